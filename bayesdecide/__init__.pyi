@@ -1,0 +1,2 @@
+from .core.errors import LimitError as LimitError
+from .core.errors import UnfamiliarWarning as UnfamiliarWarning

@@ -1,0 +1,1 @@
+"""What every other layer shares: labels, sample dims, tables, errors and block execution."""

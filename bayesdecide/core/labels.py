@@ -1,0 +1,88 @@
+"""Matching by label. xarray drops labels that do not match; here a mismatch is an error."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from .errors import listing, plain
+
+REJECT = "reject"
+
+
+def label_array(labels: Iterable[Any]) -> NDArray[Any]:
+    """Hold labels in a 1-D array without changing any: ``[1, "reject"]`` keeps its integer."""
+    values = [plain(label) for label in labels]
+    if len({type(value) for value in values}) == 1 and np.isscalar(values[0]):
+        return np.array(values)
+    return np.fromiter(values, dtype=object, count=len(values))
+
+
+def positions(labels: Any, wanted: Any) -> NDArray[np.intp]:
+    """Find each of `wanted` among the distinct `labels`, with -1 for those that are absent."""
+    index, target = pd.Index(labels), pd.Index(wanted)
+    if (index.dtype == bool) != (target.dtype == bool):
+        # pandas never matches True with 1; Python, and a file read two ways, do.
+        lookup = {label: at for at, label in enumerate(index)}
+        return np.array([lookup.get(label, -1) for label in target], dtype=np.intp)
+    return index.get_indexer(target)
+
+
+def require_distinct(labels: Any, what: str) -> None:
+    """Raise if a label occurs twice."""
+    index = pd.Index(labels)
+    if not index.is_unique:
+        repeated = listing(index[index.duplicated()].unique())
+        raise ValueError(f"{what} repeat {repeated}. Give each its own label.")
+
+
+def match(
+    array: xr.DataArray, reference: xr.DataArray | xr.Dataset, *, names: tuple[str, str]
+) -> xr.DataArray:
+    """Reorder `array` to the labels of `reference` along every dim that they share.
+
+    Both must hold the same labels. A dim that has no labels on one side only has to agree in
+    length. `names` says what the two are, for the error message.
+    """
+    for dim in array.dims:
+        if dim in reference.dims:
+            array = _match_dim(array, reference, dim, names)
+    return array
+
+
+def _match_dim(
+    array: xr.DataArray, reference: xr.DataArray | xr.Dataset, dim: Hashable, names: tuple[str, str]
+) -> xr.DataArray:
+    if dim not in array.indexes or dim not in reference.indexes:
+        if array.sizes[dim] != reference.sizes[dim]:
+            raise ValueError(
+                f"The length of {dim!r} is {array.sizes[dim]} in {names[0]} but "
+                f"{reference.sizes[dim]} in {names[1]}. They must be the same."
+            )
+        return array
+    ours, theirs = array.indexes[dim], reference.indexes[dim]
+    if ours.equals(theirs):
+        return array
+    for index, name in zip((ours, theirs), names, strict=True):
+        require_distinct(index, f"The {dim!r} labels of {name}")
+    order = positions(ours, theirs)
+    if len(ours) != len(theirs) or (order < 0).any():
+        raise ValueError(
+            f"The {dim!r} labels of {names[0]} and {names[1]} differ: only the first has "
+            f"{listing(ours[positions(theirs, ours) < 0])}, only the second has "
+            f"{listing(theirs[order < 0])}. Use the same labels on both sides; "
+            "their order does not matter."
+        )
+    return array.isel({dim: order}).assign_coords({dim: reference.coords[dim]})
+
+
+def locate(bad: xr.DataArray) -> str:
+    """Name the first true element of a mask by its labels, such as ``obs=17, state='bad'``."""
+    first = np.unravel_index(np.argmax(bad.values), bad.shape)
+    parts = [
+        f"{dim}={plain(bad[dim].values[at])!r}" for dim, at in zip(bad.dims, first, strict=True)
+    ]
+    return ", ".join(parts) or "the only case"

@@ -1,0 +1,122 @@
+"""Sample dims, seeds, and credible intervals over draws."""
+
+import hashlib
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from arviz_base import rcParams
+from numpy.typing import NDArray
+
+from .errors import listing
+
+type SampleDims = str | Sequence[Hashable] | None
+type Seed = int | np.random.Generator | None
+
+CI_BOUND = ["lower", "upper"]
+
+
+def find_sample_dims(
+    *arrays: xr.DataArray | xr.Dataset, named: SampleDims = None
+) -> list[Hashable]:
+    """Return the dims that hold draws: those `named`, or else the usual ones that are present."""
+    present = [dim for array in arrays for dim in array.dims]
+    if named is None:
+        usual = dict.fromkeys([*rcParams["data.sample_dims"], "chain", "draw", "sample"])
+        return [dim for dim in usual if dim in present]
+    dims: list[Hashable] = [named] if isinstance(named, str) else list(named)
+    if absent := [dim for dim in dims if dim not in present]:
+        raise ValueError(
+            f"sample_dims names {listing(absent)}, but the dims are "
+            f"{listing(dict.fromkeys(present))}. Name the dims that hold the draws."
+        )
+    return dims
+
+
+def resolve_seed(seed: Seed) -> int:
+    """Turn any seed into an integer that can be recorded, so that the run can be repeated."""
+    if seed is None or isinstance(seed, np.random.Generator):
+        return int(np.random.default_rng(seed).integers(2**63))
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
+        raise ValueError(f"seed is {seed!r}; give a non-negative integer, a Generator or None.")
+    return int(seed)
+
+
+def keyed_rng(seed: int, *keys: Any) -> np.random.Generator:
+    """Return a stream that depends only on the seed and the keys, not on the order of calls."""
+    digest = hashlib.blake2b(repr(keys).encode(), digest_size=16).digest()
+    return np.random.default_rng([seed, int.from_bytes(digest)])
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A credible interval's mass and kind.
+
+    It gives the same bounds as ArviZ's ``eti`` and ``hdi``, but by selection over whole blocks
+    rather than case by case, and with infinite draws allowed.
+    """
+
+    prob: float
+    kind: str
+
+    @classmethod
+    def resolve(cls, ci_prob: float | None = None, ci_kind: str | None = None) -> Self:
+        """Fill in what is not given from ArviZ's rcParams."""
+        prob = rcParams["stats.ci_prob"] if ci_prob is None else ci_prob
+        kind = rcParams["stats.ci_kind"] if ci_kind is None else ci_kind
+        if not 0 < prob < 1:
+            raise ValueError(f"ci_prob is {prob!r}; give a mass between 0 and 1, such as 0.89.")
+        if kind not in ("eti", "hdi"):
+            raise ValueError(f"ci_kind is {kind!r}; give 'eti' or 'hdi'.")
+        return cls(float(prob), kind)
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """What a result records about its intervals."""
+        return {"ci_prob": self.prob, "ci_kind": self.kind}
+
+    def bounds(self, draws: NDArray[Any], *, overwrite: bool = False) -> NDArray[np.float64]:
+        """Replace the last axis, the draws, by (lower, upper). `overwrite` lets it reorder them."""
+        work = draws if overwrite else np.array(draws, dtype=float, order="C")
+        with np.errstate(invalid="ignore"):
+            return self._equal_tailed(work) if self.kind == "eti" else self._narrowest(work)
+
+    def of(self, draws: xr.DataArray, sample_dims: SampleDims = None) -> xr.DataArray:
+        """Replace the sample dims by ``ci_bound``."""
+        dims = find_sample_dims(draws, named=sample_dims)
+        size = int(np.prod([draws.sizes[dim] for dim in dims]))
+        bounds = xr.apply_ufunc(
+            lambda x: self.bounds(x.reshape(*x.shape[: x.ndim - len(dims)], size)),
+            draws,
+            input_core_dims=[dims],
+            output_core_dims=[["ci_bound"]],
+            keep_attrs=False,
+        )
+        return bounds.assign_coords(ci_bound=CI_BOUND).assign_attrs(self.attrs)
+
+    def _equal_tailed(self, work: NDArray[Any]) -> NDArray[np.float64]:
+        size = work.shape[-1]
+        if size == 1:
+            return np.repeat(work, 2, axis=-1)
+        rank, share = divmod((1 - self.prob) / 2 * (size - 1), 1)
+        tail = int(rank) + 1
+        # NumPy vectorises a partition at one rank, but not at several, as `quantile` asks for.
+        work.partition(tail, axis=-1)
+        lower = _between(work[..., :tail].max(axis=-1), work[..., tail], share)
+        work.partition(size - 1 - tail, axis=-1)
+        upper = _between(work[..., -tail:].min(axis=-1), work[..., -tail - 1], share)
+        return np.stack([lower, upper], axis=-1)
+
+    def _narrowest(self, work: NDArray[Any]) -> NDArray[np.float64]:
+        work.sort(axis=-1)
+        span = int(self.prob * work.shape[-1])
+        widths = work[..., span:] - work[..., : work.shape[-1] - span]
+        start = np.where(np.isnan(widths), 0, widths).argmin(axis=-1, keepdims=True)
+        return np.take_along_axis(work, start + np.array([0, span]), axis=-1)
+
+
+def _between(start: NDArray[Any], stop: NDArray[Any], share: float) -> NDArray[Any]:
+    between = start + (stop - start) * share
+    return np.where(np.isnan(between), start, between)

@@ -1,0 +1,111 @@
+"""Tables: one form, a Dataset on ``obs`` with NumPy columns, whatever the user passed."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from .errors import listing
+from .labels import label_array, require_distinct
+
+type Table = Any  # an xr.Dataset on one dim, or a pandas or Polars data frame
+
+CATEGORICAL = "categorical"  # the attr that marks a column whose numbers are only labels
+
+
+def is_frame(data: Any) -> bool:
+    """Tell a pandas or Polars data frame, without importing Polars."""
+    return isinstance(data, pd.DataFrame) or (
+        hasattr(data, "to_pandas") and hasattr(data, "schema")
+    )
+
+
+def as_table(data: Table) -> xr.Dataset:
+    """Return `data` as a Dataset on ``obs`` that carries the input's own row labels.
+
+    Numbers, booleans and dates keep a NumPy dtype. Everything else is an object array in which
+    ``pd.isna`` finds the gaps.
+    """
+    if isinstance(data, xr.Dataset):
+        return _from_dataset(data)
+    if not is_frame(data):
+        raise ValueError(
+            "Expected a table (an xarray Dataset on one dim, or a pandas or Polars data frame), "
+            f"but got a {type(data).__name__}. To read a file, call read_table(path) first."
+        )
+    frame = data if isinstance(data, pd.DataFrame) else data.to_pandas()
+    require_distinct(frame.columns, "The table's columns")
+    columns = {name: _column(column) for name, column in frame.items()}
+    return _assemble(columns, frame.index)
+
+
+def row_labels(index: pd.Index) -> Any:
+    """Return a pandas index as ``obs`` labels; the levels of a MultiIndex become tuples."""
+    if isinstance(index, pd.MultiIndex):
+        return label_array(index)
+    return index if isinstance(index, pd.RangeIndex) else index.to_numpy()
+
+
+def require_columns(table: xr.Dataset, names: Iterable[Hashable], purpose: str) -> None:
+    """Raise unless the table has every column in `names`, which are needed for `purpose`."""
+    if absent := [name for name in names if name not in table.data_vars]:
+        raise ValueError(
+            f"The table lacks {listing(absent)}, needed {purpose}. "
+            f"Its columns are {listing(table.data_vars, most=30)}."
+        )
+
+
+def is_numeric(column: xr.DataArray) -> bool:
+    """Tell a column of quantities from a column of labels."""
+    return column.dtype.kind in "iuf" and not column.attrs.get(CATEGORICAL)
+
+
+def _from_dataset(data: xr.Dataset) -> xr.Dataset:
+    if len(data.dims) != 1:
+        raise ValueError(
+            f"A table has one dim, its rows, but this Dataset has {listing(data.dims)}. "
+            "Select the variables that are columns."
+        )
+    (dim,) = data.dims
+    columns = {
+        name: variable if _is_plain(variable) else _column(pd.Series(variable.data), variable.attrs)
+        for name, variable in data.variables.items()
+        if name in data.data_vars and variable.dims
+    }
+    return _assemble(columns, data.get_index(dim))
+
+
+def _is_plain(variable: xr.Variable) -> bool:
+    return isinstance(variable.dtype, np.dtype) and variable.dtype.kind in "iufbMm"
+
+
+def _assemble(columns: dict[Hashable, xr.Variable], index: pd.Index) -> xr.Dataset:
+    if "obs" in columns:
+        # A column cannot share its name with the dim, and one of that name labels the rows.
+        index = pd.Index(columns.pop("obs").values)
+    on_obs = {name: ("obs", column.data, column.attrs) for name, column in columns.items()}
+    return xr.Dataset(on_obs, coords={"obs": ("obs", row_labels(index))})
+
+
+def _column(series: pd.Series, attrs: dict[Any, Any] | None = None) -> xr.Variable:
+    marked = {CATEGORICAL: 1} if isinstance(series.dtype, pd.CategoricalDtype) else {}
+    return xr.Variable("obs", _values(series), (attrs or {}) | marked, fastpath=True)
+
+
+def _values(series: pd.Series) -> NDArray[Any]:
+    if series.dtype == object:
+        kind = pd.api.types.infer_dtype(series)
+        if kind in ("integer", "floating", "mixed-integer-float", "decimal"):
+            return pd.to_numeric(series.where(series.notna(), np.nan)).to_numpy()
+        if kind in ("date", "datetime"):
+            series = pd.to_datetime(series, utc=True)
+    if isinstance(series.dtype, pd.DatetimeTZDtype):
+        series = series.dt.tz_convert(None)
+    if isinstance(series.dtype, pd.StringDtype):
+        # One Python string for each distinct value, not one for each row.
+        codes, distinct = pd.factorize(series)
+        return np.append(distinct.to_numpy(dtype=object), np.nan)[codes]
+    return series.to_numpy()
