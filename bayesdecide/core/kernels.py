@@ -8,6 +8,9 @@ from typing import Any
 import numba
 from numba.core import event
 
+# For ``fastmath=``: sums may be reordered, so that they vectorise. Infinities keep their meaning.
+SUMS = {"reassoc", "contract"}
+
 
 def kernel(loop: Callable[..., Any] | None = None, **options: Any) -> Any:
     """Compile a serial loop on its first call, cached on disk and free of the GIL.

@@ -1,6 +1,6 @@
 """Matching by label. xarray drops labels that do not match; here a mismatch is an error."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -79,10 +79,13 @@ def _match_dim(
     return array.isel({dim: order}).assign_coords({dim: reference.coords[dim]})
 
 
+def name_case(array: xr.DataArray | xr.Dataset, dims: Sequence[Hashable], position: int) -> str:
+    """Name a position in the flattened `dims` by its labels, such as ``obs=17, state='bad'``."""
+    place = np.unravel_index(position, [array.sizes[dim] for dim in dims]) if dims else ()
+    parts = [f"{dim}={plain(array[dim].values[at])!r}" for dim, at in zip(dims, place, strict=True)]
+    return ", ".join(parts) or "the case"
+
+
 def locate(bad: xr.DataArray) -> str:
-    """Name the first true element of a mask by its labels, such as ``obs=17, state='bad'``."""
-    first = np.unravel_index(np.argmax(bad.values), bad.shape)
-    parts = [
-        f"{dim}={plain(bad[dim].values[at])!r}" for dim, at in zip(bad.dims, first, strict=True)
-    ]
-    return ", ".join(parts) or "the only case"
+    """Name the first true element of a mask by its labels."""
+    return name_case(bad, bad.dims, int(np.argmax(bad.values)))

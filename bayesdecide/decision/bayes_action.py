@@ -1,0 +1,227 @@
+"""The Bayes action: the one of least posterior mean loss, with its risk and how sure that is."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ..core.blocks import map_blocks
+from ..core.cases import Cases, empty_layout
+from ..core.errors import listing
+from ..core.labels import label_array, name_case
+from ..core.samples import CI_BOUND, Interval, SampleDims
+from ..core.tables import as_table, is_frame
+from .loss_tables import Loss, checked_loss, stack_costs
+from .pricing import PricedCases, price
+from .probabilities import Probabilities, as_cases
+from .risk_kernel import summarise
+
+
+def decide(
+    probabilities: Probabilities,
+    loss: Loss,
+    *,
+    states: Sequence[Any] | None = None,
+    sample_dims: SampleDims = None,
+    ci_prob: float | None = None,
+    ci_kind: str | None = None,
+) -> xr.Dataset:
+    """Choose for each case the action of least risk, R(a|x) = sum over k of loss(a, k) P(k|x).
+
+    On a tie, to within rounding, ``"reject"`` wins, and then the action listed first.
+
+    Parameters
+    ----------
+    probabilities : DataArray, data frame, mapping or array
+        A DataArray with a ``state`` dim, with or without sample dims and ``obs``; a data frame
+        with a column for each state; ``{state: probabilities}``, where one of two states is
+        enough; or an array, whose last axis `states` names, of the shape (state), (obs, state),
+        (sample, obs, state) or (chain, draw, obs, state).
+    loss : DataArray
+        From `loss_table` or `zero_one_table`.
+    states : sequence, optional
+        The labels of an unlabelled array, such as a scikit-learn classifier's ``classes_``.
+    sample_dims : str or sequence, optional
+        The dims that hold draws, if not ``chain`` and ``draw``, or ``sample``.
+    ci_prob, ci_kind : optional
+        The mass and kind of ``risk_ci``. ArviZ's rcParams give the defaults.
+
+    Returns
+    -------
+    Dataset
+        For each case, the variables of `choose`, and also ``probability`` (state), the posterior
+        mean, and ``error``, one minus the largest probability.
+
+    Examples
+    --------
+    >>> loss = {"approve": {"good": 0, "bad": 5}, "decline": {"good": 1, "bad": 0}}
+    >>> result = decide({"good": 0.7, "bad": 0.3}, loss)
+    >>> result.decision.item(), result.risk.values
+    ('decline', array([1.5, 0.7]))
+    """
+    interval = Interval.resolve(ci_prob, ci_kind)
+    loss = checked_loss(loss)
+    known = loss["state"].values.tolist()
+    cases = as_cases(probabilities, known, states=states, sample_dims=sample_dims)
+    return _assess(price(cases, loss, sample_dims), interval)
+
+
+def choose(
+    losses: xr.DataArray | Mapping[Any, Any],
+    *,
+    action_dim: Hashable = "action",
+    sample_dims: SampleDims = None,
+    ci_prob: float | None = None,
+    ci_kind: str | None = None,
+) -> xr.Dataset:
+    """Choose the action of least mean loss, from draws of each action's loss.
+
+    Parameters
+    ----------
+    losses : DataArray, mapping or data frame
+        Draws over (sample dims, action); any further dim holds separate cases. Or
+        ``{action: draws}``, or a data frame with a column for each action and a row for each
+        draw. To maximise a gain, pass its negative.
+    action_dim : str
+        The dim that holds the actions, if it has another name.
+    sample_dims, ci_prob, ci_kind : optional
+        As in `decide`.
+
+    Returns
+    -------
+    Dataset
+        ``decision``; ``risk`` (action), the mean loss; ``risk_ci`` (action, ci_bound); ``p_best``
+        (action), the share of draws in which the action is best; ``evpi``, what knowing the
+        parameters would save; ``margin_mcse``, the Monte Carlo error of the gap between the two
+        best actions.
+
+    Examples
+    --------
+    >>> result = choose({"insure": 2.0, "gamble": [0.0, 0.0, 0.0, 12.0]})
+    >>> result.decision.item(), result.p_best.values, result.evpi.item()
+    ('insure', array([0.25, 0.75]), 1.5)
+    """
+    interval = Interval.resolve(ci_prob, ci_kind)
+    losses = as_losses(losses, action_dim)
+    if "state" in losses.dims:
+        raise ValueError(
+            "These losses have a dim 'state'. To weigh states by their probabilities, call "
+            "decide(probabilities, loss); if the states are separate cases, rename the dim."
+        )
+    # One state that is certain makes this the same sum as in `decide`.
+    certain = Cases(empty_layout({"state": 1}, {}), [], lambda rows: np.ones((1, 1, 1)))
+    priced = price(certain, losses.expand_dims("state"), sample_dims)
+    return _assess(priced, interval).drop_vars(["probability", "error", "state"])
+
+
+def as_losses(losses: Any, action_dim: Hashable = "action") -> xr.DataArray:
+    """Return draws of each action's loss as a checked DataArray with an ``action`` dim."""
+    if is_frame(losses):
+        losses = {action: column.values for action, column in as_table(losses).items()}
+    if isinstance(losses, Mapping) and losses:
+        cells = {f"the loss of {action!r}": _as_draws(draws) for action, draws in losses.items()}
+        losses = stack_costs(cells).rename(cell="action").assign_coords(action=label_array(losses))
+    if not isinstance(losses, xr.DataArray):
+        raise ValueError(
+            f"The losses are a {type(losses).__name__} with no named action. Give a DataArray "
+            "over (sample dims, action), or {action: draws}."
+        )
+    if action_dim not in losses.dims:
+        raise ValueError(
+            f"The losses have no dim {action_dim!r}; their dims are {listing(losses.dims)}. "
+            "Say which one holds the actions with action_dim=."
+        )
+    if action_dim != "action":
+        losses = losses.rename({action_dim: "action"})
+    return checked_loss(losses, ("action",))
+
+
+def _as_draws(draws: Any) -> Any:
+    if isinstance(draws, xr.DataArray) or np.ndim(draws) not in (1, 2):
+        return draws
+    return xr.DataArray(np.asarray(draws), dims=["sample"] if np.ndim(draws) == 1 else ["chain", "draw"])
+
+
+class _Summary(NamedTuple):
+    """One row a case, in the order that the kernel takes them."""
+
+    best: NDArray[np.int64]
+    risk: NDArray[np.float64]
+    p_best: NDArray[np.float64]
+    evpi: NDArray[np.float64]
+    margin_mcse: NDArray[np.float64]
+    probability: NDArray[np.float64]
+
+
+def _assess(priced: PricedCases, interval: Interval) -> xr.Dataset:
+    if not priced.draws:
+        raise ValueError("The losses hold no draws: one of their sample dims is empty.")
+    count, actions = priced.count, len(priced.actions)
+    summary = _Summary(
+        best=np.empty(count, np.int64),
+        risk=np.empty((count, actions)),
+        p_best=np.empty((count, actions)),
+        evpi=np.empty(count),
+        margin_mcse=np.empty(count),
+        probability=np.empty((count, priced.cases.layout.sizes["state"])),
+    )
+    risk_ci = np.empty((count, actions, 2))
+
+    def assess_block(rows: slice) -> None:
+        written = _Summary(*(column[rows] for column in summary))
+        risk_ci[rows] = _summarise(*priced.read(rows), priced.precision, interval, written)
+
+    for _ in map_blocks(assess_block, priced.blocks(), label="Deciding"):
+        pass
+    return _labelled(priced, summary, risk_ci).assign_attrs(interval.attrs)
+
+
+def _summarise(
+    probabilities: NDArray[np.float64],
+    costs: NDArray[np.float64],
+    precision: float,
+    interval: Interval,
+    summary: _Summary,
+) -> NDArray[np.float64]:
+    """Fill in the summary of a block and return the intervals of its risks."""
+    _, states, draws = probabilities.shape
+    linear = states == 2 and draws > 1 and costs.shape[-1] == 1 and np.isfinite(costs).all()
+    risk_draws = np.empty((1 if linear else len(summary.best), costs.shape[1], draws))
+    summarise(probabilities, costs, precision, risk_draws, *summary)
+    if not linear:
+        return interval.bounds(risk_draws, overwrite=True)
+    # Every risk is a line in one probability, so that probability's interval gives them all.
+    ends = interval.bounds(probabilities[:, 1:], overwrite=True)
+    return np.sort(costs[:, :, 0] + (costs[:, :, 1] - costs[:, :, 0]) * ends, axis=-1)
+
+
+def _labelled(priced: PricedCases, summary: _Summary, risk_ci: NDArray[np.float64]) -> xr.Dataset:
+    def over(values: NDArray[Any], *dims: str) -> tuple[Any, ...]:
+        if "action" in dims:
+            values = values.take(np.argsort(priced.precedence), axis=1)
+        shape = (*priced.case_sizes.values(), *values.shape[1:])
+        return (*priced.case_sizes, *dims), values.reshape(shape)
+
+    result = xr.Dataset(
+        {
+            "decision": over(priced.actions[priced.precedence][summary.best]),
+            "risk": over(summary.risk, "action"),
+            "risk_ci": over(risk_ci, "action", "ci_bound"),
+            "p_best": over(summary.p_best, "action"),
+            "evpi": over(summary.evpi),
+            "margin_mcse": over(summary.margin_mcse),
+            "probability": over(summary.probability, "state"),
+            "error": over(1 - summary.probability.max(axis=1)),
+        },
+        coords=priced.case_coords,
+    )
+    if (stuck := np.isinf(summary.risk).all(axis=1)).any():
+        case = name_case(result, list(priced.case_sizes), int(stuck.argmax()))
+        raise ValueError(
+            f"Every action has an infinite risk for {case}, so each is forbidden. "
+            "Add one that is always allowed, such as reject."
+        )
+    states = priced.cases.layout["state"].values
+    return result.assign_coords(action=priced.actions, state=states, ci_bound=CI_BOUND)

@@ -1,0 +1,183 @@
+"""Loss tables: what each action costs in each state."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..core.errors import listing, plain
+from ..core.labels import REJECT, label_array, locate, match, require_distinct
+from ..core.tables import row_labels
+
+type Cost = Any  # a number, an array over obs, or a DataArray of draws
+type Loss = xr.DataArray | Mapping[Any, Any]
+
+
+def loss_table(costs: Mapping[Any, Any], *, reject: Cost = None) -> xr.DataArray:
+    """Build the table of what each action costs in each state.
+
+    Parameters
+    ----------
+    costs : mapping
+        ``{action: {state: cost}}``, or ``{action: cost}`` for an action that costs the same in
+        every state. A cost is a number; a DataArray, Series or 1-D array over ``obs``; or a
+        DataArray of draws over sample dims. A gain is a negative cost, and ``inf`` forbids the
+        action wherever that state is possible.
+    reject : cost, optional
+        What it costs to abstain and refer the case to a person. It adds the action ``"reject"``.
+
+    Returns
+    -------
+    DataArray
+        Over (action, state), and over any dims that the costs have.
+
+    Examples
+    --------
+    >>> loss = loss_table(
+    ...     {"approve": {"good": 0, "bad": 5}, "decline": {"good": 1, "bad": 0}}, reject=0.4
+    ... )
+    >>> loss.sel(state="bad").values
+    array([5. , 0. , 0.4])
+    """
+    rows = _rows(costs, reject)
+    states = _states(rows)
+    cells = {
+        f"the cost of {action!r} in the state {state!r}": row[state] if _by_state(row) else row
+        for action, row in rows.items()
+        for state in states
+    }
+    stacked = stack_costs(cells)
+    table = xr.DataArray(
+        stacked.values.reshape(len(rows), len(states), *stacked.shape[1:]),
+        dims=("action", "state", *stacked.dims[1:]),
+        coords=stacked.coords,
+        name="loss",
+    )
+    return checked_loss(table.assign_coords(action=label_array(rows), state=label_array(states)))
+
+
+def zero_one_table(states: Iterable[Any], *, reject: Cost = None) -> xr.DataArray:
+    """Build the 0-1 loss: an action for each state, named after it, that costs 1 when wrong.
+
+    With a `reject` cost r, a case is classified only if its largest probability exceeds 1 - r.
+
+    Examples
+    --------
+    >>> zero_one_table(["cat", "dog"], reject=0.3).values
+    array([[0. , 1. ],
+           [1. , 0. ],
+           [0.3, 0.3]])
+    """
+    if isinstance(states, str):
+        raise ValueError(f"states is the one string {states!r}. Give a list of states.")
+    labels = label_array(states.values if isinstance(states, xr.DataArray) else states).tolist()
+    require_distinct(labels, "The states")
+    costs = {action: {state: int(state != action) for state in labels} for action in labels}
+    return loss_table(costs, reject=reject)
+
+
+def checked_loss(loss: Loss, dims: tuple[str, ...] = ("action", "state")) -> xr.DataArray:
+    """Return `loss` as a DataArray, after checking its labels on `dims` and its values."""
+    if isinstance(loss, Mapping) and "state" in dims:
+        return loss_table(loss)
+    if not isinstance(loss, xr.DataArray):
+        raise ValueError(
+            f"The loss is a {type(loss).__name__}, but a labelled table is needed. "
+            "Build one with loss_table({action: {state: cost}})."
+        )
+    for dim in dims:
+        if dim not in loss.indexes or not loss.sizes[dim]:
+            raise ValueError(
+                f"The loss needs a dim {dim!r} with labels, but its dims are {listing(loss.dims)} "
+                f"and those with labels are {listing(loss.indexes)}. Rename or label the dim."
+            )
+        require_distinct(loss.indexes[dim], f"The {dim!r} labels of the loss")
+    if loss.dtype.kind not in "biuf":
+        raise ValueError(f"The loss holds values of type {loss.dtype}, but costs are numbers.")
+    if loss.size and not loss.values.min() > -np.inf:
+        raise ValueError(
+            f"The loss is NaN or -inf at {locate(~(loss > -np.inf))}. "
+            "Give a number there, or inf to forbid the action."
+        )
+    return loss
+
+
+def stack_costs(cells: Mapping[str, Cost]) -> xr.DataArray:
+    """Match the costs by label, broadcast them, and stack them along a first dim ``cell``.
+
+    The keys describe the costs, for error messages.
+    """
+    arrays = {name: _cost_array(cost, name) for name, cost in cells.items()}
+    owners: dict[Hashable, str] = {}
+    for name, array in arrays.items():
+        for dim in array.dims:
+            if dim not in owners or (dim in array.indexes and dim not in arrays[owners[dim]].indexes):
+                owners[dim] = name
+    for owner in dict.fromkeys(owners.values()):
+        for name, array in arrays.items():
+            arrays[name] = match(array, arrays[owner], names=(name, owner))
+    sizes = {dim: arrays[owner].sizes[dim] for dim, owner in owners.items()}
+    values = np.stack([array.variable.set_dims(sizes).values for array in arrays.values()])
+    stacked = xr.DataArray(values, dims=("cell", *sizes))
+    for dim, owner in owners.items():
+        if dim in arrays[owner].indexes:
+            stacked = stacked.assign_coords(arrays[owner][dim].reset_coords(drop=True).coords)
+    return stacked
+
+
+def _by_state(row: Any) -> bool:
+    return isinstance(row, Mapping)
+
+
+def _rows(costs: Mapping[Any, Any], reject: Cost) -> dict[Any, Any]:
+    if not isinstance(costs, Mapping) or not costs:
+        raise ValueError(
+            f"costs is {'empty' if isinstance(costs, Mapping) else f'a {type(costs).__name__}'}. "
+            "Give a dict of the form {action: {state: cost}}."
+        )
+    rows = {plain(action): row for action, row in costs.items()}
+    if reject is None:
+        return rows
+    if REJECT in rows:
+        raise ValueError(
+            "There is already an action 'reject', and reject= adds another. The name stands for "
+            "'abstain, refer to a person': call a refusal something else, such as 'decline'."
+        )
+    return rows | {REJECT: reject}
+
+
+def _states(rows: dict[Any, Any]) -> list[Any]:
+    priced = {action: list(map(plain, row)) for action, row in rows.items() if _by_state(row)}
+    if not any(priced.values()):
+        raise ValueError("No action names a state. Give {action: {state: cost}}.")
+    first, states = next(iter(priced.items()))
+    for action, others in priced.items():
+        if set(others) != set(states):
+            raise ValueError(
+                f"The action {first!r} has costs for the states {listing(states)}, but {action!r} "
+                f"for {listing(others)}. Give every action a cost in every state."
+            )
+    return states
+
+
+def _cost_array(cost: Cost, name: str) -> xr.DataArray:
+    if isinstance(cost, Real):
+        return xr.DataArray(float(cost))
+    if isinstance(cost, pd.Series):
+        cost = xr.DataArray(cost.to_numpy(), coords={"obs": ("obs", row_labels(cost.index))})
+    elif not isinstance(cost, xr.DataArray):
+        values = np.asarray(cost)
+        if values.ndim > 1:
+            raise ValueError(
+                f"{name.capitalize()} has {values.ndim} unnamed dims. "
+                "Give a DataArray, whose dims say which are cases and which are draws."
+            )
+        cost = xr.DataArray(values, dims=["obs"][: values.ndim])
+    if cost.dtype.kind not in "biuf":
+        raise ValueError(f"Expected numbers for {name}, but got {listing(cost.values.flat, most=3)}.")
+    if clash := {"action", "state"} & set(cost.dims):
+        raise ValueError(f"Found the dim {clash.pop()!r} in {name}. Select one label of it.")
+    return cost if cost.dtype.kind == "f" else cost.astype(float)

@@ -1,0 +1,142 @@
+"""The loop under `decide`, `choose` and `Fit.decide`: from draws to the summary of each case.
+
+Actions arrive in their order of precedence in a tie. An axis of length 1 is broadcast.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.autocorrelation import effective_size, lagged_product
+from ..core.kernels import SUMS, kernel
+
+type Floats = NDArray[np.float64]
+
+_EPSILON = float(np.finfo(np.float64).eps)
+
+
+@kernel
+def summarise(
+    probabilities: Floats,  # (case, state, draw)
+    costs: Floats,  # (case, action, state, draw)
+    precision: float,
+    risk_draws: Floats,  # (case, action, draw), written
+    best: NDArray[np.int64],  # this and the rest: one row a case, written
+    risk: Floats,
+    p_best: Floats,
+    evpi: Floats,
+    margin_mcse: Floats,
+    probability: Floats,
+) -> None:
+    actions, draws = risk_draws.shape[1:]
+    slack = np.empty(actions)
+    work = np.empty(draws)
+    for case in range(len(best)):
+        chances = probabilities[min(case, len(probabilities) - 1)]
+        cost = costs[min(case, len(costs) - 1)]
+        risks = risk_draws[min(case, len(risk_draws) - 1)]
+        for state in range(len(chances)):
+            probability[case, state] = _mean(chances[state])
+        for action in range(actions):
+            _expect(chances, cost[action], risks[action])
+            risk[case, action] = _mean(risks[action])
+            slack[action] = _rounding(probability[case], cost[action], precision)
+        first = _first_least(risk[case], slack, -1)
+        second = _first_least(risk[case], slack, first)
+        best[case] = first
+        evpi[case] = _regret(risks, first, work)
+        _share_best(risks, slack, work, p_best[case])
+        margin_mcse[case] = 0.0
+        if draws > 1 and second >= 0 and risk[case, second] < np.inf:
+            margin = risk[case, second] - risk[case, first]
+            margin_mcse[case] = _gap_error(risks[second], risks[first], margin, work)
+
+
+@kernel(fastmath=SUMS)
+def _mean(values: Floats) -> float:
+    # Summing differences makes the mean of a constant exact.
+    origin = values[0] if values[0] < np.inf else 0.0
+    total = 0.0
+    for draw in range(len(values)):
+        total += values[draw] - origin
+    return origin + total / len(values)
+
+
+@kernel
+def _expect(chances: Floats, cost: Floats, risks: Floats) -> None:
+    """Write the expected cost in each draw. An impossible state adds 0, whatever it costs."""
+    constant = cost.shape[1] == 1 and np.ptp(cost) == 0
+    risks[:] = cost[0, 0] if constant else 0.0
+    if constant:
+        return
+    for state in range(len(chances)):
+        chance, price = chances[state], cost[state, 0]
+        if cost.shape[1] > 1:
+            for draw in range(len(risks)):
+                risks[draw] += cost[state, draw] * chance[draw] if chance[draw] > 0 else 0.0
+        elif price != 0:
+            for draw in range(len(risks)):
+                risks[draw] += price * chance[draw] if chance[draw] > 0 else 0.0
+
+
+@kernel(fastmath=SUMS)
+def _rounding(probability: Floats, cost: Floats, precision: float) -> float:
+    """Bound the rounding error of an action's risk: that of the inputs, and that of 1 - p."""
+    slack = 0.0
+    for state in range(len(probability)):
+        size = 0.0
+        for draw in range(cost.shape[1]):
+            size += abs(cost[state, draw]) if cost[state, draw] < np.inf else 0.0
+        if probability[state] > 0:
+            slack += size / cost.shape[1] * (4 * precision * probability[state] + 8 * _EPSILON)
+    return slack
+
+
+@kernel
+def _first_least(risk: Floats, slack: Floats, skipped: int) -> int:
+    """Return the first action, other than `skipped`, that is least to within rounding."""
+    bound = np.inf
+    for action in range(len(risk)):
+        if action != skipped:
+            bound = min(bound, risk[action] + slack[action])
+    for action in range(len(risk)):
+        if action != skipped and risk[action] - slack[action] <= bound:
+            return action
+    return -1
+
+
+@kernel(fastmath=SUMS)
+def _regret(risks: Floats, chosen: int, work: Floats) -> float:
+    work[:] = 0.0
+    for action in range(len(risks)):
+        if action != chosen:
+            for draw in range(len(work)):
+                saved = risks[chosen, draw] - risks[action, draw]
+                work[draw] = saved if saved > work[draw] else work[draw]
+    return _mean(work)
+
+
+@kernel
+def _share_best(risks: Floats, slack: Floats, bound: Floats, shares: Floats) -> None:
+    """Apply `_first_least` to all draws at once, and write the share that each action wins."""
+    bound[:] = np.inf
+    for action in range(len(risks)):
+        give = slack[action]
+        for draw in range(len(bound)):
+            value = risks[action, draw] + give
+            bound[draw] = value if value < bound[draw] else bound[draw]
+    for action in range(len(risks)):
+        give, wins = slack[action], 0
+        for draw in range(len(bound)):
+            won = risks[action, draw] - give <= bound[draw]
+            wins += won
+            bound[draw] = -np.inf if won else bound[draw]
+        shares[action] = wins / len(bound)
+
+
+@kernel
+def _gap_error(higher: Floats, lower: Floats, margin: float, gap: Floats) -> float:
+    """Return the Monte Carlo error of a mean gap, taking the chains end to end."""
+    for draw in range(len(gap)):
+        gap[draw] = higher[draw] - lower[draw] - margin
+    chain = gap.reshape(1, -1)
+    return np.sqrt(lagged_product(chain, 0) / effective_size(chain, 0.0))

@@ -1,0 +1,48 @@
+"""Any result as a flat pandas data frame."""
+
+from itertools import product
+
+import pandas as pd
+import xarray as xr
+
+from .core.errors import plain
+from .rules.frames import mined_frame
+
+_SPREAD = ("action", "state", "ci_bound")
+
+
+def to_frame(result: xr.Dataset | xr.DataArray) -> pd.DataFrame:
+    """Flatten a result to a row for each case, itemset or rule.
+
+    Variables over ``action``, ``state`` or ``ci_bound`` get a column for each label, such as
+    ``risk_approve`` and ``risk_ci_approve_lower``. The index holds the cases' own labels. Mined
+    items become tuples of labels in the columns ``items``, or ``antecedent`` and ``consequent``.
+
+    Examples
+    --------
+    >>> import bayesdecide as bd
+    >>> result = bd.decide({"rain": [0.2, 0.9]}, bd.zero_one_table(["rain", "sun"]))
+    >>> to_frame(result[["decision", "risk"]]).round(2)  # doctest: +NORMALIZE_WHITESPACE
+        decision  risk_rain  risk_sun
+    obs
+    0        sun        0.8       0.2
+    1       rain        0.1       0.9
+    """
+    if isinstance(result, xr.DataArray):
+        result = result.to_dataset(name="value" if result.name is None else result.name)
+    if not isinstance(result, xr.Dataset):
+        raise ValueError(f"to_frame takes a Dataset or DataArray, not a {type(result).__name__}.")
+    if "rule" in result.dims or "itemset" in result.dims:
+        return mined_frame(result)
+    used = dict.fromkeys(dim for variable in result.data_vars.values() for dim in variable.dims)
+    rows = {dim: result.sizes[dim] for dim in used if dim not in _SPREAD}
+    columns = []
+    for name, variable in result.data_vars.items():
+        spread = {dim: result.sizes[dim] for dim in _SPREAD if dim in variable.dims}
+        suffixes = list(product(*(result[dim].values for dim in spread)))
+        values = variable.variable.set_dims({**spread, **rows}).values.reshape(len(suffixes), -1)
+        for suffix, column in zip(suffixes, values, strict=True):
+            label = "_".join(str(plain(part)) for part in (name, *suffix)) if suffix else name
+            columns.append(pd.Series(column, name=label))
+    frame = pd.concat(columns, axis=1)
+    return frame.set_axis(result.coords.to_index(list(rows))) if rows else frame
