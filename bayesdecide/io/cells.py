@@ -1,0 +1,229 @@
+"""What the text of a cell can be, and its value. Everything here works on whole Arrow arrays."""
+
+import re
+import unicodedata
+from enum import IntEnum, auto
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+# Gaps in any column. "None" is not one: it is an ordinary answer to many questions.
+GAPS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "?")
+
+
+class Shape(IntEnum):
+    """The forms of a cell."""
+
+    GAP = 0
+    INTEGER = auto()
+    DIGITS = auto()  # 007, or more digits than a float holds
+    EITHER_POINT = auto()  # 1.234, which may be 1234
+    EITHER_COMMA = auto()  # 1,234
+    NEUTRAL = auto()  # 1e5, 1 234, inf: the same under either decimal mark
+    POINT = auto()
+    COMMA = auto()
+    VOID = auto()  # a gap among numbers, but maybe a label among labels
+    BOOLEAN = auto()
+    DATE = auto()
+    DAY_FIRST = auto()
+    MONTH_FIRST = auto()
+    EITHER_DATE = auto()
+    CODE = auto()  # C536379
+    WORD = auto()
+
+
+NUMBERS = [shape for shape in Shape if Shape.INTEGER <= shape <= Shape.COMMA]
+DATES = [shape for shape in Shape if Shape.DATE <= shape <= Shape.EITHER_DATE]
+WORDS = [Shape.CODE, Shape.WORD]
+
+
+def _number(point: str, group: str) -> str:
+    whole = rf"(\d+|[1-9]\d{{0,2}}(({group}\d{{3}})+|( \d{{3}})+|('\d{{3}})+))"
+    lakhs = r"|[1-9]\d?(,\d\d)+,\d{3}(\.\d*)?" if group == "," else ""
+    return rf"[+-]?({whole}({point}\d*)?|{point}\d+{lakhs})([eE][+-]?\d+)?"
+
+
+_TIME = r"([T ]\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?( ?(Z|UTC|[+-]\d\d(:?\d\d)?))?)?"
+_MONTH = (
+    "(?i:jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
+    "|oct(ober)?|nov(ember)?|dec(ember)?)"
+)
+_LOW, _HIGH = r"(0?[1-9]|1[0-2])", r"(1[3-9]|2\d|3[01])"
+
+
+def _slashed(first: str, second: str) -> str:
+    return rf"({first}/{second}/(\d\d|\d{{4}})|{first}-{second}-\d{{4}}){_TIME}"
+
+
+# A cell has the first shape that it matches.
+_PATTERNS = {
+    Shape.DIGITS: r"0\d+|[+-]?\d{16,}",
+    Shape.INTEGER: r"[+-]?\d+",
+    Shape.EITHER_POINT: r"[+-]?[1-9]\d{0,2}\.\d{3}",
+    Shape.EITHER_COMMA: r"[+-]?[1-9]\d{0,2},\d{3}",
+    Shape.NEUTRAL: r"[+-]?(\d+[eE][+-]?\d+|[1-9]\d{0,2}([ ']\d{3})+|(?i:inf|infinity))",
+    Shape.POINT: _number(r"\.", ","),
+    Shape.COMMA: _number(",", r"\."),
+    Shape.VOID: r"(?i:na|n/a|n\.a\.|#n/a|<na>|-?nan|nat|null|none|\?|\.|\\N)",
+    Shape.BOOLEAN: "(?i:true|false)",
+    Shape.DATE: (
+        rf"(\d{{4}}(-\d\d?-|/\d\d?/|\.\d\d?\.)\d\d?|\d\d?\.\d\d?\.\d{{4}}"
+        rf"|\d\d?[ -]{_MONTH}[ -](\d\d|\d{{4}})|{_MONTH} \d\d?,? \d{{4}}){_TIME}"
+    ),
+    Shape.DAY_FIRST: _slashed(_HIGH, _LOW),
+    Shape.MONTH_FIRST: _slashed(_LOW, _HIGH),
+    Shape.EITHER_DATE: _slashed(_LOW, _LOW),
+    Shape.CODE: r"[A-Z]{1,2}\d{5,}|\d{5,}[A-Z]{1,2}",
+}
+_UNTIDY = r"[^!-~ ]|^[ ']| $|  "
+_ODD_SPACES = r"[\p{Zs}\t]+"
+_INVISIBLE = r"[\x00\x{200b}\x{feff}]"
+
+
+def matches(texts: Any, pattern: str) -> NDArray[np.bool_]:
+    """Tell which texts match the whole of a pattern."""
+    return np.asarray(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
+
+
+def tidy(texts: Any) -> Any:
+    """Remove what the eye cannot see: padding, odd spaces, the two encodings of an accent.
+
+    The apostrophe that keeps ``'=text`` from being a spreadsheet formula goes too.
+    """
+    if not pc.any(pc.match_substring_regex(texts, _UNTIDY)).as_py():
+        return texts
+    texts = pc.utf8_trim_whitespace(texts)
+    if not pc.any(pc.match_substring_regex(texts, _UNTIDY)).as_py():
+        return texts
+    if not pc.all(pc.string_is_ascii(texts)).as_py():
+        # Arrow's own utf8_normalize leaves accents decomposed, whichever form is asked for.
+        texts = pa.array([unicodedata.normalize("NFC", text) for text in texts.to_pylist()])
+    for pattern, replacement in ((_INVISIBLE, ""), (_ODD_SPACES, " "), ("^'([=+@-])", r"\1")):
+        texts = pc.replace_substring_regex(texts, pattern, replacement)
+    return pc.utf8_trim_whitespace(texts)
+
+
+def tidy_list(texts: list[str]) -> list[str]:
+    """Apply `tidy` to a short list."""
+    return tidy(pa.array(texts, pa.string())).to_pylist()
+
+
+def shapes(texts: Any, gaps: tuple[str, ...] = GAPS) -> NDArray[np.int8]:
+    """Give each tidy text its `Shape`."""
+    found = np.full(len(texts), Shape.WORD, np.int8)
+    is_gap = np.asarray(pc.is_in(texts, pa.array(["", *gaps], texts.type)))
+    found[is_gap] = Shape.GAP
+    # One pass sets plain words aside, so that a million names do not meet every pattern.
+    left = np.flatnonzero(~is_gap & matches(texts, "|".join(_PATTERNS.values())))
+    for shape, pattern in _PATTERNS.items():
+        if not len(left):
+            break
+        hit = matches(texts.take(left), pattern)
+        found[left[hit]] = shape
+        left = left[~hit]
+    return found
+
+
+def to_numbers(texts: Any, decimal: str) -> NDArray[np.float64]:
+    """Read texts that all have a number's shape under this decimal mark."""
+    for mark in (",", " ", "'") if decimal == "." else (".", " ", "'"):
+        texts = pc.replace_substring(texts, mark, "")
+    return np.asarray(pc.replace_substring(texts, ",", ".").cast(pa.float64()))
+
+
+def to_dates(texts: Any, dayfirst: bool) -> NDArray[np.datetime64]:
+    """Read texts that all have a date's shape, in UTC. One that is on no calendar gives NaT."""
+    try:
+        return np.asarray(texts.cast(pa.timestamp("us")))
+    except pa.ArrowInvalid:
+        pass
+    rewrites = {
+        r"^(\d\d?/\d\d?/)(69|[7-9]\d)\b": r"\119\2",  # two-digit years, as strptime has them
+        r"^(\d\d?/\d\d?/)(\d\d)\b": r"\120\2",
+        r"^(\d\d?)\.(\d\d?)\.(\d{4})": r"\3-\2-\1",
+        r"^(\d\d?)[/-](\d\d?)[/-](\d{4})": r"\3-\2-\1" if dayfirst else r"\3-\1-\2",
+    }
+    for pattern, replacement in rewrites.items():
+        texts = pc.replace_substring_regex(texts, pattern, replacement)
+    written = texts.to_pandas()
+    spelt = written.str.contains("[A-SU-Ya-z]").to_numpy()  # month names, AM and PM
+    dates = np.empty(len(written), "datetime64[us]")
+    for some, style in ((~spelt, "ISO8601"), (spelt, "mixed")):
+        parsed = pd.to_datetime(written[some], format=style, utc=True, errors="coerce")
+        dates[some] = parsed.dt.tz_convert(None).to_numpy()
+    return dates
+
+
+def label_text(label: Any) -> str:
+    """Spell a label as a file would, the same for 1, 1.0 and "1.0", and for True and "TRUE"."""
+    text = re.sub(r"^(-?\d+)\.0+$", r"\1", str(label))
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+class Cells:
+    """One column of a block of rows, as text.
+
+    Plain numbers are cast in one go. Anything else is worked out once for each distinct text.
+    """
+
+    def __init__(self, texts: pa.ChunkedArray, start: int | None, gaps: tuple[str, ...]) -> None:
+        self.texts, self.start, self.gaps = texts, start, gaps
+
+    @cached_property
+    def plain(self) -> tuple[Shape, NDArray[Any]] | None:
+        """The shape and the values, if the cells are all plain numbers or gaps."""
+        head = self.texts[:200].combine_chunks()
+        trimmed = pc.ascii_trim_whitespace(head)
+        seen = set(shapes(trimmed, self.gaps)) - {Shape.GAP}
+        if not seen or not seen <= {Shape.INTEGER, Shape.POINT, Shape.EITHER_POINT, Shape.NEUTRAL}:
+            return None
+        texts = self.texts if trimmed.equals(head) else pc.ascii_trim_whitespace(self.texts)
+        read = _decimals if Shape.POINT in seen else _integers
+        if (values := read(texts)) is None:
+            values = read(pc.if_else(pc.is_in(texts, pa.array(["", *self.gaps])), None, texts))
+        if values is None:
+            return None
+        return Shape.POINT if Shape.POINT in seen else Shape.INTEGER, values
+
+    @cached_property
+    def coded(self) -> tuple[NDArray[np.int32], Any]:
+        """The distinct texts, tidied, in order of appearance, after each row's place among them."""
+        encoded = pc.dictionary_encode(self.texts).combine_chunks()
+        return np.asarray(encoded.indices), tidy(encoded.dictionary)
+
+    @cached_property
+    def shapes(self) -> NDArray[np.int8]:
+        """The shape of each distinct text."""
+        return shapes(self.coded[1], self.gaps)
+
+    def place(self, distinct: Any) -> str:
+        """Name one of the distinct texts and the first row that holds it, counting from 1."""
+        codes, texts = self.coded
+        text = repr(texts[int(distinct)].as_py()[:60])
+        if self.start is None:
+            return text
+        return f"{text} in row {self.start + int(np.argmax(codes == distinct)) + 1}"
+
+
+def _decimals(texts: pa.ChunkedArray) -> NDArray[Any] | None:
+    try:
+        return np.require(texts.cast(pa.float64()).to_numpy(), requirements="W")
+    except pa.ArrowInvalid:
+        return None
+
+
+def _integers(texts: pa.ChunkedArray) -> NDArray[Any] | None:
+    try:
+        values = texts.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return None
+    lengths = pc.binary_length(texts)
+    padded = pc.and_(pc.starts_with(texts, "0"), pc.greater(lengths, 1))
+    if pc.max(lengths).as_py() > 15 or pc.any(padded).as_py():
+        return None
+    return np.require(values.to_numpy(), requirements="W")

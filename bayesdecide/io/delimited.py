@@ -1,0 +1,191 @@
+"""Cutting a text file into cells. CleverCSV finds the separator and Arrow does the parsing."""
+
+import csv
+import io
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import TextIO
+
+import pyarrow as pa
+import pyarrow.csv
+
+from ..core.errors import listing
+from .formats import open_bytes, table_suffix
+from .layout import HEAD_ROWS, Row, find_layout, is_comment
+from .options import BLANKS, Options, option
+
+BLOCK_CHARACTERS = 1 << 23
+_SEPARATORS = ",;\t|"
+_LONGEST_CELL_LINES = 1000
+
+
+class DelimitedFile:
+    """A CSV file or the like: its `names`, and its rows as blocks of text columns."""
+
+    def __init__(self, path: Path, options: Options) -> None:
+        self.path, self.options = path, options
+        with self._open() as stream:
+            lines = list(islice(stream, options.skip, options.skip + HEAD_ROWS))
+        if "\0\0" in (opening := "".join(lines[:1])) or opening[1:4:2] == "\0\0":
+            raise self._not_text()
+        declared = re.fullmatch(r'"?sep=(.)"?\n', opening)  # a line meant for Excel
+        if declared:
+            lines[0] = "\n"
+        self.sep = options.sep or (declared[1] if declared else _find_separator(lines, path))
+        head = list(self._rows(self._regular("".join(lines)), options.skip))
+        layout = find_layout([row for _, row in head], options)
+        self.names = layout.names
+        self._above = head[layout.above - 1][0] if layout.above else options.skip
+
+    def blocks(self) -> Iterator[pa.Table]:
+        """Yield the rows below the header, with the columns in the order of `names`."""
+        with self._open() as stream:
+            above = sum(1 for _ in islice(stream, self._above))
+            while text := _next_block(stream):
+                yield self._parse(self._regular(text), above)
+                above += text.count("\n")
+
+    @contextmanager
+    def _open(self) -> Iterator[TextIO]:
+        try:
+            with open_bytes(self.path, "r") as raw:
+                yield io.TextIOWrapper(raw, self.options.encoding or "utf-8-sig")
+        except UnicodeError:
+            raise self._not_text() from None
+        except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+            if getattr(error, "errno", None):
+                raise
+            raise ValueError(f"The file is damaged or cut short: {error}.") from None
+
+    def _not_text(self) -> ValueError:
+        return ValueError(
+            f"The file is not {self.options.encoding or 'UTF-8'} text. Save it as CSV in UTF-8, or "
+            f"name its encoding: {option('encoding', 'cp1252')} for a Western Windows file, "
+            "'utf-16' for Excel's Unicode text."
+        )
+
+    def _regular(self, text: str) -> str:
+        """Remove the blanks outside quotes that Arrow would take for data."""
+        if (
+            self.sep != BLANKS
+            and ('"' not in text or f'{self.sep} "' not in text)
+            and ('"' not in text or '  "' not in text)
+        ):
+            return text
+        parts = text.split('"')
+        outside = '"'.join(parts[::2])
+        if self.sep == BLANKS:
+            outside = outside.replace("\t", " ")
+            while "  " in outside:
+                outside = outside.replace("  ", " ")
+            outside = outside.replace("\n ", "\n").replace(" \n", "\n").strip(" ")
+        else:
+            outside = re.sub(f'{re.escape(self.sep)} +"', lambda _: f'{self.sep}"', outside)
+        parts[::2] = outside.split('"')
+        return '"'.join(parts)
+
+    def _parse(self, text: str, above: int) -> pa.Table:
+        places = [str(at) for at in range(len(self.names))]
+        quoted = '"' in text
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(text.encode()),
+                pyarrow.csv.ReadOptions(column_names=places),
+                pyarrow.csv.ParseOptions(delimiter=self.sep, newlines_in_values=quoted),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(places, pa.string()), check_utf8=False
+                ),
+            )
+        except pa.ArrowInvalid:
+            table = text_table(list(self._whole_rows(text, above)), len(places))
+        # A quote that is never closed makes one cell of all the rows after it.
+        last = table.column(table.num_columns - 1)[-1].as_py() if quoted and len(table) else ""
+        if "\n" in last and not text.rstrip().endswith('"'):
+            line = above + text.count("\n") - last.count("\n") + 1
+            raise ValueError(f"Line {line} opens a quote that is never closed. Close or remove it.")
+        return table
+
+    def _whole_rows(self, text: str, above: int) -> Iterator[Row]:
+        """Go through a block that Arrow refused, to pass over what is no row or name what is."""
+        width = len(self.names)
+        named = max((at + 1 for at, name in enumerate(self.names) if name), default=width)
+        for line, row in self._rows(text, above):
+            if len(row) != width and (not "".join(row).strip() or is_comment(row)):
+                continue
+            if len(row) < named or "".join(row[width:]).strip():
+                raise ValueError(
+                    f"Line {line} has {len(row)} cells where the table has {width}: "
+                    f"{listing((cell[:40] for cell in row), most=5)}. Correct or delete it. "
+                    f"A cell that holds {self.sep!r} needs quotes, and a quote must be closed."
+                )
+            yield (row + [""] * width)[:width]
+
+    def _rows(self, text: str, above: int) -> Iterator[tuple[int, Row]]:
+        """Yield each row after the number of the line on which it ends."""
+        reader = csv.reader(io.StringIO(text), delimiter=self.sep)
+        line = above
+        try:
+            for row in reader:
+                line = above + reader.line_num
+                yield line, row
+        except csv.Error:
+            raise ValueError(
+                f"Line {line + 1} starts a cell of over {csv.field_size_limit():,} characters. "
+                "Look for a quote that is never closed."
+            ) from None
+
+
+def text_table(rows: list[Row], width: int) -> pa.Table:
+    """Turn rows of equal length into text columns."""
+    columns = zip(*rows, strict=True) if rows else [()] * width
+    return pa.table({str(at): pa.array(cells, pa.string()) for at, cells in enumerate(columns)})
+
+
+def _next_block(stream: TextIO) -> str:
+    """Read whole lines, and go on to the end of a quoted cell that spans several."""
+    parts = [stream.read(BLOCK_CHARACTERS), stream.readline()]
+    inside = sum(part.count('"') for part in parts if '"' in part) % 2
+    while inside and parts[-1] and len(parts) < _LONGEST_CELL_LINES:
+        parts.append(stream.readline())
+        inside ^= parts[-1].count('"') % 2
+    return "".join(parts)
+
+
+def _find_separator(lines: list[str], path: Path) -> str:
+    lines = [line for line in lines if line.strip() and not line.startswith("# ")][:30]
+    unquoted = [re.sub(r'"[^"]*"', "x", line) for line in lines]
+    # A separator is in most lines of the table, and a title may take the upper half.
+    lower = unquoted[len(lines) // 2 :]
+    likely = [s for s in _SEPARATORS if 2 * sum(s in line for line in lower) >= max(len(lower), 1)]
+    is_csv = table_suffix(path) in (".csv", ".tsv")
+    if len(likely) > 1:
+        return _detect("".join(lines), likely)
+    if _is_blank_separated(unquoted if is_csv or likely else lower, likely, is_csv):
+        return BLANKS
+    return (likely or [s for s in _SEPARATORS if s in "".join(unquoted[:1])] or [","])[0]
+
+
+def _detect(sample: str, likely: list[str]) -> str:
+    from clevercsv import Detector
+
+    dialect = Detector().detect(sample, delimiters=likely, method="consistency")
+    if dialect is None or not dialect.delimiter:
+        raise ValueError(
+            f"The separator may be any of {listing(likely)}. "
+            f"Name it, as in {option('sep', likely[-1])}."
+        )
+    return dialect.delimiter
+
+
+def _is_blank_separated(lines: list[str], likely: list[str], is_csv: bool) -> bool:
+    """Tell columns set apart by blanks from one column of phrases."""
+    rows = [line.split() for line in lines]
+    if likely or len({len(row) for row in rows}) != 1 or len(rows[0]) < 2:
+        return False
+    return not is_csv or any(re.fullmatch(r"-?[\d.]+", cell) for cell in rows[-1])

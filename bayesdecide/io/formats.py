@@ -1,0 +1,62 @@
+"""What a file's name says about it: its format and its compression."""
+
+import bz2
+import gzip
+import lzma
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import pyarrow as pa
+
+FORMATS = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".xlsx": "xlsx",
+    ".nc": "netcdf",
+}
+COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
+
+
+def is_compressed(path: Path) -> bool:
+    """Tell whether the name ends in the suffix of a compression."""
+    return path.suffix.lower() in COMPRESSIONS
+
+
+def table_suffix(path: Path) -> str:
+    """Return the suffix under any compression, in lower case: ``.csv`` for ``a.CSV.gz``."""
+    return (Path(path.stem) if is_compressed(path) else path).suffix.lower()
+
+
+@contextmanager
+def open_bytes(path: Path, mode: Literal["r", "w"]) -> Iterator[Any]:
+    """Open a binary stream through the compression that the name calls for."""
+    suffix = path.suffix.lower()
+    if suffix == ".zip":
+        with zipfile.ZipFile(path, mode, zipfile.ZIP_DEFLATED) as archive:
+            name = path.stem if mode == "w" else _only_member(archive)
+            with archive.open(name, mode, force_zip64=True) as member:
+                yield member
+        return
+    openers: dict[str, Any] = {".gz": _gzip, ".bz2": bz2.open, ".xz": lzma.open, ".zst": _zstd}
+    with openers.get(suffix, open)(path, mode + "b") as stream:
+        yield stream
+
+
+def _gzip(path: Path, mode: str) -> Any:
+    return gzip.GzipFile(path, mode, compresslevel=3, mtime=0)
+
+
+def _zstd(path: Path, mode: str) -> Any:
+    return (pa.input_stream if mode == "rb" else pa.output_stream)(path, compression="zstd")
+
+
+def _only_member(archive: zipfile.ZipFile) -> str:
+    names = [n for n in archive.namelist() if not n.endswith("/") and not n.startswith("__MACOSX")]
+    if len(names) != 1:
+        raise ValueError(f"The archive holds {len(names)} files, not one. Unpack the table first.")
+    return names[0]

@@ -1,0 +1,70 @@
+"""The options of `read_table`, checked once and passed around as one value."""
+
+import codecs
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+BLANKS = " "  # as a separator: any run of spaces and tabs
+_SEPARATOR_NAMES = {r"\s+": BLANKS, r"\t": "\t", "tab": "\t", "space": BLANKS}
+
+
+def option(name: str, value: str | bool | int) -> str:
+    """Spell an option for a message that both Python and command-line users read."""
+    if isinstance(value, bool):
+        return f"{name}={value} (--{'' if value else 'no-'}{name})"
+    shown = [value] if name in ("categorical", "numeric") else value
+    return f"{name}={shown!r} (--{name} {value!r})"
+
+
+@dataclass
+class Options:
+    """How to read one file. `read_table` describes each field."""
+
+    names: Sequence[str] | None = None
+    sep: str | None = None
+    index: str | None = None
+    header: bool | None = None
+    columns: Sequence[str] | None = None
+    categorical: Collection[str] | Mapping[str, Collection[Any]] | None = None
+    numeric: Collection[str] | None = None
+    missing: Collection[Any] | None = None
+    decimal: str | None = None
+    dayfirst: bool | None = None
+    case: str | None = None
+    encoding: str | None = None
+    skip: int = 0
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("names", "columns", "categorical", "numeric", "missing"):
+            value = getattr(self, name)
+            if value is not None and not isinstance(value, Mapping):
+                setattr(self, name, [value] if isinstance(value, str | int | float) else [*value])
+        if self.sep is not None:
+            self.sep = _SEPARATOR_NAMES.get(self.sep, self.sep)
+            if len(self.sep) != 1 or not self.sep.isascii() or self.sep in '"\r\n\0':
+                raise ValueError(
+                    f"sep must be one character such as ';', or ' ' for runs of blanks, "
+                    f"not {self.sep!r}."
+                )
+        self._require("decimal", ".", ",")
+        self._require("case", "merge", "keep")
+        self._require("header", True, False)
+        self._require("dayfirst", True, False)
+        if self.header is not None and not isinstance(self.header, bool):
+            raise ValueError("header is True or False. To pass over lines above it, use skip.")
+        if not isinstance(self.skip, int) or self.skip < 0:
+            raise ValueError(f"skip is a number of lines, 0 or more, not {self.skip!r}.")
+        if both := [name for name in self.numeric or () if name in (self.categorical or ())]:
+            raise ValueError(f"{both} cannot be both numeric and categorical. Choose one.")
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise ValueError(
+                f"{self.encoding!r} is no known encoding. Try 'utf-8', 'cp1252' or 'utf-16'."
+            ) from None
+
+    def _require(self, name: str, *allowed: Any) -> None:
+        if (value := getattr(self, name)) not in (None, *allowed):
+            raise ValueError(f"{name} must be {allowed[0]!r} or {allowed[1]!r}, not {value!r}.")

@@ -1,0 +1,246 @@
+"""Writing tables: CSV, TSV, Parquet, xlsx or netCDF by suffix, and never half a file."""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import xarray as xr
+
+from ..core.errors import LimitError, listing
+from ..core.tables import Table, is_frame
+from .atomic import FilePath, check_destination, replacing
+from .formats import COMPRESSIONS, FORMATS, is_compressed, open_bytes, table_suffix
+from .output_cells import defuse, is_text, to_arrow
+
+SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_576, 16_384, 32_767
+BLOCK_ROWS = 1 << 16
+
+
+def check_output(path: FilePath, inputs: Iterable[FilePath] = ()) -> None:
+    """Raise unless a table can be written to `path` and that is none of the `inputs`."""
+    kind = FORMATS.get(table_suffix(Path(path)))
+    if kind is None or (is_compressed(Path(path)) and kind not in ("csv", "tsv")):
+        raise ValueError(
+            f"Cannot tell which format to write from the name {path}. End it in one of "
+            f"{', '.join(FORMATS)}; .csv and .tsv may be followed by {', '.join(COMPRESSIONS)}."
+        )
+    check_destination(path, inputs=inputs)
+
+
+def write_table(table: Table, path: FilePath) -> None:
+    r"""Write a table in the format that the suffix names, replacing any old file in one step.
+
+    Parameters
+    ----------
+    table : DataFrame or Dataset on one dim
+        A frame's index is written, as the first column, if it has a name; so are the labels of a
+        Dataset's dim. Tuples are written as ``{tea, jam}``, and mixed labels as text.
+    path : path
+        Ends in ``.csv`` or ``.tsv`` (compressed if followed by ``.gz`` or the like), ``.parquet``,
+        ``.xlsx`` or ``.nc``. In CSV and TSV, text that a spreadsheet would run as a formula gets
+        an apostrophe in front, which `read_table` removes.
+
+    Examples
+    --------
+    >>> path = getfixture("tmp_path") / "decisions.csv"
+    >>> write_table(pd.DataFrame({"decision": [1, "reject"], "gain": [0.5, -2.0]}), path)
+    >>> path.read_text()
+    'decision,gain\n1,0.5\nreject,-2\n'
+    """
+    write_tables([table], path)
+
+
+def write_tables(frames: Iterable[Table], path: FilePath) -> None:
+    """Write frames with the same columns, one below the other, as `write_table` would.
+
+    CSV, TSV and Parquet hold one frame in memory at a time. If `frames` raises, nothing is written.
+    """
+    check_output(path)
+    writers = {"parquet": _write_parquet, "xlsx": _write_xlsx, "netcdf": _write_netcdf}
+    write = writers.get(FORMATS[table_suffix(Path(path))], _write_text)
+    tables = (to_arrow(_frame(frame)) for frame in frames)
+    first = next(tables, None)
+    if first is None or not first.num_columns:
+        raise ValueError(f"There are no columns to write to {path}.")
+    names = first.column_names
+    with replacing(path) as scratch:
+        write((_ordered(table, names) for table in chain([first], tables)), names, scratch)
+
+
+def _frame(table: Table) -> pd.DataFrame:
+    if is_frame(table):
+        return table if isinstance(table, pd.DataFrame) else table.to_pandas()
+    if not isinstance(table, xr.Dataset) or len(table.dims) != 1:
+        dims = f" on {listing(table.dims)}" if hasattr(table, "dims") else ""
+        raise ValueError(
+            f"Expected a data frame or a Dataset on one dim, but got a {type(table).__name__}"
+            f"{dims}. To flatten a result, call to_frame(result) first."
+        )
+    (dim,) = table.dims
+    frame = table.to_dataframe()
+    return frame if dim in table.coords else frame.rename_axis(None)
+
+
+def _ordered(table: pa.Table, names: list[str]) -> pa.Table:
+    if set(table.column_names) != set(names):
+        raise ValueError(
+            f"Every frame must have the columns of the first, {listing(names)}, "
+            f"but one has {listing(table.column_names)}."
+        )
+    return table.select(names)
+
+
+def _pieces(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Cut tables small, so that no step takes long or needs much memory."""
+    for table in tables:
+        for start in range(0, len(table), BLOCK_ROWS):
+            yield table.slice(start, BLOCK_ROWS)
+
+
+def _write_text(tables: Iterable[pa.Table], names: list[str], path: Path) -> None:
+    sep = "\t" if table_suffix(path) == ".tsv" else ","
+    header = pa.table([[name] for name in names], names=names)
+    with open_bytes(path, "w") as stream:
+        for table in _pieces(chain([header], tables)):
+            stream.write(_lines(table, sep))
+
+
+def _lines(table: pa.Table, sep: str) -> pa.Buffer:
+    columns = [_for_text(column) for column in table.columns]
+    texts = [pc.unique(column) for column in columns if is_text(column.type)]
+    quote = any(pc.any(pc.match_substring_regex(t, '[,;"\t\r\n]')).as_py() for t in texts)
+    if len(columns) == 1 and columns[0].null_count:  # an empty line would be no row
+        columns, quote = [columns[0].cast(pa.string()).fill_null("")], True
+    sink = pa.BufferOutputStream()
+    style = "needed" if quote else "none"
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter=sep, quoting_style=style)
+    pyarrow.csv.write_csv(pa.table(columns, names=table.column_names), sink, options)
+    return sink.getvalue()
+
+
+def _for_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if is_text(column.type):
+        return defuse(column)
+    if pa.types.is_boolean(column.type):
+        return pc.if_else(column, "True", "False")
+    if pa.types.is_duration(column.type):
+        return pa.chunked_array([pa.array(column.to_pandas().astype("str"))])
+    if pa.types.is_timestamp(column.type) and column.type.tz is None:
+        for unit, kind in (("day", pa.date32()), ("second", pa.timestamp("s"))):
+            if pc.floor_temporal(column, unit=unit).equals(column):
+                return column.cast(kind)
+    return column
+
+
+def _common(first: pa.Schema, second: pa.Schema) -> pa.Schema:
+    """Return types that hold the values of both: 1 and 0.5 are floats, 1 and "reject" text."""
+    fields = []
+    for pair in zip(first, second, strict=True):
+        try:
+            schemas = [pa.schema([field]) for field in pair]
+            fields.append(pa.unify_schemas(schemas, promote_options="permissive").field(0))
+        except pa.ArrowException:
+            fields.append(pair[0].with_type(pa.large_string()))
+    return pa.schema(fields)
+
+
+def _write_parquet(tables: Iterator[pa.Table], names: list[str], path: Path) -> None:
+    from pyarrow import parquet
+
+    first = next(tables)
+    writer = parquet.ParquetWriter(path, first.schema)
+    try:
+        for table in _pieces(chain([first], tables)):
+            if (schema := _common(writer.schema, table.schema)) != writer.schema:
+                # A later frame needs a wider type, so the rows so far are written again.
+                writer.close()
+                narrow = path.replace(path.with_name(path.name + ".narrow"))
+                writer = parquet.ParquetWriter(path, schema)
+                with parquet.ParquetFile(narrow) as old:
+                    for batch in old.iter_batches():
+                        writer.write(batch.cast(schema))
+            writer.write(table.cast(schema))
+    finally:
+        writer.close()
+
+
+def _write_netcdf(tables: Iterable[pa.Table], names: list[str], path: Path) -> None:
+    if refused := [name for name in names if "/" in name or name in ("", ".")]:
+        raise ValueError(f"netCDF cannot name a column {listing(refused)}. Write Parquet or CSV.")
+    held = list(tables)
+    schema = held[0].schema
+    for table in held:
+        schema = _common(schema, table.schema)
+    whole = pa.concat_tables(table.cast(schema) for table in held)
+    columns = {name: ("obs", _for_netcdf(whole[name])) for name in names}
+    xr.Dataset(columns).to_netcdf(path, engine="h5netcdf")
+
+
+def _for_netcdf(column: pa.ChunkedArray) -> Any:
+    if pa.types.is_date(column.type):
+        column = column.cast(pa.timestamp("s"))
+    values = column.to_numpy()
+    if values.dtype != object:
+        return values
+    return column.cast(pa.large_string()).fill_null("").to_numpy()
+
+
+def _write_xlsx(tables: Iterable[pa.Table], names: list[str], path: Path) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    held = _within_a_sheet(tables, names)
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet()
+
+    def cell(value: Any) -> Any:
+        if isinstance(value, float) and not math.isfinite(value):
+            value = str(value)
+        if isinstance(value, int) and abs(value) >= 10**15:  # a sheet keeps 15 digits
+            value = str(value)
+        if not isinstance(value, str):
+            return value
+        text = WriteOnlyCell(sheet, value)
+        text.data_type = "s"
+        if value.startswith(("=", "+", "-", "@")):
+            text.quotePrefix = True  # so that it is still text after the cell is edited
+        return text
+
+    for table in _pieces(held):
+        columns = [_in_utc(column).to_pylist() for column in table.columns]
+        for row in zip(*columns, strict=True):
+            sheet.append([cell(value) for value in row])
+    book.save(path)
+
+
+def _in_utc(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    is_time = pa.types.is_timestamp(column.type)
+    return column.cast(pa.timestamp("us"), safe=False) if is_time else column
+
+
+def _within_a_sheet(tables: Iterable[pa.Table], names: list[str]) -> list[pa.Table]:
+    """Gather header and tables, refusing what a sheet cannot hold before the slow part."""
+    held, rows = [], 0
+    for table in chain([pa.table([[name] for name in names], names=names)], tables):
+        held.append(table)
+        rows += len(table)
+        if rows > SHEET_ROWS or len(names) > SHEET_COLUMNS:
+            raise LimitError(
+                f"An xlsx sheet holds {SHEET_ROWS - 1:,} rows below its header and "
+                f"{SHEET_COLUMNS:,} columns, and this table has more. Write .csv or .parquet."
+            )
+        for name in (name for name in names if is_text(table[name].type)):
+            too_long = pc.greater(pc.utf8_length(table[name]), CELL_CHARACTERS)
+            control = pc.match_substring_regex(table[name], r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+            if unfit := table[name].filter(pc.or_(too_long, control))[:1].to_pylist():
+                raise ValueError(
+                    f"Column {name!r} has {unfit[0][:60]!r}, but an xlsx cell holds no control "
+                    f"characters and at most {CELL_CHARACTERS:,} others. Write .csv or .parquet."
+                )
+    return held

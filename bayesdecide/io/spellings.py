@@ -1,0 +1,68 @@
+"""Which texts in a column are one label."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from typing import Any
+
+from ..core.errors import listing, plain
+from .cells import label_text, tidy_list
+from .options import option
+
+
+def merge_spellings(column: str, counts: Counter[str], case: str | None) -> dict[str, str]:
+    """Map each rarer spelling of a label to its commonest: ``Own`` and ``own.`` to ``own``."""
+    if case == "keep":
+        return {}
+    groups = defaultdict(list)
+    for text, _ in counts.most_common():
+        groups[_folded(text)].append(text)
+    merged = {}
+    for key, (usual, *others) in groups.items():
+        if others and case is None and not _is_word(key):
+            raise ValueError(
+                f"Column {column!r} holds {listing([usual, *others])}, which may be one label or "
+                f"several. Pass {option('case', 'merge')} or {option('case', 'keep')}."
+            )
+        merged |= dict.fromkeys(others, usual)
+    return merged
+
+
+class KnownLabels:
+    """Labels of any type, such as a model's, to be found from their text in a file."""
+
+    def __init__(self, labels: Collection[Any], case: str | None) -> None:
+        values = [plain(label) for label in labels]
+        texts = tidy_list([str(value) for value in values])
+        self._exact = dict(zip(map(label_text, texts), values, strict=True))
+        self._exact |= dict(zip(texts, values, strict=True))
+        keys = [_folded(text) for text in texts]
+        uses = Counter(keys)
+        self._loose = {
+            key: value
+            for key, value in zip(keys, values, strict=True)
+            if uses[key] == 1 and (case == "merge" or (case is None and _is_word(key)))
+        }
+
+    def find(self, text: str, default: Any) -> Any:
+        """Return the label that a tidy text stands for."""
+        for spelling in (text, label_text(text)):
+            if spelling in self._exact:
+                return self._exact[spelling]
+        if number := re.fullmatch(r"-?\d+[.,]\d+", text):
+            label = self._exact.get(label_text(float(number[0].replace(",", "."))))
+            if isinstance(label, int | float):
+                return label
+        return self._loose.get(_folded(text), default)
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
+
+
+def _is_word(key: str) -> bool:
+    """Tell a word or phrase from a code such as ``Aa`` or ``x7Bq``, in which case can matter."""
+    if key in ("y", "n", "no", "m", "f"):
+        return True
+    return len(set(key)) > 2 and not re.fullmatch(r"(?=.*\d)[^\W_]+", key)
