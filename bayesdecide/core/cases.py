@@ -119,7 +119,7 @@ def precision_of(array: xr.DataArray) -> float:
 def require_probabilities(
     block: NDArray[np.float64], rows: slice, layout: xr.DataArray
 ) -> NDArray[np.float64]:
-    """Return a (case, state, draw) block if it holds probabilities; else name the first bad case."""
+    """Return a (case, state, draw) block of probabilities, or name its first bad case."""
     totals = block.sum(axis=1)
     if block.min() >= 0 and totals.min() >= 1 - SUM_TOLERANCE and totals.max() <= 1 + SUM_TOLERANCE:
         return block

@@ -141,7 +141,9 @@ def as_losses(losses: Any, action_dim: Hashable = "action") -> xr.DataArray:
 def _as_draws(draws: Any) -> Any:
     if isinstance(draws, xr.DataArray) or np.ndim(draws) not in (1, 2):
         return draws
-    return xr.DataArray(np.asarray(draws), dims=["sample"] if np.ndim(draws) == 1 else ["chain", "draw"])
+    return xr.DataArray(
+        np.asarray(draws), dims=["sample"] if np.ndim(draws) == 1 else ["chain", "draw"]
+    )
 
 
 class _Summary(NamedTuple):

@@ -114,7 +114,9 @@ def stack_costs(cells: Mapping[str, Cost]) -> xr.DataArray:
     owners: dict[Hashable, str] = {}
     for name, array in arrays.items():
         for dim in array.dims:
-            if dim not in owners or (dim in array.indexes and dim not in arrays[owners[dim]].indexes):
+            if dim not in owners or (
+                dim in array.indexes and dim not in arrays[owners[dim]].indexes
+            ):
                 owners[dim] = name
     for owner in dict.fromkeys(owners.values()):
         for name, array in arrays.items():
@@ -177,7 +179,9 @@ def _cost_array(cost: Cost, name: str) -> xr.DataArray:
             )
         cost = xr.DataArray(values, dims=["obs"][: values.ndim])
     if cost.dtype.kind not in "biuf":
-        raise ValueError(f"Expected numbers for {name}, but got {listing(cost.values.flat, most=3)}.")
+        raise ValueError(
+            f"Expected numbers for {name}, but got {listing(cost.values.flat, most=3)}."
+        )
     if clash := {"action", "state"} & set(cost.dims):
         raise ValueError(f"Found the dim {clash.pop()!r} in {name}. Select one label of it.")
     return cost if cost.dtype.kind == "f" else cost.astype(float)

@@ -43,7 +43,9 @@ class PricedCases:
         """Split the cases into blocks of a bounded number of values."""
         states, actions = self.cases.layout.sizes["state"], len(self.actions)
         varying = actions * states * (self.costs(slice(0, 1)).shape[-1] if self.count else 1)
-        return row_blocks(self.count, BLOCK_VALUES // max(max(states, actions) * self.draws, varying))
+        return row_blocks(
+            self.count, BLOCK_VALUES // max(max(states, actions) * self.draws, varying)
+        )
 
     def read(self, rows: slice) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Return the probabilities, with every draw, and the costs of some cases."""
@@ -58,7 +60,9 @@ def price(cases: Cases, loss: xr.DataArray, sample_dims: SampleDims = None) -> P
     loss = match(with_obs(loss), cases.layout, names=("the loss table", "the probabilities"))
     named = find_sample_dims(loss, cases.layout, named=sample_dims)
     loss_samples = {dim: loss.sizes[dim] for dim in named if dim in loss.dims}
-    loss_cases = {d: n for d, n in loss.sizes.items() if d not in ("action", "state", *loss_samples)}
+    loss_cases = {
+        d: n for d, n in loss.sizes.items() if d not in ("action", "state", *loss_samples)
+    }
     samples = _shared("draws", cases.sample_sizes, loss_samples)
     case_sizes = _shared("cases", cases.case_sizes, loss_cases)
     actions = loss["action"].values

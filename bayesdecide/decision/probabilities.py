@@ -80,7 +80,9 @@ def labelled_probabilities(
         )
     require_distinct(array.indexes["state"], "The states of the probabilities")
     if array.dtype.kind not in "biuf":
-        raise ValueError(f"Probabilities are numbers, but got {listing(array.values.flat, most=3)}.")
+        raise ValueError(
+            f"Probabilities are numbers, but got {listing(array.values.flat, most=3)}."
+        )
     return with_obs(array)
 
 

@@ -1,0 +1,196 @@
+"""Feature columns as training showed them, and new values read against that."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from ..core.errors import LimitError, UnfamiliarWarning, listing, plain, warn
+from ..core.tables import is_numeric, require_columns
+
+MAX_LEVELS = 2000
+
+
+@dataclass(frozen=True)
+class Values:
+    """One column of some cases, ready for a model.
+
+    ``data`` holds floats with NaN for gaps, or positions among the column's levels. A position
+    ``-1 - i`` stands for ``unseen[i]``, which training never showed; None there is a gap.
+    """
+
+    data: NDArray[Any]
+    unseen: list[Any]
+
+    def unfamiliar(self, rows: slice = slice(None)) -> NDArray[np.intp]:
+        """Return for each row its position in `unseen`, or -1."""
+        data = self.data[rows]
+        if data.dtype.kind == "f":
+            return np.where(np.isnan(data) & bool(self.unseen), 0, -1)
+        return np.maximum(-1 - data, -1)
+
+
+@dataclass(frozen=True)
+class Column:
+    """A feature: a quantity if `levels` is None, and otherwise a category.
+
+    A gap is a level like any other, None. A quantity that never varied is a category of one
+    level, since nothing says on what scale to read another value.
+    """
+
+    name: Hashable
+    kind: str  # what the column holds: "number", "date" or "label"
+    levels: list[Any] | None
+    has_gaps: bool
+
+    @classmethod
+    def learn(cls, column: xr.DataArray) -> Self:
+        """Describe a training column."""
+        kind = "number" if is_numeric(column) else "date" if column.dtype.kind in "Mm" else "label"
+        if kind != "label":
+            numbers = quantities(column, kind)
+            present = numbers[~np.isnan(numbers)]
+            gaps = len(present) < len(numbers)
+            if len(present) and present.min() < present.max():
+                return cls(column.name, kind, None, gaps)
+            return cls(column.name, kind, present[:1].tolist() + [None] * gaps, gaps)
+        codes, distinct = factorize(column)
+        _refuse_identifiers(column.name, len(distinct), int((codes >= 0).sum()))
+        gaps = bool((codes < 0).any())
+        return cls(column.name, kind, sorted_labels(distinct) + [None] * gaps, gaps)
+
+    def read(self, column: xr.DataArray) -> Values:
+        """Check new values, and find those that training never showed."""
+        if self.kind != "label":
+            numbers = quantities(column, self.kind)
+            if self.levels is None:
+                return Values(
+                    numbers, [None] if not self.has_gaps and np.isnan(numbers).any() else []
+                )
+            column = column.copy(data=numbers)
+        return read_labels(column, self.levels or [])
+
+
+def read_columns(columns: Sequence[Column], table: xr.Dataset) -> list[Values]:
+    """Read a model's features from a table, by name."""
+    require_columns(table, [column.name for column in columns], "by the model")
+    return [column.read(table[column.name]) for column in columns]
+
+
+def flag_unfamiliar(
+    names: Sequence[Hashable], values: Sequence[Values], rows: int
+) -> NDArray[np.bool_]:
+    """Mark the rows that hold an unseen value, with one warning that names them all."""
+    flagged = np.zeros(rows, dtype=bool)
+    found = []
+    for name, column in zip(names, values, strict=True):
+        if column.unseen:
+            flagged |= column.unfamiliar() >= 0
+            labels = [label for label in column.unseen if label is not None]
+            parts = [listing(labels, most=5)] * bool(labels) + ["a gap"] * (None in column.unseen)
+            found.append(f"{' and '.join(parts)} in {name!r}")
+    if found:
+        warn(
+            f"Training never showed {'; '.join(found)}. The {flagged.sum():,} of {rows:,} cases "
+            "affected are scored from the prior for those values, and marked 'unfamiliar'.",
+            UnfamiliarWarning,
+        )
+    return flagged
+
+
+def read_labels(column: xr.DataArray, levels: list[Any]) -> Values:
+    """Find each value among the `levels`. The number 1 and the text '1' are the same label."""
+    codes, distinct = factorize(column)
+    if (codes < 0).any():
+        distinct.append(None)  # the code -1 picks the last
+    exact = {level: at for at, level in enumerate(levels)}
+    spelt = {spelling(level): at for at, level in enumerate(levels) if level is not None}
+    unseen: list[Any] = []
+    found = np.empty(len(distinct), dtype=np.int32)
+    for at, label in enumerate(distinct):
+        place = exact.get(label, None if label is None else spelt.get(spelling(label)))
+        if place is None:
+            unseen.append(label)
+        found[at] = -len(unseen) if place is None else place
+    return Values(found[codes], unseen)
+
+
+def factorize(column: xr.DataArray) -> tuple[NDArray[np.intp], list[Any]]:
+    """Return codes and distinct labels. A gap, or text that is blank, gets the code -1."""
+    try:
+        codes, found = pd.factorize(column.values)
+    except TypeError as error:
+        raise ValueError(
+            f"The column {column.name!r} holds lists or other values that are neither numbers "
+            "nor labels. Leave it out with features=."
+        ) from error
+    distinct = [_whole(plain(label)) for label in found]
+    blank = np.array([isinstance(x, str) and not x.strip() for x in distinct], dtype=bool)
+    if blank.any():
+        codes = np.append(np.where(blank, -1, np.cumsum(~blank) - 1), -1)[codes]
+        distinct = [label for label, empty in zip(distinct, blank, strict=True) if not empty]
+    return codes, distinct
+
+
+def spelling(label: Any) -> str:
+    """Return a label as it would be written in a file."""
+    return str(_whole(label))
+
+
+def sorted_labels(labels: list[Any]) -> list[Any]:
+    """Sort labels, numbers before text, so that the order of the rows does not matter."""
+    return sorted(
+        labels, key=lambda x: (0, x, "") if isinstance(x, int | float) else (1, 0, str(x))
+    )
+
+
+def quantities(column: xr.DataArray, kind: str = "number") -> NDArray[np.float64]:
+    """Return a column as finite floats or NaN. Dates become days since 1970."""
+    values = column.values
+    if values.dtype.kind in "Mm" and kind == "date":
+        days = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
+        return days / np.timedelta64(1, "D")
+    if values.dtype.kind not in "biuf" or kind == "date":
+        _refuse_values(column, factorize(column)[0] >= 0, f"{kind}s")
+        return np.full(len(values), np.nan)
+    numbers = values.astype(float, copy=False)
+    _refuse_values(column, np.isinf(numbers), "finite numbers")
+    return numbers
+
+
+def _refuse_values(column: xr.DataArray, bad: NDArray[np.bool_], wanted: str) -> None:
+    if not bad.any():
+        return
+    if column.dtype == object:
+        # Among numbers held as text, the stray word is the one to show.
+        words = bad & pd.isna(pd.to_numeric(column.values, errors="coerce"))
+        bad = words if words.any() else bad
+    row, value = plain(column["obs"].values[bad.argmax()]), plain(column.values[bad.argmax()])
+    raise ValueError(
+        f"The column {column.name!r} should hold {wanted}, but obs={row!r} has {value!r}. "
+        "Convert the column, and leave unknown values empty."
+    )
+
+
+def _whole(label: Any) -> Any:
+    """A gap turns a column of integer codes into floats; they are still the same labels."""
+    return int(label) if isinstance(label, float) and label.is_integer() else label
+
+
+def _refuse_identifiers(name: Hashable, levels: int, rows: int) -> None:
+    remedy = "Leave it out with features=, or make it the row labels with index=."
+    if levels > 20 and levels > 0.9 * rows:
+        raise ValueError(
+            f"The column {name!r} has {levels:,} different labels in {rows:,} rows, so it looks "
+            f"like an identifier and says nothing of new cases. {remedy} If it holds numbers or "
+            "dates as text, convert it."
+        )
+    if levels > MAX_LEVELS:
+        raise LimitError(
+            f"The column {name!r} has {levels:,} levels; the limit is {MAX_LEVELS:,}. {remedy} "
+            "Or merge its rare levels."
+        )

@@ -1,0 +1,158 @@
+"""The terms of a scorecard. Each turns one column into a few entries of a sparse design."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from .columns import Column
+
+type Floats = NDArray[np.float64]
+type Entries = list[tuple[Any, Any]]  # for each row: which coefficient, and its weight
+
+
+@dataclass(frozen=True)
+class Levels:
+    """An effect for every level of a category. None is a baseline."""
+
+    count: int
+
+    def labels(self, column: Column) -> list[str]:
+        return [_gap(column) if x is None else f"{column.name}={x}" for x in column.levels or []]
+
+    def entries(self, codes: NDArray[Any]) -> Entries:
+        return [(codes, codes >= 0)]
+
+
+@dataclass(frozen=True)
+class Line:
+    """A slope for each standard deviation of a quantity."""
+
+    centre: float
+    scale: float
+    count = 1
+
+    def labels(self, column: Column) -> list[str]:
+        return [str(column.name)]
+
+    def entries(self, values: Floats) -> Entries:
+        return [(0, np.where(np.isnan(values), 0, (values - self.centre) / self.scale))]
+
+
+@dataclass(frozen=True)
+class Gap:
+    """The effect of a quantity being unknown. Its other terms then add 0, their average."""
+
+    count = 1
+
+    def labels(self, column: Column) -> list[str]:
+        return [_gap(column)]
+
+    def entries(self, values: Floats) -> Entries:
+        return [(0, np.isnan(values))]
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A score at each knot, joined by straight lines and level beyond the ends."""
+
+    knots: Sequence[float]
+
+    @property
+    def count(self) -> int:
+        return len(self.knots)
+
+    def labels(self, column: Column) -> list[str]:
+        return [f"{column.name}@{text}" for text in _distinct_texts(self.knots)]
+
+    def entries(self, values: Floats) -> Entries:
+        known = ~np.isnan(values)
+        place = np.interp(np.where(known, values, 0), self.knots, np.arange(self.count))
+        below = np.minimum(place.astype(np.int32), self.count - 2)
+        return [(below, (below + 1 - place) * known), (below + 1, (place - below) * known)]
+
+
+@dataclass(frozen=True)
+class Spikes:
+    """An effect of their own for some exact values: special codes, limits, round sums."""
+
+    values: Sequence[float]
+
+    @property
+    def count(self) -> int:
+        return len(self.values)
+
+    def labels(self, column: Column) -> list[str]:
+        return [f"{column.name}={text}" for text in _distinct_texts(self.values)]
+
+    def entries(self, values: Floats) -> Entries:
+        spikes = np.asarray(self.values)
+        nearest = np.searchsorted((spikes[1:] + spikes[:-1]) / 2, values)
+        # A value that went through a file or a change of units may differ in its last digits.
+        return [(nearest, abs(values - spikes[nearest]) <= 1e-12 * abs(values))]
+
+
+type Shape = Levels | Line | Gap | Curve | Spikes
+
+SHAPES = {shape.__name__: shape for shape in (Levels, Line, Gap, Curve, Spikes)}
+
+
+@dataclass(frozen=True)
+class Term:
+    """A shape of the column at a position, and the prior covariance of its coefficients.
+
+    `prior` is a matrix, or the one variance of independent coefficients.
+    """
+
+    column: int
+    shape: Shape
+    prior: Any
+
+    def covariance(self) -> Floats:
+        return (
+            np.asarray(self.prior) if np.ndim(self.prior) else self.prior * np.eye(self.shape.count)
+        )
+
+
+def design_matrix(
+    terms: Sequence[Term], columns: Any, rows: int, *, intercept: bool = True
+) -> sparse.csr_array:
+    """Return the (row, coefficient) design. The intercept is the first coefficient."""
+    slots: Entries = [(0, 1.0)] * intercept
+    width = len(slots)
+    for term in terms:
+        slots += [(width + at, weight) for at, weight in term.shape.entries(columns[term.column])]
+        width += term.shape.count
+    indices, weights = np.empty((len(slots), rows), np.int32), np.empty((len(slots), rows))
+    for slot, (index, weight) in enumerate(slots):
+        indices[slot], weights[slot] = index, weight
+    used = (weights != 0).T
+    starts = np.zeros(rows + 1, np.int32)
+    np.cumsum(used.sum(axis=1), out=starts[1:])
+    return sparse.csr_array((weights.T[used], indices.T[used], starts), shape=(rows, width))
+
+
+def line_through(values: Floats) -> Line:
+    """Return the line that standardises a training column."""
+    size = np.nanmax(abs(values))  # keeps the squares of extreme units in range
+    return Line(float(np.nanmean(values / size) * size), float(np.nanstd(values / size) * size))
+
+
+def state_covariance(states: int) -> Floats:
+    """Return the prior correlation of the log odds of each other state against the first.
+
+    It is that of differences between independent effects, so no state is special.
+    """
+    return (np.eye(states - 1) + 1) / 2
+
+
+def _gap(column: Column) -> str:
+    return f"{column.name} (missing)"
+
+
+def _distinct_texts(numbers: Sequence[float]) -> list[str]:
+    spellings = ([f"{number:.{digits}g}" for number in numbers] for digits in range(6, 18))
+    return next(texts for texts in spellings if len(set(texts)) == len(texts))

@@ -1,0 +1,1 @@
+"""`Fit`, the calls that make one, and its file format."""

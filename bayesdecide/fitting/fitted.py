@@ -1,0 +1,237 @@
+"""`Fit`: a model, its checked posterior, and the way from new rows to decisions."""
+
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import xarray as xr
+
+from ..core.cases import Cases, empty_layout
+from ..core.errors import listing, warn
+from ..core.labels import REJECT, label_array
+from ..core.tables import Table, as_table
+from ..decision.bayes_action import decide
+from ..decision.loss_tables import Loss, checked_loss
+from ..families.base import Scorer
+from ..inference.diagnostics import BROUGHT, ConvergenceError, Diagnostics
+from ..io.atomic import FilePath
+from .base_rates import under_prior
+from .reasons import contributions
+from .record import Record
+from .storage import write_record
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+SAMPLE_DIMS: list[Hashable] = ["chain", "draw"]
+
+
+class Fit:
+    """A sampled and checked model. Get one from `fit`, `fit_coin`, `load` or `Fit.from_pymc`.
+
+    Attributes
+    ----------
+    model : pymc.Model
+        The definition of the posterior.
+    idata : DataTree
+        The draws, as ArviZ reads them.
+    diagnostics : Diagnostics
+        The sampler that ran, the worst R-hat and ESS, and the divergences.
+    data, target, states
+        The training table, the name of its target, and the target's labels.
+    """
+
+    def __init__(self, record: Record, model: "pm.Model | None" = None) -> None:
+        self.record = record
+        if model is not None:
+            self.model = model
+
+    @classmethod
+    def from_pymc(
+        cls,
+        model: "pm.Model",
+        idata: xr.DataTree,
+        *,
+        states: Sequence[Any],
+        data: Table = None,
+        target: Hashable | None = None,
+    ) -> "Fit":
+        """Wrap a model that is already sampled.
+
+        Parameters
+        ----------
+        model : pymc.Model
+            It observes a Bernoulli or Categorical outcome, and its inputs are ``pm.Data`` named
+            after the columns.
+        idata : DataTree
+            Its draws. They are refused if R-hat passes 1.05, ESS is under 100, or any diverged.
+        states : sequence
+            The labels of the outcome's codes 0, 1, ...
+        data, target : optional
+            The training table and the name of its target. With them, labels and units that were
+            recoded before they reached ``pm.Data`` are recoded alike in new rows. Without them,
+            new rows hold what ``pm.Data`` held, and groups go by the model's coords.
+        """
+        from ..families.user_model import UserModel
+        from ..inference.convergence import diagnose
+        from ..inference.graphs import flat_draws
+
+        family = UserModel.wrap(model, states, data, target)
+        if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
+            raise ValueError("idata must be a DataTree with a posterior, as pm.sample returns.")
+        flat_draws(model, idata["posterior"].to_dataset(), model.free_RVs)
+        diagnostics = diagnose(idata, [v.name for v in model.free_RVs], "user", BROUGHT)
+        record = Record(family, family.training, idata.copy(), diagnostics, seed=0, options=None)
+        return cls(record, model).checked()
+
+    @cached_property
+    def model(self) -> "pm.Model":
+        return self.record.family.build(self.record.training)
+
+    @property
+    def idata(self) -> xr.DataTree:
+        return self.record.idata
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        return self.record.diagnostics
+
+    @property
+    def data(self) -> xr.Dataset:
+        return self.record.training.table
+
+    @property
+    def target(self) -> Hashable | None:
+        return self.record.training.target
+
+    @property
+    def states(self) -> list[Any]:
+        return list(self.record.training.states or [])
+
+    def predict(self, data: Table = None, *, prior: Any = None) -> xr.DataArray:
+        """Return each state's probability in each draw, over (chain, draw, obs, state).
+
+        Parameters
+        ----------
+        data : table, optional
+            The cases, by default the training ones. Columns match by name; the target and any
+            other column are not needed.
+        prior : "uniform" or mapping, optional
+            The states' base rates among these cases, if not those of training.
+        """
+        if not self.diagnostics.ok:
+            warn(f"These probabilities come from a posterior that is {self.diagnostics}.")
+        return self._cases(data, prior)[0].load()
+
+    def decide(
+        self,
+        data: Table,
+        loss: Loss,
+        *,
+        prior: Any = None,
+        reject_unfamiliar: bool = False,
+        ci_prob: float | None = None,
+        ci_kind: str | None = None,
+    ) -> xr.Dataset:
+        """Return ``decide(fit.predict(data), loss)`` in bounded memory, with ``unfamiliar``.
+
+        Parameters
+        ----------
+        data : table or None
+            The cases; None stands for the training ones.
+        loss : DataArray
+            From `loss_table` or `zero_one_table`.
+        prior : optional
+            As in `predict`.
+        reject_unfamiliar : bool
+            Decide ``"reject"`` for each unfamiliar case, whatever its risks.
+        ci_prob, ci_kind : optional
+            As in `decide`.
+        """
+        loss = checked_loss(loss)
+        if reject_unfamiliar and REJECT not in loss["action"].values.tolist():
+            raise ValueError(
+                f"reject_unfamiliar needs the action 'reject', but the actions are "
+                f"{listing(loss['action'].values)}. Give the loss table a reject= cost."
+            )
+        if isinstance(data, xr.Dataset) and "obs" not in loss.dims:
+            loss = loss.rename({dim: "obs" for dim in data.dims if dim in loss.dims})
+        cases, unfamiliar = self.checked()._cases(data, prior)
+        result = decide(cases, loss, ci_prob=ci_prob, ci_kind=ci_kind)
+        flags = xr.Variable(
+            list(cases.case_sizes), unfamiliar.reshape(tuple(cases.case_sizes.values()))
+        )
+        result["unfamiliar"] = flags.set_dims(result["decision"].sizes).copy()
+        if reject_unfamiliar:
+            result["decision"] = result["decision"].where(~result["unfamiliar"], REJECT)
+        return result
+
+    def cases(self, data: Table = None, *, prior: Any = None, log: bool = False) -> Cases:
+        """Return `predict` unevaluated, for functions that read it a block at a time.
+
+        With `log`, the blocks hold log probabilities, which stay exact at extreme logits.
+        """
+        return self.checked()._cases(data, prior, log=log)[0]
+
+    def explain(
+        self, data: Table = None, *, ci_prob: float | None = None, ci_kind: str | None = None
+    ) -> xr.Dataset:
+        """Return what each feature adds to each case's log odds, against the average training case.
+
+        This needs a scorecard: ``model="additive"`` or ``"logistic"``.
+
+        Returns
+        -------
+        Dataset
+            ``contribution`` (obs, feature, state), its interval ``contribution_ci``, and
+            ``baseline`` (state). The log odds of a state are its logit less the mean logit of the
+            other states; their posterior mean is the baseline plus the contributions.
+        """
+        return contributions(
+            self.checked()._scorer, self.record.training, self._table(data), ci_prob, ci_kind
+        )
+
+    def save(self, path: FilePath) -> None:
+        """Write the fit, with its training table, as one netCDF file that ArviZ opens too."""
+        write_record(self.record, path)
+
+    def checked(self) -> "Fit":
+        """Return this fit, or raise `ConvergenceError` if its posterior failed the checks."""
+        if not self.diagnostics.ok:
+            raise ConvergenceError(self.idata, self.diagnostics, self)
+        return self
+
+    def __repr__(self) -> str:
+        sizes = self.idata["posterior"].sizes
+        target = "" if self.target is None else f" of {self.target!r}"
+        states = f", states {listing(self.states)}" if self.states else ""
+        return (
+            f"Fit: {self.record.family.name} model{target}{states}\n"
+            f"  {self.data.sizes['obs']:,} cases, "
+            f"{len(self.record.family.column_kinds())} features, "
+            f"{sizes['chain']} chains of {sizes['draw']:,} draws\n  {self.diagnostics}"
+        )
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return self.record.family.scorer(self.idata["posterior"].to_dataset(), self.record.seed)
+
+    def _table(self, data: Table) -> xr.Dataset:
+        return self.data if data is None else as_table(data)
+
+    def _cases(self, data: Table, prior: Any, *, log: bool = False) -> tuple[Cases, Any]:
+        table = self._table(data)
+        scores = self._scorer(table)
+        if prior is not None:
+            scores = under_prior(scores, prior, self.record.training)
+        read = scores.log_probabilities if log else scores.probabilities
+        return Cases(self._layout(table), SAMPLE_DIMS, read), scores.unfamiliar
+
+    def _layout(self, table: xr.Dataset) -> xr.DataArray:
+        posterior = self.idata["posterior"]
+        sizes = {"obs": table.sizes["obs"], "state": len(self.states)}
+        coords = {"obs": table["obs"], "state": label_array(self.states)}
+        return empty_layout(
+            sizes | {dim: posterior.sizes[dim] for dim in SAMPLE_DIMS},
+            coords | {dim: posterior[dim].values for dim in SAMPLE_DIMS},
+        )

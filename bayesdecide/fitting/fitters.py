@@ -1,0 +1,127 @@
+"""The calls that make a `Fit`."""
+
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from importlib import import_module
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ..core.errors import listing
+from ..core.samples import Seed, resolve_seed
+from ..core.tables import Table
+from ..families.base import BUILT_IN, family_class, unknown_model
+from ..families.training import Training
+from ..inference.settings import CHAINS, DRAWS, Sampling
+from ..io.atomic import FilePath
+from .fitted import Fit
+from .record import Record
+from .storage import read_record
+
+# The families whose fits have more to offer than `Fit`, and the module and class of those.
+_FIT_CLASSES = {
+    "coin": "coins.CoinFit",
+    "regression": "regression.RegressionFit",
+    **dict.fromkeys(("naive", "lda", "qda", "cluster"), "generative.GenerativeFit"),
+}
+
+
+def fit(
+    data: Table,
+    target: Hashable,
+    *,
+    model: str | Callable[..., Any] = "additive",
+    features: Sequence[Hashable] | None = None,
+    draws: int = DRAWS,
+    chains: int = CHAINS,
+    seed: Seed = None,
+    **options: Any,
+) -> Fit:
+    """Build a PyMC model of the target, sample it, and check that it converged.
+
+    Parameters
+    ----------
+    data : Dataset or data frame
+        The past cases. Features may be numbers, dates or labels, and may have gaps.
+    target : str
+        The column to predict.
+    model : str or callable
+        ``"additive"`` learns a shape for each numeric feature and ``"logistic"`` a line; both
+        take two or more states. Or a function ``build(data) -> pymc.Model``, whose inputs are
+        ``pm.Data`` named after the columns.
+    features : sequence, optional
+        The columns to use; by default all but the target.
+    draws, chains : int
+        The least number of draws in each chain, and the number of chains.
+    seed : int or Generator, optional
+        The same seed gives the same fit on any number of cores.
+    **options
+        The model's own. ``prior_scale`` is the prior standard deviation, in log odds, of a level's
+        effect and of a slope for each standard deviation: a number, or ``{feature: number}``. It
+        is 1 in the logistic model and learned in the additive one. ``intercept_scale`` is 5.
+
+    Raises
+    ------
+    ConvergenceError
+        If the sampler tried harder and still failed. The error's ``fit`` is there to inspect.
+
+    Examples
+    --------
+    >>> import bayesdecide as bd
+    >>> loans = bd.simulate_loans(500, seed=1)
+    >>> fit(loans, "status", model="logistic", seed=1).predict(loans.head(obs=2)).shape
+    (4, 1000, 2, 2)
+    """
+    if callable(model):
+        name, options = "user", {**options, "build": model}
+    elif isinstance(model, str) and model in BUILT_IN:
+        name = model
+    else:
+        raise unknown_model(model)
+    if target is None:
+        raise ValueError("target is None; give the name of the column to predict.")
+    sampling = Sampling(draws, chains, resolve_seed(seed))
+    return train(name, Training.select(data, target, features), options, sampling)
+
+
+def load(path: FilePath, *, model: Any = None) -> Fit:
+    """Open a fit that `Fit.save` wrote. No code in the file is run.
+
+    `model` is for a user's own model only: the ``build`` function, or the ``pymc.Model`` that
+    `Fit.from_pymc` wrapped.
+    """
+    return _wrapped(read_record(path, model))
+
+
+def train(name: str, training: Training, options: dict[str, Any], sampling: Sampling) -> Fit:
+    """Fit the family of this name, and raise unless it converged."""
+    learn = family_class(name).learn
+    accepted = [option for option in inspect.signature(learn).parameters if option != "training"]
+    if unknown := [option for option in options if option not in accepted]:
+        raise ValueError(
+            f"The {name} model has no option {listing(unknown)}; its options are "
+            f"{listing(option for option in accepted if option != 'build')}."
+        )
+    family, training = learn(training, **options)
+    model = family.build(training)
+    idata, diagnostics = family.sample(model, sampling)
+    record = Record(family, training, idata, diagnostics, sampling.seed, options)
+    return _wrapped(record, model).checked()
+
+
+def refit(fitted: Fit, rows: NDArray[Any]) -> Fit:
+    """Fit the same model, with the same states and settings, to some of its training rows."""
+    record = fitted.record
+    if record.options is None:
+        raise ValueError(
+            "A model from Fit.from_pymc cannot be fitted to other rows. Write it as a function "
+            "build(data), and call fit(data, target, model=build)."
+        )
+    sizes = record.idata["posterior"].sizes
+    sampling = Sampling(sizes["draw"], sizes["chain"], record.seed)
+    return train(record.family.name, record.training.rows(rows), record.options, sampling)
+
+
+def _wrapped(record: Record, model: Any = None) -> Fit:
+    module, name = _FIT_CLASSES.get(record.family.name, "fitted.Fit").split(".")
+    return getattr(import_module(f"{__package__}.{module}"), name)(record, model)

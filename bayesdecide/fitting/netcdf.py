@@ -1,0 +1,112 @@
+"""Keeping what netCDF would refuse or change: mixed labels, gaps, odd names and attrs.
+
+Each such thing is written in a form that any reader can use, with its exact value beside it as
+JSON in the attr ``bayesdecide``.
+"""
+
+import json
+from collections.abc import Mapping
+from datetime import date, datetime
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..core.errors import plain
+
+ATTR = "bayesdecide"
+
+
+def to_json(value: Any) -> str:
+    """Write JSON that keeps tuples, dates and keys that are not text. Other objects become text."""
+    return json.dumps(_tagged(value), default=str)
+
+
+def from_json(text: str) -> Any:
+    """Read what `to_json` wrote."""
+    return json.loads(text, object_hook=_untagged)
+
+
+def pack_table(table: xr.Dataset) -> xr.Dataset:
+    """Number the columns, whose names may be anything, and store their labels as codes."""
+    columns = {}
+    for at, (name, column) in enumerate(table.data_vars.items()):
+        values, notes = column.values, {"name": name, "attrs": column.attrs}
+        if values.dtype == object:
+            values, labels = pd.factorize(values)
+            values, notes["labels"] = values.astype(np.int32), list(labels)
+        columns[f"column_{at}"] = ("obs", values, {ATTR: to_json(notes)})
+    return pack_group(xr.Dataset(columns, coords={"obs": table["obs"].variable}))
+
+
+def unpack_table(packed: xr.Dataset) -> xr.Dataset:
+    """Undo `pack_table`."""
+    packed = unpack_group(packed)
+    columns = {}
+    for at in range(len(packed.data_vars)):
+        column = packed[f"column_{at}"]
+        values, notes = column.values, from_json(column.attrs[ATTR])
+        if "labels" in notes:
+            values = np.fromiter([*notes["labels"], np.nan], dtype=object)[values]
+        columns[notes["name"]] = xr.Variable("obs", values, notes["attrs"], fastpath=True)
+    return xr.Dataset(columns, coords=packed.coords)
+
+
+def pack_group(group: xr.Dataset) -> xr.Dataset:
+    """Make one group of a DataTree storable, and still readable by ArviZ."""
+    packed = group.copy()
+    stacked = [dim for dim in group.dims if isinstance(group.indexes.get(dim), pd.MultiIndex)]
+    packed = packed.reset_index(stacked)
+    for name, variable in list(packed.variables.items()):
+        if variable.dtype == object and set(map(type, variable.values.flat)) != {str}:
+            texts = np.array([str(x) for x in variable.values.flat], object).reshape(variable.shape)
+            packed[name] = (
+                variable.dims,
+                texts,
+                {ATTR: to_json({"exact": list(variable.values.flat)})},
+            )
+    attrs = group.attrs
+    simple = {k: v for k, v in attrs.items() if isinstance(v, str | float) or type(v) is int}
+    return (
+        packed.drop_encoding().drop_attrs(deep=False).assign_attrs(simple | {ATTR: to_json(attrs)})
+    )
+
+
+def unpack_group(packed: xr.Dataset) -> xr.Dataset:
+    """Undo `pack_group`."""
+    group = (
+        packed.drop_encoding()
+        .drop_attrs(deep=False)
+        .assign_attrs(from_json(packed.attrs.get(ATTR, "{}")))
+    )
+    for name, variable in packed.variables.items():
+        if exact := from_json(variable.attrs.get(ATTR, "{}")).get("exact"):
+            group[name] = (variable.dims, np.fromiter(exact, object).reshape(variable.shape))
+    return group
+
+
+def _tagged(value: Any) -> Any:
+    if isinstance(value, np.datetime64 | datetime):
+        return {"$": "timestamp", "of": str(value)}
+    if isinstance(value, date):
+        return {"$": "date", "of": value.isoformat()}
+    if isinstance(value, Mapping):
+        if all(isinstance(key, str) and key != "$" for key in value):
+            return {key: _tagged(item) for key, item in value.items()}
+        return {"$": "dict", "of": [[_tagged(k), _tagged(v)] for k, v in value.items()]}
+    if isinstance(value, tuple):
+        return {"$": "tuple", "of": list(map(_tagged, value))}
+    if isinstance(value, list | np.ndarray):
+        return list(map(_tagged, value))
+    return None if value is pd.NA or value is pd.NaT else plain(value)
+
+
+def _untagged(value: dict[str, Any]) -> Any:
+    readers: dict[Any, Any] = {
+        "timestamp": pd.Timestamp,
+        "date": date.fromisoformat,
+        "dict": dict,
+        "tuple": tuple,
+    }
+    return readers[value["$"]](value["of"]) if "$" in value else value

@@ -1,0 +1,103 @@
+"""The saved form of a fit: one netCDF file that ArviZ opens, with no code in it.
+
+The groups are those of ``idata``, plus ``training_data``, the table that the model is rebuilt
+from. The root's attrs hold the format's version, and the rest of the record as JSON.
+"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ..families.base import family_class
+from ..families.training import Training
+from ..inference.diagnostics import Diagnostics
+from ..io.atomic import FilePath, replacing
+from .netcdf import from_json, pack_group, pack_table, to_json, unpack_group, unpack_table
+from .record import Record
+
+FORMAT = 1
+_VERSION, _RECORD, _TABLE = "bayesdecide_format", "bayesdecide_fit", "/training_data"
+
+
+def write_record(record: Record, path: FilePath) -> None:
+    """Write the file whole, or leave what was there."""
+    options = record.options and {k: v for k, v in record.options.items() if not callable(v)}
+    notes = {
+        "family": record.family.name,
+        "settings": record.family.settings(),
+        "fingerprint": record.family.fingerprint(record.idata["posterior"].to_dataset()),
+        "target": record.training.target,
+        "states": record.training.states,
+        "diagnostics": asdict(record.diagnostics),
+        "seed": record.seed,
+        "options": options,
+    }
+    groups = {
+        node.path: pack_group(node.to_dataset(inherit=False)) for node in record.idata.subtree
+    }
+    groups["/"].attrs.update({_VERSION: FORMAT, _RECORD: to_json(notes)})
+    groups[_TABLE] = pack_table(record.training.table)
+    with replacing(path) as scratch:
+        xr.DataTree.from_dict(groups).to_netcdf(scratch, engine="h5netcdf")
+
+
+def read_record(path: FilePath, model: Any) -> Record:
+    """Read the file into memory, so that it can be overwritten afterwards."""
+    groups = _read_groups(Path(path).expanduser())
+    try:
+        notes = from_json(groups["/"].attrs[_RECORD])
+        training = Training(unpack_table(groups.pop(_TABLE)), notes["target"], notes["states"])
+        idata = xr.DataTree.from_dict({name: unpack_group(g) for name, g in groups.items()})
+        name, settings, seed, options = (
+            notes[k] for k in ("family", "settings", "seed", "options")
+        )
+        diagnostics = Diagnostics(**notes["diagnostics"])
+        posterior, saved = idata["posterior"].to_dataset(), notes["fingerprint"]
+    except (KeyError, TypeError, ValueError, IndexError) as error:
+        raise _damaged(path, error) from error
+    if model is not None and name != "user":
+        raise ValueError(f"{path} holds the built-in {name} model, so it takes no model=.")
+    if name == "user":
+        options = {"build": model} if callable(model) else None
+    family = family_class(name).restore(settings, training, model)
+    found = family.fingerprint(posterior)
+    if len(found) != len(saved) or not np.allclose(found, saved, 1e-6, equal_nan=True):
+        raise ValueError(
+            "This model gives other probabilities for the training rows than the one that was "
+            "saved. Pass load the function that was fitted, unchanged, or fit again."
+        )
+    return Record(family, training, idata, diagnostics, seed, options)
+
+
+def _read_groups(path: Path) -> dict[str, xr.Dataset]:
+    if not path.is_file():
+        raise ValueError(f"There is no file {path}. Give the path that the fit was saved under.")
+    try:
+        with xr.open_datatree(path, engine="h5netcdf", decode_timedelta=True) as tree:
+            groups = {node.path: node.to_dataset(inherit=False).load() for node in tree.subtree}
+    except PermissionError:
+        raise
+    except (OSError, ValueError, KeyError, RuntimeError) as error:
+        raise _damaged(path, error) from error
+    version = groups["/"].attrs.get(_VERSION)
+    if version is None:
+        raise ValueError(
+            f"{path} is a netCDF file, but not a fit that bayesdecide saved. To use a PyMC trace, "
+            "open it with ArviZ and wrap it with Fit.from_pymc."
+        )
+    if str(version) != str(FORMAT):
+        raise ValueError(
+            f"{path} has the format {version}, and this bayesdecide reads format {FORMAT}. "
+            "Upgrade bayesdecide to open it."
+        )
+    return groups
+
+
+def _damaged(path: FilePath, cause: Exception) -> ValueError:
+    return ValueError(
+        f"{path} is not a saved fit, or it is truncated or damaged ({cause}). "
+        "Copy it again, or fit and save again."
+    )

@@ -1,0 +1,34 @@
+"""Exact draws for a PyMC model that is a Beta prior under Binomial or Bernoulli data."""
+
+import numpy as np
+import pymc as pm
+from pytensor.tensor.random.basic import BernoulliRV, BetaRV, BinomialRV
+from scipy import sparse
+
+from .affine import Affine, require, run_graph
+from .likelihood import Floats
+from .linear_form import distribution_parameters, shape_of
+
+
+def beta_posterior(model: pm.Model) -> tuple[Floats, Floats]:
+    """Return the two Beta parameters of the posterior, or raise `OtherForm`."""
+    require(len(model.free_RVs) == 1 and not model.potentials)
+    (rate,) = model.free_RVs
+    require(isinstance(rate.owner.op, BetaRV))
+    prior = run_graph(distribution_parameters(rate))
+    shape = shape_of(rate, prior)
+    alpha, beta = (np.broadcast_to(value, shape).astype(float).ravel() for value in prior)
+    require((alpha > 0).all() and (beta > 0).all())
+    given = {rate: Affine(sparse.eye_array(len(alpha), format="csr"), np.zeros(shape))}
+    for observed in model.observed_RVs:
+        require(isinstance(observed.owner.op, BinomialRV | BernoulliRV))
+        symbolic = [*distribution_parameters(observed), model.rvs_to_values[observed]]
+        *trials, chance, heads = run_graph(symbolic, given)
+        require(isinstance(chance, Affine) and not any(isinstance(n, Affine) for n in trials))
+        tails = (trials[0] if trials else 1) - heads
+        picks = chance.broadcast(heads.shape).matrix
+        # Each observation must use one rate as it is.
+        require((np.diff(picks.indptr) == 1).all() and (picks.data == 1).all())
+        require(not chance.offset.any() and (heads >= 0).all() and (tails >= 0).all())
+        alpha, beta = alpha + heads.ravel() @ picks, beta + tails.ravel() @ picks
+    return alpha.reshape(shape), beta.reshape(shape)

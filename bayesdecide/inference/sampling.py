@@ -1,0 +1,151 @@
+"""Sampling any PyMC model by the fastest exact method that suits it, until it converges."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, replace
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from ..core.blocks import core_count, one_blas_thread
+from ..core.samples import Seed, resolve_seed
+from .affine import OtherForm
+from .conjugate import beta_posterior
+from .convergence import diagnose
+from .diagnostics import ConvergenceError, Diagnostics
+from .laplace import find_mode
+from .linear_form import linear_form
+from .settings import CHAINS, DRAWS, Sampling
+from .split_hmc import Unsuited, sample_split_hmc
+from .trace import to_datatree
+
+type Sampled = tuple[xr.DataTree, Diagnostics]
+
+# Each attempt of NUTS: adaptation, target acceptance, tuning steps, and the multiple of draws.
+_NUTS_ATTEMPTS = [("low_rank", 0.8, 800, 1), ("low_rank", 0.95, 1500, 2), ("diag", 0.99, 3000, 4)]
+
+
+def sample(
+    model: pm.Model, *, seed: Seed = None, draws: int = DRAWS, chains: int = CHAINS
+) -> xr.DataTree:
+    """Sample a PyMC model, and return its posterior only if it converged.
+
+    A Beta prior on Binomial data is drawn exactly. A Bernoulli or categorical likelihood of a
+    linear predictor with Gaussian priors goes to split HMC. All else goes to nutpie, as does a
+    run that fails. Convergence means R-hat at most 1.01, bulk and tail ESS of 400 or more, and
+    no divergence; a run that misses these is repeated with smaller steps and more draws.
+
+    Parameters
+    ----------
+    model : pymc.Model
+    seed : int or Generator, optional
+        The same seed gives the same draws on any number of cores.
+    draws, chains : int
+        The least number of draws in each chain, and the number of chains.
+
+    Returns
+    -------
+    DataTree
+        ``posterior.attrs`` records the ``sampler`` that ran and the ``seed``.
+
+    Raises
+    ------
+    ConvergenceError
+        If the last attempt fails too. It carries that attempt's draws.
+
+    Examples
+    --------
+    >>> with pm.Model() as model:
+    ...     _ = pm.Binomial("heads", 10, pm.Beta("p", 1, 1), observed=7)
+    >>> sample(model, seed=1).posterior.attrs["sampler"]
+    'exact'
+    """
+    idata, diagnostics = sample_checked(model, Sampling(draws, chains, resolve_seed(seed)))
+    if not diagnostics.ok:
+        raise ConvergenceError(idata, diagnostics)
+    return idata
+
+
+def sample_checked(model: pm.Model, sampling: Sampling) -> Sampled:
+    """Return the first attempt that converges, or else the last one."""
+    if not isinstance(model, pm.Model):
+        raise ValueError(f"Expected a pymc.Model, but got a {type(model).__name__}.")
+    if not model.free_RVs:
+        raise ValueError("The model has no free variable, so there is nothing to sample.")
+    with suppress(OtherForm):
+        alpha, beta = beta_posterior(model)
+        size = (sampling.chains, sampling.draws, *alpha.shape)
+        rates = np.random.default_rng(sampling.seed).beta(alpha, beta, size)
+        return exact(to_datatree(model, {model.free_RVs[0].name: rates}), sampling)
+    names = [variable.name for variable in model.free_RVs]
+    with one_blas_thread():
+        for sampler, idata in _attempts(model, sampling):
+            diagnostics = diagnose(idata, names, sampler)
+            if diagnostics.ok:
+                break
+    return _stamped(idata, diagnostics, sampling)
+
+
+def exact(idata: xr.DataTree, sampling: Sampling) -> Sampled:
+    """Record that the draws are independent and exact, so that there is nothing to converge."""
+    size = float(sampling.chains * sampling.draws)
+    return _stamped(idata, Diagnostics("exact", 1.0, size, size, 0), sampling)
+
+
+def _stamped(idata: xr.DataTree, diagnostics: Diagnostics, sampling: Sampling) -> Sampled:
+    idata["posterior"].attrs.update(sampler=diagnostics.sampler, seed=sampling.seed)
+    return idata, diagnostics
+
+
+def _attempts(model: pm.Model, sampling: Sampling) -> Iterator[tuple[str, xr.DataTree]]:
+    enough = replace(sampling, draws=max(sampling.draws, -(-DRAWS * CHAINS // sampling.chains)))
+    with suppress(OtherForm, Unsuited, np.linalg.LinAlgError):
+        form = linear_form(model)
+        mode = find_mode(form.posterior)
+        for thin, size in [(1, sampling), (3, enough)]:
+            run = sample_split_hmc(form.posterior, mode, thin=thin, **asdict(size))
+            yield "split_hmc", to_datatree(model, form.unpack(run.draws), run.stats)
+    for attempt, (adaptation, target_accept, tune, multiple) in enumerate(_NUTS_ATTEMPTS):
+        size = replace(enough, draws=enough.draws * multiple) if attempt else sampling
+        yield _run_nuts(model, size, adaptation, target_accept, tune)
+
+
+def _run_nuts(
+    model: pm.Model, sampling: Sampling, adaptation: str, target_accept: float, tune: int
+) -> tuple[str, xr.DataTree]:
+    """Run nutpie, or PyMC's own steps where a variable is discrete."""
+    sampler = "pymc" if model.discrete_value_vars else "nutpie"
+    steps = {"target_accept": target_accept} if model.continuous_value_vars else {}
+    names = [variable.name for variable in model.free_RVs]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*DataTree.ds", FutureWarning)
+        try:
+            idata = pm.sample(
+                sampling.draws,
+                tune=tune,
+                chains=sampling.chains,
+                cores=min(core_count(), sampling.chains) if sampler == "nutpie" else 1,
+                random_seed=sampling.seed,
+                model=model,
+                var_names=names,
+                nuts_sampler=sampler,
+                blas_cores=None,
+                quiet=not sys.stderr.isatty(),
+                compute_convergence_checks=False,
+                **({"nuts": steps | {"adaptation": adaptation}} if sampler == "nutpie" else steps),
+            )
+        except RuntimeError as error:
+            raise ValueError(
+                "The sampler could not run this model. The usual cause is a NaN in its data, or "
+                f"an observation that its priors rule out; model.debug() shows where. ({error})"
+            ) from error
+    if (
+        idata["posterior"].sizes["draw"] < sampling.draws
+        or idata["posterior"].sizes["chain"] < sampling.chains
+    ):
+        raise KeyboardInterrupt  # both samplers swallow it, and return what they have
+    stats = {name: values.values for name, values in idata["sample_stats"].data_vars.items()}
+    return sampler, to_datatree(model, {n: idata["posterior"][n].values for n in names}, stats)
