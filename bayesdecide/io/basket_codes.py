@@ -1,0 +1,156 @@
+"""Baskets as integer codes, and the one pass over bytes that makes them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ..core.errors import LimitError
+from ..core.kernels import kernel
+
+MAX_ENTRIES = 2**31 - 1
+NEWLINE = 10
+
+
+class Coded(NamedTuple):
+    """Baskets without repeats: basket ``b`` holds ``labels[codes[starts[b] : starts[b + 1]]]``."""
+
+    starts: NDArray[np.uint32]
+    codes: NDArray[np.uint32]
+    counts: NDArray[np.int64]
+    labels: NDArray[Any]
+
+    @property
+    def size(self) -> int:
+        """The number of baskets."""
+        return len(self.starts) - 1
+
+
+class Tokens(NamedTuple):
+    """A block of lines. Line ``i`` ends at ``codes[ends[i]]``; `words` has a line for each code."""
+
+    ends: NDArray[np.uint32]
+    codes: NDArray[np.uint32]
+    words: bytes
+
+
+def tidy(starts: Any, codes: Any, labels: NDArray[Any], renumber: Any = None) -> Coded:
+    """Apply `renumber`, where -1 drops an item, and count an item once in each basket."""
+    _check_size(max(len(codes), len(starts)))
+    renumber = np.arange(len(labels)) if renumber is None else renumber
+    arrays = (
+        np.require(array, dtype, ["C", "W"])
+        for array, dtype in ((starts, np.uint32), (codes, np.uint32), (renumber, np.int32))
+    )
+    starts, codes, counts = _recode(*arrays, len(labels))
+    return Coded(starts, codes, counts, labels)
+
+
+def tokenize(text: bytes | memoryview, separator: int) -> Tokens:
+    """Split lines, each ending in a newline, at the byte `separator` and number the words."""
+    _check_size(len(text))
+    raw = np.frombuffer(text, np.uint8)
+    for bits in range(min(16, len(raw).bit_length() + 1), 35, 3):
+        complete, ends, codes, words = _scan(raw, separator, bits)
+        if complete:
+            break
+    return Tokens(ends, codes, words.tobytes())
+
+
+def merge(blocks: Sequence[Tokens], clean: Callable[[list[str]], Sequence[str | None]]) -> Coded:
+    """Join blocks under one vocabulary. `clean` sees each word once; None drops the word."""
+    shared = tokenize(b"".join(block.words for block in blocks), NEWLINE)
+    words = shared.words.decode(errors="surrogatepass").split("\n")[:-1]
+    cleaned = clean(words)
+    renumber, labels = np.arange(len(words)), np.array(cleaned, dtype=object)
+    if cleaned != words:
+        renumber, labels = pd.factorize(labels)
+    entries = sum(len(block.codes) for block in blocks)
+    _check_size(entries)
+    codes, starts = np.empty(entries, np.uint32), [np.zeros(1, np.uint32)]
+    entry = word = 0
+    for block in blocks:
+        np.add(block.codes, word, out=codes[entry : entry + len(block.codes)])
+        starts.append(block.ends + entry)
+        entry += len(block.codes)
+        word += block.words.count(NEWLINE)
+    return tidy(np.concatenate(starts), codes, labels, renumber[shared.codes])
+
+
+def _check_size(entries: int) -> None:
+    if entries > MAX_ENTRIES:
+        raise LimitError(
+            f"The baskets hold {entries:,} entries, and the limit is {MAX_ENTRIES:,}. "
+            "Mine a sample of the baskets."
+        )
+
+
+@kernel
+def _recode(starts: Any, codes: Any, renumber: Any, items: int) -> Any:
+    new_starts = np.zeros(len(starts), np.uint32)
+    new_codes = np.empty(len(codes) + 1, np.uint32)
+    # Dropped items share slot 0, so that the loop has no branch to mispredict.
+    counts = np.zeros(items + 1, np.int64)
+    last_seen = np.zeros(items + 1, np.uint32)
+    kept = 0
+    for basket in range(1, len(starts)):
+        for entry in range(starts[basket - 1], starts[basket]):
+            slot = np.uint32(renumber[codes[entry]] + 1)
+            wanted = (slot > 0) & (last_seen[slot] != basket)
+            last_seen[slot] = basket
+            counts[slot] += wanted
+            new_codes[np.uint64(kept)] = slot - 1
+            kept += wanted
+        new_starts[basket] = kept
+    return new_starts, new_codes[:kept], counts[1:]
+
+
+@kernel
+def _scan(raw: Any, separator: int, bits: int) -> Any:
+    """Number words through a hash table of ``2**bits`` slots, giving up once it is half full."""
+    lines = breaks = 0
+    for at in range(len(raw)):
+        lines += raw[at] == NEWLINE
+        breaks += (raw[at] == NEWLINE) | (raw[at] == separator)
+    ends, codes = np.empty(lines, np.uint32), np.empty(breaks, np.uint32)
+    room, mask = 1 << (bits - 1), np.uint64((1 << bits) - 1)
+    slots = np.zeros(2 * room, np.uint32)
+    tails, offsets = np.empty(room, np.uint64), np.zeros(room + 1, np.uint32)
+    words = np.empty(len(raw), np.uint8)
+    known = token = line = start = 0
+    tail = mixed = np.uint64(0)
+    for at in range(len(raw)):
+        byte = raw[at]
+        if byte != separator and byte != NEWLINE:
+            tail = (tail << np.uint64(8)) | np.uint64(byte)
+            mixed = mixed * np.uint64(33) + tail
+            continue
+        length = at - start
+        slot = (mixed * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - bits)
+        while slots[slot]:
+            code = np.uint32(slots[slot] - 1)
+            if tails[code] == tail and offsets[code + 1] - offsets[code] == length + 1:
+                same = True
+                for step in range(length - 8):  # the tail holds the last eight bytes
+                    same &= words[np.uint64(offsets[code] + step)] == raw[np.uint64(start + step)]
+                if same:
+                    break
+            slot = (slot + np.uint64(1)) & mask
+        if not slots[slot]:
+            if known == room:
+                return False, ends, codes, words[:0]
+            for step in range(length):
+                words[offsets[known] + step] = raw[start + step]
+            words[offsets[known] + length] = NEWLINE
+            tails[known], offsets[known + 1] = tail, offsets[known] + length + 1
+            known += 1
+            slots[slot] = known
+        codes[np.uint64(token)] = slots[slot] - 1
+        token += 1
+        if byte == NEWLINE:
+            ends[line] = token
+            line += 1
+        start, tail, mixed = at + 1, np.uint64(0), np.uint64(0)
+    return True, ends, codes, words[: offsets[known]]

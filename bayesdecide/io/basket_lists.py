@@ -1,0 +1,82 @@
+"""Baskets from Python lists of items."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ..core.blocks import map_blocks, row_blocks
+from ..core.labels import label_array
+from .basket_codes import Coded, Tokens, merge, tidy, tokenize
+
+_UNIT = "\x1f"
+_BLOCK_ENTRIES = 120_000
+_SIZED = {list, tuple, set, frozenset, np.ndarray}
+
+
+def encode_lists(data: Iterable[Any]) -> Coded:
+    """Number the items of each basket. None, NaN and blank text are gaps, not items."""
+    rows = data if isinstance(data, list) else list(data)
+    if not set(map(type, rows)) <= _SIZED:
+        rows = [_as_basket(row, at) for at, row in enumerate(rows)]
+    sample = rows[:: len(rows) // 100 + 1]
+    size = _BLOCK_ENTRIES * len(sample) // (sum(map(len, sample)) + len(sample) + 1)
+    blocks = []
+    for tokens in map_blocks(lambda block: _text_tokens(rows[block]), row_blocks(len(rows), size)):
+        if tokens is None:
+            return _encode_objects(rows)
+        blocks.append(tokens)
+    return merge(blocks, lambda words: [word if word.strip() else None for word in words])
+
+
+def number_items(values: Any) -> tuple[NDArray[np.intp], NDArray[Any], NDArray[np.intp]]:
+    """Return what `tidy` takes for a column of items: codes, labels and a renumbering."""
+    try:
+        codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    except TypeError as error:
+        raise ValueError(
+            f"An item is not a plain label ({error}). A basket is a flat list of text or numbers."
+        ) from None
+    real = ~pd.isna(distinct)
+    real[real] = [not isinstance(label, str) or bool(label.strip()) for label in distinct[real]]
+    labels = label_array(distinct[real])
+    if labels.dtype.kind == "f" and (np.abs(labels) < 2**53).all() and (labels % 1 == 0).all():
+        labels = labels.astype(np.int64)  # ids that a gap turned into floats
+    return codes, labels, np.where(real, np.cumsum(real) - 1, -1)
+
+
+def _as_basket(row: Any, at: int) -> list[Any]:
+    if isinstance(row, str | bytes) or not isinstance(row, Iterable):
+        raise ValueError(
+            f"Basket {at} is {row!r:.60}, not a list of items. Give a list of baskets, such as "
+            "[['tea', 'jam'], ['tea']], and split any text into its items first."
+        )
+    return list(row)
+
+
+def _text_tokens(rows: Sequence[Any]) -> Tokens | None:
+    """Hash text items as bytes: joining them costs far less than looking each one up."""
+    try:
+        text = "\n".join([*map(_UNIT.join, rows), ""])
+    except TypeError:
+        return None
+    tokens = tokenize(text.encode(errors="surrogatepass"), ord(_UNIT))
+    # An empty basket gives one blank word. Any further word is an item that held a separator.
+    expected = sum(map(len, rows))
+    if len(tokens.codes) != expected:
+        expected += list(map(len, rows)).count(0)
+    return tokens if len(tokens.codes) == expected else None
+
+
+def _encode_objects(rows: Sequence[Any]) -> Coded:
+    starts = np.cumsum(np.fromiter(chain([0], map(len, rows)), np.int64, len(rows) + 1))
+    coded = tidy(starts, *number_items(np.fromiter(chain.from_iterable(rows), object, starts[-1])))
+    if coded.labels.dtype == bool:
+        raise ValueError(
+            "The baskets hold only True and False. If they are the rows of a one-hot matrix, pass "
+            "it as a NumPy array or a data frame."
+        )
+    return coded

@@ -1,0 +1,143 @@
+"""Reading a file with a basket on each line."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ..core.blocks import map_blocks
+from ..core.errors import listing
+from . import sheets
+from .atomic import FilePath
+from .basket_codes import NEWLINE, Coded, Tokens, merge, tidy, tokenize
+from .basket_lists import encode_lists
+from .basket_text import find_separator, quoted_rows, read_text, split_preamble
+from .cells import GAPS, tidy_list
+from .formats import FORMATS, table_suffix
+from .options import BLANKS, Options, option
+from .spellings import merge_spellings
+from .tables import about_file
+
+type Cleaner = Callable[[list[str]], list[str | None]]
+
+_BLOCK_BYTES = 1 << 20
+_HEADING = re.compile(
+    r"(?i)(items?|products?|articles?|baskets?|transactions?|column|col|v|x)(\(s\))?[ _.]?\d*"
+)
+_IF_A_TABLE = (
+    "If the file has a row for each item bought, name its two columns with basket and item "
+    "(--basket, --item). For any other table use read_table (--table)."
+)
+
+
+def read_lines(path: FilePath, options: Options) -> Coded:
+    """Read a basket from each line or spreadsheet row that holds an item."""
+    with about_file(path) as file:
+        if FORMATS.get(table_suffix(file)) in ("parquet", "netcdf"):
+            raise ValueError(f"A file of this format holds a table. {_IF_A_TABLE}")
+        read = _read_sheet if table_suffix(file) in sheets.SUFFIXES else _read_delimited
+        coded = _without_empty_lines(read(file, options))
+        if options.header:
+            coded = _without_first_line(coded)
+        if not coded.size:
+            raise ValueError("The file holds no baskets.")
+        if options.header is None:
+            _refuse_header(coded)
+        return _merge_spellings(coded, options.case)
+
+
+def _read_sheet(path: Path, options: Options) -> Coded:
+    rows = sheets._values(path, options.sheet)[options.skip :]
+    texts = [[sheets._text(value, ".") for value in row] for row in rows]
+    filled = [[cell for cell in row if cell] for row in texts]
+    if all(len(row) < 2 for row in filled) and re.search("[,;|]", "".join(map("".join, filled))):
+        if options.sep is None:
+            raise ValueError(
+                "Each row has a single cell, which may be one item or a whole basket. "
+                f"Name the mark between items, as in {option('sep', ',')}."
+            )
+        filled = ["".join(row).split(options.sep) for row in filled]
+    return _relabel(encode_lists(filled), _cleaner(options, {}))
+
+
+def _read_delimited(path: Path, options: Options) -> Coded:
+    text, names, declared = split_preamble(read_text(path, options))
+    sep = options.sep or declared or (BLANKS if names else find_separator(text, path))
+    if sep == BLANKS or (sep == "\t" and not options.sep and _only_numbers(text)):
+        text, sep = text.replace(b"\t", b" "), BLANKS
+    clean = _cleaner(options, names)
+    if b'"' in text:
+        return _relabel(encode_lists(quoted_rows(text, sep)), clean)
+    starts = (text.find(NEWLINE, at) + 1 for at in range(_BLOCK_BYTES, len(text), _BLOCK_BYTES))
+    spans = list(pairwise(dict.fromkeys([0, *starts, len(text)])))
+
+    def scan(span: tuple[int, int]) -> Tokens:
+        return tokenize(memoryview(text)[slice(*span)], ord(sep))
+
+    return merge(list(map_blocks(scan, spans, label="Reading")), clean)
+
+
+def _only_numbers(text: bytes) -> bool:
+    return not text.translate(None, b"0123456789 \t\n")
+
+
+def _cleaner(options: Options, names: dict[str, str]) -> Cleaner:
+    gaps = {"", *map(str, GAPS if options.missing is None else options.missing)}
+
+    def clean(words: list[str]) -> list[str | None]:
+        if names:
+            words = [names.get(word, word) for word in words]
+        if not "".join(words).isdecimal():
+            # A program that meets a gap among the codes 1 and 2 saves them as 1.0 and 2.0.
+            words = [
+                word[:-2] if word.endswith(".0") and word[:-2].isdecimal() else word
+                for word in tidy_list(words)
+            ]
+        return [None if word in gaps else word for word in words]
+
+    return clean
+
+
+def _relabel(coded: Coded, rename: Cleaner) -> Coded:
+    renumber, labels = pd.factorize(np.array(rename(coded.labels.tolist()), dtype=object))
+    return tidy(coded.starts, coded.codes, labels, renumber)
+
+
+def _without_empty_lines(coded: Coded) -> Coded:
+    return coded._replace(starts=coded.starts[np.append(True, np.diff(coded.starts) > 0)])
+
+
+def _without_first_line(coded: Coded) -> Coded:
+    rest = tidy(coded.starts[min(coded.size, 1) :], coded.codes, coded.labels)
+    used = rest.counts > 0
+    return tidy(rest.starts, rest.codes, rest.labels[used], np.where(used, used.cumsum() - 1, -1))
+
+
+def _refuse_header(coded: Coded) -> None:
+    """Refuse a first line that shares no item with the rest, where few lines are like that."""
+    first = coded.codes[: coded.starts[1]]
+    words = coded.labels[first].tolist()
+    if coded.size < 2 or (coded.counts[first] > 1).any():
+        return
+    isolated = np.maximum.reduceat(coded.counts[coded.codes], coded.starts[:-1].astype(int)) == 1
+    named = sum(bool(_HEADING.fullmatch(word)) for word in words) >= len(words) / 2
+    if isolated[1:].mean() < (0.5 if named else 0.05) and (named or coded.size > 4):
+        raise ValueError(
+            f"The first line, {listing(word[:30] for word in words)}, looks like a header or a "
+            f"title. Pass {option('header', True)} to pass over it, skip=N (--skip N) for several "
+            f"lines, or {option('header', False)} if it is a basket. {_IF_A_TABLE}"
+        )
+
+
+def _merge_spellings(coded: Coded, case: str | None) -> Coded:
+    labels = coded.labels.tolist()
+    joined = "\0".join(labels)
+    if joined == joined.casefold() or len(set(joined.casefold().split("\0"))) == len(labels):
+        return coded
+    counts = Counter(dict(zip(labels, coded.counts.tolist(), strict=True)))
+    usual = merge_spellings("item", counts, case)
+    return _relabel(coded, lambda words: [usual.get(word, word) for word in words])

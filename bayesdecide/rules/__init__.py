@@ -1,0 +1,5 @@
+"""Association rules. Names load on first use, so that reading a result does not load Numba."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

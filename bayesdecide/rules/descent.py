@@ -1,0 +1,207 @@
+"""The depth-first search: extend a path of items by intersecting bitsets.
+
+An item that is in every basket of the path, a perfect extension, is not searched. It joins the
+path as ``~item``, and one record then stands for every subset of such items.
+
+`found` is a stream of records ``count, kept, added, item...``: keep the first `kept` items of the
+last record's path and add `added` more. `deferred` is a stream of tasks for later calls,
+``branches, len(path), len(candidates), path..., candidates...``.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.kernels import kernel
+from .projection import Rows, bitsets, intersect, lay_out, popcount
+
+FREQUENT, CLOSED, MAXIMAL = range(3)
+
+# Work is counted in ANDs of one word, never by the clock, so that tasks split alike everywhere.
+CALL_WORK, ENTRY_WORK = 30, 12
+_LEAST_TASK, _LEAST_BUDGET, _MOST_BUDGET = 2_000_000, 40_000_000, 2_000_000_000
+_MOST_WORDS = 1 << 23
+
+
+class Goal(NamedTuple):
+    """Which itemsets a search reports. No set holds two of the `lone` first items."""
+
+    min_count: int
+    max_length: int
+    kind: int
+    lone: int = 0
+
+
+@kernel
+def record(found: Any, path: Any, kept: int, length: int, count: int) -> None:
+    """Report ``path[:length]``, whose first `kept` items the last record shares."""
+    found.append(np.int32(count))
+    found.append(np.int32(kept))
+    found.append(np.int32(length - kept))
+    for at in range(kept, length):
+        found.append(path[at])
+
+
+@kernel
+def defer(deferred: Any, path: Any, candidates: Any, branches: int) -> None:
+    """Leave for later the first `branches` candidates one by one, or with 0 all of them at once."""
+    deferred.append(np.int32(branches))
+    deferred.append(np.int32(len(path)))
+    deferred.append(np.int32(len(candidates)))
+    for item in path:
+        deferred.append(item)
+    for item in candidates:
+        deferred.append(item)
+
+
+@kernel
+def descend(  # one loop with its own stack, as Numba cannot cache a recursive kernel
+    table: Rows,
+    partners: Any,
+    tally: Any,
+    passed: int,
+    path: Any,
+    length: int,
+    fixed: int,
+    goal: Goal,
+    scan_work: int,
+    found: Any,
+    deferred: Any,
+) -> int:
+    """Search the extensions of ``path[:length]``, and return the work done.
+
+    `table` holds the path's baskets in terms of `partners`. The first `passed` of those are not
+    candidates: they only show that a set is not closed or not maximal. `fixed` items of the path
+    count toward the greatest length, and projecting it again would cost `scan_work`.
+    """
+    min_count, max_length, kind, _ = goal
+    width = len(partners)
+    shifts, row_of_bit = lay_out(table.weights)
+    words = len(shifts)
+    if kind != FREQUENT and length and width * words > _MOST_WORDS:
+        defer(deferred, path[:length], partners[passed:], width - passed)
+        return 0
+    room = 2 + width * min(width + 1, max(3, _MOST_WORDS // 16 // (width * (words + 2))))
+    bits = bitsets(table, row_of_bit, width, room)
+    items, counts = np.empty(room, np.int32), np.empty(room, np.int64)
+    for at in range(width):
+        items[at], counts[at] = partners[at], tally[partners[at]]
+    # A level's partners fill the slots from begin to end, and those before `at` are passed.
+    levels, pairs = np.empty((width + 2, 4), np.int64), np.empty(width, np.int64)
+    begin, at, end, base = 0, passed, width, length
+    row_work = ENTRY_WORK * (2 + len(table.items) // max(len(table.weights), 1))
+    budget = min(_LEAST_BUDGET + 16 * scan_work, _MOST_BUDGET)
+    depth = kept = work = 0
+    while depth or at < end:
+        if at == end or work > budget:
+            if at < end:
+                defer(deferred, path[:base], items[at:end], 0)
+            if not depth:
+                break
+            depth -= 1
+            begin, at, end = levels[depth, 0], levels[depth, 1], levels[depth, 2]
+            base = levels[depth, 3]
+            continue
+        branch, at = at, at + 1
+        if 2 * end - begin + 2 > room:
+            defer(deferred, path[:base], items[branch:end], 1)
+            continue
+        count, kept, length = counts[branch], min(kept, base), base + 1
+        path[base] = items[branch]
+        first = begin if kind != FREQUENT else at if fixed + depth + 1 < max_length else end
+        # In sparse data, reading the branch's few rows rules out most partners more cheaply.
+        sifted = not depth and count * row_work < (end - first) * (words + CALL_WORK)
+        if sifted:
+            _count_pairs(table, bits, shifts, row_of_bit, branch, pairs)
+            work += count * row_work + 4 * width
+        top, later, covered = end, end, False
+        for other in range(first, end):
+            if other == branch:
+                later = top
+            elif not sifted or pairs[np.uint64(other)] >= min_count:
+                shared = intersect(bits, shifts, branch, other, top)
+                work += words + CALL_WORK
+                if shared < count:
+                    items[np.uint64(top)], counts[np.uint64(top)] = items[other], shared
+                    top += shared >= min_count
+                elif other < branch:
+                    covered = True
+                    break
+                else:
+                    path[length] = ~items[other] if kind == FREQUENT else items[other]
+                    length += 1
+        work += 4 * CALL_WORK
+        if covered or (kind != FREQUENT and length > max_length):
+            continue
+        wanted = kind != MAXIMAL or top == end
+        if kind == MAXIMAL and top - later > 1:
+            whole, wanted = _look_ahead(bits, shifts, end, later, top, min_count)
+            work += (top - end) * (words + CALL_WORK)
+            if whole:
+                for other in range(later, top):
+                    path[length] = items[other]
+                    length += 1
+                count, later, wanted = whole, top, wanted and length <= max_length
+        if top - later > 8 and fixed + depth < 1 + (words >= 128):
+            # A large branch is searched faster from its own baskets, merged, and by another core.
+            size = _likely_size(counts[later:top], count, min_count, max_length - fixed - depth - 1)
+            if size * (words + CALL_WORK) > _LEAST_TASK + 4 * scan_work:
+                defer(deferred, path[:base], items[branch:end], 1)
+                continue
+        if wanted:
+            record(found, path, kept, length, count)
+            kept = length
+        if later < top:
+            levels[depth, 0], levels[depth, 1], levels[depth, 2] = begin, at, end
+            levels[depth, 3] = base
+            depth, begin, at, end, base = depth + 1, end, later, top, length
+    return work
+
+
+@kernel
+def _count_pairs(
+    table: Rows, bits: Any, shifts: Any, row_of_bit: Any, item: int, pairs: Any
+) -> None:
+    """Count how often each partner occurs with `item`."""
+    starts, items, _ = table
+    for other in range(len(pairs)):
+        pairs[other] = 0
+    for word in range(len(shifts)):
+        rest, weight = bits[item, word], 1 << np.int64(shifts[word])
+        while rest:
+            below = rest - np.uint64(1)
+            row = np.uint32(row_of_bit[64 * word + np.int64(popcount(below & ~rest))])
+            rest &= below
+            for entry in range(starts[row], starts[row + 1]):
+                pairs[items[entry]] += weight
+
+
+@kernel
+def _look_ahead(bits: Any, shifts: Any, begin: int, later: int, end: int, min_count: int) -> Any:
+    """Return the count of all candidates together, 0 if too rare, and whether that is maximal."""
+    whole, spare, count = later, end, 0
+    for other in range(later + 1, end):
+        count = intersect(bits, shifts, whole, other, spare)
+        if count < min_count:
+            return 0, False
+        whole, spare = spare, 2 * end + 1 - spare
+    for other in range(begin, later):
+        if intersect(bits, shifts, whole, other, spare) >= min_count:
+            return count, False
+    return count, True
+
+
+@kernel
+def _likely_size(counts: Any, count: int, min_count: int, most_added: int) -> float:
+    """Guess the number of frequent extensions, as if the candidates were alike and independent."""
+    share = 0.0
+    for shared in counts:
+        share += math.log(shared / count) / len(counts)
+    size, ways = 0.0, 1.0
+    for added in range(1, min(len(counts), most_added) + 1):
+        if count * math.exp(share * added) < min_count:
+            break
+        ways *= (len(counts) - added + 1) / added
+        size += ways
+    return size

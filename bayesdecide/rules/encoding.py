@@ -1,0 +1,180 @@
+"""Baskets as a sparse Dataset, from whatever form they come in."""
+
+import json
+import os
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..core.tables import as_table, is_frame, row_labels
+from ..io.atomic import FilePath
+from ..io.basket_codes import Coded, tidy
+from ..io.basket_lists import encode_lists
+from ..io.baskets import read_lines
+from ..io.options import Options
+from ..io.tables import read_table
+from .results import item_coords, item_labels
+from .table_items import from_dense, from_long, from_sparse, from_table, is_one_hot
+
+type Bins = int | Mapping[Any, Any] | None
+
+
+class Encoded(NamedTuple):
+    """Baskets, their own labels if they have any, and the attrs that record a table's bins."""
+
+    coded: Coded
+    ids: Any = None
+    attrs: Mapping[str, Any] = {}
+
+
+def baskets(
+    data: Any, *, basket: Hashable = None, item: Any = None, bins: Bins = None
+) -> xr.Dataset:
+    """Hold baskets in a sparse Dataset. An item counts once in a basket, and a gap is no item.
+
+    Parameters
+    ----------
+    data : lists, table or matrix
+        Lists of items, also in a Series or a mapping; a long table, with `basket` and `item`; a
+        one-hot table or array; a SciPy sparse matrix; or any other table, whose cells become items
+        such as ``housing=rent`` and ``age=[27, 33)``.
+    basket, item : optional
+        The two columns of a long table. For a matrix, `item` lists the labels of its columns.
+    bins : int or mapping, optional
+        Numbers are cut at their quantiles into this many bins, by default 4. A mapping gives a
+        column its own number of bins, a list of edges, or ``"values"`` for an item a value.
+
+    Returns
+    -------
+    Dataset
+        ``length`` (obs), and the coordinates ``start`` (obs) and ``code`` (entry): a basket holds
+        the `length` codes from its `start`, each a position in ``item``. Select baskets on ``obs``.
+
+    Examples
+    --------
+    >>> shop = baskets([["tea", "jam", "tea"], ["oil", None]])
+    >>> shop.length.values.tolist(), shop["item"].values.tolist()
+    ([2, 1], ['tea', 'jam', 'oil'])
+    """
+    return _as_dataset(encode(data, basket=basket, item=item, bins=bins))
+
+
+def read_baskets(
+    path: FilePath, *, basket: Hashable = None, item: Hashable = None, **options: Any
+) -> xr.Dataset:
+    """Read baskets from a text file, which may be compressed, or from a spreadsheet.
+
+    Parameters
+    ----------
+    path : str or Path
+        A file with a basket on each line, as FIMI and SPMF files have, or a long table. Lines
+        without items are skipped, and items are text, without the spaces around them.
+    basket, item : optional
+        The two columns of a long table, with a row for each item bought.
+    **options
+        ``sep``, ``header``, ``skip``, ``missing``, ``case``, ``encoding`` and ``sheet``, as in
+        `read_table`. They are seldom needed: an error names the one that a file calls for.
+
+    Returns
+    -------
+    Dataset
+        As from `baskets`.
+
+    Examples
+    --------
+    >>> path = getfixture("tmp_path") / "shop.csv"
+    >>> _ = path.write_text("tea;jam;\\noil;;\\n")
+    >>> read_baskets(path).length.values.tolist()
+    [2, 1]
+    """
+    if basket is None and item is None:
+        return _as_dataset(Encoded(read_lines(path, Options(**options))))
+    if basket is not None and item is not None:
+        options = {"columns": [basket, item], "categorical": [basket, item], **options}
+    return baskets(read_table(path, **options), basket=basket, item=item)
+
+
+def encode(data: Any, *, basket: Hashable = None, item: Any = None, bins: Bins = None) -> Encoded:
+    """Do the work of `baskets`, without building its Dataset."""
+    if isinstance(data, xr.Dataset) and "entry" in data.dims and "start" in data.coords:
+        encoded = _from_dataset(data)
+    elif isinstance(data, pd.DataFrame) and hasattr(data, "sparse") and data.shape[1]:
+        encoded = Encoded(from_sparse(data.sparse.to_coo(), data.columns), row_labels(data.index))
+    elif isinstance(data, xr.Dataset) or is_frame(data):
+        encoded = _from_table(as_table(data), basket, item, bins)
+    elif basket is not None or bins is not None:
+        raise ValueError(f"basket= and bins= apply to a table, not to a {type(data).__name__}.")
+    else:
+        encoded = _from_rows(data, item)
+    if not encoded.coded.size:
+        raise ValueError("There are no baskets: the data is empty.")
+    return encoded
+
+
+def _from_table(table: xr.Dataset, basket: Hashable, item: Any, bins: Bins) -> Encoded:
+    if basket is not None or item is not None:
+        return Encoded(*from_long(table, basket, item))
+    coded, edges = from_table(table, bins)
+    return Encoded(
+        coded, table.indexes["obs"], {} if edges is None else {"bins": json.dumps(edges)}
+    )
+
+
+def _from_rows(data: Any, item: Any) -> Encoded:
+    if hasattr(data, "tocsr"):
+        return Encoded(from_sparse(data, item))
+    if isinstance(data, xr.DataArray) and data.ndim == 2:
+        matrix = data.transpose(..., "item") if "item" in data.dims else data
+        ids, labels = (matrix.get_index(dim) for dim in matrix.dims)
+        return Encoded(from_dense(matrix.values, labels), row_labels(ids))
+    if isinstance(data, np.ndarray) and data.ndim == 2 and (item is not None or is_one_hot(data)):
+        return Encoded(from_dense(np.asarray(data), item))
+    if item is not None:
+        raise ValueError(f"item= applies to a table or a matrix, not to a {type(data).__name__}.")
+    if isinstance(data, Mapping):
+        data = pd.Series(data, dtype=object)
+    if isinstance(data, pd.Series):
+        return Encoded(encode_lists(data), row_labels(data.index))
+    if isinstance(data, str | bytes | os.PathLike) or not isinstance(data, Iterable):
+        raise ValueError(
+            f"Expected baskets (lists of items, a table or a matrix), but got {data!r:.60}. "
+            "To read a file, call read_baskets(path) first."
+        )
+    return Encoded(encode_lists(data.tolist() if isinstance(data, np.ndarray) else data))
+
+
+def _as_dataset(encoded: Encoded) -> xr.Dataset:
+    coded, ids, attrs = encoded
+    coords = {
+        "obs": ("obs", pd.RangeIndex(coded.size) if ids is None else ids),
+        "start": ("obs", coded.starts[:-1].view(np.int32)),
+        "code": ("entry", coded.codes.view(np.int32)),
+        **item_coords(coded.labels),
+    }
+    attrs = {**attrs, "n_labels": len(coded.labels), "n_entries": len(coded.codes)}
+    return xr.Dataset({"length": ("obs", np.diff(coded.starts).view(np.int32))}, coords, attrs)
+
+
+def _from_dataset(data: xr.Dataset) -> Encoded:
+    labels, codes = item_labels(data), np.asarray(data["code"].values, np.int32).view(np.uint32)
+    first, lengths = (np.atleast_1d(data[name].values) for name in ("start", "length"))
+    intact = (
+        len(codes) == data.attrs.get("n_entries", len(codes))
+        and ((first >= 0) & (lengths >= 0) & (first + lengths <= len(codes))).all()
+        and (not len(codes) or codes.max() < len(labels))
+    )
+    if not intact:
+        raise ValueError(
+            "These baskets were masked with NaN or lost some entries. Select whole baskets along "
+            "'obs', with isel, sel or where(..., drop=True)."
+        )
+    lengths = lengths.astype(np.int64)
+    starts = np.append(0, np.cumsum(lengths))
+    if not np.array_equal(starts[:-1], first):
+        codes = codes[np.repeat(first - starts[:-1], lengths) + np.arange(starts[-1])]
+    ids = data.indexes["obs"] if "obs" in data.indexes else np.atleast_1d(data["obs"].values)
+    attrs = {name: value for name, value in data.attrs.items() if name == "bins"}
+    return Encoded(tidy(starts, codes, labels), ids, attrs)

@@ -1,0 +1,148 @@
+"""From the search's records to one row for each itemset."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.blocks import map_blocks
+from ..core.kernels import kernel
+
+_BLOCK_ROWS = 100_000
+
+
+class Sets(NamedTuple):
+    """Itemsets: each row of `codes` holds `lengths` item codes, in any order, and then -1."""
+
+    codes: NDArray[np.signedinteger]
+    lengths: NDArray[np.signedinteger]
+    counts: NDArray[np.int64]
+
+
+class Records(NamedTuple):
+    """A stream of records, with the number of itemsets that it stands for and the longest."""
+
+    stream: NDArray[np.int32]
+    sets: float
+    longest: int
+
+
+def code_dtype(items: int) -> np.dtype[Any]:
+    """Return the smallest signed type that holds every code, and the number of items too."""
+    return np.min_scalar_type(-items - 1)
+
+
+def measure(stream: NDArray[np.int32], max_length: int) -> Records:
+    """Count the itemsets in a stream without writing them."""
+    return Records(stream, *_measure(stream, max_length))
+
+
+def expand(parts: list[Records], code_of_rank: NDArray[Any], max_length: int) -> Sets:
+    """Write every itemset. `parts` is emptied along the way, to free its memory."""
+    total = int(sum(part.sets for part in parts))
+    width = max((part.longest for part in parts), default=0)
+    names = code_of_rank.astype(code_dtype(len(code_of_rank)))
+    sets = Sets(
+        np.empty((total, max(width, 1)), names.dtype),
+        np.empty(total, names.dtype),
+        np.empty(total, np.int64),
+    )
+    blocks: list[list[tuple[NDArray[np.int32], int]]] = []
+    row = 0
+    for part in parts:
+        if not blocks or row - blocks[-1][0][1] >= _BLOCK_ROWS:
+            blocks.append([])
+        blocks[-1].append((part.stream, row))
+        row += int(part.sets)
+    parts.clear()
+
+    def write(block: list[tuple[NDArray[np.int32], int]]) -> None:
+        while block:
+            _write(*block.pop(), names, max_length, *sets)
+
+    for _ in map_blocks(write, blocks):
+        pass
+    return sets
+
+
+@kernel
+def _measure(stream: Any, max_length: int) -> Any:
+    free_before = np.zeros(len(stream) + 1, np.int32)
+    at, sets, longest = 0, 0.0, 0
+    while at < len(stream):
+        kept, added = stream[at + 1], stream[at + 2]
+        for step in range(added):
+            free_before[kept + step + 1] = free_before[kept + step] + (stream[at + 3 + step] < 0)
+        at += 3 + added
+        free = free_before[kept + added]
+        spare = min(free, max_length - (kept + added - free))
+        ways = 1.0
+        sets += 1
+        for taken in range(spare):
+            ways = np.rint(ways * (free - taken) / (taken + 1))
+            sets += ways
+        longest = max(longest, kept + added - free + spare)
+    return sets, longest
+
+
+@kernel
+def _write(
+    stream: Any, row: int, names: Any, max_length: int, codes: Any, lengths: Any, counts: Any
+) -> None:
+    width = codes.shape[1]
+    cells = codes.reshape(-1)
+    path = np.empty(len(names), np.int32)
+    short = np.empty(256, np.int64)
+    at = 0
+    while at < len(stream):
+        count, kept, added = stream[at], stream[at + 1], stream[at + 2]
+        for step in range(added):
+            path[kept + step] = stream[at + 3 + step]
+        at += 3 + added
+        first, fixed = row, 0
+        for column in range(width):
+            cells[np.uint64(row * width + column)] = -1
+        for step in range(kept + added):
+            if path[step] >= 0:
+                cells[np.uint64(row * width + fixed)] = names[np.uint32(path[step])]
+                fixed += 1
+        lengths[row], counts[row] = fixed, count
+        row += 1
+        if fixed == kept + added or fixed == max_length:
+            continue
+        if kept + added <= max_length:
+            for step in range(kept + added):
+                if path[step] < 0:
+                    row = _double(cells, lengths, counts, width, first, row, names[~path[step]])
+            continue
+        # Under a length limit only the rows that still have room are extended.
+        short[0], growing = first, 1
+        for step in range(kept + added):
+            if path[step] >= 0:
+                continue
+            if 2 * growing > len(short):
+                short = np.concatenate((short, short))
+            for source in short[:growing]:
+                for column in range(width):
+                    codes[row, column] = codes[source, column]
+                codes[row, lengths[source]] = names[~path[step]]
+                lengths[row], counts[row] = lengths[source] + 1, count
+                short[growing] = row
+                growing += lengths[row] < max_length
+                row += 1
+
+
+@kernel(forceinline=True)
+def _double(
+    cells: Any, lengths: Any, counts: Any, width: int, first: int, row: int, item: int
+) -> int:
+    """Repeat the rows from `first` to `row` with `item` added, and return the next free row."""
+    size = row - first
+    for cell in range(size * width):
+        cells[np.uint64(row * width + cell)] = cells[np.uint64(first * width + cell)]
+    count = counts[first]
+    for step in range(size):
+        length, new = lengths[np.uint64(first + step)], np.uint64(row + step)
+        cells[np.uint64((row + step) * width + length)] = item
+        lengths[new], counts[new] = length + 1, count
+    return row + size

@@ -1,0 +1,105 @@
+"""How itemsets and rules sit in a Dataset, and how they are read back after a user's selections.
+
+Items and raw counts are coordinates, which ``where`` neither broadcasts nor turns into floats.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from ..core.errors import listing
+from .measures import Counts
+
+SIDES = ("antecedent", "consequent")
+
+
+class Rules(NamedTuple):
+    """The arrays of a Dataset of rules."""
+
+    antecedent: NDArray[np.signedinteger]
+    consequent: NDArray[np.signedinteger]
+    counts: Counts
+
+
+def assemble(
+    dim: str,
+    variables: Mapping[str, NDArray[Any]],
+    coords: Mapping[str, Any],
+    labels: NDArray[Any],
+    attrs: Mapping[str, Any],
+) -> xr.Dataset:
+    """Return a numbered Dataset on `dim` whose item codes stand for `labels`."""
+    rows = pd.RangeIndex(len(next(iter(variables.values()))))
+    return xr.Dataset(
+        {name: (dim, values) for name, values in variables.items()},
+        {dim: rows, **item_coords(labels), **coords},
+        attrs={**attrs, "n_labels": len(labels)},
+    )
+
+
+def item_coords(labels: NDArray[Any]) -> dict[str, Any]:
+    """Tie each label to its code, so that reordering the ``item`` dim changes no meaning."""
+    return {"item": ("item", labels), "item_code": ("item", np.arange(len(labels), dtype=np.int32))}
+
+
+def item_labels(result: xr.Dataset) -> NDArray[Any]:
+    """Return the label of each code."""
+    require(result, ["item", "item_code"])
+    codes = np.atleast_1d(result["item_code"].values)
+    if not np.array_equal(np.sort(codes), np.arange(result.attrs.get("n_labels", len(codes)))):
+        raise ValueError(
+            "Some items were selected away, so the item codes cannot be read. Select along 'rule' "
+            "or 'itemset' only; apriori's antecedent= and consequent= choose rules by item."
+        )
+    return np.atleast_1d(result["item"].values)[np.argsort(codes)]
+
+
+def require(result: xr.Dataset, names: Iterable[str]) -> None:
+    """Raise unless `result` still has these parts."""
+    if absent := [name for name in names if name not in {*result.variables, *result.attrs}]:
+        raise ValueError(
+            f"This result lacks {listing(absent)}. Pass the Dataset as it was mined: its rows may "
+            "be selected and sorted, but result[[...]] drops its items. Use drop_vars instead."
+        )
+
+
+def on_rule_dim(rules: xr.Dataset) -> xr.Dataset:
+    """Check that `rules` came from `apriori`, and give a single selected rule its dim back."""
+    if not isinstance(rules, xr.Dataset) or "rule" not in {*rules.coords, *rules.dims}:
+        got = "a Dataset without rules" if isinstance(rules, xr.Dataset) else type(rules).__name__
+        raise ValueError(f"Expected the Dataset that apriori returns, but got {got}.")
+    per_rule = [*SIDES, *(f"{side}_count" for side in SIDES)]
+    require(rules, [*per_rule, "count", "n_baskets"])
+    if "rule" not in rules.dims:
+        rules = rules.reset_coords(per_rule).expand_dims("rule").set_coords(per_rule)
+    return rules
+
+
+def read_rules(rules: xr.Dataset) -> Rules:
+    """Return the arrays of a Dataset that `on_rule_dim` has passed."""
+    if rules["count"].isnull().any():
+        raise ValueError("Some rules are masked with NaN. Filter with where(..., drop=True).")
+    xy, x, y = (
+        rules[name].values.astype(np.int64)
+        for name in ("count", "antecedent_count", "consequent_count")
+    )
+    antecedent, consequent = (code_rows(rules[side]) for side in SIDES)
+    return Rules(antecedent, consequent, Counts(xy, x, y, int(rules.attrs["n_baskets"])))
+
+
+def read_subsets(rules: xr.Dataset) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """Return the codes and counts of every subset of every rule."""
+    require(rules, ["subset_items", "subset_count"])
+    return code_rows(rules["subset_items"]), np.require(
+        rules["subset_count"].values, "i8", ["C", "W"]
+    )
+
+
+def code_rows(codes: xr.DataArray) -> NDArray[np.signedinteger]:
+    """Return item codes as the kernels take them: a row for each set, in C order."""
+    slots = [dim for dim in codes.dims if str(dim).endswith("slot")]
+    return np.require(codes.transpose(..., *slots).values, requirements=["C", "W"])

@@ -1,0 +1,151 @@
+"""The search for itemsets, as tasks that run on all cores in a fixed order."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.blocks import map_blocks, progress
+from ..core.errors import LimitError
+from ..io.basket_codes import Coded, tidy
+from .branching import explore
+from .descent import FREQUENT, Goal
+from .expansion import Records, Sets, expand, measure
+from .projection import Holders, Rows, find_holders, gather
+
+# Every set found holds an anchor. A lone item is an anchor that never joins another of its kind.
+LONE, ANCHOR, OTHER, UNUSED = range(4)
+
+_COMMON = 8  # items in an eighth of the baskets or more are searched together, from merged rows
+_ROUND, _ROOT_TASKS, _TASK_ROWS = 64, 24, 20_000
+_CELLS_PER_SET, _WORK_PER_SET = 32, 1_000
+
+
+@dataclass(frozen=True)
+class Frequent:
+    """The frequent items, coded in the order of their labels, and the baskets cut down to them.
+
+    In `rows` an item goes by its rank in the search: the `anchors` first, then the rarest first.
+    """
+
+    labels: NDArray[Any]
+    counts: NDArray[np.int64]
+    source_codes: NDArray[np.intp]
+    code_of_rank: NDArray[np.intp]
+    rows: Rows
+    anchors: int
+    lone: int
+
+
+class Task(NamedTuple):
+    """The arguments of `explore`."""
+
+    table: Rows
+    holders: Holders
+    items: int
+    prefix: NDArray[np.int32]
+    candidates: NDArray[np.int32]
+    branches: int
+
+
+def frequent_items(coded: Coded, min_count: int, roles: Any = ANCHOR) -> Frequent:
+    """Keep the items that are frequent and that have a role, given for all or for each."""
+    roles = np.broadcast_to(roles, len(coded.labels))
+    kept = np.flatnonzero((coded.counts >= min_count) & (roles != UNUSED))
+    kept = kept[_label_order(coded.labels[kept])]
+    counts = coded.counts[kept]
+    code_of_rank = np.lexsort((counts, roles[kept]))
+    rank = np.full(len(coded.labels), -1)
+    rank[kept[code_of_rank]] = np.arange(len(kept))
+    ranked = tidy(coded.starts, coded.codes, kept, rank)
+    rows = Rows(ranked.starts, ranked.codes, np.ones(coded.size, np.uint32))
+    lone, anchors = (int((roles[kept] <= role).sum()) for role in (LONE, ANCHOR))
+    return Frequent(coded.labels[kept], counts, kept, code_of_rank, rows, anchors, lone)
+
+
+def search(frequent: Frequent, goal: Goal, limit: int) -> Sets:
+    """Find the itemsets that meet `goal`, or raise as soon as there must be more than `limit`."""
+
+    def run(task: Task) -> tuple[Records, list[Task], int]:
+        found, deferred, work = explore(*task, goal)
+        return measure(found, goal.max_length), list(_later_tasks(task, deferred)), work
+
+    tasks, parts = _first_tasks(frequent, goal), []
+    sets, longest, fruitless = 0.0, 0, 0
+    with progress("Mining", len(tasks)) as bar:
+        while tasks:
+            # The newest tasks go first: they are the deepest, and show an explosion soonest.
+            batch, tasks = tasks[-_ROUND:], tasks[:-_ROUND]
+            for records, later, work in map_blocks(run, batch[::-1]):
+                parts.append(records)
+                tasks += later
+                sets, longest = sets + records.sets, max(longest, records.longest)
+                fruitless += work // _WORK_PER_SET if not records.sets and later else 0
+                _check_limit(sets, longest, fruitless, goal, limit)
+                bar.total += len(later)
+                bar.update()
+    return expand(parts, frequent.code_of_rank, goal.max_length)
+
+
+def _label_order(labels: NDArray[Any]) -> Any:
+    if labels.dtype != object:
+        return np.argsort(labels)
+    keys = labels.tolist()
+    if set(map(type, keys)) != {str}:
+        keys = list(map(repr, keys))
+    return sorted(range(len(keys)), key=keys.__getitem__)
+
+
+def _first_tasks(frequent: Frequent, goal: Goal) -> list[Task]:
+    counts = frequent.counts[frequent.code_of_rank]
+    items, baskets = len(counts), len(frequent.rows.weights)
+    ranks = np.arange(items, dtype=np.int32)
+    rare, listed = frequent.anchors, items
+    if goal.kind == FREQUENT and frequent.anchors == items and not goal.lone:
+        rare = listed = int(np.searchsorted(counts, baskets / _COMMON))
+    holders = find_holders(frequent.rows, counts[:listed])
+    rows = np.cumsum(counts[:rare])
+    block = rows // max(_TASK_ROWS, int(counts[:rare].sum()) // _ROOT_TASKS)
+    cuts = [*np.flatnonzero(np.diff(block, prepend=-1)).tolist(), rare]
+    tasks = [
+        Task(frequent.rows, holders, items, ranks[:0], ranks[start:], stop - start)
+        for start, stop in pairwise(cuts)
+    ]
+    if listed < items:
+        local = np.maximum(ranks - rare + 1, 0).astype(np.uint32)
+        common = gather(frequent.rows, np.arange(baskets, dtype=np.uint32), local, items - rare, 1)
+        np.add(common.items, rare, out=common.items)
+        tasks.append(
+            Task(common, find_holders(common, counts[:0]), items, ranks[:0], ranks[rare:], 0)
+        )
+    return tasks
+
+
+def _later_tasks(task: Task, stream: NDArray[np.int32]) -> Iterator[Task]:
+    while len(stream):
+        branches, prefix, candidates = stream[:3].tolist()
+        body, stream = stream[3 : 3 + prefix + candidates], stream[3 + prefix + candidates :]
+        yield task._replace(prefix=body[:prefix], candidates=body[prefix:], branches=branches)
+
+
+def _check_limit(sets: float, longest: int, fruitless: int, goal: Goal, limit: int) -> None:
+    frequent = goal.kind == FREQUENT
+    # Every subset of a frequent set is frequent, and at least half of them hold an anchor.
+    implied = frequent and longest - 1 > math.log2(limit)
+    if sets > limit or implied:
+        problem = f"finds more than the limit of {limit:,} itemsets"
+    elif sets * longest > _CELLS_PER_SET * limit:
+        problem = f"finds {sets:,.0f} itemsets of up to {longest:,} items, too many to hold"
+    elif not frequent and fruitless > limit:
+        problem = f"has to try more than the limit of {limit:,} itemsets"
+    else:
+        return
+    raise LimitError(
+        f"At a count of {goal.min_count:,} the search {problem}. Raise min_support or min_count, "
+        f"or set a lower max_length{', or ask itemsets for kind=closed' * frequent}. "
+        "If memory allows, raise limit."
+    )

@@ -1,0 +1,90 @@
+"""Apriori's second step: split each frequent itemset into an antecedent and a consequent."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.blocks import map_blocks
+from ..core.kernels import kernel
+from .expansion import Sets
+from .lookup import Index, find, index_sets
+
+_BLOCK_SPLITS = 200_000
+
+
+class Sides(NamedTuple):
+    """Which item codes may stand on each side, and how many on the right."""
+
+    antecedent: NDArray[np.bool_]
+    consequent: NDArray[np.bool_]
+    max_consequent: int
+
+
+def split_sets(sets: Sets, sides: Sides, min_confidence: float) -> Iterator[NDArray[np.int32]]:
+    """Yield blocks of rules, each as the rows in `sets` of its union, antecedent and consequent."""
+    index = index_sets(sets.codes, len(sides.antecedent))
+    ways = [
+        sum(math.comb(length, right) for right in range(1, min(length, sides.max_consequent + 1)))
+        for length in range(sets.codes.shape[1] + 1)
+    ]
+    before = np.append(0, np.cumsum(np.array(ways)[sets.lengths]))
+    cuts = np.searchsorted(before, np.arange(0, before[-1], _BLOCK_SPLITS))
+
+    def split(block: tuple[int, int]) -> NDArray[np.int32]:
+        rules = np.empty((before[block[1]] - before[block[0]], 3), np.int32)
+        return rules[: _split(sets, index, sides, min_confidence, *block, rules)].copy()
+
+    blocks = list(pairwise(dict.fromkeys([*cuts.tolist(), len(sets.counts)])))
+    return map_blocks(split, blocks, label="Rules")
+
+
+@kernel
+def _split(
+    sets: Sets, index: Index, sides: Sides, least: float, start: int, stop: int, rules: Any
+) -> int:
+    """Grow each set's consequents depth first; confidence only falls as a consequent grows."""
+    codes, lengths, counts = sets
+    item_keys, keys, slots = index
+    left, right, most = sides
+    movable, taken = np.empty(codes.shape[1], np.uint64), np.empty(codes.shape[1], np.int64)
+    found = 0
+    for row in range(start, stop):
+        moved, size, options, possible = np.uint64(0), 0, 0, True
+        for column in range(lengths[row]):
+            item = codes[row, column]
+            if not left[item]:
+                moved += item_keys[item]
+                size += 1
+            elif right[item]:
+                movable[options] = item_keys[item]
+                options += 1
+        largest, forced, option = min(most, lengths[row] - 1), size, 0
+        if size > largest:
+            continue
+        while True:
+            if size and possible:
+                antecedent = find(keys, slots, keys[row] - moved)
+                # One correctly rounded division, so 3 of 4 meets 0.75 and 5 of 6 meets 5 / 6.
+                possible = counts[row] / counts[antecedent] >= least
+                if possible:
+                    rules[found, 0], rules[found, 1] = row, antecedent
+                    rules[found, 2] = find(keys, slots, moved)
+                    found += 1
+            if possible and size < largest and option < options:
+                taken[size] = option
+                moved += movable[option]
+                size, option = size + 1, option + 1
+                continue
+            while size > forced and taken[size - 1] == options - 1:
+                size -= 1
+                moved -= movable[taken[size]]
+            if size == forced:
+                break
+            option = taken[size - 1] + 1
+            moved += movable[option] - movable[option - 1]
+            taken[size - 1], option, possible = option, option + 1, True
+    return found

@@ -1,0 +1,144 @@
+import bz2
+import csv
+import gzip
+import unicodedata
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import bayesdecide as bd
+from tests.rules.reference import as_lists
+
+SHOP = 2 * [["whole milk", "café", "007"], ["café"], ["007", "whole milk"]]
+CLEAN = "".join(",".join(basket) + "\n" for basket in SHOP)
+RAGGED = pd.DataFrame([(basket + [None] * 2)[:3] for basket in SHOP])
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="shop.csv", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return as_lists(bd.read_baskets(tmp_path / name, **options))
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.rstrip(),
+        "\ufeff" + CLEAN,
+        *(CLEAN.replace(",", mark) for mark in (";", "\t", "|", " , ", ",\t", "\xa0,")),
+        *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", ",,\n,,\n", "\n \n")),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        "# saved, as ever; today\n" + CLEAN + "# the end\n",
+        unicodedata.normalize("NFD", CLEAN[:25]) + CLEAN[25:],
+        CLEAN + "NA\n",
+        CLEAN[:-11] + "Whole Milk\n",
+        RAGGED.to_csv(header=False, index=False, na_rep="NA"),
+        RAGGED.to_csv(header=False, index=False, quoting=csv.QUOTE_ALL, sep=";"),
+    ],
+)
+def test_saved_forms_give_the_clean_result(read, text):
+    assert read(text) == SHOP
+
+
+def test_compressed_files_and_other_encodings(read):
+    assert read(gzip.compress(CLEAN.encode()), "shop.csv.gz") == SHOP
+    assert read(bz2.compress(CLEAN.encode()), "shop.csv.bz2") == SHOP
+    assert read(CLEAN.encode("utf-16"), encoding="utf-16") == SHOP
+
+
+def test_a_spreadsheet(tmp_path):
+    RAGGED.replace("007", 7).to_excel(tmp_path / "shop.xlsx", header=False, index=False)
+    expected = [[item.lstrip("0") for item in basket] for basket in SHOP]
+    assert as_lists(bd.read_baskets(tmp_path / "shop.xlsx")) == expected
+
+
+def test_quotes_protect_separators(read):
+    text = 'tea, "jam, red" ,12" pizza\n"say ""hi""",tea\n'
+    assert read(text) == [["tea", "jam, red", '12" pizza'], ['say "hi"', "tea"]]
+
+
+def test_marks_that_are_part_of_an_item(read):
+    assert read("#1 pen;milk 1,5%\n#tag;NA\n#1 pen;#tag\n", missing=[]) == [
+        ["#1 pen", "milk 1,5%"],
+        ["#tag", "NA"],
+        ["#1 pen", "#tag"],
+    ]
+
+
+def test_spaces_and_spmf_names(read):
+    assert read("1 2  3 \n2\t3\n", "shop.dat") == [["1", "2", "3"], ["2", "3"]]
+    spmf = "@CONVERTED_FROM_TEXT\n@ITEM=1=green tea\n@ITEM=2=jam, red\n% a note\n1 2\n2\n"
+    assert read(spmf, "shop.txt") == [["green tea", "jam, red"], ["jam, red"]]
+
+
+@pytest.mark.parametrize("header", ["Item 1,Item 2,Item 3", "0,1,2", "items", "Sales in May"])
+def test_a_header_is_refused_until_it_is_named(read, header):
+    with pytest.raises(ValueError, match="looks like a header"):
+        read(f"{header}\n{CLEAN}")
+    assert read(f"{header}\n{CLEAN}", header=True) == read(f"{header}\n{CLEAN}", skip=1) == SHOP
+    assert read(f"{header}\n{CLEAN}", header=False) == [header.split(","), *SHOP]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.encode("cp1252"), "not UTF-8"),
+        (CLEAN.encode("utf-16-le"), "not UTF-8"),
+        ("a,b;c\nd;e,f\n", "separator may be"),
+        ("whole milk\nrye bread\n", "one item or several"),
+        ('a,b\n"a,b\nc,d\n', "Line 2 has a quote"),
+        ("Aa,b\naa,b\n", "case="),
+        ("\n,,\n", "no baskets"),
+    ],
+)
+def test_ambiguous_files_are_refused_with_the_cause(read, content, message):
+    with pytest.raises(ValueError, match=rf"shop\.csv: .*{message}"):
+        read(content)
+
+
+def test_a_cut_archive_is_refused(read):
+    with pytest.raises(ValueError, match="cut short"):
+        read(gzip.compress(CLEAN.encode())[:-9], "shop.gz")
+
+
+@given(st.text('ab1,;\t "\n\r#@=%é', max_size=40))
+def test_any_text_is_read_or_refused(tmp_path_factory, text):
+    path = tmp_path_factory.getbasetemp() / "any.txt"
+    path.write_bytes(text.encode())
+    try:
+        outcome = all(map(all, as_lists(bd.read_baskets(path))))
+    except ValueError as error:
+        outcome = type(error.__context__) is ValueError and str(path) in str(error)
+    assert outcome
+
+
+def test_a_long_table(read):
+    text = "order;sku;price\n01;007;1,5\n1;010;x\n01;010;2\n"
+    assert read(text, basket="order", item="sku") == [["007", "010"], ["010"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "sep"),
+    [("groceries.csv", ","), ("Market_Basket_Optimisation.csv", ","), ("T10I4D100K.dat", None)],
+)
+def test_public_files_equal_a_plain_split(public_data, name, sep):
+    path = public_data / "baskets" / name
+    lines = path.read_text().splitlines()
+    expected = [list(dict.fromkeys(map(str.strip, line.split(sep)))) for line in lines]
+    assert as_lists(bd.read_baskets(path)) == expected
+
+
+def test_online_retail(public_data):
+    path = public_data / "baskets" / "online_retail_2010-12-01.csv"
+    with pytest.raises(ValueError, match="--basket, --item"):
+        bd.read_baskets(path)
+    expected = pd.read_csv(path, dtype=str).groupby("InvoiceNo", sort=False).StockCode.unique()
+    found = bd.read_baskets(path, basket="InvoiceNo", item="StockCode")
+    assert found.obs.values.tolist() == expected.index.tolist()
+    assert as_lists(found) == list(map(list, expected))
