@@ -103,7 +103,7 @@ def tidy(texts: Any) -> Any:
     if not pc.all(pc.string_is_ascii(texts)).as_py():
         # Arrow's own utf8_normalize leaves accents decomposed, whichever form is asked for.
         texts = pa.array([unicodedata.normalize("NFC", text) for text in texts.to_pylist()])
-    for pattern, replacement in ((_INVISIBLE, ""), (_ODD_SPACES, " "), ("^'([=+@-])", r"\1")):
+    for pattern, replacement in ((_INVISIBLE, ""), (_ODD_SPACES, " "), ("^' ?([=+@-])", r"\1")):
         texts = pc.replace_substring_regex(texts, pattern, replacement)
     return pc.utf8_trim_whitespace(texts)
 
@@ -179,16 +179,18 @@ class Cells:
         """The shape and the values, if the cells are all plain numbers or gaps."""
         head = self.texts[:200].combine_chunks()
         trimmed = pc.ascii_trim_whitespace(head)
-        seen = set(shapes(trimmed, self.gaps)) - {Shape.GAP}
-        if not seen or not seen <= {Shape.INTEGER, Shape.POINT, Shape.EITHER_POINT, Shape.NEUTRAL}:
+        gaps = pa.array(["", *self.gaps])
+        sample = trimmed.filter(pc.invert(pc.is_in(trimmed, gaps)))
+        if not len(sample) or _decimals(sample) is None:
             return None
         texts = self.texts if trimmed.equals(head) else pc.ascii_trim_whitespace(self.texts)
-        read = _decimals if Shape.POINT in seen else _integers
-        if (values := read(texts)) is None:
-            values = read(pc.if_else(pc.is_in(texts, pa.array(["", *self.gaps])), None, texts))
-        if values is None:
-            return None
-        return Shape.POINT if Shape.POINT in seen else Shape.INTEGER, values
+        # The sample has to prove that the point is a decimal one: 1.234 does not.
+        pointed = sample.filter(pc.match_substring(sample, "."))
+        has_point = len(pointed) and not matches(pointed, _PATTERNS[Shape.EITHER_POINT]).all()
+        read = _decimals if has_point else _integers
+        if len(sample) < len(head) or (values := read(texts)) is None:
+            values = read(pc.if_else(pc.is_in(texts, gaps), None, texts))
+        return None if values is None else (Shape.POINT if has_point else Shape.INTEGER, values)
 
     @cached_property
     def coded(self) -> tuple[NDArray[np.int32], Any]:
@@ -210,9 +212,9 @@ class Cells:
         return f"{text} in row {self.start + int(np.argmax(codes == distinct)) + 1}"
 
 
-def _decimals(texts: pa.ChunkedArray) -> NDArray[Any] | None:
+def _decimals(texts: Any) -> NDArray[Any] | None:
     try:
-        return np.require(texts.cast(pa.float64()).to_numpy(), requirements="W")
+        return np.require(texts.cast(pa.float64()).to_numpy(False), requirements="W")
     except pa.ArrowInvalid:
         return None
 

@@ -19,6 +19,8 @@ from .options import Options, option
 from .spellings import KnownLabels, merge_spellings
 
 MOST_LABELS = 10_000  # with more distinct texts a column is ids or free text, and left as it is
+_MARKS = {".": Shape.POINT, ",": Shape.COMMA}  # the shape that proves each decimal mark
+_ORDERS = {True: Shape.DAY_FIRST, False: Shape.MONTH_FIRST}
 _WITH_UNIT = re.compile(r"[(-]?([$€£¥₹]? ?)-?(\d(?:[\d.,' ]*\d)?)( ?[$€£¥₹%]| ?[^\W\d]{1,8})?\)?")
 
 
@@ -34,6 +36,7 @@ class Column:
         self.kind = "labels"
         self.decimal, self.dayfirst = ".", False
         self.merged: dict[str, str] = {}
+        self.subject = f"Column {name!r}"
         self.forced = name in (options.categorical or ())
         self.known = None
         if self.forced and isinstance(options.categorical, Mapping):
@@ -67,10 +70,10 @@ class Column:
         """Choose the kind, once every block has been seen."""
         numbers, dates, words = (self.count(shapes) for shapes in (NUMBERS, DATES, WORDS))
         booleans = self.counts[Shape.BOOLEAN]
-        if self.name in (self.options.numeric or ()):
-            self._become("numbers", NUMBERS)
-        elif booleans and not (numbers or dates or words or self.known):
+        if booleans and not (numbers or dates or words or self.known):
             self.kind = "booleans"
+        elif self.name in (self.options.numeric or ()):
+            self._become("numbers", NUMBERS)
         elif self.forced or self._is_ids():
             self.kind = "labels"
         elif dates > numbers and self._outweighs_words(dates):
@@ -83,8 +86,15 @@ class Column:
             self.merged = merge_spellings(self.name, self.words, self.options.case)
 
     def _is_ids(self) -> bool:
+        """Tell whole numbers that are names: padded with zeros, very long, or among codes."""
         whole = self.count(NUMBERS) == self.count([Shape.INTEGER, Shape.DIGITS])
-        return whole and (self.counts[Shape.DIGITS] > 0 or self.counts[Shape.CODE] >= 3)
+        digits, integers = self.counts[Shape.DIGITS], self.counts[Shape.INTEGER]
+        if whole and digits and integers >= (20 if digits == 1 else 100 * digits):
+            raise ValueError(
+                f"{self.subject} holds numbers, but {self.examples[Shape.DIGITS]} looks like "
+                f"an id. Pass {option('numeric', self.name)} or {option('categorical', self.name)}."
+            )
+        return whole and (digits > 0 or self.counts[Shape.CODE] >= 3)
 
     def _outweighs_words(self, count: int) -> bool:
         """Tell whether the words are strays: fewer than the values, or just one or two words."""
@@ -94,7 +104,7 @@ class Column:
         for shape, example in self.examples.items():
             if shape not in (*shapes, Shape.GAP, Shape.VOID):
                 raise ValueError(
-                    f"Column {self.name!r} should hold {kind}, but has {example}. Correct that "
+                    f"{self.subject} should hold {kind}, but has {example}. Correct that "
                     "cell; or, if it means 'no value', list it in missing (--missing); or, if the "
                     f"column holds labels, pass {option('categorical', self.name)}."
                 )
@@ -109,7 +119,7 @@ class Column:
         fractional = any(re.search("[.,]", m[2]) for m in found.values())
         if fractional or len(found) > 12 or not units.pop().isalpha():
             raise ValueError(
-                f"Column {self.name!r} holds numbers with a unit, such as {next(iter(found))!r}. "
+                f"{self.subject} holds numbers with a unit, such as {next(iter(found))!r}. "
                 f"Save plain numbers or, if they are labels, pass "
                 f"{option('categorical', self.name)}."
             )
@@ -117,12 +127,11 @@ class Column:
     def settle_decimal(self, marks: set[str], sep: str) -> None:
         """Choose the decimal mark, given the `marks` that the file's columns have proved."""
         given = self.options.decimal
-        proofs = {".": Shape.POINT, ",": Shape.COMMA}
-        own = [mark for mark, shape in proofs.items() if self.counts[shape]]
+        own = [mark for mark, shape in _MARKS.items() if self.counts[shape]]
         if own and own != [given or own[0]]:
-            wrong = proofs["." if given == "," else ","]
+            wrong = _MARKS["." if given == "," else ","]
             raise ValueError(
-                f"Column {self.name!r} has {self.examples[wrong]}, but its decimal mark is "
+                f"{self.subject} has {self.examples[wrong]}, but its decimal mark is "
                 f"{given or '.'!r}{'' if given else ' elsewhere'}. Use one mark throughout."
             )
         doubts = [s for s in (Shape.EITHER_COMMA, Shape.EITHER_POINT) if self.counts[s]]
@@ -132,7 +141,7 @@ class Column:
             (self.decimal,) = marks
         elif marks or doubts[0] == Shape.EITHER_COMMA or sep in ";\t":
             raise ValueError(
-                f"Column {self.name!r} has {self.examples[doubts[0]]}, whose mark may set off "
+                f"{self.subject} has {self.examples[doubts[0]]}, whose mark may set off "
                 f"decimals or thousands. Name the decimal mark: {option('decimal', '.')} or "
                 f"{option('decimal', ',')}."
             )
@@ -140,19 +149,18 @@ class Column:
     def settle_date_order(self, orders: set[bool]) -> None:
         """Choose between day first and month first, given the `orders` that the file has proved."""
         given = self.options.dayfirst
-        proofs = {True: Shape.DAY_FIRST, False: Shape.MONTH_FIRST}
-        own = {order for order, shape in proofs.items() if self.counts[shape]}
+        own = {order for order, shape in _ORDERS.items() if self.counts[shape]}
         chosen = own | {given} if given is not None else own
         if len(chosen) > 1:
             raise ValueError(
-                f"Column {self.name!r} has {' and '.join(self.examples[proofs[o]] for o in own)}, "
+                f"{self.subject} has {' and '.join(self.examples[_ORDERS[o]] for o in own)}, "
                 f"so its dates are not all {'month' if given is False else 'day'} first."
             )
         if len(chosen := chosen or orders) == 1:
             (self.dayfirst,) = chosen
         elif self.counts[Shape.EITHER_DATE]:
             raise ValueError(
-                f"Column {self.name!r} has {self.examples[Shape.EITHER_DATE]}, where the day or "
+                f"{self.subject} has {self.examples[Shape.EITHER_DATE]}, where the day or "
                 f"the month may come first. Pass {option('dayfirst', True)} or "
                 f"{option('dayfirst', False)}."
             )
@@ -185,7 +193,7 @@ class Column:
         dates[present] = to_dates(cells.coded[1].filter(present), self.dayfirst)
         if (wrong := present & np.isnat(dates)).any():
             raise ValueError(
-                f"Column {self.name!r} has {cells.place(np.argmax(wrong))}, which is no date. "
+                f"{self.subject} has {cells.place(np.argmax(wrong))}, which is no date. "
                 "Correct that cell."
             )
         return dates
@@ -212,18 +220,18 @@ class Column:
 class RowLabels(Column):
     """The column of row labels: integers if that changes none of them, otherwise text."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, options: Options) -> None:
         super().__init__(name, Options(missing=()))
-        self.whole = True
+        self.whole = name not in (options.categorical or ())
 
     def observe(self, cells: Cells) -> None:
-        if self._is_whole(cells):
+        if cells.plain and cells.plain[1].dtype.kind == "i":
             return
         texts = cells.coded[1]
         self.whole = self.whole and bool(matches(texts, r"0|-?[1-9]\d{0,14}").all())
         if (empty := pc.index(texts, "").as_py()) >= 0:
             raise ValueError(
-                f"Column {self.name!r} labels the rows, but has {cells.place(empty)}. "
+                f"{self.subject} labels the rows, but has {cells.place(empty)}. "
                 "Give every row a label."
             )
 
@@ -233,10 +241,6 @@ class RowLabels(Column):
         codes, texts = cells.coded
         return (texts.cast(pa.int64()) if self.whole else texts).to_numpy(False)[codes]
 
-    @staticmethod
-    def _is_whole(cells: Cells) -> bool:
-        return cells.plain is not None and cells.plain[1].dtype.kind == "i"
-
 
 def settle(columns: Iterable[Column], sep: str) -> None:
     """Settle every column. One that proves a decimal mark or a date order helps the others."""
@@ -244,12 +248,10 @@ def settle(columns: Iterable[Column], sep: str) -> None:
     for column in columns:
         column.settle_kind()
     numbers = [column for column in columns if column.kind == "numbers"]
-    marks = {".": Shape.POINT, ",": Shape.COMMA}
-    proved = {mark for mark, shape in marks.items() if any(c.counts[shape] for c in numbers)}
+    proved = {mark for mark, shape in _MARKS.items() if any(c.counts[shape] for c in numbers)}
     for column in numbers:
         column.settle_decimal(proved, sep)
     dates = [column for column in columns if column.kind == "dates"]
-    orders = {True: Shape.DAY_FIRST, False: Shape.MONTH_FIRST}
-    shown = {order for order, shape in orders.items() if any(c.counts[shape] for c in dates)}
+    shown = {order for order, shape in _ORDERS.items() if any(c.counts[shape] for c in dates)}
     for column in dates:
         column.settle_date_order(shown)

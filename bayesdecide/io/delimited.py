@@ -6,13 +6,15 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from ..core.errors import listing
@@ -28,19 +30,20 @@ _LONGEST_CELL_LINES = 1000
 class DelimitedFile:
     """A CSV file or the like: its `names`, and its rows as blocks of text columns."""
 
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Path, options: Options, expected: Collection[str]) -> None:
         self.path, self.options = path, options
         with self._open() as stream:
             lines = list(islice(stream, options.skip, options.skip + HEAD_ROWS))
-        if "\0\0" in (opening := "".join(lines[:1])) or opening[1:4:2] == "\0\0":
+        opening = "".join(lines[:1])
+        if opening.count("\0") > 1:
             raise self._not_text()
         declared = re.fullmatch(r'"?sep=(.)"?\n', opening)  # a line meant for Excel
         if declared:
             lines[0] = "\n"
         self.sep = options.sep or (declared[1] if declared else _find_separator(lines, path))
         head = list(self._rows(self._regular("".join(lines)), options.skip))
-        layout = find_layout([row for _, row in head], options)
-        self.names = layout.names
+        layout = find_layout([row for _, row in head], options, expected)
+        self.names, self.index = layout.names, layout.index
         self._above = head[layout.above - 1][0] if layout.above else options.skip
 
     def blocks(self) -> Iterator[pa.Table]:
@@ -72,11 +75,7 @@ class DelimitedFile:
 
     def _regular(self, text: str) -> str:
         """Remove the blanks outside quotes that Arrow would take for data."""
-        if (
-            self.sep != BLANKS
-            and ('"' not in text or f'{self.sep} "' not in text)
-            and ('"' not in text or '  "' not in text)
-        ):
+        if self.sep != BLANKS and not ('"' in text and ' "' in text):
             return text
         parts = text.split('"')
         outside = '"'.join(parts[::2])
@@ -104,11 +103,9 @@ class DelimitedFile:
             )
         except pa.ArrowInvalid:
             table = text_table(list(self._whole_rows(text, above)), len(places))
-        # A quote that is never closed makes one cell of all the rows after it.
-        last = table.column(table.num_columns - 1)[-1].as_py() if quoted and len(table) else ""
-        if "\n" in last and not text.rstrip().endswith('"'):
-            line = above + text.count("\n") - last.count("\n") + 1
-            raise ValueError(f"Line {line} opens a quote that is never closed. Close or remove it.")
+        if quoted and _spans_lines(table, text):
+            # A stray quote makes one cell of the rows after it, and Arrow does not mind.
+            deque(self._rows(text, above, strict=True), maxlen=0)
         return table
 
     def _whole_rows(self, text: str, above: int) -> Iterator[Row]:
@@ -126,9 +123,9 @@ class DelimitedFile:
                 )
             yield (row + [""] * width)[:width]
 
-    def _rows(self, text: str, above: int) -> Iterator[tuple[int, Row]]:
+    def _rows(self, text: str, above: int, *, strict: bool = False) -> Iterator[tuple[int, Row]]:
         """Yield each row after the number of the line on which it ends."""
-        reader = csv.reader(io.StringIO(text), delimiter=self.sep)
+        reader = csv.reader(io.StringIO(text), delimiter=self.sep, strict=strict)
         line = above
         try:
             for row in reader:
@@ -136,8 +133,8 @@ class DelimitedFile:
                 yield line, row
         except csv.Error:
             raise ValueError(
-                f"Line {line + 1} starts a cell of over {csv.field_size_limit():,} characters. "
-                "Look for a quote that is never closed."
+                f"Line {line + 1} opens a quote that is not closed where its cell ends, or has a "
+                f"cell of over {csv.field_size_limit():,} characters. Correct that line."
             ) from None
 
 
@@ -145,6 +142,13 @@ def text_table(rows: list[Row], width: int) -> pa.Table:
     """Turn rows of equal length into text columns."""
     columns = zip(*rows, strict=True) if rows else [()] * width
     return pa.table({str(at): pa.array(cells, pa.string()) for at, cells in enumerate(columns)})
+
+
+def _spans_lines(table: pa.Table, text: str) -> bool:
+    """Tell whether any cell holds a line break."""
+    if text.endswith("\n") and len(table) == text.count("\n"):
+        table = table.slice(len(table) - 1)  # each row took one line, but the last may be open
+    return any(pc.any(pc.match_substring(column, "\n")).as_py() for column in table.columns)
 
 
 def _next_block(stream: TextIO) -> str:
@@ -163,12 +167,16 @@ def _find_separator(lines: list[str], path: Path) -> str:
     # A separator is in most lines of the table, and a title may take the upper half.
     lower = unquoted[len(lines) // 2 :]
     likely = [s for s in _SEPARATORS if 2 * sum(s in line for line in lower) >= max(len(lower), 1)]
-    is_csv = table_suffix(path) in (".csv", ".tsv")
-    if len(likely) > 1:
-        return _detect("".join(lines), likely)
-    if _is_blank_separated(unquoted if is_csv or likely else lower, likely, is_csv):
+    likely = [s for s in likely if all(s in line for line in unquoted)] or likely
+    suffix = table_suffix(path)
+    if suffix == ".tsv" and "\t" in likely:
+        return "\t"
+    if likely:
+        return likely[0] if len(likely) == 1 else _detect("".join(lines).replace("\0", ""), likely)
+    is_csv = suffix in (".csv", ".tsv")
+    if _is_blank_separated(unquoted if is_csv else lower, is_csv):
         return BLANKS
-    return (likely or [s for s in _SEPARATORS if s in "".join(unquoted[:1])] or [","])[0]
+    return next((s for s in _SEPARATORS if s in "".join(unquoted[:1])), ",")
 
 
 def _detect(sample: str, likely: list[str]) -> str:
@@ -183,9 +191,9 @@ def _detect(sample: str, likely: list[str]) -> str:
     return dialect.delimiter
 
 
-def _is_blank_separated(lines: list[str], likely: list[str], is_csv: bool) -> bool:
+def _is_blank_separated(lines: list[str], is_csv: bool) -> bool:
     """Tell columns set apart by blanks from one column of phrases."""
     rows = [line.split() for line in lines]
-    if likely or len({len(row) for row in rows}) != 1 or len(rows[0]) < 2:
+    if len({len(row) for row in rows}) != 1 or len(rows[0]) < 2:
         return False
     return not is_csv or any(re.fullmatch(r"-?[\d.]+", cell) for cell in rows[-1])

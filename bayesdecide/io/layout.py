@@ -1,6 +1,7 @@
 """Finding the table in the first rows of a text file or a sheet: titles, header and names."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -18,20 +19,25 @@ type Row = list[str]
 
 @dataclass(frozen=True)
 class Layout:
-    """The name of each column ("" if it has none), and how many rows lie above the data."""
+    """Where a table lies, and what its columns are called."""
 
-    names: list[str]
-    above: int
+    names: list[str]  # "" for a column without a name
+    above: int  # rows above the data
+    index: str | None  # the unnamed first column in which pandas and R save row labels
 
 
-def find_layout(head: list[Row], options: Options) -> Layout:
-    """Work out the layout from the first rows, blank ones included."""
+def find_layout(head: list[Row], options: Options, expected: Collection[str]) -> Layout:
+    """Work out the layout from the first rows, blank ones included.
+
+    A row that holds all the `expected` names is the header.
+    """
     used = [at for at, row in enumerate(head) if _filled(row)]
     if not used:
         raise ValueError("The file is empty.")
     rows = [[cell.strip() for cell in head[at]] for at in used]
     width = _width(rows)
-    notes = _count_notes(rows, width)
+    naming = _row_naming(rows, width, expected) if options.names is None else None
+    notes = _count_notes(rows, width) if naming is None else naming
     first, *body = rows[notes:]
     if len(first) < width and any(any(row[len(first) :]) for row in body):
         skip = option("skip", options.skip + used[notes] + 1)
@@ -42,8 +48,17 @@ def find_layout(head: list[Row], options: Options) -> Layout:
         )
     first = tidy_list(first)
     body = [(row + [""] * len(first))[: len(first)] for row in body]
-    header = _has_header(first, body, options) if options.header is None else options.header
-    return Layout(_names(first, body, header, options), used[notes] + header)
+    header = options.header
+    if header is None:
+        header = naming is not None or _has_header(first, body, options)
+    names = _names(first, body, header, options)
+    labelled = not names[0] and body and all(row[0] for row in body)
+    return Layout(names, used[notes] + header, numbered(0) if labelled else None)
+
+
+def numbered(at: int) -> str:
+    """Name the column at a position, for want of a name in the file."""
+    return f"column_{at + 1}"
 
 
 def is_comment(row: Row) -> bool:
@@ -69,6 +84,16 @@ def _is_value(found: np.ndarray) -> np.ndarray:
     return ~np.isin(found, [*WORDS, Shape.GAP, Shape.VOID])
 
 
+def _row_naming(rows: list[Row], width: int, expected: Collection[str]) -> int | None:
+    """Find the row of the expected names: the first, or one below notes that are less full."""
+    wanted = {str(name).casefold() for name in expected}
+    for at, row in enumerate(rows if wanted else ()):
+        if wanted <= {cell.casefold() for cell in row} and len(row) >= width:
+            above = (other for other in rows[:at] if not is_comment(other))
+            return at if all(_filled(other) < _filled(row) for other in above) else None
+    return None
+
+
 def _count_notes(rows: list[Row], width: int) -> int:
     """Count the titles and comments on top. No row that could be data is among them."""
     fullest = max((_filled(row) for row in rows if not is_comment(row)), default=0)
@@ -88,7 +113,7 @@ def _count_notes(rows: list[Row], width: int) -> int:
 
 
 def _is_plain_header(row: Row, body: list[Row]) -> bool:
-    """Tell a row of words above at least one column of values, or below nothing but comments."""
+    """Tell a row of words above columns of values."""
     body = [other for other in body if len(other) == len(row)]
     for_header, for_data = _votes(row, body)
     return for_header > for_data
@@ -107,7 +132,7 @@ def _has_header(first: Row, body: list[Row], options: Options) -> bool:
     if given and given == [cell.casefold() for cell in first]:
         return True
     for_header, for_data = _votes(first, body)
-    if for_header > for_data or (for_header == for_data > 0 and not given):
+    if for_header > for_data:
         return True
     if for_header == for_data == 0:
         if (verdict := _header_among_words(first, body, given)) is not None:
@@ -124,8 +149,10 @@ def _header_among_words(first: Row, body: list[Row], given: list[str]) -> bool |
     """Judge a table of words alone, in which a label recurs and a name does not."""
     columns = [[row[at] for row in body] for at in range(len(first))]
     recurring = sum(cell in column for cell, column in zip(first, columns, strict=True) if cell)
-    if not given:
-        return None if recurring == len(first) and len(first) == 1 else 2 * recurring <= len(first)
+    if not given and not recurring:
+        return True
+    if not given:  # in files that were joined end to end, the header recurs as a whole
+        return False if 2 * recurring > len(first) and first not in body else None
     if recurring:
         return False
     repetitive = any(len(set(column)) < len(column) for column in columns)
@@ -149,8 +176,9 @@ def _names(first: Row, body: list[Row], header: bool, options: Options) -> list[
     if options.names is None and header:
         return first
     # Separators at the end of each row make no column.
-    width = 1 + max(at for row in (first, *body) for at, cell in enumerate(row) if cell)
-    names = [str(name) for name in options.names or (f"column_{at + 1}" for at in range(width))]
+    filled = (at for row in (first, *body) for at, cell in enumerate(row) if cell)
+    width = 1 + max(filled, default=0)
+    names = [str(name) for name in options.names or map(numbered, range(width))]
     if not width <= len(names) <= len(first):
         raise ValueError(
             f"Got {len(names)} names, but the file has {width} columns; its first row is "

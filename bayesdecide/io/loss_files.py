@@ -17,8 +17,8 @@ from .atomic import FilePath
 from .cells import NUMBERS, Cells, Shape, shapes, tidy_list
 from .columns import Column, settle
 from .options import Options
+from .reader import about_file, open_text
 from .spellings import KnownLabels
-from .tables import about_file, open_text
 
 _COLUMN_NAME = re.compile(r"[^\W\d][^*=+]*")
 
@@ -50,7 +50,9 @@ class LossFile:
 
         A cost that scales with a column is an array over the ``obs`` of `cases`.
         """
-        labels = self._match([plain(state) for state in np.asarray(states, dtype=object)])
+        labels = self._match(
+            [plain(s) for s in (states.values if isinstance(states, xr.DataArray) else states)]
+        )
         table = xr.Dataset() if cases is None else as_table(cases)
         require_columns(table, self.columns, "by the loss file")
         amounts = {name: _amounts(table[name]) for name in self.columns}
@@ -92,7 +94,7 @@ def read_loss_file(
     """
     options = Options(header=True, numeric=["cost"], decimal=decimal, encoding=encoding)
     with about_file(path) as file:
-        source = open_text(file, options)
+        source = open_text(file, options, ["action"])
         rows = [tidy_list([*row.values()]) for t in source.blocks() for row in t.to_pylist()]
         texts = _by_action(source.names, [row for row in rows if any(row)])
         split = {
@@ -151,10 +153,11 @@ def _split(text: str, what: str) -> tuple[str, str | None]:
 def _factors(numbers: list[str], sep: str, options: Options) -> list[float]:
     """Read the numbers as one column, so that they share a decimal mark."""
     column = Column("cost", options)
+    column.subject = "The loss table"
     cells = Cells(pa.chunked_array([numbers]), None, column.gaps)
     column.observe(cells)
     settle([column], sep)
-    return column.convert(cells).astype(float).tolist()
+    return (column.convert(cells) + 0.0).tolist()
 
 
 def _amounts(column: xr.DataArray) -> xr.DataArray:

@@ -53,7 +53,12 @@ def _array(column: pd.Series) -> Any:
     if column.dtype != object:
         return pa.array(column, from_pandas=True)
     kind = pd.api.types.infer_dtype(column)
-    if kind == "mixed" and all(isinstance(value, tuple) for value in column.to_numpy()):
+    if kind == "mixed" and set(map(type, column.to_numpy())) <= {
+        tuple,
+        list,
+        frozenset,
+        np.ndarray,
+    }:
         return _sets(column.to_numpy())
     if kind in ("mixed", "mixed-integer"):
         return _as_text(column)

@@ -1,6 +1,6 @@
 """Reading a spreadsheet as text cells, so that it meets the same checks as a CSV file."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +19,14 @@ class Sheet:
 
     sep = ","  # as in a CSV file with commas, 1.234 has a decimal point
 
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Path, options: Options, expected: Collection[str]) -> None:
         mark = options.decimal or "."
         rows = [
             [_text(value, mark) for value in row]
             for row in _values(path, options.sheet)[options.skip :]
         ]
-        layout = find_layout(rows[:HEAD_ROWS], options)
-        self.names = layout.names
+        layout = find_layout(rows[:HEAD_ROWS], options, expected)
+        self.names, self.index = layout.names, layout.index
         self._table = text_table([r for r in rows[layout.above :] if any(r)], len(self.names))
 
     def blocks(self) -> Iterator[pa.Table]:
@@ -47,14 +47,14 @@ def _values(path: Path, name: str | None) -> list[list[Any]]:
             sheet = next((sheet for sheet in sheets if sheet.height), None)
             if sheet is None or sheet.start is None:
                 return []
-            return [[""] * sheet.width] * sheet.start[0] + sheet.to_python()
+            return [[""] * sheet.width] * sheet.start[0] + sheet.to_python(preserve_errors=True)
     except CalamineError as error:
         raise ValueError(f"The file is damaged, or is not a workbook: {error}.") from None
 
 
 def _text(value: Any, decimal: str) -> str:
     if not isinstance(value, float):
-        return str(value)
+        return str(getattr(value, "value", value))  # an error cell holds its text, such as #REF!
     if value.is_integer() and abs(value) < 1e15:
         return str(int(value))
     return repr(value).replace(".", decimal)

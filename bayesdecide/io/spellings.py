@@ -6,6 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from typing import Any
 
+import pandas as pd
+
 from ..core.errors import listing, plain
 from .cells import label_text, tidy_list
 from .options import option
@@ -18,9 +20,9 @@ def merge_spellings(column: str, counts: Counter[str], case: str | None) -> dict
     groups = defaultdict(list)
     for text, _ in counts.most_common():
         groups[_folded(text)].append(text)
-    merged = {}
+    merged: dict[str, str] = {}
     for key, (usual, *others) in groups.items():
-        if others and case is None and not _is_word(key):
+        if others and case is None and not (_is_word(key) and all(map(_is_cased, groups[key]))):
             raise ValueError(
                 f"Column {column!r} holds {listing([usual, *others])}, which may be one label or "
                 f"several. Pass {option('case', 'merge')} or {option('case', 'keep')}."
@@ -33,9 +35,13 @@ class KnownLabels:
     """Labels of any type, such as a model's, to be found from their text in a file."""
 
     def __init__(self, labels: Collection[Any], case: str | None) -> None:
-        values = [plain(label) for label in labels]
+        values = [plain(label) for label in labels if pd.isna(label) is not True]
         texts = tidy_list([str(value) for value in values])
-        self._exact = dict(zip(map(label_text, texts), values, strict=True))
+        # As in Python, True is 1.
+        self._exact = {
+            str(kind(v)).lower(): v for v in values if v in (0, 1) for kind in (int, bool)
+        }
+        self._exact |= dict(zip(map(label_text, texts), values, strict=True))
         self._exact |= dict(zip(texts, values, strict=True))
         keys = [_folded(text) for text in texts]
         uses = Counter(keys)
@@ -59,6 +65,13 @@ class KnownLabels:
 
 def _folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
+
+
+def _is_cased(text: str) -> bool:
+    """Tell the ways in which people capitalise from the mixed case of an id such as ``aXb``."""
+    return all(
+        word in (word.lower(), word.upper(), word.title()) for word in re.split(r"[\W_]", text)
+    )
 
 
 def _is_word(key: str) -> bool:

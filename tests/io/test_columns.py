@@ -1,0 +1,132 @@
+import csv
+import io
+from datetime import datetime
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bayesdecide.core.tables import is_numeric
+from bayesdecide.io.tables import read_table
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return tmp_path_factory.mktemp("columns") / "table.csv"
+
+
+def read(path, cells, delimiter=",", other="k", **options):
+    text = io.StringIO()
+    rows = [["other", "x"], *([other, cell] for cell in cells)]
+    csv.writer(text, delimiter=delimiter).writerows(rows)
+    path.write_bytes(text.getvalue().encode())
+    return read_table(path, header=True, **options)["x"]
+
+
+def values(column):
+    return [None if pd.isna(value) else value for value in column.values.tolist()]
+
+
+FEBRUARY, JANUARY = datetime(2024, 2, 1), datetime(2024, 1, 2)
+LABELS = {"categorical": ["x"]}
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "kind", "expected"),
+    [
+        (["1", "+2", "-3", "0"], {}, "i", [1, 2, -3, 0]),
+        (["1", "", "n/a", "none", "."], {}, "f", [1, None, None, None, None]),
+        (["1e3", ".5", "2.", "-inf"], {}, "f", [1000, 0.5, 2, float("-inf")]),
+        (["1.234"], {}, "f", [1.234]),
+        (["1.234", "0.5"], {"delimiter": ";"}, "f", [1.234, 0.5]),
+        (["1.234", "0,5"], {"delimiter": ";"}, "f", [1234, 0.5]),
+        (["1.234"], {"delimiter": ";", "other": "0,5"}, "f", [1234]),
+        (["1.234"], {"delimiter": ";", "decimal": "."}, "f", [1.234]),
+        (["1,234"], {"decimal": ","}, "f", [1.234]),
+        (["1,234", "1,234,567", "12,34,567"], {}, "f", [1234, 1234567, 1234567]),
+        (["1 234", "1'234.5"], {}, "f", [1234, 1234.5]),
+        (["5", "-999", "-999.0"], {"missing": [-999]}, "f", [5, None, None]),
+        (["5", "refused", "NA"], {"missing": ["refused"]}, "f", [5, None, None]),
+        (["", "NA"], {}, "f", [None, None]),
+        (["007", "12"], {"numeric": ["x"]}, "f", [7, 12]),
+        (["007", "12"], {}, "O", ["007", "12"]),
+        (["9007199254740993", ""], {}, "O", ["9007199254740993", None]),
+        (["TRUE", "false"], {}, "b", [True, False]),
+        (["TRUE", "", "False"], {}, "O", [True, None, False]),
+        (["TRUE"], LABELS, "b", [True]),
+        (["None", "mild", "NA", "?"], {}, "O", ["None", "mild", None, None]),
+        (["NA", "DE", ""], {"missing": []}, "O", ["NA", "DE", None]),
+        (["Own", "own", " own", "OWN."], {}, "O", ["own"] * 4),
+        (["Aa", "AA"], {"case": "keep"}, "O", ["Aa", "AA"]),
+        (["Aa", "AA", "AA"], {"case": "merge"}, "O", ["AA"] * 3),
+        (["36 months", "60 months"], {}, "O", ["36 months", "60 months"]),
+        (["1", "2"], LABELS, "O", ["1", "2"]),
+        (["1.0", "", "2.0"], LABELS, "O", ["1", None, "2"]),
+        (["1", "3+", "01"], LABELS, "O", ["1", "3+", "01"]),
+        ([""], LABELS, "O", [None]),
+        (
+            ["1.0", "OWN.", "NA", "new", "", "0.50"],
+            {"categorical": {"x": [1, "own", "NA", 0.5]}},
+            "O",
+            [1, "own", "NA", "new", None, 0.5],
+        ),
+        (["1", "FALSE"], {"categorical": {"x": [False, True]}}, "O", [True, False]),
+        (["2024-02-01", "NA"], {}, "M", [FEBRUARY, None]),
+        (["2024/2/1", "1.2.2024", "1 Feb 2024", "Feb 1, 2024"], {}, "M", [FEBRUARY] * 4),
+        (["2024-02-01T02:00:00+02:00"], {}, "M", [FEBRUARY]),
+        (["01/02/2024", "1/2/24"], {"dayfirst": True}, "M", [FEBRUARY] * 2),
+        (["01/02/2024"], {"dayfirst": False}, "M", [JANUARY]),
+        (["01/02/2024"], {"other": "31/01/2024"}, "M", [FEBRUARY]),
+        (["1/2/2024", "1/13/99 1:30 PM"], {}, "M", [JANUARY, datetime(1999, 1, 13, 13, 30)]),
+    ],
+)
+def test_kinds_and_values(path, cells, options, kind, expected):
+    column = read(path, cells, **options)
+    assert (column.dtype.kind, values(column)) == (kind, expected)
+    assert not ("categorical" in options and is_numeric(column))
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "message"),
+    [
+        (["10", "12O", "30"], {}, r"Column 'x' should hold numbers, but has '12O' in row 2"),
+        (["10", "refused", "refused"], {}, "'refused' in row 2"),
+        (["1"] * 500 + ["0x1F"], {}, "'0x1F' in row 501"),
+        (["1.5"] * 500 + ["1,5"], {}, "'1,5' in row 501"),
+        (["1200"] * 500 + ["0500"], {}, "'0500' in row 501 looks like an id"),
+        (["own"], {"numeric": ["x"]}, "'own' in row 1"),
+        (["1.234", "5"], {"delimiter": ";"}, r"'1.234' in row 1.*--decimal"),
+        (["1,234"], {}, r"'1,234' in row 1.*--decimal"),
+        (["1.234"], {"other": "1,2"}, "--decimal"),
+        (["1.5"], {"decimal": ","}, "'1.5' in row 1"),
+        (["$1,200", "$80"], {}, "with a unit"),
+        (["12%", "8%"], {}, "with a unit"),
+        (["01/02/2024"], {}, r"'01/02/2024' in row 1.*--no-dayfirst"),
+        (["13/02/2024", "02/13/2024"], {}, "not all day first"),
+        (["13/02/2024"], {"dayfirst": False}, "not all month first"),
+        (["2024-02-01", "2024-02-30"], {}, "'2024-02-30' in row 2"),
+        (["2024-02-01", "soon"], {}, "should hold dates"),
+        (["Aa", "AA"], {}, r"\['Aa', 'AA'\].*--case"),
+        (["xQzt", "xqZt"], {}, "--case"),
+    ],
+)
+def test_slips_and_ambiguities_are_named(path, cells, options, message):
+    with pytest.raises(ValueError, match=message):
+        read(path, cells, **options)
+
+
+@given(st.lists(st.floats(allow_nan=False), min_size=1, max_size=6), st.sampled_from(".,"))
+def test_floats_come_back_exactly(path, numbers, mark):
+    cells = [repr(number).replace(".", mark) for number in numbers]
+    assert values(read(path, cells, delimiter=";", decimal=mark)) == numbers
+
+
+@given(st.text('ab1.,;-/ "#\t\n', max_size=40))
+def test_any_text_gives_a_table_or_our_own_message(path, text):
+    path.write_text(text)
+    try:
+        outcome = read_table(path).sizes["obs"]
+    except ValueError as error:
+        outcome = type(error.__context__)
+    assert outcome is ValueError or 0 < outcome <= text.count("\n") + 1

@@ -1,0 +1,154 @@
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bayesdecide.io.loss_files import Cost, read_loss_file
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("loss") / "loss.csv"
+
+    def read(text, **options):
+        path.write_bytes(text.encode())
+        return read_loss_file(path, **options)
+
+    return read
+
+
+def one_cell(read, text):
+    quoted = text.replace('"', '""')
+    return read(f'action,good,bad\napprove,0,"{quoted}"\n').cells["approve"]["bad"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cost"),
+    [
+        ("5", Cost(5)),
+        ("-1e-3", Cost(-0.001)),
+        ("\N{MINUS SIGN}2", Cost(-2)),
+        ("Inf", Cost(math.inf)),
+        ("0,5", Cost(0.5)),
+        ("0.5*amount", Cost(0.5, "amount")),
+        (" loan amount * -2 ", Cost(-2, "loan amount")),
+        ("amount", Cost(1, "amount")),
+        ("- amount", Cost(-1, "amount")),
+        ("-amount * -2", Cost(2, "amount")),
+        ("2 * capital-gain", Cost(2, "capital-gain")),
+    ],
+)
+def test_the_forms_of_a_cell(read, text, cost):
+    assert one_cell(read, text) == cost
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "NaN", "2 * 3", "a * b", "2 ** a", "2 a", "1 + a", "=2*a", "2 * a + 1", "5%", "2 *"],
+)
+def test_any_other_cell_is_named(read, text):
+    with pytest.raises(ValueError, match="The cost of 'approve' under 'bad'"):
+        one_cell(read, text)
+
+
+@given(st.text(max_size=12) | st.text("01.,e+-* '_inf(", max_size=8))
+def test_any_cell_gives_a_cost_or_our_own_message(read, text):
+    try:
+        outcome = one_cell(read, text).factor
+    except ValueError as error:
+        outcome = type(error.__context__)
+    assert outcome is ValueError or not math.isnan(outcome)
+
+
+@given(st.floats(allow_nan=False), st.sampled_from(["{} * x", "x*{}"]))
+def test_any_factor_comes_back_exactly(read, factor, form):
+    assert one_cell(read, form.format(repr(factor))) == Cost(factor, "x")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "action,1,2\napprove,0,0.5 * amount\nreject,1.5,2\n",
+        "\ufeffCosts;;\r\nAction;2;1;\r\n approve ;0,5 * amount;0;\r\nREJECT;2;1,5;\r\n;;;\r\n",
+        "# costs\n1.0\t2.0\taction\n0\tamount * .5\tapprove\n1.5\t2\tReject",
+    ],
+)
+def test_costs_follow_the_states_and_the_cases(read, text):
+    loss = read(text)
+    assert loss.columns == ["amount"]
+    costs = loss.costs(np.array([2, 1]), pd.DataFrame({"amount": [100, 30]}, index=["p", "q"]))
+    assert costs["reject"] == {1: 1.5, 2: 2}
+    assert costs["approve"][1] == 0
+    assert costs["approve"][2].to_series().to_dict() == {"p": 50, "q": 15}
+
+
+@pytest.mark.parametrize(
+    ("header", "states"),
+    [
+        ("0,1", [0, 1]),
+        ("0,1", [0.0, 1.0]),
+        ("0,1", [False, True]),
+        ("0,1", ["0", "1"]),
+        ("FALSE,true", [False, True]),
+        ("0.50,1.5", [0.5, 1.5]),
+        ("NA,None", ["NA", "None"]),
+        ("01,1", ["01", "1"]),
+    ],
+)
+def test_headers_become_the_models_own_labels(read, header, states):
+    row = read(f"action,{header}\nact,3,7\n").costs(xr.DataArray(states[::-1]))["act"]
+    assert [(type(state), state) for state in row] == [(type(state), state) for state in states]
+    assert list(row.values()) == [3, 7]
+
+
+@pytest.mark.parametrize("header", ["good,Bad", "good,late", "1,2"])
+def test_a_mismatch_names_both_sides(read, header):
+    with pytest.raises(ValueError, match=rf"'{header.split(',')[1]}'\].*\['good', 'bad'\]"):
+        read(f"action,{header}\nact,3,7\n").costs(["good", "bad"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("choice,a,b\nx,1,2\n", "needs a column 'action'"),
+        ("action,a,b\n", "row for each action"),
+        ("action,a,b\n,1,2\n", "row for each action"),
+        ("action,a,b\nreject,1,2\nReject,1,2\n", r"actions repeat \['reject'\]"),
+        ("action,a,a\nx,1,2\n", r"states repeat \['a'\]"),
+        ("action;a;b\nx;1.200;2\n", "'1.200'.*decimal"),
+        ("action,a,b\nx,0,5,2\ny,1,1\n", "Line 2 has 4 cells"),
+    ],
+)
+def test_a_faulty_file_is_named(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("cases", "message"),
+    [
+        ({"other": [1]}, r"lacks \['amount'\]"),
+        ({"amount": ["big"]}, "must hold numbers"),
+        ({"amount": [1, np.nan]}, r"no finite value for the cases \[1\]"),
+    ],
+)
+def test_the_cases_must_supply_each_amount(read, cases, message):
+    with pytest.raises(ValueError, match=message):
+        read("action,a\nx,amount\n").costs(["a"], pd.DataFrame(cases))
+
+
+def test_an_infinite_factor_forbids_only_where_its_column_is_not_zero(read):
+    cases = pd.DataFrame({"minor": [True, False]})
+    cost = read("action,a\nx,inf * minor\n").costs(["a"], cases)["x"]["a"]
+    assert cost.values.tolist() == [math.inf, 0]
+
+
+def test_a_workbook(tmp_path):
+    frame = pd.DataFrame({"action": ["x"], 1: [1.125], 2: ["2 * amount"]})
+    frame.to_excel(tmp_path / "loss.xlsx", index=False)
+    cells = read_loss_file(tmp_path / "loss.xlsx").cells
+    assert cells == {"x": {"1": Cost(1.125), "2": Cost(2, "amount")}}
