@@ -39,7 +39,7 @@ class Column:
         self.subject = f"Column {name!r}"
         self.forced = name in (options.categorical or ())
         self.known = None
-        if self.forced and isinstance(options.categorical, Mapping):
+        if isinstance(options.categorical, Mapping) and len(options.categorical.get(name, ())):
             self.known = KnownLabels(options.categorical[name], options.case)
 
     def count(self, shapes: Iterable[Shape]) -> int:

@@ -55,6 +55,7 @@ LABELS = {"categorical": ["x"]}
         (["TRUE", "false"], {}, "b", [True, False]),
         (["TRUE", "", "False"], {}, "O", [True, None, False]),
         (["TRUE"], LABELS, "b", [True]),
+        (["TRUE"], {"categorical": {"x": []}}, "b", [True]),
         (["None", "mild", "NA", "?"], {}, "O", ["None", "mild", None, None]),
         (["NA", "DE", ""], {"missing": []}, "O", ["NA", "DE", None]),
         (["Own", "own", " own", "OWN."], {}, "O", ["own"] * 4),
