@@ -179,7 +179,11 @@ def simulate(folder: Path, scale: float) -> list[tuple[Path, float]]:
     items = rng.choice(names, sizes.sum(), p=weights / weights.sum())
     lines = (",".join(basket) + "\n" for basket in np.split(items, np.cumsum(sizes)[:-1]))
     (folder / "named.csv").write_text("".join(lines))
-    return [(folder / "tall-dense.dat", 0.5), (folder / "named.csv", 0.0001)]
+    return [
+        (folder / "tall-dense.dat", 0.5),
+        (folder / "tall-dense.dat", 0.3),
+        (folder / "named.csv", 0.0001),
+    ]
 
 
 def main() -> None:

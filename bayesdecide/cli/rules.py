@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
     elif len(frame):
         print(_as_text(frame.head(arguments.top or _SHOWN)))
     summary = (
-        f"{len(frame):,} rules from {rules.n_baskets:,} baskets, "
+        f"{len(frame):,} rule{'s' * (len(frame) != 1)} from {rules.n_baskets:,} baskets, "
         f"at a count of {rules.min_count:,} or more"
     )
     if arguments.output:

@@ -67,6 +67,8 @@ def find_separator(text: bytes, path: Path) -> str:
         text = re.sub(rb"[ \t]*([,;|])[ \t]*", rb"\1", _sample(text))  # tabs as padding
     if not present:
         return _blank_or_none(text, path)
+    if len(present) == 1 and _is_csv(path):
+        return present[0]
     lines = [line for line in _sample(text).split(b"\n") if line.strip()]
     uses = {mark: sum(mark.encode() in line for line in lines) for mark in present}
     first, *others = sorted(present, key=uses.__getitem__, reverse=True)

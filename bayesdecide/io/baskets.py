@@ -1,6 +1,7 @@
 """Reading a file with a basket on each line."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from itertools import pairwise
@@ -19,12 +20,12 @@ from .basket_text import find_separator, quoted_rows, read_text, split_preamble
 from .cells import GAPS, tidy_list
 from .formats import FORMATS, table_suffix
 from .options import BLANKS, Options, option
+from .reader import about_file
 from .spellings import merge_spellings
-from .tables import about_file
 
 type Cleaner = Callable[[list[str]], list[str | None]]
 
-_BLOCK_BYTES = 1 << 20
+_LEAST_BLOCK, _MOST_BLOCK = 1 << 18, 1 << 23
 _HEADING = re.compile(
     r"(?i)(items?|products?|articles?|baskets?|transactions?|column|col|v|x)(\(s\))?[ _.]?\d*"
 )
@@ -45,9 +46,10 @@ def read_lines(path: FilePath, options: Options) -> Coded:
             coded = _without_first_line(coded)
         if not coded.size:
             raise ValueError("The file holds no baskets.")
+        coded = _merge_spellings(coded, options.case)
         if options.header is None:
             _refuse_header(coded)
-        return _merge_spellings(coded, options.case)
+        return coded
 
 
 def _read_sheet(path: Path, options: Options) -> Coded:
@@ -72,7 +74,8 @@ def _read_delimited(path: Path, options: Options) -> Coded:
     clean = _cleaner(options, names)
     if b'"' in text:
         return _relabel(encode_lists(quoted_rows(text, sep)), clean)
-    starts = (text.find(NEWLINE, at) + 1 for at in range(_BLOCK_BYTES, len(text), _BLOCK_BYTES))
+    size = min(max(len(text) // 8, _LEAST_BLOCK), _MOST_BLOCK)
+    starts = (text.find(NEWLINE, at) + 1 for at in range(size, len(text), size))
     spans = list(pairwise(dict.fromkeys([0, *starts, len(text)])))
 
     def scan(span: tuple[int, int]) -> Tokens:
@@ -135,8 +138,10 @@ def _refuse_header(coded: Coded) -> None:
 
 def _merge_spellings(coded: Coded, case: str | None) -> Coded:
     labels = coded.labels.tolist()
-    joined = "\0".join(labels)
-    if joined == joined.casefold() or len(set(joined.casefold().split("\0"))) == len(labels):
+    # Folding all the labels in one go shows that most files have nothing to merge.
+    joined = "\0".join([*labels, ""])
+    folded = unicodedata.normalize("NFKC", joined).casefold().replace(".\0", "\0")
+    if folded == joined or len(set(folded.split("\0"))) > len(labels):
         return coded
     counts = Counter(dict(zip(labels, coded.counts.tolist(), strict=True)))
     usual = merge_spellings("item", counts, case)

@@ -21,7 +21,7 @@ FREQUENT, CLOSED, MAXIMAL = range(3)
 # Work is counted in ANDs of one word, never by the clock, so that tasks split alike everywhere.
 CALL_WORK, ENTRY_WORK = 30, 12
 _LEAST_TASK, _LEAST_BUDGET, _MOST_BUDGET = 2_000_000, 40_000_000, 2_000_000_000
-_MOST_WORDS = 1 << 23
+_MOST_WORDS = 1 << 21
 
 
 class Goal(NamedTuple):
@@ -79,10 +79,10 @@ def descend(  # one loop with its own stack, as Numba cannot cache a recursive k
     width = len(partners)
     shifts, row_of_bit = lay_out(table.weights)
     words = len(shifts)
-    if kind != FREQUENT and length and width * words > _MOST_WORDS:
+    if width * words > max(_MOST_WORDS, len(table.items)):  # too sparse for bitsets
         defer(deferred, path[:length], partners[passed:], width - passed)
         return 0
-    room = 2 + width * min(width + 1, max(3, _MOST_WORDS // 16 // (width * (words + 2))))
+    room = 2 + width * min(width + 1, max(3, _MOST_WORDS // 4 // (width * (words + 2))))
     bits = bitsets(table, row_of_bit, width, room)
     items, counts = np.empty(room, np.int32), np.empty(room, np.int64)
     for at in range(width):

@@ -1,11 +1,13 @@
 """The miners: frequent itemsets, and association rules."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from ..core.errors import LimitError
 from .descent import CLOSED, FREQUENT, MAXIMAL, Goal
 from .encoding import encode
 from .measures import MEASURES, measure_names
@@ -14,7 +16,7 @@ from .rule_search import Found, RuleSearch
 from .search import frequent_items, search
 from .settings import item_mask, least_count, share, whole_number
 
-LIMIT = 20_000_000
+LIMIT = 10_000_000
 _KINDS = {"frequent": FREQUENT, "closed": CLOSED, "maximal": MAXIMAL}
 
 
@@ -61,8 +63,10 @@ def itemsets(
     count = least_count(min_support, min_count, coded.size)
     goal = Goal(count, _at_most(max_length, "max_length", len(coded.labels)), _KINDS[kind])
     frequent = frequent_items(coded, count)
-    sets = search(frequent, goal, whole_number(limit, "limit"))
-    variables = {"count": sets.counts, "support": sets.counts / coded.size, "length": sets.lengths}
+    with _within_memory():
+        sets = search(frequent, goal, whole_number(limit, "limit"))
+        support = sets.counts / coded.size
+    variables = {"count": sets.counts, "support": support, "length": sets.lengths}
     attrs = {"n_baskets": coded.size, "min_count": count, "kind": kind}
     members = {"members": (("itemset", "slot"), sets.codes)}
     return assemble("itemset", variables, members, frequent.labels, attrs)
@@ -133,11 +137,24 @@ def apriori(
     plan = RuleSearch(
         coded, confidence, longest, most_right, left, right, whole_number(limit, "limit")
     )
-    if top and min_support is None and min_count is None:
-        found = plan.top(top, by)
-    else:
-        found = plan.at(least_count(min_support, min_count, coded.size), top, by)
-    return _rule_dataset(plan, found, names).assign_attrs(binning)
+    with _within_memory():
+        if top and min_support is None and min_count is None:
+            found = plan.top(top, by)
+        else:
+            found = plan.at(least_count(min_support, min_count, coded.size), top, by)
+        return _rule_dataset(plan, found, names).assign_attrs(binning)
+
+
+@contextmanager
+def _within_memory() -> Iterator[None]:
+    """Name the way out also where memory ends before the limit does."""
+    try:
+        yield
+    except MemoryError:
+        raise LimitError(
+            "The search passes the limit of this process's memory. Raise min_support or min_count, "
+            "or set a lower max_length."
+        ) from None
 
 
 def _at_most(value: int | None, name: str, ceiling: int) -> int:

@@ -21,7 +21,7 @@ from .projection import Holders, Rows, find_holders, gather
 LONE, ANCHOR, OTHER, UNUSED = range(4)
 
 _COMMON = 8  # items in an eighth of the baskets or more are searched together, from merged rows
-_ROUND, _ROOT_TASKS, _TASK_ROWS = 64, 24, 20_000
+_ROUND, _ROOT_TASKS, _TASK_ROWS = 64, 24, 6_000
 _CELLS_PER_SET, _WORK_PER_SET = 32, 1_000
 
 
@@ -146,6 +146,6 @@ def _check_limit(sets: float, longest: int, fruitless: int, goal: Goal, limit: i
         return
     raise LimitError(
         f"At a count of {goal.min_count:,} the search {problem}. Raise min_support or min_count, "
-        f"or set a lower max_length{', or ask itemsets for kind=closed' * frequent}. "
+        f"or set a lower max_length{', or ask itemsets for closed ones' * frequent}. "
         "If memory allows, raise limit."
     )

@@ -31,7 +31,8 @@ def split_sets(sets: Sets, sides: Sides, min_confidence: float) -> Iterator[NDAr
         sum(math.comb(length, right) for right in range(1, min(length, sides.max_consequent + 1)))
         for length in range(sets.codes.shape[1] + 1)
     ]
-    before = np.append(0, np.cumsum(np.array(ways)[sets.lengths]))
+    before = np.array(ways)[np.pad(sets.lengths, (1, 0))]
+    np.cumsum(before, out=before)
     cuts = np.searchsorted(before, np.arange(0, before[-1], _BLOCK_SPLITS))
 
     def split(block: tuple[int, int]) -> NDArray[np.int32]:

@@ -38,6 +38,8 @@ def read(tmp_path):
         unicodedata.normalize("NFD", CLEAN[:25]) + CLEAN[25:],
         CLEAN + "NA\n",
         CLEAN[:-11] + "Whole Milk\n",
+        CLEAN[:-1] + ".\n",
+        CLEAN.replace("whole milk,café", "WHOLE MILK,CAFÉ", 1),
         RAGGED.to_csv(header=False, index=False, na_rep="NA"),
         RAGGED.to_csv(header=False, index=False, quoting=csv.QUOTE_ALL, sep=";"),
     ],

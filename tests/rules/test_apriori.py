@@ -115,6 +115,14 @@ def test_constraints_avoid_an_explosion_elsewhere():
     assert rules.sizes["rule"] == 30 * (2**10 - 1) + 10 * (2**9 - 1)
 
 
+def test_a_common_consequent_among_many_rare_items():
+    pairs = np.random.default_rng(1).integers(1, 10_000, (40_000, 2))
+    baskets = np.column_stack([pairs, np.arange(40_000) % 4 // 3 - 1]).tolist()
+    every = as_rules(bd.apriori(baskets, min_count=2, min_confidence=0.5))
+    found = as_rules(bd.apriori(baskets, min_count=2, min_confidence=0.5, consequent=-1))
+    assert found == {sides: counts for sides, counts in every.items() if sides[1] == {-1}} != {}
+
+
 def test_top_lift_of_groceries(groceries):
     best = bd.apriori(groceries, min_support=0.001, min_confidence=0.5, top=1)
     ((sides, measures),) = by_sides(best).items()

@@ -100,7 +100,7 @@ def test_memory_follows_the_entries():
 
 def test_one_basket_of_forty_items():
     basket = [list(range(40))]
-    with pytest.raises(bd.LimitError, match=r"limit of 20,000,000 .*max_length"):
+    with pytest.raises(bd.LimitError, match=r"limit of 10,000,000 .*max_length"):
         bd.itemsets(basket, min_support=0.5)
     assert bd.itemsets(basket, min_support=0.5, max_length=2).sizes["itemset"] == 820
     for kind in KINDS[1:]:
@@ -114,6 +114,11 @@ def test_maximal_sets_are_found_where_even_the_closed_ones_explode():
     )
     with pytest.raises(bd.LimitError, match="min_support"):
         bd.itemsets(baskets, min_count=1, kind="closed", limit=100_000)
+
+
+def test_a_result_that_no_memory_could_hold_names_the_way_out():
+    with pytest.raises(bd.LimitError, match=r"memory.*max_length"):
+        bd.itemsets([range(52)], min_count=1, limit=10**17)
 
 
 def test_the_limit_is_inclusive():
