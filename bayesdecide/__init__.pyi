@@ -17,6 +17,7 @@ from .decision.portfolios import portfolio as portfolio
 from .decision.sensitivities import sensitivity as sensitivity
 from .decision.studies import evsi as evsi
 from .decision.studies import sample_size as sample_size
+from .decision.summaries import summary as summary
 from .evaluation.comparison import compare as compare
 from .evaluation.curves import calibration as calibration
 from .evaluation.curves import cost_curve as cost_curve

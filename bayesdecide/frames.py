@@ -32,7 +32,7 @@ def to_frame(result: xr.Dataset | xr.DataArray) -> pd.DataFrame:
         result = result.to_dataset(name="value" if result.name is None else result.name)
     if not isinstance(result, xr.Dataset):
         raise ValueError(f"to_frame takes a Dataset or DataArray, not a {type(result).__name__}.")
-    if "rule" in result.dims or "itemset" in result.dims:
+    if {"rule", "itemset"} & set(result.dims) and {"antecedent", "members"} & set(result.coords):
         return mined_frame(result)
     used = dict.fromkeys(dim for variable in result.data_vars.values() for dim in variable.dims)
     rows = {dim: result.sizes[dim] for dim in used if dim not in _SPREAD}
@@ -45,4 +45,5 @@ def to_frame(result: xr.Dataset | xr.DataArray) -> pd.DataFrame:
             label = "_".join(str(plain(part)) for part in (name, *suffix)) if suffix else name
             columns.append(pd.Series(column, name=label))
     frame = pd.concat(columns, axis=1)
-    return frame.set_axis(result.coords.to_index(list(rows))) if rows else frame
+    labels = xr.Dataset(coords={dim: result[dim].variable for dim in rows})
+    return frame.set_axis(labels.coords.to_index(list(rows))) if rows else frame

@@ -5,12 +5,12 @@ import csv
 from typing import Any
 
 
-def _listed(text: str) -> list[str]:
+def listed(text: str) -> list[str]:
     """Split ``a, b,"c, d"`` into three."""
     return [part.strip() for part in next(csv.reader([text], skipinitialspace=True))]
 
 
-_LIST = {"type": _listed, "action": "extend", "metavar": "A,B"}
+_LIST = {"type": listed, "action": "extend", "metavar": "A,B"}
 _SWITCH = {"action": argparse.BooleanOptionalAction}
 _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "sep": ("the separator: a character, 'tab' or 'space'", {}),

@@ -31,7 +31,7 @@ def _announce() -> None:
 
 class _CompileNotice(event.Listener):
     def on_start(self, started: Any) -> None:
-        if started.data["dispatcher"].py_func.__module__.startswith("bayesdecide."):
+        if str(started.data["dispatcher"].py_func.__module__).startswith("bayesdecide."):
             _announce()
 
     def on_end(self, ended: Any) -> None:

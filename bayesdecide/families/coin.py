@@ -44,7 +44,7 @@ class Coin(Family):
     @classmethod
     def learn(cls, training: Training, *, prior: Any, dim: str | None) -> tuple[Self, Training]:  # type: ignore[override]
         valid = np.shape(prior) == (2,) and all(
-            isinstance(x, Real) and 0 < x < np.inf for x in prior
+            isinstance(x, Real) and 0 < float(x) < np.inf for x in prior
         )
         if not valid:
             raise ValueError(f"prior is {prior!r}; give the two positive parameters of a Beta.")

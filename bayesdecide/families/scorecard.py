@@ -19,7 +19,7 @@ from ..core.errors import LimitError, listing
 from .base import Family
 from .columns import Column, read_columns
 from .scoring import ScorecardScorer
-from .terms import SHAPES, Gap, Levels, Term, design_matrix, line_through
+from .terms import SHAPES, Gap, Levels, Shape, Term, design_matrix, line_through
 from .training import Training
 
 if TYPE_CHECKING:
@@ -114,6 +114,7 @@ class Logistic(Scorecard):
         chosen = [scale or 1.0 for scale in scales]
         terms = []
         for at, column in enumerate(columns):
+            shapes: list[Shape]
             if column.levels is None:
                 shapes = [line_through(data[at]), *[Gap()] * column.has_gaps]
             else:

@@ -20,8 +20,8 @@ from .columns import Column
 from .terms import Curve, Floats, Gap, Levels, Shape, Spikes, Term, line_through, state_covariance
 
 # The standard deviation, in log odds, that each kind of pattern has until data say otherwise.
-_START = {"line": 0.5, "level": 0.5, "ranks": 0.1, "bend": 0.1, "kink": 0.05, "spike": 0.1}
-_POOLING = 2.0  # how many observed effects the kind's variance counts for, in each pattern's
+_START = {"line": 0.3, "warp": 0.3, "bend": 0.2, "kink": 0.05, "spike": 0.1, "level": 0.5}
+_POOLING = 3.0  # how many observed effects the kind's variance counts for, in each pattern's
 _JITTER = 1e-4  # variance that keeps a curve's covariance invertible
 _COEFFICIENT_BUDGET = 1200
 _MOST_KNOTS = 32
@@ -35,7 +35,6 @@ class _Pattern:
     covariance: Floats | float
     variance: float
     learned: bool = True
-    freedom: float = 0.0  # how many coefficients' worth of it the data determine
 
 
 @dataclass
@@ -43,6 +42,7 @@ class _Block:
     column: int
     shape: Shape
     patterns: list[_Pattern]
+    log_bayes_factor: float = 0.0
 
     def term(self) -> Term:
         if not isinstance(self.shape, Curve):
@@ -73,7 +73,11 @@ def additive_terms(
     pooled = {kind: scale**2 for kind, scale in _START.items()}
     if (1 + sum(block.shape.count for block in blocks)) * (states - 1) <= MAX_PARAMETERS:
         _learn(blocks, pooled, likelihood([b.term() for b in blocks]), states, intercept_scale)
-        blocks = [block for block in blocks if not _idle(block)]
+    else:
+        for pattern in (p for block in blocks for p in block.patterns if p.learned):
+            pattern.variance = pooled[pattern.kind]
+    # Spikes that the data do not call for would only add noise, and slow the sampler.
+    blocks = [b for b in blocks if not isinstance(b.shape, Spikes) or b.log_bayes_factor > 1]
     unseen = [scale or pooled["level"] ** 0.5 for scale in fixed_scales]
     for block in blocks:
         if isinstance(block.shape, Levels):
@@ -87,7 +91,8 @@ def _blocks(
     def pattern(kind: str, covariance: Any = 1.0) -> _Pattern:
         if scale is not None and kind in ("line", "level"):
             return _Pattern(kind, covariance, scale**2, learned=False)
-        return _Pattern(kind, covariance, _START[kind] ** 2)
+        # Starting loose finds large effects, which a tight start would hide from the search.
+        return _Pattern(kind, covariance, 1.0)
 
     if column.levels is not None:
         return [_Block(at, Levels(len(column.levels)), [pattern("level")])]
@@ -110,15 +115,15 @@ def _knots(distinct: Floats, counts: NDArray[np.intp], allowance: int) -> Floats
     wanted = int(np.clip(min(counts.sum() ** (1 / 3), allowance - 4), 4, _MOST_KNOTS))
     if len(distinct) <= wanted + 4:
         return distinct
-    # A spike counts for one interval's rows, so that it does not swallow the knots.
-    capped = counts.astype(float)
-    for _ in range(8):
-        capped = np.minimum(capped, capped.sum() / wanted)
-    tails = np.array([1 / 4, 1 / 16]) / wanted
-    tails = tails[tails * capped.sum() >= 10]
-    shares = np.concatenate([np.linspace(0, 1, wanted + 1), tails, 1 - tails])
-    places = np.searchsorted(np.cumsum(capped), shares * capped.sum() * (1 - 1e-12))
-    return distinct[np.unique(places)]
+    # A very common value is one knot, and leaves the others to the remaining rows.
+    common = counts > counts.sum() / wanted
+    rest, running = distinct[~common], np.cumsum(counts[~common])
+    intervals = max(wanted - int(common.sum()), 2)
+    tails = np.array([1 / 4, 1 / 16]) / intervals
+    tails = tails[tails * running[-1] >= 10]
+    shares = np.concatenate([np.linspace(0, 1, intervals + 1), tails, 1 - tails])
+    places = np.searchsorted(running, shares * running[-1] * (1 - 1e-12))
+    return np.union1d(distinct[common], rest[places])
 
 
 def _spikes(distinct: Floats, counts: NDArray[np.intp], allowance: int) -> list[Floats]:
@@ -138,18 +143,33 @@ def _curve_patterns(
 ) -> dict[str, Floats]:
     """Return covariances over the knots, each of mean 0 and variance 1 over the training rows."""
     hats = Curve(knots.tolist()).entries(distinct)
-    weights = sum(np.bincount(at, share * counts, len(knots)) for at, share in hats) / counts.sum()
+    weights = np.sum([np.bincount(at, share * counts, len(knots)) for at, share in hats], axis=0)
+    weights /= counts.sum()
     line = line_through(values).entries(knots)[0][1]
     patterns = {"line": np.outer(line, line)}
     if len(knots) > 2:
-        ranks = ndtri(np.cumsum(weights) - weights / 2)
+        warp = _warp(line, weights)
         apart = abs(np.subtract.outer(*[np.linspace(0, 1, len(knots))] * 2))
-        patterns["ranks"] = np.outer(ranks, ranks)
+        patterns["warp"] = np.outer(warp, warp)
         patterns["bend"] = (1 + 4 * apart) * np.exp(-4 * apart)  # Matern 3/2
         patterns["kink"] = -apart  # a random walk, once centred
     centring = np.eye(len(knots)) - weights
     centred = {kind: centring @ pattern @ centring.T for kind, pattern in patterns.items()}
     return {kind: pattern / (weights @ pattern.diagonal()) for kind, pattern in centred.items()}
+
+
+def _warp(line: Floats, weights: Floats) -> Floats:
+    """Return the smooth, rising map of the knots that makes the column most nearly normal.
+
+    It is the line itself, a shifted logarithm for skew, or an arcsinh for two heavy tails.
+    """
+    normal = ndtri(np.cumsum(weights) - weights / 2)
+    shifts = np.logspace(-5, 1, 25)[:, None]
+    logs = np.log(line - line[0] + shifts), -np.log(line[-1] - line + shifts)
+    maps = np.vstack([line, *logs, np.arcsinh((line - np.interp(0, normal, line)) / shifts)])
+    maps -= (maps @ weights)[:, None]
+    maps /= np.sqrt(maps**2 @ weights)[:, None]
+    return maps[np.argmax(maps @ (weights * normal))]
 
 
 def _learn(
@@ -194,15 +214,16 @@ def _update(
     stop = len(precisions[0])
     for block, precision in zip(blocks, precisions[1:], strict=True):
         start, stop = stop, stop + len(precision)
-        spread = root[start:, start:stop] @ precision
-        informed, pulled = precision - spread.T @ spread, precision @ mean[start:stop]
+        spread = root[start:, start:stop].T @ root[start:, start:stop]
+        informed, pulled = precision - precision @ spread @ precision, precision @ mean[start:stop]
+        block.log_bayes_factor = _log_bayes_factor(mean[start:stop], spread, precision)
         for pattern in filter(lambda p: p.learned, block.patterns):
             own = Term(block.column, block.shape, pattern.covariance).covariance()
             covariance = pattern.variance * np.kron(own, across)
-            pattern.freedom = float(np.sum(informed * covariance))
+            freedom = np.sum(informed * covariance)  # how many coefficients the data determine
             squares = pattern.variance * (pulled @ covariance @ pulled)
             pattern.variance = float(
-                (squares + _POOLING * pooled[pattern.kind]) / (pattern.freedom + _POOLING)
+                (squares + _POOLING * pooled[pattern.kind]) / (freedom + _POOLING)
             )
     for kind, start_scale in _START.items():
         variances = [p.variance for b in blocks for p in b.patterns if p.kind == kind and p.learned]
@@ -211,6 +232,7 @@ def _update(
     return mean
 
 
-def _idle(block: _Block) -> bool:
-    """Tell spikes that the data do not call for; they would only slow the sampler."""
-    return isinstance(block.shape, Spikes) and block.patterns[0].variance < _START["spike"] ** 2
+def _log_bayes_factor(mean: Floats, covariance: Floats, prior_precision: Floats) -> float:
+    """Weigh a block against its coefficients all being 0, by the Savage-Dickey density ratio."""
+    distance = mean @ np.linalg.solve(covariance, mean)
+    return float(distance + np.linalg.slogdet(covariance @ prior_precision)[1]) / 2

@@ -58,7 +58,13 @@ class UserScorer:
             )
             for data in graph.inputs
         }
-        self._function = OverDraws([self._probability], free + stand_ins, rows)
+        try:
+            self._function = OverDraws([self._probability], free + stand_ins, rows)
+        except TypeError as error:
+            raise ValueError(
+                "The model sums a pm.Data of integers, so it cannot take fractions in new rows. "
+                "Give pm.Data floats, and take any mean over rows from the table instead."
+            ) from error
         self._parameters = flat_draws(model, posterior, free)
         self._tables = self._over_posterior([effect.table for effect in effects])
 
@@ -178,12 +184,17 @@ class UserScorer:
         tables = [effect.table for effect in self.graph.effects]
         redrawn = {variable for variables in self._redrawn for variable in variables}
         kept = [v for v in model.free_RVs if v not in redrawn and v in set(ancestors(tables))]
-        outputs = vectorize_over_posterior(tables, self.posterior, kept)
+        draws = zip(kept, flat_draws(model, self.posterior, kept), strict=True)
+        given = xr.Dataset(
+            {v.name: (["sample", *(f"{v.name}_{i}" for i in range(v.ndim))], x) for v, x in draws},
+            coords={"sample": range(self.draws)},
+        )
+        # PyMC draws a variable only once if it is itself an output, hence the copies.
+        copies = [table.copy() for table in tables]
+        outputs = vectorize_over_posterior(copies, given, kept, sample_dims=("sample",))
         fresh = pm.draw(outputs, random_seed=keyed_rng(self.seed, "groups"), mode=NUMPY_MODE)
-        sizes = self.posterior.sizes["chain"], self.posterior.sizes["draw"]
         return [
-            np.broadcast_to(values, (*sizes, *old.shape[1:])).reshape(old.shape)
-            for values, old in zip(fresh, self._tables, strict=True)
+            np.broadcast_to(new, old.shape) for new, old in zip(fresh, self._tables, strict=True)
         ]
 
     def _require_prior(self, name: Hashable, unseen: list[Any]) -> None:

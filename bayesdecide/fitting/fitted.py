@@ -12,7 +12,7 @@ from ..core.labels import REJECT, label_array
 from ..core.tables import Table, as_table
 from ..decision.bayes_action import decide
 from ..decision.loss_tables import Loss, checked_loss
-from ..families.base import Scorer
+from ..families.base import Scorer, Scores
 from ..inference.diagnostics import BROUGHT, ConvergenceError, Diagnostics
 from ..io.atomic import FilePath
 from .base_rates import under_prior
@@ -173,6 +173,10 @@ class Fit:
         """
         return self.checked()._cases(data, prior, log=log)[0]
 
+    def scores(self, data: Table = None) -> Scores:
+        """Return the model's raw block readers for some cases, as the evaluation layer needs."""
+        return self.checked()._scorer(self._table(data))
+
     def explain(
         self, data: Table = None, *, ci_prob: float | None = None, ci_kind: str | None = None
     ) -> xr.Dataset:
@@ -228,7 +232,7 @@ class Fit:
         return Cases(self._layout(table), SAMPLE_DIMS, read), scores.unfamiliar
 
     def _layout(self, table: xr.Dataset) -> xr.DataArray:
-        posterior = self.idata["posterior"]
+        posterior = self.idata["posterior"].dataset
         sizes = {"obs": table.sizes["obs"], "state": len(self.states)}
         coords = {"obs": table["obs"], "state": label_array(self.states)}
         return empty_layout(

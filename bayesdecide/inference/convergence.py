@@ -32,7 +32,7 @@ def diagnose(
     divergences = _divergences(idata)
     problems = []
     if not r_hat <= standard.r_hat:
-        where = _name_parameter(variables, figures[0].argmax())
+        where = _name_parameter(variables, int(figures[0].argmax()))
         problems.append(f"R-hat is {r_hat:.3f} for {where}, above {standard.r_hat}")
     if not min(bulk, tail) >= standard.ess:
         where = _name_parameter(variables, figures[1:].min(axis=0).argmin())

@@ -8,6 +8,7 @@ import pymc as pm
 from pymc.distributions.multivariate import MatrixNormalRV, ZeroSumNormalRV
 from pytensor.compile.ops import ViewOp
 from pytensor.scalar import Identity, Sigmoid
+from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV, MvNormalRV, NormalRV
 from pytensor.tensor.special import Softmax
 from scipy import linalg, sparse
@@ -85,7 +86,8 @@ def _logits(probability: Any, *, binary: bool) -> Any:
         over_states = isinstance(op, Softmax) and op.axis == (source.ndim - 1,)
         if isinstance(inner, Sigmoid) if binary else over_states:
             return source
-        if not isinstance(op, ViewOp) and not isinstance(inner, Identity):
+        widened = isinstance(op, DimShuffle) and op.is_left_expand_dims
+        if not (widened or isinstance(op, ViewOp) or isinstance(inner, Identity)):
             break
         probability = source
     raise OtherForm

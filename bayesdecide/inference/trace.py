@@ -24,8 +24,8 @@ def to_datatree(
     stats: Mapping[str, NDArray[Any]] | None = None,
 ) -> xr.DataTree:
     """Label the (chain, draw, ...) arrays of the free variables, and add the model's data."""
-    coords = {name: label_array(v) for name, v in model.coords.items() if v is not None}
-    dims = {name: list(names) for name, names in model.named_vars_to_dims.items()}
+    coords: Any = {name: label_array(v) for name, v in model.coords.items() if v is not None}
+    dims: Any = {name: list(names) for name, names in model.named_vars_to_dims.items()}
 
     def group(values: Mapping[str, Any], sample_dims: list[str]) -> xr.Dataset:
         dataset = dict_to_dataset(

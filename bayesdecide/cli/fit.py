@@ -1,0 +1,44 @@
+"""Fit a model to a table of past cases, and save it."""
+
+import argparse
+
+from .inputs import own_model
+from .reading import add_reading_options, listed, reading_options
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("train", metavar="TRAIN", help="a CSV, Parquet, xlsx or netCDF table")
+    parser.add_argument("--target", metavar="COLUMN", required=True, help="what to predict")
+    parser.add_argument("-o", "--output", metavar="MODEL.nc", required=True)
+    parser.add_argument(
+        "--model",
+        default="additive",
+        help="additive (the default), logistic, naive, lda, qda, regression, or FILE.py:FUNCTION",
+    )
+    parser.add_argument(
+        "--features", type=listed, metavar="A,B", help="the columns to use; by default all others"
+    )
+    parser.add_argument("--prior-scale", type=float, metavar="SD", help="in log odds")
+    parser.add_argument("--degree", type=int, metavar="N", help="of a regression's polynomials")
+    parser.add_argument("--draws", type=int, metavar="N", help="in each of 4 chains; default 1000")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="default 0")
+    add_reading_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from ..fitting.fitters import fit
+    from ..io.atomic import check_destination
+    from ..io.tables import read_table
+
+    model = own_model(arguments.model) if ".py" in arguments.model else arguments.model
+    sources = [arguments.train, *([model.__code__.co_filename] if callable(model) else [])]
+    check_destination(arguments.output, inputs=sources)
+    columns = arguments.features and [*arguments.features, arguments.target]
+    table = read_table(arguments.train, columns=columns, **reading_options(arguments))
+    given = {
+        name: getattr(arguments, name) for name in ("features", "prior_scale", "degree", "draws")
+    }
+    options = {name: value for name, value in given.items() if value is not None}
+    fitted = fit(table, arguments.target, model=model, seed=arguments.seed, **options)
+    fitted.save(arguments.output)
+    print(f"{fitted}\nSaved to {arguments.output}")

@@ -1,0 +1,77 @@
+"""What the commands that use a saved fit read: the fit, a loss file and the cases."""
+
+import argparse
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .reading import add_reading_options, reading_options
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from ..fitting.fitted import Fit
+    from ..io.loss_files import LossFile
+
+
+def add_fit_and_cases(parser: argparse.ArgumentParser, cases: str, *, needs_loss: bool) -> None:
+    """Give a command the arguments that `open_fit`, `open_loss` and `read_cases` take."""
+    parser.add_argument("fit", metavar="MODEL.nc", help="a fit saved by 'bayesdecide fit'")
+    parser.add_argument("cases", metavar="CASES", help=cases)
+    parser.add_argument(
+        "--loss",
+        metavar="LOSS.csv",
+        required=needs_loss,
+        help="a column 'action' and one for each state; a cell is a number or 'number * column'",
+    )
+    parser.add_argument(
+        "--model", metavar="FILE.py:FUNCTION", help="your own model, if the fit is of one"
+    )
+    add_reading_options(parser)
+
+
+def own_model(spec: str) -> Callable[..., Any]:
+    """Run ``FILE.py`` and return its ``build``, or the function that ``FILE.py:NAME`` names."""
+    import runpy
+
+    path, name = (spec, "build") if spec.endswith(".py") else spec.rpartition(":")[::2]
+    if not Path(path).is_file():
+        raise ValueError(f"--model {spec} names no file. Write it as FILE.py or FILE.py:FUNCTION.")
+    build = runpy.run_path(path).get(name)
+    if not callable(build):
+        raise ValueError(f"{path} has no function {name}(data) that returns a pymc.Model.")
+    return build
+
+
+def open_fit(arguments: argparse.Namespace) -> "Fit":
+    """Load the saved fit."""
+    from ..fitting.fitters import load
+
+    return load(arguments.fit, model=arguments.model and own_model(arguments.model))
+
+
+def open_loss(arguments: argparse.Namespace) -> "LossFile":
+    """Read the loss file."""
+    from ..io.loss_files import read_loss_file
+
+    return read_loss_file(arguments.loss, decimal=arguments.decimal, encoding=arguments.encoding)
+
+
+def read_cases(
+    arguments: argparse.Namespace, fit: "Fit", loss: "LossFile | None", *, target: bool = False
+) -> Iterator["xr.Dataset"]:
+    """Stream the columns that the fit and the loss need, typed as they were in training."""
+    from ..families.columns import factorize
+    from ..io.tables import iter_table
+
+    kinds = dict.fromkeys(loss.columns if loss else [], "number") | fit.record.family.column_kinds()
+    if target and fit.target is not None:
+        kinds[fit.target] = "label" if fit.states else "number"
+    labels = {
+        name: factorize(fit.data[name])[1] if name in fit.data else []
+        for name, kind in kinds.items()
+        if kind == "label"
+    }
+    numeric = [name for name, kind in kinds.items() if kind == "number"]
+    typed: dict[str, Any] = {"columns": list(kinds), "categorical": labels, "numeric": numeric}
+    return iter_table(arguments.cases, **reading_options(arguments) | typed)
