@@ -2,19 +2,28 @@
 
 import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
+_SERIAL = ContextVar("serial", default=False)
+_BLAS_LOCK = threading.Lock()
+_BLAS_LIMITS: dict[ThreadpoolController, Any] = {}
+_blas_users = 0
+
 
 def core_count() -> int:
     """Return the number of cores that this process may use."""
+    if _SERIAL.get():
+        return 1
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
@@ -26,9 +35,35 @@ def row_blocks(rows: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """Keep BLAS serial: its threads compete with ours, and their number changes its rounding."""
-    return _thread_pools("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas")
+def serially[R](function: Callable[..., R], *arguments: Any) -> R:
+    """Call `function` with `core_count` at 1, because its caller already uses every core."""
+    token = _SERIAL.set(True)
+    try:
+        with one_blas_thread():
+            return function(*arguments)
+    finally:
+        _SERIAL.reset(token)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS serial: its threads compete with ours, and their number changes its rounding.
+
+    The setting belongs to the process, so only the last of overlapping uses restores it.
+    """
+    global _blas_users
+    with _BLAS_LOCK:
+        _blas_users += 1
+        pools = _thread_pools("scipy.linalg" in sys.modules)
+        if pools not in _BLAS_LIMITS:
+            _BLAS_LIMITS[pools] = pools.limit(limits=1, user_api="blas")
+    try:
+        yield
+    finally:
+        with _BLAS_LOCK:
+            _blas_users -= 1
+            while _BLAS_LIMITS and not _blas_users:
+                _BLAS_LIMITS.popitem()[1].restore_original_limits()
 
 
 @lru_cache
@@ -39,7 +74,8 @@ def _thread_pools(with_scipy: bool) -> ThreadpoolController:
 
 def progress(label: str | None, total: int) -> tqdm:
     """Return a bar that shows only on a terminal, and only once the work has taken a second."""
-    return tqdm(desc=label, total=total, disable=None if label else True, delay=1, leave=False)
+    hidden = True if _SERIAL.get() or not label else None
+    return tqdm(desc=label, total=total, disable=hidden, delay=1, leave=False)
 
 
 def map_blocks[T, R](
@@ -50,7 +86,7 @@ def map_blocks[T, R](
     Only a few blocks are in flight at once, so memory stays bounded, and an error or Ctrl-C
     waits for those alone. With a `label`, progress is shown.
     """
-    if len(blocks) <= 1:
+    if len(blocks) <= 1 or _SERIAL.get():
         yield from map(work, blocks)
         return
     cores = core_count()

@@ -1,6 +1,7 @@
 """Tables: one form, a Dataset on ``obs`` with NumPy columns, whatever the user passed."""
 
 from collections.abc import Hashable, Iterable
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from .errors import listing
 from .labels import label_array, require_distinct
+from .partitions import computed, join_lazily, later
 
 type Table = Any  # an xr.Dataset on one dim, or a pandas or Polars data frame
 
@@ -23,6 +25,13 @@ def is_frame(data: Any) -> bool:
     )
 
 
+def is_dask_frame(data: Any) -> bool:
+    """Tell a Dask data frame, without importing Dask."""
+    return hasattr(type(data), "to_delayed") and isinstance(
+        getattr(data, "_meta", None), pd.DataFrame
+    )
+
+
 def as_table(data: Table) -> xr.Dataset:
     """Return `data` as a Dataset on ``obs`` that carries the input's own row labels.
 
@@ -31,6 +40,8 @@ def as_table(data: Table) -> xr.Dataset:
     """
     if isinstance(data, xr.Dataset):
         return _from_dataset(data)
+    if is_dask_frame(data):
+        return _from_dask_frame(data)
     if not is_frame(data):
         raise ValueError(
             "Expected a table (an xarray Dataset on one dim, or a pandas or Polars data frame), "
@@ -78,7 +89,21 @@ def _from_dataset(data: xr.Dataset) -> xr.Dataset:
     return _assemble(columns, data.get_index(dim))
 
 
+def _from_dask_frame(frame: Any) -> xr.Dataset:
+    """Read the row labels, since xarray needs their number, and leave the columns lazy."""
+    indexes = computed([later(attrgetter("index"), part) for part in frame[[]].to_delayed()])
+    # A nullable column may have gaps in some partitions only, so it gets the dtype for gaps.
+    nullable = [name for name, dtype in frame.dtypes.items() if not isinstance(dtype, np.dtype)]
+    gaps = as_table(frame._meta[nullable].reset_index(drop=True).reindex([0]))
+    like = as_table(frame._meta).assign({name: gaps[name].variable[:0] for name in nullable})
+    parts = [later(as_table, part) for part in frame.to_delayed()]
+    table = join_lazily(parts, [len(index) for index in indexes], like)
+    return table.assign_coords(obs=("obs", row_labels(indexes[0].append(indexes[1:]))))
+
+
 def _is_plain(variable: xr.Variable) -> bool:
+    if variable.chunks is not None:
+        return True
     return isinstance(variable.dtype, np.dtype) and variable.dtype.kind in "iufbMm"
 
 

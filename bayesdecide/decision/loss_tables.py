@@ -10,6 +10,7 @@ import xarray as xr
 
 from ..core.errors import listing, plain
 from ..core.labels import REJECT, label_array, locate, match, require_distinct
+from ..core.partitions import broadcast_data, is_chunked
 from ..core.tables import row_labels
 
 type Cost = Any  # a number, an array over obs, or a DataArray of draws
@@ -51,7 +52,7 @@ def loss_table(costs: Mapping[Any, Any], *, reject: Cost = None) -> xr.DataArray
     }
     stacked = stack_costs(cells)
     table = xr.DataArray(
-        stacked.values.reshape(len(rows), len(states), *stacked.shape[1:]),
+        stacked.data.reshape(len(rows), len(states), *stacked.shape[1:]),
         dims=("action", "state", *stacked.dims[1:]),
         coords=stacked.coords,
         name="loss",
@@ -97,7 +98,7 @@ def checked_loss(loss: Loss, dims: tuple[str, ...] = ("action", "state")) -> xr.
         require_distinct(loss.indexes[dim], f"The {dim!r} labels of the loss")
     if loss.dtype.kind not in "biuf":
         raise ValueError(f"The loss holds values of type {loss.dtype}, but costs are numbers.")
-    if loss.size and not loss.values.min() > -np.inf:
+    if loss.size and not is_chunked(loss) and not loss.values.min() > -np.inf:
         raise ValueError(
             f"The loss is NaN or -inf at {locate(~(loss > -np.inf))}. "
             "Give a number there, or inf to forbid the action."
@@ -122,7 +123,7 @@ def stack_costs(cells: Mapping[str, Cost]) -> xr.DataArray:
         for name, array in arrays.items():
             arrays[name] = match(array, arrays[owner], names=(name, owner))
     sizes = {dim: arrays[owner].sizes[dim] for dim, owner in owners.items()}
-    values = np.stack([array.variable.set_dims(sizes).values for array in arrays.values()])
+    values = np.stack(broadcast_data([array.variable for array in arrays.values()], sizes))
     stacked = xr.DataArray(values, dims=("cell", *sizes))
     for dim, owner in owners.items():
         if dim in arrays[owner].indexes:

@@ -71,6 +71,7 @@ class Family(ABC):
     """A kind of model, with all that it took from the training data except the posterior."""
 
     name: str
+    partitioned = False  # whether it learns from a chunked table without loading it
 
     @classmethod
     @abstractmethod
@@ -101,6 +102,11 @@ class Family(ABC):
     def fingerprint(self, posterior: xr.Dataset) -> list[float]:
         """Return figures by which to know the model again, if the user supplies it on loading."""
         return []
+
+    def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
+        """Return the PyMC model, its draws and their diagnostics."""
+        model = self.build(training)
+        return model, *self.sample(model, sampling)
 
     def sample(self, model: "pm.Model", sampling: Sampling) -> tuple[xr.DataTree, Diagnostics]:
         """Draw from the posterior of the model that `build` returned."""

@@ -4,8 +4,9 @@
 """
 
 from abc import abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,6 +17,9 @@ from scipy import sparse
 
 from ..core.blocks import one_blas_thread
 from ..core.errors import LimitError, listing
+from ..core.partitions import is_chunked
+from ..inference.diagnostics import Diagnostics
+from ..inference.settings import Sampling
 from .base import Family
 from .columns import Column, read_columns
 from .scoring import ScorecardScorer
@@ -38,6 +42,7 @@ class Scorecard(Family):
     terms: list[Term]
     unseen_scales: list[float]
     intercept_scale: float
+    partitioned = True
 
     @classmethod
     def learn(  # type: ignore[override]
@@ -45,9 +50,12 @@ class Scorecard(Family):
     ) -> tuple[Self, Training]:
         training = training.with_states()
         training.outcome()
-        columns = [Column.learn(training.table[name]) for name in training.features]
+        columns = [Column.learn(training.table[name].compute()) for name in training.features]
         _refuse_too_many(columns, len(training.states or []))
-        data = [values.data for values in read_columns(columns, training.table)]
+
+        def data(at: int) -> NDArray[Any]:
+            return columns[at].read(training.table[columns[at].name].compute()).data
+
         scales = _scales(prior_scale, training.features)
         intercept_scale = _positive(intercept_scale, "intercept_scale")
         terms, unseen = cls._terms(training, columns, data, scales, intercept_scale)
@@ -58,7 +66,7 @@ class Scorecard(Family):
     def _terms(
         training: Training,
         columns: list[Column],
-        data: list[NDArray[Any]],
+        data: Callable[[int], NDArray[Any]],
         scales: list[float | None],
         intercept_scale: float,
     ) -> tuple[list[Term], list[float]]:
@@ -75,6 +83,21 @@ class Scorecard(Family):
         labels = [x for term in self.terms for x in term.shape.labels(self.columns[term.column])]
         design = self.design(training.table)
         return scorecard_model(training, design, labels, self.terms, self.intercept_scale)
+
+    def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
+        if not is_chunked(training.table):
+            return super().fit(training, sampling)
+        from ..inference.sampling import sample_checked
+        from .scorecard_likelihood import scorecard_likelihood
+
+        # A model of a few rows gives the prior. The model of them all is built only on request.
+        few = replace(training, table=training.table.head(obs=2).compute())
+        likelihood = scorecard_likelihood(training, self.columns, self.terms)
+        idata, diagnostics = sample_checked(self.build(few), sampling, likelihood)
+        observed = {"outcome": ("obs", training.outcome().astype(np.int64))}
+        attrs = idata["observed_data"].attrs
+        idata["observed_data"] = xr.Dataset(observed, {"obs": training.table["obs"]}, attrs)
+        return None, idata, diagnostics
 
     def scorer(self, posterior: xr.Dataset, seed: int) -> ScorecardScorer:
         return ScorecardScorer(self.columns, self.terms, self.unseen_scales, posterior, seed)
@@ -107,7 +130,7 @@ class Logistic(Scorecard):
     def _terms(
         training: Training,
         columns: list[Column],
-        data: list[NDArray[Any]],
+        data: Callable[[int], NDArray[Any]],
         scales: list[float | None],
         intercept_scale: float,
     ) -> tuple[list[Term], list[float]]:
@@ -116,7 +139,7 @@ class Logistic(Scorecard):
         for at, column in enumerate(columns):
             shapes: list[Shape]
             if column.levels is None:
-                shapes = [line_through(data[at]), *[Gap()] * column.has_gaps]
+                shapes = [line_through(data(at)), *[Gap()] * column.has_gaps]
             else:
                 shapes = [Levels(len(column.levels))]
             terms += [Term(at, shape, chosen[at] ** 2) for shape in shapes]
@@ -132,23 +155,17 @@ class Additive(Scorecard):
     def _terms(
         training: Training,
         columns: list[Column],
-        data: list[NDArray[Any]],
+        data: Callable[[int], NDArray[Any]],
         scales: list[float | None],
         intercept_scale: float,
     ) -> tuple[list[Term], list[float]]:
-        from ..inference.likelihood import SoftmaxLikelihood
+        from .scorecard_likelihood import scorecard_likelihood
         from .shrinkage import additive_terms
 
-        outcome, logits = training.outcome(), len(training.states or []) - 1
-
-        def likelihood(terms: list[Term]) -> SoftmaxLikelihood:
-            design = design_matrix(terms, data, len(outcome))
-            if logits > 1:
-                design = sparse.kron(design, sparse.eye_array(logits), "csr")
-            return SoftmaxLikelihood(design, np.zeros((len(outcome), logits)), outcome)
-
+        likelihood = partial(scorecard_likelihood, training, columns)
+        states = len(training.states or [])
         with one_blas_thread():
-            return additive_terms(columns, data, logits + 1, likelihood, scales, intercept_scale)
+            return additive_terms(columns, data, states, likelihood, scales, intercept_scale)
 
 
 def _scales(prior_scale: PriorScale, features: Sequence[Hashable]) -> list[float | None]:

@@ -56,7 +56,7 @@ class _Block:
 
 def additive_terms(
     columns: Sequence[Column],
-    data: Sequence[NDArray[Any]],
+    data: Callable[[int], NDArray[Any]],
     states: int,
     likelihood: Callable[[list[Term]], Likelihood],
     fixed_scales: Sequence[float | None],
@@ -68,7 +68,7 @@ def additive_terms(
     blocks = [
         block
         for at, column in enumerate(columns)
-        for block in _blocks(at, column, data[at], allowance, fixed_scales[at])
+        for block in _blocks(at, column, data(at), allowance, fixed_scales[at])
     ]
     pooled = {kind: scale**2 for kind, scale in _START.items()}
     if (1 + sum(block.shape.count for block in blocks)) * (states - 1) <= MAX_PARAMETERS:

@@ -1,7 +1,9 @@
 """`Fit`: a model, its checked posterior, and the way from new rows to decisions."""
 
+import math
 from collections.abc import Hashable, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import xarray as xr
@@ -9,6 +11,8 @@ import xarray as xr
 from ..core.cases import Cases, empty_layout
 from ..core.errors import listing, warn
 from ..core.labels import REJECT, label_array
+from ..core.partitions import Deferred, Partitions, is_chunked, no_rows
+from ..core.samples import Interval
 from ..core.tables import Table, as_table
 from ..decision.bayes_action import decide
 from ..decision.loss_tables import Loss, checked_loss
@@ -24,6 +28,7 @@ if TYPE_CHECKING:
     import pymc as pm
 
 SAMPLE_DIMS: list[Hashable] = ["chain", "draw"]
+_LAZY_VALUES = 2**23  # in a chunk of a lazy `predict`
 
 
 class Fit:
@@ -121,7 +126,12 @@ class Fit:
         """
         if not self.diagnostics.ok:
             warn(f"These probabilities come from a posterior that is {self.diagnostics}.")
-        return self._cases(data, prior)[0].load()
+        if is_chunked(table := self._given(data)):
+            rows = _LAZY_VALUES // len(self.states) // self._draws
+            return Partitions(self._portable(prior), table, rows=max(rows, 1)).lazily(
+                partial(Fit._probabilities, prior=prior)
+            )
+        return self._probabilities(table, prior)
 
     def decide(
         self,
@@ -156,7 +166,13 @@ class Fit:
             )
         if isinstance(data, xr.Dataset) and "obs" not in loss.dims:
             loss = loss.rename({dim: "obs" for dim in data.dims if dim in loss.dims})
-        cases, unfamiliar = self.checked()._cases(data, prior)
+        if is_chunked(table := self._given(data), loss):
+            options = Interval.resolve(ci_prob, ci_kind).attrs | {
+                "reject_unfamiliar": reject_unfamiliar
+            }
+            cut = Partitions(self.checked()._portable(prior), self._table(table), loss)
+            return cut.lazily(partial(type(self).decide, prior=prior, **options))
+        cases, unfamiliar = self.checked()._cases(table, prior)
         result = decide(cases, loss, ci_prob=ci_prob, ci_kind=ci_kind)
         flags = xr.Variable(
             list(cases.case_sizes), unfamiliar.reshape(tuple(cases.case_sizes.values()))
@@ -166,12 +182,35 @@ class Fit:
             result["decision"] = result["decision"].where(~result["unfamiliar"], REJECT)
         return result
 
-    def cases(self, data: Table = None, *, prior: Any = None, log: bool = False) -> Cases:
+    def cases(self, data: Table = None, *, prior: Any = None, log: bool = False) -> Any:
         """Return `predict` unevaluated, for functions that read it a block at a time.
 
         With `log`, the blocks hold log probabilities, which stay exact at extreme logits.
         """
-        return self.checked()._cases(data, prior, log=log)[0]
+        if is_chunked(table := self._given(data)):
+            return Deferred(
+                table, partial(Fit.cases, self.checked()._portable(prior), prior=prior, log=log)
+            )
+        return self.checked()._cases(table, prior, log=log)[0]
+
+    def portfolio(
+        self, data: Table, loss: Loss, policy: Any = None, *, prior: Any = None, **options: Any
+    ) -> xr.Dataset:
+        """Return ``portfolio(fit.predict(data), loss, policy, **options)`` in bounded memory."""
+        from ..decision.portfolios import portfolio
+
+        return portfolio(self.cases(data, prior=prior), loss, policy, **options)
+
+    def with_groups(self, *names: str) -> xr.DataTree:
+        """Return a copy of `idata` with the groups that some of ArviZ's functions need.
+
+        The names are among ``log_likelihood``, ``log_prior``, ``posterior_predictive``, ``prior``
+        and ``prior_predictive``. The default is the first three, which serve ``az.loo``,
+        ``az.compare``, posterior predictive checks and prior sensitivity.
+        """
+        from .groups import with_groups
+
+        return with_groups(self, *names)
 
     def scores(self, data: Table = None) -> Scores:
         """Return the model's raw block readers for some cases, as the evaluation layer needs."""
@@ -219,6 +258,31 @@ class Fit:
     @cached_property
     def _scorer(self) -> Scorer:
         return self.record.family.scorer(self.idata["posterior"].to_dataset(), self.record.seed)
+
+    @property
+    def _draws(self) -> int:
+        return math.prod(self.idata["posterior"].sizes[dim] for dim in SAMPLE_DIMS)
+
+    def _portable(self, prior: Any = None) -> "Fit":
+        """Return what a Dask worker needs: the posterior, and of training only the base rate."""
+        training = self.record.training
+        table = no_rows(training.table)
+        if prior is not None and training.target is not None:
+            table = training.table[[training.target]].compute()
+        idata = xr.DataTree.from_dict({"posterior": self.idata["posterior"].to_dataset()})
+        return type(self)(
+            replace(self.record, training=replace(training, table=table), idata=idata, options=None)
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"record": self.record}
+
+    def _probabilities(self, data: Table, prior: Any) -> xr.DataArray:
+        return self._cases(data, prior)[0].load()
+
+    def _given(self, data: Table) -> xr.Dataset | None:
+        """Return the table of cases. None stays None, unless the training table is chunked."""
+        return None if data is None and not is_chunked(self.data) else self._table(data)
 
     def _table(self, data: Table) -> xr.Dataset:
         return self.data if data is None else as_table(data)

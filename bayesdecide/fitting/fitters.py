@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -95,16 +96,19 @@ def load(path: FilePath, *, model: Any = None) -> Fit:
 
 def train(name: str, training: Training, options: dict[str, Any], sampling: Sampling) -> Fit:
     """Fit the family of this name, and raise unless it converged."""
-    learn = family_class(name).learn
-    accepted = [option for option in inspect.signature(learn).parameters if option != "training"]
+    kind = family_class(name)
+    accepted = [
+        option for option in inspect.signature(kind.learn).parameters if option != "training"
+    ]
     if unknown := [option for option in options if option not in accepted]:
         raise ValueError(
             f"The {name} model has no option {listing(unknown)}; its options are "
             f"{listing(option for option in accepted if option != 'build')}."
         )
-    family, training = learn(training, **options)
-    model = family.build(training)
-    idata, diagnostics = family.sample(model, sampling)
+    if not kind.partitioned:
+        training = replace(training, table=training.table.compute())
+    family, training = kind.learn(training, **options)
+    model, idata, diagnostics = family.fit(training, sampling)
     record = Record(family, training, idata, diagnostics, sampling.seed, options)
     return _wrapped(record, model).checked()
 

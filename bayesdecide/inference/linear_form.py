@@ -15,7 +15,7 @@ from scipy import linalg, sparse
 
 from .affine import Affine, OtherForm, require, run_graph
 from .laplace import MAX_PARAMETERS, Posterior
-from .likelihood import Floats, SoftmaxLikelihood
+from .likelihood import Floats, Likelihood, SoftmaxLikelihood
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ def _precision(factor: Floats) -> Floats:
     return linalg.cho_solve((factor, True), np.eye(len(factor)))
 
 
-def _likelihood(model: pm.Model, given: dict[Any, Affine]) -> SoftmaxLikelihood:
+def _likelihood(model: pm.Model, given: dict[Any, Affine]) -> Likelihood:
     (observed,) = model.observed_RVs
     binary = isinstance(observed.owner.op, BernoulliRV)
     require(binary or isinstance(observed.owner.op, CategoricalRV))
@@ -153,4 +153,5 @@ def _likelihood(model: pm.Model, given: dict[Any, Affine]) -> SoftmaxLikelihood:
     offset = logits.offset.reshape(outcome.size, -1)
     require(offset.shape[1] > 0 and outcome.min() >= 0 and outcome.max() <= offset.shape[1])
     require(np.isfinite(offset).all() and np.isfinite(logits.matrix.data).all())
-    return SoftmaxLikelihood(logits.matrix, offset, outcome.ravel().astype(np.int32))
+    logits.matrix.sort_indices()
+    return Likelihood.of(SoftmaxLikelihood(logits.matrix, offset, outcome.ravel().astype(np.int32)))

@@ -17,6 +17,7 @@ from .conjugate import beta_posterior
 from .convergence import diagnose
 from .diagnostics import ConvergenceError, Diagnostics
 from .laplace import find_mode
+from .likelihood import Likelihood
 from .linear_form import linear_form
 from .settings import CHAINS, DRAWS, Sampling
 from .split_hmc import Unsuited, sample_split_hmc
@@ -69,8 +70,13 @@ def sample(
     return idata
 
 
-def sample_checked(model: pm.Model, sampling: Sampling) -> Sampled:
-    """Return the first attempt that converges, or else the last one."""
+def sample_checked(
+    model: pm.Model, sampling: Sampling, likelihood: Likelihood | None = None
+) -> Sampled:
+    """Return the first attempt that converges, or else the last one.
+
+    A `likelihood` replaces the model's own: that of all partitions, for a model of a few rows.
+    """
     if not isinstance(model, pm.Model):
         raise ValueError(f"Expected a pymc.Model, but got a {type(model).__name__}.")
     if not model.free_RVs:
@@ -82,7 +88,7 @@ def sample_checked(model: pm.Model, sampling: Sampling) -> Sampled:
         return exact(to_datatree(model, {model.free_RVs[0].name: rates}), sampling)
     names = [variable.name for variable in model.free_RVs]
     with one_blas_thread():
-        for sampler, idata in _attempts(model, sampling):
+        for sampler, idata in _attempts(model, sampling, likelihood):
             diagnostics = diagnose(idata, names, sampler)
             if diagnostics.ok:
                 break
@@ -100,14 +106,24 @@ def _stamped(idata: xr.DataTree, diagnostics: Diagnostics, sampling: Sampling) -
     return idata, diagnostics
 
 
-def _attempts(model: pm.Model, sampling: Sampling) -> Iterator[tuple[str, xr.DataTree]]:
+def _attempts(
+    model: pm.Model, sampling: Sampling, likelihood: Likelihood | None
+) -> Iterator[tuple[str, xr.DataTree]]:
     enough = replace(sampling, draws=max(sampling.draws, -(-DRAWS * CHAINS // sampling.chains)))
     with suppress(OtherForm, Unsuited, np.linalg.LinAlgError):
         form = linear_form(model)
-        mode = find_mode(form.posterior)
+        posterior = replace(form.posterior, likelihood=likelihood or form.posterior.likelihood)
+        mode = find_mode(posterior)
         for thin, size in [(1, sampling), (3, enough)]:
-            run = sample_split_hmc(form.posterior, mode, thin=thin, **asdict(size))
+            run = sample_split_hmc(posterior, mode, thin=thin, **asdict(size))
             yield "split_hmc", to_datatree(model, form.unpack(run.draws), run.stats)
+        if likelihood:
+            return
+    if likelihood:
+        raise ValueError(
+            "Only split HMC runs over partitions, and it does not suit this posterior. Use fewer "
+            "features or tighter priors, or load the table with .compute(), so that NUTS can run."
+        )
     for attempt, (adaptation, target_accept, tune, multiple) in enumerate(_NUTS_ATTEMPTS):
         size = replace(enough, draws=enough.draws * multiple) if attempt else sampling
         yield _run_nuts(model, size, adaptation, target_accept, tune)

@@ -12,6 +12,10 @@ from ..core.kernels import kernel
 
 MAX_ENTRIES = 2**31 - 1
 NEWLINE = 10
+BROKEN_BASKETS = (
+    "These baskets were masked with NaN or lost some entries. Select whole baskets along 'obs', "
+    "with isel, sel or where(..., drop=True)."
+)
 
 
 class Coded(NamedTuple):
@@ -77,6 +81,44 @@ def merge(blocks: Sequence[Tokens], clean: Callable[[list[str]], Sequence[str | 
         entry += len(block.codes)
         word += block.words.count(NEWLINE)
     return tidy(np.concatenate(starts), codes, labels, renumber[shared.codes])
+
+
+def shared_labels(own: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], list[NDArray[np.intp]]]:
+    """Return one vocabulary for several, and where the labels of each lie in it."""
+    used = [labels for labels in own if len(labels)] or [own[0]]
+    alike = len({labels.dtype.kind for labels in used}) == 1
+    joined = np.concatenate(used, dtype=None if alike else object)
+    places, labels = pd.factorize(joined)
+    return labels.astype(joined.dtype), np.split(places, np.cumsum([*map(len, own)])[:-1])
+
+
+def join(parts: Sequence[Coded], labels: NDArray[Any] | None = None) -> Coded:
+    """Put runs of baskets end to end. Give `labels` if their codes already share those."""
+    codes = [part.codes for part in parts]
+    if labels is None:
+        labels, places = shared_labels([part.labels for part in parts])
+        codes = [at.astype(np.uint32)[own] for at, own in zip(places, codes, strict=True)]
+    before = np.cumsum([0, *map(len, codes)])
+    _check_size(before[-1])
+    ends = [part.starts[1:] + np.uint32(at) for part, at in zip(parts, before[:-1], strict=True)]
+    counts = np.zeros(len(labels), np.int64)
+    for own in codes:
+        counts += np.bincount(own, minlength=len(labels))
+    starts = np.concatenate([np.zeros(1, np.uint32), *ends])
+    return Coded(starts, np.concatenate(codes), counts, labels)
+
+
+def select(first: Any, lengths: Any, codes: Any, labels: NDArray[Any]) -> Coded:
+    """Return the baskets that hold `lengths` codes from the positions `first`."""
+    codes, lengths = np.asarray(codes, np.int32).view(np.uint32), np.asarray(lengths)
+    inside = ((first >= 0) & (lengths >= 0) & (first + lengths <= len(codes))).all()
+    if not inside or (len(codes) and codes.max() >= len(labels)):
+        raise ValueError(BROKEN_BASKETS)
+    lengths = lengths.astype(np.int64)
+    starts = np.append(0, np.cumsum(lengths))
+    if not np.array_equal(starts[:-1], first):
+        codes = codes[np.repeat(first - starts[:-1], lengths) + np.arange(starts[-1])]
+    return tidy(starts, codes, labels)
 
 
 def _check_size(entries: int) -> None:

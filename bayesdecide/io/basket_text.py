@@ -3,16 +3,16 @@
 import codecs
 import csv
 import io
-import lzma
 import re
-import zipfile
-import zlib
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from ..core.errors import listing
-from .formats import open_bytes, table_suffix
+from .formats import not_text, open_text_stream, table_suffix
 from .options import BLANKS, Options, option
 
+BLOCK_CHARACTERS = 1 << 26
 _SEPARATORS = ",;\t|"
 _SAMPLE_BYTES = 1 << 16
 # "#1 pencil" and "#python" are items; a comment has a blank after its mark, or nothing.
@@ -20,31 +20,17 @@ _COMMENT = re.compile(rb'^[ \t]*"?(?:#+|%)(?:[ \t].*|[,;]*)\n', re.MULTILINE)
 _PREAMBLE = re.compile(rb'(?:(?:@[A-Z_]+(?:=.*)?|"?sep=."?|[ \t]*)\n)*')
 
 
-def read_text(path: Path, options: Options) -> bytes:
-    """Return UTF-8 lines that each end in a newline, with skipped lines and comments left blank."""
-    try:
-        with open_bytes(path, "r") as stream:
-            text = stream.read()
-    except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-        if getattr(error, "errno", None):
-            raise
-        raise ValueError(f"The file is damaged or cut short: {error}.") from None
-    try:
-        if options.encoding or not text.isascii():
-            text = text.decode(options.encoding or "utf-8").encode().removeprefix(codecs.BOM_UTF8)
-        if b"\0" in text:
-            raise UnicodeError
-    except UnicodeError:
-        raise ValueError(
-            f"The file is not {options.encoding or 'UTF-8'} text. Save it as CSV in UTF-8, or name "
-            f"its encoding, as in {option('encoding', 'cp1252')} or 'utf-16'."
-        ) from None
-    if b"\r" in text:
-        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    text = text if text.endswith(b"\n") else text + b"\n"
-    if options.skip:
-        text = b"\n" * options.skip + text.split(b"\n", options.skip)[-1]
-    return _COMMENT.sub(b"\n", text) if b"#" in text or b"%" in text else text
+def text_blocks(path: Path, options: Options) -> Iterator[bytes]:
+    """Yield runs of UTF-8 lines, each with its newline; skipped lines and comments are blank."""
+    with open_text_stream(path, options) as stream:
+        text = b"\n" * sum(1 for _ in islice(stream, options.skip))
+        while more := stream.read(BLOCK_CHARACTERS) + stream.readline():
+            text += more.encode().removeprefix(codecs.BOM_UTF8)
+            if b"\0" in text:
+                raise not_text(options)
+            text = text if text.endswith(b"\n") else text + b"\n"
+            yield _COMMENT.sub(b"\n", text) if b"#" in text or b"%" in text else text
+            text = b""
 
 
 def split_preamble(text: bytes) -> tuple[bytes, dict[str, str], str | None]:
@@ -84,7 +70,7 @@ def find_separator(text: bytes, path: Path) -> str:
     return first
 
 
-def quoted_rows(text: bytes, sep: str) -> list[list[str]]:
+def quoted_rows(text: bytes, sep: str, above: int = 0) -> list[list[str]]:
     """Split lines in which quotes protect the separator."""
     padded = re.sub(f'" +(?=[{re.escape(sep)}\n])', '"', text.decode())
     reader = csv.reader(io.StringIO(padded), delimiter=sep, skipinitialspace=True, strict=True)
@@ -96,8 +82,8 @@ def quoted_rows(text: bytes, sep: str) -> list[list[str]]:
             rows.append(row)
     except csv.Error:
         raise ValueError(
-            f"Line {len(rows) + 1} has a quote that does not close at the end of its item, on the "
-            "same line. Correct or remove it."
+            f"Line {above + len(rows) + 1} has a quote that does not close at the end of its item, "
+            "on the same line. Correct or remove it."
         ) from None
     return rows
 

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +14,9 @@ from ..core.blocks import map_blocks
 from ..core.errors import listing
 from . import sheets
 from .atomic import FilePath
-from .basket_codes import NEWLINE, Coded, Tokens, merge, tidy, tokenize
+from .basket_codes import NEWLINE, Coded, Tokens, join, merge, tidy, tokenize
 from .basket_lists import encode_lists
-from .basket_text import find_separator, quoted_rows, read_text, split_preamble
+from .basket_text import find_separator, quoted_rows, split_preamble, text_blocks
 from .cells import GAPS, tidy_list
 from .formats import FORMATS, table_suffix
 from .options import BLANKS, Options, option
@@ -53,8 +53,8 @@ def read_lines(path: FilePath, options: Options) -> Coded:
 
 
 def _read_sheet(path: Path, options: Options) -> Coded:
-    rows = sheets._values(path, options.sheet)[options.skip :]
-    texts = [[sheets._text(value, ".") for value in row] for row in rows]
+    rows = sheets.cell_values(path, options.sheet)[options.skip :]
+    texts = [[sheets.cell_text(value, ".") for value in row] for row in rows]
     filled = [[cell for cell in row if cell] for row in texts]
     if all(len(row) < 2 for row in filled) and re.search("[,;|]", "".join(map("".join, filled))):
         if options.sep is None:
@@ -67,13 +67,24 @@ def _read_sheet(path: Path, options: Options) -> Coded:
 
 
 def _read_delimited(path: Path, options: Options) -> Coded:
-    text, names, declared = split_preamble(read_text(path, options))
-    sep = options.sep or declared or (BLANKS if names else find_separator(text, path))
-    if sep == BLANKS or (sep == "\t" and not options.sep and _only_numbers(text)):
-        text, sep = text.replace(b"\t", b" "), BLANKS
-    clean = _cleaner(options, names)
+    """Hold one block of text at a time, and the codes. The first block settles the separator."""
+    blocks = text_blocks(path, options)
+    first, names, declared = split_preamble(next(blocks, b"\n"))
+    sep = options.sep or declared or (BLANKS if names else find_separator(first, path))
+    if sep == "\t" and not options.sep and _only_numbers(first):
+        sep = BLANKS
+    clean, parts, lines = _cleaner(options, names), [], 0
+    for text in chain([first], blocks):
+        parts.append(_read_block(text, sep, clean, lines))
+        lines += parts[-1].size
+    return parts[0] if len(parts) == 1 else join(parts)
+
+
+def _read_block(text: bytes, sep: str, clean: Cleaner, above: int) -> Coded:
+    if sep == BLANKS:
+        text = text.replace(b"\t", b" ")
     if b'"' in text:
-        return _relabel(encode_lists(quoted_rows(text, sep)), clean)
+        return _relabel(encode_lists(quoted_rows(text, sep, above)), clean)
     size = min(max(len(text) // 8, _LEAST_BLOCK), _MOST_BLOCK)
     starts = (text.find(NEWLINE, at) + 1 for at in range(size, len(text), size))
     spans = list(pairwise(dict.fromkeys([0, *starts, len(text)])))

@@ -2,13 +2,9 @@
 
 import csv
 import io
-import lzma
 import re
-import zipfile
-import zlib
 from collections import deque
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
@@ -18,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from ..core.errors import listing
-from .formats import open_bytes, table_suffix
+from .formats import not_text, open_text_stream, table_suffix
 from .layout import HEAD_ROWS, Row, find_layout, is_comment
 from .options import BLANKS, Options, option
 
@@ -32,11 +28,11 @@ class DelimitedFile:
 
     def __init__(self, path: Path, options: Options, expected: Collection[str]) -> None:
         self.path, self.options = path, options
-        with self._open() as stream:
+        with open_text_stream(self.path, self.options) as stream:
             lines = list(islice(stream, options.skip, options.skip + HEAD_ROWS))
         opening = "".join(lines[:1])
         if opening.count("\0") > 1:
-            raise self._not_text()
+            raise not_text(options)
         declared = re.fullmatch(r'"?sep=(.)"?\n', opening)  # a line meant for Excel
         if declared:
             lines[0] = "\n"
@@ -48,30 +44,11 @@ class DelimitedFile:
 
     def blocks(self) -> Iterator[pa.Table]:
         """Yield the rows below the header, with the columns in the order of `names`."""
-        with self._open() as stream:
+        with open_text_stream(self.path, self.options) as stream:
             above = sum(1 for _ in islice(stream, self._above))
             while text := _next_block(stream):
                 yield self._parse(self._regular(text), above)
                 above += text.count("\n")
-
-    @contextmanager
-    def _open(self) -> Iterator[TextIO]:
-        try:
-            with open_bytes(self.path, "r") as raw:
-                yield io.TextIOWrapper(raw, self.options.encoding or "utf-8-sig")
-        except UnicodeError:
-            raise self._not_text() from None
-        except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-            if getattr(error, "errno", None):
-                raise
-            raise ValueError(f"The file is damaged or cut short: {error}.") from None
-
-    def _not_text(self) -> ValueError:
-        return ValueError(
-            f"The file is not {self.options.encoding or 'UTF-8'} text. Save it as CSV in UTF-8, or "
-            f"name its encoding: {option('encoding', 'cp1252')} for a Western Windows file, "
-            "'utf-16' for Excel's Unicode text."
-        )
 
     def _regular(self, text: str) -> str:
         """Remove the blanks outside quotes that Arrow would take for data."""

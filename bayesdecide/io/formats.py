@@ -1,15 +1,19 @@
-"""What a file's name says about it: its format and its compression."""
+"""What a file's name says about it: its format and its compression; and opening it so."""
 
 import bz2
 import gzip
+import io
 import lzma
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TextIO
 
 import pyarrow as pa
+
+from .options import Options, option
 
 FORMATS = {
     ".csv": "csv",
@@ -45,6 +49,29 @@ def open_bytes(path: Path, mode: Literal["r", "w"]) -> Iterator[Any]:
     openers: dict[str, Any] = {".gz": _gzip, ".bz2": bz2.open, ".xz": lzma.open, ".zst": _zstd}
     with openers.get(suffix, open)(path, mode + "b") as stream:
         yield stream
+
+
+@contextmanager
+def open_text_stream(path: Path, options: Options) -> Iterator[TextIO]:
+    """Open a text file, and word the errors that reading it may meet."""
+    try:
+        with open_bytes(path, "r") as raw:
+            yield io.TextIOWrapper(raw, options.encoding or "utf-8-sig")
+    except UnicodeError:
+        raise not_text(options) from None
+    except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        if getattr(error, "errno", None):
+            raise
+        raise ValueError(f"The file is damaged or cut short: {error}.") from None
+
+
+def not_text(options: Options) -> ValueError:
+    """Return the error for a file in another encoding."""
+    return ValueError(
+        f"The file is not {options.encoding or 'UTF-8'} text. Save it as CSV in UTF-8, or "
+        f"name its encoding: {option('encoding', 'cp1252')} for a Western Windows file, "
+        "'utf-16' for Excel's Unicode text."
+    )
 
 
 def _gzip(path: Path, mode: str) -> Any:

@@ -29,13 +29,13 @@ from .typed import NetcdfFile, ParquetFile, holds_numbers, to_variable
 
 
 @contextmanager
-def about_file(path: FilePath) -> Iterator[Path]:
+def about_file(path: FilePath, *, folder: bool = False) -> Iterator[Path]:
     """Yield the path of an existing file, and put its name in front of any complaint about it."""
     file = Path(path).expanduser()
     if not file.exists():
         raise FileNotFoundError(f"There is no file {file}.")
     try:
-        if not file.is_file():
+        if not (file.is_file() or (folder and file.is_dir())):
             raise ValueError("This is a folder or a pipe. Give the name of a file.")
         yield file
     except ValueError as error:
@@ -171,7 +171,7 @@ def open_text(path: Path, options: Options, expected: list[str]) -> DelimitedFil
 def _open(
     path: Path, options: Options, expected: list[str]
 ) -> DelimitedFile | sheets.Sheet | ParquetFile | NetcdfFile:
-    kind = FORMATS.get(table_suffix(path))
+    kind = "parquet" if path.is_dir() else FORMATS.get(table_suffix(path))
     if kind not in ("parquet", "netcdf"):
         return open_text(path, options, expected)
     if options.names is not None:

@@ -22,8 +22,8 @@ class Sheet:
     def __init__(self, path: Path, options: Options, expected: Collection[str]) -> None:
         mark = options.decimal or "."
         rows = [
-            [_text(value, mark) for value in row]
-            for row in _values(path, options.sheet)[options.skip :]
+            [cell_text(value, mark) for value in row]
+            for row in cell_values(path, options.sheet)[options.skip :]
         ]
         layout = find_layout(rows[:HEAD_ROWS], options, expected)
         self.names, self.index = layout.names, layout.index
@@ -34,7 +34,8 @@ class Sheet:
         yield self._table
 
 
-def _values(path: Path, name: str | None) -> list[list[Any]]:
+def cell_values(path: Path, name: str | None) -> list[list[Any]]:
+    """Return the cells of a sheet, by default the first that holds any."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
@@ -52,7 +53,8 @@ def _values(path: Path, name: str | None) -> list[list[Any]]:
         raise ValueError(f"The file is damaged, or is not a workbook: {error}.") from None
 
 
-def _text(value: Any, decimal: str) -> str:
+def cell_text(value: Any, decimal: str) -> str:
+    """Return a cell as a CSV file would hold it."""
     if not isinstance(value, float):
         return str(getattr(value, "value", value))  # an error cell holds its text, such as #REF!
     if value.is_integer() and abs(value) < 1e15:

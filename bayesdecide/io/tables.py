@@ -7,7 +7,9 @@ import xarray as xr
 
 from .atomic import FilePath
 from .options import Options
+from .parquet_parts import read_lazily
 from .reader import Reader, about_file
+from .typed import ParquetFile
 
 
 def read_table(
@@ -27,6 +29,7 @@ def read_table(
     encoding: str | None = None,
     skip: int = 0,
     sheet: str | None = None,
+    chunks: int | None = None,
 ) -> xr.Dataset:
     r"""Read a CSV, TSV, Parquet, xlsx or netCDF file as a table.
 
@@ -36,7 +39,8 @@ def read_table(
     Parameters
     ----------
     path : path
-        The suffix gives the format; an unknown one means text. Text may be compressed.
+        The suffix gives the format; an unknown one means text. Text may be compressed. A
+        folder means partitioned Parquet.
     names : list of str, optional
         Column names. If the file has a header too, they replace it.
     sep : str, optional
@@ -68,6 +72,9 @@ def read_table(
         Lines to pass over at the top.
     sheet : str, optional
         The sheet of a workbook, by default the first that holds anything.
+    chunks : int, optional
+        Return a Dask-backed table with about this many rows in a chunk. Parquet stays on disk
+        until it is needed; other formats are read first.
 
     Returns
     -------
@@ -82,10 +89,15 @@ def read_table(
     >>> loans.obs.values.tolist(), loans.income.values.tolist()
     (['007', '012'], [1250.5, nan])
     """
-    options = Options(**{name: value for name, value in locals().items() if name != "path"})
-    with about_file(path) as file:
-        reader = Reader(file, options)
-        return reader.convert(reader.survey(reader.blocks(rows=None)))
+    given = {name: value for name, value in locals().items() if name not in ("path", "chunks")}
+    if chunks is not None and (not isinstance(chunks, int) or chunks < 1):
+        raise ValueError(f"chunks is a number of rows, 1 or more, not {chunks!r}.")
+    with about_file(path, folder=True) as file:
+        reader = Reader(file, Options(**given))
+        if chunks and isinstance(reader.source, ParquetFile):
+            return read_lazily(reader, reader.source, chunks)
+        table = reader.convert(reader.survey(reader.blocks(rows=None)))
+    return table.chunk(obs=chunks) if chunks else table
 
 
 def iter_table(path: FilePath, *, rows: int = 100_000, **options: Any) -> Iterator[xr.Dataset]:
@@ -96,7 +108,7 @@ def iter_table(path: FilePath, *, rows: int = 100_000, **options: Any) -> Iterat
     """
     if rows < 1:
         raise ValueError(f"rows must be 1 or more, not {rows!r}.")
-    with about_file(path) as file:
+    with about_file(path, folder=True) as file:
         reader = Reader(file, Options(**options))
         reader.survey(reader.blocks(rows))
         yield from map(reader.convert, reader.blocks(rows))

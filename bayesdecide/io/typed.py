@@ -1,8 +1,10 @@
 """Parquet and netCDF files, whose columns already have types."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,20 +17,20 @@ BLOCK_ROWS = 1 << 16
 
 
 class ParquetFile:
-    """A Parquet file: its `names`, the column or the range that labels its rows, and its blocks."""
+    """A Parquet file or folder: its `names`, what labels its rows, and its blocks."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        with self._open() as file:
-            self.schema: pa.Schema = file.schema_arrow
-            rows = file.metadata.num_rows
+        with _undamaged():
+            self.files = _parquet_files(path)
+            self.schema: pa.Schema = self.files.schema
+            rows = self.files.count_rows()
         self.names: list[str] = self.schema.names
         self.index: str | None = None
         self._range: str | None = None  # a named range index, of which pandas saves only the ends
         self.start, self.step = 0, 1
         notes = self.schema.pandas_metadata or {}
         # Arrow brings back a categorical of texts, but not one of numbers.
-        self._coded = [
+        self.coded = [
             c["name"] for c in notes.get("columns", ()) if c["pandas_type"] == "categorical"
         ]
         match notes.get("index_columns"):
@@ -43,12 +45,12 @@ class ParquetFile:
 
     def blocks(self, names: list[str]) -> Iterator[pa.Table]:
         """Yield the named columns, some rows at a time."""
-        with self._open() as file:
+        with _undamaged():
             first = self.start
             stored = [name for name in names if name != self._range]
-            for batch in file.iter_batches(BLOCK_ROWS, columns=stored):
+            for batch in self._batches(stored):
                 columns = {
-                    name: batch[name].dictionary_encode() if name in self._coded else batch[name]
+                    name: batch[name].dictionary_encode() if name in self.coded else batch[name]
                     for name in stored
                 }
                 if self._range in names:
@@ -56,17 +58,42 @@ class ParquetFile:
                 first += self.step * len(batch)
                 yield pa.table(columns).select(names)
 
-    @contextmanager
-    def _open(self) -> Iterator["pa.parquet.ParquetFile"]:
-        import pyarrow.parquet
+    def _batches(self, names: list[str]) -> Iterator[pa.RecordBatch]:
+        for group in self.row_groups():
+            yield from group.to_batches(self.files.schema, names, batch_size=BLOCK_ROWS)
 
-        with self.path.open("rb"):  # a refused permission is not damage
-            pass
-        try:
-            with pyarrow.parquet.ParquetFile(self.path, buffer_size=1 << 20, pre_buffer=False) as f:
-                yield f
-        except (pa.ArrowException, OSError) as error:
-            raise ValueError(f"The file is damaged, or is not Parquet: {error}") from None
+    def row_groups(self) -> Iterator[Any]:
+        """Yield the pieces that can be read alone, in order."""
+        for file in self.files.get_fragments():
+            yield from file.split_by_row_group()
+
+
+def _parquet_files(path: Path) -> Any:
+    import pyarrow.dataset
+
+    if path.is_file():
+        with path.open("rb"):  # a refused permission is not damage
+            return pyarrow.dataset.dataset(path, format="parquet")
+    found = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive")
+    if not found.files:
+        raise ValueError("This folder holds no Parquet files. Give the name of a file.")
+    # part.10 comes after part.9, and a column may be whole numbers in some files only.
+    files = sorted(found.files, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
+    schemas = [found.schema, *(file.physical_schema for file in found.get_fragments())]
+    schema = pa.unify_schemas(schemas, promote_options="permissive")
+    return pyarrow.dataset.dataset(
+        files, schema, "parquet", partitioning="hive", partition_base_dir=str(path)
+    )
+
+
+@contextmanager
+def _undamaged() -> Iterator[None]:
+    try:
+        yield
+    except PermissionError:
+        raise
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(f"The file is damaged, or is not Parquet: {error}") from None
 
 
 class NetcdfFile:

@@ -1,5 +1,6 @@
 """Counting given itemsets in the baskets."""
 
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
@@ -29,11 +30,12 @@ def with_unanchored(sets: Sets, frequent: Frequent) -> Sets:
     codes[:, :-1] = -np.sort(-rests, axis=1)
     if frequent.anchors > 1:
         codes = codes[~pd.DataFrame(codes).duplicated().to_numpy()]
-    added = Sets(codes, (codes >= 0).sum(axis=1, dtype=codes.dtype), count_sets(codes, frequent))
+    added = Sets(codes, (codes >= 0).sum(axis=1, dtype=codes.dtype), count_sets(frequent, codes))
     return Sets(*(np.concatenate(pair) for pair in zip(sets, added, strict=True)))
 
 
-def count_sets(codes: NDArray[Any], frequent: Frequent) -> NDArray[np.int64]:
+@singledispatch
+def count_sets(frequent: Frequent, codes: NDArray[Any]) -> NDArray[np.int64]:
     """Count the baskets that hold each row of `codes`. Counts over partitions simply add up."""
     items = len(frequent.labels)
     rank = np.append(np.argsort(frequent.code_of_rank), items).astype(codes.dtype)

@@ -9,15 +9,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..core.tables import as_table, is_frame, row_labels
+from ..core.partitions import Partitions, is_chunked
+from ..core.tables import as_table, is_dask_frame, is_frame, row_labels
 from ..io.atomic import FilePath
-from ..io.basket_codes import Coded, tidy
+from ..io.basket_codes import BROKEN_BASKETS, select
 from ..io.basket_lists import encode_lists
 from ..io.baskets import read_lines
 from ..io.options import Options
 from ..io.tables import read_table
+from .chunked import chunked_arrays, from_chunked_baskets, from_chunked_long, from_collection
+from .partitioned import Spread
 from .results import item_coords, item_labels
-from .table_items import from_dense, from_long, from_sparse, from_table, is_one_hot
+from .table_items import from_dense, from_long, from_sparse, is_one_hot, table_reading
 
 type Bins = int | Mapping[Any, Any] | None
 
@@ -25,7 +28,7 @@ type Bins = int | Mapping[Any, Any] | None
 class Encoded(NamedTuple):
     """Baskets, their own labels if they have any, and the attrs that record a table's bins."""
 
-    coded: Coded
+    coded: Any  # a Coded, or a Spread if the baskets lie in partitions
     ids: Any = None
     attrs: Mapping[str, Any] = {}
 
@@ -101,9 +104,15 @@ def encode(data: Any, *, basket: Hashable = None, item: Any = None, bins: Bins =
     """Do the work of `baskets`, without building its Dataset."""
     if isinstance(data, xr.Dataset) and "entry" in data.dims and "start" in data.coords:
         encoded = _from_dataset(data)
+    elif (
+        hasattr(type(data), "to_delayed")
+        and not is_dask_frame(data)
+        and getattr(data, "ndim", 1) == 1
+    ):
+        encoded = Encoded(from_collection(data))
     elif isinstance(data, pd.DataFrame) and hasattr(data, "sparse") and data.shape[1]:
         encoded = Encoded(from_sparse(data.sparse.to_coo(), data.columns), row_labels(data.index))
-    elif isinstance(data, xr.Dataset) or is_frame(data):
+    elif isinstance(data, xr.Dataset) or is_frame(data) or is_dask_frame(data):
         encoded = _from_table(as_table(data), basket, item, bins)
     elif basket is not None or bins is not None:
         raise ValueError(f"basket= and bins= apply to a table, not to a {type(data).__name__}.")
@@ -116,11 +125,12 @@ def encode(data: Any, *, basket: Hashable = None, item: Any = None, bins: Bins =
 
 def _from_table(table: xr.Dataset, basket: Hashable, item: Any, bins: Bins) -> Encoded:
     if basket is not None or item is not None:
-        return Encoded(*from_long(table, basket, item))
-    coded, edges = from_table(table, bins)
-    return Encoded(
-        coded, table.indexes["obs"], {} if edges is None else {"bins": json.dumps(edges)}
-    )
+        chunked = is_chunked(table) and None not in (basket, item)
+        return Encoded(*(from_chunked_long if chunked else from_long)(table, basket, item))
+    read, edges = table_reading(table, bins)
+    coded = Spread.of(Partitions(table).map(read)) if is_chunked(table) else read(table)
+    attrs = {} if edges is None else {"bins": json.dumps(edges)}
+    return Encoded(coded, table.indexes["obs"], attrs)
 
 
 def _from_rows(data: Any, item: Any) -> Encoded:
@@ -129,6 +139,11 @@ def _from_rows(data: Any, item: Any) -> Encoded:
     if isinstance(data, xr.DataArray) and data.ndim == 2:
         matrix = data.transpose(..., "item") if "item" in data.dims else data
         ids, labels = (matrix.get_index(dim) for dim in matrix.dims)
+        if is_chunked(matrix):
+            rows = Partitions(xr.DataArray(matrix.data, dims=("obs", "item")))
+            return Encoded(
+                Spread.of(rows.map(lambda x: from_dense(x.values, labels))), row_labels(ids)
+            )
         return Encoded(from_dense(matrix.values, labels), row_labels(ids))
     if isinstance(data, np.ndarray) and data.ndim == 2 and (item is not None or is_one_hot(data)):
         return Encoded(from_dense(np.asarray(data), item))
@@ -148,33 +163,27 @@ def _from_rows(data: Any, item: Any) -> Encoded:
 
 def _as_dataset(encoded: Encoded) -> xr.Dataset:
     coded, ids, attrs = encoded
+    if isinstance(coded, Spread):
+        starts, lengths, codes = chunked_arrays(coded)
+    else:
+        arrays = coded.starts[:-1], np.diff(coded.starts), coded.codes
+        starts, lengths, codes = (array.view(np.int32) for array in arrays)
     coords = {
         "obs": ("obs", pd.RangeIndex(coded.size) if ids is None else ids),
-        "start": ("obs", coded.starts[:-1].view(np.int32)),
-        "code": ("entry", coded.codes.view(np.int32)),
+        "start": ("obs", starts),
+        "code": ("entry", codes),
         **item_coords(coded.labels),
     }
-    attrs = {**attrs, "n_labels": len(coded.labels), "n_entries": len(coded.codes)}
-    return xr.Dataset({"length": ("obs", np.diff(coded.starts).view(np.int32))}, coords, attrs)
+    attrs = {**attrs, "n_labels": len(coded.labels), "n_entries": len(codes)}
+    return xr.Dataset({"length": ("obs", lengths)}, coords, attrs)
 
 
 def _from_dataset(data: xr.Dataset) -> Encoded:
-    labels, codes = item_labels(data), np.asarray(data["code"].values, np.int32).view(np.uint32)
-    first, lengths = (np.atleast_1d(data[name].values) for name in ("start", "length"))
-    intact = (
-        len(codes) == data.attrs.get("n_entries", len(codes))
-        and ((first >= 0) & (lengths >= 0) & (first + lengths <= len(codes))).all()
-        and (not len(codes) or codes.max() < len(labels))
-    )
-    if not intact:
-        raise ValueError(
-            "These baskets were masked with NaN or lost some entries. Select whole baskets along "
-            "'obs', with isel, sel or where(..., drop=True)."
-        )
-    lengths = lengths.astype(np.int64)
-    starts = np.append(0, np.cumsum(lengths))
-    if not np.array_equal(starts[:-1], first):
-        codes = codes[np.repeat(first - starts[:-1], lengths) + np.arange(starts[-1])]
+    if data.sizes["entry"] != data.attrs.get("n_entries", data.sizes["entry"]):
+        raise ValueError(BROKEN_BASKETS)
     ids = data.indexes["obs"] if "obs" in data.indexes else np.atleast_1d(data["obs"].values)
     attrs = {name: value for name, value in data.attrs.items() if name == "bins"}
-    return Encoded(tidy(starts, codes, labels), ids, attrs)
+    if is_chunked(data) and data.sizes.get("obs"):
+        return Encoded(from_chunked_baskets(data), ids, attrs)
+    first, lengths = (np.atleast_1d(data[name].values) for name in ("start", "length"))
+    return Encoded(select(first, lengths, data["code"].values, item_labels(data)), ids, attrs)

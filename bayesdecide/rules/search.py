@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import singledispatch
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -52,6 +53,7 @@ class Task(NamedTuple):
     branches: int
 
 
+@singledispatch
 def frequent_items(coded: Coded, min_count: int, roles: Any = ANCHOR) -> Frequent:
     """Keep the items that are frequent and that have a role, given for all or for each."""
     roles = np.broadcast_to(roles, len(coded.labels))
@@ -67,14 +69,18 @@ def frequent_items(coded: Coded, min_count: int, roles: Any = ANCHOR) -> Frequen
     return Frequent(coded.labels[kept], counts, kept, code_of_rank, rows, anchors, lone)
 
 
-def search(frequent: Frequent, goal: Goal, limit: int) -> Sets:
-    """Find the itemsets that meet `goal`, or raise as soon as there must be more than `limit`."""
+@singledispatch
+def search(frequent: Frequent, goal: Goal, limit: int, roots: range | None = None) -> Sets:
+    """Find the itemsets that meet `goal`, or raise as soon as there must be more than `limit`.
+
+    With `roots`, find only those whose first item has one of these ranks.
+    """
 
     def run(task: Task) -> tuple[Records, list[Task], int]:
         found, deferred, work = explore(*task, goal)
         return measure(found, goal.max_length), list(_later_tasks(task, deferred)), work
 
-    tasks, parts = _first_tasks(frequent, goal), []
+    tasks, parts = _first_tasks(frequent, goal, roots), []
     sets, longest, fruitless = 0.0, 0, 0
     with progress("Mining", len(tasks)) as bar:
         while tasks:
@@ -85,7 +91,7 @@ def search(frequent: Frequent, goal: Goal, limit: int) -> Sets:
                 tasks += later
                 sets, longest = sets + records.sets, max(longest, records.longest)
                 fruitless += work // _WORK_PER_SET if not records.sets and later else 0
-                _check_limit(sets, longest, fruitless, goal, limit)
+                check_limit(sets, longest, fruitless, goal, limit)
                 bar.total += len(later)
                 bar.update()
     return expand(parts, frequent.code_of_rank, goal.max_length)
@@ -100,17 +106,19 @@ def _label_order(labels: NDArray[Any]) -> Any:
     return sorted(range(len(keys)), key=keys.__getitem__)
 
 
-def _first_tasks(frequent: Frequent, goal: Goal) -> list[Task]:
+def _first_tasks(frequent: Frequent, goal: Goal, roots: range | None) -> list[Task]:
     counts = frequent.counts[frequent.code_of_rank]
     items, baskets = len(counts), len(frequent.rows.weights)
     ranks = np.arange(items, dtype=np.int32)
-    rare, listed = frequent.anchors, items
-    if goal.kind == FREQUENT and frequent.anchors == items and not goal.lone:
+    first, rare, listed = 0, frequent.anchors, items
+    if roots is not None:
+        first, rare = roots.start, roots.stop
+    elif goal.kind == FREQUENT and frequent.anchors == items and not goal.lone:
         rare = listed = int(np.searchsorted(counts, baskets / _COMMON))
     holders = find_holders(frequent.rows, counts[:listed])
-    rows = np.cumsum(counts[:rare])
-    block = rows // max(_TASK_ROWS, int(counts[:rare].sum()) // _ROOT_TASKS)
-    cuts = [*np.flatnonzero(np.diff(block, prepend=-1)).tolist(), rare]
+    rows = np.cumsum(counts[first:rare])
+    block = rows // max(_TASK_ROWS, int(counts[first:rare].sum()) // _ROOT_TASKS)
+    cuts = [*(first + np.flatnonzero(np.diff(block, prepend=-1))).tolist(), rare]
     tasks = [
         Task(frequent.rows, holders, items, ranks[:0], ranks[start:], stop - start)
         for start, stop in pairwise(cuts)
@@ -132,7 +140,8 @@ def _later_tasks(task: Task, stream: NDArray[np.int32]) -> Iterator[Task]:
         yield task._replace(prefix=body[:prefix], candidates=body[prefix:], branches=branches)
 
 
-def _check_limit(sets: float, longest: int, fruitless: int, goal: Goal, limit: int) -> None:
+def check_limit(sets: float, longest: int, fruitless: int, goal: Goal, limit: int) -> None:
+    """Raise if the search has passed the limit, or is sure to."""
     frequent = goal.kind == FREQUENT
     # Every subset of a frequent set is frequent, and at least half of them hold an anchor.
     implied = frequent and longest - 1 > math.log2(limit)

@@ -13,6 +13,7 @@ from ..core.kernels import kernel
 from ..core.tables import as_table, is_frame
 from ..io.basket_codes import Coded, tidy
 from .encoding import Encoded, encode
+from .partitioned import Spread
 from .results import item_labels, on_rule_dim, read_rules
 from .settings import whole_number
 
@@ -56,6 +57,7 @@ def recommend(
     left, right, counts = read_rules(rules)
     order = np.lexsort((-counts.xy, -_scores(rules, by)))
     coded, ids, _ = _encode_like(rules, baskets)
+    coded = coded.load() if isinstance(coded, Spread) else coded
     most = len(labels) if top is None else min(whole_number(top, "top"), len(labels))
     basket, rank, item, rule = _match(_in_terms_of(coded, labels), left[order], right[order], most)
     rule = order[rule]

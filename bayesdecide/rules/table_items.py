@@ -1,6 +1,7 @@
 """Baskets from tables and matrices: long, one-hot, ragged, or a ``column=value`` item a cell."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -60,35 +61,55 @@ def is_one_hot(values: NDArray[Any]) -> bool:
     return values.dtype.kind in "biuf" and ((values == 0) | (values == 1) | pd.isna(values)).all()
 
 
-def from_table(table: xr.Dataset, bins: int | Mapping[Any, Any] | None) -> tuple[Coded, Any]:
-    """Read a table with a row for each basket. Returns the baskets and any bins' edges."""
-    columns = {name: column.values for name, column in table.data_vars.items()}
-    if not columns:
+def table_reading(
+    table: xr.Dataset, bins: int | Mapping[Any, Any] | None
+) -> tuple[Callable[[xr.Dataset], Coded], Edges | None]:
+    """Settle how a table with a row for each basket is read: the reader, and any bins' edges."""
+    if not table.data_vars:
         raise ValueError("The table has no columns, so its rows hold no items.")
-    if bins is None and all(map(is_one_hot, columns.values())):
-        held = [np.flatnonzero(np.where(pd.isna(cells), 0, cells)) for cells in columns.values()]
-        codes = np.repeat(np.arange(len(held)), [len(rows) for rows in held])
-        return _from_pairs(
-            np.concatenate(held), codes, table.sizes["obs"], label_array(columns)
-        ), None
-    if bins is None and _is_ragged(list(columns.values())):
-        return encode_lists(np.column_stack(list(columns.values())).tolist()), None
-    return _from_cells(table, bins)
-
-
-def _from_cells(table: xr.Dataset, bins: int | Mapping[Any, Any] | None) -> tuple[Coded, Edges]:
+    if bins is None:
+        head = [column.values for column in table.head(obs=100_000).compute().values()]
+        if len(head) == 1 and any(
+            isinstance(cell, list | tuple | np.ndarray) for cell in head[0][:100]
+        ):
+            return _from_list_column, None
+        if all(is_one_hot(column.values) for column in table.values()):
+            return _from_one_hot, None
+        if _is_ragged(head):
+            return _from_ragged, None
     if isinstance(bins, Mapping):
         require_columns(table, bins, "by bins")
+    cuts = {
+        str(name): _edges(column, bins.get(name) if isinstance(bins, Mapping) else bins, bins)
+        for name, column in table.items()
+    }
+    edges = {name: found for name, found in cuts.items() if found is not None}
+    return partial(_from_cells, edges), edges
+
+
+def _from_list_column(table: xr.Dataset) -> Coded:
+    (column,) = table.values()
+    return encode_lists([() if cell is None else cell for cell in column.values])
+
+
+def _from_one_hot(table: xr.Dataset) -> Coded:
+    held = [np.flatnonzero(np.where(pd.isna(x.values), 0, x.values)) for x in table.values()]
+    codes = np.repeat(np.arange(len(held)), [len(rows) for rows in held])
+    return _from_pairs(np.concatenate(held), codes, table.sizes["obs"], label_array(table))
+
+
+def _from_ragged(table: xr.Dataset) -> Coded:
+    return encode_lists(np.column_stack([column.values for column in table.values()]).tolist())
+
+
+def _from_cells(edges: Edges, table: xr.Dataset) -> Coded:
     codes = np.empty((table.sizes["obs"], len(table.data_vars)), np.uint32)
     labels: list[str | None] = []
-    edges: Edges = {}
     for at, (name, column) in enumerate(table.data_vars.items()):
-        cuts = _edges(column, bins.get(name) if isinstance(bins, Mapping) else bins, bins)
-        if cuts is None:
+        if (cuts := edges.get(str(name))) is None:
             found, values = _distinct(column)
             texts = [_text(value) for value in values]
         else:
-            edges[str(name)] = cuts
             found = np.where(column.isnull(), -1, np.searchsorted(cuts, column.values, "right"))
             bounds = pairwise(["-inf", *map(_text, cuts), "inf"])
             texts = [f"[{low}, {high})".replace("[-inf", "(-inf") for low, high in bounds]
@@ -96,7 +117,7 @@ def _from_cells(table: xr.Dataset, bins: int | Mapping[Any, Any] | None) -> tupl
         labels += [None, *(f"{name}={text}" if text.strip() else None for text in texts)]
     renumber, distinct = pd.factorize(np.array(labels, dtype=object))
     starts = np.arange(0, codes.size + 1, codes.shape[1])
-    return tidy(starts, codes.ravel(), distinct, renumber), edges
+    return tidy(starts, codes.ravel(), distinct, renumber)
 
 
 def _distinct(column: xr.DataArray) -> Any:
@@ -122,7 +143,8 @@ def _edges(column: xr.DataArray, wanted: Any, bins: Any) -> list[float] | None:
     count = 4 if wanted is None else whole_number(wanted, "bins")
     if not is_numeric(column):
         return None
-    values = column.values[np.isfinite(column.values)]
+    values = column.values
+    values = values[np.isfinite(values)]
     distinct = np.unique(values)
     if len(distinct) <= count:
         return None

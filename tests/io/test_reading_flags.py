@@ -18,5 +18,6 @@ def test_only_the_flags_given_become_options():
     assert reading_options(flags) == expected
 
 
-def test_each_option_but_columns_has_a_flag():
-    assert set(vars(parse())) == set(inspect.signature(read_table).parameters) - {"path", "columns"}
+def test_each_option_has_a_flag():
+    set_by_commands = {"path", "columns", "chunks"}
+    assert set(vars(parse())) == set(inspect.signature(read_table).parameters) - set_by_commands

@@ -117,7 +117,7 @@ def test_selected_and_saved_baskets_can_be_mined(tmp_path):
         (LONG, {"basket": "sku", "item": "order"}, "1 rows have no 'sku'"),
         (LONG, {"basket": "order", "item": "name"}, r"lacks \['name'\]"),
         (LONG, {"bins": {"order": [8, 6]}}, "must rise"),
-        (pd.DataFrame({"items": LISTS}), {}, "'items' holds lists"),
+        (pd.DataFrame({"items": LISTS, "day": 1}), {}, "'items' holds lists"),
         (HOT.to_numpy().tolist(), {}, "one-hot"),
         (sparse.csr_array([[-1]]), {}, "negative"),
         (HOT.to_numpy(), {"item": ["a"]}, "3 labels"),

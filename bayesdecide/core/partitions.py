@@ -1,0 +1,238 @@
+"""Running the in-memory functions on the partitions of chunked data, through Dask.
+
+Dask is imported only once chunked data arrives. A *part* is a ``dask.delayed`` value.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from operator import call
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from .blocks import serially
+from .labels import match
+
+type Labelled = xr.Dataset | xr.DataArray
+
+PART_ROWS = 2**17
+_VALUES = "__values__"
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """A chunked table, and what each of its partitions is to be turned into."""
+
+    table: xr.Dataset
+    convert: Callable[[xr.Dataset], Any]
+
+
+def is_chunked(*values: Any) -> bool:
+    """Tell whether any value is an xarray object backed by Dask, or stands for one."""
+    for value in values:
+        if isinstance(value, xr.DataArray):
+            value = value.to_dataset(name=_VALUES)
+        if isinstance(value, xr.Dataset):
+            if any(variable.chunks is not None for variable in value.variables.values()):
+                return True
+        elif isinstance(value, Deferred):
+            return True
+    return False
+
+
+class Partitions:
+    """Some arguments cut into the same runs of cases.
+
+    The first argument that has the dim ``obs`` gives the labels, and the others are matched to
+    them. Arguments without that dim go whole to every partition.
+    """
+
+    def __init__(self, *arguments: Any, rows: int = PART_ROWS, regular: bool = False) -> None:
+        """Keep the chunks that the data has, up to `rows` each; or, if `regular`, just `rows`."""
+        self._converters = [x.convert if isinstance(x, Deferred) else None for x in arguments]
+        self._arguments = [x.table if isinstance(x, Deferred) else x for x in arguments]
+        cut = [at for at, x in enumerate(self._arguments) if "obs" in getattr(x, "dims", ())]
+        if not cut:
+            raise ValueError("Chunked data needs its cases on a dim 'obs'. Rename or compute it.")
+        self.reference = self._arguments[cut[0]]
+        labels = self.reference["obs"] if "obs" in self.reference.indexes else self.reference
+        for at in cut[1:]:
+            only = labels.isel({dim: 0 for dim in labels.dims if dim != "obs"}, drop=True)
+            names = ("the costs or the policy", "the cases")
+            self._arguments[at] = match(self._arguments[at], only, names=names)
+        count = self.reference.sizes["obs"]
+        own = () if regular else _own_chunks(self._arguments[at] for at in cut)
+        ends = np.cumsum([0, *(own or [count])]).tolist()
+        starts = [start for a, b in pairwise(ends) for start in range(a, b, rows)] or [0]
+        self.rows = [slice(*pair) for pair in pairwise([*starts, count])]
+
+    def map(self, function: Callable[..., Any], *, first_row: bool = False) -> list[Any]:
+        """Return the parts ``function(*arguments)``, and with `first_row` pass that too."""
+        job = shared(partial(_convert_and_call, function, self._converters))
+        pieces = zip(*(self._cut(argument) for argument in self._arguments), strict=True)
+        return [
+            later(call, job, {"first_row": rows.start} if first_row else {}, *piece)
+            for rows, piece in zip(self.rows, pieces, strict=True)
+        ]
+
+    def on_no_rows(self, function: Callable[..., Any]) -> Any:
+        """Run `function` on no cases: that checks labels and columns now, and shows the result."""
+        return _convert_and_call(function, self._converters, {}, *map(no_rows, self._arguments))
+
+    def lazily(self, function: Callable[..., Labelled]) -> Any:
+        """Return what `function` gives for all the cases, as a chunked xarray object."""
+        sizes = [rows.stop - rows.start for rows in self.rows]
+        result = join_lazily(self.map(function), sizes, self.on_no_rows(function))
+        labelled = "obs" in self.reference.indexes
+        return (
+            result.assign_coords(self.reference["obs"].reset_coords(drop=True).coords)
+            if labelled
+            else result
+        )
+
+    def _cut(self, argument: Any) -> list[Any]:
+        if "obs" not in getattr(argument, "dims", ()):
+            return [shared(argument.compute() if is_chunked(argument) else argument)] * len(
+                self.rows
+            )
+        data = _as_dataset(argument)
+        sizes = tuple(rows.stop - rows.start for rows in self.rows)
+        chunked = {name: v for name, v in data.variables.items() if v.chunks is not None}
+        blocks = [
+            np.broadcast_to(
+                v.chunk({d: sizes if d == "obs" else -1 for d in v.dims})
+                .data.to_delayed(optimize_graph=False)
+                .ravel(),
+                len(sizes),
+            )
+            for v in chunked.values()
+        ]
+        rest = data.drop_vars(list(chunked))
+        shapes = {name: (v.dims, v.attrs, name in data.coords) for name, v in chunked.items()}
+        return [
+            later(
+                partial(_assemble, rest.isel(obs=rows, missing_dims="ignore"), shapes, list(data)),
+                *own,
+            )
+            for rows, *own in zip(self.rows, *blocks, strict=True)
+        ]
+
+
+def later(function: Callable[..., Any], *parts: Any) -> Any:
+    """Return the part ``function(*parts)``. Dask has the cores, so it starts no threads itself."""
+    from dask.delayed import delayed
+
+    return delayed(partial(serially, function), pure=False)(*parts)
+
+
+def shared(value: Any) -> Any:
+    """Return a part that holds `value`, so that it goes to each worker once."""
+    return later(partial(_itself, value))
+
+
+def computed(parts: Sequence[Any]) -> list[Any]:
+    """Return the values of some parts."""
+    from dask.base import compute
+
+    return list(compute(*parts, optimize_graph=False))
+
+
+def kept(parts: Sequence[Any]) -> list[Any]:
+    """Return the parts held in the workers' memory, for use more than once."""
+    from dask.base import persist
+
+    return list(persist(*parts, optimize_graph=False))
+
+
+def join_lazily(parts: Sequence[Any], sizes: Sequence[int], template: Labelled) -> Any:
+    """Join parts of these `sizes` along ``obs``, unlabelled. `template` is one with no cases."""
+    empty = _as_dataset(template).drop_vars("obs", errors="ignore")
+    along = {name: v for name, v in empty.variables.items() if "obs" in v.dims}
+    joined = empty.drop_vars(list(along))
+    for name, variable in along.items():
+        pieces = [later(partial(_values_of, name, variable.dims), part) for part in parts]
+        joined[name] = chunked_variable(pieces, sizes, variable)
+    joined = joined.set_coords([name for name in along if name in empty.coords])[list(empty)]
+    return _like(joined.assign_attrs(empty.attrs), template)
+
+
+def chunked_variable(parts: Sequence[Any], sizes: Sequence[int], like: xr.Variable) -> xr.Variable:
+    """Join parts that are arrays along the ``obs`` of `like`, or its only dim, and in its dtype."""
+    import dask.array as da
+
+    axis = like.get_axis_num("obs") if like.ndim > 1 else 0
+    arrays = [
+        da.from_delayed(
+            later(partial(np.asarray, dtype=like.dtype), part),
+            (*like.shape[:axis], size, *like.shape[axis + 1 :]),
+            meta=np.empty((0,) * like.ndim, like.dtype),
+        )
+        for part, size in zip(parts, sizes, strict=True)
+    ]
+    return xr.Variable(like.dims, da.concatenate(arrays, axis), like.attrs)
+
+
+def broadcast_data(variables: Sequence[xr.Variable], sizes: dict[Hashable, int]) -> list[Any]:
+    """Broadcast to `sizes`. If one variable is chunked all will be, with no full-size copy."""
+    chunks = {dim: c for v in variables for dim, c in v.chunksizes.items() if dim == "obs"}
+    if all(variable.chunks is None for variable in variables):
+        return [variable.set_dims(sizes).values for variable in variables]
+    import dask.array as da
+
+    wanted = tuple(chunks.get(dim, (size,)) for dim, size in sizes.items())
+    chunked = (v.chunk({dim: chunks.get(dim, -1) for dim in v.dims}) for v in variables)
+    return [
+        da.broadcast_to(v.set_dims(list(sizes)).data, tuple(sizes.values()), wanted)
+        for v in chunked
+    ]
+
+
+def no_rows(value: Any) -> Any:
+    """Return an in-memory copy with no cases, without computing anything along ``obs``."""
+    if not isinstance(value, xr.Dataset | xr.DataArray):
+        return value
+    data = _as_dataset(value).isel(obs=slice(0), missing_dims="ignore")
+    for name, variable in list(data.variables.items()):
+        if variable.chunks is not None and "obs" in variable.dims:
+            data[name] = variable.copy(data=np.empty(variable.shape, variable.dtype))
+    return _like(data.compute(), value)
+
+
+def _own_chunks(arguments: Any) -> tuple[int, ...]:
+    variables = (v for argument in arguments for v in _as_dataset(argument).variables.values())
+    return next((v.chunksizes["obs"] for v in variables if v.chunks and "obs" in v.dims), ())
+
+
+def _as_dataset(value: Labelled) -> xr.Dataset:
+    return value if isinstance(value, xr.Dataset) else value.to_dataset(name=_VALUES)
+
+
+def _like(data: xr.Dataset, original: Labelled) -> Any:
+    return data if isinstance(original, xr.Dataset) else data[_VALUES].rename(original.name)
+
+
+def _assemble(
+    rest: xr.Dataset, shapes: dict[Hashable, Any], order: list[Hashable], *blocks: Any
+) -> Labelled:
+    data = rest.copy()
+    for (name, (dims, attrs, is_coord)), block in zip(shapes.items(), blocks, strict=True):
+        (data.coords if is_coord else data)[name] = xr.Variable(dims, block, attrs, fastpath=True)
+    return data[_VALUES] if _VALUES in data else data[order] if order else data
+
+
+def _convert_and_call(
+    function: Callable[..., Any], converters: list[Any], options: dict[str, Any], *pieces: Any
+) -> Any:
+    pairs = zip(converters, pieces, strict=True)
+    return function(*(convert(piece) if convert else piece for convert, piece in pairs), **options)
+
+
+def _values_of(name: Hashable, dims: tuple[Hashable, ...], part: Labelled) -> Any:
+    return _as_dataset(part).variables[name].transpose(*dims).values
+
+
+def _itself(value: Any) -> Any:
+    return value

@@ -1,0 +1,75 @@
+"""Baskets from Dask collections and chunked Datasets, without loading them."""
+
+from functools import partial
+from operator import attrgetter, itemgetter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..core.partitions import Partitions, chunked_variable, computed, kept, later, shared
+from ..core.tables import require_columns
+from ..io.basket_codes import BROKEN_BASKETS, Coded, select
+from ..io.basket_lists import encode_lists
+from .partitioned import Spread
+from .results import item_labels
+from .table_items import from_long
+
+
+def from_collection(baskets: Any) -> Spread:
+    """Read a Dask bag or Series of lists."""
+    return Spread.of([later(encode_lists, part) for part in baskets.to_delayed()])
+
+
+def from_chunked_long(table: xr.Dataset, basket: Any, item: Any) -> tuple[Spread, Any]:
+    """Read a row for each item bought. Rows are first sent to a part by their basket's hash."""
+    require_columns(table, [basket, item], "as basket and item")
+    cut = Partitions(table[[basket, item]], rows=2**20, regular=True)
+    scattered = cut.map(partial(_scatter, basket, len(cut.rows)))
+    grouped = kept(
+        [
+            later(
+                partial(_group, basket, item), *(later(itemgetter(at), part) for part in scattered)
+            )
+            for at in range(len(cut.rows))
+        ]
+    )
+    ids = np.concatenate(computed([later(itemgetter(1), part) for part in grouped]))
+    return Spread.of([later(itemgetter(0), part) for part in grouped]), ids
+
+
+def from_chunked_baskets(data: xr.Dataset) -> Spread:
+    """Read the result of `baskets`, chunked."""
+    labels, codes = shared(item_labels(data)), data["code"].data
+    first, lengths = (data[name].values for name in ("start", "length"))
+    if np.isnan(lengths).any():
+        raise ValueError(BROKEN_BASKETS)
+    parts = []
+    for rows in Partitions(data[["length"]].reset_coords(drop=True)).rows:
+        low, high = int(first[rows].min()), int((first[rows] + lengths[rows]).max())
+        read = partial(select, first[rows] - low, lengths[rows])
+        parts.append(later(read, codes[low:high], labels))
+    return Spread.of(parts)
+
+
+def chunked_arrays(spread: Spread) -> tuple[Any, Any, Any]:
+    """Return each basket's start and length, and the codes, as Dask arrays."""
+    like = xr.Variable("obs", np.empty(0, np.int64))
+    lengths = chunked_variable([later(_lengths, part) for part in spread.parts], spread.sizes, like)
+    parts = [later(attrgetter("codes"), part) for part in spread.parts]
+    codes = chunked_variable(parts, spread.entries, like.astype(np.int32))
+    return lengths.data.cumsum(0) - lengths.data, lengths.data, codes.data
+
+
+def _lengths(part: Coded) -> Any:
+    return np.diff(part.starts)
+
+
+def _scatter(basket: Any, count: int, table: xr.Dataset) -> list[xr.Dataset]:
+    where = pd.util.hash_array(table[basket].values) % np.uint64(count)
+    return [table.isel(obs=np.flatnonzero(where == at)) for at in range(count)]
+
+
+def _group(basket: Any, item: Any, *tables: xr.Dataset) -> tuple[Coded, Any]:
+    return from_long(xr.concat(tables, "obs"), basket, item)

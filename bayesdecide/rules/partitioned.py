@@ -1,0 +1,175 @@
+"""Mining baskets that lie in partitions, exactly and whatever the partitioning.
+
+One pass counts the items. They are then split into groups by rank, and each group is searched by
+the usual kernels on just the baskets that hold one of its items. Every itemset belongs to the
+group of its first item, and all its baskets are there, so no count is a guess.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import batched, pairwise
+from operator import attrgetter
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.blocks import progress
+from ..core.kernels import kernel
+from ..core.partitions import computed, kept, later, shared
+from ..io.basket_codes import Coded, join, shared_labels, tidy
+from .counting import count_sets
+from .descent import FREQUENT, Goal
+from .expansion import Sets
+from .projection import Rows
+from .search import ANCHOR, Frequent, check_limit, frequent_items, search
+
+GROUP_ENTRIES = 2**23  # what one search holds; it grows once there would be over _MOST_GROUPS
+_MOST_GROUPS = 128
+_WAVE = 8  # groups in flight, so that the limit is checked and memory freed along the way
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Baskets in parts that each hold a `Coded`, and what is known of them all."""
+
+    parts: list[Any]
+    sizes: list[int]
+    entries: list[int]
+    labels: NDArray[Any]
+    counts: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, parts: Sequence[Any]) -> Self:
+        """Count the items, and bring the parts under one vocabulary."""
+        parts = kept(parts)
+        facts = computed([later(attrgetter("labels", "counts", "size"), part) for part in parts])
+        labels, renumbers = shared_labels([labels for labels, _, _ in facts])
+        counts = np.zeros(len(labels), np.int64)
+        for renumber, (_, own, _) in zip(renumbers, facts, strict=True):
+            np.add.at(counts, renumber, own)
+        pairs = zip(parts, renumbers, strict=True)
+        recoded = [later(partial(_renumbered, renumber), part) for part, renumber in pairs]
+        sizes, entries = [size for *_, size in facts], [int(own.sum()) for _, own, _ in facts]
+        return cls(kept(recoded), sizes, entries, labels, counts)
+
+    @property
+    def size(self) -> int:
+        """The number of baskets."""
+        return sum(self.sizes)
+
+    def load(self) -> Coded:
+        """Return all the baskets in memory."""
+        return join(computed(self.parts), self.labels)
+
+
+@dataclass(frozen=True)
+class _SpreadFrequent(Frequent):
+    """The ranking of all the baskets' items. Its own `rows` are empty."""
+
+    spread: Spread
+
+    def ranking(self) -> Any:
+        """Return a part that holds what a worker needs of this."""
+        fields = {name: value for name, value in vars(self).items() if name != "spread"}
+        return shared(Frequent(**fields | {"labels": np.arange(len(self.labels))}))
+
+
+@frequent_items.register
+def _frequent_items(coded: Spread, min_count: int, roles: Any = ANCHOR) -> Frequent:
+    if sum(coded.entries) <= GROUP_ENTRIES:
+        return frequent_items(coded.load(), min_count, roles)
+    nothing = Coded(np.zeros(1, np.uint32), np.zeros(0, np.uint32), coded.counts, coded.labels)
+    return _SpreadFrequent(**vars(frequent_items(nothing, min_count, roles)), spread=coded)
+
+
+@search.register
+def _search(frequent: _SpreadFrequent, goal: Goal, limit: int) -> Sets:
+    ranking, groups = frequent.ranking(), _groups(frequent)
+    found: list[Sets] = []
+    with progress("Mining", len(groups)) as bar:
+        for wave in batched(groups, _WAVE):
+            searches = []
+            for roots in wave:
+                # Earlier items matter only as proof that a set is not closed or maximal.
+                project = partial(_project, roots, roots.start if goal.kind == FREQUENT else 0)
+                pieces = [later(project, ranking, part) for part in frequent.spread.parts]
+                searches.append(later(partial(_search_group, roots, goal, limit), ranking, *pieces))
+            found += computed(searches)
+            widest = max(sets.codes.shape[1] for sets in found)
+            check_limit(sum(len(sets.counts) for sets in found), widest, 0, goal, limit)
+            bar.update(len(wave))
+    padded = [
+        sets._replace(
+            codes=np.pad(
+                sets.codes, ((0, 0), (0, widest - sets.codes.shape[1])), constant_values=-1
+            )
+        )
+        for sets in found
+    ]
+    return Sets(*map(np.concatenate, zip(*padded, strict=True)))
+
+
+@count_sets.register
+def _count_sets(frequent: _SpreadFrequent, codes: NDArray[Any]) -> NDArray[np.int64]:
+    ranking, wanted = frequent.ranking(), shared(codes)
+    total = np.zeros(len(codes), np.int64)
+    for parts in batched(frequent.spread.parts, _WAVE):
+        total += sum(computed([later(_count_part, ranking, wanted, part) for part in parts]))
+    return total
+
+
+def _groups(frequent: _SpreadFrequent) -> list[range]:
+    """Split the anchors' ranks so that each group's baskets hold about as many entries."""
+    length = frequent.counts.sum() / frequent.spread.size + 1
+    entries = np.cumsum(frequent.counts[frequent.code_of_rank[: frequent.anchors]] * length)
+    group = entries // max(GROUP_ENTRIES, entries.max(initial=0) / _MOST_GROUPS)
+    cuts = np.flatnonzero(np.diff(group, prepend=-1)).tolist() or [0]
+    return [range(*pair) for pair in pairwise([*cuts, frequent.anchors])]
+
+
+def _renumbered(renumber: NDArray[np.intp], part: Coded) -> Coded:
+    codes = renumber.astype(np.uint32)[part.codes]
+    return Coded(part.starts, codes, np.empty(0, np.int64), np.empty(0))
+
+
+def _project(roots: range, least: int, ranking: Frequent, part: Coded) -> Coded:
+    """Return the baskets that hold an item of the `roots`, as ranks from `least` up."""
+    rank = np.full(max(part.codes.max(initial=0), ranking.source_codes.max(initial=0)) + 1, -1)
+    rank[ranking.source_codes[ranking.code_of_rank[least:]]] = np.arange(least, len(ranking.labels))
+    starts, codes = _rows_holding(
+        part.starts, part.codes, (rank >= roots.start) & (rank < roots.stop)
+    )
+    return tidy(starts, codes, ranking.labels, rank)
+
+
+def _with_rows(ranking: Frequent, ranked: Coded) -> Frequent:
+    counts = np.empty_like(ranked.counts)
+    counts[ranking.code_of_rank] = ranked.counts
+    rows = Rows(ranked.starts, ranked.codes, np.ones(ranked.size, np.uint32))
+    return replace(ranking, counts=counts, rows=rows)
+
+
+def _search_group(roots: range, goal: Goal, limit: int, ranking: Frequent, *pieces: Coded) -> Sets:
+    return search(_with_rows(ranking, join(pieces, ranking.labels)), goal, limit, roots)
+
+
+def _count_part(ranking: Frequent, codes: NDArray[Any], part: Coded) -> NDArray[np.int64]:
+    ranked = _project(range(len(ranking.labels)), 0, ranking, part)
+    return count_sets(_with_rows(ranking, ranked), codes)
+
+
+@kernel
+def _rows_holding(starts: Any, codes: Any, marked: Any) -> Any:
+    new_starts, new_codes = np.zeros(len(starts), np.uint32), np.empty(len(codes), np.uint32)
+    rows = 0
+    for row in range(len(starts) - 1):
+        end, held = new_starts[rows], False
+        for entry in range(starts[row], starts[row + 1]):
+            new_codes[end] = codes[entry]
+            held |= marked[codes[entry]]
+            end += np.uint32(1)
+        new_starts[rows + 1] = end
+        rows += held
+    return new_starts[: rows + 1], new_codes[: new_starts[rows]]
