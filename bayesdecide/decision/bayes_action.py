@@ -11,8 +11,9 @@ from ..core.blocks import map_blocks
 from ..core.cases import Cases, empty_layout
 from ..core.errors import listing
 from ..core.labels import label_array, name_case
-from ..core.samples import CI_BOUND, Interval, SampleDims
+from ..core.samples import CI_BOUND, Interval, SampleDims, find_sample_dims
 from ..core.tables import as_table, is_frame
+from . import risk_aversion
 from .loss_tables import Loss, checked_loss, stack_costs
 from .pricing import PricedCases, price
 from .probabilities import Probabilities, as_cases
@@ -62,15 +63,14 @@ def decide(
     ('decline', array([1.5, 0.7]))
     """
     interval = Interval.resolve(ci_prob, ci_kind)
-    loss = checked_loss(loss)
-    known = loss["state"].values.tolist()
-    cases = as_cases(probabilities, known, states=states, sample_dims=sample_dims)
-    return _assess(price(cases, loss, sample_dims), interval)
+    return _assess(price_cases(probabilities, loss, states, sample_dims), interval)
 
 
 def choose(
     losses: xr.DataArray | Mapping[Any, Any],
     *,
+    expected_shortfall: float | None = None,
+    utility: risk_aversion.Utility | None = None,
     action_dim: Hashable = "action",
     sample_dims: SampleDims = None,
     ci_prob: float | None = None,
@@ -84,6 +84,11 @@ def choose(
         Draws over (sample dims, action); any further dim holds separate cases. Or
         ``{action: draws}``, or a data frame with a column for each action and a row for each
         draw. To maximise a gain, pass its negative.
+    expected_shortfall : float, optional
+        A level such as 0.95: minimise the mean of the worst 5% of the losses instead.
+    utility : callable, optional
+        An increasing function of an array of gains, which are minus the losses: maximise its
+        mean instead. A concave one is averse to risk.
     action_dim : str
         The dim that holds the actions, if it has another name.
     sample_dims, ci_prob, ci_kind : optional
@@ -97,29 +102,76 @@ def choose(
         parameters would save; ``margin_mcse``, the Monte Carlo error of the gap between the two
         best actions.
 
+        With `expected_shortfall`, that measure replaces the mean in ``risk``, ``evpi`` and
+        ``margin_mcse``. With `utility`, every loss is restated as minus its utility, and
+        ``certainty_equivalent`` (action) is the sure loss that is as bad as the action. Both add
+        ``mean_loss`` (action).
+
     Examples
     --------
     >>> result = choose({"insure": 2.0, "gamble": [0.0, 0.0, 0.0, 12.0]})
     >>> result.decision.item(), result.p_best.values, result.evpi.item()
     ('insure', array([0.25, 0.75]), 1.5)
+    >>> losses = {"insure": 4.0, "gamble": [0.0, 0.0, 0.0, 12.0]}
+    >>> choose(losses).decision.item(), choose(losses, expected_shortfall=0.5).decision.item()
+    ('gamble', 'insure')
     """
     interval = Interval.resolve(ci_prob, ci_kind)
     losses = as_losses(losses, action_dim)
+    if expected_shortfall is not None and utility is not None:
+        raise ValueError("Both expected_shortfall and utility are given. Choose one criterion.")
+    dims = find_sample_dims(losses, named=sample_dims)
+    result = _least_mean(losses, dims, interval)
+    mean_loss = result["risk"]
+    if utility is not None:
+        result = _least_mean(risk_aversion.disutility_draws(losses, utility), dims, interval)
+        sure = risk_aversion.certainty_equivalent(losses, result["risk"], utility, dims)
+        return result.assign(mean_loss=mean_loss, certainty_equivalent=sure)
+    if expected_shortfall is not None:
+        level = expected_shortfall
+        risk_aversion.require_level(level, "expected_shortfall")
+        tail = _least_mean(risk_aversion.shortfall_draws(losses, level, dims), dims, interval)
+        saved = tail["risk"].min("action") - risk_aversion.shortfall_if_known(losses, level, dims)
+        result.update(tail[["decision", "risk", "margin_mcse"]])
+        return result.assign(evpi=saved.clip(min=0).variable, mean_loss=mean_loss)
+    return result
+
+
+def price_cases(
+    probabilities: Probabilities, loss: Loss, states: Sequence[Any] | None, sample_dims: SampleDims
+) -> PricedCases:
+    """Check and pair what `decide` takes."""
+    loss = checked_loss(loss)
+    known = loss["state"].values.tolist()
+    cases = as_cases(probabilities, known, states=states, sample_dims=sample_dims)
+    return price(cases, loss, sample_dims)
+
+
+def case_layout(priced: PricedCases) -> xr.DataArray:
+    """Return the dims and labels of the cases alone."""
+    return empty_layout(priced.case_sizes, priced.case_coords)
+
+
+def price_losses(losses: xr.DataArray, sample_dims: SampleDims = None) -> PricedCases:
+    """Return draws of the loss as cases with one certain state, the same sum as in `decide`."""
     if "state" in losses.dims:
         raise ValueError(
             "These losses have a dim 'state'. To weigh states by their probabilities, call "
             "decide(probabilities, loss); if the states are separate cases, rename the dim."
         )
-    # One state that is certain makes this the same sum as in `decide`.
     certain = Cases(empty_layout({"state": 1}, {}), [], lambda rows: np.ones((1, 1, 1)))
-    priced = price(certain, losses.expand_dims("state"), sample_dims)
-    return _assess(priced, interval).drop_vars(["probability", "error", "state"])
+    return price(certain, losses.expand_dims("state"), sample_dims)
+
+
+def _least_mean(losses: xr.DataArray, dims: list[Hashable], interval: Interval) -> xr.Dataset:
+    result = _assess(price_losses(losses, dims), interval)
+    return result.drop_vars(["probability", "error", "state"])
 
 
 def as_losses(losses: Any, action_dim: Hashable = "action") -> xr.DataArray:
     """Return draws of each action's loss as a checked DataArray with an ``action`` dim."""
     if is_frame(losses):
-        losses = {action: column.values for action, column in as_table(losses).items()}
+        losses = dict(as_table(losses).rename(obs="sample"))
     if isinstance(losses, Mapping) and losses:
         cells = {f"the loss of {action!r}": _as_draws(draws) for action, draws in losses.items()}
         losses = stack_costs(cells).rename(cell="action").assign_coords(action=label_array(losses))
@@ -172,7 +224,7 @@ def _assess(priced: PricedCases, interval: Interval) -> xr.Dataset:
     risk_ci = np.empty((count, actions, 2))
 
     def assess_block(rows: slice) -> None:
-        written = _Summary(*(column[rows] for column in summary))
+        written = _Summary._make(column[rows] for column in summary)
         risk_ci[rows] = _summarise(*priced.read(rows), priced.precision, interval, written)
 
     for _ in map_blocks(assess_block, priced.blocks(), label="Deciding"):

@@ -1,0 +1,231 @@
+"""Allocation under budgets or several limits, as an integer program that HiGHS solves exactly.
+
+Put a price on each limit and every case has a cheapest action. Their total bounds the optimum from
+below, and any other action raises that bound by its surcharge. So once a solution lies within some
+gap of the bound, no action with a larger surcharge can improve it: only close calls go to HiGHS.
+"""
+
+import threading
+import warnings
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import optimize, sparse
+
+from ..core.errors import LimitError
+from .limits import Limit
+
+type Floats = NDArray[np.float64]
+type Choices = NDArray[np.intp]
+
+SOLVER_SECONDS = 60
+_FIRST_CORE = 48
+_ROUNDING = 1e-9  # in units of a typical weight, or of a typical regret
+
+
+def solve(risk: Floats, limits: list[Limit], tolerance: float) -> Choices:
+    """Return each case's action, or name the limits that cannot be met."""
+    allowed = np.isfinite(risk)
+    for limit in limits:
+        lowest = np.where(allowed, limit.usage, np.inf).min(axis=1).sum()
+        limit.require_reachable(lowest, np.where(allowed, limit.usage, -np.inf).max(axis=1).sum())
+    choices = _optimum(risk, limits, tolerance)
+    if choices is not None:
+        return choices
+    clash = limits
+    for limit in limits:
+        others = [other for other in clash if other is not limit]
+        if others and _optimum(risk, others, np.inf) is None:
+            clash = others
+    raise ValueError(
+        f"No decisions meet the limit{'s' * (len(clash) > 1)} {' and '.join(map(str, clash))}. "
+        "Relax one, or allow another action."
+    )
+
+
+def unit_worth(
+    risk: Floats, limits: list[Limit], limit: Limit, choices: Choices, tolerance: float
+) -> float:
+    """Return what one more place saves, or the rate at which a larger budget saves."""
+    if limit.most == np.inf:
+        return 0.0
+    # A sliver more budget picks the rate of the next case, not that of the last one served.
+    step = 1 if limit.is_count else 1e-4 * _typical(limit.usage)
+    wider = [replace(limit, most=limit.most + step), *(x for x in limits if x is not limit)]
+    if not limit.is_count:
+        program = _Program.of(risk, wider, tighten=False)
+        return float(program.prices()[0] * program.unit / _typical(limit.usage))
+    cases = np.arange(len(risk))
+    saved = risk[cases, choices] - risk[cases, _optimum(risk, wider, tolerance)]
+    return max(float(saved.sum()), 0.0)
+
+
+@dataclass(frozen=True)
+class _Program:
+    """Least total `regret` (case, action) with `usage` (row, case, action) at most `room` (row)."""
+
+    regret: Floats
+    usage: Floats
+    room: Floats
+    unit: float
+
+    @classmethod
+    def of(cls, risk: Floats, limits: list[Limit], *, tighten: bool = True) -> Self:
+        """Scale risks and weights to about 1, as the solver's tolerances assume."""
+        rows, room = [], []
+        for limit in limits:
+            scale, step = _typical(limit.usage), _common_divisor(limit.usage) if tighten else 0
+            for sign, bound in ((1, limit.most), (-1, -limit.least)):
+                if bound < np.inf:
+                    rows.append(np.broadcast_to(sign * limit.usage / scale, risk.shape))
+                    nudged = bound + 1e-13 * abs(bound)
+                    room.append((step * np.floor(nudged / step) if step else bound) / scale)
+        regret = risk - risk.min(axis=1, keepdims=True)
+        unit = _typical(regret)
+        return cls(regret / unit, np.reshape(rows, (-1, *risk.shape)), np.array(room), unit)
+
+    def charged(self, prices: Floats) -> Floats:
+        """Return the regrets with the limits' prices added."""
+        return self.regret + np.tensordot(prices, self.usage, 1)
+
+    def tally(self, choices: Choices) -> tuple[float, Floats]:
+        """Return the total regret, and by how much each row passes its room."""
+        flat = np.arange(len(choices)) * self.regret.shape[1] + choices
+        used = np.array([row.take(flat).sum() for row in self.usage])
+        return self.regret.take(flat).sum(), used - self.room
+
+    def prices(self) -> Floats:
+        """Return the prices that give the highest bound, by cutting planes in a growing box."""
+        best: Floats = np.zeros(len(self.room))
+        trial = best
+        cuts, highest, reach = [], -np.inf, 1.0
+        for _ in range(100 * len(self.room)):
+            total, excess = self.tally(self.charged(trial).argmin(axis=1))
+            cuts.append([total, *excess])
+            if (bound := float(total + trial @ excess)) > highest:
+                reach *= 4 if np.abs(trial - best).max() > 0.99 * reach else 1
+                best, highest = trial, bound
+            planes = np.array(cuts)
+            step = optimize.linprog(
+                np.r_[-1, np.zeros(len(best))],
+                A_ub=np.column_stack([np.ones(len(cuts)), -planes[:, 1:]]),
+                b_ub=planes @ np.r_[1, best] - highest,
+                bounds=[(None, None), *((-min(price, reach), reach) for price in best)],
+            )
+            if not step.success or -step.fun <= _ROUNDING + 1e-13 * highest or reach > 1e9:
+                break
+            trial = (best + step.x[1:]).clip(min=0)
+        return best
+
+
+def _typical(values: Floats) -> float:
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    return float(np.median(sizes)) if sizes.size else 1.0
+
+
+def _common_divisor(usage: Floats) -> float:
+    """Return the step in which weights of whole hundredths add up, or 0."""
+    cents = (100 * usage).round()
+    whole = (usage == cents / 100).all() and np.abs(cents).max(initial=0) < 2**53
+    return np.gcd.reduce(cents.astype(np.int64), axis=None) / 100 if whole else 0.0
+
+
+def _optimum(risk: Floats, limits: list[Limit], tolerance: float) -> Choices | None:
+    program = _Program.of(risk, limits)
+    prices = program.prices()
+    charged = program.charged(prices)
+    base = charged.argmin(axis=1)
+    total, excess = program.tally(base)
+    bound = total + prices @ excess
+    worst = np.where(np.isfinite(risk), program.regret, 0).max(axis=1).sum()
+    if bound > worst * (1 + 1e-6) + 1e-3:
+        return None
+    surcharge = charged - charged.min(axis=1, keepdims=True)
+    surcharge[np.arange(len(base)), base] = np.inf
+    steps = np.sort(surcharge[np.isfinite(surcharge)])
+    size, allowance = min(_FIRST_CORE, len(steps)), tolerance / program.unit
+    while True:
+        core = surcharge <= (steps[size - 1] if size else -1)
+        size = int(core.sum())
+        choices = _solve_core(program, base, core, allowance)
+        gap = np.inf if choices is None else program.tally(choices)[0] - bound - allowance
+        needed = int(np.searchsorted(steps, gap - _ROUNDING))
+        if needed <= size:
+            return choices
+        size = min(needed, 4 * size)
+
+
+def _solve_core(
+    program: _Program, base: Choices, core: NDArray[np.bool_], allowance: float
+) -> Choices | None:
+    """Find the best changes to `base` among those in `core`. Cases that are alike move as one."""
+    excess, cases = program.tally(base)[1], np.flatnonzero(core.any(axis=1))
+    if not len(cases):
+        return base if (excess <= _ROUNDING).all() else None
+    terms = np.concatenate([program.regret[None, cases], program.usage[:, cases]])
+    changes = terms - np.take_along_axis(terms, base[None, cases, None], axis=2)
+    changes = np.where(core[cases], changes, 0)
+    traits = np.column_stack([core[cases], *changes])
+    _, first, kind, sizes = np.unique(traits, True, True, True, axis=0)
+    group, action = np.nonzero(core[cases[first]])
+    columns = changes[:, first[group], action]
+    members = sparse.csr_array((np.ones(len(group)), (group, np.arange(len(group)))))
+    rows = sparse.vstack([sparse.csr_array(columns[1:]), members])
+    moved = _highs(columns[0], rows, np.r_[-excess, sizes], sizes[group], allowance, program.unit)
+    if moved is None:
+        return None
+    choices, queue, starts = (
+        base.copy(),
+        cases[np.argsort(kind, kind="stable")],
+        sizes.cumsum() - sizes,
+    )
+    for at in np.flatnonzero(moved):
+        choices[queue[starts[group[at]] :][: moved[at]]] = action[at]
+        starts[group[at]] += moved[at]
+    return choices
+
+
+def _highs(
+    costs: Floats, rows: Any, room: Floats, most: Any, allowance: float, unit: float
+) -> Choices | None:
+    options = {
+        "mip_rel_gap": 0,
+        "mip_abs_gap": min(allowance, 1e20),
+        "mip_feasibility_tolerance": _ROUNDING,
+        "time_limit": SOLVER_SECONDS,
+        "presolve": False,
+    }
+    constraints = optimize.LinearConstraint(rows, ub=room)
+    run = partial(optimize.milp, costs, integrality=1, bounds=(0, most), constraints=constraints)
+    with warnings.catch_warnings():
+        # SciPy warns that it hands two of these options to HiGHS unchecked.
+        warnings.filterwarnings("ignore", "Unrecognized options")
+        result = _interruptible(partial(run, options=options))
+    if result.status == 2:
+        return None
+    if not result.success:
+        raise LimitError(
+            f"HiGHS did not prove an allocation the best within its limit of {SOLVER_SECONDS} s. "
+            "Say how far above the least total risk you will accept, such as "
+            f"tolerance={max(0.1, 10 * allowance) * unit:.1g}."
+        )
+    return result.x.round().astype(np.intp)
+
+
+def _interruptible[T](call: Callable[[], T]) -> T:
+    """Wait for compiled code from outside it, so that Ctrl-C is heard."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome.result()

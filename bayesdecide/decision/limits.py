@@ -1,0 +1,104 @@
+"""Limits on how often, or for how much, actions are taken."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ..core.errors import listing
+from ..core.labels import name_case
+from .per_case import per_case
+
+
+@dataclass(frozen=True)
+class Limit:
+    """Bounds on the total of `usage`, which is (case, action), or (1, action) for a count."""
+
+    name: Any
+    least: float
+    most: float
+    usage: NDArray[np.float64]
+    is_count: bool
+
+    def __str__(self) -> str:
+        sides = {"at least": self.least, "at most": self.most}
+        bounds = [f"{side} {bound:,.12g}" for side, bound in sides.items() if np.isfinite(bound)]
+        return f"{self.name!r} ({' and '.join(bounds)})"
+
+    def used(self, choices: NDArray[Any]) -> float:
+        """Return how much of the limit some decisions take up."""
+        usage = np.broadcast_to(self.usage, (len(choices), self.usage.shape[1]))
+        return float(usage[np.arange(len(choices)), choices].sum())
+
+    def require_reachable(self, lowest: float, highest: float) -> None:
+        """Raise if no use between the extremes that the cases allow meets this limit."""
+        if lowest > self.most + 1e-12 * abs(lowest) or highest < self.least - 1e-12 * abs(highest):
+            raise ValueError(
+                f"The limit {self} cannot be met: the actions allowed for these cases use from "
+                f"{lowest:,.12g} to {highest:,.12g}. Relax it, or allow another action."
+            )
+
+
+def read_limits(limits: Any, weights: Any, actions: list[Any], cases: xr.DataArray) -> list[Limit]:
+    """Check the arguments of `allocate`."""
+    weights = {} if weights is None else weights
+    if not isinstance(limits, Mapping) or not limits or not isinstance(weights, Mapping):
+        raise ValueError(
+            "Give limits as {action: most}, such as {'reject': 50}, and any weights as "
+            "{action: what each case uses}."
+        )
+    if stray := [name for name in weights if name not in limits]:
+        raise ValueError(
+            f"There are weights for {listing(stray)}, but the limits are {listing(limits)}. "
+            "Give each set of weights the name of its limit."
+        )
+    return [
+        _limit(name, bound, weights.get(name, 1), actions, cases) for name, bound in limits.items()
+    ]
+
+
+def _limit(name: Any, bound: Any, weight: Any, actions: list[Any], cases: xr.DataArray) -> Limit:
+    uses = weight if isinstance(weight, Mapping) else {name: weight}
+    if not uses or any(action not in actions for action in uses):
+        raise ValueError(
+            f"The limit {name!r} is on {listing(uses)}, but the actions are {listing(actions)}. "
+            "Name it after an action, or give it weights of the form {action: what a case uses}."
+        )
+    is_count = all(isinstance(use, Real) and use == 1 for use in uses.values())
+    usage = np.zeros((1 if is_count else cases.size, len(actions)))
+    for action, use in uses.items():
+        usage[:, actions.index(action)] = 1 if is_count else _amounts(use, cases, name)
+    least, most = _bounds(name, bound)
+    if is_count:
+        # A share of the cases, such as 0.07 * 100, may miss its whole number by a rounding error.
+        least, most = float(np.ceil(least - 1e-9)), float(np.floor(most + 1e-9))
+    if least > most:
+        raise ValueError(f"The limit {name!r} cannot be met: nothing lies within {bound!r}.")
+    return Limit(name, least, most, usage, is_count)
+
+
+def _bounds(name: Any, bound: Any) -> tuple[float, float]:
+    pair = bound if isinstance(bound, tuple | list) and len(bound) == 2 else (None, bound)
+    ends = [
+        np.asarray(open_end if end is None else end)
+        for end, open_end in zip(pair, (-np.inf, np.inf), strict=True)
+    ]
+    if any(end.ndim or end.dtype.kind not in "iuf" or np.isnan(end) for end in ends):
+        raise ValueError(
+            f"The limit {name!r} is {bound!r}; give the most that is allowed, or (least, most)."
+        )
+    return float(ends[0]), float(ends[1])
+
+
+def _amounts(use: Any, cases: xr.DataArray, name: Any) -> NDArray[Any]:
+    amounts = per_case(use, cases, f"the weights of {name!r}")
+    if amounts.dtype.kind not in "biuf":
+        raise ValueError(f"The weights of {name!r} are {listing(amounts, most=3)}; give numbers.")
+    if not (finite := np.isfinite(amounts)).all():
+        case = name_case(cases, cases.dims, int(finite.argmin()))
+        raise ValueError(f"The weight of {name!r} is NaN or infinite for {case}. Give a number.")
+    return amounts

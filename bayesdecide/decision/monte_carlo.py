@@ -1,0 +1,22 @@
+"""The Monte Carlo error of a mean over draws."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.autocorrelation import effective_size, lagged_product
+from ..core.kernels import kernel
+
+
+def mean_error(draws: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the error of the mean over the last axis, which holds the chains end to end."""
+    centred = np.ascontiguousarray(draws - draws.mean(axis=-1, keepdims=True))
+    return _errors(centred.reshape(-1, draws.shape[-1])).reshape(draws.shape[:-1])
+
+
+@kernel
+def _errors(centred: NDArray[np.float64]) -> NDArray[np.float64]:
+    errors = np.empty(len(centred))
+    for row in range(len(centred)):
+        chain = centred[row : row + 1]
+        errors[row] = np.sqrt(lagged_product(chain, 0) / effective_size(chain, 0.0))
+    return errors

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+
+import bayesdecide as bd
+
+CREDIT = {"approve": {"good": 0, "bad": 5}, "decline": {"good": 1, "bad": 0}}
+
+
+def test_the_turning_cost_is_the_odds():
+    result = bd.sensitivity({"bad": [0, 0.1, 0.25]}, CREDIT, "approve", "bad", at=[2, 5, 10])
+    assert_allclose(result.lower, [-np.inf, -np.inf, 3])
+    assert_allclose(result.upper, [np.inf, 9, np.inf])
+    assert result.alternative.values.tolist() == ["approve", "decline", "approve"]
+    assert_array_equal(result.flips.transpose("obs", "at"), [[0, 0, 0], [0, 0, 1], [1, 0, 0]])
+
+
+def test_the_cost_of_rejecting_with_numbers_as_labels():
+    result = bd.sensitivity(
+        {1: [0.9, 0.4]}, bd.zero_one_table([0, 1], reject=0.3), "reject", at=0.1
+    )
+    assert_allclose(result.lower, [0.1, -np.inf])
+    assert_allclose(result.upper, [np.inf, 0.4])
+    assert result.alternative.values.tolist() == ["reject", 0]
+    assert result.new_decision.values.tolist() == ["reject", "reject"]
+
+
+@pytest.mark.parametrize("cost", [-3, 0.5, 4, np.inf])
+def test_the_range_agrees_with_deciding_again(cost):
+    rng = np.random.default_rng(1)
+    p = xr.DataArray(
+        rng.dirichlet([1, 1, 1], (3, 50)), {"state": list("xyz")}, ["draw", "obs", "state"]
+    )
+    amount = rng.uniform(0, 3, 50)
+
+    def table(cell):
+        costs = {"a": {"x": 0, "y": cell, "z": 1}, "b": {"x": amount, "y": 0, "z": 1}}
+        return bd.loss_table(costs, reject=0.8)
+
+    result = bd.sensitivity(p, table(amount[::-1]), "a", "y", at=cost)
+    again = bd.decide(p, table(cost)).decision
+    stands = (result.lower <= cost) & (cost <= result.upper)
+    assert_array_equal(result.new_decision, again)
+    assert_array_equal(result.decision.where(stands, result.alternative), again)
+    assert_array_equal(result.flips, ~stands)
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [(["lend", "bad"], "no action 'lend'"), (["approve", "Bad"], "'Bad'"), (["approve"], "state=")],
+)
+def test_a_wrong_cell_is_named(cell, message):
+    with pytest.raises(ValueError, match=message):
+        bd.sensitivity({"bad": 0.1}, CREDIT, *cell)
