@@ -113,7 +113,7 @@ def _bend(fit: Floats, residual: Floats, seen: NDArray[np.bool_], inflation: flo
     design = np.column_stack([np.ones(len(fit)), _smooth(fit, 14)(slice(None))])
     known, left = design[seen], residual[seen]
     one_term = np.zeros(design.shape[1] - 1, np.intp)
-    return design @ _ridge(known.T @ known, left @ known, left @ left, one_term, inflation)
+    return design @ _ridge(known.T @ known, left @ known, np.sum(left**2), one_term, inflation)
 
 
 def _line(values: Floats) -> Basis:
