@@ -1,0 +1,111 @@
+"""Losses of predicted probabilities: the proper scoring rules."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from ..core.cases import SUM_TOLERANCE
+from ..core.labels import positions
+from .inputs import as_probabilities, elementwise, label_mismatch, paired, refuse
+
+type Floats = NDArray[np.float64]
+
+
+def log(
+    y: Any,
+    probabilities: Any,
+    *,
+    states: Sequence[Any] | None = None,
+    logits: bool = False,
+    clip: float | None = None,
+) -> xr.DataArray:
+    """Return -log P(y), in nats. Its Bayes estimate is the predictive distribution.
+
+    Parameters
+    ----------
+    y : labels
+    probabilities : DataArray, data frame, mapping or array
+        A DataArray with a ``state`` dim, a data frame with a column for each state,
+        ``{state: probabilities}``, where one of two states is enough, or an (obs, state) array.
+        Draws give a loss in each draw; average them first to score the posterior predictive.
+    states : sequence, optional
+        The labels of an unlabelled array's columns.
+    logits : bool
+        The values are logits or log probabilities, which stay exact where probabilities round.
+    clip : float, optional
+        The least probability to charge for. Without it, a probability of 0 costs infinity.
+
+    Examples
+    --------
+    >>> log(["good", "bad"], {"good": [0.9, 0.2], "bad": [0.1, 0.8]}).mean().round(5).item()
+    0.16425
+    >>> log(0, {1: 50.0}, logits=True).item()
+    50.0
+    """
+    if clip is not None and not 0 < clip < 1:
+        raise ValueError(f"clip is {clip!r}; give a small probability, such as 1e-15.")
+
+    def rule(happened: NDArray[np.bool_], values: Floats) -> Floats:
+        own = np.where(happened, values, 0).sum(axis=-1)
+        with np.errstate(divide="ignore"):
+            loss = np.logaddexp.reduce(values, axis=-1) - own if logits else 0 - np.log(own)
+        return loss if clip is None else np.minimum(loss, -np.log(clip))
+
+    return _scored(rule, y, probabilities, states, logits)
+
+
+def brier(y: Any, probabilities: Any, *, states: Sequence[Any] | None = None) -> xr.DataArray:
+    """Return the sum over states k of (P(k) - [y = k])^2, halved if there are two states.
+
+    With two states that is (p - y)^2, as in scikit-learn. The arguments are those of `log`.
+
+    Examples
+    --------
+    >>> brier(["rain", "sun"], {"rain": [0.5, 0.25]}).values
+    array([0.25  , 0.0625])
+    """
+
+    def rule(happened: NDArray[np.bool_], values: Floats) -> Floats:
+        return np.square(values - happened).sum(axis=-1) / (2 if values.shape[-1] == 2 else 1)
+
+    return _scored(rule, y, probabilities, states, logits=False)
+
+
+def state_codes(truth: NDArray[Any], states: NDArray[Any]) -> NDArray[np.intp]:
+    """Return each label's position among the states. Beside a lone state, the other one is 1."""
+    codes, labels = pd.factorize(truth.ravel())
+    found = positions(states, labels)
+    if (found < 0).sum() > (len(states) == 1):
+        raise label_mismatch(labels, states, "the probabilities are of")
+    return np.where(found < 0, 1, found)[codes].reshape(truth.shape)
+
+
+def completed(values: NDArray[Any], cases: Any, logits: bool = False) -> Floats:
+    """Check values whose last axis is the state, and add the other state beside a lone one."""
+    values = values.astype(float, copy=False)
+    if values.shape[-1] == 1:
+        values = np.concatenate([values, np.zeros_like(values) if logits else 1 - values], axis=-1)
+    if logits:
+        refuse(~np.isfinite(values.max(axis=-1)), cases, "A logit is not finite", "Give numbers.")
+    else:
+        good = (values.min(axis=-1) >= 0) & (abs(values.sum(axis=-1) - 1) <= SUM_TOLERANCE)
+        remedy = "They must be numbers from 0 to 1 that sum to 1."
+        refuse(~good, cases, "The probabilities are not valid", remedy)
+    return values
+
+
+def _scored(
+    rule: Callable[[Any, Floats], Floats], y: Any, probabilities: Any, states: Any, logits: bool
+) -> xr.DataArray:
+    y, probabilities = paired(y, as_probabilities(probabilities, states))
+    labels = probabilities["state"].values
+
+    def formula(truth: NDArray[Any], values: NDArray[Any], cases: Any) -> Floats:
+        values = completed(values, cases, logits)
+        return rule(state_codes(truth, labels)[..., None] == np.arange(values.shape[-1]), values)
+
+    return elementwise(formula, y, probabilities, ["state"])
