@@ -1,0 +1,103 @@
+import arviz as az
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from scipy import stats
+
+import bayesdecide as bd
+
+SAMPLES = ("chain", "draw")
+
+
+def simulate(count, seed=0):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({"x": rng.uniform(0, 4, count), "kind": rng.choice(["a", "b"], count)})
+    return table.assign(y=(table.x - 1) ** 2 + 2 * (table.kind == "b") + rng.normal(0, 0.5, count))
+
+
+def regress(table, **options):
+    return bd.fit(table, "y", model="regression", seed=1, **options)
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return regress(simulate(40), degree=2)
+
+
+def test_exact_draws_agree_with_nuts_on_the_same_model(fit):
+    nuts = bd.sample(fit.model, seed=1)
+    assert (fit.diagnostics.sampler, nuts.posterior.attrs["sampler"]) == ("exact", "nutpie")
+    for name in ("intercept", "coefficient", "variance"):
+        ours, theirs = fit.idata.posterior[name], nuts.posterior[name]
+        assert (abs(ours.mean(SAMPLES) - theirs.mean(SAMPLES)) < 0.12 * ours.std(SAMPLES)).all()
+        assert ours.std(SAMPLES).values == pytest.approx(theirs.std(SAMPLES).values, rel=0.1)
+
+
+def test_it_agrees_with_least_squares_and_its_intervals():
+    table = simulate(60).drop(columns="kind")
+    new = pd.DataFrame({"x": [0.5, 2, 4.5]})
+    past, future = np.vander(table.x, 4), np.vander(new.x, 4)
+    solution, (rss,), *_ = np.linalg.lstsq(past, table.y)
+    leverage = np.diag(future @ np.linalg.inv(past.T @ past) @ future.T)
+    fit = regress(table, degree=3, draws=10_000)
+    means, draws = fit.predict(new, noise=False), fit.predict(new)
+    assert means.mean(SAMPLES).values == pytest.approx(future @ solution, abs=0.02)
+    assert means.var(SAMPLES).values == pytest.approx(rss / 56 * leverage, rel=0.03)
+    assert draws.var(SAMPLES).values == pytest.approx(rss / 56 * (1 + leverage), rel=0.03)
+
+
+def test_units_do_not_matter(fit):
+    table = simulate(40)
+    moved = regress(table.assign(x=2e9 + 1e3 * table.x, y=1e-12 * (table.y - 7)), degree=2)
+    np.testing.assert_allclose(moved.predict() * 1e12 + 7, fit.predict(), atol=1e-5)
+
+
+def test_a_noiseless_curve_and_equal_columns_are_fitted():
+    x = np.arange(20.0)
+    fit = regress(pd.DataFrame({"x": x, "z": x, "on": x > 9, "same": 1, "y": x**3}), degree=3)
+    np.testing.assert_allclose(fit.predict().mean(SAMPLES), x**3, atol=1e-3)
+
+
+def test_noise_is_independent_across_cases_but_follows_each(fit):
+    table = simulate(4, seed=3)
+    whole = fit.predict(table)
+    xr.testing.assert_equal(fit.predict(table[::-2]), whole.sel(obs=[3, 1]))
+    twice = fit.predict(table.iloc[[0, 0]]).stack(sample=SAMPLES).values
+    assert abs(stats.pearsonr(*twice).statistic) < 0.2
+
+
+def test_gaps_are_learned_and_unfamiliar_values_widen_the_draws(fit):
+    table = simulate(200)
+    table.loc[:49, ["x", "y"]] = np.column_stack([np.full(50, np.nan), 20 + table.y[:50] % 1])
+    assert regress(table).predict(table[:50]).mean() == pytest.approx(20.5, abs=0.3)
+    new = pd.DataFrame({"x": [1, 1, np.nan], "kind": ["a", "c", "a"]})
+    with pytest.warns(bd.UnfamiliarWarning, match="'c'.* in 'kind'"):
+        spread = fit.predict(new).std(SAMPLES).values
+    assert (spread[1:] > 3 * spread[0]).all()
+    assert (spread < 2 * simulate(40).y.std()).all()
+
+
+def test_it_survives_saving(fit, tmp_path):
+    fit.save(tmp_path / "fit.nc")
+    again = bd.load(tmp_path / "fit.nc")
+    xr.testing.assert_identical(again.predict(), fit.predict())
+    assert bd.loo_risk(again, folds=2).risk == bd.loo_risk(fit, folds=2).risk
+    assert "sigma" in az.summary(again.idata).index
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda t: regress(t, degree=1.5), "whole number"),
+        (lambda t: regress(t, degree=99), "limit"),
+        (lambda t: regress(t, prior_scale=-1), "positive"),
+        (lambda t: regress(t.assign(y=t.kind)), "should hold numbers"),
+        (lambda t: regress(t.assign(y=1.0)), "every row"),
+        (lambda t: regress(t.assign(y=t.y.shift())), "no value in the target"),
+        (lambda t: regress(t).decide(t, bd.zero_one_table([0, 1])), "estimate or choose"),
+    ],
+)
+def test_bad_input_names_its_cause(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(simulate(10))
