@@ -1,0 +1,92 @@
+"""Report what a saved fit's decisions cost on cases whose outcome is known."""
+
+import argparse
+import warnings
+from typing import TYPE_CHECKING, Any
+
+from .inputs import add_fit_and_cases, open_fit, open_loss, read_cases
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from ..fitting.fitted import Fit
+
+_LINES = {
+    "savings": "savings",
+    "log_loss": "log loss",
+    "brier": "Brier score",
+    "error": "error",
+    "reject_rate": "reject rate",
+    "mse": "squared error",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    cases = "held-out cases with the target; without them, each training case is left out in turn"
+    add_fit_and_cases(parser, cases, needs_loss=False)
+    # With nargs="?", Python 3.12 would not find CASES after an option.
+    positional = next(action for action in parser._actions if action.dest == "cases")
+    positional.required, positional.metavar = False, "[CASES]"
+    parser.add_argument("--folds", type=int, metavar="K", help="K-fold on the training cases")
+    parser.add_argument(
+        "-o", "--output", metavar="OUT.csv", help="also write the figures, as one row"
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from ..evaluation.loo import loo_risk
+    from ..frames import to_frame
+    from ..io.output import check_output, write_table
+
+    if arguments.cases and arguments.folds is not None:
+        raise ValueError("--folds splits the training cases. Leave out either it or CASES.")
+    if arguments.output:
+        inputs = [arguments.fit, arguments.cases, arguments.loss]
+        check_output(arguments.output, [path for path in inputs if path])
+    fit, loss = open_fit(arguments), open_loss(arguments) if arguments.loss else None
+    if loss and (fit.target is None or not fit.states):
+        raise ValueError("A loss file prices a classifier's states. Leave --loss out for this fit.")
+    if arguments.cases:
+        result = _held_out(arguments, fit, loss)
+    else:
+        costs = loss and loss.costs(fit.states, fit.data)
+        result = loo_risk(fit, costs, folds=arguments.folds).drop_dims("obs")
+    print(_report(result))
+    if arguments.output:
+        write_table(to_frame(result), arguments.output)
+        print(f"Saved to {arguments.output}")
+
+
+def _held_out(arguments: argparse.Namespace, fit: "Fit", loss: Any) -> "xr.Dataset":
+    from ..core.errors import UnfamiliarWarning
+    from ..evaluation.held_out import totals
+    from ..evaluation.totals import Totals
+
+    total = Totals()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UnfamiliarWarning)
+        for cases in read_cases(arguments, fit, loss, target=True):
+            total += totals(fit, cases, loss and loss.costs(fit.states, cases))
+    for first in {found.category: found for found in reversed(caught)}.values():
+        warnings.warn(first.message, stacklevel=1)
+    return total.finish()
+
+
+def _report(result: "xr.Dataset") -> str:
+    def line(label: str, name: str, se: str | None = None) -> str:
+        doubt = f"  (standard error {result[se].item():.2g})" if se else ""
+        return f"{label:<18}{result[name].item():.4g}{doubt}"
+
+    how = f"training cases ({result['method'].item()})" if "method" in result else "held-out cases"
+    unlabelled = result["unlabelled"].item()
+    left_out = f"; {unlabelled:,} more have no outcome and are left out" if unlabelled else ""
+    lines = [f"{result['cases'].item():,} {how}{left_out}"]
+    if priced := "baseline_risk" in result:
+        always = f"always {result['baseline_action'].item()} "
+        lines += [line("cost a case", "risk", "se"), line(always, "baseline_risk")]
+    lines += [line(label, name, f"{name}_se") for name, label in _LINES.items() if name in result]
+    if "training_risk" in result:
+        lines.append(line(f"training {'cost' if priced else 'log loss'}", "training_risk"))
+    if "confusion" in result:
+        lines += ["", result["confusion"].to_pandas().to_string()]
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""What a model's decisions cost on cases that it has not seen."""

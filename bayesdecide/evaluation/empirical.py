@@ -1,0 +1,131 @@
+"""The mean loss over a sample, and how far it may be from that of the population."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import special
+
+from ..core.errors import listing
+from ..core.labels import label_array, locate, match
+from ..core.samples import CI_BOUND, Interval
+from ..families.columns import sorted_labels
+from ..losses.inputs import as_array, case_dims, require_numbers
+
+
+def empirical_risk(
+    losses: Any,
+    *,
+    weights: Any = None,
+    groups: Any = None,
+    dim: Hashable | None = None,
+    ci_prob: float | None = None,
+) -> xr.Dataset:
+    """Return the mean loss, sum(w l) / sum(w), with its standard error.
+
+    The standard error is sqrt(n / (n - 1) sum(w^2 (l - risk)^2)) / sum(w), which without weights
+    is sd / sqrt(n). It is NaN for a single case.
+
+    Parameters
+    ----------
+    losses : DataArray, Series or array
+        A loss for each case. Other dims are kept, so draws of losses give draws of the risk.
+    weights : optional
+        How much each case counts, as for a stratified sample. They match by label.
+    groups : optional
+        A label for each case. The result then has a dim ``group``.
+    dim : str, optional
+        The dim of the cases, if it is neither ``obs`` nor the only one without draws.
+    ci_prob : float, optional
+        The mass of ``risk_ci``, by default that of ArviZ's rcParams.
+
+    Returns
+    -------
+    Dataset
+        ``risk``, ``se``, ``risk_ci`` (ci_bound), and ``cases``, the number that have weight.
+
+    Examples
+    --------
+    >>> result = empirical_risk([0, 0, 1, 3], groups=["a", "a", "b", "b"])
+    >>> result.risk.values, result.se.values
+    (array([0., 2.]), array([0., 1.]))
+    """
+    losses = require_numbers(as_array(losses, "the losses", dim or "obs"), "the losses")
+    dim = _case_dim(losses, dim)
+    if (bad := ~(losses > -np.inf)).any():
+        raise ValueError(f"The loss is NaN or -inf at {locate(bad)}. Drop that case or score it.")
+    weights = np.ones(losses.sizes[dim]) if weights is None else weights
+    weights = require_numbers(_for_each_case(weights, "the weights", losses, dim), "the weights")
+    if (bad := ~((weights >= 0) & (weights < np.inf))).any():
+        raise ValueError(f"The weight of {locate(bad)} is not a finite number of 0 or more.")
+    if groups is None:
+        result = _weighted(losses, weights, dim, "the cases")
+    else:
+        result = _by_group(losses, weights, _for_each_case(groups, "the groups", losses, dim), dim)
+    result["risk_ci"] = normal_interval(result["risk"], result["se"], ci_prob)
+    return result
+
+
+def normal_score(ci_prob: float | None) -> xr.DataArray:
+    """Return the standard normal's interval, over ``ci_bound``."""
+    prob = Interval.resolve(ci_prob).prob
+    bounds = special.ndtri([(1 - prob) / 2, (1 + prob) / 2])
+    return xr.DataArray(bounds, {"ci_bound": CI_BOUND}, attrs={"ci_prob": prob})
+
+
+def normal_interval(mean: xr.DataArray, se: xr.DataArray, ci_prob: float | None) -> xr.DataArray:
+    """Return the interval of a mean, with a last dim ``ci_bound``."""
+    z = normal_score(ci_prob)
+    return (mean + se.where(np.isfinite(mean), 0) * z).assign_attrs(z.attrs)
+
+
+def _case_dim(losses: xr.DataArray, dim: Hashable | None) -> Hashable:
+    found = [dim] if dim is not None else ["obs"] if "obs" in losses.dims else case_dims(losses)
+    if len(found) != 1 or not losses.sizes.get(found[0]):
+        raise ValueError(
+            f"Found no cases to average in losses of the shape {dict(losses.sizes)}. Give a loss "
+            "for each case, and name the dim of the cases with dim=."
+        )
+    return found[0]
+
+
+def _for_each_case(values: Any, name: str, losses: xr.DataArray, dim: Hashable) -> xr.DataArray:
+    array = as_array(values, name, dim)
+    if array.dims != (dim,):
+        raise ValueError(
+            f"Expected {name} to have a value for each {dim!r}, but its dims are "
+            f"{listing(array.dims)}."
+        )
+    return match(array, losses, names=(name, "the losses"))
+
+
+def _weighted(losses: xr.DataArray, weights: xr.DataArray, dim: Hashable, what: str) -> xr.Dataset:
+    counted = weights.values > 0
+    if not (count := int(counted.sum())):
+        raise ValueError(f"The weights of {what} are all 0. Give some a positive weight.")
+    shares = weights.values[counted] / weights.values.sum(dtype=float)
+    values = losses.transpose(..., dim).values[..., counted]
+    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        risk = np.average(values, axis=-1, weights=weights.values[counted].astype(float))
+        scatter = np.square(shares * (values - risk[..., None])).sum(axis=-1)
+        se = np.where(np.isinf(risk), np.inf, np.sqrt(scatter * count / np.float64(count - 1)))
+    like = losses.isel({dim: 0}, drop=True)
+    variables = {"risk": (like.dims, risk), "se": (like.dims, se), "cases": count}
+    return xr.Dataset(variables, like.coords)
+
+
+def _by_group(
+    losses: xr.DataArray, weights: xr.DataArray, groups: xr.DataArray, dim: Hashable
+) -> xr.Dataset:
+    if (gaps := groups.isnull()).any():
+        raise ValueError(f"The group of {locate(gaps)} is a gap. Give such cases a label too.")
+    members = pd.Series(groups.values).groupby(groups.values, sort=False).indices
+    labels = sorted_labels(label_array(members).tolist())
+    rows = dict(zip(label_array(members).tolist(), members.values(), strict=True))
+    parts = [
+        _weighted(losses[{dim: rows[x]}], weights[{dim: rows[x]}], dim, f"the group {x!r}")
+        for x in labels
+    ]
+    return xr.concat(parts, "group").assign_coords(group=label_array(labels))

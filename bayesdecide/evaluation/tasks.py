@@ -1,0 +1,207 @@
+"""What is scored: a table's cases, their known outcomes and a loss, for each kind of model.
+
+A task reads a fit's draws in blocks, reduces them to a forecast under any weights on the draws,
+and scores forecasts. Held-out, leave-one-out and K-fold evaluation differ only in those weights
+and in which fit is read.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self, cast
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+from scipy import special
+
+from .. import losses
+from ..core.blocks import map_blocks, row_blocks
+from ..core.cases import BLOCK_VALUES
+from ..core.labels import locate
+from ..decision.estimates import LossFunction, apply_loss, estimate
+from ..fitting.fitted import Fit
+from ..fitting.regression import RegressionFit
+
+type Floats = NDArray[np.float64]
+type Forecast = dict[str, NDArray[Any]]  # a row for each case
+
+NO_CASES = "There is no case to score: no row has a value in the target. Give known outcomes."
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some cases under each draw.
+
+    `log_likelihood` (case, draw) is that of what is scored, and `log_joint` that of all that the
+    model learned from the case. `predict` takes (case, draw) weights, or None for equal ones.
+    """
+
+    log_likelihood: Floats
+    log_joint: Floats
+    predict: Callable[[Floats | None], Forecast]
+
+    def forecasts(self, *weightings: Floats | None) -> list[Forecast]:
+        """Return a forecast, with its log loss, under each of the weightings."""
+        peak = self.log_likelihood.max(axis=1)
+        peak[np.isinf(peak)] = 0
+        likelihood = np.exp(self.log_likelihood - peak[:, None])
+        with np.errstate(divide="ignore"):
+            log_losses = [0 - peak - np.log(average(likelihood, w)) for w in weightings]
+        return [
+            self.predict(weights) | {"log_loss": log_loss}
+            for weights, log_loss in zip(weightings, log_losses, strict=True)
+        ]
+
+
+def average(draws: Floats, weights: Floats | None) -> Floats:
+    """Average (case, ..., draw) values over the draws, under (case, draw) weights that sum to 1."""
+    if weights is None:
+        return draws.mean(axis=-1)
+    return np.vecdot(draws, np.expand_dims(weights, tuple(range(1, draws.ndim - 1))))
+
+
+def draw_count(fit: Fit) -> int:
+    """Return the number of draws in all chains."""
+    sizes = fit.idata["posterior"].sizes
+    return sizes["chain"] * sizes["draw"]
+
+
+def joined(parts: list[Forecast]) -> Forecast:
+    """Put the forecasts of successive cases end to end."""
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """The cases to score, and their outcomes: positions among the states, or quantities."""
+
+    table: xr.Dataset
+    outcome: NDArray[Any]
+
+    def take(self, rows: NDArray[Any]) -> Self:
+        """Return the task of some of the cases."""
+        return replace(self, table=self.table.isel(obs=rows), outcome=self.outcome[rows])
+
+    def blocks(self, fit: Fit) -> list[slice]:
+        """Split the cases, so that a block's draws take little memory."""
+        per_case = max(len(fit.states), 1) * draw_count(fit)
+        return row_blocks(len(self.outcome), BLOCK_VALUES // per_case)
+
+    def forecast(self, fit: Fit) -> Forecast:
+        """Forecast every case from the fit's posterior as it is."""
+        if not len(self.outcome):
+            raise ValueError(NO_CASES)
+        read = self.reader(fit)
+        work = map_blocks(
+            lambda rows: read(rows).forecasts(None)[0], self.blocks(fit), label="Evaluating"
+        )
+        return joined(list(work))
+
+    def strata(self) -> NDArray[Any]:
+        """Return the groups of cases that every fold should hold in the same shares."""
+        return np.zeros(len(self.outcome), dtype=int)
+
+    def constants(self) -> xr.DataArray | None:
+        """Return what each action that ignores the features costs, over (obs, action)."""
+        return None
+
+    def cost_draws(self, scored: xr.Dataset) -> xr.DataArray | None:
+        """Return the total cost under each draw of the costs, if they are uncertain."""
+        return None
+
+    def _on_cases(self, **columns: Any) -> xr.Dataset:
+        variables = {name: ("obs", values) for name, values in columns.items()}
+        return xr.Dataset(variables, {"obs": self.table["obs"].variable})
+
+    @abstractmethod
+    def reader(self, fit: Fit) -> Callable[[slice], Block]:
+        """Return the function that gives a block of these cases under the fit's draws."""
+
+    @abstractmethod
+    def score(self, forecast: Forecast) -> xr.Dataset:
+        """Return each case's ``loss``, ``log_loss`` and whatever else the kind of model has."""
+
+
+@dataclass(frozen=True)
+class Density(Task):
+    """A model of the features alone, scored by -log p(x)."""
+
+    def reader(self, fit: Fit) -> Callable[[slice], Block]:
+        evidence = fit.scores(self.table).log_evidence
+        assert evidence is not None
+
+        def read(rows: slice) -> Block:
+            log_density = evidence(rows)[:, 0]
+            return Block(log_density, log_density, lambda weights: {})
+
+        return read
+
+    def score(self, forecast: Forecast) -> xr.Dataset:
+        return self._on_cases(loss=forecast["log_loss"], log_loss=forecast["log_loss"])
+
+
+@dataclass(frozen=True)
+class Quantity(Task):
+    """A regression, scored by the loss of its Bayes estimate, or by log loss if there is none."""
+
+    loss: LossFunction | None
+    past: Floats  # the training targets, which give the best constant prediction
+
+    def reader(self, fit: Fit) -> Callable[[slice], Block]:
+        scorer = cast(RegressionFit, fit).mean_scorer
+        means, sigma = scorer.means(self.table)[0], scorer.sigma
+        # Evenly spread noise gives quantiles of far less Monte Carlo error than random noise.
+        spread = special.ndtri((np.arange(len(sigma)) + 0.5) / len(sigma))
+        noise = np.random.default_rng(fit.record.seed).permutation(spread)
+
+        def read(rows: slice) -> Block:
+            mean = means(rows)
+            z = (self.outcome[rows, None] - mean) / sigma
+            log_density = -0.5 * np.square(z) - np.log(sigma * np.sqrt(2 * np.pi))
+            return Block(log_density, log_density, partial(self._predict, rows, mean, sigma, noise))
+
+        return read
+
+    def _predict(
+        self, rows: slice, mean: Floats, sigma: Floats, noise: Floats, weights: Floats | None
+    ) -> Forecast:
+        centre = average(mean, weights)
+        if self.loss in (None, losses.squared):
+            return {"mean": centre, "prediction": centre}
+        if weights is not None:
+            steps = (np.arange(len(noise)) + 0.5) / len(noise)
+            picks = np.stack([np.searchsorted(row, steps) for row in weights.cumsum(axis=1)])
+            mean, sigma = np.take_along_axis(mean, picks, axis=1), sigma[picks]
+        cases = {"obs": self.table["obs"].variable[rows]}
+        draws = xr.DataArray(mean + sigma * noise, cases, ("obs", "sample"))
+        return {"mean": centre, "prediction": estimate(draws, self.loss).values}
+
+    def score(self, forecast: Forecast) -> xr.Dataset:
+        predicted = forecast["prediction"]
+        return self._on_cases(
+            loss=forecast["log_loss"] if self.loss is None else self._cost(predicted),
+            log_loss=forecast["log_loss"],
+            mse=np.square(self.outcome - forecast["mean"]),
+            prediction=predicted,
+            outcome=self.outcome,
+        )
+
+    def constants(self) -> xr.DataArray | None:
+        if self.loss is None:
+            return None
+        try:
+            apply_loss(self.loss, xr.DataArray(self.past[:1], dims="sample"), self.past[0])
+        except ValueError:  # a loss with a price for each case cannot price the training cases
+            return None
+        best = estimate(self.past, self.loss).item()
+        return xr.DataArray(self._cost(best)[:, None], {"action": [best]}, ("obs", "action"))
+
+    def _cost(self, predicted: Any) -> Floats:
+        assert self.loss is not None
+        y = self._on_cases(y=self.outcome)["y"]
+        costs = y.copy(data=apply_loss(self.loss, y, predicted))
+        if (bad := ~(costs > -np.inf)).any():
+            raise ValueError(f"The loss function gives NaN or -inf at {locate(bad)}.")
+        return costs.values

@@ -1,0 +1,81 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn.calibration import calibration_curve
+
+import bayesdecide as bd
+
+RNG = np.random.default_rng(0)
+P = RNG.random(2000)
+Y = np.where(RNG.random(2000) < P, "bad", "good")
+
+
+def test_net_benefit_is_that_of_dcurves(public_data):
+    table = pd.read_csv(public_data / "tables" / "df_binary.csv")
+    curve = bd.net_benefit(table.cancer, {True: table.famhistory}, thresholds=[0.1, 0.2])
+    assert curve.net_benefit.values == pytest.approx([0.0185185, 0.0016667], abs=1e-7)
+    assert curve.treat_all.values == pytest.approx([0.0444444, -0.075], abs=1e-7)
+
+
+def test_no_state_is_positive_by_accident(fit, applicants):
+    with pytest.raises(ValueError, match=r"say which of \['bad', 'good'\]"):
+        bd.net_benefit(fit, applicants)
+    curve = bd.net_benefit(fit, applicants, state="bad")
+    assert curve.net_benefit.sel(threshold=0) == (applicants.status == "bad").mean()
+
+
+def test_calibration_agrees_with_scikit_learn_and_scipy():
+    curve = bd.calibration(Y, {"bad": P}, ci_prob=0.9).sel(state="bad")
+    observed, predicted = calibration_curve(Y == "bad", P, n_bins=10, strategy="quantile")
+    np.testing.assert_allclose(curve.observed, observed)
+    np.testing.assert_allclose(curve.predicted, predicted)
+    wilson = stats.binomtest(round(200 * observed[0]), 200).proportion_ci(0.9, "wilson")
+    assert curve.observed_ci[0].values == pytest.approx(wilson)
+
+
+def test_equal_probabilities_share_a_bin():
+    curve = bd.calibration(Y, {"bad": np.full(2000, 0.5)}).sel(state="bad")
+    assert curve.cases.values.tolist() == [2000] + [0] * 9
+
+
+def test_each_point_of_the_reject_curve_is_a_policy():
+    curve = bd.reject_curve(Y, {"bad": P})
+    for point in (curve.isel(reject_rate=at) for at in (0, 30, 90)):
+        table = bd.zero_one_table(["bad", "good"], reject=point.reject_cost.item())
+        decision = bd.decide({"bad": P}, table).decision.values
+        kept = decision != "reject"
+        assert point.reject_rate == pytest.approx(1 - kept.mean())
+        assert point.error == pytest.approx((decision != Y)[kept].mean())
+    # For uniform, calibrated probabilities the error is (1 - reject rate) / 4.
+    np.testing.assert_allclose(curve.expected_error, (1 - curve.reject_rate) / 4, atol=0.015)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_cost_curve_meets_evaluate_at_the_bayes_threshold(fit, applicants, loss, order):
+    loss = loss.drop_sel(action="reject")[::order, ::order]
+    curve = bd.cost_curve(fit, applicants, loss, thresholds=[0, 1 / 6, 1])
+    bad, result = (applicants.status == "bad").mean().item(), bd.evaluate(fit, applicants, loss)
+    assert curve.attrs == {"state": "bad", "action": "decline"}
+    assert curve.bayes_threshold == pytest.approx(1 / 6)
+    assert curve.risk.values == pytest.approx([1 - bad, result.risk.item(), 5 * bad])
+    assert curve.risk_ci[1].values == pytest.approx(result.risk_ci.values)
+    other = bd.cost_curve(fit, applicants, loss, state="good", thresholds=[5 / 6])
+    assert other.bayes_threshold == pytest.approx(5 / 6)
+    assert other.risk.item() == pytest.approx(result.risk.item())
+
+
+def test_without_data_the_curves_leave_each_case_out(fit, loans):
+    amounts = {"approve": {"good": 0, "bad": loans.amount[::-1] / 1500}, "decline": 1}
+    curve = bd.cost_curve(fit, None, amounts)
+    assert curve.bayes_risk == pytest.approx(bd.loo_risk(fit, amounts).risk.item())
+    assert bd.to_frame(curve).index.name == "threshold"
+
+
+def test_bad_input_names_its_cause(loss):
+    with pytest.raises(ValueError, match="same labels"):
+        bd.calibration(Y, {"Bad": P})
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        bd.net_benefit(Y, {"bad": P}, thresholds=[1])
+    with pytest.raises(ValueError, match="two actions"):
+        bd.cost_curve(Y, {"bad": P}, loss.drop_sel(action="approve"))
