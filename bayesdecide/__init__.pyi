@@ -1,4 +1,5 @@
 from . import losses as losses
+from . import plots as plots
 from .core.errors import LimitError as LimitError
 from .core.errors import UnfamiliarWarning as UnfamiliarWarning
 from .decision.allocation import allocate as allocate
@@ -35,6 +36,8 @@ from .frames import to_frame as to_frame
 from .inference.diagnostics import ConvergenceError as ConvergenceError
 from .inference.sampling import sample as sample
 from .io.output import write_table as write_table
+from .io.output import write_tables as write_tables
+from .io.tables import iter_table as iter_table
 from .io.tables import read_table as read_table
 from .rules import apriori as apriori
 from .rules import baskets as baskets

@@ -8,13 +8,13 @@ import xarray as xr
 from .core.errors import plain
 from .rules.frames import mined_frame
 
-_SPREAD = ("action", "state", "ci_bound")
+_SPREAD = ("action", "state", "limit", "ci_bound")
 
 
 def to_frame(result: xr.Dataset | xr.DataArray) -> pd.DataFrame:
     """Flatten a result to a row for each case, itemset or rule.
 
-    Variables over ``action``, ``state`` or ``ci_bound`` get a column for each label, such as
+    Variables over ``action``, ``state``, ``limit`` or ``ci_bound`` get a column for each label, as
     ``risk_approve`` and ``risk_ci_approve_lower``. The index holds the cases' own labels. Mined
     items become tuples of labels in the columns ``items``, or ``antecedent`` and ``consequent``.
 
@@ -34,6 +34,7 @@ def to_frame(result: xr.Dataset | xr.DataArray) -> pd.DataFrame:
         raise ValueError(f"to_frame takes a Dataset or DataArray, not a {type(result).__name__}.")
     if {"rule", "itemset"} & set(result.dims) and {"antecedent", "members"} & set(result.coords):
         return mined_frame(result)
+    result = result.compute()
     used = dict.fromkeys(dim for variable in result.data_vars.values() for dim in variable.dims)
     rows = {dim: result.sizes[dim] for dim in used if dim not in _SPREAD}
     columns = []

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-COMMANDS = ("fit", "decide", "rules")
+COMMANDS = ("fit", "decide", "evaluate", "rules")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

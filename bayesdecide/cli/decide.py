@@ -1,18 +1,24 @@
 """Decide on new cases with a saved fit and a table of losses."""
 
 import argparse
-import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
-from .inputs import add_fit_and_cases, open_fit, open_loss, read_cases
+from .cluster import connected, each_piece
+from .inputs import add_fit_and_cases, loss_table_for, open_fit, open_loss, read_cases
+from .outputs import show_saved, warning_once
 
 if TYPE_CHECKING:
     import pandas as pd
+    import xarray as xr
+
+    from ..fitting.fitted import Fit
+    from ..io.loss_files import LossFile
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_fit_and_cases(parser, "the table of cases to decide on", needs_loss=True)
+    add_fit_and_cases(parser, "the table of cases to decide on", required=True)
     parser.add_argument(
         "-o", "--output", metavar="OUT.csv", required=True, help="CSV, Parquet, xlsx or netCDF"
     )
@@ -24,9 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..core.errors import UnfamiliarWarning
-    from ..decision.loss_tables import loss_table
-    from ..decision.summaries import Tally
+    from ..decision.summaries import Tally, summary
     from ..frames import to_frame
     from ..io.output import check_output, write_tables
 
@@ -34,14 +38,29 @@ def run(arguments: argparse.Namespace) -> None:
     fit, loss = open_fit(arguments), open_loss(arguments)
     tally = Tally()
 
-    def frames() -> Iterator["pd.DataFrame"]:
-        for cases in read_cases(arguments, fit, loss):
-            table = loss_table(loss.costs(fit.states, cases))
-            result = fit.decide(cases, table, reject_unfamiliar=arguments.reject_unfamiliar)
-            tally.add(result)
-            if tally.unfamiliar:
-                warnings.simplefilter("ignore", UnfamiliarWarning)  # one is enough
+    def frames(results: Iterator["xr.Dataset"]) -> Iterator["pd.DataFrame"]:
+        nonlocal tally
+        for result in results:
+            tally += summary(result)
             yield to_frame(result).rename_axis(arguments.index or "obs")
 
-    write_tables(frames(), arguments.output)
-    print(f"{tally}\nSaved to {arguments.output}")
+    with connected(arguments.scheduler) as client, warning_once():
+        work = partial(
+            _decide, fit.portable() if client else fit, loss, arguments.reject_unfamiliar
+        )
+        write_tables(
+            frames(each_piece(work, read_cases(arguments, fit, loss), client)), arguments.output
+        )
+        print(f"{tally}\nSaved to {arguments.output}")
+        if arguments.plots:
+            from ..plots.reports import save_decision_plots
+
+            cases = next(read_cases(arguments, fit, loss))
+            table = loss_table_for(fit, loss, cases)
+            show_saved(save_decision_plots(fit, cases, table, work(cases), arguments.plots))
+
+
+def _decide(
+    fit: "Fit", loss: "LossFile", reject_unfamiliar: bool, cases: "xr.Dataset"
+) -> "xr.Dataset":
+    return fit.decide(cases, loss_table_for(fit, loss, cases), reject_unfamiliar=reject_unfamiliar)

@@ -1,10 +1,14 @@
 """Report what a saved fit's decisions cost on cases whose outcome is known."""
 
 import argparse
-import warnings
+from functools import partial, reduce
+from operator import add
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .inputs import add_fit_and_cases, open_fit, open_loss, read_cases
+from .cluster import connected, each_piece
+from .inputs import add_fit_and_cases, loss_table_for, open_fit, open_loss, read_cases
+from .outputs import show_saved, warning_once
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -23,10 +27,7 @@ _LINES = {
 
 def configure(parser: argparse.ArgumentParser) -> None:
     cases = "held-out cases with the target; without them, each training case is left out in turn"
-    add_fit_and_cases(parser, cases, needs_loss=False)
-    # With nargs="?", Python 3.12 would not find CASES after an option.
-    positional = next(action for action in parser._actions if action.dest == "cases")
-    positional.required, positional.metavar = False, "[CASES]"
+    add_fit_and_cases(parser, cases, required=False)
     parser.add_argument("--folds", type=int, metavar="K", help="K-fold on the training cases")
     parser.add_argument(
         "-o", "--output", metavar="OUT.csv", help="also write the figures, as one row"
@@ -34,6 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from ..evaluation.held_out import portable
     from ..evaluation.loo import loo_risk
     from ..frames import to_frame
     from ..io.output import check_output, write_table
@@ -46,30 +48,36 @@ def run(arguments: argparse.Namespace) -> None:
     fit, loss = open_fit(arguments), open_loss(arguments) if arguments.loss else None
     if loss and (fit.target is None or not fit.states):
         raise ValueError("A loss file prices a classifier's states. Leave --loss out for this fit.")
-    if arguments.cases:
-        result = _held_out(arguments, fit, loss)
-    else:
-        costs = loss and loss.costs(fit.states, fit.data)
-        result = loo_risk(fit, costs, folds=arguments.folds).drop_dims("obs")
+    with connected(arguments.scheduler) as client, warning_once():
+        if arguments.cases:
+            work = partial(_totals, portable(fit) if client else fit, loss)
+            pieces = each_piece(work, read_cases(arguments, fit, loss, target=True), client)
+            result = reduce(add, pieces).finish()
+        else:
+            costs = loss_table_for(fit, loss, fit.data)
+            result = loo_risk(fit, costs, folds=arguments.folds).drop_dims("obs")
+        if arguments.plots:
+            plots = _save_plots(arguments, fit, loss)
     print(_report(result))
     if arguments.output:
         write_table(to_frame(result), arguments.output)
         print(f"Saved to {arguments.output}")
+    if arguments.plots:
+        show_saved(plots)
 
 
-def _held_out(arguments: argparse.Namespace, fit: "Fit", loss: Any) -> "xr.Dataset":
-    from ..core.errors import UnfamiliarWarning
+def _totals(fit: "Fit", loss: Any, cases: "xr.Dataset") -> Any:
     from ..evaluation.held_out import totals
-    from ..evaluation.totals import Totals
 
-    total = Totals()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UnfamiliarWarning)
-        for cases in read_cases(arguments, fit, loss, target=True):
-            total += totals(fit, cases, loss and loss.costs(fit.states, cases))
-    for first in {found.category: found for found in reversed(caught)}.values():
-        warnings.warn(first.message, stacklevel=1)
-    return total.finish()
+    return totals(fit, cases, loss_table_for(fit, loss, cases))
+
+
+def _save_plots(arguments: argparse.Namespace, fit: "Fit", loss: Any) -> list[Path]:
+    from ..plots.reports import save_evaluation_plots
+
+    cases = next(read_cases(arguments, fit, loss, target=True)) if arguments.cases else None
+    costs = loss_table_for(fit, loss, fit.data if cases is None else cases)
+    return save_evaluation_plots(fit, cases, costs, arguments.plots)
 
 
 def _report(result: "xr.Dataset") -> str:

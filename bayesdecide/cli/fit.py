@@ -2,7 +2,9 @@
 
 import argparse
 
+from .cluster import add_scheduler, connected
 from .inputs import own_model
+from .outputs import add_plots, show_saved
 from .reading import add_reading_options, listed, reading_options
 
 
@@ -22,10 +24,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--degree", type=int, metavar="N", help="of a regression's polynomials")
     parser.add_argument("--draws", type=int, metavar="N", help="in each of 4 chains; default 1000")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="default 0")
+    add_plots(parser)
+    add_scheduler(parser)
     add_reading_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from ..core.partitions import PART_ROWS
     from ..fitting.fitters import fit
     from ..io.atomic import check_destination
     from ..io.tables import read_table
@@ -34,11 +39,19 @@ def run(arguments: argparse.Namespace) -> None:
     sources = [arguments.train, *([model.__code__.co_filename] if callable(model) else [])]
     check_destination(arguments.output, inputs=sources)
     columns = arguments.features and [*arguments.features, arguments.target]
-    table = read_table(arguments.train, columns=columns, **reading_options(arguments))
     given = {
         name: getattr(arguments, name) for name in ("features", "prior_scale", "degree", "draws")
     }
     options = {name: value for name, value in given.items() if value is not None}
-    fitted = fit(table, arguments.target, model=model, seed=arguments.seed, **options)
-    fitted.save(arguments.output)
-    print(f"{fitted}\nSaved to {arguments.output}")
+    with connected(arguments.scheduler) as client:
+        chunks = client and PART_ROWS
+        table = read_table(
+            arguments.train, columns=columns, chunks=chunks, **reading_options(arguments)
+        )
+        fitted = fit(table, arguments.target, model=model, seed=arguments.seed, **options)
+        fitted.save(arguments.output)
+        print(f"{fitted}\nSaved to {arguments.output}")
+        if arguments.plots:
+            from ..plots.reports import save_fit_plots
+
+            show_saved(save_fit_plots(fitted, arguments.plots))

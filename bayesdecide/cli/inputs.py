@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .cluster import add_scheduler
+from .outputs import add_plots
 from .reading import add_reading_options, reading_options
 
 if TYPE_CHECKING:
@@ -14,19 +16,23 @@ if TYPE_CHECKING:
     from ..io.loss_files import LossFile
 
 
-def add_fit_and_cases(parser: argparse.ArgumentParser, cases: str, *, needs_loss: bool) -> None:
+def add_fit_and_cases(parser: argparse.ArgumentParser, cases: str, *, required: bool) -> None:
     """Give a command the arguments that `open_fit`, `open_loss` and `read_cases` take."""
     parser.add_argument("fit", metavar="MODEL.nc", help="a fit saved by 'bayesdecide fit'")
-    parser.add_argument("cases", metavar="CASES", help=cases)
+    # With nargs="?", Python 3.12 would not find CASES after an option.
+    name = "CASES" if required else "[CASES]"
+    parser.add_argument("cases", metavar=name, help=cases).required = required
     parser.add_argument(
         "--loss",
         metavar="LOSS.csv",
-        required=needs_loss,
+        required=required,
         help="a column 'action' and one for each state; a cell is a number or 'number * column'",
     )
     parser.add_argument(
         "--model", metavar="FILE.py:FUNCTION", help="your own model, if the fit is of one"
     )
+    add_plots(parser)
+    add_scheduler(parser)
     add_reading_options(parser)
 
 
@@ -55,6 +61,13 @@ def open_loss(arguments: argparse.Namespace) -> "LossFile":
     from ..io.loss_files import read_loss_file
 
     return read_loss_file(arguments.loss, decimal=arguments.decimal, encoding=arguments.encoding)
+
+
+def loss_table_for(fit: "Fit", loss: "LossFile | None", cases: "xr.Dataset") -> Any:
+    """Price some cases by the loss file, if there is one."""
+    from ..decision.loss_tables import loss_table
+
+    return None if loss is None else loss_table(loss.costs(fit.states, cases))
 
 
 def read_cases(

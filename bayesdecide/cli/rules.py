@@ -4,6 +4,8 @@ import argparse
 import sys
 from typing import Any
 
+from .cluster import add_scheduler, connected
+from .outputs import add_plots, show_saved
 from .reading import add_reading_options, reading_options
 
 _SHOWN = 20
@@ -33,6 +35,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--item", metavar="COLUMN", help="the items of such a table")
     add("--table", action="store_true", help="each row of a table is a basket: one-hot, or any")
     add("--bins", type=int, metavar="N", help="how many bins --table cuts numbers into")
+    add_plots(parser)
+    add_scheduler(parser)
     add_reading_options(parser)
 
 
@@ -43,7 +47,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     if arguments.output:
         check_output(arguments.output, [arguments.baskets])
-    rules = _mine(arguments)
+    with connected(arguments.scheduler):
+        rules = _mine(arguments)
     by = arguments.by or ("shrunk_lift" if "shrunk_lift" in rules else "lift")
     frame = mined_frame(rules).sort_values([by, "count"], ascending=False, kind="stable")
     frame = frame.reset_index(drop=True)
@@ -60,6 +65,10 @@ def run(arguments: argparse.Namespace) -> None:
     elif len(frame) > (arguments.top or _SHOWN):
         summary += f". These are the first {_SHOWN}; -o FILE writes them all"
     print(f"{summary}.", file=sys.stdout if arguments.output else sys.stderr)
+    if arguments.plots:
+        from ..plots.reports import save_rule_plots
+
+        show_saved(save_rule_plots(rules, arguments.plots))
 
 
 def _mine(arguments: argparse.Namespace) -> Any:
@@ -79,6 +88,7 @@ def _mine(arguments: argparse.Namespace) -> Any:
 
 
 def _read(arguments: argparse.Namespace) -> Any:
+    from ..core.partitions import PART_ROWS
     from ..io.tables import read_table
     from ..rules import baskets, read_baskets
 
@@ -86,6 +96,7 @@ def _read(arguments: argparse.Namespace) -> Any:
         reading_options(arguments),
         {"basket": arguments.basket, "item": arguments.item},
     )
+    options["chunks"] = PART_ROWS if arguments.scheduler else None
     if arguments.table or arguments.bins is not None:
         return baskets(read_table(arguments.baskets, **options), bins=arguments.bins, **columns)
     return read_baskets(arguments.baskets, **columns, **options)

@@ -19,6 +19,7 @@ from .labels import match
 type Labelled = xr.Dataset | xr.DataArray
 
 PART_ROWS = 2**17
+PART_VALUES = 2**23  # bounds a partition whose cases each hold draws
 _VALUES = "__values__"
 
 

@@ -108,16 +108,12 @@ def _risks(result: Any) -> xr.DataArray:
 def _with_referrals_kept(result: Any, risk: xr.DataArray) -> NDArray[np.float64]:
     """Return the risks, with no other action open to cases that `reject_unfamiliar` referred."""
     values = np.ascontiguousarray(risk.values, dtype=float)
-    if not isinstance(result, xr.Dataset) or not {"unfamiliar", "decision"} <= set(result):
+    if not result.attrs.get("reject_unfamiliar") or "unfamiliar" not in getattr(
+        result, "data_vars", ()
+    ):
         return values
-    flags, decision = (
-        result[x].transpose(*risk.dims[:-1]).values for x in ("unfamiliar", "decision")
-    )
-    if not flags.any() or any(action != REJECT for action in decision[flags].tolist()):
-        return values
+    flags = result["unfamiliar"].transpose(*risk.dims[:-1]).values
     other = np.array([action != REJECT for action in risk["action"].values.tolist()])
-    if np.allclose(values[flags].min(axis=1), values[flags][:, ~other].ravel(), atol=0):
-        return values
     return np.where(flags[..., None] & other, np.inf, values)
 
 

@@ -1,6 +1,7 @@
 """The Bayes action: the one of least posterior mean loss, with its risk and how sure that is."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +12,13 @@ from ..core.blocks import map_blocks
 from ..core.cases import Cases, empty_layout
 from ..core.errors import listing
 from ..core.labels import label_array, name_case
+from ..core.partitions import Partitions
 from ..core.samples import CI_BOUND, Interval, SampleDims, find_sample_dims
 from ..core.tables import as_table, is_frame
 from . import risk_aversion
 from .loss_tables import Loss, checked_loss, stack_costs
 from .pricing import PricedCases, price
-from .probabilities import Probabilities, as_cases
+from .probabilities import Probabilities, as_cases, chunked_cases, with_obs
 from .risk_kernel import summarise
 
 
@@ -63,6 +65,10 @@ def decide(
     ('decline', array([1.5, 0.7]))
     """
     interval = Interval.resolve(ci_prob, ci_kind)
+    loss = checked_loss(loss, lazy=True)
+    if chunked := chunked_cases(probabilities, loss["state"].values.tolist(), states):
+        each = partial(decide, sample_dims=sample_dims, **interval.attrs)
+        return Partitions(chunked[0], with_obs(loss), rows=chunked[1]).lazily(each)
     return _assess(price_cases(probabilities, loss, states, sample_dims), interval)
 
 

@@ -57,7 +57,9 @@ def loss_table(costs: Mapping[Any, Any], *, reject: Cost = None) -> xr.DataArray
         coords=stacked.coords,
         name="loss",
     )
-    return checked_loss(table.assign_coords(action=label_array(rows), state=label_array(states)))
+    return checked_loss(
+        table.assign_coords(action=label_array(rows), state=label_array(states)), lazy=True
+    )
 
 
 def zero_one_table(states: Iterable[Any], *, reject: Cost = None) -> xr.DataArray:
@@ -80,10 +82,15 @@ def zero_one_table(states: Iterable[Any], *, reject: Cost = None) -> xr.DataArra
     return loss_table(costs, reject=reject)
 
 
-def checked_loss(loss: Loss, dims: tuple[str, ...] = ("action", "state")) -> xr.DataArray:
-    """Return `loss` as a DataArray, after checking its labels on `dims` and its values."""
+def checked_loss(
+    loss: Loss, dims: tuple[str, ...] = ("action", "state"), *, lazy: bool = False
+) -> xr.DataArray:
+    """Return `loss` as a DataArray, after checking its labels on `dims` and its values.
+
+    A chunked loss is computed, unless `lazy` leaves the check of its values to each partition.
+    """
     if isinstance(loss, Mapping) and "state" in dims:
-        return loss_table(loss)
+        loss = loss_table(loss)
     if not isinstance(loss, xr.DataArray):
         raise ValueError(
             f"The loss is a {type(loss).__name__}, but a labelled table is needed. "
@@ -98,7 +105,9 @@ def checked_loss(loss: Loss, dims: tuple[str, ...] = ("action", "state")) -> xr.
         require_distinct(loss.indexes[dim], f"The {dim!r} labels of the loss")
     if loss.dtype.kind not in "biuf":
         raise ValueError(f"The loss holds values of type {loss.dtype}, but costs are numbers.")
-    if loss.size and not is_chunked(loss) and not loss.values.min() > -np.inf:
+    if is_chunked(loss):
+        return loss if lazy else checked_loss(loss.compute(), dims)
+    if loss.size and not loss.values.min() > -np.inf:
         raise ValueError(
             f"The loss is NaN or -inf at {locate(~(loss > -np.inf))}. "
             "Give a number there, or inf to forbid the action."

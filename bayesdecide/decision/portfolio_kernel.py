@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.kernels import kernel
-from .risk_kernel import _expect, _first_least, _mean, _rounding
+from .risk_kernel import exact_mean, expect, first_least, rounding
 
 type Floats = NDArray[np.float64]
 
@@ -40,7 +40,7 @@ def add_cases(
             if action == BAYES:
                 action = _bayes_action(chances, cost, precision, work)
             counts[policy, action] += 1
-            _expect(chances, cost[action], work)
+            expect(chances, cost[action], work)
             if cost[action].max() == np.inf and work.max() == np.inf:
                 return case
             _add(work, expected[policy])
@@ -54,15 +54,15 @@ def _bayes_action(chances: Floats, cost: Floats, precision: float, work: Floats)
     """Choose as `decide` does, ties included. Sure costs need only the mean probabilities."""
     means = np.empty(len(chances))
     for state in range(len(chances)):
-        means[state] = _mean(chances[state])
+        means[state] = exact_mean(chances[state])
     if cost.shape[2] == 1:
         chances, work = means.reshape(-1, 1), work[:1]
     risk, slack = np.empty(len(cost)), np.empty(len(cost))
     for action in range(len(cost)):
-        _expect(chances, cost[action], work)
-        risk[action] = _mean(work)
-        slack[action] = _rounding(means, cost[action], precision)
-    return _first_least(risk, slack, -1)
+        expect(chances, cost[action], work)
+        risk[action] = exact_mean(work)
+        slack[action] = rounding(means, cost[action], precision)
+    return first_least(risk, slack, -1)
 
 
 @kernel

@@ -2,7 +2,9 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from numbers import Integral
+from operator import add
 from typing import Any, Self
 
 import numpy as np
@@ -14,14 +16,15 @@ from ..core.blocks import map_blocks
 from ..core.cases import coords_within, empty_layout
 from ..core.errors import LimitError, listing
 from ..core.labels import label_array, name_case, positions
+from ..core.partitions import Partitions, computed
 from ..core.samples import Interval, SampleDims, Seed, find_sample_dims, resolve_seed
 from .bayes_action import case_layout, price_cases
 from .loss_tables import Loss, checked_loss
 from .monte_carlo import mean_error
-from .per_case import per_case
+from .per_case import from_series, per_case
 from .portfolio_kernel import BAYES, add_cases
 from .pricing import PricedCases
-from .probabilities import Probabilities
+from .probabilities import Probabilities, chunked_cases, with_obs
 from .risk_aversion import require_level, shortfall_draws, value_at_risk
 
 BOOKS = 4000
@@ -96,15 +99,26 @@ def portfolio(
     (5.0, 15.0)
     """
     require_level(level, "level")
-    interval, key, loss = Interval.resolve(ci_prob, ci_kind), resolve_seed(seed), checked_loss(loss)
-    priced = price_cases(probabilities, loss, states, sample_dims)
-    samples = _sample_layout(priced, loss, sample_dims, books)
+    interval, key = Interval.resolve(ci_prob, ci_kind), resolve_seed(seed)
+    loss = checked_loss(loss, lazy=True)
     named = isinstance(policy, Mapping) and not isinstance(policy, xr.Dataset)
     policies = dict(policy) if named else {"policy": policy}
     if not policies:
         raise ValueError("The policies are empty. Give {name: policy}, or none for the Bayes one.")
-    totals = part_totals(replace(priced, draws=samples.size), list(policies.values()), key)
-    result = finish(totals, priced, samples, level, interval)
+    if chunked := chunked_cases(probabilities, loss["state"].values.tolist(), states):
+        by_case = [_on_obs(_decisions(each)) for each in policies.values()]
+        cut = Partitions(chunked[0], with_obs(loss), *by_case, rows=chunked[1])
+        priced = cut.on_no_rows(
+            lambda cases, costs, *_: price_cases(cases, costs, None, sample_dims)
+        )
+        samples = _sample_layout(priced, loss, sample_dims, books)
+        parts = cut.map(partial(_partition_totals, sample_dims, samples.size, key), first_row=True)
+        totals = reduce(add, computed(parts))
+    else:
+        priced = price_cases(probabilities, loss, states, sample_dims)
+        samples = _sample_layout(priced, loss, sample_dims, books)
+        totals = _totals(replace(priced, draws=samples.size), list(policies.values()), key)
+    result = _finish(totals, priced, samples, level, interval)
     if named:
         result = _compared(result, list(samples.dims), interval)
         result = result.assign_coords(policy=label_array(policies))
@@ -113,7 +127,31 @@ def portfolio(
     return result.assign_attrs(interval.attrs | {"level": float(level), "seed": key})
 
 
-def part_totals(priced: PricedCases, policies: list[Any], seed: int, first_row: int = 0) -> Totals:
+def _partition_totals(
+    sample_dims: SampleDims,
+    draws: int,
+    seed: int,
+    cases: Any,
+    loss: Loss,
+    *policies: Any,
+    first_row: int,
+) -> Totals:
+    priced = replace(price_cases(cases, loss, None, sample_dims), draws=draws)
+    if list(priced.case_sizes) != ["obs"]:
+        raise ValueError(f"Chunked cases lie on 'obs' alone, not on {listing(priced.case_sizes)}.")
+    return _totals(priced, list(policies), seed, first_row)
+
+
+def _on_obs(policy: Any) -> Any:
+    """Label a policy that has an action for each case, so that it can be cut with the cases."""
+    if isinstance(policy, pd.Series):
+        return from_series(policy, "obs")
+    if isinstance(policy, xr.DataArray):
+        return with_obs(policy)
+    return xr.DataArray(label_array(policy), dims="obs") if np.ndim(policy) == 1 else policy
+
+
+def _totals(priced: PricedCases, policies: list[Any], seed: int, first_row: int = 0) -> Totals:
     """Return the totals of cases that start at `first_row` of the whole table."""
     choices = np.stack([_choices(policy, priced) for policy in policies], axis=1)
 
@@ -138,7 +176,7 @@ def part_totals(priced: PricedCases, policies: list[Any], seed: int, first_row: 
     return sum(map_blocks(block_totals, priced.blocks(), label="Simulating"), nothing())
 
 
-def finish(
+def _finish(
     totals: Totals, priced: PricedCases, samples: xr.DataArray, level: float, interval: Interval
 ) -> xr.Dataset:
     """Label and summarise the totals of all the cases, over ``policy``."""

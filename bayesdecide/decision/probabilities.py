@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from ..core.cases import Cases, block_reader, precision_of, require_probabilities
 from ..core.errors import listing
 from ..core.labels import label_array, positions, require_distinct
+from ..core.partitions import PART_ROWS, PART_VALUES, Deferred, is_chunked
 from ..core.samples import SampleDims, find_sample_dims
-from ..core.tables import as_table, is_frame
+from ..core.tables import as_table, is_dask_frame, is_frame
 from .loss_tables import stack_costs
 
 type Probabilities = Any
@@ -35,6 +36,8 @@ def as_cases(
     """Return any accepted form of probabilities as `Cases`, which checks each block it reads."""
     if isinstance(probabilities, Cases):
         return probabilities
+    if isinstance(probabilities, Deferred):
+        return probabilities.convert(probabilities.table.compute())
     array = labelled_probabilities(probabilities, known_states, states=states)
     samples = {dim: array.sizes[dim] for dim in find_sample_dims(array, named=sample_dims)}
     if 0 in samples.values():
@@ -49,6 +52,21 @@ def as_cases(
     return Cases(array, list(samples), read, precision_of(array))
 
 
+def chunked_cases(
+    probabilities: Probabilities, known_states: Sequence[Any], states: Sequence[Any] | None
+) -> tuple[xr.DataArray | Deferred, int] | None:
+    """Return probabilities that are chunked over cases, and the most rows for a partition."""
+    if isinstance(probabilities, Deferred):
+        return probabilities, PART_ROWS
+    parts = probabilities.values() if isinstance(probabilities, Mapping) else [probabilities]
+    if not is_chunked(*parts) and not is_dask_frame(probabilities):
+        return None
+    array = labelled_probabilities(probabilities, known_states, states=states)
+    if not array.sizes.get("obs") or not array.size:
+        return None
+    return array, min(max(PART_VALUES * array.sizes["obs"] // array.size, 1), PART_ROWS)
+
+
 def labelled_probabilities(
     probabilities: Probabilities,
     known_states: Sequence[Any] | None = None,
@@ -61,7 +79,7 @@ def labelled_probabilities(
     that a mapping leaves out; they never label an array by position, which only `states` does.
     """
     known = [] if known_states is None else list(known_states)
-    if is_frame(probabilities):
+    if is_frame(probabilities) or is_dask_frame(probabilities):
         probabilities = as_table(probabilities)
     elif isinstance(probabilities, pd.Series):
         probabilities = probabilities.to_dict()

@@ -35,13 +35,13 @@ def summarise(
         cost = costs[min(case, len(costs) - 1)]
         risks = risk_draws[min(case, len(risk_draws) - 1)]
         for state in range(len(chances)):
-            probability[case, state] = _mean(chances[state])
+            probability[case, state] = exact_mean(chances[state])
         for action in range(actions):
-            _expect(chances, cost[action], risks[action])
-            risk[case, action] = _mean(risks[action])
-            slack[action] = _rounding(probability[case], cost[action], precision)
-        first = _first_least(risk[case], slack, -1)
-        second = _first_least(risk[case], slack, first)
+            expect(chances, cost[action], risks[action])
+            risk[case, action] = exact_mean(risks[action])
+            slack[action] = rounding(probability[case], cost[action], precision)
+        first = first_least(risk[case], slack, -1)
+        second = first_least(risk[case], slack, first)
         best[case] = first
         evpi[case] = _regret(risks, first, work)
         _share_best(risks, slack, work, p_best[case])
@@ -52,7 +52,7 @@ def summarise(
 
 
 @kernel(fastmath=SUMS)
-def _mean(values: Floats) -> float:
+def exact_mean(values: Floats) -> float:
     # Summing differences makes the mean of a constant exact.
     origin = values[0] if values[0] < np.inf else 0.0
     total = 0.0
@@ -62,7 +62,7 @@ def _mean(values: Floats) -> float:
 
 
 @kernel
-def _expect(chances: Floats, cost: Floats, risks: Floats) -> None:
+def expect(chances: Floats, cost: Floats, risks: Floats) -> None:
     """Write the expected cost in each draw. An impossible state adds 0, whatever it costs."""
     constant = cost.shape[1] == 1 and np.ptp(cost) == 0
     risks[:] = cost[0, 0] if constant else 0.0
@@ -79,7 +79,7 @@ def _expect(chances: Floats, cost: Floats, risks: Floats) -> None:
 
 
 @kernel(fastmath=SUMS)
-def _rounding(probability: Floats, cost: Floats, precision: float) -> float:
+def rounding(probability: Floats, cost: Floats, precision: float) -> float:
     """Bound the rounding error of an action's risk: that of the inputs, and that of 1 - p."""
     slack = 0.0
     for state in range(len(probability)):
@@ -92,7 +92,7 @@ def _rounding(probability: Floats, cost: Floats, precision: float) -> float:
 
 
 @kernel
-def _first_least(risk: Floats, slack: Floats, skipped: int) -> int:
+def first_least(risk: Floats, slack: Floats, skipped: int) -> int:
     """Return the first action, other than `skipped`, that is least to within rounding."""
     bound = np.inf
     for action in range(len(risk)):
@@ -112,12 +112,12 @@ def _regret(risks: Floats, chosen: int, work: Floats) -> float:
             for draw in range(len(work)):
                 saved = risks[chosen, draw] - risks[action, draw]
                 work[draw] = saved if saved > work[draw] else work[draw]
-    return _mean(work)
+    return exact_mean(work)
 
 
 @kernel
 def _share_best(risks: Floats, slack: Floats, bound: Floats, shares: Floats) -> None:
-    """Apply `_first_least` to all draws at once, and write the share that each action wins."""
+    """Apply `first_least` to all draws at once, and write the share that each action wins."""
     bound[:] = np.inf
     for action in range(len(risks)):
         give = slack[action]

@@ -8,31 +8,19 @@ import pandas as pd
 import xarray as xr
 
 from ..core.labels import positions
+from ..core.partitions import Partitions, computed, is_chunked
 
 
-@dataclass(repr=False)
+@dataclass(frozen=True, repr=False)
 class Tally:
     """The cases that went to each action, added up over any number of results."""
 
     totals: pd.DataFrame | None = None
     unfamiliar: int = 0
 
-    def add(self, result: xr.Dataset) -> None:
-        """Count the cases of one more result."""
-        actions = result["action"].values
-        chosen = positions(actions, result["decision"].values.ravel())
-
-        def total(name: str) -> np.ndarray:
-            values = result[name].transpose(*result["decision"].dims, "action").values
-            picked = values.reshape(-1, len(actions))[np.arange(len(chosen)), chosen]
-            return np.bincount(chosen, picked, len(actions))
-
-        counts = np.bincount(chosen, minlength=len(actions))
-        part = pd.DataFrame(
-            {"cases": counts, "risk": total("risk"), "p_best": total("p_best")}, actions
-        )
-        self.totals = part if self.totals is None else self.totals + part
-        self.unfamiliar += int(result["unfamiliar"].sum()) if "unfamiliar" in result else 0
+    def __add__(self, other: "Tally") -> "Tally":
+        totals = other.totals if self.totals is None else self.totals + other.totals
+        return Tally(totals, self.unfamiliar + other.unfamiliar)
 
     def __repr__(self) -> str:
         return f"{self._headline()}\n{self._table().to_string()}"
@@ -76,6 +64,14 @@ def summary(result: xr.Dataset) -> Tally:
     """
     if not isinstance(result, xr.Dataset) or not {"decision", "risk", "p_best"} <= set(result):
         raise ValueError("summary takes a result of decide or choose. For a fit, print it.")
-    tally = Tally()
-    tally.add(result)
-    return tally
+    if is_chunked(result) and "obs" in result.dims:
+        return sum(computed(Partitions(result).map(summary)), Tally())
+    actions = result["action"].values
+    chosen = positions(actions, result["decision"].values.ravel())
+    totals = {"cases": np.bincount(chosen, minlength=len(actions))}
+    for name in ("risk", "p_best"):
+        values = result[name].transpose(*result["decision"].dims, "action").values
+        picked = values.reshape(-1, len(actions))[np.arange(len(chosen)), chosen]
+        totals[name] = np.bincount(chosen, picked, len(actions))
+    unfamiliar = int(result["unfamiliar"].sum()) if "unfamiliar" in result else 0
+    return Tally(pd.DataFrame(totals, actions), unfamiliar)

@@ -14,7 +14,7 @@ from ..core.tables import Table, as_table
 from ..decision.estimates import apply_loss, unwrapped
 from ..decision.loss_tables import checked_loss, zero_one_table
 from ..families.regression import target_values
-from ..fitting.fitted import Fit
+from ..fitting.fitted import Fit, loss_on_obs
 from ..fitting.regression import RegressionFit
 from .classification import Classification, matched_loss
 from .tasks import Density, Quantity, Task
@@ -27,9 +27,7 @@ def frame_task(fit: Fit, data: Table, loss: Any) -> tuple[Task, NDArray[np.bool_
     require_fit(fit)
     table = as_table(data)
     if isinstance(loss, xr.DataArray | Mapping) and fit.states and fit.target is not None:
-        loss = checked_loss(loss)
-        if isinstance(data, xr.Dataset) and "obs" not in loss.dims:
-            loss = loss.rename({dim: "obs" for dim in data.dims if dim in loss.dims})
+        loss = checked_loss(loss_on_obs(loss, data))
     if fit.target is None:
         return _density(table, loss), np.ones(table.sizes["obs"], dtype=bool)
     if isinstance(fit, RegressionFit):

@@ -1,13 +1,15 @@
 """Evaluating a fit on cases that it has not seen."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import xarray as xr
 
+from ..core.partitions import Partitions, computed, is_chunked
 from ..core.samples import Interval
-from ..core.tables import Table
-from ..fitting.fitted import Fit
-from .framing import frame_task
+from ..core.tables import Table, as_table
+from ..fitting.fitted import Fit, loss_on_obs
+from .framing import frame_task, require_fit
 from .totals import Totals
 
 
@@ -49,7 +51,18 @@ def evaluate(
     ('decline', True)
     """
     Interval.resolve(ci_prob)
-    return totals(fit, data, loss).finish(ci_prob)
+    require_fit(fit)
+    if not is_chunked(table := as_table(data)):
+        return totals(fit, data, loss).finish(ci_prob)
+    if isinstance(loss, xr.DataArray | Mapping):
+        loss = loss_on_obs(loss, data)
+    parts = Partitions(portable(fit), table, loss).map(totals)
+    return sum(computed(parts), Totals()).finish(ci_prob)
+
+
+def portable(fit: Fit) -> Fit:
+    """Return what a worker needs for `totals`. A regression's baseline comes from its target."""
+    return fit.portable(with_target=not fit.states)
 
 
 def totals(fit: Fit, data: Table, loss: Any) -> Totals:

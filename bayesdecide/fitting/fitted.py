@@ -11,7 +11,7 @@ import xarray as xr
 from ..core.cases import Cases, empty_layout
 from ..core.errors import listing, warn
 from ..core.labels import REJECT, label_array
-from ..core.partitions import Deferred, Partitions, is_chunked, no_rows
+from ..core.partitions import PART_VALUES, Deferred, Partitions, is_chunked, no_rows
 from ..core.samples import Interval
 from ..core.tables import Table, as_table
 from ..decision.bayes_action import decide
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     import pymc as pm
 
 SAMPLE_DIMS: list[Hashable] = ["chain", "draw"]
-_LAZY_VALUES = 2**23  # in a chunk of a lazy `predict`
 
 
 class Fit:
@@ -127,8 +126,8 @@ class Fit:
         if not self.diagnostics.ok:
             warn(f"These probabilities come from a posterior that is {self.diagnostics}.")
         if is_chunked(table := self._given(data)):
-            rows = _LAZY_VALUES // len(self.states) // self._draws
-            return Partitions(self._portable(prior), table, rows=max(rows, 1)).lazily(
+            rows = PART_VALUES // len(self.states) // self._draws
+            return Partitions(self.portable(prior is not None), table, rows=max(rows, 1)).lazily(
                 partial(Fit._probabilities, prior=prior)
             )
         return self._probabilities(table, prior)
@@ -158,19 +157,17 @@ class Fit:
         ci_prob, ci_kind : optional
             As in `decide`.
         """
-        loss = checked_loss(loss)
+        loss = loss_on_obs(loss, data)
         if reject_unfamiliar and REJECT not in loss["action"].values.tolist():
             raise ValueError(
                 f"reject_unfamiliar needs the action 'reject', but the actions are "
                 f"{listing(loss['action'].values)}. Give the loss table a reject= cost."
             )
-        if isinstance(data, xr.Dataset) and "obs" not in loss.dims:
-            loss = loss.rename({dim: "obs" for dim in data.dims if dim in loss.dims})
-        if is_chunked(table := self._given(data), loss):
+        if is_chunked(table := self._given(data)):
             options = Interval.resolve(ci_prob, ci_kind).attrs | {
                 "reject_unfamiliar": reject_unfamiliar
             }
-            cut = Partitions(self.checked()._portable(prior), self._table(table), loss)
+            cut = Partitions(self.checked().portable(prior is not None), table, loss)
             return cut.lazily(partial(type(self).decide, prior=prior, **options))
         cases, unfamiliar = self.checked()._cases(table, prior)
         result = decide(cases, loss, ci_prob=ci_prob, ci_kind=ci_kind)
@@ -180,6 +177,7 @@ class Fit:
         result["unfamiliar"] = flags.set_dims(result["decision"].sizes).copy()
         if reject_unfamiliar:
             result["decision"] = result["decision"].where(~result["unfamiliar"], REJECT)
+            result.attrs["reject_unfamiliar"] = 1
         return result
 
     def cases(self, data: Table = None, *, prior: Any = None, log: bool = False) -> Any:
@@ -189,7 +187,10 @@ class Fit:
         """
         if is_chunked(table := self._given(data)):
             return Deferred(
-                table, partial(Fit.cases, self.checked()._portable(prior), prior=prior, log=log)
+                table,
+                partial(
+                    Fit.cases, self.checked().portable(prior is not None), prior=prior, log=log
+                ),
             )
         return self.checked()._cases(table, prior, log=log)[0]
 
@@ -199,7 +200,7 @@ class Fit:
         """Return ``portfolio(fit.predict(data), loss, policy, **options)`` in bounded memory."""
         from ..decision.portfolios import portfolio
 
-        return portfolio(self.cases(data, prior=prior), loss, policy, **options)
+        return portfolio(self.cases(data, prior=prior), loss_on_obs(loss, data), policy, **options)
 
     def with_groups(self, *names: str) -> xr.DataTree:
         """Return a copy of `idata` with the groups that some of ArviZ's functions need.
@@ -263,11 +264,11 @@ class Fit:
     def _draws(self) -> int:
         return math.prod(self.idata["posterior"].sizes[dim] for dim in SAMPLE_DIMS)
 
-    def _portable(self, prior: Any = None) -> "Fit":
-        """Return what a Dask worker needs: the posterior, and of training only the base rate."""
+    def portable(self, with_target: bool = False) -> "Fit":
+        """Return what a Dask worker needs: the posterior, and of training at most the target."""
         training = self.record.training
         table = no_rows(training.table)
-        if prior is not None and training.target is not None:
+        if with_target and training.target is not None:
             table = training.table[[training.target]].compute()
         idata = xr.DataTree.from_dict({"posterior": self.idata["posterior"].to_dataset()})
         return type(self)(
@@ -303,3 +304,11 @@ class Fit:
             sizes | {dim: posterior.sizes[dim] for dim in SAMPLE_DIMS},
             coords | {dim: posterior[dim].values for dim in SAMPLE_DIMS},
         )
+
+
+def loss_on_obs(loss: Loss, data: Table) -> xr.DataArray:
+    """Check a loss table, and rename its cases as the table's own dim will be."""
+    loss = checked_loss(loss, lazy=True)
+    if isinstance(data, xr.Dataset) and "obs" not in loss.dims:
+        return loss.rename({dim: "obs" for dim in data.dims if dim in loss.dims})
+    return loss

@@ -48,7 +48,9 @@ def fit(
         The column to predict.
     model : str or callable
         ``"additive"`` learns a shape for each numeric feature and ``"logistic"`` a line; both
-        take two or more states. Or a function ``build(data) -> pymc.Model``, whose inputs are
+        take two or more states. ``"naive"``, ``"lda"`` and ``"qda"`` model the features too.
+        ``"regression"`` predicts a quantity, with polynomials of ``degree=``.
+        Or a function ``build(data) -> pymc.Model``, whose inputs are
         ``pm.Data`` named after the columns.
     features : sequence, optional
         The columns to use; by default all but the target.

@@ -158,11 +158,11 @@ class Likelihood:
         return not isinstance(self.parts[0], SoftmaxLikelihood)
 
     def _each(
-        self, job: Callable[[Any], Any], parts: list[Any], wave: int = 2**30
+        self, job: Callable[[Any], Any], parts: list[Any], wave: int | None = None
     ) -> Iterator[Any]:
         if not self._remote:
             return map(job, parts)
-        waves = batched(parts, wave)
+        waves = batched(parts, wave or len(parts))
         return chain.from_iterable(computed([later(job, part) for part in some]) for some in waves)
 
 

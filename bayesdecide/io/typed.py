@@ -21,7 +21,7 @@ class ParquetFile:
 
     def __init__(self, path: Path) -> None:
         with _undamaged():
-            self.files = _parquet_files(path)
+            self.files = _parquet_files(path.absolute())  # workers have their own folders
             self.schema: pa.Schema = self.files.schema
             rows = self.files.count_rows()
         self.names: list[str] = self.schema.names

@@ -78,8 +78,8 @@ def read_baskets(
     basket, item : optional
         The two columns of a long table, with a row for each item bought.
     **options
-        ``sep``, ``header``, ``skip``, ``missing``, ``case``, ``encoding`` and ``sheet``, as in
-        `read_table`. They are seldom needed: an error names the one that a file calls for.
+        ``sep``, ``header``, ``skip``, ``missing``, ``case``, ``encoding``, ``sheet`` and
+        ``chunks``, as in `read_table`. An error names the one that a file calls for.
 
     Returns
     -------
@@ -94,7 +94,9 @@ def read_baskets(
     [2, 1]
     """
     if basket is None and item is None:
-        return _as_dataset(Encoded(read_lines(path, Options(**options))))
+        chunks = options.pop("chunks", None)
+        found = _as_dataset(Encoded(read_lines(path, Options(**options))))
+        return found.chunk(obs=chunks, entry=8 * chunks) if chunks else found
     if basket is not None and item is not None:
         options = {"columns": [basket, item], "categorical": [basket, item], **options}
     return baskets(read_table(path, **options), basket=basket, item=item)

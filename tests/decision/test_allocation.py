@@ -103,6 +103,7 @@ def test_a_slack_limit_leaves_decisions_ties_and_labels_alone():
 def test_unfamiliar_cases_that_were_referred_stay_referred():
     result = bd.decide({"a": [0.99, 0.5]}, bd.zero_one_table(["a", "b"], reject=0.1))
     result = result.assign(unfamiliar=("obs", [True, False]), decision=("obs", ["reject"] * 2))
+    result.attrs["reject_unfamiliar"] = 1
     assert bd.allocate(result, {"reject": 1}).decision.values.tolist() == ["reject", "a"]
 
 

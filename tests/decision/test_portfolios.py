@@ -7,8 +7,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import bayesdecide as bd
-from bayesdecide.decision.bayes_action import price_cases
-from bayesdecide.decision.portfolios import part_totals
 from bayesdecide.decision.probabilities import as_cases
 
 COUNT = {"hold": {"good": 0, "bad": 1}}
@@ -93,16 +91,11 @@ def test_policies_share_draws_and_outcomes(problem):
 def test_parts_add_up_and_each_block_is_read_once(problem):
     p, loss = problem
 
-    def totals(rows):
-        part = p.isel(obs=rows)
-        priced = price_cases(part, loss.sel(obs=part.obs), None, None)
-        return part_totals(priced, [None], 5, rows.start)
-
     cases, read = as_cases(p), []
     lazy = replace(cases, read=lambda rows: read.extend(np.r_[rows]) or cases.read(rows))
     whole = bd.portfolio(lazy, loss, {"bayes": None, "a": "a"}, seed=5).total.sel(policy="bayes")
-    parts = totals(slice(0, 23)) + totals(slice(23, 60))
-    assert_allclose(parts.simulated[0], whole.values.ravel(), atol=1e-10)
+    parts = bd.portfolio(p.chunk(obs=(23, 37)), loss, seed=5)
+    assert_allclose(parts.total, whole, atol=1e-10)
     assert sorted(read) == list(range(60))
 
 

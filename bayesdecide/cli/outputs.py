@@ -1,0 +1,41 @@
+"""What the commands show besides their result: plots and warnings."""
+
+import argparse
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+def add_plots(parser: argparse.ArgumentParser) -> None:
+    """Give a command the flag for its plots."""
+    parser.add_argument(
+        "--plots", metavar="DIR", type=_folder, help="also save plots in this folder"
+    )
+
+
+def _folder(name: str) -> Path:
+    if Path(name).is_file():
+        raise argparse.ArgumentTypeError(f"{name} is a file; give a folder")
+    return Path(name).expanduser()
+
+
+@contextmanager
+def warning_once() -> Iterator[None]:
+    """Show the first warning of each kind, so that the pieces of a long file do not repeat it."""
+    show, seen = warnings.showwarning, set()
+
+    def show_first(message: Any, category: type[Warning], *place: Any) -> None:
+        if category not in seen:
+            seen.add(category)
+            show(message, category, *place)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show_first
+        yield
+
+
+def show_saved(plots: Sequence[Path]) -> None:
+    """Say which plots were saved."""
+    print(f"Plots: {', '.join(map(str, plots)) or 'none applies'}")
