@@ -1,0 +1,9 @@
+"""Plots in ArviZ's manner. Names load on first use, so that importing this loads no backend.
+
+Each plot takes ``backend``, by default that of ArviZ's rcParams, and returns a ``PlotCollection``
+whose ``data`` is the Dataset that it draws.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

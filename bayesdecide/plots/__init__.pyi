@@ -1,0 +1,17 @@
+from .decisions import plot_case as plot_case
+from .decisions import plot_risk as plot_risk
+from .evaluation import plot_calibration as plot_calibration
+from .evaluation import plot_compare as plot_compare
+from .evaluation import plot_cost_curve as plot_cost_curve
+from .evaluation import plot_net_benefit as plot_net_benefit
+from .evaluation import plot_reject_curve as plot_reject_curve
+from .information import plot_portfolio as plot_portfolio
+from .information import plot_sample_size as plot_sample_size
+from .models import plot_coin as plot_coin
+from .models import plot_convergence as plot_convergence
+from .regions import plot_regions as plot_regions
+from .rules import plot_rule_graph as plot_rule_graph
+from .rules import plot_rules as plot_rules
+from .rules import plot_top_rules as plot_top_rules
+from .scorecards import plot_reasons as plot_reasons
+from .scorecards import plot_shapes as plot_shapes

@@ -1,0 +1,113 @@
+"""Risk against probability, and the risks of one case."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from arviz_plots import PlotCollection
+
+from ..core.errors import listing, plain
+from ..core.samples import find_sample_dims
+from ..decision.discriminants import thresholds
+from ..decision.loss_tables import Loss, checked_loss
+from .drawing import Panel, figure, finite, looks, number, with_interval, wrapped
+from .inputs import case_name, find, one_case, require_result
+
+
+def plot_risk(loss: Loss, *, state: Any = None, backend: str | None = None) -> PlotCollection:
+    """Show each action's risk against a state's probability, and the band in which it wins.
+
+    Parameters
+    ----------
+    loss : DataArray or mapping
+        The costs of one case, for two states. Draws of costs are averaged.
+    state : optional
+        The state whose probability is on the axis; by default the last one listed.
+
+    Returns
+    -------
+    PlotCollection
+        Its ``data`` has ``risk`` (action, probability), and ``lower`` and ``upper`` as
+        `thresholds` gives them.
+    """
+    data = risk_lines(loss, state)
+    return figure(data, {"risk": partial(draw_risk, data=data)}, backend, legend="action")
+
+
+def risk_lines(loss: Loss, state: Any) -> xr.Dataset:
+    """Return each action's risk over a grid of probabilities, and its band."""
+    loss = checked_loss(loss)
+    loss = loss.astype(float).mean(find_sample_dims(loss))
+    costs = one_case(loss.to_dataset(name="cost"), ["action", "state"])["cost"]
+    if costs.sizes["state"] != 2:
+        raise ValueError(
+            f"One probability describes two states, but the loss has "
+            f"{listing(costs['state'].values)}. With more, use plot_case or plot_regions."
+        )
+    at = 1 if state is None else find(costs["state"].values, [state], "state")[0]
+    chance = xr.DataArray(np.linspace(0, 1, 1001), {"probability": np.linspace(0, 1, 1001)})
+    # A forbidden state that is impossible costs nothing; inf * 0 is NaN.
+    here, there = costs.isel(state=at, drop=True), costs.isel(state=1 - at, drop=True)
+    risk = (here * chance).fillna(0) + (there * (1 - chance)).fillna(0)
+    return thresholds(costs).isel(state=at).assign(risk=risk)
+
+
+def draw_risk(panel: Panel, data: xr.Dataset) -> None:
+    risk = finite(data["risk"])
+    low, high = np.nanmin(risk), np.nanmax(risk)
+    # One dear mistake would flatten the crossings, which are what matters.
+    high = min(high, low + 3 * (np.nanmax(finite(data["risk"].min("action"))) - low) or high)
+    span = high - low or 1
+    low, top = low - 0.03 * span, high + 0.16 * span
+    for at, (action, style) in enumerate(looks(data["action"].values).items()):
+        own = data.isel(action=at)
+        lower, upper = own["lower"].item(), own["upper"].item()
+        if upper > lower:
+            panel.band([lower, upper], low, top, style, alpha=0.14)
+            panel.band([lower, upper], high, top, style, alpha=0.25)
+        name = wrapped(action, 20)
+        if upper - lower > 0.017 * max(map(len, name.split("\n"))):  # if it has room
+            panel.text((lower + upper) / 2, high + 0.08 * span, name, size=10)
+        panel.line(own["probability"], own["risk"].where(own["risk"] <= high), style, label=action)
+    cuts = np.unique(data["upper"].where((data["upper"] > 0) & (data["upper"] < 1), drop=True))
+    ticks = [*cuts[np.diff(cuts, prepend=-1) > 0.06]]
+    ticks += [tick for tick in np.linspace(0, 1, 5) if (abs(cuts - tick) > 0.08).all()]
+    panel.ticks("x", sorted(ticks), [f"{tick:.2g}" for tick in sorted(ticks)])
+    panel.limits("x", 0, 1)
+    panel.limits("y", low, top)
+    panel.describe(x=f"probability of {plain(data['state'].item())}", y="risk (expected loss)")
+
+
+def plot_case(result: xr.Dataset, *, backend: str | None = None) -> PlotCollection:
+    """Show each action's risk for one case, with its interval, and how often it is the best.
+
+    Parameters
+    ----------
+    result : Dataset
+        One case of `decide`, `Fit.decide` or `choose`, such as ``result.sel(obs=17)``.
+    """
+    require_result(result, ["decision", "risk", "risk_ci", "p_best"], "decide")
+    case = one_case(result, ["action", "state", "ci_bound"])
+    styles = looks(case["action"].values)
+
+    def draw_risks(panel: Panel) -> None:
+        for row, style in enumerate(styles.values()):
+            own = case.isel(action=row)
+            panel.ranges(own["risk"], own["risk_ci"], row, style, size=70)
+        notes = np.where(np.isinf(case["risk"]), "\n(forbidden)", "")
+        panel.rows([wrapped(action) + note for action, note in zip(styles, notes, strict=True)])
+        title = f"{case_name(case)}: {case['decision'].item()}"
+        panel.describe(x=with_interval("risk", case), title=title)
+
+    def draw_shares(panel: Panel) -> None:
+        for row, (style, share) in enumerate(zip(styles.values(), case["p_best"], strict=True)):
+            panel.band([0, share], row - 0.25, row + 0.25, style, alpha=0.8)
+            panel.text(share.item() + 0.03, row, number(share.round(2)), horizontal_align="left")
+        panel.rows([""] * len(styles))
+        panel.ticks("x", [0, 0.5, 1], ["0", "0.5", "1"])
+        panel.limits("x", 0, 1.25)
+        panel.describe(x="probability of being best")
+
+    panels = {"risk": draw_risks, "p_best": draw_shares}
+    return figure(case, panels, backend, size=(860, 150 + 45 * len(styles)), width_ratios=[3, 2])

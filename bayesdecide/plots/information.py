@@ -1,0 +1,90 @@
+"""What a study would gain, and what a book of decisions could lose."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from arviz_plots import PlotCollection
+
+from .drawing import INK, Panel, figure, look, number
+from .inputs import require_result
+
+_BINS = 60
+_MARKS = {
+    "risk": "mean",
+    "value_at_risk": "value at risk",
+    "expected_shortfall": "expected shortfall",
+}
+
+
+def plot_sample_size(study: xr.Dataset, *, backend: str | None = None) -> PlotCollection:
+    """Show a study's net gain against its size, within two Monte Carlo errors, and the best size.
+
+    Parameters
+    ----------
+    study : Dataset
+        From `sample_size`.
+    """
+    require_result(study, ["net_gain", "net_gain_mcse", "best_n"], "sample_size")
+    tried = study.isel(n=study["n"].values > 0).sortby("n")
+    if not tried.sizes["n"]:
+        raise ValueError("No study was tried. Give sample_size some sizes above 0 as n=.")
+    best, gain, error = study["best_n"].item(), tried["net_gain"], 2 * tried["net_gain_mcse"]
+
+    def draw(panel: Panel) -> None:
+        x = panel.log_x(tried["n"])
+        panel.band(x, gain - error, gain + error)
+        panel.line(x, gain)
+        panel.points(x, gain, size=12)
+        panel.guide(y=0)
+        title = "no study is worth its cost"
+        if best > 0:
+            most = study["net_gain"].sel(n=best).item()
+            panel.points(np.log10(best), most, INK._replace(marker="C4"), size=70)
+            title = f"the best size is {best:,}, which gains {number(most)}"
+        panel.describe(x="sample size", y="expected net gain", title=title, width=60)
+
+    return figure(study, {"net_gain": draw}, backend)
+
+
+def plot_portfolio(book: xr.Dataset, *, backend: str | None = None) -> PlotCollection:
+    """Show the distribution of the total loss, with its tail beyond the value at risk shaded.
+
+    Parameters
+    ----------
+    book : Dataset
+        From `portfolio`. Several policies get a panel each, on the same scale.
+    """
+    require_result(book, ["total", *_MARKS], "portfolio")
+    edges = _edges(book["total"].values.ravel())
+    panels = {
+        name: partial(_draw_book, book=book.isel(policy=at, missing_dims="ignore"), edges=edges)
+        for at, name in enumerate(book["policy"].values if "policy" in book.dims else ["total"])
+    }
+    return figure(book, panels, backend, size=(780, 150 + 230 * len(panels)), columns=1)
+
+
+def _draw_book(panel: Panel, book: xr.Dataset, edges: Any) -> None:
+    shares = np.histogram(book["total"], edges)[0] / book["total"].size
+    x, y, start = np.repeat(edges, 2)[1:-1], np.repeat(shares, 2), book["value_at_risk"].item()
+    cut = np.searchsorted(x, start, "right")
+    x, y = np.insert(x, cut, start), np.insert(y, cut, y[cut - 1])
+    panel.band(x[: cut + 1], 0, y[: cut + 1], look(0), alpha=0.35)
+    tail = f"worst {100 * (1 - book.attrs['level']):g}%"
+    panel.band(x[cut:], 0, y[cut:], look(1), alpha=0.9, label=tail)
+    for at, (name, label) in enumerate(_MARKS.items()):
+        style = INK._replace(linestyle=f"C{at}")
+        panel.line([book[name]] * 2, [0, 1.05 * shares.max()], style, width=1.5, label=label)
+    policy = f"{book['policy'].item()}: " if "policy" in book.coords else ""
+    title = f"{policy}mean {number(book['risk'])}, shortfall {number(book['expected_shortfall'])}"
+    panel.describe(x="total loss", y="share of books", title=title, width=60)
+
+
+def _edges(totals: Any) -> Any:
+    """Bin the totals. Few distinct costs put them on a lattice, which each bin must cover alike."""
+    low, span = totals.min(), np.ptp(totals) or 1.0
+    gaps = np.diff(np.unique(np.round((totals - low) / span, 9))) * span
+    step = gaps.min() if len(gaps) else span
+    width = step * np.ceil(span / _BINS / step)
+    return low - step / 2 + width * np.arange(np.ceil((span + step) / width) + 1)

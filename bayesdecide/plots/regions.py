@@ -1,0 +1,148 @@
+"""Decision regions over two features."""
+
+from collections.abc import Hashable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_plots import PlotCollection
+from scipy import ndimage
+
+from ..core.errors import listing
+from ..core.tables import as_table
+from ..decision.loss_tables import Loss, checked_loss, zero_one_table
+from ..fitting.fitted import Fit
+from .drawing import Panel, figure, look, looks, wrapped
+from .inputs import find, require_fit, spread_rows
+
+_STEPS, _MOST_POINTS, _SURE = 70, 300, 0.9
+
+
+def plot_regions(
+    fit: Fit,
+    x: Hashable,
+    y: Hashable,
+    loss: Loss | None = None,
+    *,
+    at: Mapping[Hashable, Any] | None = None,
+    backend: str | None = None,
+) -> PlotCollection:
+    """Show the decision over two numeric features, with some of the training cases.
+
+    A region is pale where its action is best in fewer than 90% of the draws, so the pale strips
+    show how far the boundaries could lie from where they are drawn.
+
+    Parameters
+    ----------
+    fit : Fit
+    x, y : str
+        The features on the axes.
+    loss : DataArray, optional
+        The same costs for every case; by default 0/1 loss.
+    at : mapping, optional
+        Values for the other features, by default their medians or commonest labels.
+
+    Returns
+    -------
+    PlotCollection
+        Its ``data`` is the result of `Fit.decide` over the dims ``x`` and ``y``.
+    """
+    data = regions(fit, x, y, loss, at or {})
+    panels = {"regions": partial(draw_regions, fit=fit, data=data)}
+    return figure(data, panels, backend, size=(760, 480))
+
+
+def regions(
+    fit: Fit, x: Hashable, y: Hashable, loss: Loss | None, at: Mapping[Hashable, Any]
+) -> xr.Dataset:
+    """Decide on a grid that spans the training cases, less any far outliers."""
+    require_fit(fit)
+    kinds = fit.record.family.column_kinds()
+    if not fit.states or x == y or not {x, y} <= set(axis_features(fit)):
+        raise ValueError(
+            f"Regions need a fit with states and two different numeric features, but got "
+            f"{listing([x, y])}; this fit has {listing(axis_features(fit), most=30)}."
+        )
+    others = [name for name in kinds if name not in (x, y)]
+    if at:
+        find(others, at, "values in at= for")
+    loss = zero_one_table(fit.states) if loss is None else checked_loss(loss)
+    if "obs" in loss.dims:
+        raise ValueError("These costs differ by case. Take one case's, as in loss.isel(obs=0).")
+    axes = {"x": _span(fit.data[x].values), "y": _span(fit.data[y].values)}
+    across, up = np.meshgrid(*axes.values(), indexing="ij")
+    fixed = {name: at[name] if name in at else _typical(fit, name) for name in others}
+    grid = as_table(pd.DataFrame({x: across.ravel(), y: up.ravel(), **fixed}))
+    result = fit.decide(grid, loss.drop_vars("obs", errors="ignore")).drop_vars("obs")
+    result = result.coarsen(obs=_STEPS).construct(obs=("x", "y"))
+    return result.assign_coords(axes).assign_attrs(x=x, y=y, at=fixed)
+
+
+def axis_features(fit: Fit) -> list[Hashable]:
+    """Return the features that can be an axis: numbers that vary."""
+    numbers = [name for name, kind in fit.record.family.column_kinds().items() if kind == "number"]
+    return [name for name in numbers if pd.Series(fit.data[name].values).nunique() > 1]
+
+
+def draw_regions(panel: Panel, fit: Fit, data: xr.Dataset) -> None:
+    x, y = data["x"].values, data["y"].values
+    risk = data["risk"].transpose("action", "x", "y").values
+    risk = np.minimum(risk, 1 + 2 * abs(risk[np.isfinite(risk)]).max())
+    styles = looks(data["action"].values)
+    for at, (action, style) in enumerate(styles.items()):
+        if not (chosen := data["decision"].values == action).any():
+            continue
+        lead = np.delete(risk, at, axis=0).min(axis=0, initial=risk.max() + 1) - risk[at]
+        sure = data["p_best"].isel(action=at).transpose("x", "y").values - _SURE
+        for height, alpha in ((lead, 0.12), (np.minimum(sure, np.sign(lead)), 0.25)):
+            if height.max() > 0:
+                levels = [0, 2 * height.max()]
+                panel.draw("contourf", x, y, height, levels=levels, color=style.color, alpha=alpha)
+        if lead.min() < 0 < lead.max():
+            panel.draw("contour", x, y, lead, levels=[0], color="B2")
+    _draw_cases(panel, fit, data, styles)
+    for action, style in styles.items():
+        if (chosen := data["decision"].values == action).any():
+            panel.band(x[:2], y[0], y[0], style, alpha=0.35, label=action)  # only for the legend
+            # The name goes where its region is widest, if it has room there.
+            depth = ndimage.distance_transform_edt(np.pad(chosen, 1))[1:-1, 1:-1]
+            depth[:7] = depth[-7:] = 0
+            across, up = np.unravel_index(depth.argmax(), depth.shape)
+            if depth.max() >= 4:
+                panel.text(x[across], y[up], wrapped(action, 14), size=11, color="B1")
+    held = "; other features held fixed" if data.attrs["at"] else ""
+    title = f"pale: under {_SURE:.0%} sure{held}"
+    panel.describe(x=data.attrs["x"], y=data.attrs["y"], title=title, width=50)
+    panel.limits("x", x[0], x[-1])
+    panel.limits("y", y[0], y[-1])
+
+
+def _draw_cases(panel: Panel, fit: Fit, data: xr.Dataset, styles: dict[Any, Any]) -> None:
+    cases = fit.data.isel(obs=spread_rows(fit.data.sizes["obs"], _MOST_POINTS))
+    x, y = (cases[data.attrs[axis]].values for axis in "xy")
+    outcome = np.full(len(x), -1)
+    if fit.target is not None:
+        outcome = fit.record.training.outcome(cases, allow_unlabelled=True)
+    for at, state in [*enumerate(fit.states), (-1, None)]:
+        if (rows := outcome == at).any():
+            own = look(max(at, 0))._replace(color=f"C{len(styles) + at}" if at >= 0 else "B2")
+            style = styles.get(state, own)
+            panel.points(x[rows], y[rows], style, size=20, alpha=0.75, width=0.6, label=state)
+
+
+def _span(values: Any) -> Any:
+    low, high = np.nanquantile(values, [0.01, 0.99])
+    least, most = np.nanmin(values), np.nanmax(values)
+    reach = (high - low) / 4 or most - least
+    return np.linspace(max(least, low - reach), min(most, high + reach), _STEPS)
+
+
+def _typical(fit: Fit, name: Hashable) -> Any:
+    known = pd.Series(fit.data[name].values).dropna()
+    if known.empty:
+        return np.nan
+    if fit.record.family.column_kinds()[name] == "label":
+        return known.value_counts().index[0]
+    return known.sort_values().iloc[len(known) // 2]

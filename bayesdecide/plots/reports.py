@@ -1,0 +1,129 @@
+"""The pictures that the commands save. Each function leaves out those that do not apply."""
+
+import warnings
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+from arviz_plots import PlotCollection
+from matplotlib import pyplot
+
+from ..core.errors import UnfamiliarWarning
+from ..core.labels import REJECT
+from ..core.tables import Table, as_table
+from ..decision.loss_tables import Loss, checked_loss
+from ..evaluation import curves
+from ..evaluation.loo import loo_risk
+from ..families.coin import Coin
+from ..families.scorecard import Scorecard
+from ..fitting.fitted import Fit
+from ..io.atomic import FilePath, replacing
+from .decisions import plot_case, plot_risk
+from .evaluation import plot_calibration, plot_cost_curve, plot_net_benefit, plot_reject_curve
+from .models import MOST_COINS, plot_coin, plot_convergence
+from .regions import axis_features, plot_regions
+from .rules import plot_rule_graph, plot_rules, plot_top_rules
+from .scorecards import plot_reasons, plot_shapes, strongest_features
+
+type Plots = dict[str, Callable[..., PlotCollection]]
+
+
+def save_fit_plots(fit: Fit, folder: FilePath) -> list[Path]:
+    """Write ``convergence.png``, and a scorecard's ``shapes.png`` or a coin's ``coin.png``."""
+    plots: Plots = {"convergence": partial(plot_convergence, fit)}
+    if _has_reasons(fit) and fit.diagnostics.ok:
+        plots["shapes"] = partial(plot_shapes, fit)
+    if isinstance(fit.record.family, Coin) and fit.data.sizes["obs"] <= MOST_COINS:
+        plots["coin"] = partial(plot_coin, fit)
+    return _save(plots, folder)
+
+
+def save_decision_plots(
+    fit: Fit, cases: Table, loss: Loss, result: xr.Dataset, folder: FilePath
+) -> list[Path]:
+    """Write ``risk.png`` and ``regions.png``, and the closest call's ``case.png``, ``reasons.png``.
+
+    `result` is ``fit.decide(cases, loss)``.
+    """
+    loss = checked_loss(loss)
+    plots: Plots = {}
+    if "obs" not in loss.dims and len(fit.states) == 2:
+        plots["risk"] = partial(plot_risk, loss, state=_dearer_state(loss))
+    if "obs" not in loss.dims and len(axes := _axes(fit)) == 2:
+        plots["regions"] = partial(plot_regions, fit, axes[0], axes[1], loss)
+    if result.sizes.get("obs"):
+        closest = result["p_best"].max("action").values.argmin()
+        plots["case"] = partial(plot_case, result.isel(obs=closest))
+        if _has_reasons(fit):
+            with warnings.catch_warnings(action="ignore", category=UnfamiliarWarning):
+                reasons = fit.explain(as_table(cases).isel(obs=[closest]))  # deciding has warned
+            plots["reasons"] = partial(plot_reasons, reasons)
+    return _save(plots, folder)
+
+
+def save_evaluation_plots(
+    fit: Fit, table: Table, loss: Loss | None, folder: FilePath
+) -> list[Path]:
+    """Write a classifier's ``calibration.png`` and ``reject_curve.png``.
+
+    Two states add ``net_benefit.png`` of the rarer, and two actions ``cost_curve.png``. With no
+    `table`, the training cases are left out in turn.
+    """
+    if not fit.states or fit.target is None:
+        return []
+    with warnings.catch_warnings(action="ignore", category=UnfamiliarWarning):  # as evaluating did
+        given: tuple[Any, Any] = fit, table
+        if table is None:
+            scored = loo_risk(fit)
+            given = scored["outcome"], scored["probability"]
+        calibration = curves.calibration(*given)
+        plots: Plots = {
+            "calibration": partial(plot_calibration, calibration),
+            "reject_curve": partial(plot_reject_curve, curves.reject_curve(*given)),
+        }
+        if len(fit.states) == 2:
+            counts = (calibration["observed"] * calibration["cases"]).sum("bin")
+            benefit = curves.net_benefit(*given, state=counts.to_series().idxmin())
+            plots["net_benefit"] = partial(plot_net_benefit, benefit)
+            if loss is not None and len({*checked_loss(loss)["action"].values} - {REJECT}) == 2:
+                plots["cost_curve"] = partial(plot_cost_curve, curves.cost_curve(*given, loss))
+    return _save(plots, folder)
+
+
+def save_rule_plots(rules: xr.Dataset, folder: FilePath) -> list[Path]:
+    """Write ``rules.png``, ``top_rules.png`` and ``rule_graph.png``, if there are any rules."""
+    plots = {"rules": plot_rules, "top_rules": plot_top_rules, "rule_graph": plot_rule_graph}
+    if not rules["count"].size:
+        return []
+    return _save({name: partial(plot, rules) for name, plot in plots.items()}, folder)
+
+
+def _has_reasons(fit: Fit) -> bool:
+    return isinstance(fit.record.family, Scorecard) and bool(fit.record.family.columns)
+
+
+def _axes(fit: Fit) -> list[Hashable]:
+    """Choose two numeric features: a scorecard's strongest, or else the first."""
+    numeric = axis_features(fit)
+    ordered = strongest_features(fit) if _has_reasons(fit) else numeric
+    return [name for name in ordered if name in numeric][:2]
+
+
+def _dearer_state(loss: xr.DataArray) -> Any:
+    return loss.max([dim for dim in loss.dims if dim != "state"]).to_series().idxmax()
+
+
+def _save(plots: Mapping[str, Callable[..., PlotCollection]], folder: FilePath) -> list[Path]:
+    folder = Path(folder).expanduser()
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file. Give a folder for the plots.")
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = [folder / f"{name}.png" for name in plots]
+    for path, plot in zip(paths, plots.values(), strict=True):
+        with pyplot.ioff(), replacing(path) as scratch:
+            collection = plot(backend="matplotlib")
+            collection.savefig(scratch)
+            pyplot.close(collection.get_viz("figure"))
+    return paths

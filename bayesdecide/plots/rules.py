@@ -1,0 +1,168 @@
+"""Association rules: all of them at a glance, the best with intervals, and as a graph."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_plots import PlotCollection
+from numpy.typing import NDArray
+
+from ..core.errors import listing
+from ..core.samples import Interval
+from ..rules.frames import mined_frame
+from ..rules.posterior import intervals
+from ..rules.results import SIDES, on_rule_dim, read_rules
+from .drawing import GUIDE, INK, Look, Panel, figure, look, number, with_interval, wrapped
+from .inputs import require_top
+
+_CELLS = 70  # along each axis; rules in one cell would hide each other
+
+
+def plot_rules(rules: xr.Dataset, *, backend: str | None = None) -> PlotCollection:
+    """Show each rule's support and confidence, with its lift as the mark's size and shape.
+
+    Of rules that would cover each other, the one of highest lift is drawn. On Plotly a point
+    names its rule under the pointer.
+
+    Parameters
+    ----------
+    rules : Dataset
+        From `apriori` or `credible`.
+    """
+    rules = _checked(rules)
+    support, confidence, lift = (rules[name].values for name in ("support", "confidence", "lift"))
+
+    def draw(panel: Panel) -> None:
+        x = panel.log_x(support)
+        order = np.argsort(-lift, kind="stable")
+        cells = _cell(x) * (_CELLS + 1) + _cell(confidence)
+        seen = order[np.unique(cells[order], return_index=True)[1]]
+        texts = np.array([f"{left} → {right}" for left, right in _sides(rules.isel(rule=seen))])
+        for rows, style, options in _lift_classes(lift[seen]):
+            hover, rows = texts[rows].tolist(), seen[rows]
+            panel.points(x[rows], confidence[rows], style, alpha=0.7, hover=hover, **options)
+        panel.describe(x="support", y="confidence", title=f"rules: {len(lift):,}")
+
+    return figure(rules, {"rules": draw}, backend, size=(760, 460), legend="lift")
+
+
+def plot_top_rules(
+    rules: xr.Dataset, *, top: int = 12, by: str | None = None, backend: str | None = None
+) -> PlotCollection:
+    """Show the confidence and the lift of the best rules, with intervals as in `credible`.
+
+    Parameters
+    ----------
+    rules : Dataset
+        From `apriori` or `credible`.
+    top : int
+        How many rules.
+    by : str, optional
+        The measure to rank by: ``shrunk_lift`` if the rules have it, or else ``lift``.
+    """
+    best = _best(rules, top, by)
+    if not {"confidence_ci", "lift_ci"} <= set(best):
+        best = best.assign(intervals(read_rules(best), Interval.resolve(), 0).data_vars)
+    rows = np.arange(best.sizes["rule"])
+    texts = [f"{wrapped(left, 50, 3)}\n→ {wrapped(right, 48)}" for left, right in _sides(best)]
+    height = 24 + 16 * max(text.count("\n") for text in texts)
+
+    def draw_confidence(panel: Panel) -> None:
+        panel.ranges(best["confidence"], best["confidence_ci"], rows)
+        panel.rows(texts, size=10)
+        panel.describe(x=with_interval("confidence", best["confidence_ci"]))
+
+    def draw_lift(panel: Panel) -> None:
+        panel.ranges(best["lift"], best["lift_ci"], rows)
+        panel.guide(x=1)
+        panel.limits("x", 0, 1.05 * np.max([best["lift_ci"].max(), best["lift"].max(), 1]))
+        panel.rows([""] * len(rows))
+        panel.describe(x=with_interval("lift", best["lift_ci"]))
+
+    panels = {"confidence": draw_confidence, "lift": draw_lift}
+    return figure(best, panels, backend, size=(1060, 110 + height * len(rows)))
+
+
+def plot_rule_graph(
+    rules: xr.Dataset, *, top: int = 12, by: str | None = None, backend: str | None = None
+) -> PlotCollection:
+    """Show the best rules as a graph: from the items on the left, through a rule, to the right.
+
+    The arguments are those of `plot_top_rules`.
+    """
+    best = _best(rules, top, by)
+    frame = mined_frame(best).reset_index(drop=True)
+    order = frame.groupby("consequent", sort=False).ngroup().argsort(kind="stable")
+    heights = pd.Series(_heights(len(frame)), order.values).sort_index()
+    links = [frame[side].explode() for side in SIDES]
+    columns = [_item_heights(link, heights) for link in links]
+
+    def draw(panel: Panel) -> None:
+        for x, link, items, align in zip((-1, 1), links, columns, ("right", "left"), strict=True):
+            ends = heights[link.index], items.reindex(link.values)
+            panel.segments((0, x), ends, GUIDE, width=1)
+            panel.points(np.full(len(items), x), items, INK, size=20)
+            for item, y in items.items():
+                panel.text(1.06 * x, y, wrapped(item, 26), horizontal_align=align, size=10)
+        for rows, style, options in _lift_classes(frame["lift"].to_numpy()):
+            options["size"] *= 3
+            panel.points(np.zeros(len(rows)), heights[rows], style, **options)
+        for x, word in ((-1, "if"), (0, "rule →"), (1, "then")):
+            panel.text(x, 1.01, word, size=13, vertical_align="bottom")
+        panel.limits("x", -2.3, 2.3)
+        panel.limits("y", 0, 1.05)
+        panel.draw("remove_axis", axis="both")
+
+    size = (960, 120 + 34 * max(len(frame), *map(len, columns)))
+    return figure(best, {"graph": draw}, backend, size=size, legend="lift")
+
+
+def _checked(rules: xr.Dataset) -> xr.Dataset:
+    rules = on_rule_dim(rules)
+    if not len(read_rules(rules).antecedent):
+        raise ValueError("There are no rules to plot. Lower min_support or min_confidence.")
+    return rules
+
+
+def _best(rules: xr.Dataset, top: int, by: str | None) -> xr.Dataset:
+    rules = _checked(rules)
+    require_top(top)
+    measures = [name for name, values in rules.data_vars.items() if values.dims == ("rule",)]
+    by = by or ("shrunk_lift" if "shrunk_lift" in measures else "lift")
+    if by not in measures:
+        raise ValueError(f"by is {by!r}; give one of {listing(measures, most=30)}.")
+    sign = 1 if by in ("p_value", "q_value") else -1
+    return rules.isel(rule=np.argsort(sign * rules[by].values.astype(float), kind="stable")[:top])
+
+
+def _sides(rules: xr.Dataset) -> list[list[str]]:
+    sides = mined_frame(rules)[list(SIDES)].to_numpy()
+    return [
+        [" + ".join(wrapped(item, 40, 1) for item in items) for items in rule] for rule in sides
+    ]
+
+
+def _cell(values: NDArray[np.float64]) -> NDArray[np.int64]:
+    return ((values - values.min()) / (np.ptp(values) or 1) * _CELLS).astype(np.int64)
+
+
+def _lift_classes(lift: NDArray[np.float64]) -> Iterator[tuple[Any, Look, dict[str, Any]]]:
+    """Split rules into up to four classes of lift, which grow in size and differ in shape."""
+    cuts = np.unique([float(f"{cut:.3g}") for cut in np.quantile(lift, [0.4, 0.7, 0.9])])
+    classes = np.digitize(lift, cuts)
+    for at in np.unique(classes):
+        rows = np.flatnonzero(classes == at)
+        label = " to ".join(dict.fromkeys(map(number, (lift[rows].min(), lift[rows].max()))))
+        yield rows, look(at), {"size": 14 + 14 * int(at), "width": 0, "label": label}
+
+
+def _heights(count: int) -> NDArray[np.float64]:
+    return 1 - (np.arange(count) + 0.5) / count
+
+
+def _item_heights(links: pd.Series, heights: pd.Series) -> pd.Series:
+    """Space the items evenly, ordered by their rules' mean heights, so that few lines cross."""
+    pull = heights[links.index].groupby(links.values, sort=False).mean()
+    return pd.Series(_heights(len(pull)), pull.sort_values(ascending=False, kind="stable").index)

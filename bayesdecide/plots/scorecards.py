@@ -1,0 +1,226 @@
+"""What a scorecard learned: a case's reasons, and each feature's shape."""
+
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_plots import PlotCollection
+
+from ..families.columns import Column, factorize, quantities
+from ..families.scorecard import Scorecard
+from ..families.terms import Spikes
+from ..fitting.fitted import Fit
+from .drawing import (
+    Look,
+    Panel,
+    bounds,
+    figure,
+    grid_size,
+    look,
+    looks,
+    round_numbers,
+    with_interval,
+    wrapped,
+)
+from .inputs import case_name, find, one_case, require_fit, require_result, require_top, spread_rows
+
+_MOST_PANELS, _MOST_LEVELS, _STEPS = 12, 10, 80
+
+
+def plot_reasons(
+    reasons: xr.Dataset, *, state: Any = None, top: int = 12, backend: str | None = None
+) -> PlotCollection:
+    """Show the features that move one case's log odds the most, with their intervals.
+
+    Parameters
+    ----------
+    reasons : Dataset
+        One case of `Fit.explain`.
+    state : optional
+        Whose log odds; by default the case's likeliest state.
+    top : int
+        How many features.
+    """
+    require_result(reasons, ["contribution", "contribution_ci", "baseline"], "Fit.explain")
+    require_top(top)
+    case = one_case(reasons, ["feature", "state", "ci_bound"])
+    if "state" not in case.dims:
+        case = case.expand_dims("state")
+    odds = (case["baseline"] + case["contribution"].sum("feature")).values
+    case = case.isel(state=odds.argmax() if state is None else _state_at(case, state))
+    case = case.isel(feature=np.argsort(-abs(case["contribution"].values), kind="stable")[:top])
+    name, values = case["state"].item(), case["contribution"].values
+
+    def draw(panel: Panel) -> None:
+        for at, (word, rows) in enumerate({"for": values >= 0, "against": values < 0}.items()):
+            if rows.any():
+                ci = case["contribution_ci"].isel(feature=rows)
+                panel.ranges(values[rows], ci, rows.nonzero()[0], look(at), label=f"{word} {name}")
+        panel.guide(x=0)
+        panel.rows([wrapped(feature) for feature in case["feature"].values])
+        change = with_interval(f"change in the log odds of {name}", case)
+        panel.describe(x=change, title=f"{case_name(case)} against the average", width=52)
+
+    return figure(case, {"reasons": draw}, backend, size=(760, 130 + 34 * len(values)))
+
+
+def plot_shapes(
+    fit: Fit,
+    features: Sequence[Hashable] | None = None,
+    *,
+    state: Any = None,
+    backend: str | None = None,
+) -> PlotCollection:
+    """Show what each value of a feature adds to the log odds, against the average training case.
+
+    Parameters
+    ----------
+    fit : Fit
+        A scorecard: ``model="additive"`` or ``"logistic"``.
+    features : sequence, optional
+        By default the twelve whose contributions vary the most.
+    state : optional
+        Whose log odds; by default the rarer of two states, or all of more.
+
+    Returns
+    -------
+    PlotCollection
+        Its ``data`` has ``contribution`` and ``contribution_ci`` over (feature, point, state), the
+        feature's ``value`` at each point, and the point's ``kind``: ``"curve"``, ``"value"``,
+        ``"level"``, ``"missing"``, or ``""`` where a feature has fewer points than others.
+    """
+    require_fit(fit)
+    if not isinstance(card := fit.record.family, Scorecard) or not card.columns:
+        raise ValueError("Shapes need features, and a fit with model='additive' or 'logistic'.")
+    if features is None:
+        chosen = strongest_features(fit)[:_MOST_PANELS]
+    else:
+        chosen = [features] if isinstance(features, str) else list(dict.fromkeys(features))
+    data = _shapes(fit, card, find(fit.record.training.features, chosen, "features"))
+    if state is None and len(fit.states) == 2:
+        state = fit.states[np.bincount(fit.record.training.outcome(), minlength=2).argmin()]
+    data = data if state is None else data.isel(state=[_state_at(data, state)])
+    span = float(data["contribution_ci"].min()), float(data["contribution_ci"].max())
+    panels = {
+        name: partial(_draw_shape, shape=data.isel(feature=at), span=span)
+        for at, name in enumerate(chosen)
+    }
+    size = grid_size(len(panels), legend=state is None)
+    return figure(data, panels, backend, size=size, legend=str(fit.target))
+
+
+def strongest_features(fit: Fit) -> list[Hashable]:
+    """Order a scorecard's features by how much their contributions vary over training cases."""
+    parts = fit.explain(fit.data.isel(obs=spread_rows(fit.data.sizes["obs"], 200)))["contribution"]
+    spread = abs(parts).mean(("obs", "state")).values
+    return parts["feature"].values[np.argsort(-spread, kind="stable")].tolist()
+
+
+def _state_at(data: xr.Dataset, state: Any) -> int:
+    return int(find(data["state"].values, [state], "state")[0])
+
+
+def _shapes(fit: Fit, card: Scorecard, chosen: Any) -> xr.Dataset:
+    points = [_points(fit, card, at) for at in chosen]
+    length = max(len(kinds) for _, kinds in points)
+    table = fit.data.isel(obs=np.zeros(length, dtype=int)).assign_coords(obs=np.arange(length))
+    values = np.full((len(chosen), length), None)
+    kinds = np.full(values.shape, "", dtype="U7")
+    for row, (at, (own, own_kinds)) in enumerate(zip(chosen, points, strict=True)):
+        name = card.columns[at].name
+        table[name] = ("obs", np.resize(own, length), table[name].attrs)
+        values[row, : len(own)], kinds[row, : len(own)] = list(own), own_kinds
+    data = fit.explain(table).isel(feature=chosen).drop_vars("baseline").rename(obs="point")
+    dims = ("feature", "point")
+    data = data.assign_coords(value=(dims, values), kind=(dims, kinds))
+    return data.where(data["kind"] != "").transpose(*dims, ...)
+
+
+def _points(fit: Fit, card: Scorecard, at: int) -> tuple[Any, list[str]]:
+    """Return the values at which to read a feature's shape, in its own type, and their kinds."""
+    column: Column = card.columns[at]
+    source = fit.data[column.name]
+    codes, distinct = factorize(source)
+    firsts = np.unique(codes, return_index=True)[1]
+    gap, firsts = source.values[firsts[: int(column.has_gaps)]], firsts[int(column.has_gaps) :]
+    if column.levels is not None:
+        commonest = np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")[:_MOST_LEVELS]
+        parts = {"level": source.values[firsts[commonest]]}
+    elif len(distinct) <= 15:
+        parts = {"value": np.sort(source.values[firsts])}
+    else:
+        numbers = quantities(source, column.kind)
+        low, high = np.nanquantile(numbers, [0.005, 0.995])
+        low, high = (low, high) if low < high else (np.nanmin(numbers), np.nanmax(numbers))
+        own = [term.shape for term in card.terms if term.column == at]
+        spikes = [x for shape in own if isinstance(shape, Spikes) for x in shape.values]
+        # Irrational steps keep the curve off the round values that have an effect of their own.
+        curve = low + (high - low) * np.linspace(np.pi / 1e4, 1 - np.e / 1e4, _STEPS)
+        if column.kind == "date":
+            days = pd.to_timedelta(curve, "D").round("s").to_numpy().astype("m8[s]")
+            curve = days + np.datetime64(0, "s") if source.dtype.kind == "M" else days
+        shown = np.isin(numbers[firsts], spikes) & (numbers[firsts] <= high + (high - low) / 2)
+        shown &= numbers[firsts] >= low - (high - low) / 2
+        parts = {"curve": curve, "value": source.values[firsts[shown]]}
+    parts["missing"] = gap
+    return np.concatenate([*parts.values()]), [kind for kind in parts for _ in parts[kind]]
+
+
+def _draw_shape(panel: Panel, shape: xr.Dataset, span: tuple[float, float]) -> None:
+    shape = shape.isel(point=shape["kind"].values != "")
+    states = looks(shape["state"].values)
+    several = len(states) > 1
+    odds = "log odds" if several else f"log odds of {next(iter(states))}"
+    upright = bool(shape["kind"].isin(["curve", "value"]).any())
+    places = _places(panel, shape) if upright else np.arange(shape.sizes["point"])
+    for at, (state, style) in enumerate(states.items()):
+        own, label = shape.isel(state=at), state if several else None
+        if upright:
+            _draw_quantity(panel, own, places, style, label)
+        else:
+            rows = places + 0.7 * ((at + 0.5) / len(states) - 0.5)
+            panel.ranges(own["contribution"], own["contribution_ci"], rows, style, size=25)
+            panel.line([], [], style, label=label)
+    margin = 0.06 * (span[1] - span[0]) or 1
+    panel.limits("y" if upright else "x", span[0] - margin, span[1] + margin)
+    if upright:
+        panel.guide(y=0)
+        panel.describe(x="value", y=odds, title=shape["feature"].item(), width=24)
+    else:
+        panel.guide(x=0)
+        names = np.where(shape["kind"] == "missing", "(missing)", shape["value"])
+        panel.rows([wrapped(name, 15, 1 + (len(names) < 6)) for name in names], size=9)
+        panel.describe(x=odds, title=shape["feature"].item(), width=24)
+
+
+def _places(panel: Panel, shape: xr.Dataset) -> Any:
+    """Place a quantity's values along the axis, and its gap beyond them."""
+    known = shape["kind"].values != "missing"
+    values = np.array(shape["value"].values[known].tolist())
+    places = quantities(xr.DataArray(values), "date" if values.dtype.kind in "Mm" else "number")
+    if values.dtype.kind == "M":
+        ends = [places.argmin(), abs(places - places.mean()).argmin(), places.argmax()]
+        panel.ticks("x", places[ends], np.datetime_as_string(values[ends], "D"), size=9)
+    else:
+        ticks = round_numbers(places.min(), places.max(), 3 if abs(places).max() >= 1e4 else 4)
+        panel.ticks("x", ticks, [f"{tick:.7g}" for tick in ticks], size=10)
+    if known.all():
+        return places
+    beyond = places.max() + 0.15 * np.ptp(places)
+    top = bounds(shape["contribution_ci"])[1].isel(point=-1).max().item()
+    panel.text(beyond, top, "missing", size=9, vertical_align="bottom")
+    panel.limits("x", places.min() - 0.05 * np.ptp(places), beyond + 0.15 * np.ptp(places))
+    return np.append(places, beyond)
+
+
+def _draw_quantity(panel: Panel, own: xr.Dataset, x: Any, style: Look, label: Any) -> None:
+    smooth = own["kind"].values == "curve"
+    joined = smooth if smooth.any() else own["kind"].values == "value"
+    line, apart = own.isel(point=joined), own.isel(point=~smooth)
+    panel.curve(x[joined], line["contribution"], line["contribution_ci"], style, label=label)
+    if not smooth.all():
+        panel.segments((x[~smooth],) * 2, bounds(apart["contribution_ci"]), style, width=1)
+        panel.points(x[~smooth], apart["contribution"], style, size=20)
