@@ -34,6 +34,11 @@ def peak_megabytes(job: Callable[..., Any], *arguments: Any) -> float:
 
 def _peak_after(job: Callable[..., Any], *arguments: Any) -> float:
     job(*arguments)
+    return own_peak_megabytes()
+
+
+def own_peak_megabytes() -> float:
+    """Return this process's peak memory."""
     if sys.platform == "darwin":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     # On Linux, getrusage starts from the parent's peak.

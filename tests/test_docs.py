@@ -1,6 +1,7 @@
 """The code of the README and of each page runs, in order, in an empty folder."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -26,3 +27,8 @@ def test_code_runs_without_a_warning(page, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_api_reference_is_current():
+    page = runpy.run_path(str(ROOT / "docs" / "write_api.py"))["page"]()
+    assert (ROOT / "docs" / "api.md").read_text() == page, "run docs/write_api.py"

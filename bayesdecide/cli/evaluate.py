@@ -73,9 +73,13 @@ def _totals(fit: "Fit", loss: Any, cases: "xr.Dataset") -> Any:
 
 
 def _save_plots(arguments: argparse.Namespace, fit: "Fit", loss: Any) -> list[Path]:
+    import xarray as xr
+
     from ..plots.reports import save_evaluation_plots
 
-    cases = next(read_cases(arguments, fit, loss, target=True)) if arguments.cases else None
+    cases = None
+    if arguments.cases:
+        cases = xr.concat(read_cases(arguments, fit, loss, target=True), "obs")
     costs = loss_table_for(fit, loss, fit.data if cases is None else cases)
     return save_evaluation_plots(fit, cases, costs, arguments.plots)
 

@@ -24,6 +24,12 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     warnings.warn(message, category, skip_file_prefixes=(_PACKAGE,))
 
 
+def quiet_arviz() -> None:
+    """Hide xarray's notices of renamed methods where ArviZ calls them: no user can act on those."""
+    renamed = r"\S+ is deprecated, use (Dataset|DataArray|DataTree)\."
+    warnings.filterwarnings("ignore", renamed, FutureWarning, "arviz_")
+
+
 def plain(value: Any) -> Any:
     """Return a NumPy scalar as the Python value that a user would have typed."""
     if isinstance(value, np.datetime64):

@@ -8,17 +8,19 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.arrays import stack_cells, with_obs
 from ..core.blocks import map_blocks
 from ..core.cases import Cases, empty_layout
 from ..core.errors import listing
 from ..core.labels import label_array, name_case
 from ..core.partitions import Partitions
+from ..core.probabilities import Probabilities
 from ..core.samples import CI_BOUND, Interval, SampleDims, find_sample_dims
 from ..core.tables import as_table, is_frame
 from . import risk_aversion
-from .loss_tables import Loss, checked_loss, stack_costs
+from .loss_tables import Loss, checked_loss
 from .pricing import PricedCases, price
-from .probabilities import Probabilities, as_cases, chunked_cases, with_obs
+from .probabilities import as_cases, chunked_cases
 from .risk_kernel import summarise
 
 
@@ -180,7 +182,7 @@ def as_losses(losses: Any, action_dim: Hashable = "action") -> xr.DataArray:
         losses = dict(as_table(losses).rename(obs="sample"))
     if isinstance(losses, Mapping) and losses:
         cells = {f"the loss of {action!r}": _as_draws(draws) for action, draws in losses.items()}
-        losses = stack_costs(cells).rename(cell="action").assign_coords(action=label_array(losses))
+        losses = stack_cells(cells).rename(cell="action").assign_coords(action=label_array(losses))
     if not isinstance(losses, xr.DataArray):
         raise ValueError(
             f"The losses are a {type(losses).__name__} with no named action. Give a DataArray "

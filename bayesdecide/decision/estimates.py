@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from scipy import ndimage, special
 
 from .. import losses
+from ..core.arrays import as_array, require_numbers
 from ..core.errors import listing
 from ..core.labels import label_array, locate, match, name_case
 from ..core.samples import SampleDims, find_sample_dims
-from ..losses.inputs import as_array, require_numbers
 from ..losses.of_points import checked_asymmetry, checked_quantile
 from .bayes_action import decide
 from .loss_tables import zero_one_table

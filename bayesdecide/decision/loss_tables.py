@@ -1,17 +1,15 @@
 """Loss tables: what each action costs in each state."""
 
-from collections.abc import Hashable, Iterable, Mapping
-from numbers import Real
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
+from ..core.arrays import stack_cells
 from ..core.errors import listing, plain
-from ..core.labels import REJECT, label_array, locate, match, require_distinct
-from ..core.partitions import broadcast_data, is_chunked
-from ..core.tables import row_labels
+from ..core.labels import REJECT, label_array, locate, require_distinct
+from ..core.partitions import is_chunked
 
 type Cost = Any  # a number, an array over obs, or a DataArray of draws
 type Loss = xr.DataArray | Mapping[Any, Any]
@@ -50,7 +48,7 @@ def loss_table(costs: Mapping[Any, Any], *, reject: Cost = None) -> xr.DataArray
         for action, row in rows.items()
         for state in states
     }
-    stacked = stack_costs(cells)
+    stacked = stack_cells(cells)
     table = xr.DataArray(
         stacked.data.reshape(len(rows), len(states), *stacked.shape[1:]),
         dims=("action", "state", *stacked.dims[1:]),
@@ -115,31 +113,6 @@ def checked_loss(
     return loss
 
 
-def stack_costs(cells: Mapping[str, Cost]) -> xr.DataArray:
-    """Match the costs by label, broadcast them, and stack them along a first dim ``cell``.
-
-    The keys describe the costs, for error messages.
-    """
-    arrays = {name: _cost_array(cost, name) for name, cost in cells.items()}
-    owners: dict[Hashable, str] = {}
-    for name, array in arrays.items():
-        for dim in array.dims:
-            if dim not in owners or (
-                dim in array.indexes and dim not in arrays[owners[dim]].indexes
-            ):
-                owners[dim] = name
-    for owner in dict.fromkeys(owners.values()):
-        for name, array in arrays.items():
-            arrays[name] = match(array, arrays[owner], names=(name, owner))
-    sizes = {dim: arrays[owner].sizes[dim] for dim, owner in owners.items()}
-    values = np.stack(broadcast_data([array.variable for array in arrays.values()], sizes))
-    stacked = xr.DataArray(values, dims=("cell", *sizes))
-    for dim, owner in owners.items():
-        if dim in arrays[owner].indexes:
-            stacked = stacked.assign_coords(arrays[owner][dim].reset_coords(drop=True).coords)
-    return stacked
-
-
 def _by_state(row: Any) -> bool:
     return isinstance(row, Mapping)
 
@@ -173,25 +146,3 @@ def _states(rows: dict[Any, Any]) -> list[Any]:
                 f"for {listing(others)}. Give every action a cost in every state."
             )
     return states
-
-
-def _cost_array(cost: Cost, name: str) -> xr.DataArray:
-    if isinstance(cost, Real):
-        return xr.DataArray(float(cost))
-    if isinstance(cost, pd.Series):
-        cost = xr.DataArray(cost.to_numpy(), coords={"obs": ("obs", row_labels(cost.index))})
-    elif not isinstance(cost, xr.DataArray):
-        values = np.asarray(cost)
-        if values.ndim > 1:
-            raise ValueError(
-                f"{name.capitalize()} has {values.ndim} unnamed dims. "
-                "Give a DataArray, whose dims say which are cases and which are draws."
-            )
-        cost = xr.DataArray(values, dims=["obs"][: values.ndim])
-    if cost.dtype.kind not in "biuf":
-        raise ValueError(
-            f"Expected numbers for {name}, but got {listing(cost.values.flat, most=3)}."
-        )
-    if clash := {"action", "state"} & set(cost.dims):
-        raise ValueError(f"Found the dim {clash.pop()!r} in {name}. Select one label of it.")
-    return cost if cost.dtype.kind == "f" else cost.astype(float)

@@ -10,12 +10,12 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.arrays import as_array
 from ..core.errors import listing, plain
 from ..core.labels import locate, match, name_case
 from ..core.samples import SampleDims, find_sample_dims
 from ..core.tables import as_table, is_frame
 from .bayes_action import as_losses, price_losses
-from .per_case import from_series
 from .pricing import PricedCases
 
 type Parameters = Any  # a DataArray, Dataset, DataTree, mapping, data frame or array of draws
@@ -89,7 +89,7 @@ class LossDraws:
     def _aligned(self, values: Any, name: str) -> xr.DataArray:
         sizes = {dim: self.losses.sizes[dim] for dim in self.dims}
         if isinstance(values, pd.Series) and len(sizes) == 1:
-            values = from_series(values, self.dims[0])
+            values = as_array(values, "the values", self.dims[0])
         if not isinstance(values, xr.DataArray):
             values = np.asarray(values)
             if values.shape[: len(sizes)] != tuple(sizes.values()):

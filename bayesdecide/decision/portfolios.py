@@ -12,19 +12,21 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.arrays import as_array, with_obs
 from ..core.blocks import map_blocks
 from ..core.cases import coords_within, empty_layout
 from ..core.errors import LimitError, listing
 from ..core.labels import label_array, name_case, positions
 from ..core.partitions import Partitions, computed
+from ..core.probabilities import Probabilities
 from ..core.samples import Interval, SampleDims, Seed, find_sample_dims, resolve_seed
 from .bayes_action import case_layout, price_cases
 from .loss_tables import Loss, checked_loss
 from .monte_carlo import mean_error
-from .per_case import from_series, per_case
+from .per_case import per_case
 from .portfolio_kernel import BAYES, add_cases
 from .pricing import PricedCases
-from .probabilities import Probabilities, chunked_cases, with_obs
+from .probabilities import chunked_cases
 from .risk_aversion import require_level, shortfall_draws, value_at_risk
 
 BOOKS = 4000
@@ -144,11 +146,7 @@ def _partition_totals(
 
 def _on_obs(policy: Any) -> Any:
     """Label a policy that has an action for each case, so that it can be cut with the cases."""
-    if isinstance(policy, pd.Series):
-        return from_series(policy, "obs")
-    if isinstance(policy, xr.DataArray):
-        return with_obs(policy)
-    return xr.DataArray(label_array(policy), dims="obs") if np.ndim(policy) == 1 else policy
+    return as_array(policy, "the policy") if np.ndim(policy) else policy
 
 
 def _totals(priced: PricedCases, policies: list[Any], seed: int, first_row: int = 0) -> Totals:

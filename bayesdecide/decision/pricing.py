@@ -9,12 +9,12 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.arrays import with_obs
 from ..core.blocks import row_blocks
 from ..core.cases import BLOCK_VALUES, Cases, Reader, block_reader, coords_within, precision_of
 from ..core.errors import listing
 from ..core.labels import REJECT, match
 from ..core.samples import SampleDims, find_sample_dims
-from .probabilities import with_obs
 
 
 @dataclass(frozen=True)

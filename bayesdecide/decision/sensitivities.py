@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ..core.arrays import as_array, with_obs
 from ..core.errors import listing
 from ..core.labels import match
+from ..core.probabilities import Probabilities
 from ..core.samples import SampleDims
 from .bayes_action import choose, decide
 from .loss_tables import Loss, checked_loss
-from .per_case import from_series
-from .probabilities import Probabilities, with_obs
 
 
 def sensitivity(
@@ -110,7 +110,7 @@ def _state_mask(loss: xr.DataArray, action: Any, state: Any) -> xr.DataArray | b
 
 def _trial_costs(at: Any) -> xr.DataArray:
     if isinstance(at, pd.Series):
-        at = from_series(at, "obs")
+        at = as_array(at, "the values", "obs")
     elif not isinstance(at, xr.DataArray):
         at = xr.DataArray(np.asarray(at), [("at", np.asarray(at))] if np.ndim(at) == 1 else None)
     return checked_loss(with_obs(at), ())

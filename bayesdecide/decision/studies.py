@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from ..core.cases import SUM_TOLERANCE
 from ..core.errors import listing
 from ..core.labels import label_array, match
+from ..core.probabilities import Probabilities
 from ..core.samples import SampleDims, Seed, keyed_rng, resolve_seed
 from .bayes_action import price_cases
 from .information import evpi, over_blocks, over_cases, regression_value, result_savings
 from .parameter_draws import LossDraws, Parameters, holds_several
-from .probabilities import Probabilities
 from .tosses import Tosses
 
 type Simulator = Callable[[Any, Any, np.random.Generator], Parameters]

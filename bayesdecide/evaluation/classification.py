@@ -10,13 +10,13 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from .. import losses
+from ..core.arrays import with_obs
 from ..core.cases import Reader, block_reader
 from ..core.errors import listing
 from ..core.labels import REJECT, label_array, match, positions
 from ..core.samples import find_sample_dims
 from ..decision.bayes_action import decide
 from ..decision.loss_tables import Loss, checked_loss, zero_one_table
-from ..decision.probabilities import with_obs
 from ..fitting.fitted import SAMPLE_DIMS, Fit
 from .tasks import Block, Floats, Forecast, Task, average
 

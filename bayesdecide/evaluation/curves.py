@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 
 from ..core.errors import listing, plain
 from ..core.labels import REJECT, label_array, positions
+from ..core.probabilities import labelled_probabilities
 from ..core.samples import find_sample_dims
 from ..decision.bayes_action import decide
 from ..decision.loss_tables import Loss, zero_one_table
 from ..fitting.fitted import Fit
-from ..losses.inputs import as_probabilities, case_dims, paired, refuse
+from ..losses.inputs import case_dims, paired, refuse
 from ..losses.of_probabilities import completed, state_codes
 from .classification import matched_loss, mean_costs
 from .empirical import normal_interval, normal_score
@@ -244,7 +245,7 @@ def _predictions(fit: Any, data: Any) -> _Predictions:
 
 
 def _given(y: Any, probabilities: Any) -> _Predictions:
-    y, array = paired(y, as_probabilities(probabilities, None))
+    y, array = paired(y, labelled_probabilities(probabilities))
     array = array.mean(find_sample_dims(array), skipna=False)
     if y.ndim != 1 or not y.size or case_dims(array) != list(y.dims):
         raise ValueError(

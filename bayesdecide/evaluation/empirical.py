@@ -8,11 +8,12 @@ import pandas as pd
 import xarray as xr
 from scipy import special
 
+from ..core.arrays import as_array, require_numbers
 from ..core.errors import listing
 from ..core.labels import label_array, locate, match
 from ..core.samples import CI_BOUND, Interval
 from ..families.columns import sorted_labels
-from ..losses.inputs import as_array, case_dims, require_numbers
+from ..losses.inputs import case_dims
 
 
 def empirical_risk(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import xarray as xr
 
 from ..core.cases import Cases, empty_layout
-from ..core.errors import listing, warn
+from ..core.errors import listing, quiet_arviz, warn
 from ..core.labels import REJECT, label_array
 from ..core.partitions import PART_VALUES, Deferred, Partitions, is_chunked, no_rows
 from ..core.samples import Interval
@@ -94,6 +94,7 @@ class Fit:
 
     @property
     def idata(self) -> xr.DataTree:
+        quiet_arviz()
         return self.record.idata
 
     @property

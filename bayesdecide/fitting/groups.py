@@ -54,7 +54,6 @@ def with_groups(fit: "Fit", *names: str) -> xr.DataTree:
     """
     if unknown := [name for name in names if name not in GROUPS]:
         raise ValueError(f"There is no group {listing(unknown)}; choose from {listing(GROUPS)}.")
-    quiet_arviz()
     idata, family = fit.checked().idata.copy(), fit.record.family.name
     offered = _generative_groups(fit) if family in _GENERATIVE else GROUPS
     if refused := [name for name in names if name not in offered]:
@@ -73,12 +72,6 @@ def with_groups(fit: "Fit", *names: str) -> xr.DataTree:
         else:
             idata[name] = _from_model(fit, name)
     return idata
-
-
-def quiet_arviz() -> None:
-    """Hide xarray's notices of renamed methods where ArviZ calls them: no user can act on those."""
-    renamed = r"\S+ is deprecated, use (Dataset|DataArray|DataTree)\."
-    warnings.filterwarnings("ignore", renamed, FutureWarning, "arviz_")
 
 
 def _generative_groups(fit: "Fit") -> list[str]:

@@ -11,6 +11,7 @@ import pymc as pm
 import xarray as xr
 
 from ..core.blocks import core_count, one_blas_thread
+from ..core.errors import quiet_arviz
 from ..core.samples import Seed, resolve_seed
 from .affine import OtherForm
 from .conjugate import beta_posterior
@@ -67,6 +68,7 @@ def sample(
     idata, diagnostics = sample_checked(model, Sampling(draws, chains, resolve_seed(seed)))
     if not diagnostics.ok:
         raise ConvergenceError(idata, diagnostics)
+    quiet_arviz()
     return idata
 
 

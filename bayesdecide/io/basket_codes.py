@@ -11,6 +11,7 @@ from ..core.errors import LimitError
 from ..core.kernels import kernel
 
 MAX_ENTRIES = 2**31 - 1
+MAX_LENGTH = 10**6
 NEWLINE = 10
 BROKEN_BASKETS = (
     "These baskets were masked with NaN or lost some entries. Select whole baskets along 'obs', "
@@ -49,6 +50,11 @@ def tidy(starts: Any, codes: Any, labels: NDArray[Any], renumber: Any = None) ->
         for array, dtype in ((starts, np.uint32), (codes, np.uint32), (renumber, np.int32))
     )
     starts, codes, counts = _recode(*arrays, len(labels))
+    if len(codes) > MAX_LENGTH and (longest := np.diff(starts).max()) > MAX_LENGTH:
+        raise LimitError(
+            f"One basket holds {longest:,} items, and the limit is {MAX_LENGTH:,}. Check that each "
+            "basket has a line or list of its own, and the file's separator."
+        )
     return Coded(starts, codes, counts, labels)
 
 

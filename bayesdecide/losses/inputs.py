@@ -1,6 +1,6 @@
 """Truths and predictions as labelled arrays, and formulas run over them without loading them."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,66 +8,12 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.arrays import as_array
 from ..core.errors import listing, plain
-from ..core.labels import label_array, match, require_distinct
+from ..core.labels import match
 from ..core.samples import find_sample_dims
-from ..core.tables import as_table, is_frame, row_labels
 
 type Formula = Callable[[NDArray[Any], NDArray[Any], NDArray[Any]], NDArray[Any]]
-
-
-def as_array(values: Any, name: str, dim: Hashable = "obs") -> xr.DataArray:
-    """Return one value, or one for each case, as a DataArray. Unlabelled values lie on `dim`."""
-    if isinstance(values, xr.DataArray):
-        return values.rename(__obs__="obs") if "__obs__" in values.dims else values
-    if isinstance(values, pd.Series):
-        return xr.DataArray(values.to_numpy(), coords={dim: (dim, row_labels(values.index))})
-    array = np.asarray(values)
-    if array.ndim > 1 or isinstance(values, Mapping):
-        raise ValueError(
-            f"Expected one value for each case in {name}, but got a {type(values).__name__} of the "
-            f"shape {array.shape}. Give one column, or a DataArray whose dims name cases and draws."
-        )
-    if array.dtype.kind == "U" and isinstance(values, list | tuple):
-        array = label_array(values)  # NumPy would turn a gap or a number into text
-    return xr.DataArray(array, dims=[dim][: array.ndim])
-
-
-def as_probabilities(values: Any, states: Sequence[Any] | None) -> xr.DataArray:
-    """Return probabilities with a labelled ``state`` dim, which may hold one of two states."""
-    if is_frame(values):
-        values = as_table(values)
-    if isinstance(values, Mapping) and values:
-        columns = [as_array(column, "the probabilities") for column in values.values()]
-        names = ("one state's probabilities", "another's")
-        stacked = xr.concat([match(column, columns[0], names=names) for column in columns], "state")
-        values = stacked.assign_coords(state=label_array(values))
-    if not isinstance(values, xr.DataArray) and np.ndim(values) == 2:
-        values = xr.DataArray(np.asarray(values), dims=("obs", "state"))
-    array = as_array(values, "the probabilities")
-    unlabelled = "state" not in array.indexes
-    if unlabelled and states is not None and len(states) == array.sizes.get("state"):
-        array = array.assign_coords(state=label_array(states))
-    if "state" not in array.dims and "state" in array.coords:
-        array = array.expand_dims("state")
-    if "state" not in array.indexes:
-        raise ValueError(
-            f"The probabilities, of the shape {dict(array.sizes)}, do not say which state each is "
-            "of. Give a DataArray with a labelled dim 'state', a data frame with a column for each "
-            "state, {state: probabilities}, or an (obs, state) array with states=[...]."
-        )
-    require_distinct(array.indexes["state"], "The states of the probabilities")
-    return require_numbers(array, "the probabilities")
-
-
-def require_numbers(array: xr.DataArray, name: str) -> xr.DataArray:
-    """Raise unless the array's type is one of numbers."""
-    if array.dtype.kind not in "biuf":
-        raise ValueError(
-            f"Expected numbers in {name}, but got values of the type {array.dtype}. Convert them; "
-            "labels take the losses zero_one, log and brier."
-        )
-    return array
 
 
 def case_dims(array: Any) -> list[Hashable]:

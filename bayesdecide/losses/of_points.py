@@ -9,7 +9,8 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from .inputs import elementwise, label_mismatch, paired, refuse, require_numbers
+from ..core.arrays import require_numbers
+from .inputs import elementwise, label_mismatch, paired, refuse
 
 
 def zero_one(y: Any, prediction: Any) -> xr.DataArray:

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from ..core.cases import SUM_TOLERANCE
 from ..core.labels import positions
-from .inputs import as_probabilities, elementwise, label_mismatch, paired, refuse
+from ..core.probabilities import labelled_probabilities
+from .inputs import elementwise, label_mismatch, paired, refuse
 
 type Floats = NDArray[np.float64]
 
@@ -101,7 +102,7 @@ def completed(values: NDArray[Any], cases: Any, logits: bool = False) -> Floats:
 def _scored(
     rule: Callable[[Any, Floats], Floats], y: Any, probabilities: Any, states: Any, logits: bool
 ) -> xr.DataArray:
-    y, probabilities = paired(y, as_probabilities(probabilities, states))
+    y, probabilities = paired(y, labelled_probabilities(probabilities, states=states))
     labels = probabilities["state"].values
 
     def formula(truth: NDArray[Any], values: NDArray[Any], cases: Any) -> Floats:

@@ -71,7 +71,7 @@ def test_draws_broadcast_by_label():
         (lambda: losses.zero_one(["a", np.nan], ["a", "a"]), "gap at obs=1"),
         (lambda: losses.log([0, 1], {0: [0.5, 0.5], 1: [0.5, 0.6]}), "not valid at obs=1"),
         (lambda: losses.brier([0, 1], {1: [np.nan, 0.6]}), "not valid at obs=0"),
-        (lambda: losses.log([0, 1], [0.2, 0.7]), "which state"),
+        (lambda: losses.log([0, 1], [0.2, 0.7]), "no labels.*states="),
         (lambda: losses.log([0, 1], np.eye(2)), "states="),
         (lambda: losses.squared([1, 2], pd.Series({"u": 1, "v": np.nan})), "obs='v'"),
         (lambda: losses.squared(pd.Series({1: 0}), pd.Series({2: 0})), "labels .* differ"),

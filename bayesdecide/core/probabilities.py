@@ -1,0 +1,113 @@
+"""Probabilities as users hold them, from PyMC, Bambi, NumPy or scikit-learn, given a state dim."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from .arrays import require_numbers, stack_cells, with_obs
+from .errors import listing
+from .labels import label_array, positions, require_distinct
+from .samples import find_sample_dims
+from .tables import as_table, is_dask_frame, is_frame
+
+type Probabilities = Any
+
+_ARRAY_DIMS = {
+    1: ("state",),
+    2: ("obs", "state"),
+    3: ("sample", "obs", "state"),
+    4: ("chain", "draw", "obs", "state"),
+}
+
+
+def labelled_probabilities(
+    probabilities: Probabilities,
+    known_states: Sequence[Any] | None = None,
+    *,
+    states: Sequence[Any] | None = None,
+) -> xr.DataArray:
+    """Return a DataArray with a labelled ``state`` dim.
+
+    `known_states` are the loss table's. They identify a state dim of another name and the state
+    that a mapping leaves out; they never label an array by position, which only `states` does.
+    """
+    known = [] if known_states is None else list(known_states)
+    if is_frame(probabilities) or is_dask_frame(probabilities):
+        probabilities = as_table(probabilities)
+    elif isinstance(probabilities, pd.Series):
+        probabilities = probabilities.to_dict()
+    elif isinstance(probabilities, xr.DataArray) and "state" in set(probabilities.coords) - set(
+        probabilities.dims
+    ):
+        # One state's, as after .sel(state="bad").
+        probabilities = {probabilities["state"].item(): probabilities.drop_vars("state")}
+    if isinstance(probabilities, Mapping):
+        array = _from_mapping(probabilities, known)
+    elif isinstance(probabilities, xr.DataArray):
+        array = _with_state_dim(probabilities, known)
+    else:
+        array = _from_array(np.asarray(probabilities))
+    if "state" not in array.indexes:
+        array = _label_states(array, states)
+    elif states is not None and list(states) != list(array.indexes["state"]):
+        raise ValueError(
+            f"states= gives {listing(states)}, but the probabilities are already labelled "
+            f"{listing(array.indexes['state'])}. Leave states= out, or rename the labels."
+        )
+    require_distinct(array.indexes["state"], "The states of the probabilities")
+    return require_numbers(with_obs(array), "the probabilities")
+
+
+def _from_mapping(columns: Mapping[Any, Any], known: list[Any]) -> xr.DataArray:
+    if not columns:
+        raise ValueError("The probabilities are empty. Give {state: probability}.")
+    labels = list(columns)
+    cells = {f"the probability of {state!r}": columns[state] for state in labels}
+    array = stack_cells(cells).rename(cell="state")
+    if len(labels) == 1 and len(known) == 2 and labels[0] in known:
+        labels += [state for state in known if state != labels[0]]
+        array = xr.concat([array, 1 - array], "state")
+    return array.assign_coords(state=label_array(labels))
+
+
+def _with_state_dim(array: xr.DataArray, known: list[Any]) -> xr.DataArray:
+    if "state" in array.dims:
+        return array
+    counting: list[Hashable] = ["obs", "__obs__", *find_sample_dims(array)]
+    named = [
+        dim
+        for dim, index in array.indexes.items()
+        if dim in array.dims and dim not in counting and len(index) == len(known)
+        if index.is_unique and not pd.api.types.is_numeric_dtype(index)
+        if (positions(index, label_array(known)) >= 0).all()
+    ]
+    if len(named) != 1:
+        raise ValueError(
+            f"The probabilities need a dim 'state', but their dims are {listing(array.dims)}. "
+            "Rename the dim of the classes to 'state'. If this is the probability of one of two "
+            "states, say of which: pass {state: probabilities}."
+        )
+    return array.rename({named[0]: "state"})
+
+
+def _from_array(values: NDArray[Any]) -> xr.DataArray:
+    if values.ndim not in _ARRAY_DIMS:
+        raise ValueError(
+            f"An array of probabilities has one of the shapes {list(_ARRAY_DIMS.values())}, but "
+            f"this one has {values.ndim} dims. Give a DataArray with a dim 'state'."
+        )
+    return xr.DataArray(values, dims=_ARRAY_DIMS[values.ndim])
+
+
+def _label_states(array: xr.DataArray, states: Sequence[Any] | None) -> xr.DataArray:
+    if states is None or len(states) != array.sizes["state"]:
+        given = "no labels" if states is None else f"the labels {listing(states)}"
+        raise ValueError(
+            f"The probabilities have {array.sizes['state']} states and {given}. Name the states "
+            "in order with states=[...]; for scikit-learn, states=classifier.classes_."
+        )
+    return array.assign_coords(state=label_array(states))

@@ -1,0 +1,57 @@
+"""Every public function on a small and a large input, and its growth over ten times the size.
+
+Names on the command line pick jobs, as in ``python benchmarks/functions.py decide``.
+"""
+
+import sys
+import tracemalloc
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from harness import report, timed
+from jobs import JOBS, Job
+
+SMALL = 200
+
+
+def traced_megabytes(call: Callable[[], Any]) -> float:
+    """Return the peak of what Python, NumPy and Numba allocate during a call."""
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def side_by_side(name: str, job: Job, size: int) -> tuple[float, float]:
+    ours, theirs = job.calls(size)
+    (seconds, answer), (peer_seconds, expected) = timed(ours), timed(theirs, repeats=2)
+    np.testing.assert_allclose(answer, expected, rtol=job.tolerance, atol=1e-9, err_msg=name)
+    return seconds, peer_seconds / seconds
+
+
+def measure(name: str, job: Job) -> dict[str, Any]:
+    small, large = (side_by_side(name, job, size) for size in (SMALL, job.large))
+    tenth, whole = (job.calls(size)[0] for size in (job.large // 10, job.large))
+    return {
+        "job": name,
+        "beside": job.peer,
+        "small ms": 1000 * small[0],
+        "small x": small[1],
+        "large size": job.large,
+        "large s": large[0],
+        "large x": large[1],
+        "time growth": large[0] / timed(tenth)[0],
+        "memory growth": traced_megabytes(whole) / traced_megabytes(tenth),
+    }
+
+
+def main() -> None:
+    names = [name for name in JOBS if any(word in name for word in sys.argv[1:] or [""])]
+    rows = [measure(name, JOBS[name]) for name in names]
+    report(f"Functions at sizes of {SMALL} and large (x: times faster than the other)", rows)
+
+
+if __name__ == "__main__":
+    main()
