@@ -23,7 +23,7 @@ def under_prior(scores: Scores, prior: Any, training: Training) -> Scores:
     if old is None:
         if training.target is None:
             raise ValueError("prior= swaps the base rate of a classifier, and this fit has none.")
-        old = np.bincount(training.outcome(), minlength=len(states))[:, None]
+        old = np.bincount(training.outcome(), minlength=len(states)).astype(float)[:, None]
     if not (old > 0).all():
         raise ValueError("prior= needs training cases of every state, to know the old base rate.")
     with np.errstate(divide="ignore"):
@@ -40,9 +40,9 @@ def _rates(prior: Any, states: list[Any]) -> NDArray[np.float64]:
         return np.full(len(states), 1 / len(states))
     if isinstance(prior, xr.DataArray) and prior.ndim == 1:
         prior = prior.to_series()
-    if not isinstance(prior, Mapping | pd.Series):
+    given = dict(prior) if isinstance(prior, Mapping | pd.Series) else {}
+    if not given or np.array(list(given.values())).dtype.kind not in "biuf":
         raise ValueError(f"prior is {prior!r}; give 'uniform' or {{state: probability}}.")
-    given = dict(prior)
     if len(given) == 1 and len(states) == 2 and set(given) < set(states):
         given = dict.fromkeys(states, 1 - sum(given.values())) | given
     rates = xr.DataArray(

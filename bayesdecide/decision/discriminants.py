@@ -1,0 +1,112 @@
+"""Discriminant functions, and the bands of probability in which each action wins."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ..core.errors import listing, plain
+from ..core.samples import SampleDims, find_sample_dims
+from .bayes_action import decide
+from .loss_tables import Loss, checked_loss, zero_one_table
+from .probabilities import Probabilities, as_cases
+
+
+def discriminant(
+    probabilities: Probabilities,
+    loss: Loss | None = None,
+    *,
+    states: Sequence[Any] | None = None,
+    sample_dims: SampleDims = None,
+) -> xr.DataArray:
+    """Return functions whose largest is the choice: g = P(k|x), or with a loss g = -R(a|x).
+
+    Parameters
+    ----------
+    probabilities, loss, states, sample_dims
+        As in `decide`. Draws are averaged.
+
+    Returns
+    -------
+    DataArray
+        For each case, over ``state``, or with a loss over ``action``. If there are only two, it
+        is the single g = g1 - g2, and the attrs ``positive`` and ``negative`` name what each sign
+        chooses: the first and the second as listed.
+
+    Examples
+    --------
+    >>> loss = {"approve": {"good": 0, "bad": 5}, "decline": {"good": 1, "bad": 0}}
+    >>> g = discriminant({"good": [0.75, 1.0]}, loss)
+    >>> g.values, g.attrs["positive"]
+    (array([-0.5,  1. ]), 'approve')
+    """
+    if loss is None:
+        cases = as_cases(probabilities, states=states, sample_dims=sample_dims)
+        free = zero_one_table(cases.layout["state"]).isel(action=[0])
+        dim, scores = "state", decide(cases, free)["probability"]
+    else:
+        result = decide(probabilities, loss, states=states, sample_dims=sample_dims)
+        dim, scores = "action", 0 - result["risk"]
+    if scores.sizes[dim] == 2:
+        positive, negative = map(plain, scores[dim].values)
+        scores = scores.isel({dim: 0}, drop=True) - scores.isel({dim: 1}, drop=True)
+        scores = scores.assign_attrs(positive=positive, negative=negative)
+    return scores.rename("discriminant")
+
+
+def thresholds(loss: Loss, *, sample_dims: SampleDims = None) -> xr.Dataset:
+    """Return, for two states, the band of probability in which each action has the least risk.
+
+    Risk is a line in p = P(state), so actions a and b cross at p = d0 / (d0 - d1), where d0 and
+    d1 are a's cost less b's in the other state and in that one.
+
+    Parameters
+    ----------
+    loss : DataArray or mapping
+        From `loss_table` or `zero_one_table`. Draws of costs are averaged.
+    sample_dims : optional
+        As in `decide`.
+
+    Returns
+    -------
+    Dataset
+        ``lower`` and ``upper`` over (action, state), and over the cases if costs vary by case.
+        Select the state whose probability you have. Both are NaN for an action that never wins.
+
+    Examples
+    --------
+    >>> loss = {"approve": {"good": 0, "bad": 4}, "decline": {"good": 1, "bad": 0}}
+    >>> bands = thresholds(loss).sel(state="bad")
+    >>> bands.lower.values, bands.upper.values
+    (array([0. , 0.2]), array([0.2, 1. ]))
+    """
+    loss = checked_loss(loss)
+    if loss.sizes["state"] != 2:
+        raise ValueError(
+            f"Thresholds need two states, but the loss has {listing(loss['state'].values)}. "
+            "With more, use decide or discriminant."
+        )
+    loss = loss.astype(float).mean(find_sample_dims(loss, named=sample_dims))
+    loss = loss.transpose(..., "action", "state").drop_attrs()
+    lower, upper = (loss.copy(data=ends) for ends in _bands(loss.values))
+    # `decide` has the last word, which settles ties and actions that are beaten everywhere.
+    middle = ((lower + upper) / 2).rename(action="candidate")
+    middle = middle.copy(data=np.stack([1 - middle[..., 1], middle[..., 1]], axis=-1))
+    wins = decide(middle, loss)["decision"].rename(candidate="action") == loss["action"]
+    return xr.Dataset({"lower": np.minimum(lower, upper), "upper": upper}).where(wins)
+
+
+def _bands(costs: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Return the ends over (..., action, state). They cross if the band is empty."""
+    forbidden = np.isinf(costs)
+    finite = np.where(forbidden.any(axis=-1, keepdims=True), np.nan, costs)
+    here = finite[..., :, None, :] - finite[..., None, :, :]  # (..., action, rival, state)
+    there = here[..., ::-1]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        crossing = there / (there - here)
+    lower = np.where(here < there, crossing, 0).max(axis=-2).clip(0, 1)
+    upper = np.where(here > there, crossing, 1).min(axis=-2).clip(0, 1)
+    # An action that one state forbids is open only where the other state is certain.
+    return np.where(forbidden[..., ::-1], 1, lower) + 0.0, np.where(forbidden, 0, upper) + 0.0

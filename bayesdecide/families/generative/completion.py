@@ -1,0 +1,199 @@
+"""Kernels over cases, for one value of the parameters in each chain."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...core.kernels import kernel
+from .conjugate import LOG_TWO_PI, Parameters, Tally
+from .encoding import Floats, Rows
+
+
+def log_joint(rows: Rows, parameters: Parameters, *, fill: bool = False) -> Floats:
+    """Return log p(x, state) over (chain, state, case), with gaps integrated out.
+
+    With `fill`, a quantity's gap adds the log density that its value would be expected to have.
+    """
+    joint = np.log(parameters.share)[..., None].repeat(rows.cases, axis=-1)
+    heights, levels = parameters.log_heights(), np.log(parameters.levels)
+    _add_blocks(rows.numbers, parameters.mean, parameters.precision, heights, fill, joint)
+    _add_levels(rows.codes, levels, joint)
+    return joint
+
+
+def complete(rows: Rows, parameters: Parameters, rng: np.random.Generator) -> tuple[Tally, Floats]:
+    """Draw the labels and values that the rows lack, and tally them, for each chain.
+
+    The second result is minus the log probability of what was drawn.
+    """
+    chains, states, levels = parameters.levels.shape
+    labels, surprise = rows.labels[None].repeat(chains, axis=0), np.zeros(chains)
+    if rows.labels.min(initial=0) < 0:
+        _draw_labels(log_joint(rows, parameters), rng.random(labels.shape), labels, surprise)
+    tally = Tally.empty(rows, states, levels, (chains,))
+    noise = rng.standard_normal((chains, np.count_nonzero(np.isnan(rows.numbers))))
+    _tally_blocks(rows.numbers, labels, *parameters[1:3], noise, surprise, *tally[1:4])
+    _tally_labels(rows.codes, labels, tally.cases, tally.levels)
+    return tally, surprise
+
+
+@kernel(fastmath={"contract"})
+def _add_blocks(
+    numbers: Floats, mean: Floats, precision: Floats, heights: Floats, fill: bool, joint: Floats
+) -> None:
+    blocks, size, cases = numbers.shape
+    residual, gaps, work = (
+        np.empty((size, cases)),
+        np.empty(size, np.intp),
+        np.empty((size + 1, size)),
+    )
+    for block in range(blocks):
+        values = numbers[block]
+        gapped = np.flatnonzero(_count_gaps(values))
+        for chain, state in np.ndindex(joint.shape[:2]):
+            group = state % precision.shape[1]
+            centre, matrix = mean[chain, state, block], precision[chain, group, block]
+            total, height = joint[chain, state], heights[chain, group, block]
+            for row in range(size):
+                for case in range(cases):
+                    step = values[row, case] - centre[row]
+                    residual[row, case] = 0.0 if np.isnan(step) else step
+                for column in range(row + 1):
+                    weight = matrix[row, column] * (0.5 if row == column else 1.0)
+                    for case in range(cases):
+                        total[case] -= weight * residual[row, case] * residual[column, case]
+            for case in range(cases):
+                total[case] += height
+            for at in gapped:
+                for gap in range(_condition(values, at, centre, matrix, gaps, work)):
+                    spread = -0.5 if fill else LOG_TWO_PI / 2 - np.log(work[gap, gap])
+                    total[at] += work[size, gap] ** 2 / 2 + spread
+
+
+@kernel
+def _count_gaps(values: Floats) -> NDArray[np.intp]:
+    counts = np.zeros(values.shape[1], np.intp)
+    for row in range(len(values)):
+        for case in range(len(counts)):
+            counts[case] += np.isnan(values[row, case])
+    return counts
+
+
+@kernel
+def _condition(
+    values: Floats, case: int, mean: Floats, precision: Floats, gaps: Any, work: Floats
+) -> int:
+    """List a case's gaps and return how many there are.
+
+    `work` gets L, the Cholesky factor of the gaps' precision, and in its last row the y for which
+    the gaps' conditional mean is ``mean + solve(L.T, y)``.
+    """
+    size, count = len(mean), 0
+    for member in range(size):
+        if np.isnan(values[member, case]):
+            gaps[count] = member
+            count += 1
+    for row in range(count):
+        pull = 0.0
+        for member in range(size):
+            if not np.isnan(values[member, case]):
+                pull -= precision[gaps[row], member] * (values[member, case] - mean[member])
+        for column in range(row + 1):
+            entry = precision[gaps[row], gaps[column]]
+            for earlier in range(column):
+                entry -= work[row, earlier] * work[column, earlier]
+            work[row, column] = np.sqrt(entry) if row == column else entry / work[column, column]
+        for earlier in range(row):
+            pull -= work[row, earlier] * work[size, earlier]
+        work[size, row] = pull / work[row, row]
+    return count
+
+
+@kernel
+def _add_levels(codes: NDArray[np.int32], log_levels: Floats, joint: Floats) -> None:
+    for chain, state in np.ndindex(joint.shape[:2]):
+        for category, case in np.ndindex(codes.shape):
+            if codes[category, case] >= 0:
+                joint[chain, state, case] += log_levels[chain, state, codes[category, case]]
+
+
+@kernel
+def _draw_labels(joint: Floats, uniform: Floats, labels: Any, surprise: Floats) -> None:
+    states = joint.shape[1]
+    weights = np.empty(states)
+    for chain, case in np.ndindex(labels.shape):
+        if labels[chain, case] >= 0:
+            continue
+        top, total = -np.inf, 0.0
+        for state in range(states):
+            top = max(top, joint[chain, state, case])
+        for state in range(states):
+            weights[state] = np.exp(max(joint[chain, state, case] - top, -100.0))
+            total += weights[state]
+        label, left = 0, uniform[chain, case] * total - weights[0]
+        while left > 0 and label < states - 1:
+            label += 1
+            left -= weights[label]
+        labels[chain, case] = label
+        surprise[chain] += np.log(total / weights[label])
+
+
+@kernel(fastmath={"contract"})
+def _tally_blocks(
+    numbers: Floats,
+    labels: Any,
+    mean: Floats,
+    precision: Floats,
+    noise: Floats,
+    surprise: Floats,
+    present: Floats,
+    sums: Floats,
+    squares: Floats,
+) -> None:
+    blocks, size, cases = numbers.shape
+    whole, gaps, work = np.empty(size), np.empty(size, np.intp), np.empty((size + 1, size))
+    used = np.zeros(len(labels), np.intp)
+    for block in range(blocks):
+        values = numbers[block]
+        lacking = _count_gaps(values)
+        for chain, case in np.ndindex(len(labels), cases):
+            if lacking[case] == size:
+                continue
+            state = labels[chain, case]
+            for member in range(size):
+                whole[member] = values[member, case]
+            if lacking[case]:
+                centre = mean[chain, state, block]
+                matrix = precision[chain, state % precision.shape[1], block]
+                count = _condition(values, case, centre, matrix, gaps, work)
+                steps = noise[chain, used[chain] : used[chain] + count]
+                surprise[chain] += _impute(centre, gaps, work, steps, whole)
+                used[chain] += count
+            present[chain, state, block] += 1
+            for row in range(size):
+                sums[chain, state, block, row] += whole[row]
+                for column in range(size):
+                    squares[chain, state, block, row, column] += whole[row] * whole[column]
+
+
+@kernel
+def _impute(mean: Floats, gaps: Any, work: Floats, noise: Floats, whole: Floats) -> float:
+    """Fill the gaps that `_condition` prepared, and return minus the log density of the values."""
+    surprise = 0.0
+    for row in range(len(noise) - 1, -1, -1):
+        step = work[len(mean), row] + noise[row]
+        for later in range(row + 1, len(noise)):
+            step -= work[later, row] * (whole[gaps[later]] - mean[gaps[later]])
+        whole[gaps[row]] = mean[gaps[row]] + step / work[row, row]
+        surprise += (noise[row] ** 2 + LOG_TWO_PI) / 2 - np.log(work[row, row])
+    return surprise
+
+
+@kernel
+def _tally_labels(codes: NDArray[np.int32], labels: Any, cases: Floats, levels: Floats) -> None:
+    for chain, case in np.ndindex(labels.shape):
+        cases[chain, labels[chain, case]] += 1
+        for category in range(len(codes)):
+            if codes[category, case] >= 0:
+                levels[chain, labels[chain, case], codes[category, case]] += 1

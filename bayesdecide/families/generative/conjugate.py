@@ -1,0 +1,177 @@
+"""Conjugate algebra: Dirichlet shares and levels, and normal-Wishart blocks of quantities.
+
+Any array may have further axes in front, for chains, draws or a grid of priors. A *group* is the
+classes that share a precision: one class each, or all of them in linear discriminant analysis.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import gammaln
+
+from ...core.blocks import row_blocks
+from ...core.cases import BLOCK_VALUES
+from .encoding import Floats, Rows
+
+LOG_TWO_PI = float(np.log(2 * np.pi))
+
+
+class Tally(NamedTuple):
+    """Sufficient statistics."""
+
+    cases: Floats  # (state)
+    present: Floats  # (state, block)
+    sums: Floats  # (state, block, member)
+    squares: Floats  # (state, block, member, member)
+    levels: Floats  # (state, level)
+
+    @classmethod
+    def empty(cls, rows: Rows, states: int, levels: int, front: tuple[int, ...] = ()) -> "Tally":
+        """Return zeros, in the shape for such rows."""
+        blocks, size, _ = rows.numbers.shape
+        shapes = [(), (blocks,), (blocks, size), (blocks, size, size), (levels,)]
+        return cls(*(np.zeros((*front, states, *shape)) for shape in shapes))
+
+    @classmethod
+    def of(cls, rows: Rows, chosen: NDArray[np.bool_], states: int, levels: int) -> "Tally":
+        """Sum over the chosen rows in one pass. None of them may be unsettled."""
+        tally = cls.empty(rows, states, levels)
+        width = 1 + rows.numbers.shape[0] * rows.numbers.shape[1]
+        for block in row_blocks(rows.cases, BLOCK_VALUES // width):
+            labels = np.where(chosen[block], rows.labels[block], -1)
+            for state in np.flatnonzero(np.bincount(labels + 1)[1:]):
+                own = np.flatnonzero(labels == state)
+                numbers, codes = rows.numbers[..., block][..., own], rows.codes[:, block][:, own]
+                gaps = np.isnan(numbers)
+                numbers[gaps] = 0
+                tally.cases[state] += len(own)
+                tally.present[state] += len(own) - gaps[:, 0].sum(axis=-1)
+                tally.sums[state] += numbers.sum(axis=-1)
+                tally.squares[state] += numbers @ numbers.mT
+                tally.levels[state] += np.bincount(codes[codes >= 0], minlength=levels)
+        return tally
+
+    def plus(self, other: "Tally", times: float = 1.0) -> "Tally":
+        return Tally(*(ours + times * theirs for ours, theirs in zip(self, other, strict=True)))
+
+    def times(self, factor: float) -> "Tally":
+        return Tally(*(factor * array for array in self))
+
+    def take(self, positions: Any) -> "Tally":
+        """Index the first axis."""
+        return Tally(*(array[positions] for array in self))
+
+
+class Parameters(NamedTuple):
+    """The model's unknowns, for standardised quantities."""
+
+    share: Floats  # (state)
+    mean: Floats  # (state, block, member)
+    precision: Floats  # (group, block, member, member)
+    levels: Floats  # (state, level)
+
+    def log_heights(self) -> Floats:
+        """Return the log density of each (group, block) at its mean."""
+        return (np.linalg.slogdet(self.precision)[1] - self.mean.shape[-1] * LOG_TWO_PI) / 2
+
+
+class Belief(NamedTuple):
+    """A prior or a posterior.
+
+    ``share ~ Dirichlet(shares)``, ``precision ~ Wishart(dof, inverse of scatter)``,
+    ``mean ~ Normal(centre, inverse of weight * precision)``, and each category's levels, which
+    lie between two `edges`, follow ``Dirichlet(levels)``.
+    """
+
+    shares: Floats  # (state)
+    weight: Floats  # (state, block)
+    centre: Floats  # (state, block, member)
+    dof: Floats  # (group, block)
+    scatter: Floats  # (group, block, member, member)
+    levels: Floats  # (state, level)
+    edges: NDArray[np.intp]
+
+    @property
+    def shared(self) -> bool:
+        """Whether all classes have one precision."""
+        return self.dof.shape[-2] == 1
+
+    def updated(self, tally: Tally) -> "Belief":
+        """Return the posterior, given the cases behind the tally."""
+        weight = self.weight + tally.present
+        before = self.weight[..., None] * self.centre
+        after = before + tally.sums
+        centre = after / weight[..., None]
+        cases, scatter = tally.present, tally.squares + outer(before, self.centre)
+        scatter = scatter - outer(after, centre)
+        if self.shared:
+            cases, scatter = cases.sum(axis=-2, keepdims=True), scatter.sum(axis=-4, keepdims=True)
+        shares, levels = self.shares + tally.cases, self.levels + tally.levels
+        return Belief(
+            shares, weight, centre, self.dof + cases, self.scatter + scatter, levels, self.edges
+        )
+
+    def draw(self, rng: np.random.Generator, front: tuple[int, ...] = ()) -> Parameters:
+        """Draw exactly, with new axes of these lengths in front."""
+        root = np.linalg.cholesky(np.linalg.inv(self.scatter)) @ self._bartlett(rng, front)
+        noise = rng.standard_normal((*front, *self.centre.shape)) / np.sqrt(self.weight)[..., None]
+        for at in reversed(range(noise.shape[-1])):  # solve by the root's transpose
+            noise[..., at] -= np.einsum("...i,...i", root[..., at + 1 :, at], noise[..., at + 1 :])
+            noise[..., at] /= root[..., at, at]
+        shares = rng.standard_gamma(self.shares, (*front, *self.shares.shape))
+        levels = rng.standard_gamma(self.levels, (*front, *self.levels.shape))
+        # NumPy's special case for a matrix times its own transpose is slow on small ones.
+        return self._normalised(shares, self.centre + noise, root @ root.mT.copy(), levels)
+
+    def expected(self) -> Parameters:
+        """Return the mean of each parameter."""
+        precision = self.dof[..., None, None] * np.linalg.inv(self.scatter)
+        return self._normalised(self.shares, self.centre, precision, self.levels)
+
+    def log_marginals(self, tally: Tally) -> tuple[Floats, Floats, Floats]:
+        """Return the log marginal likelihood of the labels, of each block and of each category."""
+        before, after = self._log_normalisers(), self.updated(tally)._log_normalisers()
+        labels, blocks, categories = (new - old for new, old in zip(after, before, strict=True))
+        values = tally.present.sum(axis=-2) * self.centre.shape[-1]
+        return labels, blocks - values * LOG_TWO_PI / 2, categories
+
+    def _log_normalisers(self) -> tuple[Floats, Floats, Floats]:
+        size = self.centre.shape[-1]
+        wishart = gammaln((self.dof[..., None] - np.arange(size)) / 2).sum(axis=-1)
+        wishart -= self.dof / 2 * np.linalg.slogdet(self.scatter / 2)[1]
+        blocks = wishart.sum(axis=-2) - size / 2 * np.log(self.weight).sum(axis=-2)
+        labels = gammaln(self.shares).sum(axis=-1) - gammaln(self.shares.sum(axis=-1))
+        categories = by_category(gammaln(self.levels), self.edges)
+        categories -= gammaln(by_category(self.levels, self.edges))
+        return labels, blocks, categories.sum(axis=-2)
+
+    def _bartlett(self, rng: np.random.Generator, front: tuple[int, ...]) -> Floats:
+        """Draw the triangular root of a Wishart matrix whose scale is the identity."""
+        size, shape = self.scatter.shape[-1], (*front, *self.dof.shape)
+        root = np.zeros((*shape, size, size))
+        for row in range(size):
+            root[..., row, :row] = rng.standard_normal((*shape, row))
+            root[..., row, row] = np.sqrt(rng.chisquare(self.dof - row, shape))
+        return root
+
+    def _normalised(
+        self, shares: Floats, mean: Floats, precision: Floats, levels: Floats
+    ) -> Parameters:
+        share = shares / shares.sum(axis=-1, keepdims=True)
+        return Parameters(share, mean, precision, within_category(levels, self.edges))
+
+
+def outer(left: Floats, right: Floats) -> Floats:
+    """Return the outer products of the last axes."""
+    return left[..., :, None] * right[..., None, :]
+
+
+def by_category(levels: Floats, edges: NDArray[np.intp]) -> Floats:
+    """Sum the last axis within each category."""
+    return np.add.reduceat(levels, edges[:-1], axis=-1)
+
+
+def within_category(levels: Floats, edges: NDArray[np.intp]) -> Floats:
+    """Scale the last axis to sum to 1 within each category."""
+    return levels / by_category(levels, edges).repeat(edges[1:] - edges[:-1], axis=-1)

@@ -1,0 +1,162 @@
+"""Each case's density under each class and draw, as matrix products. It needs no PyMC."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ...core.kernels import kernel
+from ...core.samples import keyed_rng
+from ..base import Scores
+from ..columns import Values, flag_unfamiliar, read_columns, spelling
+from ..softmax import log_softmax, softmax
+from .conjugate import LOG_TWO_PI, Belief, Parameters
+from .encoding import Encoding, Floats, Rows
+from .outliers import FALSE_ALARMS, Reference
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A table's values by column, the same encoded, and the cases that hold an unseen value."""
+
+    values: list[Values]
+    rows: Rows
+    unseen: NDArray[np.bool_]
+
+
+class Density:
+    """The draws as coefficients: a Gaussian's log density is linear in 1, x and products of x."""
+
+    def __init__(self, draws: Parameters) -> None:
+        count, self.states, _, size = draws.mean.shape
+        self.pairs = np.triu_indices(size)
+        self.places = np.empty((size, size), np.intp)
+        self.places[self.pairs] = self.places.T[self.pairs] = np.arange(len(self.pairs[0]))
+        slopes = np.matvec(draws.precision, draws.mean)
+        heights = draws.log_heights() - np.vecdot(slopes, draws.mean) / 2
+        linear = [heights, slopes.reshape(count, self.states, -1), np.log(draws.share)[..., None]]
+        self.linear = np.concatenate(linear, axis=-1).T.copy()
+        products = draws.precision[..., *self.pairs]
+        self.quadratic = products.reshape(*products.shape[:2], -1).T.copy()
+        self.log_levels = np.log(draws.levels).T.copy()
+
+    def log_joint(self, rows: Rows, *, relative: bool) -> Floats:
+        """Return log p(x, state) over (case, state, draw); if `relative`, less any constant."""
+        gaps = np.isnan(rows.numbers)
+        numbers, present = np.where(gaps, 0, rows.numbers), ~gaps.all(axis=1)
+        terms = np.vstack([present, *numbers, np.ones(rows.cases)])
+        joint = np.tensordot(terms, self.linear, (0, 0))
+        if self.quadratic.size and (self.quadratic.shape[1] > 1 or not relative):
+            first, second = self.pairs
+            signs = np.where(first == second, -0.5, -1.0)[:, None]
+            products = np.concatenate(signs * numbers[:, first] * numbers[:, second])
+            joint += np.tensordot(products, self.quadratic, (0, 0))
+        for block, case in np.argwhere(present & gaps.any(axis=1)):
+            self._integrate(numbers[block, :, case], gaps[block, :, case], joint[case])
+        _add_levels(rows.codes, self.log_levels, joint)
+        return joint
+
+    def _integrate(self, numbers: Floats, gaps: NDArray[np.bool_], joint: Floats) -> None:
+        """Integrate out the gaps of the one block, one after another, by completing the square."""
+        places = self.places[gaps]
+        slopes = self.linear[1:-1][gaps]
+        for slope, own in zip(slopes, places, strict=True):
+            slope -= np.tensordot(numbers, self.quadratic[own], 1)
+        precision = self.quadratic[places[:, gaps]]
+        while len(slopes):
+            pivot, ratios = precision[0, 0], precision[1:, 0] / precision[0, 0]
+            joint += (slopes[0] ** 2 / pivot + (LOG_TWO_PI - np.log(pivot))) / 2
+            slopes = slopes[1:] - ratios * slopes[0]
+            precision = precision[1:, 1:] - ratios[:, None] * precision[0, 1:]
+
+
+class GenerativeScorer:
+    """A generative model's posterior, ready for any number of tables."""
+
+    def __init__(
+        self, encoding: Encoding, draws: Parameters, prior: Belief, training: Rows, seed: int
+    ) -> None:
+        self.encoding, self.draws, self.prior = encoding, draws, prior
+        self.training, self.seed = training, seed
+
+    def __call__(self, table: xr.Dataset) -> Scores:
+        reading = self.read(table)
+        relative = self.log_joint(reading, relative=True)
+        return Scores(
+            lambda cases: softmax(relative(cases)),
+            lambda cases: log_softmax(relative(cases)),
+            self.outliers(reading, FALSE_ALARMS)[1],
+            base_rate=self.draws.share.T,
+            log_evidence=self.log_evidence(reading),
+        )
+
+    def read(self, table: xr.Dataset) -> Reading:
+        """Check and encode a table, and warn of values that training never showed."""
+        columns, count = self.encoding.columns, table.sizes["obs"]
+        values = read_columns(columns, table)
+        unseen = flag_unfamiliar([column.name for column in columns], values, count)
+        return Reading(values, self.encoding.rows(values, np.full(count, -1, np.int32)), unseen)
+
+    def outliers(self, reading: Reading, rate: float) -> tuple[Floats, NDArray[np.bool_]]:
+        """Return each case's p-value, and whether it is unfamiliar at this rate of false alarms."""
+        p_values = self._reference.p_values(reading.rows)
+        return p_values, (p_values <= rate) | reading.unseen
+
+    def log_joint(self, reading: Reading, *, relative: bool = False) -> Callable[[slice], Floats]:
+        """Read log p(x, state) in the columns' own units; if `relative`, less any constant."""
+        density = self._density
+
+        def read(cases: slice) -> Floats:
+            rows = reading.rows.take(cases)
+            joint = density.log_joint(rows, relative=relative)
+            if not relative:
+                joint += self.encoding.log_jacobian(rows)[:, None, None]
+            if reading.unseen[cases].any():
+                self._add_unseen(reading.values, cases, joint)
+            return joint
+
+        return read
+
+    def log_evidence(self, reading: Reading) -> Callable[[slice], Floats]:
+        """Read log p(x), with a state axis of length 1."""
+        log_joint = self.log_joint(reading)
+
+        def read(cases: slice) -> Floats:
+            joint = log_joint(cases)
+            top = joint.max(axis=1, keepdims=True)
+            joint -= top
+            return top + np.log(np.exp(joint, out=joint).sum(axis=1, keepdims=True))
+
+        return read
+
+    @cached_property
+    def _density(self) -> Density:
+        return Density(self.draws)
+
+    @cached_property
+    def _reference(self) -> Reference:
+        return Reference(self.training, self.draws, self.prior, self.seed)
+
+    def _add_unseen(self, values: list[Values], cases: slice, joint: Floats) -> None:
+        """Draw a new level's probability in each class: about one case in all of training."""
+        for column, own in zip(self.encoding.columns, values, strict=True):
+            which = own.unfamiliar(cases)
+            for at in np.unique(which[which >= 0]):
+                if own.unseen[at] is not None:
+                    rng = keyed_rng(self.seed, column.name, spelling(own.unseen[at]))
+                    chance = rng.exponential(1 / (self.training.cases + 1), joint.shape[1:])
+                    joint[which == at] += np.log(chance)
+
+
+@kernel
+def _add_levels(codes: NDArray[np.int32], log_levels: Floats, joint: Floats) -> None:
+    for case, state in np.ndindex(joint.shape[:2]):
+        total = joint[case, state]
+        for code in codes[:, case]:
+            if code >= 0:
+                level = log_levels[code, state]
+                for draw in range(len(total)):
+                    total[draw] += level[draw]

@@ -1,0 +1,140 @@
+"""The PyMC model: conjugate priors, and each case's likelihood with its unknowns summed out."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pymc.logprob.transforms import Transform
+
+from .conjugate import LOG_TWO_PI, Belief
+from .encoding import Encoding, Floats, Rows
+from .variables import coordinates, level_variables
+
+
+class _Magnified(Transform):
+    """NUTS starts up to 1 from the initial point, which must not be enough to swap two means."""
+
+    name, ndim_supp, times = "magnified", 0, 10
+
+    def forward(self, value: Any, *inputs: Any) -> Any:
+        return value * self.times
+
+    def backward(self, value: Any, *inputs: Any) -> Any:
+        return value / self.times
+
+    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+        return pt.full_like(value, -math.log(self.times))
+
+
+def generative_model(encoding: Encoding, prior: Belief, rows: Rows, states: list[Any]) -> pm.Model:
+    """Build the model. ``mean`` and ``precision`` are those of the standardised quantities."""
+    with pm.Model(coords=coordinates(encoding, states)) as model:
+        joint = pt.zeros((len(states), rows.cases))
+        if len(states) > 1:
+            joint += pt.log(pm.Dirichlet("share", prior.shares, dims="state"))[:, None]
+        if encoding.quantities:
+            numbers = rows.numbers.reshape(-1, rows.cases)
+            density = _independent if encoding.independent else _correlated
+            joint += density(prior, numbers, _mean_options(prior, numbers, rows.labels))
+        if encoding.categories:
+            joint += _categories(encoding, prior, rows)
+        labelled, unlabelled = np.flatnonzero(rows.labels >= 0), np.flatnonzero(rows.labels < 0)
+        if len(labelled):
+            pm.Potential("labelled", joint[rows.labels[labelled], labelled])
+        if len(unlabelled):
+            pm.Potential("unlabelled", pt.logsumexp(joint[:, unlabelled], axis=0))
+    return model
+
+
+def _mean_options(prior: Belief, numbers: Floats, labels: NDArray[np.int32]) -> dict[str, Any]:
+    """Start a mixture's means where the labels and the prior put them."""
+    options: dict[str, Any] = {"dims": ("state", "feature")}
+    if labels.min() < 0:
+        start = prior.centre.reshape(len(prior.shares), -1).copy()
+        for state in np.unique(labels[labels >= 0]):
+            start[state] = np.nan_to_num(numbers[:, labels == state]).mean(axis=1)
+        options |= {"initval": start, "default_transform": _Magnified()}
+    return options
+
+
+def _independent(prior: Belief, numbers: Floats, options: dict[str, Any]) -> Any:
+    """Return the (state, case) log density of quantities that are independent within a class."""
+    own, dims = (0, ()) if prior.shared else (slice(None), ("state",))
+    shape, rate = prior.dof[own] / 2, prior.scatter[own, :, 0, 0] / 2
+    precision = pm.Gamma("precision", shape, rate, dims=(*dims, "feature"))
+    spread = (prior.weight * precision) ** -0.5
+    mean = pm.Normal("mean", prior.centre[..., 0], spread, **options)
+    gaps = np.isnan(numbers)
+    residual = (np.nan_to_num(numbers) if gaps.any() else numbers) - mean[..., None]
+    terms = (pt.log(precision) - LOG_TWO_PI)[..., None] - precision[..., None] * residual**2
+    return (terms * ~gaps if gaps.any() else terms).sum(axis=1) / 2
+
+
+def _correlated(prior: Belief, numbers: Floats, options: dict[str, Any]) -> Any:
+    """Return the (state, case) log density of jointly Gaussian quantities."""
+    own, dims = (0, ()) if prior.shared else (slice(None), ("state",))
+    dof, least = prior.dof[own, 0], int(prior.dof.min())
+    scale = np.linalg.cholesky(np.linalg.inv(prior.scatter[own, 0]))
+    precision = pm.Wishart(
+        "precision", least, scale_chol=scale, dims=(*dims, "feature", "other_feature")
+    )
+    root = pt.linalg.cholesky(precision)
+    if (dof > least).any():  # PyMC's Wishart takes one whole number for all classes
+        pm.Potential("further_dof", (dof - least) * _log_determinant(root))
+    # MvNormal would invert the precision, which is slow to compile, and its tau= takes no batch.
+    mean = pm.Flat("mean", **options)
+    away = (mean - prior.centre[:, 0])[..., None]
+    pm.Potential("mean_prior", _log_normal(away, root * np.sqrt(prior.weight)[..., None]))
+    gaps = np.isnan(numbers)
+    residual = (np.nan_to_num(numbers) if gaps.any() else numbers) - mean[..., None]
+    density = _log_normal(residual, root)
+    if not gaps.any():
+        return density
+    # p(seen) = p(seen, gaps) / p(gaps | seen), whatever values stand in the gaps.
+    gapped = np.flatnonzero(gaps.any(axis=0))
+    pull = precision @ residual[..., gapped]
+    return density[:, gapped].inc(-_log_conditional(gaps[:, gapped].T, pull, precision))
+
+
+def _log_normal(residual: Any, root: Any) -> Any:
+    """Return the log density of (state, feature, case) residuals, given the precision's root."""
+    squares = ((root.mT @ residual) ** 2 + LOG_TWO_PI).sum(axis=1)
+    return _log_determinant(root)[..., None] - squares / 2
+
+
+def _log_conditional(gaps: NDArray[np.bool_], pull: Any, precision: Any) -> Any:
+    """Return log p(gaps | seen) over (state, case), from the gaps' own precision.
+
+    `gaps` is (case, feature), and `pull` the precision times the (state, feature, case) residuals.
+    """
+    (cases, size), counts = gaps.shape, gaps.sum(axis=1)
+    places = np.argsort(~gaps, axis=1, kind="stable")[:, : counts.max()]
+    real = np.take_along_axis(gaps, places, 1)[..., None]  # the rest pads with standard normals
+    matrix = _pick(precision, size * size, places[..., None] * size + places[:, None])
+    root = pt.linalg.cholesky(matrix * (real & real.mT) + ~real * np.eye(counts.max()))
+    pull = _pick(pull, size * cases, places * cases + np.arange(cases)[:, None]) * real[..., 0]
+    steps = pt.linalg.solve_triangular(root, pull, lower=True, b_ndim=1)
+    return _log_determinant(root) - ((steps**2).sum(axis=-1) + counts * LOG_TWO_PI) / 2
+
+
+def _pick(matrices: Any, size: int, places: NDArray[np.intp]) -> Any:
+    """Index each of some matrices of `size` entries as if it were flat."""
+    count = matrices.shape[0] if matrices.ndim == 3 else 1
+    return matrices.reshape((count, size))[:, places.ravel()].reshape((count, *places.shape))
+
+
+def _log_determinant(root: Any) -> Any:
+    return pt.log(pt.diagonal(root, axis1=-2, axis2=-1)).sum(axis=-1)
+
+
+def _categories(encoding: Encoding, prior: Belief, rows: Rows) -> Any:
+    """Return the (state, case) log probability of the levels. A gap picks a last one, of 1."""
+    levels = [
+        pm.Dirichlet(name, prior.levels[:, at], dims=("state", f"{name}_level"))
+        for name, at in level_variables(encoding).items()
+    ]
+    table = pt.log(pt.concatenate([*levels, np.ones((len(prior.shares), 1))], axis=1))
+    return table[:, rows.codes].sum(axis=1)

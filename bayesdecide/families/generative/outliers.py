@@ -1,0 +1,89 @@
+"""How unusual a case is: the chance that one like those of training has less evidence.
+
+The model only ranks the cases, by -log p(x). The chance comes from the ranks of training cases,
+each scored by a fit that left it out, so it holds where the data are not Gaussian.
+"""
+
+import math
+from functools import reduce
+
+import numpy as np
+from scipy.special import logsumexp
+
+from ...core.blocks import map_blocks
+from ...core.samples import keyed_rng
+from .completion import log_joint
+from .conjugate import Belief, Parameters, Tally, by_category
+from .encoding import Floats, Rows
+from .gibbs import complete_all, split_rows
+from .priors import fitted_prior
+
+FALSE_ALARMS = 0.001
+
+_FOLDS = 10
+_MOST_IN_FOLD = 5000  # cases scored
+_FAR = 5  # a value this many times its training range beyond that range has the p-value 0
+
+
+class Reference:
+    """The surprise of held-out training cases, against which new cases are ranked."""
+
+    def __init__(self, rows: Rows, draws: Parameters, prior: Belief, seed: int) -> None:
+        self.edges, self.shared = prior.edges, prior.shared
+        rng = keyed_rng(seed, "outliers")
+        folds = np.array_split(rng.permutation(rows.cases), min(_FOLDS, rows.cases))
+        point = Parameters(*(array.mean(axis=0, keepdims=True) for array in draws))
+        tallies = [_completed(rows.take(np.sort(fold)), point, rng) for fold in folds]
+        whole = reduce(Tally.plus, tallies)
+        self.fitted = self._fit(whole)
+        held_out = [
+            self._surprise(rows.take(fold[:_MOST_IN_FOLD]), self._fit(whole.plus(own, -1)))
+            for fold, own in zip(folds, tallies, strict=True)
+        ]
+        self.ranked = np.sort(np.concatenate(held_out))
+        low, high = (f(rows.numbers, axis=-1, keepdims=True) for f in (np.nanmin, np.nanmax))
+        self.low, self.high = low - _FAR * (high - low), high + _FAR * (high - low)
+
+    def p_values(self, rows: Rows) -> Floats:
+        """Return for each case the chance of one at least as surprising."""
+        if not rows.cases:
+            return np.empty(0)
+        far = ((rows.numbers < self.low) | (rows.numbers > self.high)).any(axis=(0, 1))
+        return np.where(far, 0.0, tail_chance(self.ranked, self._surprise(rows, self.fitted)))
+
+    def _fit(self, tally: Tally) -> Parameters:
+        prior = fitted_prior(tally, self.edges, shared=self.shared)
+        return prior.updated(tally.take(None)).expected()
+
+    def _surprise(self, rows: Rows, point: Parameters) -> Floats:
+        """Return -log p(x). A gap counts as a typical value, so that all cases are comparable."""
+        typical = by_category(point.levels * np.log(point.levels), self.edges)
+
+        def score(part: Rows) -> Floats:
+            joint = log_joint(part, point, fill=True) + typical @ (part.codes < 0)
+            return -logsumexp(joint[0], axis=0)
+
+        return np.concatenate(list(map_blocks(score, split_rows(rows, point.share.size))))
+
+
+def tail_chance(ranked: Floats, scores: Floats) -> Floats:
+    """Return the chance that a score like the sorted `ranked` is at least each of `scores`.
+
+    Ranks cannot give less than 1 / (n + 1), so past the highest few a Pareto tail takes over, with
+    its index integrated out. That is right for heavy tails, and cautious for light ones.
+    """
+    count = len(ranked)
+    chance = (count + 1 - np.searchsorted(ranked, scores)) / (count + 1)
+    tail = min(math.ceil(math.sqrt(count)), count - 1)
+    origin = ranked[0] - 1
+    start = ranked[-tail - 1]
+    beyond = scores > start
+    seen = np.log((ranked[count - tail :] - origin) / (start - origin)).sum()
+    excess = np.log((scores[beyond] - origin) / (start - origin))
+    chance[beyond] = (tail + 1) / (count + 1) * (seen / (seen + excess)) ** tail
+    return chance
+
+
+def _completed(rows: Rows, point: Parameters, rng: np.random.Generator) -> Tally:
+    parts = split_rows(rows, point.share.size)
+    return complete_all(list(zip(parts, rng.spawn(len(parts)), strict=True)), point)[0].take(0)

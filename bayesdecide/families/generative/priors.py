@@ -1,0 +1,97 @@
+"""Priors that draw the classes towards what they have in common, as far as the data bear out.
+
+Each prior's strength, a number of imagined cases, is the one of greatest marginal likelihood. It
+is at most the size of an average class, because its target was estimated from the same cases.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .conjugate import Belief, Tally, outer, within_category
+from .encoding import Floats
+
+# A mean's prior barely moves it: the classes may be from three to a hundred spreads apart.
+_MEAN_WEIGHTS = np.geomspace(1e-4, 0.1, 7)
+_LEVEL_COUNT = 0.5  # Jeffreys's prior, which keeps every level possible in every class
+_STEPS = 12
+
+
+def fitted_prior(tally: Tally, edges: NDArray[np.intp], *, shared: bool) -> Belief:
+    """Return the prior for these standardised cases. It is the same for every class."""
+    states, _, size = tally.sums.shape
+    occupied = max(int(np.count_nonzero(tally.cases)), 1)
+    most = max(tally.cases.sum() / occupied, 1.0)
+    strengths = np.geomspace(1, most, _STEPS).round()  # whole, for PyMC's Wishart
+    target = _pooled_variances(tally)[..., None] * np.eye(size)
+    prior = Belief(
+        shares=np.ones(states),
+        weight=np.ones(tally.present.shape),
+        centre=np.zeros(tally.sums.shape),
+        dof=np.full((1, len(target)), size + 2.0),
+        scatter=target[None],
+        levels=np.full(tally.levels.shape, _LEVEL_COUNT),
+        edges=edges,
+    )
+    if not tally.cases.any():
+        return prior if shared else _with_covariance(prior, target, np.ones(1), states)
+    prior = _fit_weight(prior, tally, _MEAN_WEIGHTS)
+    if size > 1 or shared:
+        # Correlations shrink towards none, but only where they outnumber the cases. Then each
+        # class's covariance shrinks towards the pooled one.
+        needed = strengths[strengths <= max(size**2 / tally.cases.sum(), 1)]
+        prior = _fit_covariance(prior, tally, target, needed, 1)
+        pooled = prior.updated(tally)
+        target = pooled.scatter[0] / (pooled.dof[0] - size - 1)[:, None, None]
+    if not shared:
+        prior = _fit_covariance(prior, tally, target, strengths, states)
+    return _fit_levels(prior, tally, strengths - 1)
+
+
+def pulled(prior: Belief, mode: Tally, pull: float) -> Belief:
+    """Add to the prior a share `pull` of the cases as one mode completes them.
+
+    That mode stays where it is, while its relabellings and the other modes sink.
+    """
+    return prior.updated(mode.times(pull))
+
+
+def _pooled_variances(tally: Tally) -> Floats:
+    """Pool within classes, with one more case of the overall variance so that none is 0."""
+    means = tally.sums / np.maximum(tally.present, 1e-9)[..., None]
+    scatter = (tally.squares - outer(tally.sums, means)).sum(axis=0)
+    cases = np.maximum(tally.present - 1, 0).sum(axis=0)
+    return (np.diagonal(scatter, axis1=-2, axis2=-1) + 1) / (cases[:, None] + 1)
+
+
+def _fit_weight(prior: Belief, tally: Tally, weights: Floats) -> Belief:
+    grid = prior._replace(weight=weights[:, None, None] * prior.weight)
+    grid = grid._replace(dof=np.broadcast_to(grid.dof, (len(weights), *grid.dof.shape)))
+    best = grid.log_marginals(tally)[1].argmax(axis=0)
+    return prior._replace(weight=weights[best] * prior.weight)
+
+
+def _fit_covariance(
+    prior: Belief, tally: Tally, target: Floats, strengths: Floats, groups: int
+) -> Belief:
+    grid = _with_covariance(prior, target, strengths[:, None, None], groups)
+    best = grid.log_marginals(tally)[1].argmax(axis=0)
+    return _with_covariance(prior, target, strengths[best], groups)
+
+
+def _with_covariance(prior: Belief, target: Floats, strength: Floats, groups: int) -> Belief:
+    """Give each group's covariance the prior mean `target`."""
+    strength = strength * np.ones((groups, len(target)))
+    return prior._replace(
+        dof=strength + target.shape[-1] + 1, scatter=strength[..., None, None] * target
+    )
+
+
+def _fit_levels(prior: Belief, tally: Tally, strengths: Floats) -> Belief:
+    if not tally.levels.size:
+        return prior
+    pooled = within_category(tally.levels.sum(axis=0) + _LEVEL_COUNT, prior.edges)
+    grid = prior._replace(levels=prior.levels + strengths[:, None, None] * pooled)
+    best = grid.log_marginals(tally)[2].argmax(axis=0)
+    return prior._replace(
+        levels=prior.levels + strengths[best].repeat(np.diff(prior.edges)) * pooled
+    )

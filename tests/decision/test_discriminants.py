@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import bayesdecide as bd
+
+COSTS = {"C1": {"C1": 0, "C2": 10}, "C2": {"C1": 5, "C2": 0}}
+
+
+def bands(loss, state):
+    return bd.thresholds(loss).sel(state=state).to_dataarray().T.values
+
+
+def test_the_textbook_bands():
+    assert_allclose(bands(COSTS, "C1"), [[2 / 3, 1], [0, 2 / 3]])
+    with_reject = bd.loss_table(COSTS, reject=1)
+    assert_allclose(bands(with_reject, "C1"), [[0.9, 1], [0, 0.2], [0.2, 0.9]])
+    assert_allclose(bands(with_reject, "C2"), [[0, 0.1], [0.8, 1], [0.1, 0.8]])
+
+
+def test_an_action_that_never_wins_has_no_band():
+    loss = bd.loss_table(COSTS | {"again": COSTS["C1"]}, reject=4)
+    assert np.isnan(bands(loss, "C1")[2:]).all()
+
+
+def test_a_forbidden_action_wins_only_under_certainty():
+    loss = {"go": {"safe": 0, "unsafe": np.inf}, "stop": {"safe": 1, "unsafe": 0}}
+    assert_allclose(bands(loss, "unsafe"), [[0, 0], [0, 1]])
+
+
+def test_costs_may_vary_by_case_and_by_draw():
+    amount = xr.DataArray([[2, 4], [8, 10]], dims=("obs", "draw"), coords={"obs": ["x", "y"]})
+    loss = {"approve": {"good": 0, "bad": amount}, "decline": {"good": 1, "bad": 0}}
+    upper = bd.thresholds(loss).upper.sel(action="approve", state="bad", obs=["x", "y"])
+    assert_allclose(upper, [1 / 4, 1 / 10])
+
+
+def test_thresholds_need_two_states():
+    with pytest.raises(ValueError, match="two states"):
+        bd.thresholds(bd.zero_one_table(["a", "b", "c"]))
+
+
+@given(st.lists(st.tuples(st.integers(-5, 5), st.integers(-5, 5)), min_size=1, max_size=5))
+def test_each_probability_lies_in_the_band_of_its_cheapest_action(costs):
+    found = bands({at: {"a": a, "b": b} for at, (a, b) in enumerate(costs)}, "b")
+    p = np.linspace(0.001, 0.9987, 40)
+    best = (np.array(costs) @ [1 - p, p]).argmin(axis=0)
+    assert ((found[best, 0] <= p) & (p <= found[best, 1])).all()
+    assert np.nansum(found[:, 1] - found[:, 0]) == pytest.approx(1)
+
+
+def test_two_classes_give_the_single_discriminant():
+    g = bd.discriminant({"C1": [0.7, 0.4], "C2": [0.3, 0.6]})
+    assert_allclose(g, [0.4, -0.2])
+    assert g.attrs == {"positive": "C1", "negative": "C2"}
+    assert_allclose(bd.discriminant({"C2": [0.3, 0.6]}, COSTS), [3.5 - 3, 2 - 6])
+
+
+def test_more_classes_give_one_each_with_draws_averaged():
+    draws = np.array([[[0.2, 0.3, 0.5]], [[0.4, 0.5, 0.1]]])
+    assert_allclose(bd.discriminant(draws, states=list("abc")), [[0.3, 0.4, 0.3]])
+    g = bd.discriminant({"C1": 0.7}, bd.loss_table(COSTS, reject=1))
+    assert g.to_series().to_dict() == pytest.approx({"C1": -3, "C2": -3.5, "reject": -1})
