@@ -51,7 +51,9 @@ def compare(fit: bd.Fit, count: int) -> dict[str, object]:
     posterior = fit.idata.posterior
     draws = np.concatenate([posterior["intercept"], posterior["coefficient"][..., 0]], axis=-1)
     draws = np.ascontiguousarray(draws.reshape(-1, draws.shape[-1]).T)
-    design = np.c_[np.ones(count), fit.record.family.design(cases.to_xarray()).toarray()]
+    design = np.c_[
+        np.ones(count), fit.record.family.design(cases.to_xarray().rename(index="obs")).toarray()
+    ]
     repeats = 3 if count > 1000 else 20
     ours, result = timed(partial(fit.decide, cases, LOSS), repeats=repeats)
     runs = [timed(partial(by_numpy, design, draws, block), repeats=1) for block in (16, 64, 512)]

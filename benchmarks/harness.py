@@ -16,13 +16,15 @@ DATA = Path(os.environ.get("BAYESDECIDE_DATA", Path(__file__).parents[2] / "shar
 
 
 def timed[T](call: Callable[[], T], *, repeats: int = 3) -> tuple[float, T]:
-    """Return the least time in seconds over `repeats` calls, and the last result."""
+    """Return the least time in seconds over up to `repeats` calls, and the last result."""
     seconds = []
     for _ in range(repeats):
         result = None  # free the last result off the clock
         start = time.perf_counter()
         result = call()
         seconds.append(time.perf_counter() - start)
+        if sum(seconds) > 10:  # noise no longer matters
+            break
     return min(seconds), result
 
 

@@ -29,7 +29,11 @@ PUBLIC = [
     ("chess.dat.gz", 0.5),
     ("mushroom.dat.gz", 0.05),
 ]
-RULES = [("groceries.csv", 0.001, 0.5), ("retail.dat.gz", 0.0001, 0.5), ("chess.dat.gz", 0.7, 0.9)]
+RULES = [
+    *((name, support, 0.5) for name, support in PUBLIC[:5]),
+    ("chess.dat.gz", 0.6, 0.9),  # at the supports above there are tens of millions of rules
+    ("mushroom.dat.gz", 0.15, 0.9),
+]
 MLXTEND = """
 import sys
 import pandas as pd

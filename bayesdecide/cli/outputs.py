@@ -26,10 +26,10 @@ def warning_once() -> Iterator[None]:
     """Show the first warning of each kind, so that the pieces of a long file do not repeat it."""
     show, seen = warnings.showwarning, set()
 
-    def show_first(message: Any, category: type[Warning], *place: Any) -> None:
+    def show_first(message: Any, category: type[Warning], *place: Any, **named: Any) -> None:
         if category not in seen:
             seen.add(category)
-            show(message, category, *place)
+            show(message, category, *place, **named)
 
     with warnings.catch_warnings():
         warnings.showwarning = show_first

@@ -9,7 +9,7 @@ _MOST_LAGS = 1000
 
 
 @kernel
-def effective_size(centred: NDArray[np.float64], between: float) -> float:
+def effective_size(centred: NDArray[np.floating], between: float) -> float:
     """Return the effective sample size by Geyer's initial monotone sequence, as ArviZ does.
 
     `centred` is (chain, draw), each chain less its own mean, and `between` is the variance of
@@ -34,11 +34,11 @@ def effective_size(centred: NDArray[np.float64], between: float) -> float:
 
 
 @kernel(fastmath=SUMS)
-def lagged_product(centred: NDArray[np.float64], lag: int) -> float:
+def lagged_product(centred: NDArray[np.floating], lag: int) -> float:
     """Return the autocovariance at a lag, averaged over chains."""
-    total = 0.0
+    total = centred.dtype.type(0)
     for chain in range(len(centred)):
         earlier, later = centred[chain], centred[chain, lag:]
         for draw in range(len(later)):
             total += earlier[draw] * later[draw]
-    return total / centred.size
+    return float(total) / centred.size

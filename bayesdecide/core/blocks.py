@@ -5,12 +5,14 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import islice
 from typing import Any
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
@@ -54,7 +56,7 @@ def one_blas_thread() -> Iterator[None]:
     global _blas_users
     with _BLAS_LOCK:
         _blas_users += 1
-        pools = _thread_pools("scipy.linalg" in sys.modules)
+        pools = _blas_pools("scipy.linalg" in sys.modules)
         if pools not in _BLAS_LIMITS:
             _BLAS_LIMITS[pools] = pools.limit(limits=1, user_api="blas")
     try:
@@ -67,7 +69,7 @@ def one_blas_thread() -> Iterator[None]:
 
 
 @lru_cache
-def _thread_pools(with_scipy: bool) -> ThreadpoolController:
+def _blas_pools(with_scipy: bool) -> ThreadpoolController:
     """Scan the loaded libraries, which is slow: once, and again after SciPy brings its own BLAS."""
     return ThreadpoolController()
 
@@ -90,14 +92,31 @@ def map_blocks[T, R](
         yield from map(work, blocks)
         return
     cores = core_count()
-    with one_blas_thread(), progress(label, len(blocks)) as bar, ThreadPoolExecutor(cores) as pool:
-        upcoming = iter(blocks)
-        running: deque[Future[R]] = deque()
+    # Once glibc has freed a large array, it keeps smaller ones for reuse. Until then it hands
+    # each block's memory back to the system, and the page faults can take a third of the time.
+    np.empty(30 << 20, np.uint8)
+    upcoming, pool = iter(blocks), thread_pool()
+    running: deque[Future[R]] = deque()
+    with one_blas_thread(), progress(label, len(blocks)) as bar:
         try:
             for _ in blocks:
-                while len(running) < 4 * cores and (block := next(upcoming, None)) is not None:
-                    running.append(pool.submit(work, block))
+                running.extend(
+                    pool.submit(work, b) for b in islice(upcoming, 4 * cores - len(running))
+                )
                 yield running.popleft().result()
                 bar.update()
         finally:
-            pool.shutdown(cancel_futures=True)
+            wait([future for future in running if not future.cancel()])
+
+
+def thread_pool() -> ThreadPoolExecutor:
+    """Return the threads of this process: a forked child has none of its parent's.
+
+    Work that runs in them starts no more, so it never waits for a free one.
+    """
+    return _pool_of(core_count(), os.getpid())
+
+
+@lru_cache
+def _pool_of(cores: int, process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cores, "bayesdecide", initializer=partial(_SERIAL.set, True))

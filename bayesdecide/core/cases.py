@@ -15,7 +15,7 @@ from .labels import name_case
 
 type Reader = Callable[[slice], NDArray[np.float64]]
 
-BLOCK_VALUES = 2**18  # 2 MB of float64: large for Python's overhead, small for the cache
+BLOCK_VALUES = 3 * 2**17  # 3 MB of float64: large for Python's overhead, small for the cache
 MAX_EAGER_VALUES = 10**9
 SUM_TOLERANCE = 1e-5  # admits single precision
 

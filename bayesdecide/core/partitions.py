@@ -54,7 +54,7 @@ class Partitions:
     def __init__(self, *arguments: Any, rows: int = PART_ROWS, regular: bool = False) -> None:
         """Keep the chunks that the data has, up to `rows` each; or, if `regular`, just `rows`."""
         self._converters = [x.convert if isinstance(x, Deferred) else None for x in arguments]
-        self._arguments = [x.table if isinstance(x, Deferred) else x for x in arguments]
+        self._arguments: list[Any] = [x.table if isinstance(x, Deferred) else x for x in arguments]
         cut = [at for at, x in enumerate(self._arguments) if "obs" in getattr(x, "dims", ())]
         if not cut:
             raise ValueError("Chunked data needs its cases on a dim 'obs'. Rename or compute it.")
@@ -178,7 +178,9 @@ def chunked_variable(parts: Sequence[Any], sizes: Sequence[int], like: xr.Variab
 
 def broadcast_data(variables: Sequence[xr.Variable], sizes: dict[Hashable, int]) -> list[Any]:
     """Broadcast to `sizes`. If one variable is chunked all will be, with no full-size copy."""
-    chunks = {dim: c for v in variables for dim, c in v.chunksizes.items() if dim == "obs"}
+    chunks: dict[Hashable, Any] = {
+        dim: c for v in variables for dim, c in v.chunksizes.items() if dim == "obs"
+    }
     if all(variable.chunks is None for variable in variables):
         return [variable.set_dims(sizes).values for variable in variables]
     import dask.array as da

@@ -79,9 +79,14 @@ class Interval:
 
     def bounds(self, draws: NDArray[Any], *, overwrite: bool = False) -> NDArray[np.float64]:
         """Replace the last axis, the draws, by (lower, upper). `overwrite` lets it reorder them."""
-        work = draws if overwrite else np.array(draws, dtype=float, order="C")
-        with np.errstate(invalid="ignore"):
-            return self._equal_tailed(work) if self.kind == "eti" else self._narrowest(work)
+        if self.kind == "hdi":
+            return self._narrowest(draws if overwrite else np.array(draws, dtype=float))
+        from .selection import tail_quantiles
+
+        rows = np.require(draws, float, ["C", "W"]).reshape(-1, draws.shape[-1])
+        bounds = np.empty((len(rows), 2))
+        tail_quantiles(rows, (1 - self.prob) / 2, bounds)
+        return bounds.reshape(*draws.shape[:-1], 2)
 
     def of(self, draws: xr.DataArray, sample_dims: SampleDims = None) -> xr.DataArray:
         """Replace the sample dims by ``ci_bound``."""
@@ -96,27 +101,10 @@ class Interval:
         )
         return bounds.assign_coords(ci_bound=CI_BOUND).assign_attrs(self.attrs)
 
-    def _equal_tailed(self, work: NDArray[Any]) -> NDArray[np.float64]:
-        size = work.shape[-1]
-        if size == 1:
-            return np.repeat(work, 2, axis=-1)
-        rank, share = divmod((1 - self.prob) / 2 * (size - 1), 1)
-        tail = int(rank) + 1
-        # NumPy vectorises a partition at one rank, but not at several, as `quantile` asks for.
-        work.partition(tail, axis=-1)
-        lower = _between(work[..., :tail].max(axis=-1), work[..., tail], share)
-        work.partition(size - 1 - tail, axis=-1)
-        upper = _between(work[..., -tail:].min(axis=-1), work[..., -tail - 1], share)
-        return np.stack([lower, upper], axis=-1)
-
     def _narrowest(self, work: NDArray[Any]) -> NDArray[np.float64]:
         work.sort(axis=-1)
         span = int(self.prob * work.shape[-1])
-        widths = work[..., span:] - work[..., : work.shape[-1] - span]
+        with np.errstate(invalid="ignore"):
+            widths = work[..., span:] - work[..., : work.shape[-1] - span]
         start = np.where(np.isnan(widths), 0, widths).argmin(axis=-1, keepdims=True)
         return np.take_along_axis(work, start + np.array([0, span]), axis=-1)
-
-
-def _between(start: NDArray[Any], stop: NDArray[Any], share: float) -> NDArray[Any]:
-    between = start + (stop - start) * share
-    return np.where(np.isnan(between), start, between)

@@ -102,16 +102,22 @@ def _from_dask_frame(frame: Any) -> xr.Dataset:
 
 
 def _is_plain(variable: xr.Variable) -> bool:
-    if variable.chunks is not None:
+    if variable.chunks is not None or (variable.dtype == object and _holds_text(variable.values)):
         return True
     return isinstance(variable.dtype, np.dtype) and variable.dtype.kind in "iufbMm"
+
+
+def _holds_text(values: NDArray[Any]) -> bool:
+    return pd.api.types.infer_dtype(values[:100]) == "string"
 
 
 def _assemble(columns: dict[Hashable, xr.Variable], index: pd.Index) -> xr.Dataset:
     if "obs" in columns:
         # A column cannot share its name with the dim, and one of that name labels the rows.
         index = pd.Index(columns.pop("obs").values)
-    on_obs = {name: ("obs", column.data, column.attrs) for name, column in columns.items()}
+    on_obs = {
+        name: xr.Variable("obs", x.data, x.attrs, fastpath=True) for name, x in columns.items()
+    }
     return xr.Dataset(on_obs, coords={"obs": ("obs", row_labels(index))})
 
 
@@ -129,7 +135,7 @@ def _values(series: pd.Series) -> NDArray[Any]:
             series = pd.to_datetime(series, utc=True)
     if isinstance(series.dtype, pd.DatetimeTZDtype):
         series = series.dt.tz_convert(None)
-    if isinstance(series.dtype, pd.StringDtype):
+    if isinstance(series.dtype, pd.StringDtype) and len(series) > 1000:
         # One Python string for each distinct value, not one for each row.
         codes, distinct = pd.factorize(series)
         return np.append(distinct.to_numpy(dtype=object), np.nan)[codes]

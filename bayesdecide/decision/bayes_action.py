@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
+from itertools import batched
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from .loss_tables import Loss, checked_loss
 from .pricing import PricedCases, price
 from .probabilities import as_cases, chunked_cases
 from .risk_kernel import summarise
+from .two_states import MOST_ACTIONS, summarise_lines
 
 
 def decide(
@@ -231,11 +233,15 @@ def _assess(priced: PricedCases, interval: Interval) -> xr.Dataset:
     )
     risk_ci = np.empty((count, actions, 2))
 
-    def assess_block(rows: slice) -> None:
-        written = _Summary._make(column[rows] for column in summary)
-        risk_ci[rows] = _summarise(*priced.read(rows), priced.precision, interval, written)
+    def assess_blocks(blocks: tuple[slice, ...]) -> None:
+        for rows in blocks:
+            written = _Summary._make(column[rows] for column in summary)
+            risk_ci[rows] = _summarise(*priced.read(rows), priced.precision, interval, written)
 
-    for _ in map_blocks(assess_block, priced.blocks(), label="Deciding"):
+    # A block takes under a millisecond, so several make a task worth waking a thread for.
+    blocks = priced.blocks()
+    tasks = list(batched(blocks, min(len(blocks) // 32 + 1, 8)))
+    for _ in map_blocks(assess_blocks, tasks, label="Deciding"):
         pass
     return _labelled(priced, summary, risk_ci).assign_attrs(interval.attrs)
 
@@ -248,15 +254,21 @@ def _summarise(
     summary: _Summary,
 ) -> NDArray[np.float64]:
     """Fill in the summary of a block and return the intervals of its risks."""
-    _, states, draws = probabilities.shape
-    linear = states == 2 and draws > 1 and costs.shape[-1] == 1 and np.isfinite(costs).all()
-    risk_draws = np.empty((1 if linear else len(summary.best), costs.shape[1], draws))
+    (count, states, draws), actions = probabilities.shape, costs.shape[1]
+    lines = states == 2 and costs.shape[-1] == 1 and np.isfinite(costs).all()
+    if (
+        lines
+        and draws > 1
+        and actions <= MOST_ACTIONS
+        and count == len(summary.best)
+        and interval.kind == "eti"
+    ):
+        risk_ci = np.empty((count, actions, 2))
+        summarise_lines(probabilities, costs, precision, (1 - interval.prob) / 2, risk_ci, *summary)
+        return risk_ci
+    risk_draws = np.empty((len(summary.best), actions, draws))
     summarise(probabilities, costs, precision, risk_draws, *summary)
-    if not linear:
-        return interval.bounds(risk_draws, overwrite=True)
-    # Every risk is a line in one probability, so that probability's interval gives them all.
-    ends = interval.bounds(probabilities[:, 1:], overwrite=True)
-    return np.sort(costs[:, :, 0] + (costs[:, :, 1] - costs[:, :, 0]) * ends, axis=-1)
+    return interval.bounds(risk_draws, overwrite=True)
 
 
 def _labelled(priced: PricedCases, summary: _Summary, risk_ci: NDArray[np.float64]) -> xr.Dataset:

@@ -8,7 +8,7 @@ import xarray as xr
 
 from ..core.cases import SUM_TOLERANCE
 from ..core.labels import locate, match
-from .probabilities import Probabilities, labelled_probabilities
+from ..core.probabilities import Probabilities, labelled_probabilities
 
 
 def bayes_rule(

@@ -15,6 +15,7 @@ from ..core.cases import BLOCK_VALUES, Cases, Reader, block_reader, coords_withi
 from ..core.errors import listing
 from ..core.labels import REJECT, match
 from ..core.samples import SampleDims, find_sample_dims
+from .two_states import MOST_ACTIONS
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,13 @@ class PricedCases:
         states, actions = self.cases.layout.sizes["state"], len(self.actions)
         varying = actions * states * (self.costs(slice(0, 1)).shape[-1] if self.count else 1)
         return row_blocks(
-            self.count, BLOCK_VALUES // max(max(states, actions) * self.draws, varying)
+            self.count,
+            BLOCK_VALUES
+            // max(
+                (states if states == 2 and actions <= MOST_ACTIONS else max(states, actions))
+                * self.draws,
+                varying,
+            ),
         )
 
     def read(self, rows: slice) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

@@ -33,7 +33,7 @@ def summarise(
     for case in range(len(best)):
         chances = probabilities[min(case, len(probabilities) - 1)]
         cost = costs[min(case, len(costs) - 1)]
-        risks = risk_draws[min(case, len(risk_draws) - 1)]
+        risks = risk_draws[case]
         for state in range(len(chances)):
             probability[case, state] = exact_mean(chances[state])
         for action in range(actions):

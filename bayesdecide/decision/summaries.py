@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from html import escape
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -68,7 +69,7 @@ def summary(result: xr.Dataset) -> Tally:
         return sum(computed(Partitions(result).map(summary)), Tally())
     actions = result["action"].values
     chosen = positions(actions, result["decision"].values.ravel())
-    totals = {"cases": np.bincount(chosen, minlength=len(actions))}
+    totals: dict[str, Any] = {"cases": np.bincount(chosen, minlength=len(actions))}
     for name in ("risk", "p_best"):
         values = result[name].transpose(*result["decision"].dims, "action").values
         picked = values.reshape(-1, len(actions))[np.arange(len(chosen)), chosen]

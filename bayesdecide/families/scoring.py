@@ -10,14 +10,14 @@ from scipy import sparse
 
 from ..core.cases import Reader
 from ..core.kernels import kernel
+from ..core.lanes import DOUBLE_WIDTH, aligned, load, store
 from ..core.samples import keyed_rng
 from .base import Scores
 from .columns import Column, Values, flag_unfamiliar, read_columns, spelling
 from .softmax import log_softmax, softmax
 from .terms import Floats, Term, design_matrix
 
-_WINDOW = 2**14  # rows encoded at a time
-_TILE = 512  # draws at a time, so that their coefficients stay in the cache
+_WINDOW = 2**12  # rows encoded at a time
 
 
 class ScorecardScorer:
@@ -44,12 +44,11 @@ class ScorecardScorer:
             ]
         stacked = np.concatenate(parts)
         self.coefficients = np.ascontiguousarray(stacked.reshape(*stacked.shape[:2], -1))
+        self._tiles = _tiled(self.coefficients)
 
     def __call__(self, table: xr.Dataset) -> Scores:
         values, unfamiliar = self.read(table)
-        logits = self._reader(
-            self.terms, self.coefficients, dict(enumerate(values)), len(unfamiliar)
-        )
+        logits = self._reader(self.terms, self._tiles, dict(enumerate(values)), len(unfamiliar))
         return Scores(
             lambda rows: softmax(logits(rows)), lambda rows: log_softmax(logits(rows)), unfamiliar
         )
@@ -68,12 +67,14 @@ class ScorecardScorer:
         design = design_matrix(terms, {column: training.data}, len(training.data), intercept=False)
         average = np.tensordot(design.mean(axis=0), own, 1)
         coefficients = np.concatenate([-average[None], own])
-        return self._reader(terms, coefficients, {column: values}, len(values.data)), average
+        return self._reader(
+            terms, _tiled(coefficients), {column: values}, len(values.data)
+        ), average
 
     def _reader(
         self,
         terms: Sequence[Term],
-        coefficients: Floats,
+        tiles: Floats,
         values: dict[int, Values],
         count: int,
     ) -> Reader:
@@ -88,9 +89,9 @@ class ScorecardScorer:
 
         def read(rows: slice) -> Floats:
             matrix, first = design(rows)
-            states, draws = coefficients.shape[1] + 1, coefficients.shape[2]
-            logits = np.empty((rows.stop - rows.start, states, draws))
-            _multiply(matrix.indptr[first:], matrix.indices, matrix.data, coefficients, logits)
+            states, draws = len(tiles) + 1, self.coefficients.shape[2]
+            logits = aligned((rows.stop - rows.start, states, draws), float)
+            _multiply(matrix.indptr[first:], matrix.indices, matrix.data, tiles, logits)
             for column in doubtful:
                 which = values[column].unfamiliar(rows)
                 for at in np.unique(which[which >= 0]):
@@ -125,28 +126,34 @@ def _windowed(
     return design
 
 
-@kernel(fastmath={"contract"})
-def _multiply(
-    starts: Any, columns: Any, weights: Floats, coefficients: Floats, logits: Floats
-) -> None:
-    """Multiply sparse rows by the draws. A row's result does not depend on the other rows."""
-    draws = logits.shape[2]
+def _tiled(coefficients: Floats) -> Floats:
+    """Lay (coefficient, state, draw) out as (state, tile, coefficient, lane), for `_multiply`."""
+    count, states, draws = coefficients.shape
+    tiles = aligned((states, -(-draws // DOUBLE_WIDTH), count, DOUBLE_WIDTH), float)
+    padded = np.pad(coefficients, ((0, 0), (0, 0), (0, -draws % DOUBLE_WIDTH)))
+    tiles[:] = padded.reshape(count, states, -1, DOUBLE_WIDTH).transpose(1, 2, 0, 3)
+    return tiles
+
+
+@kernel
+def _multiply(starts: Any, columns: Any, weights: Floats, tiles: Floats, logits: Floats) -> None:
+    """Multiply sparse rows, which start with the intercept, by the draws.
+
+    A tile of draws stays in the first cache for all rows. No row's result depends on the others.
+    """
+    cases, states, draws = logits.shape
+    flat, last = logits.ravel(), np.empty(DOUBLE_WIDTH)
     logits[:, 0] = 0.0
-    for state in range(coefficients.shape[1]):
-        for first in range(0, draws, _TILE):
-            tile = slice(first, min(first + _TILE, draws))
-            for case in range(len(logits)):
-                total = logits[case, state + 1, tile]
-                total[:] = 0.0
-                last = starts[case + 1] - 1
-                # Four entries at a time save three of four passes over the total.
-                for at in range(starts[case], last + 1, 4):
-                    a, wa = coefficients[columns[at], state, tile], weights[at]
-                    b = coefficients[columns[min(at + 1, last)], state, tile]
-                    c = coefficients[columns[min(at + 2, last)], state, tile]
-                    d = coefficients[columns[min(at + 3, last)], state, tile]
-                    wb = weights[at + 1] if at + 1 <= last else 0.0
-                    wc = weights[at + 2] if at + 2 <= last else 0.0
-                    wd = weights[at + 3] if at + 3 <= last else 0.0
-                    for draw in range(len(total)):
-                        total[draw] += wa * a[draw] + wb * b[draw] + wc * c[draw] + wd * d[draw]
+    for state in range(1, states):
+        for first in range(0, draws, DOUBLE_WIDTH):
+            tile = tiles[state - 1, first // DOUBLE_WIDTH]
+            for case in range(cases):
+                total = load(tile, 0)
+                for at in range(np.uint64(starts[case] + 1), np.uint64(starts[case + 1])):
+                    total = total + load(tile, columns[at]) * weights[at]
+                if first + DOUBLE_WIDTH <= draws:
+                    store(flat, (case * states + state) * draws + first, total)
+                else:
+                    store(last, 0, total)
+                    for lane in range(draws - first):
+                        logits[case, state, first + lane] = last[lane]

@@ -1,5 +1,7 @@
 """From scores over (case, state, draw) to probabilities, without overflow."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,17 +9,14 @@ from ..core.kernels import kernel
 
 type Floats = NDArray[np.float64]
 
+_LOG_2_HIGH = float(np.float32(math.log(2)))  # few enough bits that its multiples are exact
+_LOG_2_LOW = -1.904654299957768e-09  # log(2) less that
+_ROUNDER = 1.5 * 2**52  # adding it leaves the nearest integer in the low bits
+
 
 def softmax(scores: Floats) -> Floats:
     """Turn C-ordered scores into probabilities, in place."""
-    if scores.shape[1] == 2:
-        # One exponential in place of two; it is most of the cost of predicting.
-        _odds_against(scores)
-        np.exp(scores[:, 0], out=scores[:, 0])
-    else:
-        scores -= scores.max(axis=1, keepdims=True)
-        np.exp(scores, out=scores)
-    _normalise(scores)
+    (_two_states if scores.shape[1] == 2 else _any_states)(scores)
     return scores
 
 
@@ -30,27 +29,49 @@ def log_softmax(scores: Floats) -> Floats:
     return scores
 
 
-@kernel
-def _odds_against(scores: Floats) -> None:
-    """Write the log odds of the first state, and the weight 1 of the second."""
+@kernel(fastmath={"contract"}, forceinline=True)
+def _exp_of_negative(x: float) -> tuple[float, float]:
+    """Return exp(x) for x <= 0 as a fraction: a Pade approximant times a power of 2.
+
+    Unlike the C library's, it vectorises. Only exp(-inf) is 0, which means "impossible".
+    """
+    bounded = -700.0 if x < -700.0 else x
+    shifted = bounded * (1 / math.log(2)) + _ROUNDER
+    power = shifted - _ROUNDER
+    r = bounded - power * _LOG_2_HIGH - power * _LOG_2_LOW
+    r2 = r * r
+    even = 1 + r2 * (5 / 44 + r2 * (1 / 792 + r2 * (1 / 665280)))
+    odd = r * (1 / 2 + r2 * (1 / 66 + r2 * (1 / 15840)))
+    bits = np.float64(even + odd).view(np.int64) + (np.float64(shifted).view(np.int64) << 52)
+    return (np.int64(bits).view(np.float64) if x > -np.inf else 0.0), even - odd
+
+
+@kernel(fastmath={"contract"})
+def _two_states(scores: Floats) -> None:
+    """One exponential and one division a draw, which are much of the cost of predicting."""
     for case in range(len(scores)):
         first, second = scores[case, 0], scores[case, 1]
         for draw in range(len(first)):
-            odds = first[draw] - second[draw]
-            first[draw] = 700.0 if odds > 700.0 else odds
-            second[draw] = 0.0 if odds == np.inf else 1.0
+            odds = second[draw] - first[draw]
+            smaller, larger = _exp_of_negative(-abs(odds))
+            scale = 1 / (smaller + larger)
+            first[draw] = (smaller if odds > 0 else larger) * scale
+            second[draw] = (larger if odds > 0 else smaller) * scale
 
 
-@kernel
-def _normalise(weights: Floats) -> None:
-    total = np.empty(weights.shape[2])
-    for case in range(len(weights)):
-        total[:] = 0.0
-        for state in range(weights.shape[1]):
-            row = weights[case, state]
-            for draw in range(len(total)):
+@kernel(fastmath={"contract"})
+def _any_states(scores: Floats) -> None:
+    top, total = np.empty(scores.shape[2]), np.empty(scores.shape[2])
+    for case in range(len(scores)):
+        top[:], total[:] = -np.inf, 0.0
+        for row in scores[case]:
+            for draw in range(len(top)):
+                top[draw] = row[draw] if row[draw] > top[draw] else top[draw]
+        for row in scores[case]:
+            for draw in range(len(top)):
+                above, below = _exp_of_negative(row[draw] - top[draw])
+                row[draw] = above / below
                 total[draw] += row[draw]
-        for state in range(weights.shape[1]):
-            row = weights[case, state]
-            for draw in range(len(total)):
+        for row in scores[case]:
+            for draw in range(len(top)):
                 row[draw] /= total[draw]

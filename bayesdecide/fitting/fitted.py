@@ -165,7 +165,7 @@ class Fit:
                 f"{listing(loss['action'].values)}. Give the loss table a reject= cost."
             )
         if is_chunked(table := self._given(data)):
-            options = Interval.resolve(ci_prob, ci_kind).attrs | {
+            options: dict[str, Any] = Interval.resolve(ci_prob, ci_kind).attrs | {
                 "reject_unfamiliar": reject_unfamiliar
             }
             cut = Partitions(self.checked().portable(prior is not None), table, loss)
@@ -282,15 +282,16 @@ class Fit:
     def _probabilities(self, data: Table, prior: Any) -> xr.DataArray:
         return self._cases(data, prior)[0].load()
 
-    def _given(self, data: Table) -> xr.Dataset | None:
+    def _given(self, data: Table) -> Table:
         """Return the table of cases. None stays None, unless the training table is chunked."""
         return None if data is None and not is_chunked(self.data) else self._table(data)
 
     def _table(self, data: Table) -> xr.Dataset:
         return self.data if data is None else as_table(data)
 
-    def _cases(self, data: Table, prior: Any, *, log: bool = False) -> tuple[Cases, Any]:
-        table = self._table(data)
+    def _cases(self, table: Table, prior: Any, *, log: bool = False) -> tuple[Cases, Any]:
+        """Score a table that has been through `_given`."""
+        table = self.data if table is None else table
         scores = self._scorer(table)
         if prior is not None:
             scores = under_prior(scores, prior, self.record.training)

@@ -35,7 +35,7 @@ def diagnose(
         where = _name_parameter(variables, int(figures[0].argmax()))
         problems.append(f"R-hat is {r_hat:.3f} for {where}, above {standard.r_hat}")
     if not min(bulk, tail) >= standard.ess:
-        where = _name_parameter(variables, figures[1:].min(axis=0).argmin())
+        where = _name_parameter(variables, int(figures[1:].min(axis=0).argmin()))
         problems.append(f"ESS is {min(bulk, tail):.0f} for {where}, below {standard.ess:.0f}")
     if divergences:
         problems.append(f"{divergences} transitions diverged")

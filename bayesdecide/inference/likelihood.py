@@ -4,8 +4,6 @@ Each case has one row of the design for each state but the first, whose logit is
 """
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import batched, chain, pairwise
@@ -16,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ..core.blocks import core_count, map_blocks, row_blocks
+from ..core.blocks import core_count, map_blocks, row_blocks, thread_pool
+from ..core.lanes import WIDTH, aligned
 from ..core.partitions import PART_ROWS, computed, kept, later
-from .lanes import WIDTH
 from .softmax_kernels import Floats, add_curvature, lane_gradients
 
 type LaneGradient = Callable[[Floats], tuple[Floats, Floats]]
@@ -91,17 +89,17 @@ class LaneLikelihood(NamedTuple):
     logits: NDArray[np.float32]
     outcome: NDArray[np.int32]
 
-    def at(self, step: Floats, pool: Executor | None = None) -> tuple[Floats, Floats]:
+    def at(self, step: Floats) -> tuple[Floats, Floats]:
         """Return the log likelihoods and gradients at (parameter, lane) steps from the centre."""
         entries = len(self.values) + self.logits.size
         blocks = min(entries // _ENTRIES_A_BLOCK + 1, _MOST_BLOCKS)
-        threads = min(core_count(), entries // _ENTRIES_A_THREAD + 1) if pool else 1
+        threads = min(core_count(), entries // _ENTRIES_A_THREAD + 1)
         edges = np.arange(blocks + 1) * len(self.logits) // blocks
         shares = list(pairwise(blocks * thread // threads for thread in range(threads + 1)))
-        sums, gradients = np.empty((blocks, WIDTH)), _aligned((blocks + 1, *step.shape))
+        sums, gradients = np.empty((blocks, WIDTH)), aligned((blocks + 1, *step.shape), np.float32)
         gradients[-1] = step
         work = partial(lane_gradients, *self, gradients[-1], edges, sums, gradients)
-        others = [pool.submit(work, *share) for share in shares[1:]] if pool else []
+        others = [thread_pool().submit(work, *share) for share in shares[1:]]
         work(*shares[0])
         for other in others:
             other.result()
@@ -142,16 +140,14 @@ class Likelihood:
         """Return its gradient and its negative Hessian."""
         return _added(self._each(methodcaller("derivatives", theta), self.parts, _WAVE))
 
-    @contextmanager
-    def around(self, centre: Floats) -> Iterator[LaneGradient]:
-        """Give the function `LaneLikelihood.at` for all the cases."""
+    def around(self, centre: Floats) -> LaneGradient:
+        """Return the function `LaneLikelihood.at` for all the cases."""
         prepare = methodcaller("around", centre)
-        with ThreadPoolExecutor(core_count()) as pool:
-            if self._remote:
-                lanes, helpers = kept([later(prepare, part) for part in self.parts]), None
-            else:
-                lanes, helpers = list(map(prepare, self.parts)), pool
-            yield lambda step: _added(self._each(methodcaller("at", step, helpers), lanes))
+        if self._remote:
+            lanes = kept([later(prepare, part) for part in self.parts])
+        else:
+            lanes = list(map(prepare, self.parts))
+        return lambda step: _added(self._each(methodcaller("at", step), lanes))
 
     @property
     def _remote(self) -> bool:
@@ -168,11 +164,3 @@ class Likelihood:
 
 def _added(pairs: Iterator[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
     return reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]), pairs)
-
-
-def _aligned(shape: tuple[int, ...]) -> NDArray[np.float32]:
-    """Allocate so that each row of lanes is one cache line."""
-    size = int(np.prod(shape))
-    raw = np.empty(size + WIDTH, np.float32)
-    skip = -(raw.ctypes.data // raw.itemsize) % WIDTH
-    return raw[skip : skip + size].reshape(shape)

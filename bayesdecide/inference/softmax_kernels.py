@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.kernels import kernel
-from .lanes import WIDTH, add_to, exp_of_negative, filled, load, maximum, multiply_into, store
+from ..core.lanes import WIDTH, add_to, exp_of_negative, filled, load, maximum, multiply_into, store
 
 type Floats = NDArray[np.float64]
 

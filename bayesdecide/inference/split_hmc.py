@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from ..core.blocks import progress
-from .lanes import WIDTH
+from ..core.lanes import WIDTH
 from .laplace import Mode, Posterior
 from .likelihood import Floats, LaneGradient
 
@@ -77,9 +77,8 @@ def sample_split_hmc(
     pull = unwhiten.T @ (posterior.precision @ (posterior.mean - mode.theta))
     precision = unwhiten.T @ posterior.precision @ unwhiten
     kept = np.empty((WIDTH, length, len(mode.theta)))
-    stats = []
+    stats, likelihood = [], posterior.likelihood.around(mode.theta)
     with (
-        posterior.likelihood.around(mode.theta) as likelihood,
         progress("Sampling", (_WARM_UP + length) * thin) as bar,
         np.errstate(over="ignore", invalid="ignore"),
     ):

@@ -5,14 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from ..core.errors import LimitError
 from ..core.kernels import kernel
+from ..core.lanes import bytes_equal, word_at
 
 MAX_ENTRIES = 2**31 - 1
 MAX_LENGTH = 10**6
 NEWLINE = 10
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 BROKEN_BASKETS = (
     "These baskets were masked with NaN or lost some entries. Select whole baskets along 'obs', "
     "with isel, sel or where(..., drop=True)."
@@ -156,49 +159,65 @@ def _recode(starts: Any, codes: Any, renumber: Any, items: int) -> Any:
 
 
 @kernel
-def _scan(raw: Any, separator: int, bits: int) -> Any:
+def _scan(text: Any, separator: int, bits: int) -> Any:
     """Number words through a hash table of ``2**bits`` slots, giving up once it is half full."""
+    raw = np.zeros(len(text) + 8 + 64, np.uint8)  # so that wide reads stay inside
     lines = breaks = 0
-    for at in range(len(raw)):
-        lines += raw[at] == NEWLINE
-        breaks += (raw[at] == NEWLINE) | (raw[at] == separator)
-    ends, codes = np.empty(lines, np.uint32), np.empty(breaks, np.uint32)
+    for at in range(len(text)):
+        raw[at + 8] = text[at]
+        lines += text[at] == NEWLINE
+        breaks += (text[at] == NEWLINE) | (text[at] == separator)
+    ends, codes = np.empty(lines + 1, np.uint32), np.empty(breaks, np.uint32)
     room, mask = 1 << (bits - 1), np.uint64((1 << bits) - 1)
     slots = np.zeros(2 * room, np.uint32)
-    tails, offsets = np.empty(room, np.uint64), np.zeros(room + 1, np.uint32)
-    words = np.empty(len(raw), np.uint8)
-    known = token = line = start = 0
-    tail = mixed = np.uint64(0)
-    for at in range(len(raw)):
-        byte = raw[at]
-        if byte != separator and byte != NEWLINE:
-            tail = (tail << np.uint64(8)) | np.uint64(byte)
-            mixed = mixed * np.uint64(33) + tail
-            continue
-        length = at - start
-        slot = (mixed * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - bits)
-        while slots[slot]:
-            code = np.uint32(slots[slot] - 1)
-            if tails[code] == tail and offsets[code + 1] - offsets[code] == length + 1:
-                same = True
-                for step in range(length - 8):  # the tail holds the last eight bytes
-                    same &= words[np.uint64(offsets[code] + step)] == raw[np.uint64(start + step)]
-                if same:
-                    break
-            slot = (slot + np.uint64(1)) & mask
-        if not slots[slot]:
-            if known == room:
-                return False, ends, codes, words[:0]
-            for step in range(length):
-                words[offsets[known] + step] = raw[start + step]
-            words[offsets[known] + length] = NEWLINE
-            tails[known], offsets[known + 1] = tail, offsets[known] + length + 1
-            known += 1
-            slots[slot] = known
-        codes[np.uint64(token)] = slots[slot] - 1
-        token += 1
-        if byte == NEWLINE:
-            ends[line] = token
-            line += 1
-        start, tail, mixed = at + 1, np.uint64(0), np.uint64(0)
-    return True, ends, codes, words[: offsets[known]]
+    tails, firsts, lengths = (
+        np.empty(room, np.uint64),
+        np.empty(room, np.uint32),
+        np.empty(room, np.uint32),
+    )
+    known = token = line = 0
+    start = 8
+    for base in range(8, len(text) + 8, 64):
+        marks = bytes_equal(raw, base, separator) | bytes_equal(raw, base, NEWLINE)
+        while marks:
+            stop = base + np.int64(trailing_zeros(marks))
+            marks &= marks - np.uint64(1)
+            length = stop - start
+            # The last eight bytes are the whole of a short word.
+            spare = np.uint64(32 - 4 * min(length, 8))
+            tail = mixed = word_at(raw, stop - 8) >> spare >> spare
+            for at in range(start, stop - 8, 8):
+                mixed = (mixed ^ (mixed >> np.uint64(29))) * _MIXER + word_at(raw, at)
+            slot = ((mixed ^ (mixed >> np.uint64(29))) * _MIXER) >> np.uint64(64 - bits)
+            while slots[slot]:
+                code = np.uint32(slots[slot] - 1)
+                if tails[code] == tail and lengths[code] == length:
+                    differ = np.uint64(0)
+                    for step in range(0, length - 8, 8):
+                        differ |= word_at(raw, firsts[code] + step) ^ word_at(raw, start + step)
+                    if not differ:
+                        break
+                slot = (slot + np.uint64(1)) & mask
+            if not slots[slot]:
+                if known == room:
+                    return False, ends, codes, raw
+                tails[known], firsts[known], lengths[known] = tail, start, length
+                known += 1
+                slots[slot] = known
+            codes[np.uint64(token)] = slots[slot] - 1
+            token += 1
+            ends[np.uint64(line)] = token
+            line += raw[np.uint64(stop)] == NEWLINE
+            start = stop + 1
+    return True, ends[:lines], codes, _listed(raw, firsts[:known], lengths[:known])
+
+
+@kernel
+def _listed(raw: Any, firsts: Any, lengths: Any) -> Any:
+    """Copy words out, one on each line."""
+    words, at = np.full(np.int64(lengths.sum()) + len(lengths), NEWLINE, np.uint8), 0
+    for word in range(len(firsts)):
+        for step in range(lengths[word]):
+            words[at + step] = raw[firsts[word] + step]
+        at += lengths[word] + 1
+    return words

@@ -55,7 +55,7 @@ def _read_column(groups: Sequence[Any], schema: pa.Schema, name: str) -> Any:
 
 
 def _labels(reader: Reader, source: ParquetFile, count: int) -> Any:
-    if reader.index not in source.files.schema.names:
+    if reader.index is None or reader.index not in source.files.schema.names:
         return pd.RangeIndex(source.start, source.start + source.step * count, source.step)
     column = pa.concat_tables(source.blocks([reader.index]))[reader.index]
     return np.asarray(to_variable(column).values)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..core.kernels import kernel
+from ..core.lanes import prefetch
 from .descent import ENTRY_WORK, FREQUENT, MAXIMAL, Goal, defer, descend, record
 from .projection import Holders, Rows, gather
 
@@ -103,7 +104,8 @@ def _count_partners(table: Rows, chosen: Any, min_count: int, tally: Any, partne
     """Tally the items of the chosen rows; return the rows' weight and how many are frequent."""
     starts, items, weights = table
     count = width = 0
-    for row in chosen:
+    for at, row in enumerate(chosen):
+        prefetch(items, starts[chosen[min(at + 8, len(chosen) - 1)]])
         weight = int(np.int64(weights[row]))
         count += weight
         for entry in range(starts[row], starts[row + 1]):

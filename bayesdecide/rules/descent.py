@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.kernels import kernel
-from .projection import Rows, bitsets, intersect, lay_out, popcount
+from ..core.lanes import popcount
+from .projection import Rows, bitsets, intersect, lay_out
 
 FREQUENT, CLOSED, MAXIMAL = range(3)
 

@@ -73,7 +73,7 @@ class _SpreadFrequent(Frequent):
     def ranking(self) -> Any:
         """Return a part that holds what a worker needs of this."""
         fields = {name: value for name, value in vars(self).items() if name != "spread"}
-        return shared(Frequent(**fields | {"labels": np.arange(len(self.labels))}))
+        return shared(replace(Frequent(**fields), labels=np.arange(len(self.labels))))
 
 
 @frequent_items.register
@@ -136,7 +136,9 @@ def _renumbered(renumber: NDArray[np.intp], part: Coded) -> Coded:
 
 def _project(roots: range, least: int, ranking: Frequent, part: Coded) -> Coded:
     """Return the baskets that hold an item of the `roots`, as ranks from `least` up."""
-    rank = np.full(max(part.codes.max(initial=0), ranking.source_codes.max(initial=0)) + 1, -1)
+    rank = np.full(
+        max(int(codes.max(initial=0)) for codes in (part.codes, ranking.source_codes)) + 1, -1
+    )
     rank[ranking.source_codes[ranking.code_of_rank[least:]]] = np.arange(least, len(ranking.labels))
     starts, codes = _rows_holding(
         part.starts, part.codes, (rank >= roots.start) & (rank < roots.stop)

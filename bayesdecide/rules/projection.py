@@ -3,10 +3,10 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from ..core.kernels import kernel
+from ..core.lanes import popcount
 
 _MERGE_FROM = 512  # fewer rows than this fill so few words that merging cannot pay
 
@@ -24,12 +24,6 @@ class Holders(NamedTuple):
 
     starts: NDArray[np.int64]
     rows: NDArray[np.uint32]
-
-
-@intrinsic
-def popcount(_context: Any, word: Any) -> Any:
-    """Count the set bits of a word; LLVM turns a loop of these into vector instructions."""
-    return word(word), lambda _c, builder, _s, arguments: builder.ctpop(arguments[0])
 
 
 @kernel

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..core.blocks import map_blocks, progress
 from ..core.errors import LimitError
-from ..io.basket_codes import Coded, tidy
+from ..io.basket_codes import tidy
 from .branching import explore
 from .descent import FREQUENT, Goal
 from .expansion import Records, Sets, expand, measure
@@ -54,7 +54,7 @@ class Task(NamedTuple):
 
 
 @singledispatch
-def frequent_items(coded: Coded, min_count: int, roles: Any = ANCHOR) -> Frequent:
+def frequent_items(coded: Any, min_count: int, roles: Any = ANCHOR) -> Frequent:
     """Keep the items that are frequent and that have a role, given for all or for each."""
     roles = np.broadcast_to(roles, len(coded.labels))
     kept = np.flatnonzero((coded.counts >= min_count) & (roles != UNUSED))

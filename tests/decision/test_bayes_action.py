@@ -11,7 +11,7 @@ from arviz_base import rc_context
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import signal, stats
+from scipy import signal, special, stats
 from sklearn.linear_model import LogisticRegression
 
 import bayesdecide as bd
@@ -301,3 +301,18 @@ bd.decide({"a": 0.2}, bd.zero_one_table(["a", "b"]))
 assert "pymc" not in sys.modules
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@given(seeds, st.integers(1, 8), st.sampled_from([0.3, 3, 30]))
+def test_two_states_equal_the_general_case(seed, actions, spread):
+    rng = np.random.default_rng(seed)
+    odds = rng.normal(0, spread, (6, 1)) + rng.normal(0, spread, (6, 500))
+    p = xr.DataArray(special.expit([odds, -odds]), {"state": ["a", "b"]}, ("state", "obs", "draw"))
+    costs = rng.integers(-3, 4, (actions, 2)) * rng.choice([1, 1e6], (actions, 2), p=[0.9, 0.1])
+    loss = xr.DataArray(costs, {"action": range(actions), "state": ["a", "b"]})
+    result, general = bd.decide(p, loss), bd.choose((p * loss).sum("state"))
+    for name in ("risk", "risk_ci", "evpi"):
+        assert_allclose(result[name], general[name], rtol=1e-9, atol=1e-8)
+    if spread < 30:  # beyond that, risks differ by less than their rounding
+        assert_allclose(result.p_best, general.p_best)
+        assert_allclose(result.margin_mcse, general.margin_mcse, rtol=1e-3, atol=1e-9)

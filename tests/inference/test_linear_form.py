@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime
 
 import bayesdecide as bd
+from bayesdecide.core.lanes import WIDTH
 from bayesdecide.inference.affine import OtherForm
 from bayesdecide.inference.graphs import NUMPY_MODE
-from bayesdecide.inference.lanes import WIDTH
 from bayesdecide.inference.linear_form import linear_form
 
 rng = np.random.default_rng(0)
@@ -103,8 +103,7 @@ def test_log_density_equals_the_models(name):
     assert_allclose(ours - ours[0], theirs - theirs[0], atol=1e-7)
 
     likelihood, centre = posterior.likelihood, thetas[0]
-    with likelihood.around(centre) as lanes:
-        sums, gradients = lanes((thetas - centre).T)
+    sums, gradients = likelihood.around(centre)((thetas - centre).T)
     assert_allclose(sums, [likelihood.value(theta) for theta in thetas], rtol=1e-6, atol=1e-4)
     assert_allclose(gradients[:, 1], likelihood.derivatives(thetas[1])[0], rtol=1e-4, atol=1e-4)
 
