@@ -49,7 +49,12 @@ def measure(name: str, job: Job) -> dict[str, Any]:
 
 def main() -> None:
     names = [name for name in JOBS if any(word in name for word in sys.argv[1:] or [""])]
-    rows = [measure(name, JOBS[name]) for name in names]
+    rows = []
+    for name in names:
+        rows.append(measure(name, JOBS[name]))
+        print(
+            *(f"{x:.3g}" if isinstance(x, float) else x for x in rows[-1].values()), file=sys.stderr
+        )
     report(f"Functions at sizes of {SMALL} and large (x: times faster than the other)", rows)
 
 

@@ -322,7 +322,7 @@ def calibration_curve(size: int) -> Calls:
     y, p, both = chances(size)
     return (
         lambda: bd.calibration(y, both)["observed"].sel(state=1).mean(),
-        lambda: calibration.calibration_curve(y, p, n_bins=10)[0].mean(),
+        lambda: calibration.calibration_curve(y, p, n_bins=10, strategy="uniform")[0].mean(),
     )
 
 

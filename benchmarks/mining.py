@@ -5,6 +5,7 @@ Each peer runs both its Eclat and its FP-growth, and the fastest of them all is 
 
 import argparse
 import gzip
+import multiprocessing
 import subprocess
 import sys
 import tempfile
@@ -95,6 +96,17 @@ def peer_from_file(peer: str, path: Path, count: int) -> Any:
     return PEERS[peer](split(path), count)
 
 
+def finishes(peer: str, path: Path, count: int) -> bool:
+    """Try a peer in another process. One of them takes minutes on sparse data."""
+    trial = multiprocessing.get_context("spawn").Process(
+        target=peer_from_file, args=(peer, path, count)
+    )
+    trial.start()
+    trial.join(5)
+    trial.kill()
+    return trial.exitcode == 0
+
+
 def check(peer: str, theirs: Any, ours: Any, baskets: int) -> None:
     """Compare how many sets have each count. PyFIM omits the sets that are in every basket."""
     counts = ours["count"].values
@@ -116,6 +128,8 @@ def itemset_row(path: Path, support: float, clock: Callable[..., Any]) -> dict[s
     assert np.array_equal(np.bincount(read["count"]), np.bincount(ours["count"]))
     seconds = {}
     for peer, mine in PEERS.items():
+        if peer == "rusket eclat" and not finishes(peer, path, count):
+            continue
         seconds[peer], theirs = clock(partial(mine, lists, count))
         check(peer, theirs, ours, len(lists))
         del theirs

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -120,7 +121,7 @@ def require_probabilities(
     block: NDArray[np.float64], rows: slice, layout: xr.DataArray
 ) -> NDArray[np.float64]:
     """Return a (case, state, draw) block of probabilities, or name its first bad case."""
-    totals = block.sum(axis=1)
+    totals = reduce(np.add, block.swapaxes(0, 1))  # NumPy is slow to sum a short axis
     if block.min() >= 0 and totals.min() >= 1 - SUM_TOLERANCE and totals.max() <= 1 + SUM_TOLERANCE:
         return block
     good = (block >= 0).all(axis=1) & (abs(totals - 1) <= SUM_TOLERANCE)

@@ -23,6 +23,12 @@ def label_array(labels: Iterable[Any]) -> NDArray[Any]:
 
 def positions(labels: Any, wanted: Any) -> NDArray[np.intp]:
     """Find each of `wanted` among the distinct `labels`, with -1 for those that are absent."""
+    if isinstance(wanted, np.ndarray) and wanted.dtype.kind == "U" and len(labels) <= 8:
+        # pandas would first make a Python string of each.
+        found = np.full(len(wanted), -1)
+        for at, label in enumerate(labels):
+            found[isinstance(label, str) and wanted == label] = at
+        return found
     index, target = pd.Index(labels), pd.Index(wanted)
     if (index.dtype == bool) != (target.dtype == bool):
         # pandas never matches True with 1; Python, and a file read two ways, do.

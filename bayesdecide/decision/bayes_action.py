@@ -1,7 +1,7 @@
 """The Bayes action: the one of least posterior mean loss, with its risk and how sure that is."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import batched
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from . import risk_aversion
 from .loss_tables import Loss, checked_loss
 from .pricing import PricedCases, price
 from .probabilities import as_cases, chunked_cases
-from .risk_kernel import summarise
+from .risk_kernel import summarise, summarise_plain
 from .two_states import MOST_ACTIONS, summarise_lines
 
 
@@ -255,14 +255,11 @@ def _summarise(
 ) -> NDArray[np.float64]:
     """Fill in the summary of a block and return the intervals of its risks."""
     (count, states, draws), actions = probabilities.shape, costs.shape[1]
+    if draws == 1:
+        summarise_plain(probabilities, costs, precision, *summary)
+        return summary.risk[..., None]
     lines = states == 2 and costs.shape[-1] == 1 and np.isfinite(costs).all()
-    if (
-        lines
-        and draws > 1
-        and actions <= MOST_ACTIONS
-        and count == len(summary.best)
-        and interval.kind == "eti"
-    ):
+    if lines and actions <= MOST_ACTIONS and count == len(summary.best) and interval.kind == "eti":
         risk_ci = np.empty((count, actions, 2))
         summarise_lines(probabilities, costs, precision, (1 - interval.prob) / 2, risk_ci, *summary)
         return risk_ci
@@ -273,7 +270,7 @@ def _summarise(
 
 def _labelled(priced: PricedCases, summary: _Summary, risk_ci: NDArray[np.float64]) -> xr.Dataset:
     def over(values: NDArray[Any], *dims: str) -> tuple[Any, ...]:
-        if "action" in dims:
+        if "action" in dims and (np.diff(priced.precedence) < 0).any():
             values = values.take(np.argsort(priced.precedence), axis=1)
         shape = (*priced.case_sizes.values(), *values.shape[1:])
         return (*priced.case_sizes, *dims), values.reshape(shape)
@@ -287,11 +284,14 @@ def _labelled(priced: PricedCases, summary: _Summary, risk_ci: NDArray[np.float6
             "evpi": over(summary.evpi),
             "margin_mcse": over(summary.margin_mcse),
             "probability": over(summary.probability, "state"),
-            "error": over(1 - summary.probability.max(axis=1)),
+            "error": over(1 - reduce(np.maximum, summary.probability.T)),
         },
         coords=priced.case_coords,
     )
-    if (stuck := np.isinf(summary.risk).all(axis=1)).any():
+    if (
+        summary.risk.max(initial=0) == np.inf
+        and (stuck := np.isinf(summary.risk).all(axis=1)).any()
+    ):
         case = name_case(result, list(priced.case_sizes), int(stuck.argmax()))
         raise ValueError(
             f"Every action has an infinite risk for {case}, so each is forbidden. "

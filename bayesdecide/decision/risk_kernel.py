@@ -46,9 +46,35 @@ def summarise(
         evpi[case] = _regret(risks, first, work)
         _share_best(risks, slack, work, p_best[case])
         margin_mcse[case] = 0.0
-        if draws > 1 and second >= 0 and risk[case, second] < np.inf:
+        if second >= 0 and risk[case, second] < np.inf:
             margin = risk[case, second] - risk[case, first]
             margin_mcse[case] = _gap_error(risks[second], risks[first], margin, work)
+
+
+@kernel
+def summarise_plain(
+    probabilities: Floats,  # (case, state, 1)
+    costs: Floats,  # (case, action, state, 1)
+    precision: float,
+    best: NDArray[np.int64],
+    risk: Floats,
+    p_best: Floats,
+    evpi: Floats,
+    margin_mcse: Floats,
+    probability: Floats,
+) -> None:
+    """`summarise` where there is one draw, and so nothing is uncertain."""
+    slack = np.empty(costs.shape[1])
+    for case in range(len(best)):
+        row, priced = min(case, len(probabilities) - 1), min(case, len(costs) - 1)
+        for state in range(probability.shape[1]):
+            probability[case, state] = probabilities[row, state, 0]
+        for action in range(len(slack)):
+            expect(probabilities[row], costs[priced, action], risk[case, action : action + 1])
+            slack[action] = rounding(probability[case], costs[priced, action], precision)
+            p_best[case, action] = 0.0
+        best[case] = first_least(risk[case], slack, -1)
+        p_best[case, best[case]], evpi[case], margin_mcse[case] = 1.0, 0.0, 0.0
 
 
 @kernel(fastmath=SUMS)
@@ -61,10 +87,12 @@ def exact_mean(values: Floats) -> float:
     return origin + total / len(values)
 
 
-@kernel
+@kernel(forceinline=True)
 def expect(chances: Floats, cost: Floats, risks: Floats) -> None:
     """Write the expected cost in each draw. An impossible state adds 0, whatever it costs."""
-    constant = cost.shape[1] == 1 and np.ptp(cost) == 0
+    constant = cost.shape[1] == 1
+    for state in range(1, len(cost)):
+        constant &= cost[state, 0] == cost[0, 0]
     risks[:] = cost[0, 0] if constant else 0.0
     if constant:
         return
@@ -78,7 +106,7 @@ def expect(chances: Floats, cost: Floats, risks: Floats) -> None:
                 risks[draw] += price * chance[draw] if chance[draw] > 0 else 0.0
 
 
-@kernel(fastmath=SUMS)
+@kernel(fastmath=SUMS, forceinline=True)
 def rounding(probability: Floats, cost: Floats, precision: float) -> float:
     """Bound the rounding error of an action's risk: that of the inputs, and that of 1 - p."""
     slack = 0.0
@@ -91,7 +119,7 @@ def rounding(probability: Floats, cost: Floats, precision: float) -> float:
     return slack
 
 
-@kernel
+@kernel(forceinline=True)
 def first_least(risk: Floats, slack: Floats, skipped: int) -> int:
     """Return the first action, other than `skipped`, that is least to within rounding."""
     bound = np.inf

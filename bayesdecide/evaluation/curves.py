@@ -146,12 +146,13 @@ def net_benefit(
     at = _position(1 if state is None and set(states) == {0, 1} else state, states)
     chances, ill = probability.values[:, at], truth == at
 
-    def benefit(threshold: float) -> Floats:
-        return np.where(ill, 1, -threshold / (1 - threshold))
-
-    curve = _means("net_benefit", lambda t: benefit(t) * (chances >= t), grid, ci_prob)
-    curve = curve.assign(_means("treat_all", benefit, grid, ci_prob))
-    curve["treated"] = "threshold", [(chances >= t).mean() for t in grid]
+    count, odds = len(truth), grid / (1 - grid)
+    _, (treated, helped) = _either_side(chances, grid, "right", [np.ones(count), ill])
+    curve = xr.Dataset()
+    for name, hits, cases in [("net_benefit", helped, treated), ("treat_all", ill.sum(), count)]:
+        total, squares = hits - odds * (cases - hits), hits + odds**2 * (cases - hits)
+        curve = curve.assign(_mean_curve(name, count, total, squares, grid, ci_prob))
+    curve["treated"] = "threshold", treated / count
     return curve.assign_attrs(state=str(states[at]))
 
 
@@ -214,12 +215,14 @@ def cost_curve(
         crossing = saved[1 - at] / (saved[1 - at] - saved[at])
     below, above = pair if saved[at] > saved[1 - at] else pair[::-1]
     chances = probability.values[:, at]
-    curve = _means(
-        "risk",
-        lambda t: np.where(chances > t, realised[:, above], realised[:, below]),
-        grid,
-        ci_prob,
+    # Costs are taken from a typical one, so that their squares keep their digits.
+    origin = (
+        np.median(realised[np.isfinite(realised)][:1000]) if np.isfinite(realised).any() else 0.0
     )
+    low, high = realised[:, below] - origin, realised[:, above] - origin
+    under, over = _either_side(chances, grid, "left", [low, low**2, high, high**2])
+    total, squares = under[:2] + over[2:]
+    curve = _mean_curve("risk", len(truth), total, squares, grid, ci_prob, origin)
     chosen = positions(loss["action"].values, decide(probability, loss)["decision"].values)
     curve["bayes_risk"] = realised[np.arange(len(truth)), chosen].mean()
     curve["bayes_threshold"] = np.clip(crossing, 0, 1)
@@ -287,11 +290,30 @@ def _thresholds(thresholds: Any, *, include_one: bool) -> Floats:
     return grid
 
 
-def _means(name: str, values: Any, grid: Floats, ci_prob: float | None) -> xr.Dataset:
-    """Average the cases' ``values(threshold)`` at each threshold."""
-    moments = [Moments.of(values(threshold)) for threshold in grid]
-    mean = xr.DataArray([m.mean for m in moments], {"threshold": grid})
-    se = mean.copy(data=[m.se for m in moments])
+def _either_side(
+    chances: Floats, grid: Floats, side: Any, columns: list[Any]
+) -> tuple[Floats, Floats]:
+    """Sum each column under and over each threshold. On the side "right", a tie is over."""
+    cuts, places = np.unique(grid, return_inverse=True)
+    bins = np.searchsorted(cuts, chances, side)
+    sums = np.array([np.bincount(bins, column, len(cuts) + 1) for column in columns])
+    return sums.cumsum(axis=1)[:, places], sums[:, ::-1].cumsum(axis=1)[:, ::-1][:, places + 1]
+
+
+def _mean_curve(
+    name: str,
+    count: int,
+    total: Any,
+    squares: Any,
+    grid: Floats,
+    ci_prob: float | None,
+    origin: Any = 0.0,
+) -> xr.Dataset:
+    """Label means and their errors, from the sums and sums of squares of values less `origin`."""
+    with np.errstate(invalid="ignore"):
+        moments = Moments(count, total, np.maximum(squares - total**2 / count, 0))
+    mean = xr.DataArray(origin + moments.mean, {"threshold": grid})
+    se = mean.copy(data=moments.se)
     return xr.Dataset(
         {name: mean, f"{name}_se": se, f"{name}_ci": normal_interval(mean, se, ci_prob)}
     )

@@ -186,8 +186,7 @@ class MeanScorer(ScorecardScorer):
 
     def means(self, table: xr.Dataset) -> tuple[Reader, NDArray[np.bool_]]:
         """Return a reader of (case, draw) blocks, and which cases are unfamiliar."""
-        values, unfamiliar = self.read(table)
-        sums = self._reader(self.terms, self.coefficients, dict(enumerate(values)), len(unfamiliar))
+        sums, unfamiliar = self.logits(table)
         return lambda rows: sums(rows)[:, 1], unfamiliar
 
     def _prior_effect(self, column: int, label: Any) -> Floats:

@@ -47,11 +47,16 @@ class ScorecardScorer:
         self._tiles = _tiled(self.coefficients)
 
     def __call__(self, table: xr.Dataset) -> Scores:
-        values, unfamiliar = self.read(table)
-        logits = self._reader(self.terms, self._tiles, dict(enumerate(values)), len(unfamiliar))
+        logits, unfamiliar = self.logits(table)
         return Scores(
             lambda rows: softmax(logits(rows)), lambda rows: log_softmax(logits(rows)), unfamiliar
         )
+
+    def logits(self, table: xr.Dataset) -> tuple[Reader, Any]:
+        """Return a reader of (case, state, draw) logits, and which rows are unfamiliar."""
+        values, unfamiliar = self.read(table)
+        every = dict(enumerate(values))
+        return self._reader(self.terms, self._tiles, every, len(unfamiliar)), unfamiliar
 
     def read(self, table: xr.Dataset) -> tuple[list[Values], Any]:
         """Return the checked values of each column, and which rows are unfamiliar."""

@@ -141,7 +141,7 @@ def _spikes(distinct: Floats, counts: NDArray[np.intp], allowance: int) -> list[
 def _curve_patterns(
     knots: Floats, distinct: Floats, counts: NDArray[np.intp], values: Floats
 ) -> dict[str, Floats]:
-    """Return covariances over the knots, each of mean 0 and variance 1 over the training rows."""
+    """Return covariances over the knots, of mean 0 and variance up to 1 over the training rows."""
     hats = Curve(knots.tolist()).entries(distinct)
     weights = np.sum([np.bincount(at, share * counts, len(knots)) for at, share in hats], axis=0)
     weights /= counts.sum()
@@ -155,7 +155,11 @@ def _curve_patterns(
         patterns["kink"] = -apart  # a random walk, once centred
     centring = np.eye(len(knots)) - weights
     centred = {kind: centring @ pattern @ centring.T for kind, pattern in patterns.items()}
-    return {kind: pattern / (weights @ pattern.diagonal()) for kind, pattern in centred.items()}
+    # An outlying knot may lie five standard deviations out, and no further.
+    return {
+        kind: pattern / max(weights @ pattern.diagonal(), pattern.diagonal().max() / 25)
+        for kind, pattern in centred.items()
+    }
 
 
 def _warp(line: Floats, weights: Floats) -> Floats:

@@ -51,6 +51,19 @@ def test_agrees_with_quadrature_under_separation():
     assert_allclose(np.interp(np.quantile(draws, shares), grid, cdf), shares, atol=0.015)
 
 
+def test_agrees_with_quadrature_where_an_outlier_puts_a_wall_beside_the_mode():
+    x = np.append(np.random.default_rng(1).normal(0, 0.02, 200), 300)
+    y = np.append(x[:-1] < 0.01, True)
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=pm.Normal("b") * x, observed=y)
+    posterior = bd.sample(model, seed=1, draws=3000).posterior
+    grid = np.linspace(-0.2, 5, 20_001)
+    logs = special.log_expit(np.outer(grid, np.where(y, x, -x))).sum(axis=1) - grid**2 / 2
+    cdf, shares = np.cumsum(special.softmax(logs)), np.array([0.02, 0.1, 0.5, 0.9, 0.98])
+    assert posterior.attrs["sampler"] == "split_hmc"
+    assert_allclose(np.interp(np.quantile(posterior["b"], shares), grid, cdf), shares, atol=0.025)
+
+
 def test_simulation_based_calibration():
     """100 independent regressions, drawn from the prior and fitted five to a model."""
     rng = np.random.default_rng(3)
