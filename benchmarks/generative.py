@@ -1,6 +1,6 @@
 """Generative classifiers: speed against pm.sample, memory, and accuracy against scikit-learn.
 
-python -m benchmarks.generative [--small]
+python benchmarks/generative.py [--small]
 """
 
 import sys
@@ -8,10 +8,9 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from harness import DATA, peak_megabytes, report, timed
 
 import bayesdecide as bd
-
-from .harness import DATA, peak_megabytes, report, timed
 
 MODELS = ("naive", "lda", "qda")
 DRAWS = ("chain", "draw")

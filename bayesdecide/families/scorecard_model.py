@@ -33,7 +33,9 @@ def scorecard_model(
             chol = intercept_scale * across
             logits = pm.MvNormal("intercept", 0, chol=chol, dims="state")[None, :]
         if terms:
-            logits = logits + _product(design, _coefficients(terms, across))
+            logits = logits + _product(
+                design, _coefficients(terms, across), binary=len(others) == 1
+            )
         if len(others) == 1:
             pm.Bernoulli("outcome", logit_p=logits[:, 0], observed=training.outcome(), dims="obs")
         else:
@@ -53,8 +55,10 @@ def _coefficients(terms: Sequence[Term], across: Any) -> Any:
     return pm.MatrixNormal("coefficient", mean, rowchol=factor, colchol=across, dims=dims)
 
 
-def _product(design: sparse.csr_array, coefficients: Any) -> Any:
+def _product(design: sparse.csr_array, coefficients: Any, *, binary: bool) -> Any:
     if design.nnz >= _DENSE_FROM * np.prod(design.shape):
+        if binary:  # BLAS is faster on a vector than on one column
+            return pt.dot(design.toarray(), coefficients[:, 0])[:, None]
         return pt.dot(design.toarray(), coefficients)
     constant = pytensor.sparse.as_sparse_variable(sparse.csr_matrix(design))
     return pytensor.sparse.structured_dot(constant, coefficients)
