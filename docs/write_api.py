@@ -27,7 +27,7 @@ def public(owner: Any, prefix: str) -> Iterator[tuple[str, Any]]:
 def entry(name: str, member: Any) -> str:
     """Render one docstring: its prose as Markdown, and its numpydoc sections as they are."""
     call = ""
-    if inspect.isroutine(member):
+    if inspect.isroutine(member) and callable(member):
         shown = (p for p in inspect.signature(member).parameters.values() if p.name != "self")
         bare = inspect.Signature([p.replace(annotation=p.empty) for p in shown])
         call = f"`{name}{bare}`\n\n"

@@ -180,7 +180,7 @@ def _scan(text: Any, separator: int, bits: int) -> Any:
     for base in range(8, len(text) + 8, 64):
         marks = bytes_equal(raw, base, separator) | bytes_equal(raw, base, NEWLINE)
         while marks:
-            stop = base + np.int64(trailing_zeros(marks))
+            stop = base + int(np.int64(trailing_zeros(marks)))
             marks &= marks - np.uint64(1)
             length = stop - start
             # The last eight bytes are the whole of a short word.
