@@ -158,7 +158,7 @@ def _points(fit: Fit, card: Scorecard, at: int) -> tuple[Any, list[str]]:
         own = [term.shape for term in card.terms if term.column == at]
         spikes = [x for shape in own if isinstance(shape, Spikes) for x in shape.values]
         # Irrational steps keep the curve off the round values that have an effect of their own.
-        curve = low + (high - low) * np.linspace(np.pi / 1e4, 1 - np.e / 1e4, _STEPS)
+        curve = low + (high - low) * np.linspace(np.pi / 1e4, 1 - np.sqrt(7) / 1e4, _STEPS)
         if column.kind == "date":
             days = pd.to_timedelta(curve, "D").round("s").to_numpy().astype("m8[s]")
             curve = days + np.datetime64(0, "s") if source.dtype.kind == "M" else days
