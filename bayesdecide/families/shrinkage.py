@@ -148,7 +148,7 @@ def _curve_patterns(
     line = line_through(values).entries(knots)[0][1]
     patterns = {"line": np.outer(line, line)}
     if len(knots) > 2:
-        warp = _warp(line, weights)
+        warp = _warp(line, weights, int(counts.sum()))
         apart = abs(np.subtract.outer(*[np.linspace(0, 1, len(knots))] * 2))
         patterns["warp"] = np.outer(warp, warp)
         patterns["bend"] = (1 + 4 * apart) * np.exp(-4 * apart)  # Matern 3/2
@@ -162,7 +162,7 @@ def _curve_patterns(
     }
 
 
-def _warp(line: Floats, weights: Floats) -> Floats:
+def _warp(line: Floats, weights: Floats, rows: int) -> Floats:
     """Return the smooth, rising map of the knots that makes the column most nearly normal.
 
     It is the line itself, a shifted logarithm for skew, or an arcsinh for two heavy tails.
@@ -173,7 +173,9 @@ def _warp(line: Floats, weights: Floats) -> Floats:
     maps = np.vstack([line, *logs, np.arcsinh((line - np.interp(0, normal, line)) / shifts)])
     maps -= (maps @ weights)[:, None]
     maps /= np.sqrt(maps**2 @ weights)[:, None]
-    return maps[np.argmax(maps @ (weights * normal))]
+    likeness = maps @ (weights * normal)
+    likeness[0] += 2 / rows  # more than a bend gains by luck in a normal sample
+    return maps[np.argmax(likeness)]
 
 
 def _learn(
