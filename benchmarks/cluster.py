@@ -1,4 +1,7 @@
-"""Ten million cases and baskets on two Dask workers of 1 GB each, with one killed part-way."""
+"""Ten million cases and baskets on two Dask workers of 1 GB each, with one killed part-way.
+
+python benchmarks/cluster.py [ROWS [JOB ...]]
+"""
 
 import os
 import signal
@@ -70,7 +73,7 @@ def measure(client: Client, job: Callable[[], Any]) -> tuple[float, float, Any]:
     return seconds, max(client.run(own_peak_megabytes).values()), answer
 
 
-def main(count: int = 10_000_000) -> None:
+def main(count: int, names: list[str]) -> None:
     fit = bd.fit(bd.simulate_loans(5000, seed=1), "status", seed=1)
     settings = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "1GB", "host": "127.0.0.1"}
     rows = []
@@ -84,6 +87,8 @@ def main(count: int = 10_000_000) -> None:
         write_files(Path(whole), count)
         small, large = jobs(Path(tenth), fit), jobs(Path(whole), fit)
         for name, job in large.items():
+            if names and name not in names:
+                continue
             before, (seconds, peak, answer) = measure(client, small[name]), measure(client, job)
             row = {"job": name, "s": seconds, "worker MB": peak, "time growth": seconds / before[0]}
             if name in ("decide", "itemsets"):
@@ -92,10 +97,11 @@ def main(count: int = 10_000_000) -> None:
                 row["s with a kill"], again = timed(job, repeats=1)
                 assert again == answer
             rows.append(row)
+            print(row, file=sys.stderr)
         eager = bd.to_frame(bd.itemsets(bd.read_table(Path(tenth, "baskets")), min_support=1e-4))
         assert small["itemsets"]() == sorted(zip(eager["items"], eager["count"], strict=True))
     report(f"{count:,} rows on two workers of 1 GB (growth: against a tenth of them)", rows)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(int(sys.argv[1]) if sys.argv[1:] else 10_000_000, sys.argv[2:])

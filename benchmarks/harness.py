@@ -16,9 +16,10 @@ DATA = Path(os.environ.get("BAYESDECIDE_DATA", Path(__file__).parents[2] / "shar
 
 
 def timed[T](call: Callable[[], T], *, repeats: int = 3) -> tuple[float, T]:
-    """Return the least time in seconds over up to `repeats` calls, and the last result."""
-    seconds = []
-    for _ in range(repeats):
+    """Return the least time in seconds over about `repeats` calls, and the last result."""
+    seconds: list[float] = []
+    # A call of a few milliseconds needs more tries than asked for to shed its noise.
+    while len(seconds) < repeats or (repeats > 1 and sum(seconds) < 0.2):
         result = None  # free the last result off the clock
         start = time.perf_counter()
         result = call()

@@ -13,7 +13,7 @@ from ..core.labels import label_array
 from .basket_codes import Coded, Tokens, merge, tidy, tokenize
 
 _UNIT = "\x1f"
-_BLOCK_ENTRIES = 24_000
+_BLOCK_ENTRIES = 60_000
 _SIZED = {list, tuple, set, frozenset, np.ndarray}
 
 

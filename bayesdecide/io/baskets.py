@@ -25,7 +25,7 @@ from .spellings import merge_spellings
 
 type Cleaner = Callable[[list[str]], list[str | None]]
 
-_LEAST_BLOCK, _MOST_BLOCK = 1 << 18, 1 << 23
+_LEAST_BLOCK, _MOST_BLOCK = 1 << 20, 1 << 23
 _HEADING = re.compile(
     r"(?i)(items?|products?|articles?|baskets?|transactions?|column|col|v|x)(\(s\))?[ _.]?\d*"
 )

@@ -19,7 +19,7 @@ from ..io.options import Options
 from ..io.tables import read_table
 from .chunked import chunked_arrays, from_chunked_baskets, from_chunked_long, from_collection
 from .partitioned import Spread
-from .results import item_coords, item_labels
+from .results import coded_dataset, item_labels
 from .table_items import from_dense, from_long, from_sparse, is_one_hot, table_reading
 
 type Bins = int | Mapping[Any, Any] | None
@@ -170,14 +170,10 @@ def _as_dataset(encoded: Encoded) -> xr.Dataset:
     else:
         arrays = coded.starts[:-1], np.diff(coded.starts), coded.codes
         starts, lengths, codes = (array.view(np.int32) for array in arrays)
-    coords = {
-        "obs": ("obs", pd.RangeIndex(coded.size) if ids is None else ids),
-        "start": ("obs", starts),
-        "code": ("entry", codes),
-        **item_coords(coded.labels),
-    }
-    attrs = {**attrs, "n_labels": len(coded.labels), "n_entries": len(codes)}
-    return xr.Dataset({"length": ("obs", lengths)}, coords, attrs)
+    coords = {"start": ("obs", starts), "code": ("entry", codes)}
+    rows = "obs", pd.RangeIndex(coded.size) if ids is None else pd.Index(ids, tupleize_cols=False)
+    attrs = {**attrs, "n_entries": len(codes)}
+    return coded_dataset({"length": ("obs", lengths)}, coords, rows, coded.labels, attrs)
 
 
 def _from_dataset(data: xr.Dataset) -> Encoded:
@@ -187,5 +183,7 @@ def _from_dataset(data: xr.Dataset) -> Encoded:
     attrs = {name: value for name, value in data.attrs.items() if name == "bins"}
     if is_chunked(data) and data.sizes.get("obs"):
         return Encoded(from_chunked_baskets(data), ids, attrs)
-    first, lengths = (np.atleast_1d(data[name].values) for name in ("start", "length"))
-    return Encoded(select(first, lengths, data["code"].values, item_labels(data)), ids, attrs)
+    first, lengths = (np.atleast_1d(data.variables[name].values) for name in ("start", "length"))
+    return Encoded(
+        select(first, lengths, data.variables["code"].values, item_labels(data)), ids, attrs
+    )

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
+from xarray.indexes import PandasIndex
 
 from ..core.errors import listing
 from .measures import Counts
@@ -34,11 +35,27 @@ def assemble(
 ) -> xr.Dataset:
     """Return a numbered Dataset on `dim` whose item codes stand for `labels`."""
     rows = pd.RangeIndex(len(next(iter(variables.values()))))
-    return xr.Dataset(
-        {name: (dim, values) for name, values in variables.items()},
-        {dim: rows, **item_coords(labels), **coords},
-        attrs={**attrs, "n_labels": len(labels)},
+    columns = {name: (dim, values) for name, values in variables.items()}
+    return coded_dataset(columns, coords, (dim, rows), labels, attrs)
+
+
+def coded_dataset(
+    variables: Mapping[str, Any],
+    coords: Mapping[str, Any],
+    rows: tuple[str, pd.Index],
+    labels: NDArray[Any],
+    attrs: Mapping[str, Any],
+) -> xr.Dataset:
+    """Build a Dataset from ready indexes: xarray's inference takes as long as a small search."""
+    dim, index = rows
+    items = pd.Index(
+        labels, dtype=object if labels.dtype.kind in "OU" else None, tupleize_cols=False
     )
+    indexes = {dim: PandasIndex(index, dim), "item": PandasIndex(items, "item", labels.dtype)}
+    arrays = {"item_code": item_coords(labels)["item_code"], **coords}
+    made = {name: x for own in indexes.values() for name, x in own.create_variables().items()}
+    made |= {name: xr.Variable(*array) for name, array in arrays.items()}
+    return xr.Dataset(variables, xr.Coordinates(made, indexes), {**attrs, "n_labels": len(labels)})
 
 
 def item_coords(labels: NDArray[Any]) -> dict[str, Any]:
@@ -49,13 +66,13 @@ def item_coords(labels: NDArray[Any]) -> dict[str, Any]:
 def item_labels(result: xr.Dataset) -> NDArray[Any]:
     """Return the label of each code."""
     require(result, ["item", "item_code"])
-    codes = np.atleast_1d(result["item_code"].values)
+    codes, labels = (np.atleast_1d(result.variables[name].values) for name in ("item_code", "item"))
     if not np.array_equal(np.sort(codes), np.arange(result.attrs.get("n_labels", len(codes)))):
         raise ValueError(
             "Some items were selected away, so the item codes cannot be read. Select along 'rule' "
             "or 'itemset' only; apriori's antecedent= and consequent= choose rules by item."
         )
-    return np.atleast_1d(result["item"].values)[np.argsort(codes)]
+    return labels[np.argsort(codes)]
 
 
 def require(result: xr.Dataset, names: Iterable[str]) -> None:
