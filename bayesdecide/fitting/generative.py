@@ -163,7 +163,7 @@ def cluster(
     --------
     >>> import pandas as pd
     >>> heights = pd.DataFrame({"cm": [171, 168, 175, 180, 173, 169, 92, 95, 90, 97]})
-    >>> cluster(heights, 2, seed=1).predict().mean(("chain", "draw")).idxmax("state").values
+    >>> cluster(heights, 2, seed=1).predict().mean(("chain", "draw")).argmax("state").values
     array([0, 0, 0, 0, 0, 0, 1, 1, 1, 1])
     """
     sampling = Sampling(draws, chains, resolve_seed(seed))

@@ -73,7 +73,9 @@ def _text_tokens(rows: Sequence[Any]) -> Tokens | None:
 
 def _encode_objects(rows: Sequence[Any]) -> Coded:
     starts = np.cumsum(np.fromiter(chain([0], map(len, rows)), np.int64, len(rows) + 1))
-    coded = tidy(starts, *number_items(np.fromiter(chain.from_iterable(rows), object, starts[-1])))
+    # A spare gap keeps pandas from hashing text as UTF-8, which confuses lone surrogates.
+    items = np.fromiter(chain(chain.from_iterable(rows), [None]), object, starts[-1] + 1)
+    coded = tidy(starts, *number_items(items))
     if coded.labels.dtype == bool:
         raise ValueError(
             "The baskets hold only True and False. If they are the rows of a one-hot matrix, pass "

@@ -309,7 +309,7 @@ PUBLIC = {
 
 @pytest.mark.parametrize("name", PUBLIC)
 def test_public_files_need_no_option_to_match_pandas_with_its_options(public_data, name):
-    expected = pd.read_csv(public_data / name, **PUBLIC[name])
+    expected = pd.read_csv(public_data / name, float_precision="round_trip", **PUBLIC[name])
     if "header" in PUBLIC[name]:
         expected.columns = [f"column_{at + 1}" for at in expected]
     if "Description" in expected:
