@@ -308,6 +308,7 @@ PUBLIC = {
 
 
 @pytest.mark.parametrize("name", PUBLIC)
+@pytest.mark.filterwarnings("ignore:.*float_precision")  # pandas 3.0 needs it; 3.1 warns
 def test_public_files_need_no_option_to_match_pandas_with_its_options(public_data, name):
     expected = pd.read_csv(public_data / name, float_precision="round_trip", **PUBLIC[name])
     if "header" in PUBLIC[name]:
