@@ -29,6 +29,10 @@ def add_fit_and_cases(parser: argparse.ArgumentParser, cases: str, *, required: 
         help="a column 'action' and one for each state; a cell is a number or 'number * column'",
     )
     parser.add_argument(
+        "--loss-decimal", choices=[".", ","], metavar="MARK", help="--decimal, for the loss file"
+    )
+    parser.add_argument("--loss-encoding", metavar="ENCODING", help="--encoding, for the loss file")
+    parser.add_argument(
         "--model", metavar="FILE.py:FUNCTION", help="your own model, if the fit is of one"
     )
     add_plots(parser)
@@ -60,7 +64,9 @@ def open_loss(arguments: argparse.Namespace) -> "LossFile":
     """Read the loss file."""
     from ..io.loss_files import read_loss_file
 
-    return read_loss_file(arguments.loss, decimal=arguments.decimal, encoding=arguments.encoding)
+    return read_loss_file(
+        arguments.loss, decimal=arguments.loss_decimal, encoding=arguments.loss_encoding
+    )
 
 
 def loss_table_for(fit: "Fit", loss: "LossFile | None", cases: "xr.Dataset") -> Any:

@@ -17,6 +17,8 @@ def check_destination(path: FilePath, *, inputs: Iterable[FilePath] = ()) -> Non
     if not target.parent.is_dir():
         raise ValueError(f"Cannot write {target}: the folder {target.parent} does not exist.")
     for source in (Path(name).expanduser() for name in inputs):
+        if source.is_dir() and target.resolve().is_relative_to(source.resolve()):
+            raise ValueError(f"{target} would be part of the input {source}. Write it elsewhere.")
         if target.exists() and source.exists() and target.samefile(source):
             raise ValueError(f"{target} is also an input. Write the output under another name.")
 

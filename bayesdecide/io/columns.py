@@ -140,10 +140,10 @@ class Column:
         elif marks == {"."} or (marks == {","} and sep != ","):
             (self.decimal,) = marks
         elif marks or doubts[0] == Shape.EITHER_COMMA or sep in ";\t":
+            choices = (option("decimal", mark, self.options.flag_prefix) for mark in _MARKS)
             raise ValueError(
                 f"{self.subject} has {self.examples[doubts[0]]}, whose mark may set off "
-                f"decimals or thousands. Name the decimal mark: {option('decimal', '.')} or "
-                f"{option('decimal', ',')}."
+                f"decimals or thousands. Name the decimal mark: {' or '.join(choices)}."
             )
 
     def settle_date_order(self, orders: set[bool]) -> None:

@@ -67,10 +67,10 @@ def open_text_stream(path: Path, options: Options) -> Iterator[TextIO]:
 
 def not_text(options: Options) -> ValueError:
     """Return the error for a file in another encoding."""
+    western = option("encoding", "cp1252", options.flag_prefix)
     return ValueError(
-        f"The file is not {options.encoding or 'UTF-8'} text. Save it as CSV in UTF-8, or "
-        f"name its encoding: {option('encoding', 'cp1252')} for a Western Windows file, "
-        "'utf-16' for Excel's Unicode text."
+        f"The file is not {options.encoding or 'UTF-8'} text. Save it as CSV in UTF-8, or name its "
+        f"encoding: {western} for a Western Windows file, 'utf-16' for Excel's Unicode text."
     )
 
 

@@ -68,7 +68,7 @@ def is_comment(row: Row) -> bool:
 
 
 def _filled(row: Row) -> int:
-    return sum(bool(cell.strip()) for cell in row)
+    return sum(map(bool, map(str.strip, row)))
 
 
 def _width(rows: list[Row]) -> int:

@@ -92,7 +92,9 @@ def read_loss_file(
     >>> loss.costs([1, 2], pd.DataFrame({"amount": [800]}))["approve"][2].values
     array([400.])
     """
-    options = Options(header=True, numeric=["cost"], decimal=decimal, encoding=encoding)
+    options = Options(
+        header=True, numeric=["cost"], decimal=decimal, encoding=encoding, flag_prefix="loss-"
+    )
     with about_file(path) as file:
         source = open_text(file, options, ["action"])
         rows = [tidy_list([*row.values()]) for t in source.blocks() for row in t.to_pylist()]

@@ -9,17 +9,17 @@ BLANKS = " "  # as a separator: any run of spaces and tabs
 _SEPARATOR_NAMES = {r"\s+": BLANKS, r"\t": "\t", "tab": "\t", "space": BLANKS}
 
 
-def option(name: str, value: str | bool | int) -> str:
+def option(name: str, value: str | bool | int, prefix: str = "") -> str:
     """Spell an option for a message that both Python and command-line users read."""
     if isinstance(value, bool):
         return f"{name}={value} (--{'' if value else 'no-'}{name})"
     shown = [value] if name in ("categorical", "numeric") else value
-    return f"{name}={shown!r} (--{name} {value!r})"
+    return f"{name}={shown!r} (--{prefix}{name} {value!r})"
 
 
 @dataclass
 class Options:
-    """How to read one file. `read_table` describes each field."""
+    """How to read one file. `read_table` describes the fields."""
 
     names: Sequence[str] | None = None
     sep: str | None = None
@@ -35,6 +35,7 @@ class Options:
     encoding: str | None = None
     skip: int = 0
     sheet: str | None = None
+    flag_prefix: str = ""  # of this file's own flags, where a command reads two files
 
     def __post_init__(self) -> None:
         for name in ("names", "columns", "categorical", "numeric", "missing"):

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xarray as xr
 
-from ..core.errors import listing
+from ..core.errors import LimitError, listing
 from ..core.labels import require_distinct
 from ..core.tables import CATEGORICAL, as_table
 from . import sheets
@@ -39,7 +39,8 @@ def about_file(path: FilePath, *, folder: bool = False) -> Iterator[Path]:
             raise ValueError("This is a folder or a pipe. Give the name of a file.")
         yield file
     except ValueError as error:
-        raise ValueError(f"{file}: {error}") from None
+        kind = LimitError if isinstance(error, LimitError) else ValueError
+        raise kind(f"{file}: {error}") from None
 
 
 class Block:

@@ -132,3 +132,18 @@ def test_main_job_on_public_data(public_data, folder, file, options, target, sta
     assert len(written) == rows
     risky = written[f"probability_{states.split(',')[1]}"] > 1 / 6
     assert (risky == (written["decision"] == "decline")).all()
+
+
+def test_the_loss_file_is_read_by_its_own_flags_and_not_those_of_the_cases(folder, capsys):
+    pd.read_csv("new.csv").to_csv("western.csv", sep=";", decimal=",", encoding="cp1252")
+    decide = "decide fit.nc western.csv --decimal , --encoding cp1252 --loss flat.csv -o flat.pq"
+    Path("flat.csv").write_bytes("action,good,bad\nprêter,1.500,1.500\n".encode())
+    assert main(decide.split()) == 0
+    assert_allclose(pd.read_parquet("flat.pq")["risk_prêter"], 1.5)
+    Path("flat.csv").write_bytes("action;good;bad\nprêter;1.500;1.500\n".encode("cp1252"))
+    for flag, value in (("--loss-encoding", "cp1252"), ("--loss-decimal", ",")):
+        assert main(decide.split()) == 1
+        assert flag in capsys.readouterr().err
+        decide += f" {flag} {value}"
+    assert main(decide.split()) == 0
+    assert_allclose(pd.read_parquet("flat.pq")["risk_prêter"], 1500)

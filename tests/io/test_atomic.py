@@ -43,3 +43,9 @@ def test_a_link_is_followed_and_is_no_way_to_overwrite_an_input(old):
 def test_a_folder_is_refused(tmp_path):
     with pytest.raises(ValueError, match="is a folder"):
         check_destination(tmp_path)
+
+
+def test_no_output_goes_into_a_folder_that_is_an_input(old):
+    for name in (old.name, "new.parquet"):
+        with pytest.raises(ValueError, match="part of the input"):
+            check_destination(old.with_name(name), inputs=[old.parent])
