@@ -19,6 +19,7 @@ type Reader = Callable[[slice], NDArray[np.float64]]
 BLOCK_VALUES = 3 * 2**17  # 3 MB of float64: large for Python's overhead, small for the cache
 MAX_EAGER_VALUES = 10**9
 SUM_TOLERANCE = 1e-5  # admits single precision
+PROBABILITY_RULE = "They must be numbers from 0 to 1 that sum to 1."
 
 
 @dataclass(frozen=True)
@@ -117,17 +118,24 @@ def precision_of(array: xr.DataArray) -> float:
     return float(np.finfo(array.dtype if array.dtype.kind == "f" else float).eps)
 
 
+def invalid_probabilities(by_state: NDArray[np.float64]) -> NDArray[np.bool_] | None:
+    """Return where the first axis holds no distribution, or None if it does everywhere."""
+    totals = reduce(np.add, by_state)  # NumPy is slow to sum a short axis
+    worst = max(1 - totals.min(initial=1), totals.max(initial=1) - 1)
+    if by_state.min(initial=0) >= 0 and worst <= SUM_TOLERANCE:
+        return None
+    return ~((by_state >= 0).all(axis=0) & (abs(totals - 1) <= SUM_TOLERANCE))
+
+
 def require_probabilities(
     block: NDArray[np.float64], rows: slice, layout: xr.DataArray
 ) -> NDArray[np.float64]:
     """Return a (case, state, draw) block of probabilities, or name its first bad case."""
-    totals = reduce(np.add, block.swapaxes(0, 1))  # NumPy is slow to sum a short axis
-    if block.min() >= 0 and totals.min() >= 1 - SUM_TOLERANCE and totals.max() <= 1 + SUM_TOLERANCE:
+    if (bad := invalid_probabilities(block.swapaxes(0, 1))) is None:
         return block
-    good = (block >= 0).all(axis=1) & (abs(totals - 1) <= SUM_TOLERANCE)
-    row, draw = np.argwhere(~good)[0]
+    row, draw = np.argwhere(bad)[0]
     place = name_case(layout, layout.dims[: layout.get_axis_num("state")], rows.start + row)
     raise ValueError(
         f"The probabilities of {place} are {listing(block[row, :, draw])} for the states "
-        f"{listing(layout['state'].values)}. They must be numbers from 0 to 1 that sum to 1."
+        f"{listing(layout['state'].values)}. {PROBABILITY_RULE}"
     )

@@ -10,6 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.arrays import require_numbers
+from ..core.labels import REJECT
 from .inputs import elementwise, label_mismatch, paired, refuse
 
 
@@ -41,7 +42,7 @@ def squared(y: Any, prediction: Any) -> xr.DataArray:
     >>> squared([1, 2], [1, 5]).values
     array([0., 9.])
     """
-    return _of_excess(np.square, y, prediction)
+    return _of_excess(lambda over: np.square(over, out=over), y, prediction)
 
 
 def absolute(y: Any, prediction: Any) -> xr.DataArray:
@@ -52,7 +53,7 @@ def absolute(y: Any, prediction: Any) -> xr.DataArray:
     >>> absolute([1, 2], [1, 5]).values
     array([0., 3.])
     """
-    return _of_excess(np.abs, y, prediction)
+    return _of_excess(lambda over: np.abs(over, out=over), y, prediction)
 
 
 def pinball(y: Any, prediction: Any, quantile: float = 0.5) -> xr.DataArray:
@@ -66,7 +67,7 @@ def pinball(y: Any, prediction: Any, quantile: float = 0.5) -> xr.DataArray:
     array([3., 1.])
     """
     q = checked_quantile(quantile)
-    return _of_excess(lambda over: np.where(over < 0, -q, 1 - q) * over, y, prediction)
+    return _of_excess(lambda over: np.maximum(-q * over, (1 - q) * over) + 0.0, y, prediction)
 
 
 def linex(y: Any, prediction: Any, a: float = 1.0) -> xr.DataArray:
@@ -81,7 +82,12 @@ def linex(y: Any, prediction: Any, a: float = 1.0) -> xr.DataArray:
     array([0.718, 0.368])
     """
     a = checked_asymmetry(a)
-    return _of_excess(lambda over: np.expm1(a * over) - a * over, y, prediction)
+
+    def shape(over: Any) -> Any:
+        over *= a
+        return np.expm1(over) - over
+
+    return _of_excess(shape, y, prediction)
 
 
 def checked_quantile(quantile: Any) -> float:
@@ -99,11 +105,17 @@ def checked_asymmetry(a: Any) -> float:
 
 
 def _of_excess(shape: Callable[[Any], Any], y: Any, prediction: Any) -> xr.DataArray:
+    """Apply `shape` to prediction - y, which it may overwrite."""
+
     def formula(truth: NDArray[Any], predicted: NDArray[Any], cases: Any) -> NDArray[Any]:
-        refuse(np.isinf(truth), cases, "y is infinite", "Give finite numbers.")
-        refuse(~np.isfinite(predicted), cases, "The prediction is not finite", "Give numbers.")
-        with np.errstate(over="ignore"):
-            return shape(np.subtract(predicted, truth, dtype=float))
+        with np.errstate(over="ignore", invalid="ignore"):
+            over = np.asarray(np.subtract(predicted, truth, dtype=float))
+            if not np.isfinite(over.sum()):
+                refuse(np.isinf(truth), cases, "y is infinite", "Give finite numbers.")
+                refuse(
+                    ~np.isfinite(predicted), cases, "The prediction is not finite", "Give numbers."
+                )
+            return shape(over)
 
     y, prediction = paired(y, prediction)
     return elementwise(
@@ -119,7 +131,7 @@ def _require_same_spelling(ours: NDArray[Any], theirs: NDArray[Any]) -> None:
 
     truths, predictions = set(ours), set(theirs)
     kinds = [
-        {isinstance(label, str) for label in side} for side in (truths, predictions - {"reject"})
+        {isinstance(label, str) for label in side} for side in (truths, predictions - {REJECT})
     ]
     if loose(truths - predictions) & loose(predictions - truths) or (
         all(kinds) and not kinds[0] & kinds[1]

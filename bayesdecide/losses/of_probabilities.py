@@ -1,6 +1,8 @@
 """Losses of predicted probabilities: the proper scoring rules."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from ..core.cases import SUM_TOLERANCE
+from ..core.cases import PROBABILITY_RULE, invalid_probabilities
 from ..core.labels import positions
 from ..core.probabilities import labelled_probabilities
 from .inputs import elementwise, label_mismatch, paired, refuse
@@ -50,8 +52,9 @@ def log(
     if clip is not None and not 0 < clip < 1:
         raise ValueError(f"clip is {clip!r}; give a small probability, such as 1e-15.")
 
-    def rule(happened: NDArray[np.bool_], values: Floats) -> Floats:
-        own = np.where(happened, values, 0).sum(axis=-1)
+    def rule(codes: NDArray[np.intp], values: Floats) -> Floats:
+        everywhere, places = np.broadcast_arrays(values, codes[..., None])
+        own = np.take_along_axis(everywhere, places[..., :1], axis=-1)[..., 0]
         with np.errstate(divide="ignore"):
             loss = np.logaddexp.reduce(values, axis=-1) - own if logits else 0 - np.log(own)
         return loss if clip is None else np.minimum(loss, -np.log(clip))
@@ -70,8 +73,10 @@ def brier(y: Any, probabilities: Any, *, states: Sequence[Any] | None = None) ->
     array([0.25  , 0.0625])
     """
 
-    def rule(happened: NDArray[np.bool_], values: Floats) -> Floats:
-        return np.square(values - happened).sum(axis=-1) / (2 if values.shape[-1] == 2 else 1)
+    def rule(codes: NDArray[np.intp], values: Floats) -> Floats:
+        count = values.shape[-1]
+        squares = (np.square(values[..., k] - (codes == k)) for k in range(count))
+        return reduce(iadd, squares) / (2 if count == 2 else 1)
 
     return _scored(rule, y, probabilities, states, logits=False)
 
@@ -92,10 +97,8 @@ def completed(values: NDArray[Any], cases: Any, logits: bool = False) -> Floats:
         values = np.concatenate([values, np.zeros_like(values) if logits else 1 - values], axis=-1)
     if logits:
         refuse(~np.isfinite(values.max(axis=-1)), cases, "A logit is not finite", "Give numbers.")
-    else:
-        good = (values.min(axis=-1) >= 0) & (abs(values.sum(axis=-1) - 1) <= SUM_TOLERANCE)
-        remedy = "They must be numbers from 0 to 1 that sum to 1."
-        refuse(~good, cases, "The probabilities are not valid", remedy)
+    elif (bad := invalid_probabilities(np.moveaxis(values, -1, 0))) is not None:
+        refuse(bad, cases, "The probabilities are not valid", PROBABILITY_RULE)
     return values
 
 
@@ -107,6 +110,6 @@ def _scored(
 
     def formula(truth: NDArray[Any], values: NDArray[Any], cases: Any) -> Floats:
         values = completed(values, cases, logits)
-        return rule(state_codes(truth, labels)[..., None] == np.arange(values.shape[-1]), values)
+        return rule(state_codes(truth, labels), values)
 
     return elementwise(formula, y, probabilities, ["state"])
