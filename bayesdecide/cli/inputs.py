@@ -81,9 +81,13 @@ def read_cases(
 ) -> Iterator["xr.Dataset"]:
     """Stream the columns that the fit and the loss need, typed as they were in training."""
     from ..families.columns import factorize
+    from ..io.spellings import respelt
     from ..io.tables import iter_table
 
-    kinds = dict.fromkeys(loss.columns if loss else [], "number") | fit.record.family.column_kinds()
+    features = fit.record.family.column_kinds()
+    kinds = {
+        respelt(name, features): "number" for name in (loss.columns if loss else [])
+    } | features
     if target and fit.target is not None:
         kinds[fit.target] = "label" if fit.states else "number"
     labels = {

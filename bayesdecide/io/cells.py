@@ -53,6 +53,13 @@ _MONTH = (
     "(?i:jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
     "|oct(ober)?|nov(ember)?|dec(ember)?)"
 )
+_WEEKDAY = "(?i:(mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]{0,2} )?"
+_DAY, _YEAR, _BETWEEN = r"\d\d?(?i:st|nd|rd|th)?", r"(\d\d|\d{4})", "[ ./,-]"
+_SPELT = (
+    rf"{_WEEKDAY}({_DAY}{_BETWEEN}{{0,2}}{_MONTH}{_BETWEEN}{{0,2}}{_YEAR}"
+    rf"|{_MONTH}{_BETWEEN}{{1,2}}{_DAY}{_BETWEEN}{{1,2}}{_YEAR}"
+    rf"|\d{{4}}{_BETWEEN}{_MONTH}{_BETWEEN}\d\d?)"
+)
 _LOW, _HIGH = r"(0?[1-9]|1[0-2])", r"(1[3-9]|2\d|3[01])"
 
 
@@ -73,16 +80,20 @@ _PATTERNS = {
     Shape.BOOLEAN: "(?i:true|false)",
     Shape.DATE: (
         rf"(\d{{4}}(-\d\d?-|/\d\d?/|\.\d\d?\.)\d\d?|\d\d?\.\d\d?\.\d{{4}}"
-        rf"|\d\d?[ -]{_MONTH}[ -](\d\d|\d{{4}})|{_MONTH} \d\d?,? \d{{4}}){_TIME}"
+        rf"|([0-2]\d|3[01])\.(0[1-9]|1[0-2])\.\d\d|{_SPELT}){_TIME}"
     ),
     Shape.DAY_FIRST: _slashed(_HIGH, _LOW),
     Shape.MONTH_FIRST: _slashed(_LOW, _HIGH),
-    Shape.EITHER_DATE: _slashed(_LOW, _LOW),
+    Shape.EITHER_DATE: rf"{_slashed(_LOW, _LOW)}|({_LOW}-[0-3]?\d|{_HIGH}-{_LOW})-\d\d{_TIME}",
     Shape.CODE: r"[A-Z]{1,2}\d{5,}|\d{5,}[A-Z]{1,2}",
 }
 _UNTIDY = r"[^!-~ ]|^[ ']| $|  "
-_ODD_SPACES = r"[\p{Zs}\t]+"
-_INVISIBLE = r"[\x00\x{200b}\x{feff}]"
+_TIDYING = {
+    r"[\x00\x{200b}\x{feff}]": "",
+    r"[\p{Zs}\t]+": " ",
+    "^' ?([=+@-])": r"\1",
+    r"^\x{2212}([\d.,]+)$": r"-\1",  # the typeset minus
+}
 
 
 def matches(texts: Any, pattern: str) -> NDArray[np.bool_]:
@@ -103,7 +114,7 @@ def tidy(texts: Any) -> Any:
     if not pc.all(pc.string_is_ascii(texts)).as_py():
         # Arrow's own utf8_normalize leaves accents decomposed, whichever form is asked for.
         texts = pa.array([unicodedata.normalize("NFC", text) for text in texts.to_pylist()])
-    for pattern, replacement in ((_INVISIBLE, ""), (_ODD_SPACES, " "), ("^' ?([=+@-])", r"\1")):
+    for pattern, replacement in _TIDYING.items():
         texts = pc.replace_substring_regex(texts, pattern, replacement)
     return pc.utf8_trim_whitespace(texts)
 
@@ -142,9 +153,10 @@ def to_dates(texts: Any, dayfirst: bool) -> NDArray[np.datetime64]:
         return np.asarray(texts.cast(pa.timestamp("us")))
     except pa.ArrowInvalid:
         pass
+    day_and_month = r"^(\d\d?[/.-]\d\d?[/.-]|\D*\d\d?\D+)"
     rewrites = {
-        r"^(\d\d?/\d\d?/)(69|[7-9]\d)\b": r"\119\2",  # two-digit years, as strptime has them
-        r"^(\d\d?/\d\d?/)(\d\d)\b": r"\120\2",
+        day_and_month + r"(69|[7-9]\d)($|[T ])": r"\119\2\3",  # two-digit years, as in strptime
+        day_and_month + r"(\d\d)($|[T ])": r"\120\2\3",
         r"^(\d\d?)\.(\d\d?)\.(\d{4})": r"\3-\2-\1",
         r"^(\d\d?)[/-](\d\d?)[/-](\d{4})": r"\3-\2-\1" if dayfirst else r"\3-\1-\2",
     }

@@ -19,6 +19,7 @@ from .options import Options, option
 from .spellings import KnownLabels, merge_spellings
 
 MOST_LABELS = 10_000  # with more distinct texts a column is ids or free text, and left as it is
+_MANY_VALUES = 100
 _MARKS = {".": Shape.POINT, ",": Shape.COMMA}  # the shape that proves each decimal mark
 _ORDERS = {True: Shape.DAY_FIRST, False: Shape.MONTH_FIRST}
 _WITH_UNIT = re.compile(r"[(-]?([$€£¥₹]? ?)-?(\d(?:[\d.,' ]*\d)?)( ?[$€£¥₹%]| ?[^\W\d]{1,8})?\)?")
@@ -33,6 +34,7 @@ class Column:
         self.counts: Counter[Shape] = Counter()
         self.examples: dict[Shape, str] = {}
         self.words: Counter[str] = Counter()
+        self.values: set[str] = set()  # some of the distinct numbers or dates beside the words
         self.kind = "labels"
         self.decimal, self.dayfirst = ".", False
         self.merged: dict[str, str] = {}
@@ -60,6 +62,9 @@ class Column:
             self.counts[shape] += int(rows[here].sum())
             if shape not in self.examples:
                 self.examples[shape] = cells.place(np.argmax(here))
+        if len(self.values) < _MANY_VALUES:
+            some = np.flatnonzero(np.isin(cells.shapes, NUMBERS + DATES))[:_MANY_VALUES]
+            self.values.update(texts.take(some).to_pylist())
         if len(self.words) <= MOST_LABELS:
             worded = np.isin(cells.shapes, [*WORDS, Shape.BOOLEAN, Shape.VOID])
             some = np.flatnonzero(worded)[: 2 * MOST_LABELS]
@@ -97,8 +102,9 @@ class Column:
         return whole and (digits > 0 or self.counts[Shape.CODE] >= 3)
 
     def _outweighs_words(self, count: int) -> bool:
-        """Tell whether the words are strays: fewer than the values, or just one or two words."""
-        return count > 0 and (count >= self.count(WORDS) or len(self.words) <= 2)
+        """Tell whether the words are strays: fewer than the values, or of far fewer kinds."""
+        few = max(2, min(len(self.values), _MANY_VALUES) // 3)
+        return count > 0 and (count >= self.count(WORDS) or len(self.words) <= few)
 
     def _become(self, kind: str, shapes: list[Shape]) -> None:
         for shape, example in self.examples.items():

@@ -18,7 +18,7 @@ from .cells import NUMBERS, Cells, Shape, shapes, tidy_list
 from .columns import Column, settle
 from .options import Options
 from .reader import about_file, open_text
-from .spellings import KnownLabels
+from .spellings import KnownLabels, respelt
 
 _COLUMN_NAME = re.compile(r"[^\W\d][^*=+]*")
 
@@ -54,15 +54,16 @@ class LossFile:
             [plain(s) for s in (states.values if isinstance(states, xr.DataArray) else states)]
         )
         table = xr.Dataset() if cases is None else as_table(cases)
-        require_columns(table, self.columns, "by the loss file")
-        amounts = {name: _amounts(table[name]) for name in self.columns}
+        own = {name: respelt(name, table.data_vars) for name in self.columns}
+        require_columns(table, own.values(), "by the loss file")
+        amounts = {name: _amounts(table[own[name]]) for name in own}
         return {
             action: {labels[header]: _value(cost, amounts) for header, cost in row.items()}
             for action, row in self.cells.items()
         }
 
     def _match(self, states: list[Any]) -> dict[str, Any]:
-        known = KnownLabels(states, case="keep")
+        known = KnownLabels(states, case=None)
         headers = list(next(iter(self.cells.values())))
         labels = {header: known.find(header, None) for header in headers}
         if len(headers) != len(states) or set(labels.values()) != set(states):

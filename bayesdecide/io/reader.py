@@ -25,6 +25,7 @@ from .delimited import DelimitedFile
 from .formats import FORMATS, table_suffix
 from .layout import numbered
 from .options import Options, option
+from .spellings import respelt
 from .typed import NetcdfFile, ParquetFile, holds_numbers, to_variable
 
 
@@ -63,6 +64,9 @@ class Reader:
         self.source = _open(path, options, named)
         self.names = [name or numbered(at) for at, name in enumerate(self.source.names)]
         self.unnamed = set(self.names) - set(self.source.names)
+        if not isinstance(self.source, ParquetFile | NetcdfFile):
+            asked = {respelt(name, self.names): name for name in named if name not in self.names}
+            self.names = [name if name in named else asked.get(name, name) for name in self.names]
         if absent := [name for name in dict.fromkeys(named) if name not in self.names]:
             raise ValueError(
                 f"There is no column {listing(absent)}. "

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import pandas as pd
@@ -61,6 +61,12 @@ class KnownLabels:
             if isinstance(label, int | float):
                 return label
         return self._loose.get(_folded(text), default)
+
+
+def respelt(name: Any, names: Iterable[Any]) -> Any:
+    """Return the one of `names` that differs from `name` in letter case at most, or else `name`."""
+    alike = [other for other in names if str(other).casefold() == str(name).casefold()]
+    return alike[0] if len(alike) == 1 else name
 
 
 def _folded(text: str) -> str:

@@ -147,3 +147,11 @@ def test_the_loss_file_is_read_by_its_own_flags_and_not_those_of_the_cases(folde
         decide += f" {flag} {value}"
     assert main(decide.split()) == 0
     assert_allclose(pd.read_parquet("flat.pq")["risk_prêter"], 1500)
+
+
+def test_letter_case_in_headers_and_in_the_loss_file_changes_nothing(folder):
+    pd.read_csv("new.csv").rename(columns=str.upper).to_csv("upper.csv", index=False)
+    Path("titled.csv").write_text(LOSS.replace("amount", "Amount").replace("bad", "Bad"))
+    assert main(["decide", "fit.nc", "new.csv", "--loss", "loss.csv", "-o", "a.csv"]) == 0
+    assert main(["decide", "fit.nc", "upper.csv", "--loss", "titled.csv", "-o", "b.csv"]) == 0
+    assert Path("a.csv").read_text() == Path("b.csv").read_text()

@@ -131,3 +131,37 @@ def test_any_text_gives_a_table_or_our_own_message(path, text):
     except ValueError as error:
         outcome = type(error.__context__)
     assert outcome is ValueError or 0 < outcome <= text.count("\n") + 1
+
+
+@pytest.mark.parametrize(
+    "style",
+    [
+        "%d.%m.%y",
+        "%d%b%Y",
+        "%d%b%y",
+        "%d/%b/%Y",
+        "%Y-%b-%d",
+        "%b. %d, %Y",
+        "%A, %B %d, %Y",
+        "%d-%b-%y",
+    ],
+)
+def test_each_spelling_of_a_date_gives_the_date(path, style):
+    dates = [JANUARY, FEBRUARY, datetime(1999, 12, 31), datetime(1970, 3, 4)]
+    assert values(read(path, [date.strftime(style) for date in dates])) == dates
+
+
+def test_dates_in_pairs_of_digits_need_their_order(path):
+    with pytest.raises(ValueError, match="dayfirst"):
+        read(path, ["31-01-24", "01-02-24"])
+    assert values(read(path, ["02-01-24", "01-02-24"], dayfirst=True)) == [JANUARY, FEBRUARY]
+
+
+def test_a_typeset_minus_is_a_minus(path):
+    assert values(read(path, ["\N{MINUS SIGN}2.5", "1"])) == [-2.5, 1]
+
+
+def test_amounts_do_not_become_labels_when_most_people_gave_none(path):
+    cells = [*range(1000, 1040), *["refused", "unknown", "not asked", "tbd"] * 20]
+    with pytest.raises(ValueError, match="should hold numbers, but has 'refused'"):
+        read(path, cells)

@@ -97,6 +97,8 @@ def test_costs_follow_the_states_and_the_cases(read, text):
         ("0.50,1.5", [0.5, 1.5]),
         ("NA,None", ["NA", "None"]),
         ("01,1", ["01", "1"]),
+        ("GOOD,Bad", ["good", "bad"]),
+        ("bad,Bad", ["bad", "Bad"]),
     ],
 )
 def test_headers_become_the_models_own_labels(read, header, states):
@@ -105,7 +107,7 @@ def test_headers_become_the_models_own_labels(read, header, states):
     assert list(row.values()) == [3, 7]
 
 
-@pytest.mark.parametrize("header", ["good,Bad", "good,late", "1,2"])
+@pytest.mark.parametrize("header", ["good,bd", "good,late", "1,2"])
 def test_a_mismatch_names_both_sides(read, header):
     with pytest.raises(ValueError, match=rf"'{header.split(',')[1]}'\].*\['good', 'bad'\]"):
         read(f"action,{header}\nact,3,7\n").costs(["good", "bad"])

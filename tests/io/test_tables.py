@@ -320,3 +320,16 @@ def test_public_files_need_no_option_to_match_pandas_with_its_options(public_dat
     pd.testing.assert_frame_equal(
         read_table(public_data / name).to_pandas().rename_axis(None), expected, check_exact=True
     )
+
+
+def test_a_named_column_is_found_in_any_letter_case(saved):
+    shouted = saved(CLEAN.replace("status,income", "Status,INCOME"))
+    assert lists(read_table(shouted, columns=list(EXPECTED))) == EXPECTED
+    both = saved("x,X\n1,2\n")
+    assert lists(read_table(both, columns=["X"])) == {"X": [2]}
+
+
+def test_row_numbers_as_r_writes_them_label_the_rows(saved):
+    table = read_table(saved('"x" "y"\n"1" 0.5 "a"\n"2" 1.5 "b"\n"3" 2.5 "a"\n', "r.txt"), sep=" ")
+    assert lists(table) == {"x": [0.5, 1.5, 2.5], "y": ["a", "b", "a"]}
+    assert table["obs"].values.tolist() == [1, 2, 3]
