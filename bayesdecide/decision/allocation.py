@@ -14,7 +14,7 @@ from ..core.labels import REJECT, label_array, locate
 from ..core.samples import find_sample_dims
 from .count_limit import Sides, compare_sides, fill_places, total_risk
 from .limits import Limit, read_limits
-from .loss_tables import checked_loss
+from .loss_tables import checked_loss, tie_order
 
 
 def allocate(
@@ -66,8 +66,7 @@ def allocate(
     cases = empty_layout({dim: risk.sizes[dim] for dim in dims}, coords_within(risk, dims))
     rules = read_limits(limits, weights, actions.tolist(), cases)
     values = _with_referrals_kept(result, risk).reshape(-1, len(actions))
-    precedence = np.argsort([action != REJECT for action in actions.tolist()], kind="stable")
-    sides = [compare_sides(values, rule, precedence) for rule in rules]
+    sides = [compare_sides(values, rule, tie_order(actions)) for rule in rules]
     if not np.isfinite(sides[0].least_total):
         stuck = np.isinf(checked_loss(risk, ("action",))).all("action")
         raise ValueError(f"Every action has an infinite risk for {locate(stuck)}. Allow one.")
@@ -108,9 +107,8 @@ def _risks(result: Any) -> xr.DataArray:
 def _with_referrals_kept(result: Any, risk: xr.DataArray) -> NDArray[np.float64]:
     """Return the risks, with no other action open to cases that `reject_unfamiliar` referred."""
     values = np.ascontiguousarray(risk.values, dtype=float)
-    if not result.attrs.get("reject_unfamiliar") or "unfamiliar" not in getattr(
-        result, "data_vars", ()
-    ):
+    flagged = isinstance(result, xr.Dataset) and "unfamiliar" in result
+    if not flagged or not result.attrs.get("reject_unfamiliar"):
         return values
     flags = result["unfamiliar"].transpose(*risk.dims[:-1]).values
     other = np.array([action != REJECT for action in risk["action"].values.tolist()])

@@ -11,19 +11,18 @@ from numpy.typing import NDArray
 
 from ..core.arrays import stack_cells, with_obs
 from ..core.blocks import map_blocks
-from ..core.cases import Cases, empty_layout
 from ..core.errors import listing
-from ..core.labels import label_array, name_case
+from ..core.labels import label_array
 from ..core.partitions import Partitions
 from ..core.probabilities import Probabilities
 from ..core.samples import CI_BOUND, Interval, SampleDims, find_sample_dims
 from ..core.tables import as_table, is_frame
 from . import risk_aversion
 from .loss_tables import Loss, checked_loss
-from .pricing import PricedCases, price
-from .probabilities import as_cases, chunked_cases
+from .pricing import PricedCases, price_cases, price_losses
+from .probabilities import chunked_cases
 from .risk_kernel import summarise, summarise_plain
-from .two_states import MOST_ACTIONS, summarise_lines
+from .two_states import summarise_lines
 
 
 def decide(
@@ -70,7 +69,7 @@ def decide(
     """
     interval = Interval.resolve(ci_prob, ci_kind)
     loss = checked_loss(loss, lazy=True)
-    if chunked := chunked_cases(probabilities, loss["state"].values.tolist(), states):
+    if chunked := chunked_cases(probabilities, loss, states):
         each = partial(decide, sample_dims=sample_dims, **interval.attrs)
         return Partitions(chunked[0], with_obs(loss), rows=chunked[1]).lazily(each)
     return _assess(price_cases(probabilities, loss, states, sample_dims), interval)
@@ -147,32 +146,6 @@ def choose(
     return result
 
 
-def price_cases(
-    probabilities: Probabilities, loss: Loss, states: Sequence[Any] | None, sample_dims: SampleDims
-) -> PricedCases:
-    """Check and pair what `decide` takes."""
-    loss = checked_loss(loss)
-    known = loss["state"].values.tolist()
-    cases = as_cases(probabilities, known, states=states, sample_dims=sample_dims)
-    return price(cases, loss, sample_dims)
-
-
-def case_layout(priced: PricedCases) -> xr.DataArray:
-    """Return the dims and labels of the cases alone."""
-    return empty_layout(priced.case_sizes, priced.case_coords)
-
-
-def price_losses(losses: xr.DataArray, sample_dims: SampleDims = None) -> PricedCases:
-    """Return draws of the loss as cases with one certain state, the same sum as in `decide`."""
-    if "state" in losses.dims:
-        raise ValueError(
-            "These losses have a dim 'state'. To weigh states by their probabilities, call "
-            "decide(probabilities, loss); if the states are separate cases, rename the dim."
-        )
-    certain = Cases(empty_layout({"state": 1}, {}), [], lambda rows: np.ones((1, 1, 1)))
-    return price(certain, losses.expand_dims("state"), sample_dims)
-
-
 def _least_mean(losses: xr.DataArray, dims: list[Hashable], interval: Interval) -> xr.Dataset:
     result = _assess(price_losses(losses, dims), interval)
     return result.drop_vars(["probability", "error", "state"])
@@ -220,8 +193,6 @@ class _Summary(NamedTuple):
 
 
 def _assess(priced: PricedCases, interval: Interval) -> xr.Dataset:
-    if not priced.draws:
-        raise ValueError("The losses hold no draws: one of their sample dims is empty.")
     count, actions = priced.count, len(priced.actions)
     summary = _Summary(
         best=np.empty(count, np.int64),
@@ -236,34 +207,33 @@ def _assess(priced: PricedCases, interval: Interval) -> xr.Dataset:
     def assess_blocks(blocks: tuple[slice, ...]) -> None:
         for rows in blocks:
             written = _Summary._make(column[rows] for column in summary)
-            risk_ci[rows] = _summarise(*priced.read(rows), priced.precision, interval, written)
+            risk_ci[rows] = _summarise(priced, rows, interval, written)
 
     # A block takes under a millisecond, so several make a task worth waking a thread for.
     blocks = priced.blocks()
     tasks = list(batched(blocks, min(len(blocks) // 32 + 1, 8)))
     for _ in map_blocks(assess_blocks, tasks, label="Deciding"):
         pass
+    if summary.risk.max(initial=0) == np.inf:
+        priced.require_open(np.isinf(summary.risk))
     return _labelled(priced, summary, risk_ci).assign_attrs(interval.attrs)
 
 
 def _summarise(
-    probabilities: NDArray[np.float64],
-    costs: NDArray[np.float64],
-    precision: float,
-    interval: Interval,
-    summary: _Summary,
+    priced: PricedCases, rows: slice, interval: Interval, summary: _Summary
 ) -> NDArray[np.float64]:
     """Fill in the summary of a block and return the intervals of its risks."""
-    (count, states, draws), actions = probabilities.shape, costs.shape[1]
+    probabilities, costs = priced.read(rows)
+    (count, actions), draws, precision = summary.risk.shape, priced.draws, priced.precision
     if draws == 1:
         summarise_plain(probabilities, costs, precision, *summary)
         return summary.risk[..., None]
-    lines = states == 2 and costs.shape[-1] == 1 and np.isfinite(costs).all()
-    if lines and actions <= MOST_ACTIONS and count == len(summary.best) and interval.kind == "eti":
+    lines = priced.suits_lines and costs.shape[-1] == 1 and np.isfinite(costs).all()
+    if lines and len(probabilities) == count and interval.kind == "eti":
         risk_ci = np.empty((count, actions, 2))
         summarise_lines(probabilities, costs, precision, (1 - interval.prob) / 2, risk_ci, *summary)
         return risk_ci
-    risk_draws = np.empty((len(summary.best), actions, draws))
+    risk_draws = np.empty((count, actions, draws))
     summarise(probabilities, costs, precision, risk_draws, *summary)
     return interval.bounds(risk_draws, overwrite=True)
 
@@ -288,14 +258,5 @@ def _labelled(priced: PricedCases, summary: _Summary, risk_ci: NDArray[np.float6
         },
         coords=priced.case_coords,
     )
-    if (
-        summary.risk.max(initial=0) == np.inf
-        and (stuck := np.isinf(summary.risk).all(axis=1)).any()
-    ):
-        case = name_case(result, list(priced.case_sizes), int(stuck.argmax()))
-        raise ValueError(
-            f"Every action has an infinite risk for {case}, so each is forbidden. "
-            "Add one that is always allowed, such as reject."
-        )
     states = priced.cases.layout["state"].values
     return result.assign_coords(action=priced.actions, state=states, ci_bound=CI_BOUND)

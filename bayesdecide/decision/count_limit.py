@@ -7,11 +7,10 @@ from numpy.typing import NDArray
 
 from ..core.kernels import kernel
 from .limits import Limit
+from .loss_tables import TIE
 
 type Floats = NDArray[np.float64]
 type Codes = NDArray[np.int32]
-
-TIE = 64 * float(np.finfo(float).eps)  # relative to a case's largest finite risk
 
 
 class Sides(NamedTuple):

@@ -8,13 +8,12 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.blocks import map_blocks, one_blas_thread
-from ..core.labels import name_case
 from ..core.samples import SampleDims
-from .bayes_action import as_losses, case_layout, price_cases, price_losses
+from .bayes_action import as_losses
 from .loss_tables import Loss
 from .monte_carlo import mean_error
 from .parameter_draws import LossDraws, Parameters
-from .pricing import PricedCases
+from .pricing import PricedCases, price_cases, price_losses
 from .smoothing import Smoother
 
 type Floats = NDArray[np.float64]
@@ -158,18 +157,13 @@ def over_blocks(
     `savings` turns probability times cost, as (case, action, state, draw), into an array of
     (prefix, case, draw).
     """
-    if not priced.draws:
-        raise ValueError("The losses hold no draws: one of their sample dims is empty.")
     results = np.empty((2 * len(prefixes), priced.count))
 
     def work(rows: slice) -> None:
         probabilities, costs = priced.read(rows)
         chances = probabilities[:, None]
         parts = chances * np.where(chances > 0, costs, 0)
-        if (stuck := np.isinf(parts).any(axis=(2, 3)).all(axis=1)).any():
-            layout = case_layout(priced)
-            case = name_case(layout, layout.dims, rows.start + int(stuck.argmax()))
-            raise ValueError(f"Every action has an infinite risk for {case}. Allow at least one.")
+        priced.require_open(np.isinf(parts).any(axis=(2, 3)), rows.start)
         saved = savings(parts)
         results[::2, rows], results[1::2, rows] = saved.mean(axis=-1), mean_error(saved)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from ..core.arrays import stack_cells
 from ..core.errors import listing, plain
@@ -13,6 +14,8 @@ from ..core.partitions import is_chunked
 
 type Cost = Any  # a number, an array over obs, or a DataArray of draws
 type Loss = xr.DataArray | Mapping[Any, Any]
+
+TIE = 64 * float(np.finfo(float).eps)  # risks closer than this share of their size are equal
 
 
 def loss_table(costs: Mapping[Any, Any], *, reject: Cost = None) -> xr.DataArray:
@@ -111,6 +114,11 @@ def checked_loss(
             "Give a number there, or inf to forbid the action."
         )
     return loss
+
+
+def tie_order(actions: NDArray[Any]) -> NDArray[np.intp]:
+    """Return the actions' positions in their order of precedence: reject, then as listed."""
+    return np.argsort([action != REJECT for action in actions.tolist()], kind="stable")
 
 
 def _by_state(row: Any) -> bool:

@@ -14,9 +14,15 @@ def mean_error(draws: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 @kernel
+def spread_and_error(chain: NDArray[np.floating]) -> tuple[float, float]:
+    """Return the standard deviation of centred (1, draw) values, and the error of their mean."""
+    variance = lagged_product(chain, 0)
+    return np.sqrt(variance), np.sqrt(variance / effective_size(chain, 0.0))
+
+
+@kernel
 def _errors(centred: NDArray[np.float64]) -> NDArray[np.float64]:
     errors = np.empty(len(centred))
     for row in range(len(centred)):
-        chain = centred[row : row + 1]
-        errors[row] = np.sqrt(lagged_product(chain, 0) / effective_size(chain, 0.0))
+        errors[row] = spread_and_error(centred[row : row + 1])[1]
     return errors

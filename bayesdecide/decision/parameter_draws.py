@@ -15,8 +15,8 @@ from ..core.errors import listing, plain
 from ..core.labels import locate, match, name_case
 from ..core.samples import SampleDims, find_sample_dims
 from ..core.tables import as_table, is_frame
-from .bayes_action import as_losses, price_losses
-from .pricing import PricedCases
+from .bayes_action import as_losses
+from .pricing import PricedCases, price_losses
 
 type Parameters = Any  # a DataArray, Dataset, DataTree, mapping, data frame or array of draws
 

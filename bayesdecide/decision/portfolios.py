@@ -16,16 +16,15 @@ from ..core.arrays import as_array, with_obs
 from ..core.blocks import map_blocks
 from ..core.cases import coords_within, empty_layout
 from ..core.errors import LimitError, listing
-from ..core.labels import label_array, name_case, positions
+from ..core.labels import label_array, positions
 from ..core.partitions import Partitions, computed
 from ..core.probabilities import Probabilities
 from ..core.samples import Interval, SampleDims, Seed, find_sample_dims, resolve_seed
-from .bayes_action import case_layout, price_cases
 from .loss_tables import Loss, checked_loss
 from .monte_carlo import mean_error
 from .per_case import per_case
 from .portfolio_kernel import BAYES, add_cases
-from .pricing import PricedCases
+from .pricing import PricedCases, price_cases
 from .probabilities import chunked_cases
 from .risk_aversion import require_level, shortfall_draws, value_at_risk
 
@@ -34,15 +33,15 @@ MOST_BOOKS = 10**7
 
 
 @dataclass(frozen=True)
-class Totals:
+class _Books:
     """Sums over some of the cases. Those of the parts of a table add up to the table's."""
 
     simulated: NDArray[np.float64]  # (policy, draw)
     expected: NDArray[np.float64]  # (policy, draw)
     counts: NDArray[np.int64]  # (policy, action), in the actions' order of precedence
 
-    def __add__(self, other: Self) -> "Totals":
-        return Totals(
+    def __add__(self, other: Self) -> "_Books":
+        return _Books(
             self.simulated + other.simulated,
             self.expected + other.expected,
             self.counts + other.counts,
@@ -107,7 +106,7 @@ def portfolio(
     policies = dict(policy) if named else {"policy": policy}
     if not policies:
         raise ValueError("The policies are empty. Give {name: policy}, or none for the Bayes one.")
-    if chunked := chunked_cases(probabilities, loss["state"].values.tolist(), states):
+    if chunked := chunked_cases(probabilities, loss, states):
         by_case = [_on_obs(_decisions(each)) for each in policies.values()]
         cut = Partitions(chunked[0], with_obs(loss), *by_case, rows=chunked[1])
         priced = cut.on_no_rows(
@@ -137,7 +136,7 @@ def _partition_totals(
     loss: Loss,
     *policies: Any,
     first_row: int,
-) -> Totals:
+) -> _Books:
     priced = replace(price_cases(cases, loss, None, sample_dims), draws=draws)
     if list(priced.case_sizes) != ["obs"]:
         raise ValueError(f"Chunked cases lie on 'obs' alone, not on {listing(priced.case_sizes)}.")
@@ -149,22 +148,22 @@ def _on_obs(policy: Any) -> Any:
     return as_array(policy, "the policy") if np.ndim(policy) else policy
 
 
-def _totals(priced: PricedCases, policies: list[Any], seed: int, first_row: int = 0) -> Totals:
+def _totals(priced: PricedCases, policies: list[Any], seed: int, first_row: int = 0) -> _Books:
     """Return the totals of cases that start at `first_row` of the whole table."""
     choices = np.stack([_choices(policy, priced) for policy in policies], axis=1)
 
-    def nothing() -> Totals:
+    def nothing() -> _Books:
         sums = np.zeros((2, len(policies), priced.draws))
-        return Totals(sums[0], sums[1], np.zeros((len(policies), len(priced.actions)), np.int64))
+        return _Books(sums[0], sums[1], np.zeros((len(policies), len(priced.actions)), np.int64))
 
-    def block_totals(rows: slice) -> Totals:
+    def block_totals(rows: slice) -> _Books:
         totals, start = nothing(), first_row + rows.start
         written = totals.simulated, totals.expected, totals.counts
         stuck = add_cases(
             *priced.read(rows), priced.precision, choices[rows], seed, start, *written
         )
         if stuck >= 0:
-            case = name_case(case_layout(priced), list(priced.case_sizes), rows.start + stuck)
+            case = priced.name_case(rows.start + stuck)
             raise ValueError(
                 f"The action taken for {case} is forbidden: its risk is infinite. "
                 "Give that case an action with finite costs."
@@ -175,7 +174,7 @@ def _totals(priced: PricedCases, policies: list[Any], seed: int, first_row: int 
 
 
 def _finish(
-    totals: Totals, priced: PricedCases, samples: xr.DataArray, level: float, interval: Interval
+    totals: _Books, priced: PricedCases, samples: xr.DataArray, level: float, interval: Interval
 ) -> xr.Dataset:
     """Label and summarise the totals of all the cases, over ``policy``."""
     dims = list(samples.dims)
@@ -232,8 +231,6 @@ def _sample_layout(
     source, dims = priced.cases.layout, priced.cases.sample_dims
     if not dims:
         source, dims = loss, find_sample_dims(loss, named=sample_dims)
-    if not priced.draws:
-        raise ValueError("The costs hold no draws: one of their sample dims is empty.")
     if priced.draws > 1:
         if books is not None:
             raise ValueError(
@@ -253,7 +250,7 @@ def _choices(policy: Any, priced: PricedCases) -> NDArray[np.intp]:
     """Return each case's action as a position in the order of precedence."""
     if policy is None:
         return np.full(priced.count, BAYES)
-    labels = per_case(_decisions(policy), case_layout(priced), "the policy")
+    labels = per_case(_decisions(policy), priced.case_layout, "the policy")
     codes = positions(priced.actions[priced.precedence], labels)
     if (codes < 0).any():
         raise ValueError(

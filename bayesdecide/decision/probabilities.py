@@ -16,18 +16,23 @@ from ..core.tables import is_dask_frame
 
 def as_cases(
     probabilities: Probabilities,
-    known_states: Sequence[Any] | None = None,
+    loss: xr.DataArray | None = None,
     *,
     states: Sequence[Any] | None = None,
     sample_dims: SampleDims = None,
 ) -> Cases:
-    """Return any accepted form of probabilities as `Cases`, which checks each block it reads."""
+    """Return any accepted form of probabilities as `Cases`, which checks each block it reads.
+
+    The `loss` that they will be paired with names the states, and may alone hold the draws.
+    """
     if isinstance(probabilities, Cases):
         return probabilities
     if isinstance(probabilities, Deferred):
         return probabilities.convert(probabilities.table.compute())
-    array = labelled_probabilities(probabilities, known_states, states=states)
-    samples = {dim: array.sizes[dim] for dim in find_sample_dims(array, named=sample_dims)}
+    known = None if loss is None else loss["state"].values.tolist()
+    array = labelled_probabilities(probabilities, known, states=states)
+    dims = find_sample_dims(array, array if loss is None else loss, named=sample_dims)
+    samples = {dim: array.sizes[dim] for dim in dims if dim in array.dims}
     if 0 in samples.values():
         raise ValueError(f"The probabilities hold no draws: their sample dims are {samples}.")
     array = array.transpose(..., "state", *samples)
@@ -41,7 +46,7 @@ def as_cases(
 
 
 def chunked_cases(
-    probabilities: Probabilities, known_states: Sequence[Any], states: Sequence[Any] | None
+    probabilities: Probabilities, loss: xr.DataArray, states: Sequence[Any] | None
 ) -> tuple[xr.DataArray | Deferred, int] | None:
     """Return probabilities that are chunked over cases, and the most rows for a partition."""
     if isinstance(probabilities, Deferred):
@@ -49,7 +54,7 @@ def chunked_cases(
     parts = probabilities.values() if isinstance(probabilities, Mapping) else [probabilities]
     if not is_chunked(*parts) and not is_dask_frame(probabilities):
         return None
-    array = labelled_probabilities(probabilities, known_states, states=states)
+    array = labelled_probabilities(probabilities, loss["state"].values.tolist(), states=states)
     if not array.sizes.get("obs") or not array.size:
         return None
     return array, min(max(PART_VALUES * array.sizes["obs"] // array.size, 1), PART_ROWS)

@@ -6,8 +6,8 @@ Actions arrive in their order of precedence in a tie. An axis of length 1 is bro
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.autocorrelation import effective_size, lagged_product
 from ..core.kernels import SUMS, kernel
+from .monte_carlo import spread_and_error
 
 type Floats = NDArray[np.float64]
 
@@ -166,5 +166,4 @@ def _gap_error(higher: Floats, lower: Floats, margin: float, gap: Floats) -> flo
     """Return the Monte Carlo error of a mean gap, taking the chains end to end."""
     for draw in range(len(gap)):
         gap[draw] = higher[draw] - lower[draw] - margin
-    chain = gap.reshape(1, -1)
-    return np.sqrt(lagged_product(chain, 0) / effective_size(chain, 0.0))
+    return spread_and_error(gap.reshape(1, -1))[1]

@@ -14,9 +14,9 @@ from ..core.errors import listing
 from ..core.labels import label_array, match
 from ..core.probabilities import Probabilities
 from ..core.samples import SampleDims, Seed, keyed_rng, resolve_seed
-from .bayes_action import price_cases
 from .information import evpi, over_blocks, over_cases, regression_value, result_savings
 from .parameter_draws import LossDraws, Parameters, holds_several
+from .pricing import price_cases
 from .tosses import Tosses
 
 type Simulator = Callable[[Any, Any, np.random.Generator], Parameters]

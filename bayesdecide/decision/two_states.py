@@ -7,10 +7,10 @@ need only be counted on each side of those, and not priced one by one.
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.autocorrelation import effective_size, lagged_product
 from ..core.kernels import SUMS, kernel
 from ..core.lanes import DOUBLE_WIDTH
 from ..core.selection import row_quantiles
+from .monte_carlo import spread_and_error
 from .risk_kernel import Floats, exact_mean, expect, first_least, rounding
 
 MOST_ACTIONS = 8  # the points grow as the square of the actions
@@ -48,7 +48,7 @@ def summarise_lines(
         first = best[case] = first_least(risk[case], slack, -1)
         second = first_least(risk[case], slack, first)
         evpi[case] = _share_stretches(chance, mean, line, slack, first, points, p_best[case])
-        spread, error = _spread_and_error(chance, mean, work)
+        spread, error = _in_single_precision(chance, mean, work)
         margin_mcse[case] = abs(line[second, 1] - line[first, 1]) * error if second >= 0 else 0.0
         row_quantiles(chance, tail, mean, spread, held, ends)
         for action in range(actions):
@@ -60,15 +60,15 @@ def summarise_lines(
 
 
 @kernel
-def _spread_and_error(
+def _in_single_precision(
     chance: Floats, mean: float, work: NDArray[np.float32]
 ) -> tuple[float, float]:
-    """Return the standard deviation and the mean's error. Single precision is ample for these."""
+    """Return `spread_and_error`, for which single precision is ample."""
     unit, centred = 1 / max(mean, 1e-300), work[0]
     for draw in range(len(chance)):
         centred[draw] = (chance[draw] - mean) * unit
-    spread = np.sqrt(lagged_product(work, 0)) / unit
-    return spread, spread / np.sqrt(effective_size(work, 0.0))
+    spread, error = spread_and_error(work)
+    return spread / unit, error / unit
 
 
 @kernel
