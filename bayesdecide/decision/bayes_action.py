@@ -6,10 +6,11 @@ from itertools import batched
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from ..core.arrays import stack_cells, with_obs
+from ..core.arrays import as_array, stack_cells, with_obs
 from ..core.blocks import map_blocks
 from ..core.errors import listing
 from ..core.labels import label_array
@@ -170,10 +171,13 @@ def as_losses(losses: Any, action_dim: Hashable = "action") -> xr.DataArray:
         )
     if action_dim != "action":
         losses = losses.rename({action_dim: "action"})
-    return checked_loss(losses, ("action",))
+    losses = checked_loss(losses, ("action",))
+    return losses if losses.dtype.kind == "f" else losses.astype(float)
 
 
 def _as_draws(draws: Any) -> Any:
+    if isinstance(draws, pd.Series):
+        return as_array(draws, "the losses", "sample")
     if isinstance(draws, xr.DataArray) or np.ndim(draws) not in (1, 2):
         return draws
     return xr.DataArray(

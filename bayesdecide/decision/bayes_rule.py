@@ -43,8 +43,9 @@ def bayes_rule(
     >>> result.posterior.values.round(4), result.evidence.values.round(4).item()
     (array([0.0833, 0.9167]), 0.108)
     """
-    likelihood = labelled_probabilities(likelihood, states=states).astype(float)
+    likelihood = labelled_probabilities(likelihood, states=states).astype(float).compute()
     prior = labelled_probabilities(prior, likelihood["state"].values.tolist(), states=states)
+    prior = prior.astype(float).compute()
     likelihood = match(likelihood, prior, names=("the likelihood", "the prior"))
     total = prior.sum("state", skipna=False)
     _require(prior >= 0, "The prior is negative or NaN at {}. Give probabilities.")
@@ -56,7 +57,7 @@ def bayes_rule(
             "The likelihood at {} is NaN, infinite or negative. Give a probability or a density, "
             "or its logarithm with log=True.",
         )
-        joint = (logs + np.log(prior.astype(float))).transpose(..., "state")
+        joint = (logs + np.log(prior)).transpose(..., "state")
     top = joint.max("state")
     _require(
         top > -np.inf,

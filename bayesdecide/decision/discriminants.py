@@ -8,10 +8,11 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.errors import listing, plain
+from ..core.probabilities import Probabilities
 from ..core.samples import SampleDims, find_sample_dims
 from .bayes_action import decide
 from .loss_tables import Loss, checked_loss, zero_one_table
-from .probabilities import Probabilities, as_cases
+from .probabilities import as_cases
 
 
 def discriminant(
@@ -47,13 +48,14 @@ def discriminant(
         free = zero_one_table(cases.layout["state"]).isel(action=[0])
         dim, scores = "state", decide(cases, free)["probability"]
     else:
-        result = decide(probabilities, loss, states=states, sample_dims=sample_dims)
-        dim, scores = "action", 0 - result["risk"]
-    if scores.sizes[dim] == 2:
-        positive, negative = map(plain, scores[dim].values)
-        scores = scores.isel({dim: 0}, drop=True) - scores.isel({dim: 1}, drop=True)
-        scores = scores.assign_attrs(positive=positive, negative=negative)
-    return scores.rename("discriminant")
+        dim = "action"
+        scores = decide(probabilities, loss, states=states, sample_dims=sample_dims)["risk"]
+    if scores.sizes[dim] != 2:
+        return (scores if loss is None else 0 - scores).rename("discriminant")
+    first, second = (scores.isel({dim: at}, drop=True) for at in range(2))
+    gap = first - second if loss is None else second - first
+    positive, negative = map(plain, scores[dim].values)
+    return gap.rename("discriminant").assign_attrs(positive=positive, negative=negative)
 
 
 def thresholds(loss: Loss, *, sample_dims: SampleDims = None) -> xr.Dataset:

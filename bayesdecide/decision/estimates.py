@@ -1,6 +1,7 @@
 """Bayes estimates: the value of least posterior expected loss."""
 
-from collections.abc import Callable, Hashable
+import math
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from ..core.arrays import as_array, require_numbers
 from ..core.errors import listing
 from ..core.labels import label_array, locate, match, name_case
 from ..core.samples import SampleDims, find_sample_dims
+from ..core.tables import is_frame
 from ..losses.of_points import checked_asymmetry, checked_quantile
 from .bayes_action import decide
 from .loss_tables import zero_one_table
@@ -67,9 +69,10 @@ def estimate(
         table = zero_one_table(draws["state"])
         return decide(draws, table, sample_dims=dims)["decision"].rename("estimate")
     cases = draws.isel(dict.fromkeys(dims, 0), drop=True)
-    values = draws.transpose(*cases.dims, *dims).values.reshape(*cases.shape, -1)
+    count = math.prod(draws.sizes[dim] for dim in dims)
+    values = draws.transpose(*cases.dims, *dims).values.reshape(*cases.shape, count)
     if function is losses.zero_one:
-        found = label_array(map(_mode, values.reshape(cases.size, -1))).reshape(cases.shape)
+        found = label_array(map(_mode, values.reshape(-1, count))).reshape(cases.shape)
     elif function in _CLOSED_FORMS:
         require_numbers(draws, "the draws")
         found = _CLOSED_FORMS[function](values.astype(float, copy=False), **parameters)
@@ -97,11 +100,16 @@ def unwrapped(
 
 
 def _checked_draws(draws: Any, sample_dims: SampleDims) -> tuple[xr.DataArray, list[Hashable]]:
-    if not isinstance(draws, xr.DataArray | xr.Dataset) and np.ndim(draws) == 2:
+    if is_frame(draws) or isinstance(draws, Mapping):
+        raise ValueError(
+            f"The draws are a {type(draws).__name__}, which may hold several quantities. Select "
+            "one, or give a DataArray whose other dims tell them apart."
+        )
+    if not isinstance(draws, xr.DataArray) and np.ndim(draws) == 2:
         draws = xr.DataArray(np.asarray(draws), dims=("chain", "draw"))
     draws = as_array(draws, "the draws", "sample")
     dims = find_sample_dims(draws, named=sample_dims)
-    if not dims or not draws.size:
+    if not dims or not all(draws.sizes[dim] for dim in dims):
         raise ValueError(
             f"Found no draws in an array of the shape {dict(draws.sizes)}. Name the dims that "
             "hold them with sample_dims=."

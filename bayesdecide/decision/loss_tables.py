@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
@@ -46,6 +47,7 @@ def loss_table(costs: Mapping[Any, Any], *, reject: Cost = None) -> xr.DataArray
     """
     rows = _rows(costs, reject)
     states = _states(rows)
+    rows = {action: _states_as_mapping(row, states) for action, row in rows.items()}
     cells = {
         f"the cost of {action!r} in the state {state!r}": row[state] if _by_state(row) else row
         for action, row in rows.items()
@@ -123,6 +125,13 @@ def tie_order(actions: NDArray[Any]) -> NDArray[np.intp]:
 
 def _by_state(row: Any) -> bool:
     return isinstance(row, Mapping)
+
+
+def _states_as_mapping(row: Any, states: list[Any]) -> Any:
+    """Read a Series whose labels are the states as a row. Numbers are taken for labels of cases."""
+    if not isinstance(row, pd.Series) or len(row) != len(states) or row.index.dtype.kind in "iuf":
+        return row
+    return row.to_dict() if set(row.index) == set(states) else row
 
 
 def _rows(costs: Mapping[Any, Any], reject: Cost) -> dict[Any, Any]:

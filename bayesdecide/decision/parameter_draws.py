@@ -21,6 +21,7 @@ from .pricing import PricedCases, price_losses
 type Parameters = Any  # a DataArray, Dataset, DataTree, mapping, data frame or array of draws
 
 FEWEST_DRAWS = 100
+_NUMBERS = ("boolean", "integer", "floating", "mixed-integer-float", "decimal")
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,10 @@ class LossDraws:
         for name, array in self.aligned(parameters, what).items():
             others = array.dims[len(self.dims) :]
             values = array.values.reshape(self.priced.draws, -1)
-            values = values.astype(float if values.dtype.kind in "biuf" else object)
-            bad = ~np.isfinite(values) if values.dtype == float else pd.isna(values)
+            # Numbers held as objects would each be taken for a label.
+            kind = pd.api.types.infer_dtype(values.ravel(), skipna=False)
+            values = values.astype(float if kind in _NUMBERS else object)
+            bad = ~np.isfinite(values) if kind in _NUMBERS else pd.isna(values)
             if bad.any():
                 place = name_case(array, array.dims, int(bad.argmax()))
                 raise ValueError(

@@ -60,7 +60,12 @@ def disutility_draws(losses: xr.DataArray, utility: Utility) -> xr.DataArray:
             "gains, which are minus the losses, and must be defined for all of them."
         )
     rising = felt[allowed][np.argsort(given)]
-    if (rising[1:] < rising[:-1] - 1e-9 * np.abs(rising[1:])).any():
+    if len(rising) and rising[0] == rising[-1] and np.ptp(given) > 0:
+        raise ValueError(
+            f"The utility is {-rising[0]:g} for every gain from {-given.max():g} to "
+            f"{-given.min():g}, so it ranks no action. Scale it to the size of the gains."
+        )
+    if ((rising[1:] < rising[:-1]) & ~np.isclose(rising[1:], rising[:-1], 1e-9, 0)).any():
         raise ValueError(
             "The utility falls as the gain rises. It is called with gains, which are minus the "
             "losses, so it must increase: for example, lambda gain: -np.exp(-gain / 1000)."

@@ -9,11 +9,11 @@ import xarray as xr
 
 from ..core.arrays import as_array, with_obs
 from ..core.errors import listing
-from ..core.labels import match
+from ..core.labels import locate, match
 from ..core.probabilities import Probabilities
-from ..core.samples import SampleDims
-from .bayes_action import choose, decide
-from .loss_tables import Loss, checked_loss
+from ..core.samples import SampleDims, find_sample_dims
+from .bayes_action import decide
+from .loss_tables import TIE, Loss, checked_loss, tie_order
 
 
 def sensitivity(
@@ -60,33 +60,74 @@ def sensitivity(
     (array([-inf,   4.]), array([ 9., inf]), array([False,  True]))
     """
     loss = checked_loss(loss)
-    varied = _label_mask(loss, "action", action)
-    cell = varied & _state_mask(loss, action, state)
-    options: dict[str, Any] = {"states": states, "sample_dims": sample_dims}
-    decision = decide(probabilities, loss, **options)["decision"]
-    free = decide(probabilities, loss.where(~cell, 0), **options)
+    cell = _cell(loss, action, state)
+    # Actions go by their place in a tie, since labels are slow to compare and to select.
+    order = tie_order(loss["action"].values)
+    actions = loss["action"].values[order]
+    varied = actions.tolist().index(action)
+    loss, cell = (
+        x[{"action": order}].assign_coords(action=range(len(order))) for x in (loss, cell)
+    )
+
+    def decided(table: xr.DataArray, *names: str) -> xr.Dataset:
+        result = decide(probabilities, table, states=states, sample_dims=sample_dims)
+        return result[list(names)].compute()
+
+    decision = decided(loss, "decision")["decision"]
+    free = decided(loss.where(~cell, 0), "risk", "probability")
     chance = 1.0 if state is None else free["probability"].sel(state=state, drop=True)
-    others = free["risk"].where(~varied, np.inf)
-    rival_risk, rest = others.min("action"), free["risk"].where(varied).min("action")
+    rest = free["risk"].isel(action=varied, drop=True)
+    rival, rival_risk = _best_other(free["risk"], varied)
     movable = (chance > 0) & np.isfinite(rival_risk) & np.isfinite(rest)
-    rival = choose(others.where(movable, 0))["decision"]
-    turn = (rival_risk.where(movable) - rest) / chance
-    taken = decision.copy(data=decision.values.astype(object) == action)
-    named = varied["action"].isel(action=varied.values.argmax(), drop=True)
+    turn, taken = (rival_risk.where(movable) - rest) / chance, decision == varied
+    rival = rival.where(taken, decision)
+
+    def labelled(places: xr.DataArray) -> xr.DataArray:
+        return places.copy(data=actions[places.values.ravel()].reshape(places.shape))
+
     result = xr.Dataset(
         {
-            "decision": decision,
+            "decision": labelled(decision),
             "lower": turn.where(movable & ~taken, -np.inf),
             "upper": turn.where(movable & taken, np.inf),
-            "alternative": rival.where(taken, named).where(movable, decision),
+            "alternative": labelled(rival.where(taken, varied).where(movable, decision)),
         }
     )
     if at is None:
         return result
     cost = match(_trial_costs(at), decision, names=("at", "the cases"))
-    added = cost.where(chance > 0, 0) * chance if state is not None else cost
-    new = choose(free["risk"] + added.where(varied, 0))["decision"]
-    return result.assign(new_decision=new, flips=new != decision)
+    added = (xr.where(chance > 0, cost, 0) * chance).mean(find_sample_dims(cost))
+    gap = rest + added - rival_risk
+    if gap.isnull().any():
+        raise ValueError(f"With that cost, no action is allowed for {locate(gap.isnull())}.")
+    tied = np.isfinite(gap) & (abs(gap) <= TIE * (abs(rest) + abs(added)))
+    new = rival.where(xr.where(tied, rival < varied, gap > 0), varied)
+    return result.assign(new_decision=labelled(new), flips=new != decision)
+
+
+def _best_other(risk: xr.DataArray, varied: int) -> tuple[xr.DataArray, xr.DataArray]:
+    """Return the first of the other actions that is least to within rounding, and its risk."""
+    cases = risk.isel(action=varied, drop=True)
+    best, least = np.full(cases.shape, varied), np.full(cases.shape, np.inf)
+    for place, values in enumerate(risk.transpose("action", ...).values):
+        if place != varied:
+            better = values * (1 + TIE * np.sign(values)) < least
+            best, least = np.where(better, place, best), np.where(better, values, least)
+    return cases.copy(data=best), cases.copy(data=least)
+
+
+def _cell(loss: xr.DataArray, action: Any, state: Any) -> xr.DataArray:
+    """Return a mask of the cost that is varied."""
+    row = _label_mask(loss, "action", action)
+    if state is not None:
+        return row & _label_mask(loss, "state", state)
+    costs = loss.isel(action=row.values)
+    if (costs.min("state") != costs.max("state")).any():
+        raise ValueError(
+            f"The cost of {action!r} depends on the state. Say which of "
+            f"{listing(loss['state'].values)} to vary with state=."
+        )
+    return row
 
 
 def _label_mask(loss: xr.DataArray, dim: str, label: Any) -> xr.DataArray:
@@ -94,18 +135,6 @@ def _label_mask(loss: xr.DataArray, dim: str, label: Any) -> xr.DataArray:
     if label not in labels:
         raise ValueError(f"The loss table has no {dim} {label!r}; it has {listing(labels)}.")
     return xr.DataArray([each == label for each in labels], {dim: loss[dim].values}, dim)
-
-
-def _state_mask(loss: xr.DataArray, action: Any, state: Any) -> xr.DataArray | bool:
-    if state is not None:
-        return _label_mask(loss, "state", state)
-    costs = loss.sel(action=action)
-    if (costs.min("state") != costs.max("state")).any():
-        raise ValueError(
-            f"The cost of {action!r} depends on the state. Say which of "
-            f"{listing(loss['state'].values)} to vary with state=."
-        )
-    return True
 
 
 def _trial_costs(at: Any) -> xr.DataArray:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import interpolate, linalg, special, stats
+from scipy import interpolate, linalg, special
 
 from ..core.blocks import row_blocks
 from ..core.errors import LimitError
@@ -29,6 +29,7 @@ _WIDEST = {1: 40, 2: 14, 3: 4}  # columns for each parameter, by the order of th
 _SMOOTH_COLUMNS = 200  # shared by the smooths of one order
 _MOST_PRODUCTS = 500
 _ROWS = 2048
+_STEPS = 4096  # of the table of splines: over a hundred from one knot to the next
 _CLEAR_SIGNAL = 0.1  # the share of variance from which a fit is more than its own noise
 
 
@@ -123,27 +124,34 @@ def _line(values: Floats) -> Basis:
 
 def _smooth(values: NDArray[Any], width: int) -> Basis:
     """Return a column for each level of a discrete parameter, or else `width` spline columns."""
-    codes, levels = pd.factorize(values, sort=values.dtype.kind == "f")
-    if len(levels) <= width or values.dtype.kind != "f":
-        shares = np.bincount(codes) / len(codes)
-        return lambda rows: (codes[rows, None] == np.arange(len(levels))) - shares
+    if values.dtype.kind != "f":
+        return _indicators(pd.factorize(values)[0])
+    _, codes, counts = np.unique(values, return_inverse=True, return_counts=True)
+    if len(counts) <= width:
+        return _indicators(codes)
     # Ranks are free of units and of outliers; normal scores add resolution in the tails.
-    rank = (stats.rankdata(values) - 0.5) / len(values)
+    rank = (counts.cumsum() - counts / 2) / len(values)
     place = rank + special.ndtri(rank) / 6
-    place = (place - place.min()) / np.ptp(place)
-    return lambda rows: _spline(width)(place[rows])
+    steps = np.rint((place - place[0]) / (place[-1] - place[0]) * _STEPS).astype(np.intp)[codes]
+    return lambda rows: _splines(width).take(steps[rows], axis=0)
+
+
+def _indicators(codes: NDArray[np.intp]) -> Basis:
+    shares = np.bincount(codes) / len(codes)
+    return lambda rows: (codes[rows, None] == np.arange(len(shares))) - shares
 
 
 @cache
-def _spline(width: int) -> interpolate.BSpline:
-    """Return cubic splines on [0, 1], scaled so that a ridge penalty is one on their curvature."""
+def _splines(width: int) -> Floats:
+    """Tabulate cubic splines on [0, 1], scaled so that a ridge penalty is one on curvature."""
     size = max(width + 1, 8)
     knots = np.arange(-3, size + 1) / (size - 3)
     differences = np.diff(np.eye(size), 2, axis=0)
     roughness, shapes = np.linalg.eigh(differences.T @ differences)
     bends = shapes[:, 2:] * np.sqrt(size * roughness[2] / roughness[2:])
     slope = np.linspace(-2, 2, size)
-    return interpolate.BSpline(knots, np.column_stack([slope, bends])[:, :width], 3)
+    splines = interpolate.BSpline(knots, np.column_stack([slope, bends])[:, :width], 3)
+    return splines(np.linspace(0, 1, _STEPS + 1))
 
 
 def _row_products(left: Floats, right: Floats) -> Floats:

@@ -316,3 +316,22 @@ def test_two_states_equal_the_general_case(seed, actions, spread):
     if spread < 30:  # beyond that, risks differ by less than their rounding
         assert_allclose(result.p_best, general.p_best)
         assert_allclose(result.margin_mcse, general.margin_mcse, rtol=1e-3, atol=1e-9)
+
+
+def test_a_named_sample_dim_may_belong_to_the_costs_alone():
+    loss = {"approve": {"good": 0, "bad": xr.DataArray([2, 8], dims="run")}, "decline": 1.5}
+    result = bd.decide({"bad": 0.25}, loss, sample_dims="run")
+    assert result.risk.values.tolist() == [1.25, 1.5]
+    assert result.evpi == 0.25
+
+
+def test_a_series_over_the_states_is_a_row_of_the_table():
+    loss = {"approve": pd.Series({"bad": 5, "good": 0}), "decline": {"good": 1, "bad": 0}}
+    assert bd.decide({"bad": 0.25}, loss).risk.values.tolist() == [1.25, 0.75]
+
+
+def test_series_of_draws_are_paired_by_label():
+    draws = pd.Series([1.0, 5.0])
+    result = bd.choose({"cheap": draws, "dear": (draws + 1)[::-1]})
+    assert result.p_best.values.tolist() == [1, 0]
+    assert result.evpi == 0

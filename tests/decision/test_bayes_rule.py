@@ -46,3 +46,9 @@ def test_arrays_take_their_labels_from_states():
 def test_bad_input_is_named(prior, likelihood, message):
     with pytest.raises(ValueError, match=message):
         bd.bayes_rule(prior, likelihood)
+
+
+def test_chunked_likelihoods():
+    ill = xr.DataArray([0.9, 0.1], dims="obs").chunk(obs=1)
+    result = bd.bayes_rule({"ill": 0.1}, {"ill": ill, "well": 0.1})
+    assert result.posterior.sel(state="ill").values == pytest.approx([0.5, 0.1])

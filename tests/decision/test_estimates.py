@@ -76,3 +76,15 @@ def test_labels_and_probabilities():
 def test_bad_input_names_its_cause(draws, loss, message):
     with pytest.raises(ValueError, match=message):
         bd.estimate(draws, loss)
+
+
+def test_the_columns_of_a_table_are_not_pooled():
+    table = xr.Dataset({"a": ("draw", [0.0, 1.0]), "b": ("draw", [5.0, 6.0])})
+    for draws in (table, table.to_dataframe()):
+        with pytest.raises(ValueError, match="several quantities"):
+            bd.estimate(draws)
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute", "zero_one", lambda y, x: abs(y - x)])
+def test_no_cases_give_no_estimates(loss):
+    assert bd.estimate(xr.DataArray(np.ones((5, 0)), dims=("draw", "obs")), loss).shape == (0,)

@@ -233,3 +233,9 @@ LOSSES = {"a": X, "b": 0.5}
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_numbers_held_as_objects_are_numbers():
+    x = np.random.default_rng(1).normal(size=4000)
+    result = bd.evppi({"act": x, "wait": 0}, x.astype(object))
+    assert abs(result.value - (2 * np.pi) ** -0.5) < 3 * result.mcse < 0.05

@@ -52,3 +52,19 @@ def test_sure_losses_stay_as_they_are():
 def test_bad_criteria_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         bd.choose(LOSSES, **options)
+
+
+def test_losses_may_be_booleans():
+    failed = xr.DataArray([[1, 0, 0, 0], [1, 1, 0, 0]], {"action": ["a", "b"]}, ("action", "draw"))
+    assert bd.choose(failed > 0, expected_shortfall=0.5).risk.values.tolist() == [0.5, 1]
+
+
+def test_ruin_has_a_utility_of_minus_infinity():
+    losses = {"all in": [0, 0, -5], "hold": -2}
+    result = bd.choose(losses, utility=np.log)
+    assert result.risk.values == pytest.approx([np.inf, -np.log(2)])
+
+
+def test_a_utility_that_rounds_to_a_constant_is_refused():
+    with pytest.raises(ValueError, match="is 1 for every gain"):
+        bd.choose({"a": [-1e4, -2e4], "b": [-3e4, -4e4]}, utility=lambda x: 1 - np.exp(-x / 100))

@@ -53,3 +53,16 @@ def test_the_range_agrees_with_deciding_again(cost):
 def test_a_wrong_cell_is_named(cell, message):
     with pytest.raises(ValueError, match=message):
         bd.sensitivity({"bad": 0.1}, CREDIT, *cell)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_at_the_turning_cost_the_first_action_wins(order):
+    loss = bd.loss_table({"lend": {"good": -3, "bad": 1}, "refuse": 0})[::order]
+    result = bd.sensitivity({"bad": 0.3}, loss, "lend", "bad", at=7)  # 0.3 * 7 = 0.7 * 3
+    assert result.new_decision == loss.action[0]
+
+
+def test_a_trial_cost_must_leave_an_action():
+    loss = {"lend": {"good": 0, "bad": 1}, "refuse": np.inf}
+    with pytest.raises(ValueError, match="no action is allowed for obs=1"):
+        bd.sensitivity({"bad": [0, 0.3]}, loss, "lend", "bad", at=np.inf)
