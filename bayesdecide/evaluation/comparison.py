@@ -15,7 +15,8 @@ from ..core.tables import Table
 from ..fitting.fitted import Fit
 from .framing import frame_task, require_fit
 from .loo import FOLDS, Validation
-from .totals import Moments, Totals
+from .totals import Totals
+from .uncertainty import Moments
 
 _SIMULATIONS = 20_000
 
@@ -71,9 +72,10 @@ def compare(
     best = table["risk"].to_numpy().argmin()
     with np.errstate(invalid="ignore"):
         gaps = np.where(losses == losses[:, [best]], 0, losses - losses[:, [best]])
-    table.insert(2, "difference", Moments.of(gaps).mean)
-    table.insert(3, "difference_se", Moments.of(gaps).se)
-    table.insert(4, "p_best", _chance_of_least(gaps))
+    moments = Moments.of(gaps)
+    table.insert(2, "difference", moments.mean)
+    table.insert(3, "difference_se", moments.se)
+    table.insert(4, "p_best", _chance_of_least(gaps, moments))
     return table.sort_values("risk", kind="stable")
 
 
@@ -140,10 +142,9 @@ def _held_out(fits: Mapping[Hashable, Fit], loss: Any, data: Table) -> dict[Hash
     return results
 
 
-def _chance_of_least(gaps: NDArray[np.float64]) -> NDArray[np.float64]:
+def _chance_of_least(gaps: NDArray[np.float64], moments: Moments) -> NDArray[np.float64]:
     """Return each column's chance of the least true mean. Equal columns share theirs."""
     chances = np.zeros(gaps.shape[1])
-    moments = Moments.of(gaps)
     if moments.count < 2:
         return chances + np.nan
     finite = np.isfinite(moments.se)

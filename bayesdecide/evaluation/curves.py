@@ -4,28 +4,21 @@ Each function takes ``(fit, data)`` for held-out cases, ``(fit, None)`` for leav
 training cases, or ``(y, probabilities)`` as `losses.log` does, for predictions from anywhere.
 """
 
+from functools import reduce
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from ..core.errors import listing, plain
-from ..core.labels import REJECT, label_array, positions
-from ..core.probabilities import labelled_probabilities
-from ..core.samples import find_sample_dims
-from ..decision.bayes_action import decide
+from ..core.errors import listing
+from ..core.labels import REJECT
 from ..decision.loss_tables import Loss, zero_one_table
-from ..fitting.fitted import Fit
-from ..losses.inputs import case_dims, paired, refuse
-from ..losses.of_probabilities import completed, state_codes
-from .classification import matched_loss, mean_costs
-from .empirical import normal_interval, normal_score
-from .framing import frame_task
-from .loo import loo_risk
-from .totals import Moments
+from .binning import sum_between, sum_either_side
+from .classification import mean_costs
+from .predictions import predictions, priced_predictions
+from .uncertainty import Moments, normal_interval, share_of
 
 type Floats = NDArray[np.float64]
 
@@ -60,15 +53,14 @@ def calibration(
     """
     if not isinstance(bins, Integral) or bins < 1:
         raise ValueError(f"bins is {bins!r}; give a whole number of 1 or more.")
-    truth, probability = _predictions(fit, data)
-    sums = np.empty((3, probability.sizes["state"], bins))
-    for state, chances in enumerate(probability.values.T):
+    given = predictions(fit, data)
+    sums = np.empty((3, len(given.states), bins))
+    for state, chances in enumerate(given.probability.values.T):
         edges = np.quantile(chances, np.arange(1, bins) / bins, method="inverted_cdf")
-        where = np.searchsorted(edges, chances)
-        sums[:, state] = [np.bincount(where, w, bins) for w in (None, chances, truth == state)]
-    coords = {"state": probability["state"].values, "bin": np.arange(bins)}
-    cases, predicted, hits = (xr.DataArray(values, coords) for values in sums)
-    curve = _share("observed", hits, cases, ci_prob)
+        sums[:, state] = sum_between(edges, chances, [None, chances, given.truth == state])
+    coords = {"state": given.probability["state"].values, "bin": np.arange(bins)}
+    cases, predicted, observed = (xr.DataArray(values, coords) for values in sums)
+    curve = share_of("observed", observed, cases, ci_prob)
     return curve.assign(predicted=predicted / cases.where(cases > 0), cases=cases.astype(int))
 
 
@@ -90,16 +82,16 @@ def reject_curve(fit: Any, data: Any = None, *, ci_prob: float | None = None) ->
     >>> curve.reject_rate.values, curve.error.values
     (array([0. , 0.5]), array([0.25, 0.  ]))
     """
-    truth, probability = _predictions(fit, data)
-    likeliest = decide(probability, zero_one_table(probability["state"]))
-    order = np.argsort(likeliest["error"].values, kind="stable")
-    doubt = likeliest["error"].values[order]
-    wrong = (positions(probability["state"].values, likeliest["decision"].values) != truth)[order]
+    given = predictions(fit, data)
+    wrong = given.chosen(zero_one_table(given.states)) != given.truth
+    doubt = 1 - reduce(np.maximum, given.probability.values.T)
+    doubt, of_wrong = np.sort(doubt), np.sort(doubt[wrong])
     # Cases that are equally doubtful, to within rounding, are kept or rejected together.
-    ends = np.flatnonzero(np.diff(doubt, append=np.inf) > 1e-12) + 1
+    ends = np.flatnonzero(np.diff(doubt, append=np.inf) > max(given.precision, 1e-12)) + 1
     kept = np.unique(ends[np.searchsorted(ends, np.linspace(0, len(doubt), _POINTS)[1:])])[::-1]
     cases = xr.DataArray(kept, {"reject_rate": 1 - kept / len(doubt)})
-    return _share("error", cases.copy(data=wrong.cumsum()[kept - 1]), cases, ci_prob).assign(
+    errors = cases.copy(data=of_wrong.searchsorted(doubt[kept - 1], "right"))
+    return share_of("error", errors, cases, ci_prob).assign(
         expected_error=doubt.cumsum()[kept - 1] / cases,
         cases=cases,
         reject_cost=cases.copy(data=(doubt[kept - 1] + np.append(doubt, 1)[kept]) / 2),
@@ -140,20 +132,19 @@ def net_benefit(
     array([0.1875])
     """
     grid = _thresholds(thresholds, include_one=False)
-    truth, probability = _predictions(fit, data)
-    states = probability["state"].values.tolist()
-    state = probability.attrs.get("named") if state is None else state
-    at = _position(1 if state is None and set(states) == {0, 1} else state, states)
-    chances, ill = probability.values[:, at], truth == at
-
-    count, odds = len(truth), grid / (1 - grid)
-    _, (treated, helped) = _either_side(chances, grid, "right", [np.ones(count), ill])
+    given = predictions(fit, data)
+    state = given.named if state is None else state
+    at = given.position(1 if state is None and set(given.states) == {0, 1} else state)
+    chances, ill = given.probability.values[:, at], given.truth == at
+    cuts = np.nextafter(grid - _slack(grid, given.precision), -1)  # so that a tie is beyond its cut
+    _, (treated, helped) = sum_either_side(cuts, chances, [None, ill])
+    count, odds = len(ill), grid / (1 - grid)
     curve = xr.Dataset()
     for name, hits, cases in [("net_benefit", helped, treated), ("treat_all", ill.sum(), count)]:
         total, squares = hits - odds * (cases - hits), hits + odds**2 * (cases - hits)
         curve = curve.assign(_mean_curve(name, count, total, squares, grid, ci_prob))
     curve["treated"] = "threshold", treated / count
-    return curve.assign_attrs(state=str(states[at]))
+    return curve.assign_attrs(state=str(given.states[at]))
 
 
 def cost_curve(
@@ -194,9 +185,8 @@ def cost_curve(
     (array([0.5, 0. , 1.5]), 0.25)
     """
     grid = _thresholds(thresholds, include_one=True)
-    truth, probability = _predictions(fit, data)
-    states = probability["state"].values.tolist()
-    loss = matched_loss(loss, states, probability)
+    given, loss, chosen = priced_predictions(fit, data, loss)
+    truth, states = given.truth, given.states
     actions = loss["action"].values.tolist()
     pair = [at for at, action in enumerate(actions) if action != REJECT]
     if len(states) != 2 or len(pair) != 2:
@@ -206,98 +196,45 @@ def cost_curve(
         )
     costs = mean_costs(loss, len(truth))
     realised = costs[np.arange(len(truth)), :, truth]
-    finite = np.isfinite(costs[:, pair]).all(axis=(1, 2))
-    with np.errstate(invalid="ignore", divide="ignore"):
-        typical = costs[finite if finite.any() else slice(None)].mean(axis=0)
-        saved = np.nan_to_num(typical[pair[0]] - typical[pair[1]])  # by the second action
-        state = probability.attrs.get("named") if state is None else state
-        at = int(abs(saved).argmax()) if state is None else _position(state, states)
-        crossing = saved[1 - at] / (saved[1 - at] - saved[at])
+    saved = _typical_saving(costs[:, pair])
+    state = given.named if state is None else state
+    at = int(abs(saved).argmax()) if state is None else given.position(state)
     below, above = pair if saved[at] > saved[1 - at] else pair[::-1]
-    chances = probability.values[:, at]
     # Costs are taken from a typical one, so that their squares keep their digits.
-    origin = (
-        np.median(realised[np.isfinite(realised)][:1000]) if np.isfinite(realised).any() else 0.0
-    )
+    finite = realised[:1000][np.isfinite(realised[:1000])]
+    origin = np.median(finite) if finite.size else 0.0
     low, high = realised[:, below] - origin, realised[:, above] - origin
-    under, over = _either_side(chances, grid, "left", [low, low**2, high, high**2])
+    cuts, chances = grid + _slack(grid, given.precision), given.probability.values[:, at]
+    under, over = sum_either_side(cuts, chances, [low, low**2, high, high**2])
     total, squares = under[:2] + over[2:]
     curve = _mean_curve("risk", len(truth), total, squares, grid, ci_prob, origin)
-    chosen = positions(loss["action"].values, decide(probability, loss)["decision"].values)
     curve["bayes_risk"] = realised[np.arange(len(truth)), chosen].mean()
-    curve["bayes_threshold"] = np.clip(crossing, 0, 1)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        curve["bayes_threshold"] = np.clip(1 / (1 - saved[at] / saved[1 - at]), 0, 1) + 0.0
     return curve.assign_attrs(state=str(states[at]), action=str(actions[above]))
 
 
-class _Predictions(NamedTuple):
-    truth: NDArray[np.intp]  # positions among the states
-    probability: xr.DataArray  # (obs, state); the attr "named" is the state given alone, if one was
-
-
-def _predictions(fit: Any, data: Any) -> _Predictions:
-    if not isinstance(fit, Fit):
-        return _given(fit, data)
-    if not fit.states or fit.target is None:
-        raise ValueError("This curve needs a classifier: a fit with a target that holds labels.")
-    if data is None:
-        scored = loo_risk(fit)
-    else:
-        task, _ = frame_task(fit, data, None)
-        scored = task.score(task.forecast(fit))
-    return _given(scored["outcome"], scored["probability"])
-
-
-def _given(y: Any, probabilities: Any) -> _Predictions:
-    y, array = paired(y, labelled_probabilities(probabilities))
-    array = array.mean(find_sample_dims(array), skipna=False)
-    if y.ndim != 1 or not y.size or case_dims(array) != list(y.dims):
-        raise ValueError(
-            f"A curve needs an outcome and probabilities for each case, but y has the shape "
-            f"{dict(y.sizes)} and the probabilities {dict(array.sizes)}."
-        )
-    cases, states = y[y.dims[0]].values, array["state"].values
-    refuse(pd.isna(y.values), cases, "y has a gap", "Drop the cases whose outcome is unknown.")
-    truth = state_codes(y.values, states)
-    values = completed(array.transpose(..., "state").values, cases)
-    attrs = {"named": plain(states[0])} if len(states) == 1 else {}
-    if attrs:
-        states = label_array([states[0], *(y.values[truth == 1][:1].tolist() or ["other"])])
-    labelled = y if y.dims[0] in y.indexes else array
-    coords = {"obs": ("obs", labelled[y.dims[0]].values)} if y.dims[0] in labelled.indexes else {}
-    return _Predictions(
-        truth, xr.DataArray(values, coords | {"state": states}, ("obs", "state"), attrs=attrs)
-    )
-
-
-def _position(state: Any, states: list[Any]) -> int:
-    if state not in states:
-        raise ValueError(
-            f"state is {state!r}; say which of {listing(states)} the threshold applies to."
-        )
-    return states.index(state)
+def _typical_saving(costs: Floats) -> Floats:
+    """Return what the second of two actions saves in each state, over cases that allow both."""
+    finite = np.isfinite(costs).all(axis=(1, 2), keepdims=True)
+    first, second = costs.mean(axis=0, where=finite if finite.any() else True)
+    with np.errstate(invalid="ignore"):
+        return np.where(first == second, 0, first - second)
 
 
 def _thresholds(thresholds: Any, *, include_one: bool) -> Floats:
     if thresholds is None:
         return np.arange(_POINTS - (not include_one)) / (_POINTS - 1)
     grid = np.atleast_1d(np.asarray(thresholds, dtype=float))
-    if (
-        grid.ndim > 1
-        or not grid.size
-        or not ((grid >= 0) & ((grid < 1) | include_one & (grid == 1))).all()
-    ):
+    within = (grid >= 0) & (grid <= 1 if include_one else grid < 1)
+    if grid.ndim > 1 or not grid.size or not within.all():
         raise ValueError(f"thresholds is {listing(grid.flat)}; give probabilities between 0 and 1.")
     return grid
 
 
-def _either_side(
-    chances: Floats, grid: Floats, side: Any, columns: list[Any]
-) -> tuple[Floats, Floats]:
-    """Sum each column under and over each threshold. On the side "right", a tie is over."""
-    cuts, places = np.unique(grid, return_inverse=True)
-    bins = np.searchsorted(cuts, chances, side)
-    sums = np.array([np.bincount(bins, column, len(cuts) + 1) for column in columns])
-    return sums.cumsum(axis=1)[:, places], sums[:, ::-1].cumsum(axis=1)[:, ::-1][:, places + 1]
+def _slack(grid: Floats, precision: float) -> Floats:
+    """Return how far rounding may have moved a probability that equals each threshold."""
+    return np.minimum(precision, 1e-3 * np.minimum(grid, 1 - grid))
 
 
 def _mean_curve(
@@ -317,11 +254,3 @@ def _mean_curve(
     return xr.Dataset(
         {name: mean, f"{name}_se": se, f"{name}_ci": normal_interval(mean, se, ci_prob)}
     )
-
-
-def _share(name: str, hits: xr.DataArray, cases: xr.DataArray, ci_prob: float | None) -> xr.Dataset:
-    """Return a proportion with Wilson's interval, which keeps its width at 0 and at 1."""
-    z, cases = normal_score(ci_prob), cases.where(cases > 0)
-    reach = np.sqrt(hits * (cases - hits) / cases + z**2 / 4) * z
-    bounds = ((hits + z**2 / 2 + reach) / (cases + z**2)).clip(0, 1)
-    return xr.Dataset({name: hits / cases, f"{name}_ci": bounds.assign_attrs(z.attrs)})

@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import special
 
 from ..core.arrays import as_array, require_numbers
 from ..core.errors import listing
 from ..core.labels import label_array, locate, match
-from ..core.samples import CI_BOUND, Interval
 from ..families.columns import sorted_labels
 from ..losses.inputs import case_dims
+from .uncertainty import normal_interval
 
 
 def empirical_risk(
@@ -67,19 +66,6 @@ def empirical_risk(
         result = _by_group(losses, weights, _for_each_case(groups, "the groups", losses, dim), dim)
     result["risk_ci"] = normal_interval(result["risk"], result["se"], ci_prob)
     return result
-
-
-def normal_score(ci_prob: float | None) -> xr.DataArray:
-    """Return the standard normal's interval, over ``ci_bound``."""
-    prob = Interval.resolve(ci_prob).prob
-    bounds = special.ndtri([(1 - prob) / 2, (1 + prob) / 2])
-    return xr.DataArray(bounds, {"ci_bound": CI_BOUND}, attrs={"ci_prob": prob})
-
-
-def normal_interval(mean: xr.DataArray, se: xr.DataArray, ci_prob: float | None) -> xr.DataArray:
-    """Return the interval of a mean, with a last dim ``ci_bound``."""
-    z = normal_score(ci_prob)
-    return (mean + se.where(np.isfinite(mean), 0) * z).assign_attrs(z.attrs)
 
 
 def _case_dim(losses: xr.DataArray, dim: Hashable | None) -> Hashable:

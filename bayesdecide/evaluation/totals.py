@@ -8,42 +8,11 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.labels import positions
-from .empirical import normal_interval
 from .tasks import NO_CASES, Task
+from .uncertainty import Moments, normal_interval
 
 # Each is the mean of the cases' own values of the same name.
 MEASURES = ("log_loss", "brier", "error", "reject_rate", "mse")
-
-
-@dataclass(frozen=True)
-class Moments:
-    """The count, sum and sum of squared deviations of values over (case, ...)."""
-
-    count: int
-    total: NDArray[np.float64]
-    scatter: NDArray[np.float64]
-
-    @classmethod
-    def of(cls, values: NDArray[np.float64]) -> Self:
-        with np.errstate(invalid="ignore", over="ignore"):
-            return cls(len(values), values.sum(axis=0), len(values) * values.var(axis=0))
-
-    def __add__(self, other: "Moments") -> "Moments":
-        count = self.count + other.count
-        with np.errstate(invalid="ignore", over="ignore"):
-            between = np.square(self.mean - other.mean) * (self.count * other.count / count)
-            return Moments(count, self.total + other.total, self.scatter + other.scatter + between)
-
-    @property
-    def mean(self) -> NDArray[np.float64]:
-        return self.total / self.count
-
-    @property
-    def se(self) -> NDArray[np.float64]:
-        """The standard error of the mean: infinite with it, and NaN for one case."""
-        with np.errstate(invalid="ignore", divide="ignore"):
-            se = np.sqrt(self.scatter / np.float64(self.count * (self.count - 1)))
-        return np.where(np.isfinite(self.total), se, np.inf)
 
 
 @dataclass(frozen=True)

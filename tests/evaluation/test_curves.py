@@ -79,3 +79,41 @@ def test_bad_input_names_its_cause(loss):
         bd.net_benefit(Y, {"bad": P}, thresholds=[1])
     with pytest.raises(ValueError, match="two actions"):
         bd.cost_curve(Y, {"bad": P}, loss.drop_sel(action="approve"))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rounding_does_not_move_a_case_across_its_threshold(dtype, loss):
+    tenths = np.arange(1, 10) / 10
+    for said in ({"bad": tenths.astype(dtype)}, {"good": tenths[::-1].astype(dtype)}):
+        y, options = ["good"] * 8 + ["bad"], {"state": "bad", "thresholds": tenths}
+        treated = bd.net_benefit(y, said, **options).treated
+        assert treated.values == pytest.approx(np.arange(9, 0, -1) / 9)
+        risk = bd.cost_curve(y, said, loss, **options).risk
+        assert risk.values == pytest.approx(np.array([7, 6, 5, 4, 3, 2, 1, 0, 5]) / 9)
+        assert bd.reject_curve(y, said).cases.values.tolist() == [9, 8, 6, 4, 2]
+
+
+def test_the_loss_names_a_state_that_never_occurred(loss):
+    curve = bd.cost_curve(["bad", "bad"], {"bad": [0.1, 0.4]}, loss, thresholds=[0.2])
+    assert curve.risk.item() == 5 / 2
+
+
+@pytest.mark.parametrize(("state", "threshold"), [("bad", 0), ("good", 1)])
+def test_a_forbidden_action_puts_the_threshold_at_certainty(state, threshold):
+    loss = {"approve": {"good": 0, "bad": np.inf}, "decline": {"good": 1, "bad": 0}}
+    assert bd.cost_curve(Y, {"bad": P}, loss, state=state).bayes_threshold == threshold
+
+
+def test_costs_by_case_may_cover_rows_with_no_outcome(fit, applicants):
+    table = applicants.to_dataframe().rename_axis("loan")
+    table["status"] = table.status.where(table.index >= 810)
+    table = table.to_xarray()
+    loss = {"approve": {"good": 0, "bad": table.amount}, "decline": 900}
+    curve = bd.cost_curve(fit, table, loss, state="bad", thresholds=[0, 1])
+    lost = (table.amount * (table.status == "bad"))[10:].mean().item()
+    assert curve.risk.values == pytest.approx([900, lost])
+
+
+def test_unlabelled_probabilities_are_told_how_to_name_their_states():
+    with pytest.raises(ValueError, match="one of two states is enough"):
+        bd.calibration(Y, P)
