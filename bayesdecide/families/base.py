@@ -104,15 +104,15 @@ class Family(ABC):
         return []
 
     def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
-        """Return the PyMC model, its draws and their diagnostics."""
-        model = self.build(training)
-        return model, *self.sample(model, sampling)
-
-    def sample(self, model: "pm.Model", sampling: Sampling) -> tuple[xr.DataTree, Diagnostics]:
-        """Draw from the posterior of the model that `build` returned."""
+        """Return the PyMC model, or None if it was not needed, the draws and their diagnostics."""
         from ..inference.sampling import sample_checked
 
-        return sample_checked(model, sampling)
+        model = self.build(training)
+        return model, *sample_checked(model, sampling)
+
+    def prior_potentials(self, model: "pm.Model") -> list[Any]:
+        """Return the Potentials known to belong to the prior. A user's own could be either."""
+        return []
 
 
 def family_class(name: str) -> type[Family]:

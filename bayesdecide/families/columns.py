@@ -82,7 +82,10 @@ def read_columns(columns: Sequence[Column], table: xr.Dataset) -> list[Values]:
 
 
 def flag_unfamiliar(
-    names: Sequence[Hashable], values: Sequence[Values], rows: int
+    names: Sequence[Hashable],
+    values: Sequence[Values],
+    rows: int,
+    treatment: str = "Those values get effects drawn from the prior.",
 ) -> NDArray[np.bool_]:
     """Mark the rows that hold an unseen value, with one warning that names them all."""
     flagged = np.zeros(rows, dtype=bool)
@@ -96,7 +99,7 @@ def flag_unfamiliar(
     if found:
         warn(
             f"Training never showed {'; '.join(found)}. The {flagged.sum():,} of {rows:,} cases "
-            "affected are scored from the prior for those values, and marked 'unfamiliar'.",
+            f"affected are marked 'unfamiliar'. {treatment}",
             UnfamiliarWarning,
         )
     return flagged
@@ -133,7 +136,21 @@ def factorize(column: xr.DataArray) -> tuple[NDArray[np.intp], list[Any]]:
     if blank.any():
         codes = np.append(np.where(blank, -1, np.cumsum(~blank) - 1), -1)[codes]
         distinct = [label for label, empty in zip(distinct, blank, strict=True) if not empty]
-    return codes, distinct
+    return (
+        _merge_spellings(codes, distinct)
+        if len(set(map(type, distinct))) > 1
+        else (codes, distinct)
+    )
+
+
+def _merge_spellings(
+    codes: NDArray[np.intp], labels: list[Any]
+) -> tuple[NDArray[np.intp], list[Any]]:
+    """Read text that spells another label as that label, as where a sheet holds 1 and '1'."""
+    typed = {spelling(label): label for label in labels if not isinstance(label, str)}
+    merged = [typed.get(label, label) if isinstance(label, str) else label for label in labels]
+    places = {label: at for at, label in enumerate(dict.fromkeys(merged))}
+    return np.array([*(places[label] for label in merged), -1])[codes], list(places)
 
 
 def spelling(label: Any) -> str:

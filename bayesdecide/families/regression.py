@@ -5,7 +5,7 @@ an effect. Given the noise variance the coefficients are Normal, and that varian
 """
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -18,12 +18,23 @@ from ..core.blocks import one_blas_thread, row_blocks
 from ..core.cases import Reader
 from ..core.errors import LimitError, listing
 from ..core.tables import require_columns
-from ..inference.diagnostics import Diagnostics
+from ..inference.diagnostics import Diagnostics, exact
 from ..inference.settings import Sampling
 from .base import Family
 from .columns import Column, quantities, read_columns
 from .scoring import ScorecardScorer
-from .terms import SHAPES, Entries, Floats, Gap, Levels, Term, design_matrix, line_through
+from .terms import (
+    SHAPES,
+    Entries,
+    Floats,
+    Gap,
+    Levels,
+    Term,
+    coefficient_labels,
+    dense_design,
+    design_matrix,
+    line_through,
+)
 from .training import Training
 
 if TYPE_CHECKING:
@@ -35,6 +46,7 @@ MAX_COEFFICIENTS = 3000
 # Prior standard deviations, in those of the target. A polynomial's is too wide to hold it back.
 _FREE_SCALE, _EFFECT_SCALE = 10.0, 1.0
 _LEAST_NOISE = 1e-8
+_BLOCK_VALUES = 2**16  # few enough to be factorised within the cache
 
 
 @dataclass(frozen=True)
@@ -55,7 +67,9 @@ class Polynomial:
         line, known = line_through(values), values[~np.isnan(values)]
         z = (known - line.centre) / line.scale
         shifts, norms, last, current = [], [0.0], np.zeros_like(z), np.ones_like(z)
-        for _ in range(min(degree, len(np.unique(z)) - 1)):
+        if len(np.unique(z[:1000])) <= degree:  # the first rows spare most columns a sort
+            degree = min(degree, len(np.unique(z)) - 1)
+        for _ in range(degree):
             shifts.append(float(np.mean(z * current**2)))
             following = (z - shifts[-1]) * current - norms[-1] * last
             norms.append(float(np.sqrt(np.mean(following**2))))
@@ -86,7 +100,8 @@ class Regression(Family):
 
     `noise` is the least squares estimate of the noise's standard deviation. It turns scales in
     the target's units into those multiples, and centres the variance's prior, whose weight makes
-    up for the `rank` degrees of freedom that the coefficients use.
+    up for the `rank` degrees of freedom that the coefficients use. `triangle` is all that the
+    posterior needs of the rows; a restored family has none, as it is sampled.
     """
 
     columns: list[Column]
@@ -96,6 +111,7 @@ class Regression(Family):
     noise: float
     rank: int
     effect_scale: float
+    triangle: Floats | None = field(default=None, compare=False, repr=False)
     name = "regression"
 
     @classmethod
@@ -114,12 +130,12 @@ class Regression(Family):
         effect_scale = prior_scale or _EFFECT_SCALE
         terms = _terms(columns, data, degree, prior_scale or _FREE_SCALE, effect_scale)
         line = line_through(y)
-        noise, rank = _least_squares(
-            design_matrix(terms, data, len(y)), (y - line.centre) / line.scale
-        )
+        with one_blas_thread():
+            triangle = _triangle(terms, data, (y - line.centre) / line.scale)
+            noise, rank = _least_squares(triangle, len(y))
         terms = [replace(term, prior=term.prior / noise**2) for term in terms]
         scales = line.centre, line.scale, noise * line.scale, rank, effect_scale / noise
-        return cls(columns, terms, *scales), training
+        return cls(columns, terms, *scales, triangle), training
 
     def build(self, training: Training) -> "pm.Model":
         import pymc as pm
@@ -128,30 +144,60 @@ class Regression(Family):
         table = training.table
         data = [values.data for values in read_columns(self.columns, table)]
         design = design_matrix(self.terms, data, table.sizes["obs"], intercept=False)
-        labels = [x for term in self.terms for x in term.shape.labels(self.columns[term.column])]
-        scales = np.sqrt([term.prior for term in self.terms for _ in range(term.shape.count)])
+        labels, scales = coefficient_labels(self.terms, self.columns), self._prior_scales()
         with pm.Model(coords={"obs": table["obs"].values, "feature": labels}) as model:
-            sigma = pm.math.sqrt(pm.InverseGamma("variance", 1, self.rank * self.noise**2 / 2))
-            mean = pm.Normal(
-                "intercept", self.centre, _FREE_SCALE * self.spread / self.noise * sigma
-            )
+            sigma = pm.math.sqrt(pm.InverseGamma("variance", *self._variance_prior()))
+            mean = pm.Normal("intercept", self.centre, scales[0] * sigma)
             if labels:
-                coefficients = pm.Normal("coefficient", 0, scales * sigma, dims="feature")
+                coefficients = pm.Normal("coefficient", 0, scales[1:] * sigma, dims="feature")
                 constant = pytensor.sparse.as_sparse_variable(sparse.csr_matrix(design))
                 mean = mean + pytensor.sparse.structured_dot(constant, coefficients[:, None])[:, 0]
             y = target_values(table, training.target)
             pm.Normal("outcome", mean, sigma, observed=y, dims="obs")
         return model
 
-    def sample(self, model: "pm.Model", sampling: Sampling) -> tuple[xr.DataTree, Diagnostics]:
-        from ..inference.sampling import exact
-        from ..inference.trace import to_datatree
-
+    def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
+        """Draw without PyMC. Its model is built from the same terms and priors, when asked for."""
+        y, front = target_values(training.table, training.target), ["chain", "draw"]
         with one_blas_thread():
-            draws = _conjugate_draws(model, sampling)
-        idata = to_datatree(model, draws)
-        idata["posterior"]["sigma"] = np.sqrt(idata["posterior"]["variance"])
-        return exact(idata, sampling)
+            variance, effects = self._draw(len(y), sampling)
+        posterior = xr.Dataset(
+            {"variance": (front, variance), "intercept": (front, self.centre + effects[..., 0])},
+            {"chain": np.arange(sampling.chains), "draw": np.arange(sampling.draws)},
+            {"sample_dims": front},
+        )
+        if labels := coefficient_labels(self.terms, self.columns):
+            posterior["coefficient"] = [*front, "feature"], effects[..., 1:]
+            posterior["feature"] = labels
+        groups = {
+            "posterior": posterior.assign(sigma=posterior["variance"] ** 0.5),
+            "observed_data": training.observed(y),
+        }
+        return None, *exact(xr.DataTree.from_dict(groups), sampling)
+
+    def _variance_prior(self) -> tuple[float, float]:
+        """Return the shape and the scale of the inverse gamma."""
+        return 1.0, self.rank * self.noise**2 / 2
+
+    def _prior_scales(self) -> Floats:
+        """Return the prior standard deviations, intercept first, as multiples of the noise's."""
+        variances = [term.prior for term in self.terms for _ in range(term.shape.count)]
+        return np.r_[_FREE_SCALE * self.spread / self.noise, np.sqrt(variances)]
+
+    def _draw(self, rows: int, sampling: Sampling) -> tuple[Floats, Floats]:
+        """Draw the variance, and the coefficients less their prior means, over (chain, draw)."""
+        assert self.triangle is not None
+        scales, (shape, scale) = self._prior_scales(), self._variance_prior()
+        # In units of its prior scale, each coefficient's prior is one more row, which observes 0.
+        prior = np.eye(len(scales), len(scales) + 1)
+        r = np.linalg.qr(np.vstack([prior, self.triangle * np.r_[scales, self.spread]]), mode="r")
+        r *= np.where(np.diag(r) < 0, -1, 1)[:, None]
+        rng, count = np.random.default_rng(sampling.seed), sampling.chains * sampling.draws
+        variance = (scale + r[-1, -1] ** 2 / 2) / rng.gamma(shape + rows / 2, size=count)
+        jitter = rng.standard_normal((len(scales), count)) * np.sqrt(variance)
+        effects = scales * linalg.solve_triangular(r[:-1, :-1], r[:-1, -1:] + jitter).T
+        front = sampling.chains, sampling.draws
+        return variance.reshape(front), effects.reshape(*front, -1)
 
     def scorer(self, posterior: xr.Dataset, seed: int) -> NoReturn:
         raise ValueError(
@@ -163,7 +209,8 @@ class Regression(Family):
         return {column.name: column.kind for column in self.columns}
 
     def settings(self) -> dict[str, Any]:
-        return asdict(self) | {"shapes": [type(term.shape).__name__ for term in self.terms]}
+        shapes = [type(term.shape).__name__ for term in self.terms]
+        return asdict(replace(self, triangle=None)) | {"shapes": shapes}
 
     @classmethod
     def restore(cls, settings: dict[str, Any], training: Training, model: Any) -> Self:
@@ -189,8 +236,8 @@ class MeanScorer(ScorecardScorer):
         sums, unfamiliar = self.logits(table)
         return lambda rows: sums(rows)[:, 1], unfamiliar
 
-    def _prior_effect(self, column: int, label: Any) -> Floats:
-        return super()._prior_effect(column, label) * self.sigma
+    def prior_effect(self, column: int, label: Any) -> Floats:
+        return super().prior_effect(column, label) * self.sigma
 
 
 def target_values(table: xr.Dataset, target: Hashable, *, allow_gaps: bool = False) -> Floats:
@@ -240,49 +287,20 @@ def _terms(
     return terms
 
 
-def _triangle(design: sparse.csr_array, y: Floats, start: Floats) -> Floats:
-    """Return R of the QR factors of `start` above [design, y], whose squares would lose digits."""
-    for rows in row_blocks(len(y), 2000):
-        block = np.column_stack([design[rows].toarray(), y[rows]])
-        start = np.linalg.qr(np.vstack([start, block]), mode="r")
-    return start
+def _triangle(terms: list[Term], data: list[Any], y: Floats) -> Floats:
+    """Return R of the QR factors of [design, y], in one pass. Its square would lose digits."""
+    width = 2 + sum(term.shape.count for term in terms)
+    triangle = np.empty((0, width))
+    for rows in row_blocks(len(y), max(_BLOCK_VALUES // width, 2000)):
+        design = dense_design(terms, [values[rows] for values in data], rows.stop - rows.start)
+        block = np.hstack([triangle.T, np.vstack([design.T, y[rows]])]).T
+        triangle = np.linalg.qr(block, mode="r")
+    return triangle
 
 
-def _least_squares(design: sparse.csr_array, y: Floats) -> tuple[float, int]:
+def _least_squares(triangle: Floats, rows: int) -> tuple[float, int]:
     """Return the residual standard deviation of a standardised target, and the design's rank."""
-    with one_blas_thread():
-        r = _triangle(design, y, np.empty((0, design.shape[1] + 1)))
-        solution, _, rank, _ = linalg.lstsq(r[:, :-1], r[:, -1], cond=1e-10, lapack_driver="gelsy")
-        residual = linalg.norm(r[:, :-1] @ solution - r[:, -1])
-    noise = residual / np.sqrt(len(y) - rank) if len(y) > rank else 1.0
+    design, y = triangle[:, :-1], triangle[:, -1]
+    solution, _, rank, _ = linalg.lstsq(design, y, cond=1e-10, lapack_driver="gelsy")
+    noise = linalg.norm(design @ solution - y) / np.sqrt(rows - rank) if rows > rank else 1.0
     return max(float(noise), _LEAST_NOISE), int(rank)
-
-
-def _conjugate_draws(model: "pm.Model", sampling: Sampling) -> dict[str, Floats]:
-    """Read the priors, the design and the data from the model's graph, and draw the posterior."""
-    from ..inference.affine import Affine, run_graph
-    from ..inference.linear_form import distribution_parameters
-
-    variance, *effects = model.free_RVs
-    (outcome,) = model.observed_RVs
-    shape, scale = run_graph(distribution_parameters(variance))
-    given: dict[Any, Any] = {variance: np.array(1.0)}
-    priors = [np.broadcast_arrays(*run_graph(distribution_parameters(v), given)) for v in effects]
-    centres, spreads = (np.hstack(part) for part in zip(*priors, strict=True))
-    places = np.split(np.arange(len(centres)), np.cumsum([prior[0].size for prior in priors])[:-1])
-    # Each effect is its prior mean plus its prior scale times a standard variable.
-    scaled = sparse.diags_array(spreads, format="csr")
-    for variable, at, (centre, _) in zip(effects, places, priors, strict=True):
-        given[variable] = Affine(scaled[at], centre.astype(float))
-    mean, y = run_graph([distribution_parameters(outcome)[0], model.rvs_to_values[outcome]], given)
-    mean = mean.broadcast(y.shape)
-    r = _triangle(mean.matrix, y - mean.offset, np.eye(len(centres), len(centres) + 1))
-    r *= np.where(np.diag(r) < 0, -1, 1)[:, None]
-    rng, count = np.random.default_rng(sampling.seed), sampling.chains * sampling.draws
-    variances = (scale + r[-1, -1] ** 2 / 2) / rng.gamma(shape + len(y) / 2, size=count)
-    jitter = rng.standard_normal((len(centres), count)) * np.sqrt(variances)
-    values = centres + spreads * linalg.solve_triangular(r[:-1, :-1], r[:-1, -1:] + jitter).T
-    return {variance.name: variances.reshape(sampling.chains, -1)} | {
-        variable.name: values[:, at].reshape(sampling.chains, -1, *prior[0].shape)
-        for variable, at, prior in zip(effects, places, priors, strict=True)
-    }

@@ -23,7 +23,7 @@ from ..inference.settings import Sampling
 from .base import Family
 from .columns import Column, read_columns
 from .scoring import ScorecardScorer
-from .terms import SHAPES, Gap, Levels, Shape, Term, design_matrix, line_through
+from .terms import SHAPES, Gap, Levels, Shape, Term, coefficient_labels, design_matrix, line_through
 from .training import Training
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ class Scorecard(Family):
     def build(self, training: Training) -> "pm.Model":
         from .scorecard_model import scorecard_model
 
-        labels = [x for term in self.terms for x in term.shape.labels(self.columns[term.column])]
+        labels = coefficient_labels(self.terms, self.columns)
         design = self.design(training.table)
         return scorecard_model(training, design, labels, self.terms, self.intercept_scale)
 
@@ -94,9 +94,8 @@ class Scorecard(Family):
         few = replace(training, table=training.table.head(obs=2).compute())
         likelihood = scorecard_likelihood(training, self.columns, self.terms)
         idata, diagnostics = sample_checked(self.build(few), sampling, likelihood)
-        observed = {"outcome": ("obs", training.outcome().astype(np.int64))}
-        attrs = idata["observed_data"].attrs
-        idata["observed_data"] = xr.Dataset(observed, {"obs": training.table["obs"]}, attrs)
+        observed = training.observed(training.outcome().astype(np.int64))
+        idata["observed_data"] = observed.assign_attrs(idata["observed_data"].attrs)
         return None, idata, diagnostics
 
     def scorer(self, posterior: xr.Dataset, seed: int) -> ScorecardScorer:

@@ -31,12 +31,8 @@ class ScorecardScorer:
         posterior: xr.Dataset,
         seed: int,
     ) -> None:
-        self.columns, self.terms, self.unseen_scales, self.seed = (
-            columns,
-            terms,
-            unseen_scales,
-            seed,
-        )
+        self.columns, self.terms = columns, terms
+        self.unseen_scales, self.seed = unseen_scales, seed
         parts = [posterior["intercept"].transpose("state", "chain", "draw").values[None]]
         if terms:
             parts += [
@@ -55,8 +51,26 @@ class ScorecardScorer:
     def logits(self, table: xr.Dataset) -> tuple[Reader, Any]:
         """Return a reader of (case, state, draw) logits, and which rows are unfamiliar."""
         values, unfamiliar = self.read(table)
-        every = dict(enumerate(values))
-        return self._reader(self.terms, self._tiles, every, len(unfamiliar)), unfamiliar
+        design = _windowed(
+            lambda rows: design_matrix(
+                self.terms, [column.data[rows] for column in values], rows.stop - rows.start
+            ),
+            len(unfamiliar),
+        )
+        doubtful = {at: column for at, column in enumerate(values) if column.unseen}
+        _, others, draws = self.coefficients.shape
+
+        def read(rows: slice) -> Floats:
+            matrix, first = design(rows)
+            logits = aligned((rows.stop - rows.start, others + 1, draws), float)
+            _multiply(matrix.indptr[first:], matrix.indices, matrix.data, self._tiles, logits)
+            for at, column in doubtful.items():
+                which = column.unfamiliar(rows)
+                for new in np.unique(which[which >= 0]):
+                    logits[which == new, 1:] += self.prior_effect(at, column.unseen[new])
+            return logits
+
+        return read, unfamiliar
 
     def read(self, table: xr.Dataset) -> tuple[list[Values], Any]:
         """Return the checked values of each column, and which rows are unfamiliar."""
@@ -64,48 +78,7 @@ class ScorecardScorer:
         names = [column.name for column in self.columns]
         return values, flag_unfamiliar(names, values, table.sizes["obs"])
 
-    def contribution(self, column: int, values: Values, training: Values) -> tuple[Reader, Floats]:
-        """Read one column's part of the logits less its training mean, and return that mean."""
-        terms = [term for term in self.terms if term.column == column]
-        owners = np.repeat([t.column for t in self.terms], [t.shape.count for t in self.terms])
-        own = self.coefficients[1:][owners == column]
-        design = design_matrix(terms, {column: training.data}, len(training.data), intercept=False)
-        average = np.tensordot(design.mean(axis=0), own, 1)
-        coefficients = np.concatenate([-average[None], own])
-        return self._reader(
-            terms, _tiled(coefficients), {column: values}, len(values.data)
-        ), average
-
-    def _reader(
-        self,
-        terms: Sequence[Term],
-        tiles: Floats,
-        values: dict[int, Values],
-        count: int,
-    ) -> Reader:
-        """Read (case, state, draw) logits; those of the first state are 0."""
-        design = _windowed(
-            lambda rows: design_matrix(
-                terms, {at: v.data[rows] for at, v in values.items()}, rows.stop - rows.start
-            ),
-            count,
-        )
-        doubtful = [column for column in values if values[column].unseen]
-
-        def read(rows: slice) -> Floats:
-            matrix, first = design(rows)
-            states, draws = len(tiles) + 1, self.coefficients.shape[2]
-            logits = aligned((rows.stop - rows.start, states, draws), float)
-            _multiply(matrix.indptr[first:], matrix.indices, matrix.data, tiles, logits)
-            for column in doubtful:
-                which = values[column].unfamiliar(rows)
-                for at in np.unique(which[which >= 0]):
-                    logits[which == at, 1:] += self._prior_effect(column, values[column].unseen[at])
-            return logits
-
-        return read
-
-    def _prior_effect(self, column: int, label: Any) -> Floats:
+    def prior_effect(self, column: int, label: Any) -> Floats:
         """Draw an unseen value's effect: the same for every case that has it, in every call."""
         rng = keyed_rng(self.seed, self.columns[column].name, label is None, spelling(label))
         _, logits, draws = self.coefficients.shape

@@ -3,11 +3,9 @@
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..core.kernels import kernel
-
-type Floats = NDArray[np.float64]
+from .terms import Floats
 
 _LOG_2_HIGH = float(np.float32(math.log(2)))  # few enough bits that its multiples are exact
 _LOG_2_LOW = -1.904654299957768e-09  # log(2) less that

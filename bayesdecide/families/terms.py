@@ -1,5 +1,6 @@
 """The terms of a scorecard. Each turns one column into a few entries of a sparse design."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -121,11 +122,7 @@ def design_matrix(
     terms: Sequence[Term], columns: Any, rows: int, *, intercept: bool = True
 ) -> sparse.csr_array:
     """Return the (row, coefficient) design. The intercept is the first coefficient."""
-    slots: Entries = [(0, 1.0)] * intercept
-    width = len(slots)
-    for term in terms:
-        slots += [(width + at, weight) for at, weight in term.shape.entries(columns[term.column])]
-        width += term.shape.count
+    slots, width = _slots(terms, columns, intercept)
     indices, weights = np.empty((len(slots), rows), np.int32), np.empty((len(slots), rows))
     for slot, (index, weight) in enumerate(slots):
         indices[slot], weights[slot] = index, weight
@@ -135,10 +132,40 @@ def design_matrix(
     return sparse.csr_array((weights.T[used], indices.T[used], starts), shape=(rows, width))
 
 
+def dense_design(terms: Sequence[Term], columns: Any, rows: int) -> Floats:
+    """Return `design_matrix`, with its intercept, as an array in Fortran order."""
+    slots, width = _slots(terms, columns, True)
+    design = np.zeros((rows, width), order="F")
+    for index, weight in slots:
+        design[np.arange(rows) if np.ndim(index) else slice(None), index] += weight
+    return design
+
+
+def _slots(terms: Sequence[Term], columns: Any, intercept: bool) -> tuple[Entries, int]:
+    """Return the entries of all the terms side by side, and the number of coefficients."""
+    slots: Entries = [(0, 1.0)] * intercept
+    width = len(slots)
+    for term in terms:
+        slots += [(width + at, weight) for at, weight in term.shape.entries(columns[term.column])]
+        width += term.shape.count
+    return slots, width
+
+
+def coefficient_labels(terms: Sequence[Term], columns: Sequence[Column]) -> list[str]:
+    """Name the coefficients of the terms, in order."""
+    return [label for term in terms for label in term.shape.labels(columns[term.column])]
+
+
 def line_through(values: Floats) -> Line:
     """Return the line that standardises a training column."""
-    size = np.nanmax(abs(values))  # keeps the squares of extreme units in range
-    return Line(float(np.nanmean(values / size) * size), float(np.nanstd(values / size) * size))
+    known = values[~gaps] if (gaps := np.isnan(values)).any() else values
+    # A power of 2 keeps the squares of extreme units in range, and rounds nothing.
+    size = math.ldexp(0.5, math.frexp(max(known.max(), -known.min()))[1])
+    known = known / size
+    centre = known.mean()
+    known -= centre
+    known *= known
+    return Line(float(centre * size), float(np.sqrt(known.mean()) * size))
 
 
 def state_covariance(states: int) -> Floats:

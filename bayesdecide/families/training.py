@@ -15,6 +15,7 @@ from .columns import factorize, read_labels, sorted_labels
 
 MAX_STATES = 100
 MAX_FEATURES = 2000
+_MOST_FRACTIONS = 20
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Training:
         require_columns(table, targets, "as the target")
         if features is None:
             features = [name for name in table.data_vars if name != target]
-        features = [features] if isinstance(features, str) else list(features)
+        features = [features] if np.isscalar(features) else list(features)
         require_columns(table, features, "as features")
         require_distinct(features, "The features")
         if target in features:
@@ -65,17 +66,23 @@ class Training:
                 f"The target {self.target!r} has only the states {listing(states)}. "
                 "Learning to tell states apart takes cases of two or more."
             )
-        if len(states) > MAX_STATES or any(isinstance(state, float) for state in states[20:]):
+        if len(states) > MAX_STATES or any(isinstance(x, float) for x in states[_MOST_FRACTIONS:]):
             raise LimitError(
                 f"The target {self.target!r} has {len(states):,} different values, "
-                f"{listing(states, most=3)}; the limit is {MAX_STATES} states. "
-                "If it is a quantity, use model='regression'; otherwise merge rare states."
+                f"{listing(states, most=3)}; the limit is {MAX_STATES} states, or "
+                f"{_MOST_FRACTIONS} if they are fractions. If it is a quantity, use "
+                "model='regression'; otherwise merge rare states."
             )
         return replace(self, states=states)
 
     def rows(self, rows: NDArray[Any]) -> Self:
         """Return some of the cases, with all of the states."""
         return replace(self, table=self.table.isel(obs=rows))
+
+    def observed(self, outcome: NDArray[Any]) -> xr.Dataset:
+        """Return the ``observed_data`` group of a built-in model with this outcome in each case."""
+        variables = {"outcome": ("obs", outcome.copy())}
+        return xr.Dataset(variables, {"obs": self.table["obs"]}, {"sample_dims": []})
 
     def outcome(
         self, table: xr.Dataset | None = None, *, allow_unlabelled: bool = False

@@ -1,33 +1,29 @@
 """`Fit`: a model, its checked posterior, and the way from new rows to decisions."""
 
-import math
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
-from ..core.cases import Cases, empty_layout
+from ..core.cases import Cases
 from ..core.errors import listing, quiet_arviz, warn
-from ..core.labels import REJECT, label_array
-from ..core.partitions import PART_VALUES, Deferred, Partitions, is_chunked, no_rows
+from ..core.labels import REJECT
+from ..core.partitions import PART_VALUES, Deferred, Partitions, is_chunked
 from ..core.samples import Interval
 from ..core.tables import Table, as_table
 from ..decision.bayes_action import decide
 from ..decision.loss_tables import Loss, checked_loss
 from ..families.base import Scorer, Scores
-from ..inference.diagnostics import BROUGHT, ConvergenceError, Diagnostics
+from ..inference.diagnostics import ConvergenceError, Diagnostics
 from ..io.atomic import FilePath
 from .base_rates import under_prior
-from .reasons import contributions
-from .record import Record
+from .reasons import Reasons
+from .record import SAMPLE_DIMS, Record
 from .storage import write_record
 
 if TYPE_CHECKING:
     import pymc as pm
-
-SAMPLE_DIMS: list[Hashable] = ["chain", "draw"]
 
 
 class Fit:
@@ -76,17 +72,7 @@ class Fit:
             recoded before they reached ``pm.Data`` are recoded alike in new rows. Without them,
             new rows hold what ``pm.Data`` held, and groups go by the model's coords.
         """
-        from ..families.user_model import UserModel
-        from ..inference.convergence import diagnose
-        from ..inference.graphs import flat_draws
-
-        family = UserModel.wrap(model, states, data, target)
-        if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
-            raise ValueError("idata must be a DataTree with a posterior, as pm.sample returns.")
-        flat_draws(model, idata["posterior"].to_dataset(), model.free_RVs)
-        diagnostics = diagnose(idata, [v.name for v in model.free_RVs], "user", BROUGHT)
-        record = Record(family, family.training, idata.copy(), diagnostics, seed=0, options=None)
-        return cls(record, model).checked()
+        return cls(Record.of_pymc(model, idata, states, data, target), model).checked()
 
     @cached_property
     def model(self) -> "pm.Model":
@@ -127,7 +113,7 @@ class Fit:
         if not self.diagnostics.ok:
             warn(f"These probabilities come from a posterior that is {self.diagnostics}.")
         if is_chunked(table := self._given(data)):
-            rows = PART_VALUES // len(self.states) // self._draws
+            rows = PART_VALUES // len(self.states) // self.record.draws
             return Partitions(self.portable(prior is not None), table, rows=max(rows, 1)).lazily(
                 partial(Fit._probabilities, prior=prior)
             )
@@ -159,7 +145,10 @@ class Fit:
             As in `decide`.
         """
         loss = loss_on_obs(loss, data)
-        if reject_unfamiliar and REJECT not in loss["action"].values.tolist():
+        if (
+            reject_unfamiliar
+            and REJECT not in checked_loss(loss, lazy=True)["action"].values.tolist()
+        ):
             raise ValueError(
                 f"reject_unfamiliar needs the action 'reject', but the actions are "
                 f"{listing(loss['action'].values)}. Give the loss table a reject= cost."
@@ -208,7 +197,8 @@ class Fit:
 
         The names are among ``log_likelihood``, ``log_prior``, ``posterior_predictive``, ``prior``
         and ``prior_predictive``. The default is the first three, which serve ``az.loo``,
-        ``az.compare``, posterior predictive checks and prior sensitivity.
+        ``az.compare``, posterior predictive checks and prior sensitivity. A classifier's log
+        likelihood is log P(y|x), for generative models too, and that of clusters is log p(x).
         """
         from .groups import with_groups
 
@@ -232,9 +222,8 @@ class Fit:
             ``baseline`` (state). The log odds of a state are its logit less the mean logit of the
             other states; their posterior mean is the baseline plus the contributions.
         """
-        return contributions(
-            self.checked()._scorer, self.record.training, self._table(data), ci_prob, ci_kind
-        )
+        interval = Interval.resolve(ci_prob, ci_kind)
+        return self.checked()._reasons.of(self._table(data), interval)
 
     def save(self, path: FilePath) -> None:
         """Write the fit, with its training table, as one netCDF file that ArviZ opens too."""
@@ -259,22 +248,15 @@ class Fit:
 
     @cached_property
     def _scorer(self) -> Scorer:
-        return self.record.family.scorer(self.idata["posterior"].to_dataset(), self.record.seed)
+        return self.record.family.scorer(self.record.posterior, self.record.seed)
 
-    @property
-    def _draws(self) -> int:
-        return math.prod(self.idata["posterior"].sizes[dim] for dim in SAMPLE_DIMS)
+    @cached_property
+    def _reasons(self) -> Reasons:
+        return Reasons(self._scorer, self.record.training)
 
     def portable(self, with_target: bool = False) -> "Fit":
         """Return what a Dask worker needs: the posterior, and of training at most the target."""
-        training = self.record.training
-        table = no_rows(training.table)
-        if with_target and training.target is not None:
-            table = training.table[[training.target]].compute()
-        idata = xr.DataTree.from_dict({"posterior": self.idata["posterior"].to_dataset()})
-        return type(self)(
-            replace(self.record, training=replace(training, table=table), idata=idata, options=None)
-        )
+        return type(self)(self.record.portable(with_target))
 
     def __getstate__(self) -> dict[str, Any]:
         return {"record": self.record}
@@ -296,21 +278,12 @@ class Fit:
         if prior is not None:
             scores = under_prior(scores, prior, self.record.training)
         read = scores.log_probabilities if log else scores.probabilities
-        return Cases(self._layout(table), SAMPLE_DIMS, read), scores.unfamiliar
-
-    def _layout(self, table: xr.Dataset) -> xr.DataArray:
-        posterior = self.idata["posterior"].dataset
-        sizes = {"obs": table.sizes["obs"], "state": len(self.states)}
-        coords = {"obs": table["obs"], "state": label_array(self.states)}
-        return empty_layout(
-            sizes | {dim: posterior.sizes[dim] for dim in SAMPLE_DIMS},
-            coords | {dim: posterior[dim].values for dim in SAMPLE_DIMS},
-        )
+        return Cases(self.record.layout(table), SAMPLE_DIMS, read), scores.unfamiliar
 
 
 def loss_on_obs(loss: Loss, data: Table) -> xr.DataArray:
-    """Check a loss table, and rename its cases as the table's own dim will be."""
-    loss = checked_loss(loss, lazy=True)
-    if isinstance(data, xr.Dataset) and "obs" not in loss.dims:
-        return loss.rename({dim: "obs" for dim in data.dims if dim in loss.dims})
-    return loss
+    """Return a loss as an array, with its cases renamed as the table's own dim will be."""
+    loss = loss if isinstance(loss, xr.DataArray) else checked_loss(loss, lazy=True)
+    dims = data.dims if isinstance(data, xr.Dataset) and "obs" not in loss.dims else ()
+    renamed = {dim: "obs" for dim in dims if dim in loss.dims}
+    return loss.rename(renamed) if renamed else loss

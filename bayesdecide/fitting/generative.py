@@ -15,8 +15,9 @@ from ..families.generative.density import GenerativeScorer
 from ..families.generative.outliers import FALSE_ALARMS
 from ..families.training import Training
 from ..inference.settings import CHAINS, DRAWS, Sampling
-from .fitted import SAMPLE_DIMS, Fit
+from .fitted import Fit
 from .fitters import train
+from .record import SAMPLE_DIMS
 
 
 class GenerativeFit(Fit):
@@ -37,7 +38,7 @@ class GenerativeFit(Fit):
 
     def prior(self) -> xr.DataArray:
         """Return P(state), each state's share of all cases, over (chain, draw, state)."""
-        layout = self._layout(self.data.isel(obs=[0])).isel(obs=0, drop=True)
+        layout = self.record.layout(self.data.isel(obs=[0])).isel(obs=0, drop=True)
         layout = layout.transpose(*SAMPLE_DIMS, "state").rename("prior")
         return layout.copy(data=self._generative.draws.share.reshape(layout.shape).copy())
 
@@ -45,13 +46,13 @@ class GenerativeFit(Fit):
         """Return p(x | state), or its logarithm, over (chain, draw, obs, state)."""
         scorer, table = self._generative, self._table(data)
         joint, log_prior = scorer.log_joint(scorer.read(table)), np.log(scorer.draws.share.T)
-        cases = Cases(self._layout(table), SAMPLE_DIMS, lambda rows: joint(rows) - log_prior)
+        cases = Cases(self.record.layout(table), SAMPLE_DIMS, lambda rows: joint(rows) - log_prior)
         return _as_density(cases.load(), "likelihood", log)
 
     def evidence(self, data: Table = None, *, log: bool = False) -> xr.DataArray:
         """Return p(x), the sum of prior times likelihood, or its log, over (chain, draw, obs)."""
         scorer, table = self._generative, self._table(data)
-        layout = self._layout(table).isel(state=[0])
+        layout = self.record.layout(table).isel(state=[0])
         cases = Cases(layout, SAMPLE_DIMS, scorer.log_evidence(scorer.read(table)))
         return _as_density(cases.load().isel(state=0, drop=True), "evidence", log)
 

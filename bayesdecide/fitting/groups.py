@@ -15,6 +15,9 @@ from ..core.cases import MAX_EAGER_VALUES, Cases, Reader
 from ..core.errors import LimitError, listing
 from ..core.labels import label_array
 from ..core.samples import keyed_rng
+from ..families.coin import Coin
+from ..families.generative import Generative
+from ..families.regression import Regression
 
 if TYPE_CHECKING:
     from .fitted import Fit
@@ -25,26 +28,10 @@ GROUPS = (*USUAL, "prior", "prior_predictive")
 
 _PRIOR_DRAWS = 1000
 _SAMPLE_ATTRS = {"sample_dims": ["chain", "draw"]}
-_SCORED = ("additive", "logistic", "user")  # their predictions are their likelihood
-_GENERATIVE = ("naive", "lda", "qda", "cluster")
-_CASE_TERMS = ("labelled", "unlabelled")  # the Potentials that are a generative likelihood
 
 
 def with_groups(fit: "Fit", *names: str) -> xr.DataTree:
     """Return a copy of ``fit.idata`` with more groups. The same fit always gives the same draws.
-
-    Parameters
-    ----------
-    fit : Fit
-    *names : str
-        Any of ``"log_likelihood"``, ``"log_prior"``, ``"posterior_predictive"``, ``"prior"`` and
-        ``"prior_predictive"``. The default is the first three, which serve ``az.loo``,
-        ``az.compare``, posterior predictive checks and prior sensitivity.
-
-    Notes
-    -----
-    A generative model's log likelihood has two parts: ``outcome``, log P(y|x), and ``features``,
-    log p(x). Only the first compares with other classifiers, so name it: ``var_name="outcome"``.
 
     Examples
     --------
@@ -54,20 +41,21 @@ def with_groups(fit: "Fit", *names: str) -> xr.DataTree:
     """
     if unknown := [name for name in names if name not in GROUPS]:
         raise ValueError(f"There is no group {listing(unknown)}; choose from {listing(GROUPS)}.")
-    idata, family = fit.checked().idata.copy(), fit.record.family.name
-    offered = _generative_groups(fit) if family in _GENERATIVE else GROUPS
+    idata, family = fit.checked().idata.copy(), fit.record.family
+    offered = _generative_groups(fit) if isinstance(family, Generative) else GROUPS
     if refused := [name for name in names if name not in offered]:
         raise ValueError(
-            f"This {family} model has no {listing(refused)} to draw; it offers {listing(offered)}."
+            f"This {family.name} model has no {listing(refused)} to draw; it offers "
+            f"{listing(offered)}."
         )
-    if family in _GENERATIVE and fit.target is not None:
+    if isinstance(family, Generative) and fit.target is not None:
         idata["observed_data"] = xr.Dataset({"outcome": _labelled(fit, _outcome(fit))})
     wanted = [name for name in offered if name in (names or USUAL) and name not in idata.children]
     _require_room(fit, wanted)
     for name in wanted:
         if name == "log_prior":
             idata[name] = _log_prior(fit)
-        elif family in _SCORED + _GENERATIVE and name in _BY_CASE:
+        elif name in _BY_CASE and not isinstance(family, Coin | Regression):
             idata[name] = _from_predictions(fit, name, idata)
         else:
             idata[name] = _from_model(fit, name)
@@ -78,24 +66,14 @@ def _generative_groups(fit: "Fit") -> list[str]:
     """Leave out what PyMC cannot draw from a model that is written with Potentials."""
     absent = {
         "posterior_predictive": fit.target is None,
-        "prior": bool(_prior_potentials(fit)),
+        "prior": bool(fit.record.family.prior_potentials(fit.model)),
         "prior_predictive": True,
     }
     return [name for name in GROUPS if not absent.get(name)]
 
 
-def _prior_potentials(fit: "Fit") -> list[Any]:
-    """Return the Potentials known to belong to the prior. A user's own could be either."""
-    if fit.record.family.name not in _GENERATIVE:
-        return []
-    return [term for term in fit.model.potentials if term.name not in _CASE_TERMS]
-
-
 def _require_room(fit: "Fit", names: list[str]) -> None:
-    sizes = fit.idata["posterior"].sizes
-    per_case = dict.fromkeys(_BY_CASE, sizes["chain"] * sizes["draw"])
-    per_case["log_likelihood"] *= 1 + (fit.record.family.name in _GENERATIVE)
-    per_case["prior_predictive"] = _PRIOR_DRAWS
+    per_case = dict.fromkeys(_BY_CASE, fit.record.draws) | {"prior_predictive": _PRIOR_DRAWS}
     values = fit.data.sizes["obs"] * sum(per_case.get(name, 0) for name in names)
     if values > MAX_EAGER_VALUES:
         raise LimitError(
@@ -116,7 +94,9 @@ def _labelled(fit: "Fit", values: xr.DataArray) -> xr.DataArray:
 
 
 def _from_predictions(fit: "Fit", name: str, idata: xr.DataTree) -> xr.Dataset:
-    cases, variables = fit.cases(log=name == "log_likelihood"), {}
+    """Make a group from what the model predicts: P(y|x), or with no target p(x)."""
+    table = fit.data.compute()
+    cases = fit.cases(table, log=name == "log_likelihood")
 
     def gathered(read: Reader) -> xr.DataArray:
         one = Cases(cases.layout.isel(state=[0]), cases.sample_dims, read)
@@ -127,21 +107,19 @@ def _from_predictions(fit: "Fit", name: str, idata: xr.DataTree) -> xr.Dataset:
         luck = keyed_rng(fit.record.seed, name, rows.start).random(below[:, :1].shape)
         return (below <= luck).sum(axis=1, keepdims=True)
 
-    if fit.target is not None:
-        ((variable, observed),) = idata["observed_data"].data_vars.items()
-        if name == "log_likelihood":
-            at = _outcome(fit).values[:, None, None]
-            values = gathered(lambda rows: np.take_along_axis(cases.read(rows), at[rows], axis=1))
-        else:
-            values = gathered(drawn).astype(observed.dtype)
-        values = _labelled(fit, values)
-        draws = {dim: values[dim] for dim in cases.sample_dims}
-        variables[variable] = xr.DataArray(
-            values.values, {**draws, **observed.coords}, [*draws, *observed.dims]
-        )
-    if name == "log_likelihood" and (evidence := fit.scores().log_evidence):
-        variables["features"] = gathered(evidence)
-    return xr.Dataset(variables, attrs=_SAMPLE_ATTRS)
+    if fit.target is None and (evidence := fit.scores(table).log_evidence):
+        return xr.Dataset({"features": gathered(evidence)}, attrs=_SAMPLE_ATTRS)
+    ((variable, observed),) = idata["observed_data"].data_vars.items()
+    if name == "log_likelihood":
+        at = _outcome(fit).values[:, None, None]
+        values = gathered(lambda rows: np.take_along_axis(cases.read(rows), at[rows], axis=1))
+    else:
+        values = gathered(drawn).astype(observed.dtype)
+    draws = {dim: values[dim] for dim in cases.sample_dims}
+    made = xr.DataArray(
+        _labelled(fit, values).values, {**draws, **observed.coords}, [*draws, *observed.dims]
+    )
+    return xr.Dataset({variable: made}, attrs=_SAMPLE_ATTRS)
 
 
 def _from_model(fit: "Fit", name: str) -> xr.Dataset:
@@ -176,8 +154,8 @@ def _log_prior(fit: "Fit") -> xr.Dataset:
 
     from ..inference.graphs import OverDraws, flat_draws
 
-    model, posterior = fit.model, fit.idata["posterior"].to_dataset()
-    potentials = _prior_potentials(fit)
+    model, posterior = fit.model, fit.record.posterior
+    potentials = fit.record.family.prior_potentials(model)
     terms = [*model.free_RVs, *potentials]
     densities = [pm.logp(variable, variable, warn_rvs=False) for variable in model.free_RVs]
     function = OverDraws(densities + potentials, model.free_RVs)
@@ -207,7 +185,7 @@ def _quiet_pymc(fit: "Fit") -> Iterator[None]:
     log.setLevel(logging.WARNING)
     try:
         with warnings.catch_warnings():
-            if fit.record.family.name in _GENERATIVE:  # its Potentials are its likelihood
+            if isinstance(fit.record.family, Generative):  # its Potentials are its likelihood
                 warnings.filterwarnings("ignore", "The effect of Potentials")
             yield
     finally:

@@ -5,8 +5,9 @@ JSON in the attr ``bayesdecide``.
 """
 
 import json
-from collections.abc import Mapping
-from datetime import date, datetime
+from collections.abc import Iterator, Mapping
+from datetime import date, datetime, time, timedelta
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,13 @@ import pandas as pd
 import xarray as xr
 
 from ..core.errors import plain
+from ..core.partitions import PART_VALUES
 
 ATTR = "bayesdecide"
 
 
 def to_json(value: Any) -> str:
-    """Write JSON that keeps tuples, dates and keys that are not text. Other objects become text."""
+    """Write JSON that keeps tuples, times, bins and keys of any type. Other objects become text."""
     return json.dumps(_tagged(value), default=str)
 
 
@@ -28,20 +30,27 @@ def from_json(text: str) -> Any:
     return json.loads(text, object_hook=_untagged)
 
 
-def pack_table(table: xr.Dataset) -> xr.Dataset:
-    """Number the columns, whose names may be anything, and store their labels as codes."""
-    columns = {}
-    for at, (name, column) in enumerate(table.data_vars.items()):
-        values, notes = column.values, {"name": name, "attrs": column.attrs}
-        if values.dtype == object:
-            values, labels = pd.factorize(values)
-            values, notes["labels"] = values.astype(np.int32), list(labels)
-        columns[f"column_{at}"] = ("obs", values, {ATTR: to_json(notes)})
-    return pack_group(xr.Dataset(columns, coords={"obs": table["obs"].variable}))
+def pack_columns(table: xr.Dataset) -> Iterator[xr.Dataset]:
+    """Number the columns, whose names may be anything, and store their labels as codes.
+
+    They come a few at a time, so that a chunked table is never in memory whole.
+    """
+    width = max(PART_VALUES // max(table.sizes["obs"], 1), 1)
+    for batch in batched(enumerate(table.data_vars), width):
+        some = table[[name for _, name in batch]].compute()
+        yield xr.Dataset({f"column_{at}": _packed(some[name]) for at, name in batch})
+
+
+def _packed(column: xr.DataArray) -> xr.Variable:
+    values, notes = column.values, {"name": column.name, "attrs": column.attrs}
+    if values.dtype == object:
+        values, labels = pd.factorize(values)
+        values, notes["labels"] = values.astype(np.int32), list(labels)
+    return xr.Variable("obs", values, {ATTR: to_json(notes)})
 
 
 def unpack_table(packed: xr.Dataset) -> xr.Dataset:
-    """Undo `pack_table`."""
+    """Undo `pack_columns`, given all the columns with their packed row labels."""
     packed = unpack_group(packed)
     columns = {}
     for at in range(len(packed.data_vars)):
@@ -87,10 +96,18 @@ def unpack_group(packed: xr.Dataset) -> xr.Dataset:
 
 
 def _tagged(value: Any) -> Any:
+    if value is pd.NA or value is pd.NaT:
+        return None
     if isinstance(value, np.datetime64 | datetime):
         return {"$": "timestamp", "of": str(value)}
-    if isinstance(value, date):
-        return {"$": "date", "of": value.isoformat()}
+    if isinstance(value, date | time):
+        return {"$": "date" if isinstance(value, date) else "time", "of": value.isoformat()}
+    if isinstance(value, np.timedelta64 | timedelta):
+        return {"$": "duration", "of": str(pd.Timedelta(value))}
+    if isinstance(value, pd.Period):
+        return {"$": "period", "of": [str(value.start_time), value.freqstr]}
+    if isinstance(value, pd.Interval):
+        return {"$": "interval", "of": _tagged([value.left, value.right, value.closed])}
     if isinstance(value, Mapping):
         if all(isinstance(key, str) and key != "$" for key in value):
             return {key: _tagged(item) for key, item in value.items()}
@@ -99,13 +116,17 @@ def _tagged(value: Any) -> Any:
         return {"$": "tuple", "of": list(map(_tagged, value))}
     if isinstance(value, list | np.ndarray):
         return list(map(_tagged, value))
-    return None if value is pd.NA or value is pd.NaT else plain(value)
+    return plain(value)
 
 
 def _untagged(value: dict[str, Any]) -> Any:
     readers: dict[Any, Any] = {
         "timestamp": pd.Timestamp,
         "date": date.fromisoformat,
+        "time": time.fromisoformat,
+        "duration": pd.Timedelta,
+        "period": lambda parts: pd.Period(*parts),
+        "interval": lambda parts: pd.Interval(*parts),
         "dict": dict,
         "tuple": tuple,
     }

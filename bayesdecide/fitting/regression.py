@@ -12,7 +12,8 @@ from ..core.cases import Cases, empty_layout
 from ..core.samples import keyed_rng
 from ..core.tables import Table
 from ..families.regression import MeanScorer, Regression
-from .fitted import SAMPLE_DIMS, Fit
+from .fitted import Fit
+from .record import SAMPLE_DIMS
 
 
 class RegressionFit(Fit):
@@ -57,7 +58,7 @@ class RegressionFit(Fit):
                 draws += sigma * keyed_rng(self.record.seed, key).standard_normal(len(sigma))
             return block[:, None]
 
-        stateless = self._layout(table)
+        stateless = self.record.layout(table)
         coords = {dim: stateless[dim].variable for dim in ("obs", *SAMPLE_DIMS)}
         layout = empty_layout({**stateless.sizes, "state": 1}, coords)
         draws = Cases(layout, SAMPLE_DIMS, read).load()
@@ -67,4 +68,4 @@ class RegressionFit(Fit):
     def mean_scorer(self) -> MeanScorer:
         """The posterior laid out for reading the mean of any cases in blocks."""
         family = cast(Regression, self.record.family)
-        return MeanScorer(family, self.idata["posterior"].to_dataset(), self.record.seed)
+        return MeanScorer(family, self.record.posterior, self.record.seed)

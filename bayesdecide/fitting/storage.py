@@ -15,7 +15,7 @@ from ..families.base import family_class
 from ..families.training import Training
 from ..inference.diagnostics import Diagnostics
 from ..io.atomic import FilePath, replacing
-from .netcdf import from_json, pack_group, pack_table, to_json, unpack_group, unpack_table
+from .netcdf import from_json, pack_columns, pack_group, to_json, unpack_group, unpack_table
 from .record import Record
 
 FORMAT = 1
@@ -28,7 +28,7 @@ def write_record(record: Record, path: FilePath) -> None:
     notes = {
         "family": record.family.name,
         "settings": record.family.settings(),
-        "fingerprint": record.family.fingerprint(record.idata["posterior"].to_dataset()),
+        "fingerprint": record.family.fingerprint(record.posterior),
         "target": record.training.target,
         "states": record.training.states,
         "diagnostics": asdict(record.diagnostics),
@@ -39,9 +39,12 @@ def write_record(record: Record, path: FilePath) -> None:
         node.path: pack_group(node.to_dataset(inherit=False)) for node in record.idata.subtree
     }
     groups["/"].attrs.update({_VERSION: FORMAT, _RECORD: to_json(notes)})
-    groups[_TABLE] = pack_table(record.training.table)
+    table = record.training.table
+    groups[_TABLE] = pack_group(table.coords.to_dataset())
     with replacing(path) as scratch:
         xr.DataTree.from_dict(groups).to_netcdf(scratch, engine="h5netcdf")
+        for columns in pack_columns(table):
+            columns.to_netcdf(scratch, mode="a", group=_TABLE, engine="h5netcdf")
 
 
 def read_record(path: FilePath, model: Any) -> Record:

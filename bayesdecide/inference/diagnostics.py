@@ -5,6 +5,8 @@ from typing import Any
 
 import xarray as xr
 
+from .settings import Sampling
+
 
 @dataclass(frozen=True)
 class Standard:
@@ -26,7 +28,8 @@ class Diagnostics:
     Attributes
     ----------
     sampler : str
-        What made the draws: ``"exact"``, ``"split_hmc"``, ``"nutpie"``, ``"pymc"`` or ``"user"``.
+        What made the draws: ``"exact"``, ``"split_hmc"``, ``"gibbs"``, ``"nutpie"``, ``"pymc"``
+        or ``"user"``.
     r_hat : float
         The largest rank-normalised split R-hat.
     ess_bulk, ess_tail : float
@@ -57,6 +60,21 @@ class Diagnostics:
         )
 
 
+type Sampled = tuple[xr.DataTree, Diagnostics]
+
+
+def stamped(idata: xr.DataTree, diagnostics: Diagnostics, sampling: Sampling) -> Sampled:
+    """Record in the posterior's attrs which sampler and seed made it."""
+    idata["posterior"].attrs.update(sampler=diagnostics.sampler, seed=sampling.seed)
+    return idata, diagnostics
+
+
+def exact(idata: xr.DataTree, sampling: Sampling) -> Sampled:
+    """Record that the draws are independent and exact, so that there is nothing to converge."""
+    size = float(sampling.chains * sampling.draws)
+    return stamped(idata, Diagnostics("exact", 1.0, size, size, 0), sampling)
+
+
 class ConvergenceError(ValueError):
     """The posterior failed its checks.
 
@@ -71,6 +89,8 @@ class ConvergenceError(ValueError):
         remedies = ["tighten the priors or drop parameters that the data cannot tell apart"]
         if self.diagnostics.divergences:
             remedies.insert(0, "write group effects in non-centred form (scale * standard normal)")
+        if self.diagnostics.sampler == "gibbs":
+            remedies = ["use fewer features or a simpler model", "fill in labels and gaps"]
         if self.diagnostics.sampler == "user":
             remedies.insert(
                 0, "sample with bayesdecide.sample(model), which tries harder by itself"

@@ -16,15 +16,13 @@ from ..core.samples import Seed, resolve_seed
 from .affine import OtherForm
 from .conjugate import beta_posterior
 from .convergence import diagnose
-from .diagnostics import ConvergenceError, Diagnostics
+from .diagnostics import ConvergenceError, Sampled, exact, stamped
 from .laplace import find_mode
 from .likelihood import Likelihood
 from .linear_form import linear_form
 from .settings import CHAINS, DRAWS, Sampling
 from .split_hmc import Unsuited, sample_split_hmc
 from .trace import to_datatree
-
-type Sampled = tuple[xr.DataTree, Diagnostics]
 
 # Each attempt of NUTS: adaptation, target acceptance, tuning steps, and the multiple of draws.
 _NUTS_ATTEMPTS = [("low_rank", 0.8, 800, 1), ("low_rank", 0.95, 1500, 2), ("diag", 0.99, 3000, 4)]
@@ -94,24 +92,13 @@ def sample_checked(
             diagnostics = diagnose(idata, names, sampler)
             if diagnostics.ok:
                 break
-    return _stamped(idata, diagnostics, sampling)
-
-
-def exact(idata: xr.DataTree, sampling: Sampling) -> Sampled:
-    """Record that the draws are independent and exact, so that there is nothing to converge."""
-    size = float(sampling.chains * sampling.draws)
-    return _stamped(idata, Diagnostics("exact", 1.0, size, size, 0), sampling)
-
-
-def _stamped(idata: xr.DataTree, diagnostics: Diagnostics, sampling: Sampling) -> Sampled:
-    idata["posterior"].attrs.update(sampler=diagnostics.sampler, seed=sampling.seed)
-    return idata, diagnostics
+    return stamped(idata, diagnostics, sampling)
 
 
 def _attempts(
     model: pm.Model, sampling: Sampling, likelihood: Likelihood | None
 ) -> Iterator[tuple[str, xr.DataTree]]:
-    enough = replace(sampling, draws=max(sampling.draws, -(-DRAWS * CHAINS // sampling.chains)))
+    enough = sampling.enough()
     with suppress(OtherForm, Unsuited, np.linalg.LinAlgError):
         form = linear_form(model)
         posterior = replace(form.posterior, likelihood=likelihood or form.posterior.likelihood)

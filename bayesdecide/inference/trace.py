@@ -42,13 +42,13 @@ def to_datatree(
     groups = {
         "posterior": group({**draws, **_deterministics(model, draws)}, ["chain", "draw"]),
         "sample_stats": group(stats or {}, ["chain", "draw"]),
-        "observed_data": group(observations(model), []),
+        "observed_data": group(_observations(model), []),
         "constant_data": group(find_constants(model), []),
     }
     return xr.DataTree.from_dict({name: data for name, data in groups.items() if data.data_vars})
 
 
-def observations(model: pm.Model) -> dict[str, NDArray[Any]]:
+def _observations(model: pm.Model) -> dict[str, NDArray[Any]]:
     """Return the observed values of each variable, unless they depend on a parameter."""
     found = {}
     for variable in model.observed_RVs:

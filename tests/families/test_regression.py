@@ -47,6 +47,16 @@ def test_it_agrees_with_least_squares_and_its_intervals():
     assert draws.var(SAMPLES).values == pytest.approx(rss / 56 * (1 + leverage), rel=0.03)
 
 
+def test_many_blocks_of_rows_give_the_least_squares_fit():
+    table = simulate(40_000)
+    design = np.column_stack([np.vander(table.x, 3), table.kind == "b"])
+    solution, (rss,), *_ = np.linalg.lstsq(design, table.y)
+    fit = regress(table, degree=2)
+    means = fit.predict(table[:20], noise=False).mean(SAMPLES)
+    assert means.values == pytest.approx(design[:20] @ solution, abs=5e-4)
+    assert fit.idata.posterior["variance"].mean() == pytest.approx(rss / 40_000, rel=1e-3)
+
+
 def test_units_do_not_matter(fit):
     table = simulate(40)
     moved = regress(table.assign(x=2e9 + 1e3 * table.x, y=1e-12 * (table.y - 7)), degree=2)

@@ -221,6 +221,28 @@ def test_contributions_add_up_to_the_log_odds(fit, loans):
     assert ((lower <= reasons.contribution) & (reasons.contribution <= upper)).all()
 
 
+@pytest.mark.parametrize("model", ["logistic", "additive"])
+@pytest.mark.parametrize("states", [2, 3])
+@pytest.mark.parametrize("values", [[0.3, -2.0, np.nan], ["a", "new", "b", "other"]])
+@pytest.mark.filterwarnings("ignore::bayesdecide.UnfamiliarWarning")
+def test_a_lone_features_reasons_are_its_centred_log_odds(model, states, values):
+    x = np.random.default_rng(0).normal(size=60)
+    column = np.where(x > 0, "a", "b") if "a" in values else x
+    table = pd.DataFrame({"x": column, "y": np.arange(60) % states})
+    fit = bd.fit(table, "y", model=model, seed=1)
+
+    def odds(cases):
+        logs = np.log(fit.predict(cases))
+        return logs - (logs.sum("state") - logs) / (states - 1)
+
+    for new in (pd.DataFrame({"x": values}), table[:3]):
+        draws = odds(new) - odds(table).mean("obs")
+        reasons = fit.explain(new, ci_prob=0.8).sel(feature="x")
+        bounds = draws.quantile([0.1, 0.9], ("chain", "draw")).transpose(..., "quantile")
+        assert_allclose(reasons.contribution, mean(draws), atol=1e-9)
+        assert_allclose(reasons.contribution_ci, bounds, atol=1e-9)
+
+
 def test_a_slope_has_the_interval_of_its_coefficient():
     fit = bd.fit(TINY, "y", model="logistic", seed=1)
     slope = fit.idata.posterior["coefficient"].sel(feature="x", state="yes")

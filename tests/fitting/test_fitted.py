@@ -1,8 +1,10 @@
 import subprocess
 import sys
 import tracemalloc
+from datetime import time
 
 import arviz as az
+import dask
 import h5py
 import numpy as np
 import pandas as pd
@@ -125,6 +127,47 @@ def test_awkward_labels_survive_saving(states, index, tmp_path):
     xr.testing.assert_equal(loaded.data, fit.data)
     xr.testing.assert_equal(loaded.idata, fit.idata)
     xr.testing.assert_equal(loaded.predict(table), fit.predict())
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.interval_range(0.5, periods=2),
+        pd.period_range("2020Q1", periods=2, freq="Q"),
+        [time(9), time(17, 30)],
+    ],
+)
+def test_bins_periods_and_times_survive_saving(labels, tmp_path):
+    both = pd.Series([*labels] * 6, dtype=object)
+    table = pd.DataFrame({"x": both.sort_values().to_numpy(), "y": both.to_numpy()}, index=both)
+    bd.fit(table, "y", model="naive", seed=1).save(tmp_path / "fit.nc")
+    result = bd.load(tmp_path / "fit.nc").decide(table, bd.zero_one_table(labels))
+    assert result["state"].values.tolist() == list(labels)
+    assert bd.load(tmp_path / "fit.nc").data["obs"].values.tolist() == both.tolist()
+
+
+def test_a_chunked_table_is_saved_a_few_columns_at_a_time(monkeypatch, tmp_path):
+    loans = bd.simulate_loans(200, seed=1)
+    fit = bd.fit(loans.chunk(obs=80), "status", model="logistic", seed=1)
+    monkeypatch.setattr("bayesdecide.fitting.netcdf.PART_VALUES", 400)
+    widths = []
+
+    def scheduler(graph, keys, **options):
+        widths.append(len(keys))
+        return dask.get(graph, keys)
+
+    with dask.config.set(scheduler=scheduler):
+        fit.save(tmp_path / "fit.nc")
+    assert max(widths) == 2
+    xr.testing.assert_equal(bd.load(tmp_path / "fit.nc").data, loans)
+
+
+def test_a_number_and_its_text_are_one_label_in_training_too():
+    clean = pd.DataFrame({0: [1, 2, "x", 1, 2, None], "y": [0, 1, 1, 0, 0, 1]})
+    mixed = pd.DataFrame({0: ["1", 2, "x", 1.0, "2", None], "y": ["0", 1, "1", 0, 0, 1]})
+    fit = bd.fit(mixed, "y", model="logistic", features=0, seed=1)
+    assert fit.states == [0, 1]
+    xr.testing.assert_equal(fit.predict(), bd.fit(clean, "y", model="logistic", seed=1).predict())
 
 
 def test_other_files_get_a_clear_error(saved, tmp_path):

@@ -73,7 +73,7 @@ def test_arviz_reads_every_kind_of_fit(kind):
         assert collection.viz.children
 
 
-@pytest.mark.parametrize("kind", ["logistic", "three states", "user", "regression"])
+@pytest.mark.parametrize("kind", ["logistic", "three states", "user", "lda", "regression"])
 def test_loo_agrees_with_loo_risk(kind):
     expected = -bd.loo_risk(fitted(kind))["log_loss"].item()
     assert az.loo(grouped(kind)).elpd / len(TABLE) == pytest.approx(expected, abs=0.01)
@@ -81,10 +81,7 @@ def test_loo_agrees_with_loo_risk(kind):
 
 def test_compare_sets_classifiers_side_by_side_on_the_outcome():
     models = {kind: grouped(kind) for kind in ("additive", "lda")}
-    elpd = az.compare(models, var_name="outcome", round_to="none")["elpd"]
-    assert np.ptp(elpd) < 3
-    with pytest.raises((TypeError, ValueError)):  # p(x, y) is never silently set against P(y|x)
-        az.compare(models)
+    assert np.ptp(az.compare(models, round_to="none")["elpd"]) < 3
 
 
 @pytest.mark.parametrize("kind", ["additive", "three states", "user"])
@@ -131,16 +128,28 @@ def test_prior_groups_have_the_shapes_of_their_counterparts(kind):
     assert {variable.name for variable in fitted(kind).model.free_RVs} <= set(idata["prior"])
 
 
-def test_a_generative_models_two_parts_add_up_to_prior_times_likelihood():
+def test_a_generative_models_outcome_and_evidence_make_prior_times_likelihood():
     partly = TABLE.assign(two=TABLE["two"].mask(TABLE.index < 105))
     fit = bd.fit(partly, "two", model="naive", features=["x"], seed=1)
     idata = fit.with_groups("log_likelihood", "prior")
     parts, case = idata["log_likelihood"], TABLE.index[-1]
     joint = (fit.prior() * fit.likelihood()).sel(obs=case, state=TABLE["two"][case])
-    total = parts["outcome"].sel(labelled=case) + parts["features"].sel(obs=case)
+    total = parts["outcome"].sel(labelled=case) + fit.evidence(log=True).sel(obs=case)
     assert np.allclose(total, np.log(joint))
     assert parts.sizes["labelled"] == 55
     assert idata["prior"]["share"].mean() == pytest.approx(0.5)
+
+
+def test_a_fit_to_a_chunked_table_has_the_same_groups():
+    chunked = TABLE.rename_axis("obs").to_xarray().chunk(obs=25)
+    fit = bd.fit(chunked, "two", model="logistic", features=["x"], **SETTINGS)
+    p = 1 / (1 + np.exp(-fit.idata.posterior["intercept"].values - slope(fit) * stats.zscore(X)))
+    found = fit.with_groups("log_likelihood")["log_likelihood"]["outcome"]
+    assert np.allclose(found, stats.bernoulli(p).logpmf(TABLE["two"] == "yes"))
+
+
+def slope(fit):
+    return fit.idata.posterior["coefficient"].values[..., 0]
 
 
 def unconstrained(model, draw):

@@ -17,6 +17,8 @@ from .conjugate import LOG_TWO_PI, Belief, Parameters
 from .encoding import Encoding, Floats, Rows
 from .outliers import FALSE_ALARMS, Reference
 
+_TREATMENT = "A gap is integrated out, and a new level gets a probability drawn from a prior."
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -97,7 +99,7 @@ class GenerativeScorer:
         """Check and encode a table, and warn of values that training never showed."""
         columns, count = self.encoding.columns, table.sizes["obs"]
         values = read_columns(columns, table)
-        unseen = flag_unfamiliar([column.name for column in columns], values, count)
+        unseen = flag_unfamiliar([column.name for column in columns], values, count, _TREATMENT)
         return Reading(values, self.encoding.rows(values, np.full(count, -1, np.int32)), unseen)
 
     def outliers(self, reading: Reading, rate: float) -> tuple[Floats, NDArray[np.bool_]]:

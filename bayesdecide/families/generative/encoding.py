@@ -10,8 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..columns import Column, Values
-
-type Floats = NDArray[np.float64]
+from ..terms import Floats, line_through
 
 _FARTHEST = 1e100  # standard deviations; its square is still finite
 
@@ -54,13 +53,8 @@ class Encoding:
     def learn(cls, table: xr.Dataset, features: Sequence[Any], *, independent: bool) -> Self:
         """Describe the features of a training table."""
         columns = [Column.learn(table[name]) for name in features]
-        centres, scales = [], []
-        for column in columns:
-            if column.levels is None:
-                numbers = column.read(table[column.name]).data
-                present = numbers[~np.isnan(numbers)] if column.has_gaps else numbers
-                centres.append(float(present.mean()))
-                scales.append(float(present.std()))
+        lines = [line_through(c.read(table[c.name]).data) for c in columns if c.levels is None]
+        centres, scales = [line.centre for line in lines], [line.scale for line in lines]
         return cls(columns, centres, scales, independent or not centres)
 
     @cached_property

@@ -10,10 +10,10 @@ import numpy as np
 import xarray as xr
 
 from ...core.blocks import one_blas_thread
-from ...core.errors import LimitError, listing
+from ...core.errors import LimitError, listing, warn
 from ...inference.convergence import diagnose
-from ...inference.diagnostics import OURS, Diagnostics
-from ...inference.settings import CHAINS, DRAWS, Sampling
+from ...inference.diagnostics import OURS, Diagnostics, Sampled, exact, stamped
+from ...inference.settings import Sampling
 from ..base import Family
 from ..columns import Column, read_columns
 from ..training import MAX_STATES, Training
@@ -31,9 +31,10 @@ if TYPE_CHECKING:
 MAX_PARAMETERS = 60_000  # 2 GB of draws
 
 _MODELS = ("naive", "lda", "qda")
-_PULLS = (0.03, 0.1, 0.5, 2.5)  # tried in turn if the chains do not settle; see `pulled`
-_MOST_THIN = 12
+_HARDER_PULLS = (0.1, 0.5, 2.5)  # tried in turn on chains that leave the best clustering
+_MOST_THIN = 40
 _AIM = 4 * OURS.ess  # at which R-hat is steady enough to pass for hundreds of parameters
+_HOPELESS = 1.5 * OURS.ess / _MOST_THIN  # an ESS that no thinning will raise far enough
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,14 @@ class Start:
     prior: Belief
     settled: Tally
     mode: Tally | None = None
-    pull: float = 0.0
+    pulls: tuple[float, ...] = (0.0,)  # see `pulled`
 
 
 @dataclass
 class Generative(Family):
     """The encoded training cases and the prior, from which come both the model and the draws.
 
-    `fit` strengthens the prior if it must. A restored family has no `start`, as it is sampled.
+    `fit` centres the prior of clusters on a mode. A restored family has no `start`: it is sampled.
     """
 
     encoding: Encoding
@@ -78,6 +79,11 @@ class Generative(Family):
 
         return generative_model(self.encoding, self.prior, self.rows, training.states or [])
 
+    def prior_potentials(self, model: "pm.Model") -> list[Any]:
+        from .model import CASE_TERMS
+
+        return [term for term in model.potentials if term.name not in CASE_TERMS]
+
     def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
         """Draw without PyMC. Its model is built from the same rows and prior, when asked for."""
         assert self.start is not None
@@ -85,24 +91,25 @@ class Generative(Family):
         with one_blas_thread():
             if self.start.mode is None:
                 draws = exact_draws(self.prior.updated(self.start.settled), sampling)
-                size = float(sampling.chains * sampling.draws)
-                idata = as_datatree(draws, self.encoding, states)
-                diagnostics = Diagnostics("exact", 1.0, size, size, 0)
-            else:
-                for idata, diagnostics in self._attempts(self.start, states, sampling):  # noqa: B007
-                    if diagnostics.ok:
-                        break
-        idata["posterior"].attrs.update(sampler=diagnostics.sampler, seed=sampling.seed)
-        return None, idata, diagnostics
+                return None, *exact(as_datatree(draws, self.encoding, states), sampling)
+            for idata, diagnostics in self._attempts(self.start, states, sampling):  # noqa: B007
+                if diagnostics.ok:
+                    break
+        if diagnostics.ok and (pull := idata["posterior"].attrs["pull"]) > self.start.pulls[0]:
+            warn(
+                "The rows fit several clusterings, and the chains settled only under a prior that "
+                f"holds them to the best one with the weight of {pull:.0%} of the rows. Intervals "
+                "leave out the others and are too narrow. Try fewer clusters or features, or "
+                "model='lda' or 'naive'."
+            )
+        return None, *stamped(idata, diagnostics, sampling)
 
-    def _attempts(
-        self, start: Start, states: list[Any], sampling: Sampling
-    ) -> Iterator[tuple[xr.DataTree, Diagnostics]]:
-        """Thin the chains if that promises to be enough, and if not, pull harder on the mode."""
+    def _attempts(self, start: Start, states: list[Any], sampling: Sampling) -> Iterator[Sampled]:
+        """Thin the chains as far as they need. Only if that fails, try the next pull."""
         mode, rows = start.mode, self.rows.take(self.rows.unsettled())
-        enough = replace(sampling, draws=max(sampling.draws, -(-DRAWS * CHAINS // sampling.chains)))
+        enough = sampling.enough()
 
-        def run(pull: float, size: Sampling, thin: int) -> tuple[xr.DataTree, Diagnostics]:
+        def run(pull: float, size: Sampling, thin: int) -> Sampled:
             assert mode is not None
             self.prior = pulled(start.prior, mode, pull)
             draws = gibbs_draws(self.prior.updated(start.settled), rows, mode, size, thin)
@@ -111,12 +118,12 @@ class Generative(Family):
             return idata, diagnose(idata, list(map(str, idata["posterior"].data_vars)), "gibbs")
 
         if sampling != enough:
-            yield run(start.pull, sampling, 2)
-        for pull in [start.pull, *(pull for pull in _PULLS if pull > 2 * start.pull)]:
+            yield run(start.pulls[0], sampling, 2)
+        for pull in start.pulls:
             yield (first := run(pull, enough, 1))
-            thin = math.ceil(_AIM / max(min(first[1].ess_bulk, first[1].ess_tail), 1))
-            if thin <= _MOST_THIN or pull == _PULLS[-1]:
-                yield run(pull, enough, min(max(thin, 2), _MOST_THIN))
+            ess = max(min(first[1].ess_bulk, first[1].ess_tail), 1)
+            if ess > _HOPELESS or pull == start.pulls[-1]:
+                yield run(pull, enough, min(max(math.ceil(_AIM / ess), 2), _MOST_THIN))
 
     def scorer(self, posterior: xr.Dataset, seed: int) -> GenerativeScorer:
         draws = from_posterior(posterior, self.encoding, self.prior)
@@ -176,7 +183,8 @@ class Cluster(Generative):
             mode = cluster_mode(rows, k, encoding.edges, shared=model == "lda")
         # Two cases' worth in each cluster gives it a name, however few the rows.
         pull = max(0.01, 2 * np.count_nonzero(mode.tally.cases) / rows.cases) if k > 1 else 0.0
-        start = Start(mode.prior, mode.tally.times(0), mode.tally, float(pull))
+        pulls = float(pull), *(harder for harder in _HARDER_PULLS if harder > 2 * pull)
+        start = Start(mode.prior, mode.tally.times(0), mode.tally, pulls)
         return cls(encoding, rows, start.prior, start), training
 
 

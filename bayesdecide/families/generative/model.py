@@ -13,6 +13,9 @@ from .conjugate import LOG_TWO_PI, Belief
 from .encoding import Encoding, Floats, Rows
 from .variables import coordinates, level_variables
 
+# The Potentials that are the likelihood. Any other belongs to the prior.
+CASE_TERMS = _LABELLED, _UNLABELLED = "labelled", "unlabelled"
+
 
 class _Magnified(Transform):
     """NUTS starts up to 1 from the initial point, which must not be enough to swap two means."""
@@ -43,9 +46,9 @@ def generative_model(encoding: Encoding, prior: Belief, rows: Rows, states: list
             joint += _categories(encoding, prior, rows)
         labelled, unlabelled = np.flatnonzero(rows.labels >= 0), np.flatnonzero(rows.labels < 0)
         if len(labelled):
-            pm.Potential("labelled", joint[rows.labels[labelled], labelled])
+            pm.Potential(_LABELLED, joint[rows.labels[labelled], labelled])
         if len(unlabelled):
-            pm.Potential("unlabelled", pt.logsumexp(joint[:, unlabelled], axis=0))
+            pm.Potential(_UNLABELLED, pt.logsumexp(joint[:, unlabelled], axis=0))
     return model
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.datasets import load_wine
 from sklearn.metrics import adjusted_rand_score
 
 import bayesdecide as bd
@@ -55,14 +56,23 @@ def test_categories_alone_are_clustered():
     assert (members(bd.cluster(answers, 2, seed=1)) == truth).mean() > 0.95
 
 
-def test_chains_that_do_not_settle_are_pulled_and_the_model_follows():
+def test_slow_chains_of_a_classifier_are_thinned_and_keep_their_spread():
     rng = np.random.default_rng(0)
-    table = pd.DataFrame({"x": rng.normal(size=400), "y": [0, 1] * 3 + [None] * 394})
+    y = rng.integers(0, 2, 400)
+    table = pd.DataFrame({"x": rng.normal(1.5 * y), "y": np.where(np.arange(400) < 20, y, np.nan)})
     fit = bd.fit(table, "y", model="lda", seed=1)
+    assert fit.model["share"].owner.inputs[-1].data.tolist() == [1, 1]
+    nuts = bd.sample(fit.model, seed=1).posterior["share"]
+    ours = fit.idata.posterior["share"]
+    assert_allclose(ours.std(("chain", "draw")), nuts.std(("chain", "draw")), rtol=0.1)
+
+
+def test_rival_clusterings_are_pulled_with_a_warning_and_the_model_follows():
+    with pytest.warns(UserWarning, match="several clusterings"):
+        fit = bd.cluster(pd.DataFrame(load_wine().data), 3, seed=1)
     pull = fit.idata["posterior"].attrs["pull"]
-    assert pull > 0
     assert "centred on the best mode" in repr(fit)
-    assert fit.model["share"].owner.inputs[-1].data.sum() == pytest.approx(2 + 394 * pull)
+    assert fit.model["share"].owner.inputs[-1].data.sum() == pytest.approx(3 + 178 * pull)
 
 
 @pytest.mark.parametrize(

@@ -131,13 +131,13 @@ def test_gibbs_agrees_with_importance_sampling(simulate, model):
         assert gap.max() < 4 * np.sqrt(1 / size + 1 / fit.diagnostics.ess_bulk)
 
 
-@pytest.mark.parametrize("labelled", [True, False])
-def test_nuts_on_the_model_agrees(simulate, labelled):
+@pytest.mark.parametrize("model", [*MODELS, "cluster"])
+def test_nuts_on_the_model_agrees(simulate, model):
     table = simulate(150)[["a", "b", "y"]].query("y != 'p'")
-    if labelled:
-        fit = bd.fit(table, "y", model="naive", seed=1)
-    else:
+    if model == "cluster":
         fit = bd.cluster(table[["a", "b"]], 2, model="naive", seed=1)
+    else:
+        fit = bd.fit(table, "y", model=model, seed=1)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*DataTree.ds", FutureWarning)
         trace = pm.sample(1000, tune=300, chains=4, model=fit.model, random_seed=1, quiet=True)
@@ -153,3 +153,10 @@ def test_a_tally_spans_blocks_of_rows(simulate):
     tally = Tally.of(family.rows, np.ones(70_000, bool), 3, 3)
     assert_allclose(tally.squares[1, 0], own @ own.T)
     assert_allclose(tally.levels.sum(axis=1), np.bincount(family.rows.labels))
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_extreme_units_change_nothing(simulate, unit):
+    table = simulate(30)
+    plain, moved = (bd.fit(t, "y", model="qda", seed=1) for t in (table, table.eval(f"a=a*{unit}")))
+    assert_allclose(moved.predict(), plain.predict(), atol=1e-9)
