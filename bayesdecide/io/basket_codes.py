@@ -61,6 +61,11 @@ def tidy(starts: Any, codes: Any, labels: NDArray[Any], renumber: Any = None) ->
     return Coded(starts, codes, counts, labels)
 
 
+def starts_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
+    """Return where baskets of these lengths start, and where the last one ends."""
+    return np.append(0, np.cumsum(lengths))
+
+
 def tokenize(text: bytes | memoryview, separator: int) -> Tokens:
     """Split lines, each ending in a newline, at the byte `separator` and number the words."""
     _check_size(len(text))
@@ -124,7 +129,7 @@ def select(first: Any, lengths: Any, codes: Any, labels: NDArray[Any]) -> Coded:
     if not inside or (len(codes) and codes.max() >= len(labels)):
         raise ValueError(BROKEN_BASKETS)
     lengths = lengths.astype(np.int64)
-    starts = np.append(0, np.cumsum(lengths))
+    starts = starts_of(lengths)
     if not np.array_equal(starts[:-1], first):
         codes = codes[np.repeat(first - starts[:-1], lengths) + np.arange(starts[-1])]
     return tidy(starts, codes, labels)

@@ -1,6 +1,6 @@
 """Baskets from Python lists of items."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..core.blocks import map_blocks, row_blocks
+from ..core.errors import listing
 from ..core.labels import label_array
 from .basket_codes import Coded, Tokens, merge, tidy, tokenize
 
@@ -32,6 +33,14 @@ def encode_lists(data: Iterable[Any]) -> Coded:
     return merge(blocks, lambda words: [word if word.strip() else None for word in words])
 
 
+def are_gaps(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """Mark None, NaN and blank text."""
+    gaps = pd.isna(values)
+    if values.dtype.kind in "OU":
+        gaps[~gaps] = [isinstance(value, str) and not value.strip() for value in values[~gaps]]
+    return gaps
+
+
 def number_items(values: Any) -> tuple[NDArray[np.intp], NDArray[Any], NDArray[np.intp]]:
     """Return what `tidy` takes for a column of items: codes, labels and a renumbering."""
     try:
@@ -40,8 +49,7 @@ def number_items(values: Any) -> tuple[NDArray[np.intp], NDArray[Any], NDArray[n
         raise ValueError(
             f"An item is not a plain label ({error}). A basket is a flat list of text or numbers."
         ) from None
-    real = ~pd.isna(distinct)
-    real[real] = [not isinstance(label, str) or bool(label.strip()) for label in distinct[real]]
+    real = ~are_gaps(distinct)
     labels = label_array(distinct[real])
     if labels.dtype.kind == "f" and (np.abs(labels) < 2**53).all() and (labels % 1 == 0).all():
         labels = labels.astype(np.int64)  # ids that a gap turned into floats
@@ -49,6 +57,13 @@ def number_items(values: Any) -> tuple[NDArray[np.intp], NDArray[Any], NDArray[n
 
 
 def _as_basket(row: Any, at: int) -> list[Any]:
+    if isinstance(row, Mapping):
+        raise ValueError(
+            f"Basket {at} is the mapping {row!r:.60}, not a list of items. If its values matter, "
+            "pass pandas.DataFrame(baskets); if only its keys do, pass a list of those."
+        )
+    if pd.isna(row) is True:
+        return []
     if isinstance(row, str | bytes) or not isinstance(row, Iterable):
         raise ValueError(
             f"Basket {at} is {row!r:.60}, not a list of items. Give a list of baskets, such as "
@@ -76,9 +91,12 @@ def _encode_objects(rows: Sequence[Any]) -> Coded:
     # A spare gap keeps pandas from hashing text as UTF-8, which confuses lone surrogates.
     items = np.fromiter(chain(chain.from_iterable(rows), [None]), object, starts[-1] + 1)
     coded = tidy(starts, *number_items(items))
-    if coded.labels.dtype == bool:
+    # Rows of one length that must repeat their items are not lists of the items 0 and 1.
+    marks = len(coded.labels) == 2 and set(coded.labels.tolist()) == {0, 1}
+    matrix = marks and len(rows) > 3 and np.diff(starts).min() == np.diff(starts).max() > 2
+    if coded.labels.dtype == bool or matrix:
         raise ValueError(
-            "The baskets hold only True and False. If they are the rows of a one-hot matrix, pass "
-            "it as a NumPy array or a data frame."
+            f"The baskets hold only {listing(coded.labels)}. If they are the rows of a one-hot "
+            "matrix, pass it as a NumPy array or a data frame."
         )
     return coded

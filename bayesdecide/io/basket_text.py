@@ -17,6 +17,8 @@ _SEPARATORS = ",;\t|"
 _SAMPLE_BYTES = 1 << 16
 # "#1 pencil" and "#python" are items; a comment has a blank after its mark, or nothing.
 _COMMENT = re.compile(rb'^[ \t]*"?(?:#+|%)(?:[ \t].*|[,;]*)\n', re.MULTILINE)
+_QUOTED_LIST = re.compile(rb'^"[^"\n]*[,;|][^"\n]*"$', re.MULTILINE)
+_TWO_CELLS = re.compile(rb'^(?!"[^"\n]*"$|[^",;|\t\n]*$)', re.MULTILINE)
 _PREAMBLE = re.compile(rb'(?:(?:@[A-Z_]+(?:=.*)?|"?sep=."?|[ \t]*)\n)*')
 
 
@@ -41,6 +43,11 @@ def split_preamble(text: bytes) -> tuple[bytes, dict[str, str], str | None]:
     names = dict(re.findall(r"^@ITEM=(\d+)=(.*)$", above, re.MULTILINE))
     declared = re.search(r'^"?sep=(.)', above, re.MULTILINE)
     return b"\n" * above.count("\n") + text[len(above.encode()) :], names, declared and declared[1]
+
+
+def is_one_cell_a_line(text: bytes) -> bool:
+    """Tell a single column of whole baskets, as a spreadsheet saves it: each line in quotes."""
+    return bool(_QUOTED_LIST.search(_sample(text))) and not _TWO_CELLS.search(text)
 
 
 def find_separator(text: bytes, path: Path) -> str:

@@ -16,7 +16,13 @@ from . import sheets
 from .atomic import FilePath
 from .basket_codes import NEWLINE, Coded, Tokens, join, merge, tidy, tokenize
 from .basket_lists import encode_lists
-from .basket_text import find_separator, quoted_rows, split_preamble, text_blocks
+from .basket_text import (
+    find_separator,
+    is_one_cell_a_line,
+    quoted_rows,
+    split_preamble,
+    text_blocks,
+)
 from .cells import GAPS, tidy_list
 from .formats import FORMATS, table_suffix
 from .options import BLANKS, Options, option
@@ -29,6 +35,7 @@ _LEAST_BLOCK, _MOST_BLOCK = 1 << 20, 1 << 23
 _HEADING = re.compile(
     r"(?i)(items?|products?|articles?|baskets?|transactions?|column|col|v|x)(\(s\))?[ _.]?\d*"
 )
+_MARKS = ({"0", "1"}, {"false", "true"})
 _IF_A_TABLE = (
     "If the file has a row for each item bought, name its two columns with basket and item "
     "(--basket, --item). For any other table use read_table (--table)."
@@ -49,6 +56,8 @@ def read_lines(path: FilePath, options: Options) -> Coded:
         coded = _merge_spellings(coded, options.case)
         if options.header is None:
             _refuse_header(coded)
+        if options.header is not False:
+            _refuse_table(coded, options.header)
         return coded
 
 
@@ -70,6 +79,8 @@ def _read_delimited(path: Path, options: Options) -> Coded:
     """Hold one block of text at a time, and the codes. The first block settles the separator."""
     blocks = text_blocks(path, options)
     first, names, declared = split_preamble(next(blocks, b"\n"))
+    if is_one_cell_a_line(first):
+        first, blocks = first.replace(b'"', b""), (text.replace(b'"', b"") for text in blocks)
     sep = options.sep or declared or (BLANKS if names else find_separator(first, path))
     if sep == "\t" and not options.sep and _only_numbers(first):
         sep = BLANKS
@@ -145,6 +156,31 @@ def _refuse_header(coded: Coded) -> None:
             f"title. Pass {option('header', True)} to pass over it, skip=N (--skip N) for several "
             f"lines, or {option('header', False)} if it is a basket. {_IF_A_TABLE}"
         )
+
+
+def _refuse_table(coded: Coded, header: bool | None) -> None:
+    """Refuse lines whose cells are not items: the marks of a one-hot table, or whole baskets."""
+    lines = [coded.labels[coded.codes[a:b]].tolist() for a, b in pairwise(coded.starts[:200])]
+    if len(lines) < 3:
+        return
+    marks = len(coded.labels) == 2 and {label.lower() for label in coded.labels} in _MARKS
+    if marks and (header or len(lines) > 20):
+        problem = f"The only items are {listing(coded.labels)}, as in a one-hot table."
+        remedy = "Read it with read_table (--table)"
+    elif _hold_whole_baskets(lines):
+        problem = f"A cell seems to hold a whole basket, as in {listing(lines[0])}."
+        remedy = "Split that column into lists and pass those to baskets, or save an item a cell"
+    else:
+        return
+    raise ValueError(f"{problem} {remedy}. If these are items, pass {option('header', False)}.")
+
+
+def _hold_whole_baskets(lines: list[list[str]]) -> bool:
+    """Tell lists in brackets, or an id and then several items in one pair of quotes."""
+    if all(line[-1].endswith(("]", "}")) for line in lines):
+        return any(word.count("[") != word.count("]") or "{" in word for word in chain(*lines))
+    ids = all(len(line) <= 2 for line in lines) and len({line[0] for line in lines}) == len(lines)
+    return ids and 3 * sum("," in line[-1] for line in lines) > len(lines) > 4
 
 
 def _merge_spellings(coded: Coded, case: str | None) -> Coded:

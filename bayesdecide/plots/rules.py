@@ -9,11 +9,10 @@ import xarray as xr
 from arviz_plots import PlotCollection
 from numpy.typing import NDArray
 
-from ..core.errors import listing
 from ..core.samples import Interval
 from ..rules.frames import mined_frame
 from ..rules.posterior import intervals
-from ..rules.results import SIDES, on_rule_dim, read_rules
+from ..rules.results import SIDES, on_rule_dim, read_rules, sort_key
 from .drawing import GUIDE, INK, Look, Panel, figure, look, number, with_interval, wrapped
 from .inputs import require_top
 
@@ -129,12 +128,8 @@ def _checked(rules: xr.Dataset) -> xr.Dataset:
 def _best(rules: xr.Dataset, top: int, by: str | None) -> xr.Dataset:
     rules = _checked(rules)
     require_top(top)
-    measures = [name for name, values in rules.data_vars.items() if values.dims == ("rule",)]
-    by = by or ("shrunk_lift" if "shrunk_lift" in measures else "lift")
-    if by not in measures:
-        raise ValueError(f"by is {by!r}; give one of {listing(measures, most=30)}.")
-    sign = 1 if by in ("p_value", "q_value") else -1
-    return rules.isel(rule=np.argsort(sign * rules[by].values.astype(float), kind="stable")[:top])
+    key = sort_key(rules, by or ("shrunk_lift" if "shrunk_lift" in rules else "lift"))
+    return rules.isel(rule=np.argsort(key, kind="stable")[:top])
 
 
 def _sides(rules: xr.Dataset) -> list[list[str]]:

@@ -9,7 +9,6 @@ import pandas as pd
 import xarray as xr
 
 from ..core.partitions import Partitions, chunked_variable, computed, kept, later, shared
-from ..core.tables import require_columns
 from ..io.basket_codes import BROKEN_BASKETS, Coded, select
 from ..io.basket_lists import encode_lists
 from .partitioned import Spread
@@ -22,19 +21,13 @@ def from_collection(baskets: Any) -> Spread:
     return Spread.of([later(encode_lists, part) for part in baskets.to_delayed()])
 
 
-def from_chunked_long(table: xr.Dataset, basket: Any, item: Any) -> tuple[Spread, Any]:
+def from_chunked_long(table: xr.Dataset) -> tuple[Spread, Any]:
     """Read a row for each item bought. Rows are first sent to a part by their basket's hash."""
-    require_columns(table, [basket, item], "as basket and item")
-    cut = Partitions(table[[basket, item]], rows=2**20, regular=True)
-    scattered = cut.map(partial(_scatter, basket, len(cut.rows)))
-    grouped = kept(
-        [
-            later(
-                partial(_group, basket, item), *(later(itemgetter(at), part) for part in scattered)
-            )
-            for at in range(len(cut.rows))
-        ]
-    )
+    cut = Partitions(table, rows=2**20, regular=True)
+    count = len(cut.rows)
+    scattered = cut.map(partial(_scatter, count))
+    pieces = ([later(itemgetter(at), part) for part in scattered] for at in range(count))
+    grouped = kept([later(_group, *own) for own in pieces])
     ids = np.concatenate(computed([later(itemgetter(1), part) for part in grouped]))
     return Spread.of([later(itemgetter(0), part) for part in grouped]), ids
 
@@ -66,10 +59,11 @@ def _lengths(part: Coded) -> Any:
     return np.diff(part.starts)
 
 
-def _scatter(basket: Any, count: int, table: xr.Dataset) -> list[xr.Dataset]:
+def _scatter(count: int, table: xr.Dataset) -> list[xr.Dataset]:
+    basket, _ = table.data_vars
     where = pd.util.hash_array(table[basket].values) % np.uint64(count)
     return [table.isel(obs=np.flatnonzero(where == at)) for at in range(count)]
 
 
-def _group(basket: Any, item: Any, *tables: xr.Dataset) -> tuple[Coded, Any]:
-    return from_long(xr.concat(tables, "obs"), basket, item)
+def _group(*tables: xr.Dataset) -> tuple[Coded, Any]:
+    return from_long(xr.concat(tables, "obs"))

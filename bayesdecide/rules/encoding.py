@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from ..core.partitions import Partitions, is_chunked
-from ..core.tables import as_table, is_dask_frame, is_frame, row_labels
+from ..core.tables import Table, as_table, is_dask_frame, is_frame, row_labels
 from ..io.atomic import FilePath
 from ..io.basket_codes import BROKEN_BASKETS, select
 from ..io.basket_lists import encode_lists
@@ -18,9 +18,10 @@ from ..io.baskets import read_lines
 from ..io.options import Options
 from ..io.tables import read_table
 from .chunked import chunked_arrays, from_chunked_baskets, from_chunked_long, from_collection
+from .matrix_items import from_dense, from_sparse, from_sparse_frame, is_one_hot, is_sparse_frame
 from .partitioned import Spread
 from .results import coded_dataset, item_labels
-from .table_items import from_dense, from_long, from_sparse, is_one_hot, table_reading
+from .table_items import from_long, long_columns, table_reading
 
 type Bins = int | Mapping[Any, Any] | None
 
@@ -104,53 +105,66 @@ def read_baskets(
 
 def encode(data: Any, *, basket: Hashable = None, item: Any = None, bins: Bins = None) -> Encoded:
     """Do the work of `baskets`, without building its Dataset."""
-    if isinstance(data, xr.Dataset) and "entry" in data.dims and "start" in data.coords:
-        encoded = _from_dataset(data)
-    elif (
-        hasattr(type(data), "to_delayed")
-        and not is_dask_frame(data)
-        and getattr(data, "ndim", 1) == 1
-    ):
-        encoded = Encoded(from_collection(data))
-    elif isinstance(data, pd.DataFrame) and hasattr(data, "sparse") and data.shape[1]:
-        encoded = Encoded(from_sparse(data.sparse.to_coo(), data.columns), row_labels(data.index))
-    elif isinstance(data, xr.Dataset) or is_frame(data) or is_dask_frame(data):
-        encoded = _from_table(as_table(data), basket, item, bins)
+    if is_table(data):
+        encoded = _from_table(data, basket, item, bins)
     elif basket is not None or bins is not None:
-        raise ValueError(f"basket= and bins= apply to a table, not to a {type(data).__name__}.")
+        raise ValueError("basket= and bins= apply only to a table, such as a data frame.")
+    elif hasattr(data, "tocsr"):
+        encoded = Encoded(from_sparse(data, item))
+    elif _is_matrix(data, item):
+        encoded = _from_matrix(data, item)
+    elif item is not None:
+        raise ValueError("item= applies only to a long table or a matrix.")
+    elif isinstance(data, xr.Dataset):
+        encoded = _from_dataset(data)
+    elif hasattr(type(data), "to_delayed"):
+        encoded = Encoded(from_collection(data))
     else:
-        encoded = _from_rows(data, item)
+        encoded = _from_lists(data)
     if not encoded.coded.size:
         raise ValueError("There are no baskets: the data is empty.")
     return encoded
 
 
-def _from_table(table: xr.Dataset, basket: Hashable, item: Any, bins: Bins) -> Encoded:
+def is_table(data: Any) -> bool:
+    """Tell a table from baskets in any other form, such as the Dataset that `baskets` returns."""
+    if isinstance(data, xr.Dataset):
+        return "entry" not in data.dims or "start" not in data.coords
+    return is_frame(data) or is_dask_frame(data)
+
+
+def _from_table(data: Table, basket: Hashable, item: Any, bins: Bins) -> Encoded:
     if basket is not None or item is not None:
-        chunked = is_chunked(table) and None not in (basket, item)
-        return Encoded(*(from_chunked_long if chunked else from_long)(table, basket, item))
+        table = long_columns(as_table(data), basket, item, bins)
+        return Encoded(*(from_chunked_long if is_chunked(table) else from_long)(table))
+    if bins is None and is_sparse_frame(data):
+        return Encoded(from_sparse_frame(data), row_labels(data.index))
+    table = as_table(data)
     read, edges = table_reading(table, bins)
     coded = Spread.of(Partitions(table).map(read)) if is_chunked(table) else read(table)
     attrs = {} if edges is None else {"bins": json.dumps(edges)}
     return Encoded(coded, table.indexes["obs"], attrs)
 
 
-def _from_rows(data: Any, item: Any) -> Encoded:
-    if hasattr(data, "tocsr"):
-        return Encoded(from_sparse(data, item))
-    if isinstance(data, xr.DataArray) and data.ndim == 2:
-        matrix = data.transpose(..., "item") if "item" in data.dims else data
-        ids, labels = (matrix.get_index(dim) for dim in matrix.dims)
-        if is_chunked(matrix):
-            rows = Partitions(xr.DataArray(matrix.data, dims=("obs", "item")))
-            return Encoded(
-                Spread.of(rows.map(lambda x: from_dense(x.values, labels))), row_labels(ids)
-            )
+def _is_matrix(data: Any, item: Any) -> bool:
+    """Tell a column for each item from a NumPy array whose rows list their items."""
+    if isinstance(data, np.ndarray):
+        return data.ndim == 2 and (item is not None or is_one_hot(data))
+    return getattr(data, "ndim", None) == 2
+
+
+def _from_matrix(data: Any, item: Any) -> Encoded:
+    matrix = data if isinstance(data, xr.DataArray) else xr.DataArray(data)
+    matrix = matrix.transpose(..., "item", missing_dims="ignore")
+    ids, columns = (matrix.get_index(dim) for dim in matrix.dims)
+    labels = columns if item is None else item
+    if not is_chunked(matrix):
         return Encoded(from_dense(matrix.values, labels), row_labels(ids))
-    if isinstance(data, np.ndarray) and data.ndim == 2 and (item is not None or is_one_hot(data)):
-        return Encoded(from_dense(np.asarray(data), item))
-    if item is not None:
-        raise ValueError(f"item= applies to a table or a matrix, not to a {type(data).__name__}.")
+    rows = Partitions(xr.DataArray(matrix.data, dims=("obs", "item")))
+    return Encoded(Spread.of(rows.map(lambda x: from_dense(x.values, labels))), row_labels(ids))
+
+
+def _from_lists(data: Any) -> Encoded:
     if isinstance(data, Mapping):
         data = pd.Series(data, dtype=object)
     if isinstance(data, pd.Series):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ..core.blocks import map_blocks
 from ..core.kernels import kernel
 
-_BLOCK_ROWS = 100_000
+_BLOCK_ROWS, _MANY_CELLS = 100_000, 1 << 22
 
 
 class Sets(NamedTuple):
@@ -27,9 +27,13 @@ class Records(NamedTuple):
     longest: int
 
 
-def code_dtype(items: int) -> np.dtype[Any]:
-    """Return the smallest signed type that holds every code, and the number of items too."""
-    return np.min_scalar_type(-items - 1)
+def _code_dtype(items: int, cells: int) -> np.dtype[Any]:
+    """Return a signed type that holds every code, and the number of items too.
+
+    Kernels compile once for each type, so single bytes are kept for results of many `cells`.
+    """
+    least = np.int8 if cells > _MANY_CELLS else np.int16
+    return np.promote_types(np.min_scalar_type(-items - 1), least)
 
 
 def measure(stream: NDArray[np.int32], max_length: int) -> Records:
@@ -41,7 +45,7 @@ def expand(parts: list[Records], code_of_rank: NDArray[Any], max_length: int) ->
     """Write every itemset. `parts` is emptied along the way, to free its memory."""
     total = int(sum(part.sets for part in parts))
     width = max((part.longest for part in parts), default=0)
-    names = code_of_rank.astype(code_dtype(len(code_of_rank)))
+    names = code_of_rank.astype(_code_dtype(len(code_of_rank), total * width))
     sets = Sets(
         np.empty((total, max(width, 1)), names.dtype),
         np.empty(total, names.dtype),

@@ -18,16 +18,16 @@ def mined_frame(result: xr.Dataset) -> pd.DataFrame:
     dim = "rule" if "rule" in result.dims else "itemset"
     sources = dict(zip(SIDES, SIDES, strict=True)) if dim == "rule" else {"items": "members"}
     require(result, sources.values())
-    labels = np.fromiter(pd.Index(item_labels(result), tupleize_cols=False), object)
-    columns = {name: _tuples(code_rows(result[codes]), labels) for name, codes in sources.items()}
-    for name, variable in result.data_vars.items():
-        if name in sources.values():
-            continue
+    labels = item_labels(result)
+    labels = np.fromiter(pd.Index(labels) if labels.dtype.kind in "Mm" else labels.tolist(), object)
+    columns = {name: _tuples(code_rows(result, codes), labels) for name, codes in sources.items()}
+    for name in result.data_vars:
+        variable = result.variables[name]
         if variable.dims == (dim,):
             columns[str(name)] = variable.values
         elif set(variable.dims) == {dim, "ci_bound"}:
-            for bound in variable["ci_bound"].values:
-                columns[f"{name}_{bound}"] = variable.sel(ci_bound=bound).values
+            for at, bound in enumerate(result.get_index("ci_bound")):
+                columns[f"{name}_{bound}"] = variable.isel(ci_bound=at).values
     for name in {"count", "length"} & set(columns):
         if not np.isnan(columns[name]).any():  # `where` turns whole numbers into floats
             columns[name] = columns[name].astype(np.int64)

@@ -1,6 +1,6 @@
 """The miners: frequent itemsets, and association rules."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -142,7 +142,7 @@ def apriori(
             found = plan.top(top, by)
         else:
             found = plan.at(least_count(min_support, min_count, coded.size), top, by)
-        return _rule_dataset(plan, found, names).assign_attrs(binning)
+        return _rule_dataset(plan, found, names, binning)
 
 
 @contextmanager
@@ -161,7 +161,9 @@ def _at_most(value: int | None, name: str, ceiling: int) -> int:
     return max(1, ceiling if value is None else min(whole_number(value, name), ceiling))
 
 
-def _rule_dataset(plan: RuleSearch, found: Found, names: list[str]) -> xr.Dataset:
+def _rule_dataset(
+    plan: RuleSearch, found: Found, names: list[str], binning: Mapping[str, Any]
+) -> xr.Dataset:
     rows, sets, frequent, min_count = found
     counts = plan.counts(rows, sets)
     coords: dict[str, Any] = {
@@ -183,6 +185,7 @@ def _rule_dataset(plan: RuleSearch, found: Found, names: list[str]) -> xr.Datase
         "n_antecedent_items": int(left.sum()),
         "n_consequent_items": int(right.sum()),
         "n_items": int((left | right).sum()),
+        **binning,
     }
     variables = {name: MEASURES[name](counts) for name in names}
     return assemble("rule", variables, coords, frequent.labels, attrs)

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from ..core.blocks import progress
 from ..core.kernels import kernel
 from ..core.partitions import computed, kept, later, shared
-from ..io.basket_codes import Coded, join, shared_labels, tidy
+from ..io.basket_codes import Coded, join, shared_labels
 from .counting import count_sets
 from .descent import FREQUENT, Goal
 from .expansion import Sets
@@ -100,15 +100,12 @@ def _search(frequent: _SpreadFrequent, goal: Goal, limit: int) -> Sets:
             widest = max(sets.codes.shape[1] for sets in found)
             check_limit(sum(len(sets.counts) for sets in found), widest, 0, goal, limit)
             bar.update(len(wave))
-    padded = [
-        sets._replace(
-            codes=np.pad(
-                sets.codes, ((0, 0), (0, widest - sets.codes.shape[1])), constant_values=-1
-            )
-        )
+    codes = [
+        np.pad(sets.codes, ((0, 0), (0, widest - sets.codes.shape[1])), constant_values=-1)
         for sets in found
     ]
-    return Sets(*map(np.concatenate, zip(*padded, strict=True)))
+    _, lengths, counts = zip(*found, strict=True)
+    return Sets(*map(np.concatenate, (codes, lengths, counts)))
 
 
 @count_sets.register
@@ -129,24 +126,24 @@ def _groups(frequent: _SpreadFrequent) -> list[range]:
     return [range(*pair) for pair in pairwise([*cuts, frequent.anchors])]
 
 
+def _bare(starts: Any, codes: Any) -> Coded:
+    """Hold baskets whose labels and counts are kept elsewhere."""
+    return Coded(starts, codes, np.empty(0, np.int64), np.empty(0))
+
+
 def _renumbered(renumber: NDArray[np.intp], part: Coded) -> Coded:
-    codes = renumber.astype(np.uint32)[part.codes]
-    return Coded(part.starts, codes, np.empty(0, np.int64), np.empty(0))
+    return _bare(part.starts, renumber.astype(np.uint32)[part.codes])
 
 
 def _project(roots: range, least: int, ranking: Frequent, part: Coded) -> Coded:
     """Return the baskets that hold an item of the `roots`, as ranks from `least` up."""
-    rank = np.full(
-        max(int(codes.max(initial=0)) for codes in (part.codes, ranking.source_codes)) + 1, -1
-    )
+    rank = np.full(ranking.source_codes.max(initial=0) + 2, -1, np.int32)
     rank[ranking.source_codes[ranking.code_of_rank[least:]]] = np.arange(least, len(ranking.labels))
-    starts, codes = _rows_holding(
-        part.starts, part.codes, (rank >= roots.start) & (rank < roots.stop)
-    )
-    return tidy(starts, codes, ranking.labels, rank)
+    return _bare(*_rows_holding(part.starts, part.codes, rank, roots.start, roots.stop))
 
 
-def _with_rows(ranking: Frequent, ranked: Coded) -> Frequent:
+def _with_rows(ranking: Frequent, pieces: Sequence[Coded]) -> Frequent:
+    ranked = join(pieces, ranking.labels)
     counts = np.empty_like(ranked.counts)
     counts[ranking.code_of_rank] = ranked.counts
     rows = Rows(ranked.starts, ranked.codes, np.ones(ranked.size, np.uint32))
@@ -154,24 +151,30 @@ def _with_rows(ranking: Frequent, ranked: Coded) -> Frequent:
 
 
 def _search_group(roots: range, goal: Goal, limit: int, ranking: Frequent, *pieces: Coded) -> Sets:
-    return search(_with_rows(ranking, join(pieces, ranking.labels)), goal, limit, roots)
+    return search(_with_rows(ranking, pieces), goal, limit, roots)
 
 
 def _count_part(ranking: Frequent, codes: NDArray[Any], part: Coded) -> NDArray[np.int64]:
     ranked = _project(range(len(ranking.labels)), 0, ranking, part)
-    return count_sets(_with_rows(ranking, ranked), codes)
+    return count_sets(_with_rows(ranking, [ranked]), codes)
 
 
 @kernel
-def _rows_holding(starts: Any, codes: Any, marked: Any) -> Any:
+def _rows_holding(starts: Any, codes: Any, rank: Any, first: int, stop: int) -> Any:
+    """Rank the items, and keep the rows with a rank from `first` to `stop`.
+
+    An item is dropped if its rank is -1; the last entry of `rank` serves all codes beyond it.
+    """
     new_starts, new_codes = np.zeros(len(starts), np.uint32), np.empty(len(codes), np.uint32)
-    rows = 0
+    rows, last = 0, np.uint32(len(rank) - 1)
     for row in range(len(starts) - 1):
         end, held = new_starts[rows], False
         for entry in range(starts[row], starts[row + 1]):
-            new_codes[end] = codes[entry]
-            held |= marked[codes[entry]]
-            end += np.uint32(1)
+            item = rank[min(codes[entry], last)]
+            new_codes[end] = item
+            held |= (item >= first) & (item < stop)
+            end += np.uint32(item >= 0)
         new_starts[rows + 1] = end
         rows += held
-    return new_starts[: rows + 1], new_codes[: new_starts[rows]]
+    # Copies, since a view would keep its whole buffer alive, unseen by Dask.
+    return new_starts[: rows + 1].copy(), new_codes[: new_starts[rows]].copy()

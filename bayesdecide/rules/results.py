@@ -46,21 +46,22 @@ def coded_dataset(
     labels: NDArray[Any],
     attrs: Mapping[str, Any],
 ) -> xr.Dataset:
-    """Build a Dataset from ready indexes: xarray's inference takes as long as a small search."""
+    """Build a Dataset from ready indexes: xarray's merging takes as long as a small search."""
     dim, index = rows
     items = pd.Index(
         labels, dtype=object if labels.dtype.kind in "OU" else None, tupleize_cols=False
     )
-    indexes = {dim: PandasIndex(index, dim), "item": PandasIndex(items, "item", labels.dtype)}
-    arrays = {"item_code": item_coords(labels)["item_code"], **coords}
+    indexes = {
+        dim: PandasIndex(index.rename(dim), dim),
+        "item": PandasIndex(items, "item", labels.dtype),
+    }
+    # Each label is tied to its code, so that reordering the dim ``item`` changes no meaning.
+    arrays = {"item_code": ("item", np.arange(len(labels), dtype=np.int32)), **coords}
     made = {name: x for own in indexes.values() for name, x in own.create_variables().items()}
-    made |= {name: xr.Variable(*array) for name, array in arrays.items()}
-    return xr.Dataset(variables, xr.Coordinates(made, indexes), {**attrs, "n_labels": len(labels)})
-
-
-def item_coords(labels: NDArray[Any]) -> dict[str, Any]:
-    """Tie each label to its code, so that reordering the ``item`` dim changes no meaning."""
-    return {"item": ("item", labels), "item_code": ("item", np.arange(len(labels), dtype=np.int32))}
+    made |= {name: xr.Variable(*array) for name, array in (arrays | {**variables}).items()}
+    result = xr.Coordinates(made, indexes).to_dataset().reset_coords(list(variables))
+    result.attrs = {**attrs, "n_labels": len(labels)}
+    return result
 
 
 def item_labels(result: xr.Dataset) -> NDArray[Any]:
@@ -77,7 +78,7 @@ def item_labels(result: xr.Dataset) -> NDArray[Any]:
 
 def require(result: xr.Dataset, names: Iterable[str]) -> None:
     """Raise unless `result` still has these parts."""
-    if absent := [name for name in names if name not in {*result.variables, *result.attrs}]:
+    if absent := [name for name in names if name not in result and name not in result.attrs]:
         raise ValueError(
             f"This result lacks {listing(absent)}. Pass the Dataset as it was mined: its rows may "
             "be selected and sorted, but result[[...]] drops its items. Use drop_vars instead."
@@ -104,19 +105,30 @@ def read_rules(rules: xr.Dataset) -> Rules:
         rules[name].values.astype(np.int64)
         for name in ("count", "antecedent_count", "consequent_count")
     )
-    antecedent, consequent = (code_rows(rules[side]) for side in SIDES)
+    antecedent, consequent = (code_rows(rules, side) for side in SIDES)
     return Rules(antecedent, consequent, Counts(xy, x, y, int(rules.attrs["n_baskets"])))
 
 
 def read_subsets(rules: xr.Dataset) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """Return the codes and counts of every subset of every rule."""
     require(rules, ["subset_items", "subset_count"])
-    return code_rows(rules["subset_items"]), np.require(
-        rules["subset_count"].values, "i8", ["C", "W"]
-    )
+    counts = np.require(rules["subset_count"].values, np.int64, ["C", "W"])
+    return code_rows(rules, "subset_items"), counts
 
 
-def code_rows(codes: xr.DataArray) -> NDArray[np.signedinteger]:
-    """Return item codes as the kernels take them: a row for each set, in C order."""
-    slots = [dim for dim in codes.dims if str(dim).endswith("slot")]
-    return np.require(codes.transpose(..., *slots).values, requirements=["C", "W"])
+def code_rows(result: xr.Dataset, name: str) -> NDArray[np.signedinteger]:
+    """Return item codes as the kernels take them: a row for each set, in C order.
+
+    Single bytes are widened, since kernels compile once for each type.
+    """
+    codes = result.variables[name]
+    rows = codes.values.T if str(codes.dims[0]).endswith("slot") else codes.values
+    return np.require(rows, np.promote_types(rows.dtype, np.int16), ["C", "W"])
+
+
+def sort_key(rules: xr.Dataset, by: str) -> NDArray[np.float64]:
+    """Return a key that sorts rules best first: highest in a measure, lowest in a p or q value."""
+    known = [name for name, values in rules.data_vars.items() if values.dims == ("rule",)]
+    if by not in known:
+        raise ValueError(f"by is {by!r}; give one of {listing(known, most=30)}.")
+    return rules[by].values * (1.0 if by in ("p_value", "q_value") else -1.0)

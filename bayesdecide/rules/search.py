@@ -14,7 +14,7 @@ from ..core.blocks import map_blocks, progress
 from ..core.errors import LimitError
 from ..io.basket_codes import tidy
 from .branching import explore
-from .descent import FREQUENT, Goal
+from .descent import FREQUENT, MAXIMAL, Goal
 from .expansion import Records, Sets, expand, measure
 from .projection import Holders, Rows, find_holders, gather
 
@@ -24,6 +24,7 @@ LONE, ANCHOR, OTHER, UNUSED = range(4)
 _COMMON = 8  # items in an eighth of the baskets or more are searched together, from merged rows
 _ROUND, _ROOT_TASKS, _TASK_ROWS = 64, 24, 6_000
 _CELLS_PER_SET, _WORK_PER_SET = 32, 1_000
+_LONG_SEARCH, _REHEARSALS = 5_000_000_000, (512, 128, 32, 8)
 
 
 @dataclass(frozen=True)
@@ -75,26 +76,57 @@ def search(frequent: Frequent, goal: Goal, limit: int, roots: range | None = Non
 
     With `roots`, find only those whose first item has one of these ranks.
     """
+    parts, rehearsed = [], goal.kind == MAXIMAL
+    for records, work in _run_tasks(frequent, goal, limit, roots):
+        parts.append(records)
+        if work > _LONG_SEARCH and not rehearsed:
+            _rehearse(frequent, goal, limit)
+            rehearsed = True
+    return expand(parts, frequent.code_of_rank, goal.max_length)
+
+
+def _run_tasks(
+    frequent: Frequent, goal: Goal, limit: int, roots: range | None = None
+) -> Iterator[tuple[Records, int]]:
+    """Yield each task's records and the work done so far, while the limit holds."""
 
     def run(task: Task) -> tuple[Records, list[Task], int]:
         found, deferred, work = explore(*task, goal)
         return measure(found, goal.max_length), list(_later_tasks(task, deferred)), work
 
-    tasks, parts = _first_tasks(frequent, goal, roots), []
-    sets, longest, fruitless = 0.0, 0, 0
+    tasks = _first_tasks(frequent, goal, roots)
+    sets, longest, fruitless, done = 0.0, 0, 0, 0
     with progress("Mining", len(tasks)) as bar:
         while tasks:
             # The newest tasks go first: they are the deepest, and show an explosion soonest.
             batch, tasks = tasks[-_ROUND:], tasks[:-_ROUND]
             for records, later, work in map_blocks(run, batch[::-1]):
-                parts.append(records)
                 tasks += later
-                sets, longest = sets + records.sets, max(longest, records.longest)
+                sets, longest, done = (
+                    sets + records.sets,
+                    max(longest, records.longest),
+                    done + work,
+                )
                 fruitless += work // _WORK_PER_SET if not records.sets and later else 0
                 check_limit(sets, longest, fruitless, goal, limit)
                 bar.total += len(later)
                 bar.update()
-    return expand(parts, frequent.code_of_rank, goal.max_length)
+                yield records, done
+
+
+def _rehearse(frequent: Frequent, goal: Goal, limit: int) -> None:
+    """Raise if the first baskets alone pass the limit, which they show at a fraction of the cost.
+
+    A set that reaches the count in some of the baskets does so in all, and if closed stays closed.
+    """
+    starts, items, weights = frequent.rows
+    ranks = np.arange(len(frequent.labels))
+    roles = np.select([ranks < frequent.lone, ranks < frequent.anchors], [LONE, ANCHOR], OTHER)
+    for fraction in _REHEARSALS:
+        own = starts[: len(weights) // fraction + 1]
+        few = frequent_items(tidy(own, items[: own[-1]], ranks), goal.min_count, roles)
+        for _ in _run_tasks(few, goal._replace(lone=few.lone), limit):
+            pass
 
 
 def _label_order(labels: NDArray[Any]) -> Any:

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from ..core.blocks import map_blocks, row_blocks
 from ..core.errors import listing
 from ..core.kernels import kernel
-from ..core.tables import as_table, is_frame
+from ..core.tables import as_table
 from ..io.basket_codes import Coded, tidy
-from .encoding import Encoded, encode
+from .encoding import Encoded, encode, is_table
 from .partitioned import Spread
-from .results import item_labels, on_rule_dim, read_rules
+from .results import item_labels, on_rule_dim, read_rules, sort_key
 from .settings import whole_number
 
 _BLOCK_CHECKS, _BLOCK_BASKETS = 200_000_000, 10_000
@@ -37,7 +37,8 @@ def recommend(
     top : int or None
         The most items for one basket.
     by : str
-        The variable of `rules` that ranks them, such as ``"lift"`` or ``"shrunk_lift"``.
+        The variable of `rules` that ranks them, such as ``"lift"`` or ``"shrunk_lift"``. The
+        highest is best, but of ``"p_value"`` and ``"q_value"`` the lowest.
 
     Returns
     -------
@@ -55,7 +56,7 @@ def recommend(
     """
     rules, labels = on_rule_dim(rules), item_labels(rules)
     left, right, counts = read_rules(rules)
-    order = np.lexsort((-counts.xy, -_scores(rules, by)))
+    order = np.lexsort((-counts.xy, sort_key(rules, by)))
     coded, ids, _ = _encode_like(rules, baskets)
     coded = coded.load() if isinstance(coded, Spread) else coded
     most = len(labels) if top is None else min(whole_number(top, "top"), len(labels))
@@ -71,19 +72,11 @@ def recommend(
     return xr.Dataset({name: ("recommendation", values) for name, values in columns.items()})
 
 
-def _scores(rules: xr.Dataset, by: str) -> NDArray[np.float64]:
-    known = [name for name, values in rules.data_vars.items() if values.dims == ("rule",)]
-    if by not in known:
-        raise ValueError(f"by is {by!r}, but these rules have {listing(known, most=20)}.")
-    return rules[by].values.astype(float)
-
-
 def _encode_like(rules: xr.Dataset, data: Any) -> Encoded:
-    is_table = is_frame(data) or (isinstance(data, xr.Dataset) and "entry" not in data.dims)
     if "bins" not in rules.attrs:
         return encode(data)
     edges = json.loads(rules.attrs["bins"])
-    if is_table:
+    if is_table(data):
         table = as_table(data)
         return encode(table, bins={name: edges.get(str(name), "values") for name in table})
     encoded = encode(data)

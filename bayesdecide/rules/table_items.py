@@ -1,4 +1,4 @@
-"""Baskets from tables and matrices: long, one-hot, ragged, or a ``column=value`` item a cell."""
+"""Baskets from tables: long, ragged, or a ``column=value`` item for each cell."""
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
@@ -11,54 +11,41 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.errors import listing, plain
-from ..core.labels import label_array, require_distinct
 from ..core.tables import is_numeric, require_columns
-from ..io.basket_codes import Coded, tidy
-from ..io.basket_lists import encode_lists, number_items
+from ..io.basket_codes import Coded, starts_of, tidy
+from ..io.basket_lists import are_gaps, encode_lists, number_items
+from .matrix_items import from_one_hot, is_one_hot
 from .settings import whole_number
 
 type Edges = dict[str, list[float]]
 
+_BINS = 4
 
-def from_long(table: xr.Dataset, basket: Hashable, item: Hashable) -> tuple[Coded, Any]:
-    """Group a table with a row for each item bought. Returns the baskets and their labels."""
-    if basket is None or item is None or basket == item:
+
+def long_columns(table: xr.Dataset, basket: Any, item: Any, bins: Any) -> xr.Dataset:
+    """Return the two columns of a table with a row for each item bought: basket, then item."""
+    named = all(name is not None and isinstance(name, Hashable) for name in (basket, item))
+    if not named or basket == item or bins is not None:
         raise ValueError(
-            "A long table needs both basket= and item=, naming two of its columns: "
-            f"{listing(table.data_vars, most=30)}."
+            "A long table needs both basket= and item=, each naming one of its columns, "
+            f"{listing(table.data_vars, most=30)}, and takes no bins=."
         )
     require_columns(table, [basket, item], "as basket and item")
+    return table[[basket, item]]
+
+
+def from_long(table: xr.Dataset) -> tuple[Coded, Any]:
+    """Group the result of `long_columns`. Returns the baskets and their labels."""
+    basket, item = table.data_vars
     rows, ids = pd.factorize(table[basket].values)
-    if (rows < 0).any():
+    if (gaps := np.append(are_gaps(ids), True)[rows]).any():
         raise ValueError(
-            f"{(rows < 0).sum():,} rows have no {basket!r}, the first being row "
-            f"{plain(table['obs'].values[rows.argmin()])!r}. Drop them, or fill in their basket."
+            f"{gaps.sum():,} rows have no {basket!r}, the first being row "
+            f"{plain(table['obs'].values[gaps.argmax()])!r}. Drop them, or fill in their basket."
         )
     codes, labels, renumber = number_items(table[item].values)
-    return _from_pairs(rows, codes, len(ids), labels, renumber), ids
-
-
-def from_sparse(matrix: Any, labels: Any) -> Coded:
-    """Read a SciPy sparse matrix, in which any positive value means that the item is there."""
-    rows = matrix.tocsr(copy=True)
-    rows.sum_duplicates()
-    _check_amounts(rows.data)
-    rows.eliminate_zeros()
-    return tidy(rows.indptr, rows.indices, _column_labels(labels, rows.shape[1]))
-
-
-def from_dense(matrix: NDArray[Any], labels: Any) -> Coded:
-    """Read a 2-D array, in which any positive value means that the item is there."""
-    _check_amounts(matrix)
-    rows, codes = np.nonzero(matrix)
-    return _from_pairs(rows, codes, len(matrix), _column_labels(labels, matrix.shape[1]))
-
-
-def is_one_hot(values: NDArray[Any]) -> bool:
-    """Tell whether every value is true, false, 0, 1 or a gap."""
-    if values.dtype == object and pd.api.types.infer_dtype(values.ravel()) == "boolean":
-        return True
-    return values.dtype.kind in "biuf" and ((values == 0) | (values == 1) | pd.isna(values)).all()
+    starts = starts_of(np.bincount(rows, minlength=len(ids)))
+    return tidy(starts, codes[np.argsort(rows, kind="stable")], labels, renumber), ids
 
 
 def table_reading(
@@ -69,33 +56,25 @@ def table_reading(
         raise ValueError("The table has no columns, so its rows hold no items.")
     if bins is None:
         head = [column.values for column in table.head(obs=100_000).compute().values()]
-        if len(head) == 1 and any(
-            isinstance(cell, list | tuple | np.ndarray) for cell in head[0][:100]
-        ):
+        if len(head) == 1 and any(map(pd.api.types.is_list_like, head[0][:100])):
             return _from_list_column, None
         if all(is_one_hot(column.values) for column in table.values()):
-            return _from_one_hot, None
+            return from_one_hot, None
         if _is_ragged(head):
             return _from_ragged, None
     if isinstance(bins, Mapping):
         require_columns(table, bins, "by bins")
-    cuts = {
-        str(name): _edges(column, bins.get(name) if isinstance(bins, Mapping) else bins, bins)
-        for name, column in table.items()
-    }
+        cuts = {str(name): _named_edges(column, bins.get(name)) for name, column in table.items()}
+    else:
+        count = _BINS if bins is None else whole_number(bins, "bins")
+        cuts = {str(name): _quantile_edges(column, count) for name, column in table.items()}
     edges = {name: found for name, found in cuts.items() if found is not None}
     return partial(_from_cells, edges), edges
 
 
 def _from_list_column(table: xr.Dataset) -> Coded:
     (column,) = table.values()
-    return encode_lists([() if cell is None else cell for cell in column.values])
-
-
-def _from_one_hot(table: xr.Dataset) -> Coded:
-    held = [np.flatnonzero(np.where(pd.isna(x.values), 0, x.values)) for x in table.values()]
-    codes = np.repeat(np.arange(len(held)), [len(rows) for rows in held])
-    return _from_pairs(np.concatenate(held), codes, table.sizes["obs"], label_array(table))
+    return encode_lists(column.values)
 
 
 def _from_ragged(table: xr.Dataset) -> Coded:
@@ -110,7 +89,10 @@ def _from_cells(edges: Edges, table: xr.Dataset) -> Coded:
             found, values = _distinct(column)
             texts = [_text(value) for value in values]
         else:
-            found = np.where(column.isnull(), -1, np.searchsorted(cuts, column.values, "right"))
+            # Edges take the column's precision, so that a float32 0.7 is not below the edge 0.7.
+            own = column.values if column.dtype.kind == "f" else column.values.astype(float)
+            found = np.searchsorted(np.array(cuts, own.dtype), own, "right")
+            found[np.isnan(own)] = -1
             bounds = pairwise(["-inf", *map(_text, cuts), "inf"])
             texts = [f"[{low}, {high})".replace("[-inf", "(-inf") for low, high in bounds]
         codes[:, at] = found + 1 + len(labels)
@@ -129,18 +111,25 @@ def _distinct(column: xr.DataArray) -> Any:
         ) from None
 
 
-def _edges(column: xr.DataArray, wanted: Any, bins: Any) -> list[float] | None:
-    """Return where to cut a column, or None if each of its values is an item."""
+def _named_edges(column: xr.DataArray, wanted: Any) -> list[float] | None:
+    """Return where to cut a column, given its entry in `bins`; None makes each value an item."""
+    if wanted is None:
+        return _quantile_edges(column, _BINS)
     if isinstance(wanted, str) and wanted == "values":
         return None
-    if isinstance(bins, Mapping) and wanted is not None and column.dtype.kind not in "iuf":
-        raise ValueError(f"bins names {column.name!r}, which does not hold numbers.")
-    if np.ndim(wanted):
-        cuts = np.asarray(wanted, dtype=float)
-        if not np.isfinite(cuts).all() or (np.diff(cuts) <= 0).any():
-            raise ValueError(f"The edges for {column.name!r} are {listing(cuts)}; they must rise.")
-        return cuts.tolist()
-    count = 4 if wanted is None else whole_number(wanted, "bins")
+    if column.dtype.kind not in "iuf":
+        if column.isnull().all():
+            return None
+        raise ValueError(f"The column {column.name!r} is to be binned, but does not hold numbers.")
+    if not np.ndim(wanted):
+        return _quantile_edges(column, whole_number(wanted, "bins"))
+    cuts = np.asarray(wanted, dtype=float)
+    if not np.isfinite(cuts).all() or (np.diff(cuts) <= 0).any():
+        raise ValueError(f"The edges for {column.name!r} are {listing(cuts)}; they must rise.")
+    return cuts.tolist()
+
+
+def _quantile_edges(column: xr.DataArray, count: int) -> list[float] | None:
     if not is_numeric(column):
         return None
     values = column.values
@@ -150,12 +139,12 @@ def _edges(column: xr.DataArray, wanted: Any, bins: Any) -> list[float] | None:
         return None
     cuts = np.quantile(values, np.arange(1, count) / count, method="higher")
     # Where the least value fills a whole quantile, such as an income of 0, it gets its own bin.
-    return np.unique(np.maximum(cuts, distinct[1])).astype(float).tolist()
+    return [float(str(cut)) for cut in np.unique(np.maximum(cuts, distinct[1]))]
 
 
 def _text(value: Any) -> str:
     """Write a value the same way whether or not a gap has made its column one of floats."""
-    value = plain(value)
+    value = float(str(value)) if isinstance(value, np.floating) else plain(value)
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
@@ -163,30 +152,10 @@ def _is_ragged(columns: list[NDArray[Any]]) -> bool:
     """Tell a file of baskets read as a table: text, flush left, the same items in any column."""
     if len(columns) < 2 or any(column.dtype != object for column in columns[:2]):
         return False
-    gaps = np.column_stack([pd.isna(column) for column in columns])
     first, second = (set(map(str, column[~pd.isna(column)])) for column in columns[:2])
+    if not any(map(str.strip, first & second)):
+        return False
+    gaps = np.column_stack([are_gaps(column) for column in columns])
     flush_left = gaps.any() and (gaps[:, 1:] >= gaps[:, :-1]).all()
-    repeats = (columns[0] == columns[1])[~gaps[:, 1]].sum() > 0.02 * len(gaps)
-    return bool(flush_left and first & second and not repeats)
-
-
-def _from_pairs(rows: Any, codes: Any, size: int, labels: Any, renumber: Any = None) -> Coded:
-    starts = np.append(0, np.cumsum(np.bincount(rows, minlength=size)))
-    return tidy(starts, codes[np.argsort(rows, kind="stable")], labels, renumber)
-
-
-def _check_amounts(values: NDArray[Any]) -> None:
-    if values.dtype.kind not in "biuf" or not (values >= 0).all():
-        raise ValueError(
-            "A matrix of baskets holds true and false, or amounts from 0 up, but this one has "
-            "text, negative values or NaN. Say what counts as present, as in matrix > 0."
-        )
-
-
-def _column_labels(labels: Any, width: int) -> NDArray[Any]:
-    if labels is None:
-        return np.arange(width)
-    if isinstance(labels, str) or len(labels) != width:
-        raise ValueError(f"The matrix has {width} columns, so item= must list {width} labels.")
-    require_distinct(labels, "The items")
-    return label_array(labels)
+    repeats = (columns[0][~gaps[:, 1]] == columns[1][~gaps[:, 1]]).sum() > 0.02 * len(gaps)
+    return bool(flush_left and not repeats)

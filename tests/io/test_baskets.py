@@ -33,6 +33,7 @@ def read(tmp_path):
         "\ufeff" + CLEAN,
         *(CLEAN.replace(",", mark) for mark in (";", "\t", "|", " , ", ",\t", "\xa0,")),
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", ",,\n,,\n", "\n \n")),
+        pd.Series(CLEAN.splitlines()).to_csv(header=False, index=False),
         "sep=;\n" + CLEAN.replace(",", ";"),
         "# saved, as ever; today\n" + CLEAN + "# the end\n",
         unicodedata.normalize("NFD", CLEAN[:25]) + CLEAN[25:],
@@ -97,6 +98,9 @@ def test_a_header_is_refused_until_it_is_named(read, header):
         ('a,b\n"a,b\nc,d\n', "Line 2 has a quote"),
         ("Aa,b\naa,b\n", "case="),
         ("\n,,\n", "no baskets"),
+        (15 * "1,0,1\n0,1,1\n", "one-hot"),
+        ("\n".join(map(str, SHOP)), "whole basket"),
+        (pd.Series(CLEAN.splitlines()).to_csv(header=False), "whole basket"),
     ],
 )
 def test_ambiguous_files_are_refused_with_the_cause(read, content, message):

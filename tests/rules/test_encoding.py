@@ -24,7 +24,15 @@ LONG = pd.DataFrame({"order": [7, 8, 9, 5, 7, 5, 7], "sku": ["a", "b", None, "a"
         (pl.Series(LISTS), {}),
         (dict(enumerate(map(tuple, LISTS))), {}),
         ([dict.fromkeys(basket).keys() for basket in LISTS], {}),
+        (pd.Series(["a,b", "b", None, "a,c"]).str.split(","), {}),
+        (pd.DataFrame({"items": [dict.fromkeys(row).keys() or np.nan for row in LISTS]}), {}),
+        (pd.Series(LISTS).rename_axis("order"), {}),
         (RAGGED, {}),
+        (RAGGED.fillna(""), {}),
+        (HOT.assign(never=None), {}),
+        (HOT.astype(float).replace(0, np.nan).astype(pd.SparseDtype(float)), {}),
+        (HOT.astype(pd.SparseDtype(bool, True)), {}),
+        (xr.DataArray(HOT.to_numpy()), {"item": list("abc")}),
         (RAGGED.to_numpy(), {}),
         (HOT, {}),
         (HOT.astype(float).replace(0, np.nan), {}),
@@ -119,6 +127,12 @@ def test_selected_and_saved_baskets_can_be_mined(tmp_path):
         (LONG, {"bins": {"order": [8, 6]}}, "must rise"),
         (pd.DataFrame({"items": LISTS, "day": 1}), {}, "'items' holds lists"),
         (HOT.to_numpy().tolist(), {}, "one-hot"),
+        (2 * HOT.astype(int).to_numpy().tolist(), {}, "one-hot"),
+        (HOT.to_dict("records"), {}, "DataFrame"),
+        (LONG, {"basket": ["order", "sku"], "item": "sku"}, "one of its columns"),
+        (LONG, {"basket": "order", "item": "sku", "bins": 3}, "no bins"),
+        (LONG.fillna(" "), {"basket": "sku", "item": "order"}, "1 rows have no 'sku'"),
+        (LONG, {"bins": [6]}, "whole number"),
         (sparse.csr_array([[-1]]), {}, "negative"),
         (HOT.to_numpy(), {"item": ["a"]}, "3 labels"),
     ],
@@ -131,3 +145,9 @@ def test_bad_input(data, options, message):
 def test_baskets_that_lost_entries_are_refused():
     with pytest.raises(ValueError, match="whole baskets"):
         bd.baskets(bd.baskets(LISTS).isel(entry=[0]))
+
+
+def test_single_precision_numbers_are_binned_and_named_as_typed():
+    table = pd.DataFrame({"x": [0.6, 0.7], "y": [0.1, 0.1]}, dtype=np.float32)
+    expected = [["x=(-inf, 0.7)", "y=0.1"], ["x=[0.7, inf)", "y=0.1"]]
+    assert as_lists(bd.baskets(table, bins={"x": [0.7]})) == expected

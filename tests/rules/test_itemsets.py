@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 import bayesdecide as bd
 from bayesdecide.core import blocks
+from bayesdecide.rules import search
+from bayesdecide.rules.encoding import encode
 from tests.rules.reference import as_sets, frequent_sets, of_kind, small_baskets
 
 KINDS = ("frequent", "closed", "maximal")
@@ -154,3 +156,26 @@ def test_nothing_frequent_gives_the_usual_variables():
 def test_bad_settings(settings, message):
     with pytest.raises(ValueError, match=message):
         bd.itemsets([["a"]], **settings)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_long_search_is_rehearsed_and_never_refused_within_the_limit(kind, monkeypatch):
+    monkeypatch.setattr(search, "_LONG_SEARCH", -1)
+    held = np.random.default_rng(1).random((600, 7)) < 0.5
+    expected = of_kind(frequent_sets([np.flatnonzero(row).tolist() for row in held], 2), kind)
+    assert as_sets(bd.itemsets(held, min_count=2, kind=kind, limit=len(expected))) == expected
+
+
+def test_the_first_baskets_alone_can_show_that_a_search_passes_the_limit():
+    pairs = [[at, at + 1] for at in range(0, 200, 2)]  # 300 itemsets
+    frequent = search.frequent_items(encode(8 * pairs).coded, 1)
+    search._rehearse(frequent, search.Goal(1, 2, search.FREQUENT), 300)
+    with pytest.raises(bd.LimitError):
+        search._rehearse(frequent, search.Goal(1, 2, search.FREQUENT), 299)
+
+
+def test_codes_have_one_type_unless_the_result_is_large():
+    few, many = (bd.itemsets([range(items)], min_count=1, max_length=1) for items in (3, 3000))
+    assert few.members.dtype == many.members.dtype
+    large = bd.itemsets([range(19)], min_count=1)
+    assert large.members.nbytes == 19 * (2**19 - 1)

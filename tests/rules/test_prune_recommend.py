@@ -75,3 +75,16 @@ def test_numbers_where_the_rules_have_text_are_refused():
         bd.recommend(rules, [[1]])
     with pytest.raises(ValueError, match="'confidence'"):
         bd.recommend(rules, [["1"]], by="gain")
+
+
+def test_the_smallest_p_value_ranks_first():
+    shop = 40 * [["a", "y"]] + 15 * [["a", "z"]] + 200 * [["oil"]]
+    kept = bd.credible(bd.apriori(shop, min_count=2, min_confidence=0.1))
+    assert bd.recommend(kept, [["a"]], by="p_value")["item"].values.tolist() == ["y", "z"]
+
+
+def test_a_binned_column_may_be_all_gaps_in_new_cases():
+    table = pd.DataFrame({"x": np.arange(20), "y": np.repeat(["a", "b"], 10)})
+    rules = bd.apriori(table, min_count=2, min_confidence=0.5)
+    found = bd.recommend(rules, pd.DataFrame({"x": [None], "y": ["a"]}))
+    assert set(found["item"].values) == {"x=(-inf, 5)", "x=[5, 10)"}

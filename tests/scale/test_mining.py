@@ -1,4 +1,6 @@
+import dask.array
 import dask.bag
+import dask.dataframe
 import numpy as np
 import pandas as pd
 import pytest
@@ -42,6 +44,7 @@ FORMS = {
     "baskets": lambda size: bd.baskets(LISTS).chunk(obs=size),
     "one-hot": lambda size: pd.DataFrame(HELD, columns=NAMES).to_xarray().chunk(index=size),
     "matrix": lambda size: xr.DataArray(HELD, {"item": NAMES}, ("row", "item")).chunk(row=size),
+    "array": lambda size: bd.baskets(dask.array.from_array(HELD, (size, 5)), item=NAMES),
     "lists": lambda size: pd.DataFrame({"items": LISTS}).to_xarray().chunk(index=size),
     "long": lambda size: bd.baskets(long_table().chunk(obs=size), basket="order", item="sku"),
 }
@@ -100,3 +103,10 @@ def test_a_basket_file_is_read_in_blocks(tmp_path, monkeypatch):
     pd.testing.assert_frame_equal(
         rows_of(bd.itemsets(bd.read_baskets(path), min_count=1)), rows_of(expected)
     )
+
+
+def test_a_dask_frame_is_binned_as_the_mined_table_was():
+    table = pd.DataFrame({"x": np.arange(20), "y": np.repeat(["a", "b"], 10)})
+    rules = bd.apriori(table, min_count=2, min_confidence=1)
+    cases = dask.dataframe.from_pandas(pd.DataFrame({"x": [0, 1, 2, 3, 19]}), npartitions=2)
+    assert bd.recommend(rules, cases)["item"].values.tolist() == [*4 * ["y=a"], "y=b"]
