@@ -42,6 +42,12 @@ class Matplotlib(Backend):
         return {"figsize": (size[0] / 100, size[1] / 100), "layout": "constrained"}
 
     def finish(self, figure: Any, marks: dict[str, Any], title: str) -> None:
+        from matplotlib.ticker import AutoLocator
+
+        # Matplotlib counts on short tick labels, and in narrow panels long ones would collide.
+        for axes in figure.axes if figure.axes[0].get_gridspec().ncols > 1 else ():
+            if isinstance(axes.xaxis.get_major_locator(), AutoLocator):
+                axes.locator_params("x", nbins=5, steps=[1, 2, 5, 10])
         if marks:
             figure.legend(
                 marks.values(), marks, title=title, loc="outside right upper", frameon=False

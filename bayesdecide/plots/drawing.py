@@ -161,7 +161,8 @@ class Panel:
 def round_numbers(low: float, high: float, most: int) -> NDArray[np.float64]:
     """Return ticks between two values, for axes too narrow for the backend's own."""
     ticks = np.array(MaxNLocator(most, steps=[1, 2, 5]).tick_values(low, high))
-    return ticks[abs(ticks - (low + high) / 2) <= 0.53 * (high - low)]
+    ticks = ticks[abs(ticks - (low + high) / 2) <= 0.53 * (high - low)]
+    return ticks[:: 1 + (len(ticks) > most + 1)]
 
 
 def number(value: Any) -> str:

@@ -51,7 +51,7 @@ def one_case(result: xr.Dataset, inner: Iterable[Hashable]) -> xr.Dataset:
                 f"This plot shows one case, but {dim!r} has {result.sizes[dim]:,}. "
                 f"Select one first, as in result.sel({dim}=label) or result.isel({dim}=0)."
             )
-    return result.squeeze(outer)
+    return result.squeeze(outer).compute()
 
 
 def case_name(case: xr.Dataset) -> str:

@@ -31,7 +31,7 @@ def plot_regions(
 ) -> PlotCollection:
     """Show the decision over two numeric features, with some of the training cases.
 
-    A region is pale where its action is best in fewer than 90% of the draws, so the pale strips
+    A region is faint where its action is best in fewer than 90% of the draws, so the faint strips
     show how far the boundaries could lie from where they are drawn.
 
     Parameters
@@ -113,7 +113,7 @@ def draw_regions(panel: Panel, fit: Fit, data: xr.Dataset) -> None:
             if depth.max() >= 4:
                 panel.text(x[across], y[up], wrapped(action, 14), size=11, color="B1")
     held = "; other features held fixed" if data.attrs["at"] else ""
-    title = f"pale: under {_SURE:.0%} sure{held}"
+    title = f"faint: under {_SURE:.0%} sure{held}"
     panel.describe(x=data.attrs["x"], y=data.attrs["y"], title=title, width=50)
     panel.limits("x", x[0], x[-1])
     panel.limits("y", y[0], y[-1])
@@ -129,7 +129,7 @@ def _draw_cases(panel: Panel, fit: Fit, data: xr.Dataset, styles: dict[Any, Any]
         if (rows := outcome == at).any():
             own = look(max(at, 0))._replace(color=f"C{len(styles) + at}" if at >= 0 else "B2")
             style = styles.get(state, own)
-            panel.points(x[rows], y[rows], style, size=20, alpha=0.75, width=0.6, label=state)
+            panel.points(x[rows], y[rows], style, size=20, alpha=0.75, width=1, label=state)
 
 
 def _span(values: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -123,3 +124,20 @@ def test_reports_skip_what_does_not(fit, three, loans, rules, tmp_path):
 def test_importing_loads_no_backend():
     code = "import sys, bayesdecide.plots; print({'matplotlib', 'plotly'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_case_of_a_chunked_result_is_drawn(fit, loans, loss):
+    lazy = fit.decide(loans.chunk(obs=150), loss).isel(obs=3)
+    expected = fit.decide(loans.isel(obs=[3]), loss)["risk"].squeeze()
+    np.testing.assert_allclose(plots.plot_case(lazy).data["risk"], expected)
+
+
+@pytest.mark.parametrize("name", ["plot_coin", "plot_compare", "plot_shapes"])
+def test_tick_labels_of_narrow_panels_do_not_touch(name, inputs):
+    coins = [bd.fit_coin(dict.fromkeys("ABC", 7_056), 14_324, seed=1)]
+    given = coins if name == "plot_coin" else inputs[name]
+    figure = getattr(plots, name)(*given).get_viz("figure")
+    figure.draw_without_rendering()
+    for axes in figure.axes:
+        boxes = [label.get_window_extent() for label in axes.get_xticklabels() if label.get_text()]
+        assert all(left.x1 + 3 < right.x0 for left, right in pairwise(boxes))
