@@ -9,32 +9,32 @@ _MOST_LAGS = 1000
 
 
 @kernel
-def effective_size(centred: NDArray[np.floating], between: float) -> float:
-    """Return the effective sample size by Geyer's initial monotone sequence, as ArviZ does.
+def variance_and_ess(centred: NDArray[np.floating], between: float) -> tuple[float, float]:
+    """Return the variance, and the effective size by Geyer's monotone sequence as in ArviZ.
 
     `centred` is (chain, draw), each chain less its own mean, and `between` is the variance of
     those means. Lags are summed directly: good chains need only a few, which beats an FFT.
     """
     total, draws = centred.size, centred.shape[1]
-    spread = lagged_product(centred, 0)
+    spread = _lagged_product(centred, 0)
     pooled = spread + between
     if draws < 4 or pooled == 0:
-        return float(total)
+        return pooled, float(total)
     unexplained = 1 - spread * draws / (draws - 1) / pooled
-    pair = time = 1 + unexplained + lagged_product(centred, 1) / pooled
+    pair = time = 1 + unexplained + _lagged_product(centred, 1) / pooled
     for lag in range(2, min(draws - 2, _MOST_LAGS), 2):
-        even = unexplained + lagged_product(centred, lag) / pooled
-        pair = min(pair, even + unexplained + lagged_product(centred, lag + 1) / pooled)
+        even = unexplained + _lagged_product(centred, lag) / pooled
+        pair = min(pair, even + unexplained + _lagged_product(centred, lag + 1) / pooled)
         if pair <= 0:
             time += max(even, 0.0) / 2
             break
         time += pair
     # Antithetic chains can beat independent draws, but the estimate of that is capped.
-    return total / max(2 * time - 1, 1 / np.log10(total))
+    return pooled, total / max(2 * time - 1, 1 / np.log10(total))
 
 
 @kernel(fastmath=SUMS)
-def lagged_product(centred: NDArray[np.floating], lag: int) -> float:
+def _lagged_product(centred: NDArray[np.floating], lag: int) -> float:
     """Return the autocovariance at a lag, averaged over chains."""
     total = centred.dtype.type(0)
     for chain in range(len(centred)):

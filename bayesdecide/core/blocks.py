@@ -92,9 +92,6 @@ def map_blocks[T, R](
         yield from map(work, blocks)
         return
     cores = core_count()
-    # Once glibc has freed a large array, it keeps smaller ones for reuse. Until then it hands
-    # each block's memory back to the system, and the page faults can take a third of the time.
-    np.empty(30 << 20, np.uint8)
     upcoming, pool = iter(blocks), thread_pool()
     running: deque[Future[R]] = deque()
     with one_blas_thread(), progress(label, len(blocks)) as bar:
@@ -119,4 +116,7 @@ def thread_pool() -> ThreadPoolExecutor:
 
 @lru_cache
 def _pool_of(cores: int, process: int) -> ThreadPoolExecutor:
+    # Once glibc has freed a large array, it keeps smaller ones for reuse. Until then it hands
+    # each block's memory back to the system, and the page faults can take a third of the time.
+    np.empty(30 << 20, np.uint8)
     return ThreadPoolExecutor(cores, "bayesdecide", initializer=partial(_SERIAL.set, True))

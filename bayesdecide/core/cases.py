@@ -10,11 +10,12 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from .aliases import Floats
 from .blocks import map_blocks, row_blocks
 from .errors import LimitError, listing
 from .labels import name_case
 
-type Reader = Callable[[slice], NDArray[np.float64]]
+type Reader = Callable[[slice], Floats]
 
 BLOCK_VALUES = 3 * 2**17  # 3 MB of float64: large for Python's overhead, small for the cache
 MAX_EAGER_VALUES = 10**9
@@ -103,7 +104,7 @@ def block_reader(
     values = array.variable.set_dims({**cases, **inner_sizes, **samples}).values
     shape = (-1, *inner_sizes.values(), math.prod(samples.values()))
 
-    def read(rows: slice) -> NDArray[np.float64]:
+    def read(rows: slice) -> Floats:
         if len(cases) > 1:
             block = values[np.unravel_index(np.r_[rows], tuple(cases.values()))]
         else:
@@ -118,7 +119,7 @@ def precision_of(array: xr.DataArray) -> float:
     return float(np.finfo(array.dtype if array.dtype.kind == "f" else float).eps)
 
 
-def invalid_probabilities(by_state: NDArray[np.float64]) -> NDArray[np.bool_] | None:
+def invalid_probabilities(by_state: Floats) -> NDArray[np.bool_] | None:
     """Return where the first axis holds no distribution, or None if it does everywhere."""
     totals = reduce(np.add, by_state)  # NumPy is slow to sum a short axis
     worst = max(1 - totals.min(initial=1), totals.max(initial=1) - 1)
@@ -127,9 +128,7 @@ def invalid_probabilities(by_state: NDArray[np.float64]) -> NDArray[np.bool_] | 
     return ~((by_state >= 0).all(axis=0) & (abs(totals - 1) <= SUM_TOLERANCE))
 
 
-def require_probabilities(
-    block: NDArray[np.float64], rows: slice, layout: xr.DataArray
-) -> NDArray[np.float64]:
+def require_probabilities(block: Floats, rows: slice, layout: xr.DataArray) -> Floats:
     """Return a (case, state, draw) block of probabilities, or name its first bad case."""
     if (bad := invalid_probabilities(block.swapaxes(0, 1))) is None:
         return block

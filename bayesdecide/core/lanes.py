@@ -5,10 +5,7 @@ pass over a sparse row then serves them all. Numba does not vectorise loops this
 LLVM maps these types onto any CPU's vectors.
 """
 
-import math
 import operator
-import sys
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -17,14 +14,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
-from numpy.typing import NDArray
 
 from .kernels import kernel
 
 WIDTH = 16
 DOUBLE_WIDTH = 32
-_MOST_KEPT = 2**23  # bytes
-_LAST = threading.local()
 
 _SINGLES = ir.VectorType(ir.FloatType(), WIDTH)
 _DOUBLES = ir.VectorType(ir.DoubleType(), WIDTH)
@@ -38,7 +32,6 @@ class _LanesType(types.Type):
 
 
 _LANES = _LanesType(types.float32, _SINGLES)
-_BYTES = _LanesType(types.uint8, ir.VectorType(ir.IntType(8), 64))
 _DOUBLE_LANES = _LanesType(types.float64, ir.VectorType(ir.DoubleType(), DOUBLE_WIDTH))
 
 
@@ -48,41 +41,24 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, numba_type.vector)
 
 
+def repeated(builder: Any, number: Any, vector: Any) -> Any:
+    """Emit a `vector` that holds one number throughout."""
+    first = builder.insert_element(vector(ir.Undefined), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), vector.count)(None))
+
+
 def _as_lanes(context: Any, builder: Any, value: Any, numba_type: Any, lanes: Any = _LANES) -> Any:
     if numba_type == lanes:
         return value
-    number = context.cast(builder, value, numba_type, lanes.element)
-    first = builder.insert_element(lanes.vector(ir.Undefined), number, ir.IntType(32)(0))
-    return builder.shuffle_vector(
-        first, first, ir.VectorType(ir.IntType(32), lanes.vector.count)(None)
-    )
+    return repeated(builder, context.cast(builder, value, numba_type, lanes.element), lanes.vector)
 
 
-def _row_pointer(context: Any, builder: Any, signature: Any, arguments: Any, vector: Any) -> Any:
+def row_pointer(context: Any, builder: Any, signature: Any, arguments: Any, vector: Any) -> Any:
+    """Point a `vector` at a row of an intrinsic's first argument, or at a position if it is 1-D."""
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     row = context.cast(builder, arguments[1], signature.args[1], types.intp)
     step = row.type(1 if signature.args[0].ndim == 1 else vector.count)
     return builder.bitcast(builder.gep(array.data, [builder.mul(row, step)]), vector.as_pointer())
-
-
-def aligned(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
-    """Allocate so that no row of lanes straddles more cache lines than it must."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    # Dask's workers hand every freed block back to the system, and faulting its pages in again
-    # takes longer than filling them. So a thread keeps its last block, once no view of it is left.
-    raw = vars(_LAST).pop("block", None)
-    if raw is None or len(raw) < size + 64 or sys.getrefcount(raw) > _unshared_count():
-        raw = np.empty(size + 64, np.uint8)
-    if size <= _MOST_KEPT:
-        _LAST.block = raw
-    skip = -raw.ctypes.data % 64
-    return raw[skip : skip + size].view(dtype).reshape(shape)
-
-
-def _unshared_count() -> int:
-    """Return the reference count of a local array, which differs between Python versions."""
-    probe = np.empty(0)
-    return sys.getrefcount(probe)
 
 
 @intrinsic
@@ -101,7 +77,7 @@ def load(typing: Any, array: Any, row: Any) -> Any:
     lanes = _LANES if array.dtype == types.float32 else _DOUBLE_LANES
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = _row_pointer(context, builder, signature, arguments, lanes.vector)
+        pointer = row_pointer(context, builder, signature, arguments, lanes.vector)
         return builder.load(pointer, align=4)
 
     return lanes(array, row), build
@@ -112,7 +88,7 @@ def store(typing: Any, array: Any, row: Any, lanes: Any) -> Any:
     """Write where `load` would read."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = _row_pointer(context, builder, signature, arguments, lanes.vector)
+        pointer = row_pointer(context, builder, signature, arguments, lanes.vector)
         builder.store(arguments[2], pointer, align=4)
 
     return types.void(array, row, lanes), build
@@ -133,57 +109,11 @@ def lanes_within(typing: Any, lanes: Any, low: Any, high: Any) -> Any:
     return types.int64(lanes, low, high), build
 
 
-@intrinsic
-def popcount(_context: Any, word: Any) -> Any:
-    """Count the set bits of a word; LLVM turns a loop of these into vector instructions."""
-    return word(word), lambda _c, builder, _s, arguments: builder.ctpop(arguments[0])
-
-
-@intrinsic
-def word_at(typing: Any, raw: Any, position: Any) -> Any:
-    """Read eight bytes from any position, the first as the lowest."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(
-            _row_pointer(context, builder, signature, arguments, ir.IntType(64)), align=1
-        )
-
-    return types.uint64(raw, position), build
-
-
-@intrinsic
-def bytes_equal(typing: Any, raw: Any, position: Any, byte: Any) -> Any:
-    """Return an integer with a bit set for each of 64 bytes from `position` that is `byte`."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        found = builder.load(
-            _row_pointer(context, builder, signature, arguments, _BYTES.vector), align=1
-        )
-        wanted = _as_lanes(context, builder, arguments[2], signature.args[2], _BYTES)
-        return builder.bitcast(builder.icmp_unsigned("==", found, wanted), ir.IntType(64))
-
-    return types.uint64(raw, position, byte), build
-
-
-@intrinsic
-def prefetch(typing: Any, array: Any, position: Any) -> Any:
-    """Ask for an element's cache line ahead of its use."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = _row_pointer(context, builder, signature, arguments, ir.IntType(8))
-        whole = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, whole, whole, whole])
-        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(fetch, [pointer, whole(0), whole(3), whole(1)])
-
-    return types.void(array, position), build
-
-
 def _update_doubles(instruction: str) -> Any:
     @intrinsic
     def update(typing: Any, array: Any, row: Any, lanes: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            pointer = _row_pointer(context, builder, signature, arguments, _DOUBLES)
+            pointer = row_pointer(context, builder, signature, arguments, _DOUBLES)
             old, wide = builder.load(pointer, align=8), builder.fpext(arguments[2], _DOUBLES)
             builder.store(getattr(builder, instruction)(old, wide), pointer, align=8)
 

@@ -10,6 +10,7 @@ import xarray as xr
 from arviz_base import rcParams
 from numpy.typing import NDArray
 
+from .aliases import Floats
 from .errors import listing
 
 type SampleDims = str | Sequence[Hashable] | None
@@ -77,7 +78,7 @@ class Interval:
         """What a result records about its intervals."""
         return {"ci_prob": self.prob, "ci_kind": self.kind}
 
-    def bounds(self, draws: NDArray[Any], *, overwrite: bool = False) -> NDArray[np.float64]:
+    def bounds(self, draws: NDArray[Any], *, overwrite: bool = False) -> Floats:
         """Replace the last axis, the draws, by (lower, upper). `overwrite` lets it reorder them."""
         if self.kind == "hdi":
             return self._narrowest(draws if overwrite else np.array(draws, dtype=float))
@@ -101,7 +102,7 @@ class Interval:
         )
         return bounds.assign_coords(ci_bound=CI_BOUND).assign_attrs(self.attrs)
 
-    def _narrowest(self, work: NDArray[Any]) -> NDArray[np.float64]:
+    def _narrowest(self, work: NDArray[Any]) -> Floats:
         work.sort(axis=-1)
         span = int(self.prob * work.shape[-1])
         with np.errstate(invalid="ignore"):

@@ -6,12 +6,11 @@ down where the wanted ranks lie, and only the handful of values there are moved.
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
-from numpy.typing import NDArray
 
+from .aliases import Floats
 from .kernels import SUMS, kernel
-from .lanes import DOUBLE_WIDTH, lanes_within, load, popcount
-
-type Floats = NDArray[np.float64]
+from .lanes import DOUBLE_WIDTH, lanes_within, load
+from .words import popcount
 
 _FEW = 36
 _MOST_COUNTS = 12

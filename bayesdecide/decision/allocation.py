@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.cases import coords_within, empty_layout
 from ..core.errors import listing
 from ..core.labels import REJECT, label_array, locate
@@ -104,7 +105,7 @@ def _risks(result: Any) -> xr.DataArray:
     return risk.transpose(..., "action")
 
 
-def _with_referrals_kept(result: Any, risk: xr.DataArray) -> NDArray[np.float64]:
+def _with_referrals_kept(result: Any, risk: xr.DataArray) -> Floats:
     """Return the risks, with no other action open to cases that `reject_unfamiliar` referred."""
     values = np.ascontiguousarray(risk.values, dtype=float)
     flagged = isinstance(result, xr.Dataset) and "unfamiliar" in result
@@ -116,7 +117,7 @@ def _with_referrals_kept(result: Any, risk: xr.DataArray) -> NDArray[np.float64]
 
 
 def _solve(
-    risk: NDArray[np.float64], limits: list[Limit], sides: Sides, tolerance: float
+    risk: Floats, limits: list[Limit], sides: Sides, tolerance: float
 ) -> tuple[NDArray[Any], list[float], list[float]]:
     """Return the choices, and for each limit its use and the worth of one more unit."""
     if len(limits) == 1 and limits[0].is_count:
@@ -133,7 +134,7 @@ def _solve(
     return best.astype(np.int32), [limit.used(best) for limit in limits], worths
 
 
-def _ranks(benefit: NDArray[np.float64]) -> NDArray[np.intp]:
+def _ranks(benefit: Floats) -> NDArray[np.intp]:
     ranks = np.empty(len(benefit), np.intp)
     ranks[np.argsort(-benefit, kind="stable")] = np.arange(1, len(benefit) + 1)
     return ranks

@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.arrays import as_array, stack_cells, with_obs
 from ..core.blocks import map_blocks
 from ..core.errors import listing
@@ -189,11 +190,11 @@ class _Summary(NamedTuple):
     """One row a case, in the order that the kernel takes them."""
 
     best: NDArray[np.int64]
-    risk: NDArray[np.float64]
-    p_best: NDArray[np.float64]
-    evpi: NDArray[np.float64]
-    margin_mcse: NDArray[np.float64]
-    probability: NDArray[np.float64]
+    risk: Floats
+    p_best: Floats
+    evpi: Floats
+    margin_mcse: Floats
+    probability: Floats
 
 
 def _assess(priced: PricedCases, interval: Interval) -> xr.Dataset:
@@ -223,9 +224,7 @@ def _assess(priced: PricedCases, interval: Interval) -> xr.Dataset:
     return _labelled(priced, summary, risk_ci).assign_attrs(interval.attrs)
 
 
-def _summarise(
-    priced: PricedCases, rows: slice, interval: Interval, summary: _Summary
-) -> NDArray[np.float64]:
+def _summarise(priced: PricedCases, rows: slice, interval: Interval, summary: _Summary) -> Floats:
     """Fill in the summary of a block and return the intervals of its risks."""
     probabilities, costs = priced.read(rows)
     (count, actions), draws, precision = summary.risk.shape, priced.draws, priced.precision
@@ -242,7 +241,7 @@ def _summarise(
     return interval.bounds(risk_draws, overwrite=True)
 
 
-def _labelled(priced: PricedCases, summary: _Summary, risk_ci: NDArray[np.float64]) -> xr.Dataset:
+def _labelled(priced: PricedCases, summary: _Summary, risk_ci: Floats) -> xr.Dataset:
     def over(values: NDArray[Any], *dims: str) -> tuple[Any, ...]:
         if "action" in dims and (np.diff(priced.precedence) < 0).any():
             values = values.take(np.argsort(priced.precedence), axis=1)

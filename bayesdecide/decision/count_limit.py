@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.kernels import kernel
 from .limits import Limit
 from .loss_tables import TIE
 
-type Floats = NDArray[np.float64]
 type Codes = NDArray[np.int32]
 
 

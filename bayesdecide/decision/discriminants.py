@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.errors import listing, plain
 from ..core.probabilities import Probabilities
 from ..core.samples import SampleDims, find_sample_dims
@@ -100,7 +100,7 @@ def thresholds(loss: Loss, *, sample_dims: SampleDims = None) -> xr.Dataset:
     return xr.Dataset({"lower": np.minimum(lower, upper), "upper": upper}).where(wins)
 
 
-def _bands(costs: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def _bands(costs: Floats) -> tuple[Floats, Floats]:
     """Return the ends over (..., action, state). They cross if the band is empty."""
     forbidden = np.isinf(costs)
     finite = np.where(forbidden.any(axis=-1, keepdims=True), np.nan, costs)

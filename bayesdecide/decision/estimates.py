@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy import ndimage, special
 
 from .. import losses
+from ..core.aliases import Floats
 from ..core.arrays import as_array, require_numbers
 from ..core.errors import listing
 from ..core.labels import label_array, locate, match, name_case
@@ -21,7 +22,6 @@ from ..losses.of_points import checked_asymmetry, checked_quantile
 from .bayes_action import decide
 from .loss_tables import zero_one_table
 
-type Floats = NDArray[np.float64]
 type LossFunction = Callable[..., Any]
 
 _ATOM = 0.05  # a value that holds this share of the draws is no accident of the sampler

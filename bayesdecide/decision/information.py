@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.blocks import map_blocks, one_blas_thread
 from ..core.samples import SampleDims
 from .bayes_action import as_losses
@@ -15,8 +16,6 @@ from .monte_carlo import mean_error
 from .parameter_draws import LossDraws, Parameters
 from .pricing import PricedCases, price_cases, price_losses
 from .smoothing import Smoother
-
-type Floats = NDArray[np.float64]
 
 
 def evpi(

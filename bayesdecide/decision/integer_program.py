@@ -17,10 +17,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, sparse
 
+from ..core.aliases import Floats
 from ..core.errors import LimitError
 from .limits import Limit
 
-type Floats = NDArray[np.float64]
 type Choices = NDArray[np.intp]
 
 SOLVER_SECONDS = 60

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.errors import listing
 from ..core.labels import name_case
 from .per_case import per_case
@@ -21,7 +22,7 @@ class Limit:
     name: Any
     least: float
     most: float
-    usage: NDArray[np.float64]
+    usage: Floats
     is_count: bool
 
     def __str__(self) -> str:

@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.arrays import as_array
 from ..core.errors import listing, plain
 from ..core.labels import locate, match, name_case
@@ -51,7 +52,7 @@ class LossDraws:
             )
         return cls(losses, dims, priced)
 
-    def regrets(self, case: int) -> NDArray[np.float64]:
+    def regrets(self, case: int) -> Floats:
         """Return each allowed action's loss less that of the Bayes action, as (action, draw)."""
         losses = self.priced.costs(slice(case, case + 1))[0, :, 0]
         losses = losses[np.isfinite(losses[:, 0])]

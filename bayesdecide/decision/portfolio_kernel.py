@@ -7,10 +7,9 @@ depend on how the cases are split.
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.kernels import kernel
 from .risk_kernel import exact_mean, expect, first_least, rounding
-
-type Floats = NDArray[np.float64]
 
 BAYES = -1  # in place of an action: take the one of least risk
 _STEP = np.uint64(0x9E3779B97F4A7C15)

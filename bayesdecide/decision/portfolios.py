@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.arrays import as_array, with_obs
 from ..core.blocks import map_blocks
 from ..core.cases import coords_within, empty_layout
@@ -36,8 +37,8 @@ MOST_BOOKS = 10**7
 class _Books:
     """Sums over some of the cases. Those of the parts of a table add up to the table's."""
 
-    simulated: NDArray[np.float64]  # (policy, draw)
-    expected: NDArray[np.float64]  # (policy, draw)
+    simulated: Floats  # (policy, draw)
+    expected: Floats  # (policy, draw)
     counts: NDArray[np.int64]  # (policy, action), in the actions' order of precedence
 
     def __add__(self, other: Self) -> "_Books":
@@ -205,7 +206,7 @@ def _error(draws: xr.DataArray) -> xr.Variable:
     return xr.Variable("policy", mean_error(values.reshape(len(values), -1)))
 
 
-def _quantile_error(draws: NDArray[np.float64], level: float) -> float:
+def _quantile_error(draws: Floats, level: float) -> float:
     """Carry the error of the share of draws below the quantile over to the scale of the loss."""
     error = mean_error((draws <= np.quantile(draws, level)).astype(float))
     return float(np.ptp(np.quantile(draws, np.clip([level - error, level + error], 0, 1))) / 2)

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.arrays import with_obs
 from ..core.blocks import row_blocks
 from ..core.cases import (
@@ -81,7 +82,7 @@ class PricedCases:
         draws = (states if self.suits_lines else max(states, actions)) * self.draws
         return row_blocks(self.count, BLOCK_VALUES // max(costs, draws))
 
-    def read(self, rows: slice) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    def read(self, rows: slice) -> tuple[Floats, Floats]:
         """Return the probabilities, with every draw, and the costs of some cases."""
         probabilities = self.cases.read(rows)
         if probabilities.shape[-1] != self.draws:

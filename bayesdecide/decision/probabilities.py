@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.cases import Cases, block_reader, precision_of, require_probabilities
 from ..core.partitions import PART_ROWS, PART_VALUES, Deferred, is_chunked
 from ..core.probabilities import Probabilities, labelled_probabilities
@@ -39,7 +38,7 @@ def as_cases(
     case_sizes = {dim: size for dim, size in array.sizes.items() if dim not in ("state", *samples)}
     copy = block_reader(array, case_sizes, ["state"], samples)
 
-    def read(rows: slice) -> NDArray[np.float64]:
+    def read(rows: slice) -> Floats:
         return require_probabilities(copy(rows), rows, array)
 
     return Cases(array, list(samples), read, precision_of(array))

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.labels import locate
 
-type Utility = Callable[[NDArray[np.float64]], Any]
+type Utility = Callable[[Floats], Any]
 
 _HALVINGS = 60  # narrows any bracket to its own rounding error
 
@@ -91,7 +91,7 @@ def certainty_equivalent(
     return risk.copy(data=sure)
 
 
-def _disutility(losses: NDArray[np.float64], utility: Utility) -> NDArray[np.float64]:
+def _disutility(losses: Floats, utility: Utility) -> Floats:
     with np.errstate(all="ignore"):
         values = np.asarray(utility(-losses), dtype=float)
     if values.shape != losses.shape:

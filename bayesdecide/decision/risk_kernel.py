@@ -6,10 +6,9 @@ Actions arrive in their order of precedence in a tie. An axis of length 1 is bro
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.kernels import SUMS, kernel
 from .monte_carlo import spread_and_error
-
-type Floats = NDArray[np.float64]
 
 _EPSILON = float(np.finfo(np.float64).eps)
 

@@ -15,11 +15,11 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import interpolate, linalg, special
 
+from ..core.aliases import Floats
 from ..core.blocks import row_blocks
 from ..core.errors import LimitError
 from .monte_carlo import mean_error
 
-type Floats = NDArray[np.float64]
 type Basis = Callable[[slice], Floats]
 
 MOST_PARAMETERS = 200

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.cases import SUM_TOLERANCE
 from ..core.errors import listing
 from ..core.labels import label_array, match
@@ -215,7 +216,7 @@ def _simulated(
     return run
 
 
-def _likelihoods(likelihood: Any, states: xr.DataArray) -> NDArray[np.float64]:
+def _likelihoods(likelihood: Any, states: xr.DataArray) -> Floats:
     """Return checked likelihoods as (result, state)."""
     if isinstance(likelihood, Mapping) and likelihood:
         likelihood = _from_mapping(likelihood, states.values.tolist())

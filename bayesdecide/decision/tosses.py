@@ -2,16 +2,14 @@
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 from scipy import special, stats
 
+from ..core.aliases import Floats
 from ..core.blocks import one_blas_thread, row_blocks
 from .information import over_cases, regression_value
 from .monte_carlo import mean_error
 from .parameter_draws import LossDraws, Parameters
 from .smoothing import Smoother
-
-type Floats = NDArray[np.float64]
 
 _MOST_COUNTS = 160
 _ROWS = 4096

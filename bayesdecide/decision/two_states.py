@@ -7,11 +7,12 @@ need only be counted on each side of those, and not priced one by one.
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.kernels import SUMS, kernel
 from ..core.lanes import DOUBLE_WIDTH
 from ..core.selection import row_quantiles
 from .monte_carlo import spread_and_error
-from .risk_kernel import Floats, exact_mean, expect, first_least, rounding
+from .risk_kernel import exact_mean, expect, first_least, rounding
 
 MOST_ACTIONS = 8  # the points grow as the square of the actions
 

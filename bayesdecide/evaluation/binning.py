@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.kernels import kernel
-
-type Floats = NDArray[np.float64]
 
 
 def sum_between(edges: Floats, chances: Floats, columns: list[Any]) -> Floats:

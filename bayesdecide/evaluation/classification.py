@@ -10,6 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from .. import losses
+from ..core.aliases import Floats
 from ..core.arrays import with_obs
 from ..core.cases import Reader, block_reader
 from ..core.errors import listing
@@ -18,7 +19,7 @@ from ..core.samples import find_sample_dims
 from ..decision.bayes_action import decide
 from ..decision.loss_tables import Loss, checked_loss, zero_one_table
 from ..fitting.fitted import SAMPLE_DIMS, Fit
-from .tasks import Block, Floats, Forecast, Task, average
+from .tasks import Block, Forecast, Task, average
 
 _SMALLEST = 1e-290  # below this a probability may have been rounded or capped
 

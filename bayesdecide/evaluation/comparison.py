@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.errors import listing
 from ..core.labels import locate, match
 from ..core.tables import Table
@@ -142,7 +142,7 @@ def _held_out(fits: Mapping[Hashable, Fit], loss: Any, data: Table) -> dict[Hash
     return results
 
 
-def _chance_of_least(gaps: NDArray[np.float64], moments: Moments) -> NDArray[np.float64]:
+def _chance_of_least(gaps: Floats, moments: Moments) -> Floats:
     """Return each column's chance of the least true mean. Equal columns share theirs."""
     chances = np.zeros(gaps.shape[1])
     if moments.count < 2:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.errors import listing
 from ..core.labels import REJECT
 from ..decision.loss_tables import Loss, zero_one_table
@@ -19,8 +19,6 @@ from .binning import sum_between, sum_either_side
 from .classification import mean_costs
 from .predictions import predictions, priced_predictions
 from .uncertainty import Moments, normal_interval, share_of
-
-type Floats = NDArray[np.float64]
 
 _POINTS = 101
 

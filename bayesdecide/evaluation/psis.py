@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.kernels import kernel
-
-type Floats = NDArray[np.float64]
 
 _LEAST_TAIL = 5
 _PRIOR_SHAPE, _PRIOR_WEIGHT = 0.5, 10

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from .. import losses
+from ..core.aliases import Floats
 from ..core.blocks import map_blocks, row_blocks
 from ..core.cases import BLOCK_VALUES
 from ..core.labels import locate
@@ -24,7 +25,6 @@ from ..decision.estimates import LossFunction, apply_loss, estimate
 from ..fitting.fitted import Fit
 from ..fitting.regression import RegressionFit
 
-type Floats = NDArray[np.float64]
 type Forecast = dict[str, NDArray[Any]]  # a row for each case
 
 NO_CASES = "There is no case to score: no row has a value in the target. Give known outcomes."

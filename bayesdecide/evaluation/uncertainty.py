@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 from scipy import special
 
+from ..core.aliases import Floats
 from ..core.samples import CI_BOUND, Interval
 
 
@@ -16,11 +16,11 @@ class Moments:
     """The count, sum and sum of squared deviations of values over (case, ...)."""
 
     count: int
-    total: NDArray[np.float64]
-    scatter: NDArray[np.float64]
+    total: Floats
+    scatter: Floats
 
     @classmethod
-    def of(cls, values: NDArray[np.float64]) -> Self:
+    def of(cls, values: Floats) -> Self:
         with np.errstate(invalid="ignore", over="ignore"):
             return cls(len(values), values.sum(axis=0), len(values) * values.var(axis=0))
 
@@ -31,11 +31,11 @@ class Moments:
             return Moments(count, self.total + other.total, self.scatter + other.scatter + between)
 
     @property
-    def mean(self) -> NDArray[np.float64]:
+    def mean(self) -> Floats:
         return self.total / self.count
 
     @property
-    def se(self) -> NDArray[np.float64]:
+    def se(self) -> Floats:
         """The standard error of the mean: infinite with it, and NaN for one case."""
         with np.errstate(invalid="ignore", divide="ignore"):
             se = np.sqrt(self.scatter / np.float64(self.count * (self.count - 1)))

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.cases import Reader
 from ..core.errors import listing
 from ..inference.diagnostics import Diagnostics
@@ -50,14 +51,14 @@ class Scores:
     probabilities: Reader
     log_probabilities: Reader
     unfamiliar: NDArray[np.bool_]
-    base_rate: NDArray[np.float64] | None = None
+    base_rate: Floats | None = None
     log_evidence: Reader | None = None
 
     @classmethod
     def of(cls, probabilities: Reader, unfamiliar: NDArray[np.bool_]) -> Self:
         """Complete the scores of a model that has no better way to its log probabilities."""
 
-        def log_probabilities(rows: slice) -> NDArray[np.float64]:
+        def log_probabilities(rows: slice) -> Floats:
             with np.errstate(divide="ignore"):
                 return np.log(probabilities(rows))
 
@@ -88,7 +89,7 @@ class Family(ABC):
 
     @abstractmethod
     def column_kinds(self) -> dict[Hashable, str]:
-        """Name the columns that prediction needs: each a "number", a "date" or a "label"."""
+        """Name the columns that prediction needs: each with what it holds, as `kind_of` says."""
 
     @abstractmethod
     def settings(self) -> dict[str, Any]:

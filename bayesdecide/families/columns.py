@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.errors import LimitError, UnfamiliarWarning, listing, plain, warn
 from ..core.tables import is_numeric, require_columns
 
@@ -43,14 +44,14 @@ class Column:
     """
 
     name: Hashable
-    kind: str  # what the column holds: "number", "date" or "label"
+    kind: str  # what the column holds: "number", "date", "duration" or "label"
     levels: list[Any] | None
     has_gaps: bool
 
     @classmethod
     def learn(cls, column: xr.DataArray) -> Self:
         """Describe a training column."""
-        kind = "number" if is_numeric(column) else "date" if column.dtype.kind in "Mm" else "label"
+        kind = kind_of(column)
         if kind != "label":
             numbers = quantities(column, kind)
             present = numbers[~np.isnan(numbers)]
@@ -165,13 +166,20 @@ def sorted_labels(labels: list[Any]) -> list[Any]:
     )
 
 
-def quantities(column: xr.DataArray, kind: str = "number") -> NDArray[np.float64]:
-    """Return a column as finite floats or NaN. Dates become days since 1970."""
+def kind_of(column: xr.DataArray) -> str:
+    """Say what a column holds: "number", "date", "duration" or "label"."""
+    if is_numeric(column):
+        return "number"
+    return {"M": "date", "m": "duration"}.get(column.dtype.kind, "label")
+
+
+def quantities(column: xr.DataArray, kind: str = "number") -> Floats:
+    """Return a column as finite floats or NaN. Durations become days, and dates days since 1970."""
     values = column.values
-    if values.dtype.kind in "Mm" and kind == "date":
-        days = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
+    if kind != "number" and kind_of(column) == kind:
+        days = values - np.datetime64(0, "s") if kind == "date" else values
         return days / np.timedelta64(1, "D")
-    if values.dtype.kind not in "biuf" or kind == "date":
+    if values.dtype.kind not in "biuf" or kind != "number":
         _refuse_values(column, factorize(column)[0] >= 0, f"{kind}s")
         return np.full(len(values), np.nan)
     numbers = values.astype(float, copy=False)

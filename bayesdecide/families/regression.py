@@ -14,6 +14,7 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
+from ..core.aliases import Floats
 from ..core.blocks import one_blas_thread, row_blocks
 from ..core.cases import Reader
 from ..core.errors import LimitError, listing
@@ -26,7 +27,6 @@ from .scoring import ScorecardScorer
 from .terms import (
     SHAPES,
     Entries,
-    Floats,
     Gap,
     Levels,
     Term,

@@ -8,14 +8,16 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
+from ..core.aliases import Floats
+from ..core.buffers import aligned
 from ..core.cases import Reader
 from ..core.kernels import kernel
-from ..core.lanes import DOUBLE_WIDTH, aligned, load, store
+from ..core.lanes import DOUBLE_WIDTH, load, store
 from ..core.samples import keyed_rng
 from .base import Scores
 from .columns import Column, Values, flag_unfamiliar, read_columns, spelling
 from .softmax import log_softmax, softmax
-from .terms import Floats, Term, design_matrix
+from .terms import Term, design_matrix
 
 _WINDOW = 2**12  # rows encoded at a time
 

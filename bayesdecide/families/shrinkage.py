@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from scipy import linalg
 from scipy.special import ndtri
 
+from ..core.aliases import Floats
 from ..inference.laplace import MAX_PARAMETERS, Posterior, find_mode
 from ..inference.likelihood import Likelihood
 from .columns import Column
-from .terms import Curve, Floats, Gap, Levels, Shape, Spikes, Term, line_through, state_covariance
+from .terms import Curve, Gap, Levels, Shape, Spikes, Term, line_through, state_covariance
 
 # The standard deviation, in log odds, that each kind of pattern has until data say otherwise.
 _START = {"line": 0.3, "warp": 0.3, "bend": 0.2, "kink": 0.05, "spike": 0.1, "level": 0.5}

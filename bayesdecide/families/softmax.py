@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from ..core.aliases import Floats
 from ..core.kernels import kernel
-from .terms import Floats
 
 _LOG_2_HIGH = float(np.float32(math.log(2)))  # few enough bits that its multiples are exact
 _LOG_2_LOW = -1.904654299957768e-09  # log(2) less that

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from ..core.aliases import Floats
 from .columns import Column
 
-type Floats = NDArray[np.float64]
 type Entries = list[tuple[Any, Any]]  # for each row: which coefficient, and its weight
 
 

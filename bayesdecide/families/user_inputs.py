@@ -13,9 +13,9 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.errors import listing, plain
-from ..core.tables import is_numeric
-from .columns import Values, factorize, quantities, read_labels
+from .columns import Values, factorize, kind_of, quantities, read_labels
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,7 @@ def learn_feed(
 
     `index` says that the model indexes with them, and `groups` labels the positions it indexes.
     """
-    kind = "date" if column.dtype.kind in "Mm" else "number"
-    if not index and (is_numeric(column) or kind == "date"):
+    if not index and (kind := kind_of(column)) != "label":
         numbers = quantities(column, kind)
         if (line := _line_between(numbers, fed)) is not None:
             return Quantity(column.name, kind, *line)
@@ -101,7 +100,7 @@ def coding_of(column: xr.DataArray, fed: NDArray[Any]) -> tuple[list[Any], NDArr
     return labels, codes
 
 
-def _line_between(numbers: NDArray[np.float64], fed: NDArray[Any]) -> tuple[float, float] | None:
+def _line_between(numbers: Floats, fed: NDArray[Any]) -> tuple[float, float] | None:
     if np.isnan(numbers).any():
         return None
     if np.array_equal(numbers, fed):

@@ -13,6 +13,7 @@ from pymc.sampling.forward import vectorize_over_posterior
 from pytensor.graph import graph_replace
 from pytensor.graph.traversal import ancestors
 
+from ..core.aliases import Floats
 from ..core.cases import require_probabilities
 from ..core.errors import listing
 from ..core.samples import keyed_rng
@@ -85,12 +86,12 @@ class UserScorer:
         labels = xr.Dataset(coords={"obs": table["obs"], "state": np.array(self.states, object)})
         layout = xr.broadcast(labels["obs"], labels["state"])[0]
 
-        def read(rows: slice) -> NDArray[np.float64]:
+        def read(rows: slice) -> Floats:
             return require_probabilities(self._evaluate(values, rows), rows, layout)
 
         return Scores.of(read, unfamiliar)
 
-    def first_draw(self, rows: slice) -> NDArray[np.float64]:
+    def first_draw(self, rows: slice) -> Floats:
         """Return the probabilities of some training rows in one draw."""
         table = self.training.table
         values = {name: feed.read(table[name]) for name, feed in self.feeds.items()}
@@ -119,7 +120,7 @@ class UserScorer:
 
     def _evaluate(
         self, values: dict[Hashable, Values], rows: slice, draws: int | None = None
-    ) -> NDArray[np.float64]:
+    ) -> Floats:
         draws = draws or self.draws
         tables = list(self._tables)
         inputs = []

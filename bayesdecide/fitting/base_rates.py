@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.cases import SUM_TOLERANCE
 from ..core.errors import listing
 from ..core.labels import label_array, match
@@ -35,7 +35,7 @@ def under_prior(scores: Scores, prior: Any, training: Training) -> Scores:
     )
 
 
-def _rates(prior: Any, states: list[Any]) -> NDArray[np.float64]:
+def _rates(prior: Any, states: list[Any]) -> Floats:
     if isinstance(prior, str) and prior == "uniform":
         return np.full(len(states), 1 / len(states))
     if isinstance(prior, xr.DataArray) and prior.ndim == 1:

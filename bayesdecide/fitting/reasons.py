@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
+from ..core.aliases import Floats
 from ..core.blocks import map_blocks, row_blocks
 from ..core.cases import BLOCK_VALUES
 from ..core.labels import label_array
@@ -11,7 +12,7 @@ from ..core.samples import CI_BOUND, Interval
 from ..families.base import Scorer
 from ..families.columns import Values
 from ..families.scoring import ScorecardScorer
-from ..families.terms import Floats, design_matrix
+from ..families.terms import design_matrix
 from ..families.training import Training
 
 

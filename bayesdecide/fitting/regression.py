@@ -3,11 +3,10 @@
 from functools import cached_property
 from typing import Any, cast
 
-import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.cases import Cases, empty_layout
 from ..core.samples import keyed_rng
 from ..core.tables import Table
@@ -52,7 +51,7 @@ class RegressionFit(Fit):
         repeats = labels.groupby(labels, sort=False, dropna=False).cumcount()
         keys = list(zip(labels.tolist(), repeats.tolist(), strict=True))
 
-        def read(rows: slice) -> NDArray[np.float64]:
+        def read(rows: slice) -> Floats:
             block, sigma = means(rows), self.mean_scorer.sigma
             for draws, key in zip(block, keys[rows] if noise else [], strict=False):
                 draws += sigma * keyed_rng(self.record.seed, key).standard_normal(len(sigma))

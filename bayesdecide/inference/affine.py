@@ -27,6 +27,8 @@ from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from scipy import sparse
 
+from ..core.aliases import Floats
+
 # Operations that only move the elements of their float inputs.
 _MOVES = (
     *(DimShuffle, Reshape, JoinDims, SplitDims, SpecifyShape, ViewOp, CheckAndRaise),
@@ -49,7 +51,7 @@ class Affine:
     """A tensor whose flattened elements are ``matrix @ parameters + offset``."""
 
     matrix: sparse.csr_array
-    offset: NDArray[np.float64]  # has the tensor's shape
+    offset: Floats  # has the tensor's shape
 
     @classmethod
     def of(cls, value: Any, parameters: int) -> Self:

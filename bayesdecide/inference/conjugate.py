@@ -5,8 +5,8 @@ import pymc as pm
 from pytensor.tensor.random.basic import BernoulliRV, BetaRV, BinomialRV
 from scipy import sparse
 
+from ..core.aliases import Floats
 from .affine import Affine, require, run_graph
-from .likelihood import Floats
 from .linear_form import distribution_parameters, shape_of
 
 

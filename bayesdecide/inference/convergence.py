@@ -11,7 +11,8 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from ..core.autocorrelation import effective_size
+from ..core.aliases import Floats
+from ..core.autocorrelation import variance_and_ess
 from ..core.blocks import map_blocks, row_blocks
 from ..core.kernels import kernel
 from ..core.labels import name_case
@@ -42,7 +43,7 @@ def diagnose(
     return Diagnostics(sampler, float(r_hat), float(bulk), float(tail), divergences, (*problems,))
 
 
-def convergence_figures(draws: NDArray[np.float64]) -> NDArray[np.float64]:
+def convergence_figures(draws: Floats) -> Floats:
     """Return R-hat, bulk ESS and tail ESS as three rows, from (parameter, chain, draw)."""
     count, _, length = draws.shape
     half = length // 2
@@ -56,10 +57,10 @@ def convergence_figures(draws: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.concatenate(list(parts), axis=1)
 
 
-def _figures(split: NDArray[np.float64], scores: NDArray[np.float64]) -> NDArray[np.float64]:
+def _figures(split: Floats, scores: Floats) -> Floats:
     flat = split.reshape(len(split), -1)
 
-    def normalised(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    def normalised(values: Floats) -> Floats:
         return _rank_scores(values, values.argsort(axis=1), scores).reshape(split.shape)
 
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -72,21 +73,19 @@ def _figures(split: NDArray[np.float64], scores: NDArray[np.float64]) -> NDArray
     return np.stack([r_hat, _ess(bulk), np.minimum(*tails)])
 
 
-def _r_hat(chains: NDArray[np.float64]) -> NDArray[np.float64]:
+def _r_hat(chains: Floats) -> Floats:
     within = chains.var(axis=2, ddof=1).mean(axis=1)
     return np.sqrt(chains.mean(axis=2).var(axis=1, ddof=1) / within + 1 - 1 / chains.shape[2])
 
 
-def _ess(chains: NDArray[Any]) -> NDArray[np.float64]:
+def _ess(chains: NDArray[Any]) -> Floats:
     means = chains.mean(axis=2, keepdims=True)
     pairs = zip(chains - means, means.var(axis=(1, 2), ddof=1), strict=True)
-    return np.array([effective_size(centred, between) for centred, between in pairs])
+    return np.array([variance_and_ess(centred, between)[1] for centred, between in pairs])
 
 
 @kernel
-def _rank_scores(
-    values: NDArray[np.float64], order: NDArray[np.intp], scores: NDArray[np.float64]
-) -> NDArray[np.float64]:
+def _rank_scores(values: Floats, order: NDArray[np.intp], scores: Floats) -> Floats:
     ranked = np.empty(values.shape)
     for row in range(len(values)):
         first = 0

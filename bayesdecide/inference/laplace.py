@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from .likelihood import Floats, Likelihood
+from ..core.aliases import Floats
+from .likelihood import Likelihood
 
 MAX_PARAMETERS = 5000  # the Hessian is dense
 

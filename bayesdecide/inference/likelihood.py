@@ -14,10 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from ..core.aliases import Floats
 from ..core.blocks import core_count, map_blocks, row_blocks, thread_pool
-from ..core.lanes import WIDTH, aligned
+from ..core.buffers import aligned
+from ..core.lanes import WIDTH
 from ..core.partitions import PART_ROWS, computed, kept, later
-from .softmax_kernels import Floats, add_curvature, lane_gradients
+from .softmax_kernels import add_curvature, lane_gradients
 
 type LaneGradient = Callable[[Floats], tuple[Floats, Floats]]
 

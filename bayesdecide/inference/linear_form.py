@@ -13,9 +13,10 @@ from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV, MvNormalRV,
 from pytensor.tensor.special import Softmax
 from scipy import linalg, sparse
 
+from ..core.aliases import Floats
 from .affine import Affine, OtherForm, require, run_graph
 from .laplace import MAX_PARAMETERS, Posterior
-from .likelihood import Floats, Likelihood, SoftmaxLikelihood
+from .likelihood import Likelihood, SoftmaxLikelihood
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,10 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.kernels import kernel
 from ..core.lanes import WIDTH, add_to, exp_of_negative, filled, load, maximum, multiply_into, store
-
-type Floats = NDArray[np.float64]
 
 
 @kernel

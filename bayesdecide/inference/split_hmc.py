@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
+from ..core.aliases import Floats
 from ..core.blocks import progress
 from ..core.lanes import WIDTH
 from .laplace import Mode, Posterior
-from .likelihood import Floats, LaneGradient
+from .likelihood import LaneGradient
 
 _WARM_UP = 40
 _TARGET_ACCEPTANCE = 0.85

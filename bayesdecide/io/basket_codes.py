@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..core.errors import LimitError
 from ..core.kernels import kernel
-from ..core.lanes import bytes_equal, word_at
+from ..core.words import bytes_equal, word_at
 
 MAX_ENTRIES = 2**31 - 1
 MAX_LENGTH = 10**6

@@ -12,6 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
+
 # Gaps in any column. "None" is not one: it is an ordinary answer to many questions.
 GAPS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "?")
 
@@ -140,7 +142,7 @@ def shapes(texts: Any, gaps: tuple[str, ...] = GAPS) -> NDArray[np.int8]:
     return found
 
 
-def to_numbers(texts: Any, decimal: str) -> NDArray[np.float64]:
+def to_numbers(texts: Any, decimal: str) -> Floats:
     """Read texts that all have a number's shape under this decimal mark."""
     for mark in (",", " ", "'") if decimal == "." else (".", " ", "'"):
         texts = pc.replace_substring(texts, mark, "")

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.arrays import as_array
 from ..core.errors import listing, plain
 from ..core.labels import match
@@ -44,7 +45,7 @@ def elementwise(
 ) -> xr.DataArray:
     """Apply ``formula(y, prediction, cases)``, where `cases` holds the labels for `refuse`."""
 
-    def checked(truth: Any, predicted: Any, cases: Any) -> NDArray[np.float64]:
+    def checked(truth: Any, predicted: Any, cases: Any) -> Floats:
         truth, predicted = np.asarray(truth), np.asarray(predicted)
         refuse(pd.isna(truth), cases, "y has a gap", "Drop the cases whose outcome is unknown.")
         return np.asarray(formula(truth, predicted, cases), dtype=float)

@@ -10,12 +10,11 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.cases import PROBABILITY_RULE, invalid_probabilities
 from ..core.labels import positions
 from ..core.probabilities import labelled_probabilities
 from .inputs import elementwise, label_mismatch, paired, refuse
-
-type Floats = NDArray[np.float64]
 
 
 def log(
@@ -83,7 +82,7 @@ def brier(y: Any, probabilities: Any, *, states: Sequence[Any] | None = None) ->
 
 def state_codes(truth: NDArray[Any], states: NDArray[Any]) -> NDArray[np.intp]:
     """Return each label's position among the states. Beside a lone state, the other one is 1."""
-    codes, labels = pd.factorize(truth.ravel())
+    codes, labels = pd.factorize(truth.ravel(), size_hint=8)
     found = positions(states, labels)
     if (found < 0).sum() > (len(states) == 1):
         raise label_mismatch(labels, states, "the probabilities are of")

@@ -11,8 +11,8 @@ import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.errors import plain
 from ..core.labels import REJECT
 from .backends import Backend, Size, find_backend
@@ -60,7 +60,7 @@ def wrapped(text: Any, width: int = 24, lines: int = 2) -> str:
         keep -= 2
 
 
-def finite(values: Any) -> NDArray[np.float64]:
+def finite(values: Any) -> Floats:
     """Return the values with NaN, which is not drawn, for infinities."""
     values = np.atleast_1d(np.asarray(values, dtype=float))
     return np.where(np.isfinite(values), values, np.nan)
@@ -145,7 +145,7 @@ class Panel:
         self.ticks("y", range(len(texts)), texts, size=size)
         self.limits("y", len(texts) - 0.4, -0.6)
 
-    def log_x(self, values: Any) -> NDArray[np.float64]:
+    def log_x(self, values: Any) -> Floats:
         """Return places on a logarithmic x axis, and tick it; arviz-plots has none for Plotly."""
         places = np.log10(finite(values))
         low, high = np.nanmin(places) - 0.04, np.nanmax(places) + 0.04
@@ -158,7 +158,7 @@ class Panel:
         return places
 
 
-def round_numbers(low: float, high: float, most: int) -> NDArray[np.float64]:
+def round_numbers(low: float, high: float, most: int) -> Floats:
     """Return ticks between two values, for axes too narrow for the backend's own."""
     ticks = np.array(MaxNLocator(most, steps=[1, 2, 5]).tick_values(low, high))
     ticks = ticks[abs(ticks - (low + high) / 2) <= 0.53 * (high - low)]

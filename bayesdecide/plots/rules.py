@@ -9,6 +9,7 @@ import xarray as xr
 from arviz_plots import PlotCollection
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.samples import Interval
 from ..rules.frames import mined_frame
 from ..rules.posterior import intervals
@@ -139,11 +140,11 @@ def _sides(rules: xr.Dataset) -> list[list[str]]:
     ]
 
 
-def _cell(values: NDArray[np.float64]) -> NDArray[np.int64]:
+def _cell(values: Floats) -> NDArray[np.int64]:
     return ((values - values.min()) / (np.ptp(values) or 1) * _CELLS).astype(np.int64)
 
 
-def _lift_classes(lift: NDArray[np.float64]) -> Iterator[tuple[Any, Look, dict[str, Any]]]:
+def _lift_classes(lift: Floats) -> Iterator[tuple[Any, Look, dict[str, Any]]]:
     """Split rules into up to four classes of lift, which grow in size and differ in shape."""
     cuts = np.unique([float(f"{cut:.3g}") for cut in np.quantile(lift, [0.4, 0.7, 0.9])])
     classes = np.digitize(lift, cuts)
@@ -153,7 +154,7 @@ def _lift_classes(lift: NDArray[np.float64]) -> Iterator[tuple[Any, Look, dict[s
         yield rows, look(at), {"size": 14 + 14 * int(at), "width": 0, "label": label}
 
 
-def _heights(count: int) -> NDArray[np.float64]:
+def _heights(count: int) -> Floats:
     return 1 - (np.arange(count) + 0.5) / count
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 from arviz_plots import PlotCollection
 
-from ..families.columns import Column, factorize, quantities
+from ..families.columns import Column, factorize, kind_of, quantities
 from ..families.scorecard import Scorecard
 from ..families.terms import Spikes
 from ..fitting.fitted import Fit
@@ -159,9 +159,9 @@ def _points(fit: Fit, card: Scorecard, at: int) -> tuple[Any, list[str]]:
         spikes = [x for shape in own if isinstance(shape, Spikes) for x in shape.values]
         # Irrational steps keep the curve off the round values that have an effect of their own.
         curve = low + (high - low) * np.linspace(np.pi / 1e4, 1 - np.sqrt(7) / 1e4, _STEPS)
-        if column.kind == "date":
+        if column.kind != "number":
             days = pd.to_timedelta(curve, "D").round("s").to_numpy().astype("m8[s]")
-            curve = days + np.datetime64(0, "s") if source.dtype.kind == "M" else days
+            curve = days + np.datetime64(0, "s") if column.kind == "date" else days
         shown = np.isin(numbers[firsts], spikes) & (numbers[firsts] <= high + (high - low) / 2)
         shown &= numbers[firsts] >= low - (high - low) / 2
         parts = {"curve": curve, "value": source.values[firsts[shown]]}
@@ -200,7 +200,7 @@ def _places(panel: Panel, shape: xr.Dataset) -> Any:
     """Place a quantity's values along the axis, and its gap beyond them."""
     known = shape["kind"].values != "missing"
     values = np.array(shape["value"].values[known].tolist())
-    places = quantities(xr.DataArray(values), "date" if values.dtype.kind in "Mm" else "number")
+    places = quantities(column := xr.DataArray(values), kind_of(column))
     if values.dtype.kind == "M":
         ends = [places.argmin(), abs(places - places.mean()).argmin(), places.argmax()]
         panel.ticks("x", places[ends], np.datetime_as_string(values[ends], "D"), size=9)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..core.kernels import kernel
-from ..core.lanes import prefetch
+from ..core.words import prefetch
 from .descent import ENTRY_WORK, FREQUENT, MAXIMAL, Goal, defer, descend, record
 from .projection import Holders, Rows, gather
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.kernels import kernel
-from ..core.lanes import popcount
+from ..core.words import popcount
 from .projection import Rows, bitsets, intersect, lay_out
 
 FREQUENT, CLOSED, MAXIMAL = range(3)

@@ -15,9 +15,11 @@ _BLOCK_ROWS = 500_000
 
 def mined_frame(result: xr.Dataset) -> pd.DataFrame:
     """Return a row for each itemset or rule, with its items as tuples of sorted labels."""
-    dim = "rule" if "rule" in result.dims else "itemset"
+    dim = "rule" if "rule" in {*result.dims, *result.coords} else "itemset"
     sources = dict(zip(SIDES, SIDES, strict=True)) if dim == "rule" else {"items": "members"}
     require(result, sources.values())
+    if dim not in result.dims:  # one selected row
+        result = result.reset_coords(list(sources.values())).expand_dims(dim)
     labels = item_labels(result)
     labels = np.fromiter(pd.Index(labels) if labels.dtype.kind in "Mm" else labels.tolist(), object)
     columns = {name: _tuples(code_rows(result, codes), labels) for name, codes in sources.items()}

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.blocks import map_blocks, row_blocks
 from ..core.errors import LimitError
 from ..core.samples import CI_BOUND, Interval, Seed, keyed_rng, resolve_seed
@@ -72,7 +72,7 @@ def rule_draws(rules: xr.Dataset, *, draws: int = _DRAWS, seed: Seed = None) -> 
 def intervals(rules: Rules, interval: Interval, seed: int) -> xr.Dataset:
     """Return ``support_ci``, ``confidence_ci`` and ``lift_ci`` over (rule, ci_bound)."""
 
-    def bounds(rows: slice) -> NDArray[np.float64]:
+    def bounds(rows: slice) -> Floats:
         return interval.bounds(_draw(rules, rows, _DRAWS, seed)[:3], overwrite=True)
 
     blocks = row_blocks(len(rules.antecedent), _BLOCK_VALUES // _DRAWS)
@@ -86,7 +86,7 @@ def intervals(rules: Rules, interval: Interval, seed: int) -> xr.Dataset:
     return xr.Dataset(variables, {"ci_bound": CI_BOUND})
 
 
-def _draw(rules: Rules, rows: slice, draws: int, seed: int) -> NDArray[np.float64]:
+def _draw(rules: Rules, rows: slice, draws: int, seed: int) -> Floats:
     """Return each of `_NAMES` over (rule, draw)."""
     xy, x, y, n = rules.counts
     cells = np.empty((4, rows.stop - rows.start, draws))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.kernels import kernel
-from ..core.lanes import popcount
+from ..core.words import popcount
 
 _MERGE_FROM = 512  # fewer rows than this fill so few words that merging cannot pay
 

@@ -12,6 +12,7 @@ import xarray as xr
 from numpy.typing import NDArray
 from xarray.indexes import PandasIndex
 
+from ..core.aliases import Floats
 from ..core.errors import listing
 from .measures import Counts
 
@@ -126,7 +127,7 @@ def code_rows(result: xr.Dataset, name: str) -> NDArray[np.signedinteger]:
     return np.require(rows, np.promote_types(rows.dtype, np.int16), ["C", "W"])
 
 
-def sort_key(rules: xr.Dataset, by: str) -> NDArray[np.float64]:
+def sort_key(rules: xr.Dataset, by: str) -> Floats:
     """Return a key that sorts rules best first: highest in a measure, lowest in a p or q value."""
     known = [name for name, values in rules.data_vars.items() if values.dims == ("rule",)]
     if by not in known:

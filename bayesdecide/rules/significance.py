@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.blocks import map_blocks, row_blocks
 from ..core.kernels import kernel
 from ..core.samples import Interval, Seed, resolve_seed
@@ -79,11 +79,11 @@ def credible(
     ).assign_attrs(fdr=fdr)
 
 
-def _log_p_values(rules: xr.Dataset, left: Any, right: Any, log_fdr: float) -> NDArray[np.float64]:
+def _log_p_values(rules: xr.Dataset, left: Any, right: Any, log_fdr: float) -> Floats:
     codes, counts = read_subsets(rules)
     index, baskets = index_sets(codes, len(item_labels(rules))), int(rules.attrs["n_baskets"])
 
-    def test(rows: slice) -> NDArray[np.float64]:
+    def test(rows: slice) -> Floats:
         forward = _worst_test(index, counts, baskets, left[rows], right[rows], 0, log_fdr)
         backward = _worst_test(index, counts, baskets, right[rows], left[rows], 1, log_fdr)
         return np.maximum(forward, backward)
@@ -98,7 +98,7 @@ def _log_p_values(rules: xr.Dataset, left: Any, right: Any, log_fdr: float) -> N
     return log_p
 
 
-def _log_multiplicity(search: Mapping[Any, Any], longest: int) -> NDArray[np.float64]:
+def _log_multiplicity(search: Mapping[Any, Any], longest: int) -> Floats:
     """For each length, the number of rules that could be formed over the weight of that length."""
     items, left, right, max_length, max_consequent = (int(search[name]) for name in _SEARCH)
     either = left + right - items
@@ -117,7 +117,7 @@ def _log_multiplicity(search: Mapping[Any, Any], longest: int) -> NDArray[np.flo
     return logs
 
 
-def _step_up(log_weighted: NDArray[np.float64]) -> NDArray[np.float64]:
+def _step_up(log_weighted: Floats) -> Floats:
     """Return log q-values. Rules that are absent count as p = 1, which only makes it stricter."""
     order = np.argsort(log_weighted)
     ranked = log_weighted[order] - np.log(np.arange(1, len(order) + 1))

@@ -296,3 +296,11 @@ def test_penguins_get_three_classes_and_reject(public_data, model):
     assert set(decision.values) == {"Adelie", "Chinstrap", "Gentoo", "reject"}
     assert (decision[penguins["body_mass_g"].isnull()] == "reject").all()
     assert ((decision == penguins["species"]) | (decision == "reject")).mean() > 0.99
+
+
+def test_a_duration_is_not_taken_for_a_date():
+    days = pd.to_timedelta(np.arange(40), "D")
+    table = pd.DataFrame({"when": pd.Timestamp(2024, 1, 1) + days, "y": ["a", "b"] * 20})
+    fit = bd.fit(table, "y", model="logistic", seed=1)
+    with pytest.raises(ValueError, match="should hold dates"):
+        fit.predict(table.assign(when=days))

@@ -229,3 +229,11 @@ def test_damaged_results_are_refused():
 def test_reading_a_result_does_not_load_numba():
     code = "import sys, bayesdecide.rules.frames; sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_one_selected_row_keeps_its_items_in_a_frame():
+    lists = [["tea", "jam"], ["tea", "jam"], ["tea"]]
+    rule = bd.to_frame(bd.apriori(lists, min_count=2, min_confidence=1).isel(rule=0))
+    assert rule[["antecedent", "consequent", "count"]].values.tolist() == [[("jam",), ("tea",), 2]]
+    itemset = bd.to_frame(bd.itemsets(lists, min_count=3).isel(itemset=0))
+    assert itemset[["items", "count"]].values.tolist() == [[("tea",), 3]]

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.aliases import Floats
 from ...core.kernels import kernel
 from .conjugate import LOG_TWO_PI, Parameters, Tally
-from .encoding import Floats, Rows
+from .encoding import Rows
 
 
 def log_joint(rows: Rows, parameters: Parameters, *, fill: bool = False) -> Floats:

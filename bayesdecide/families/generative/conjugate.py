@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import gammaln
 
+from ...core.aliases import Floats
 from ...core.blocks import row_blocks
 from ...core.cases import BLOCK_VALUES
-from .encoding import Floats, Rows
+from .encoding import Rows
 
 LOG_TWO_PI = float(np.log(2 * np.pi))
 

@@ -8,13 +8,14 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ...core.aliases import Floats
 from ...core.kernels import kernel
 from ...core.samples import keyed_rng
 from ..base import Scores
 from ..columns import Values, flag_unfamiliar, read_columns, spelling
 from ..softmax import log_softmax, softmax
 from .conjugate import LOG_TWO_PI, Belief, Parameters
-from .encoding import Encoding, Floats, Rows
+from .encoding import Encoding, Rows
 from .outliers import FALSE_ALARMS, Reference
 
 _TREATMENT = "A gap is integrated out, and a new level gets a probability drawn from a prior."

@@ -9,8 +9,9 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ...core.aliases import Floats
 from ..columns import Column, Values
-from ..terms import Floats, line_through
+from ..terms import line_through
 
 _FARTHEST = 1e100  # standard deviations; its square is still finite
 

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...core.aliases import Floats
 from ...core.blocks import map_blocks, progress, row_blocks
 from ...core.cases import BLOCK_VALUES
 from ...core.samples import keyed_rng
 from ...inference.settings import Sampling
 from .completion import complete
 from .conjugate import Belief, Parameters, Tally
-from .encoding import Floats, Rows
+from .encoding import Rows
 
 _BLOCK_WORK = 2**22  # multiplications in one block of rows: a few milliseconds
 _WARM_UP = 100

@@ -9,8 +9,9 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pymc.logprob.transforms import Transform
 
+from ...core.aliases import Floats
 from .conjugate import LOG_TWO_PI, Belief
-from .encoding import Encoding, Floats, Rows
+from .encoding import Encoding, Rows
 from .variables import coordinates, level_variables
 
 # The Potentials that are the likelihood. Any other belongs to the prior.

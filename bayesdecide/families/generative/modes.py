@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.aliases import Floats
 from ...core.samples import keyed_rng
 from .conjugate import Belief, Tally
-from .encoding import Floats, Rows
+from .encoding import Rows
 from .gibbs import sweeps
 from .priors import fitted_prior
 

@@ -10,11 +10,12 @@ from functools import reduce
 import numpy as np
 from scipy.special import logsumexp
 
+from ...core.aliases import Floats
 from ...core.blocks import map_blocks
 from ...core.samples import keyed_rng
 from .completion import log_joint
 from .conjugate import Belief, Parameters, Tally, by_category
-from .encoding import Floats, Rows
+from .encoding import Rows
 from .gibbs import complete_all, split_rows
 from .priors import fitted_prior
 

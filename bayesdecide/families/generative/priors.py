@@ -7,8 +7,8 @@ is at most the size of an average class, because its target was estimated from t
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.aliases import Floats
 from .conjugate import Belief, Tally, outer, within_category
-from .encoding import Floats
 
 # A mean's prior barely moves it: the classes may be from three to a hundred spreads apart.
 _MEAN_WEIGHTS = np.geomspace(1e-4, 0.1, 7)

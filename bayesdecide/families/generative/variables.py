@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ...core.aliases import Floats
 from ...core.labels import label_array
 from .conjugate import Belief, Parameters
-from .encoding import Encoding, Floats
+from .encoding import Encoding
 
 
 def level_variables(encoding: Encoding) -> dict[str, slice]:

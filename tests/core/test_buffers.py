@@ -1,6 +1,6 @@
 import numpy as np
 
-from bayesdecide.core.lanes import aligned
+from bayesdecide.core.buffers import aligned
 
 
 def test_a_block_is_reused_only_once_no_view_of_it_is_left():
