@@ -1,11 +1,15 @@
 """Any result as a flat pandas data frame."""
 
 from itertools import product
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import NDArray
 
 from .core.errors import plain
+from .core.labels import positions
 from .rules.frames import mined_frame
 
 _SPREAD = ("action", "state", "limit", "ci_bound")
@@ -46,7 +50,16 @@ def to_frame(result: xr.Dataset | xr.DataArray) -> pd.DataFrame:
         values = variable.variable.set_dims({**spread, **rows}).values.reshape(len(suffixes), -1)
         for suffix, column in zip(suffixes, values, strict=True):
             label = "_".join(str(plain(part)) for part in (name, *suffix)) if suffix else name
-            columns.append(pd.Series(column, name=label))
+            columns.append(_series(column).rename(label))
     frame = pd.concat(columns, axis=1)
     labels = xr.Dataset(coords={dim: result[dim].variable for dim in rows})
     return frame.set_axis(labels.coords.to_index(list(rows))) if rows else frame
+
+
+def _series(column: NDArray[Any]) -> pd.Series:
+    """Take a few repeated texts by code, since pandas would make a Python string of each row."""
+    if column.dtype.kind == "U":
+        labels = np.unique(column[:1000])
+        if (codes := positions(labels, column)).min(initial=0) >= 0:
+            return pd.Series(pd.Series(labels).array.take(codes))
+    return pd.Series(column)

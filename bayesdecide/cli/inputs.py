@@ -54,10 +54,13 @@ def own_model(spec: str) -> Callable[..., Any]:
 
 
 def open_fit(arguments: argparse.Namespace) -> "Fit":
-    """Load the saved fit."""
-    from ..fitting.fitters import load
+    """Load the saved fit. Only plots and leaving cases out need a scorecard's training rows."""
+    from ..fitting.fitters import wrapped
+    from ..fitting.storage import read_record
 
-    return load(arguments.fit, model=arguments.model and own_model(arguments.model))
+    model = arguments.model and own_model(arguments.model)
+    rows = bool(arguments.plots or not arguments.cases)
+    return wrapped(read_record(arguments.fit, model, rows=rows))
 
 
 def open_loss(arguments: argparse.Namespace) -> "LossFile":
@@ -80,21 +83,16 @@ def read_cases(
     arguments: argparse.Namespace, fit: "Fit", loss: "LossFile | None", *, target: bool = False
 ) -> Iterator["xr.Dataset"]:
     """Stream the columns that the fit and the loss need, typed as they were in training."""
-    from ..families.columns import factorize
     from ..io.spellings import respelt
     from ..io.tables import iter_table
 
-    features = fit.record.family.column_kinds()
-    kinds = {
-        respelt(name, features): "number" for name in (loss.columns if loss else [])
-    } | features
+    inputs = fit.record.family.inputs()
+    kinds = {column.name: column.kind for column in inputs}
+    kinds = {respelt(name, kinds): "number" for name in (loss.columns if loss else [])} | kinds
+    labels = {column.name: column.levels for column in inputs if column.kind == "label"}
     if target and fit.target is not None:
         kinds[fit.target] = "label" if fit.states else "number"
-    labels = {
-        name: factorize(fit.data[name])[1] if name in fit.data else []
-        for name, kind in kinds.items()
-        if kind == "label"
-    }
+        labels |= {fit.target: fit.states} if fit.states else {}
     numeric = [name for name, kind in kinds.items() if kind == "number"]
     typed: dict[str, Any] = {"columns": list(kinds), "categorical": labels, "numeric": numeric}
     return iter_table(arguments.cases, **reading_options(arguments) | typed)

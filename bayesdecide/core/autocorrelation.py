@@ -15,13 +15,14 @@ def variance_and_ess(centred: NDArray[np.floating], between: float) -> tuple[flo
     `centred` is (chain, draw), each chain less its own mean, and `between` is the variance of
     those means. Lags are summed directly: good chains need only a few, which beats an FFT.
     """
+    # Numba would compile the callee again for each literal lag, hence the casts.
     total, draws = centred.size, centred.shape[1]
-    spread = _lagged_product(centred, 0)
+    spread = _lagged_product(centred, np.int64(0))
     pooled = spread + between
     if draws < 4 or pooled == 0:
         return pooled, float(total)
     unexplained = 1 - spread * draws / (draws - 1) / pooled
-    pair = time = 1 + unexplained + _lagged_product(centred, 1) / pooled
+    pair = time = 1 + unexplained + _lagged_product(centred, np.int64(1)) / pooled
     for lag in range(2, min(draws - 2, _MOST_LAGS), 2):
         even = unexplained + _lagged_product(centred, lag) / pooled
         pair = min(pair, even + unexplained + _lagged_product(centred, lag + 1) / pooled)

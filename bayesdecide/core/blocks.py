@@ -106,6 +106,13 @@ def map_blocks[T, R](
             wait([future for future in running if not future.cancel()])
 
 
+def run_blocks[T](
+    work: Callable[[T], Any], blocks: Sequence[T], *, label: str | None = None
+) -> None:
+    """Run `map_blocks` for work that writes its own results."""
+    deque(map_blocks(work, blocks, label=label), maxlen=0)
+
+
 def thread_pool() -> ThreadPoolExecutor:
     """Return the threads of this process: a forked child has none of its parent's.
 

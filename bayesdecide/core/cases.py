@@ -11,7 +11,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from .aliases import Floats
-from .blocks import map_blocks, row_blocks
+from .blocks import row_blocks, run_blocks
 from .errors import LimitError, listing
 from .labels import name_case
 
@@ -71,8 +71,7 @@ class Cases:
             )
         values = np.empty(self.layout.shape)
         flat = values.reshape(-1, self.layout.sizes["state"], math.prod(self.sample_sizes.values()))
-        for _ in map_blocks(lambda rows: np.copyto(flat[rows], self.read(rows)), self.blocks()):
-            pass
+        run_blocks(lambda rows: np.copyto(flat[rows], self.read(rows)), self.blocks())
         return self.layout.copy(deep=False, data=values).transpose(*self.sample_dims, ...)
 
 

@@ -15,10 +15,19 @@ REJECT = "reject"
 
 def label_array(labels: Iterable[Any]) -> NDArray[Any]:
     """Hold labels in a 1-D array without changing any: ``[1, "reject"]`` keeps its integer."""
-    values = [plain(label) for label in labels]
-    if len({type(value) for value in values}) == 1 and np.isscalar(values[0]):
+    values = list(labels)
+    if not set(map(type, values)) <= {str, int} and set(map(type, values)) != {np.int64}:
+        values = list(map(plain, values))
+    if len(set(map(type, values))) == 1 and np.isscalar(values[0]):
         return np.array(values)
     return np.fromiter(values, dtype=object, count=len(values))
+
+
+def sorted_labels(labels: list[Any]) -> list[Any]:
+    """Sort labels, numbers before text, so that the order of the rows does not matter."""
+    return sorted(
+        labels, key=lambda x: (0, x, "") if isinstance(x, int | float) else (1, 0, str(x))
+    )
 
 
 def positions(labels: Any, wanted: Any) -> NDArray[np.intp]:
@@ -39,7 +48,7 @@ def positions(labels: Any, wanted: Any) -> NDArray[np.intp]:
 
 def require_distinct(labels: Any, what: str) -> None:
     """Raise if a label occurs twice."""
-    index = pd.Index(labels)
+    index = labels if isinstance(labels, pd.Index) else pd.Index(labels)
     if not index.is_unique:
         repeated = listing(index[index.duplicated()].unique())
         raise ValueError(f"{what} repeat {repeated}. Give each its own label.")

@@ -53,6 +53,11 @@ def as_table(data: Table) -> xr.Dataset:
     return _assemble(columns, frame.index)
 
 
+def copy_table(table: xr.Dataset) -> xr.Dataset:
+    """Copy the columns. xarray's deep copy would go through each label in Python."""
+    return table.copy(data={name: column.data.copy() for name, column in table.items()})
+
+
 def row_labels(index: pd.Index) -> Any:
     """Return a pandas index as ``obs`` labels; the levels of a MultiIndex become tuples."""
     if isinstance(index, pd.MultiIndex):

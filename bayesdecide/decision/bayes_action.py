@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..core.aliases import Floats
 from ..core.arrays import as_array, stack_cells, with_obs
-from ..core.blocks import map_blocks
+from ..core.blocks import run_blocks
 from ..core.errors import listing
 from ..core.labels import label_array
 from ..core.partitions import Partitions
@@ -217,8 +217,7 @@ def _assess(priced: PricedCases, interval: Interval) -> xr.Dataset:
     # A block takes under a millisecond, so several make a task worth waking a thread for.
     blocks = priced.blocks()
     tasks = list(batched(blocks, min(len(blocks) // 32 + 1, 8)))
-    for _ in map_blocks(assess_blocks, tasks, label="Deciding"):
-        pass
+    run_blocks(assess_blocks, tasks, label="Deciding")
     if summary.risk.max(initial=0) == np.inf:
         priced.require_open(np.isinf(summary.risk))
     return _labelled(priced, summary, risk_ci).assign_attrs(interval.attrs)
@@ -248,8 +247,12 @@ def _labelled(priced: PricedCases, summary: _Summary, risk_ci: Floats) -> xr.Dat
         shape = (*priced.case_sizes.values(), *values.shape[1:])
         return (*priced.case_sizes, *dims), values.reshape(shape)
 
-    result = xr.Dataset(
+    states = priced.cases.layout["state"].values
+    return xr.Dataset(
         {
+            "action": ("action", priced.actions),
+            "state": ("state", states),
+            "ci_bound": ("ci_bound", CI_BOUND),
             "decision": over(priced.actions[priced.precedence][summary.best]),
             "risk": over(summary.risk, "action"),
             "risk_ci": over(risk_ci, "action", "ci_bound"),
@@ -261,5 +264,3 @@ def _labelled(priced: PricedCases, summary: _Summary, risk_ci: Floats) -> xr.Dat
         },
         coords=priced.case_coords,
     )
-    states = priced.cases.layout["state"].values
-    return result.assign_coords(action=priced.actions, state=states, ci_bound=CI_BOUND)

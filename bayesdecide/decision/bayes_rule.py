@@ -57,19 +57,23 @@ def bayes_rule(
             "The likelihood at {} is NaN, infinite or negative. Give a probability or a density, "
             "or its logarithm with log=True.",
         )
-        joint = (logs + np.log(prior)).transpose(..., "state")
-    top = joint.max("state")
+        joint = (logs + np.log(prior)).transpose("state", ...)
+    joint = joint.copy(
+        data=np.ascontiguousarray(joint)
+    )  # NumPy is slow to reduce a short last axis
+    top = joint.max("state", skipna=False)
     _require(
         top > -np.inf,
         "The evidence for {} is 0: no state with a prior above 0 could produce it. "
         "If the likelihoods underflowed, give their logarithms with log=True.",
     )
     weights = xr.apply_ufunc(np.exp, joint - top)
-    total = weights.sum("state")
+    total = weights.sum("state", skipna=False)
     log_evidence = top + np.log(total)
     with np.errstate(over="ignore"):
         evidence = np.exp(log_evidence)
-    result = {"posterior": weights / total, "evidence": evidence, "log_evidence": log_evidence}
+    posterior = (weights / total).transpose(..., "state")
+    result = {"posterior": posterior, "evidence": evidence, "log_evidence": log_evidence}
     return xr.Dataset(result).drop_attrs()
 
 

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
-from scipy import ndimage, special
+from scipy import special
 
 from .. import losses
 from ..core.aliases import Floats
 from ..core.arrays import as_array, require_numbers
+from ..core.blocks import map_blocks, row_blocks
+from ..core.cases import BLOCK_VALUES
 from ..core.errors import listing
 from ..core.labels import label_array, locate, match, name_case
 from ..core.samples import SampleDims, find_sample_dims
@@ -75,7 +77,7 @@ def estimate(
         found = label_array(map(_mode, values.reshape(-1, count))).reshape(cases.shape)
     elif function in _CLOSED_FORMS:
         require_numbers(draws, "the draws")
-        found = _CLOSED_FORMS[function](values.astype(float, copy=False), **parameters)
+        found = _in_blocks(partial(_CLOSED_FORMS[function], **parameters), values)
     else:
         y = xr.DataArray(values, cases.coords, (*cases.dims, "sample"))
         found = _search(_mean_loss(partial(function, **parameters), y), y)
@@ -146,8 +148,18 @@ def _mode(draws: NDArray[Any]) -> Any:
     heights, edges = np.histogram(draws, 2048, span)
     # The rate 1/7 suits the place of a peak; the usual 1/5 suits the density's height.
     width = 0.7 * min(draws.std(), (high - low) / 1.34) * len(draws) ** (-1 / 7)
+    from scipy import ndimage  # slow to import, and seldom needed
+
     peak = ndimage.gaussian_filter1d(heights.astype(float), width / (edges[1] - edges[0])).argmax()
     return edges[peak : peak + 2].mean()
+
+
+def _in_blocks(form: Callable[[Floats], Floats], draws: NDArray[Any]) -> Floats:
+    """Reduce the last axis a few cases at a time, on all cores."""
+    flat = draws.reshape(-1, draws.shape[-1])
+    blocks = row_blocks(len(flat), BLOCK_VALUES // flat.shape[1]) or [slice(0)]
+    parts = map_blocks(lambda rows: form(np.ascontiguousarray(flat[rows], float)), blocks)
+    return np.concatenate(list(parts)).reshape(draws.shape[:-1])
 
 
 def _quantile(draws: Floats, quantile: float = 0.5) -> Floats:

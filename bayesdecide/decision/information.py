@@ -8,7 +8,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
-from ..core.blocks import map_blocks, one_blas_thread
+from ..core.blocks import one_blas_thread, run_blocks
 from ..core.samples import SampleDims
 from .bayes_action import as_losses
 from .loss_tables import Loss
@@ -166,8 +166,7 @@ def over_blocks(
         saved = savings(parts)
         results[::2, rows], results[1::2, rows] = saved.mean(axis=-1), mean_error(saved)
 
-    for _ in map_blocks(work, priced.blocks(), label="Valuing"):
-        pass
+    run_blocks(work, priced.blocks(), label="Valuing")
     return _labelled(priced, results, prefixes)
 
 

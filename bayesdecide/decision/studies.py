@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
-from ..core.cases import SUM_TOLERANCE
+from ..core.cases import invalid_probabilities
 from ..core.errors import listing
 from ..core.labels import label_array, match
 from ..core.probabilities import Probabilities
@@ -228,11 +228,10 @@ def _likelihoods(likelihood: Any, states: xr.DataArray) -> Floats:
         )
     table = match(likelihood, states, names=("the likelihood", "the prior")).transpose(..., "state")
     values = table.values.astype(float)
-    good = (values >= 0).all(axis=0) & (abs(values.sum(axis=0) - 1) <= SUM_TOLERANCE)
-    if not good.all():
+    if (bad := invalid_probabilities(values)) is not None:
         raise ValueError(
-            f"The likelihoods in the state {states.values.tolist()[good.argmin()]!r} are "
-            f"{listing(values[:, good.argmin()])}. Give every result's probability; they sum to 1."
+            f"The likelihoods in the state {states.values.tolist()[bad.argmax()]!r} are "
+            f"{listing(values[:, bad.argmax()])}. Give every result's probability; they sum to 1."
         )
     return values
 

@@ -67,12 +67,14 @@ class Classification(Task):
             probabilities = scores.probabilities(rows)
             own = np.arange(len(probabilities)), self.outcome[rows]
             likelihood = probabilities[own]
+            predict = partial(_predict, probabilities, costs and costs(rows))
             if likelihood.min() > _SMALLEST:
-                log_own = np.log(likelihood, out=likelihood)
+                block = Block(likelihood, 0.0, partial(np.log, likelihood), predict)
             else:
-                log_own = scores.log_probabilities(rows)[own]
-            joint = log_own + scores.log_evidence(rows)[:, 0] if scores.log_evidence else log_own
-            return Block(log_own, joint, partial(_predict, probabilities, costs and costs(rows)))
+                block = Block.of_logs(scores.log_probabilities(rows)[own], predict)
+            if evidence := scores.log_evidence:
+                return replace(block, log_joint=lambda: block.log_joint() + evidence(rows)[:, 0])
+            return block
 
         return read
 

@@ -13,7 +13,7 @@ from ..core.errors import listing
 from ..core.labels import locate, match
 from ..core.tables import Table
 from ..fitting.fitted import Fit
-from .framing import frame_task, require_fit
+from .framing import frame_task, require_scorable
 from .loo import FOLDS, Validation
 from .totals import Totals
 from .uncertainty import Moments
@@ -81,7 +81,7 @@ def compare(
 
 def _require_same_question(fits: Mapping[Hashable, Fit]) -> None:
     def question(fit: Fit) -> tuple[str, list[Any]]:
-        require_fit(fit)
+        require_scorable(fit)
         if fit.target is None:
             return "is a density of the columns", list(fit.data)
         return ("predicts the states", fit.states) if fit.states else ("predicts", ["a quantity"])

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ..core.aliases import Floats
 from ..core.arrays import as_array, require_numbers
 from ..core.errors import listing
-from ..core.labels import label_array, locate, match
-from ..families.columns import sorted_labels
+from ..core.labels import label_array, locate, match, sorted_labels
 from ..losses.inputs import case_dims
 from .uncertainty import normal_interval
 
@@ -54,12 +54,11 @@ def empirical_risk(
     """
     losses = require_numbers(as_array(losses, "the losses", dim or "obs"), "the losses")
     dim = _case_dim(losses, dim)
-    if (bad := ~(losses > -np.inf)).any():
-        raise ValueError(f"The loss is NaN or -inf at {locate(bad)}. Drop that case or score it.")
-    weights = np.ones(losses.sizes[dim]) if weights is None else weights
-    weights = require_numbers(_for_each_case(weights, "the weights", losses, dim), "the weights")
-    if (bad := ~((weights >= 0) & (weights < np.inf))).any():
-        raise ValueError(f"The weight of {locate(bad)} is not a finite number of 0 or more.")
+    losses = losses.compute()
+    if not losses.values.min(initial=0) > -np.inf:
+        bad = locate(~(losses > -np.inf))
+        raise ValueError(f"The loss is NaN or -inf at {bad}. Drop that case or score it.")
+    weights = None if weights is None else _checked_weights(weights, losses, dim)
     if groups is None:
         result = _weighted(losses, weights, dim, "the cases")
     else:
@@ -88,31 +87,41 @@ def _for_each_case(values: Any, name: str, losses: xr.DataArray, dim: Hashable) 
     return match(array, losses, names=(name, "the losses"))
 
 
-def _weighted(losses: xr.DataArray, weights: xr.DataArray, dim: Hashable, what: str) -> xr.Dataset:
-    counted = weights.values > 0
-    if not (count := int(counted.sum())):
+def _checked_weights(weights: Any, losses: xr.DataArray, dim: Hashable) -> Floats:
+    weights = require_numbers(_for_each_case(weights, "the weights", losses, dim), "the weights")
+    if (bad := ~((weights >= 0) & (weights < np.inf))).any():
+        raise ValueError(f"The weight of {locate(bad)} is not a finite number of 0 or more.")
+    return weights.values.astype(float)
+
+
+def _weighted(losses: xr.DataArray, weights: Floats | None, dim: Hashable, what: str) -> xr.Dataset:
+    values = losses.transpose(..., dim).values.astype(float, copy=False)
+    if weights is not None:
+        values, weights = values[..., weights > 0], weights[weights > 0]
+    if not (count := values.shape[-1]):
         raise ValueError(f"The weights of {what} are all 0. Give some a positive weight.")
-    shares = weights.values[counted] / weights.values.sum(dtype=float)
-    values = losses.transpose(..., dim).values[..., counted]
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        risk = np.average(values, axis=-1, weights=weights.values[counted].astype(float))
-        scatter = np.square(shares * (values - risk[..., None])).sum(axis=-1)
-        se = np.where(np.isinf(risk), np.inf, np.sqrt(scatter * count / np.float64(count - 1)))
+        risk = np.average(values, axis=-1, weights=weights)
+        away = values - risk[..., None]
+        if weights is not None:
+            away *= weights / weights.mean()
+        variance = np.einsum("...i,...i", away, away) / np.float64(count * (count - 1))
+        se = np.where(np.isinf(risk), np.inf, np.sqrt(variance))
     like = losses.isel({dim: 0}, drop=True)
     variables = {"risk": (like.dims, risk), "se": (like.dims, se), "cases": count}
     return xr.Dataset(variables, like.coords)
 
 
 def _by_group(
-    losses: xr.DataArray, weights: xr.DataArray, groups: xr.DataArray, dim: Hashable
+    losses: xr.DataArray, weights: Floats | None, groups: xr.DataArray, dim: Hashable
 ) -> xr.Dataset:
     if (gaps := groups.isnull()).any():
         raise ValueError(f"The group of {locate(gaps)} is a gap. Give such cases a label too.")
     members = pd.Series(groups.values).groupby(groups.values, sort=False).indices
     labels = sorted_labels(label_array(members).tolist())
     rows = dict(zip(label_array(members).tolist(), members.values(), strict=True))
-    parts = [
-        _weighted(losses[{dim: rows[x]}], weights[{dim: rows[x]}], dim, f"the group {x!r}")
-        for x in labels
-    ]
+    parts = []
+    for label in labels:
+        own = None if weights is None else weights[rows[label]]
+        parts.append(_weighted(losses[{dim: rows[label]}], own, dim, f"the group {label!r}"))
     return xr.concat(parts, "group").assign_coords(group=label_array(labels))

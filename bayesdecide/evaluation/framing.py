@@ -24,7 +24,7 @@ _RULES: dict[Any, str] = {losses.log: "log_loss", losses.brier: "brier"}
 
 def frame_task(fit: Fit, data: Table, loss: Any) -> tuple[Task, NDArray[np.bool_]]:
     """Return the task of the rows whose outcome is known, and which rows those are."""
-    require_fit(fit)
+    require_scorable(fit)
     table = as_table(data)
     if isinstance(loss, xr.DataArray | Mapping) and fit.states and fit.target is not None:
         loss = checked_loss(loss_on_obs(loss, data))
@@ -44,7 +44,7 @@ def frame_task(fit: Fit, data: Table, loss: Any) -> tuple[Task, NDArray[np.bool_
     return task if outcome.min(initial=0) >= 0 else task.take(known), known
 
 
-def require_fit(fit: Any) -> None:
+def require_scorable(fit: Any) -> None:
     """Raise unless this is a converged fit with cases to score."""
     if not isinstance(fit, Fit):
         raise ValueError(

@@ -9,7 +9,7 @@ from ..core.partitions import Partitions, computed, is_chunked
 from ..core.samples import Interval
 from ..core.tables import Table, as_table
 from ..fitting.fitted import Fit, loss_on_obs
-from .framing import frame_task, require_fit
+from .framing import frame_task, require_scorable
 from .totals import Totals
 
 
@@ -51,7 +51,7 @@ def evaluate(
     ('decline', True)
     """
     Interval.resolve(ci_prob)
-    require_fit(fit)
+    require_scorable(fit)
     if not is_chunked(table := as_table(data)):
         return totals(fit, data, loss).finish(ci_prob)
     if isinstance(loss, xr.DataArray | Mapping):

@@ -15,7 +15,7 @@ from ..core.errors import UnfamiliarWarning, listing, warn
 from ..core.samples import Interval
 from ..fitting import fitters
 from ..fitting.fitted import Fit
-from .framing import frame_task, require_fit
+from .framing import frame_task, require_scorable
 from .psis import k_limit, loo_weights
 from .tasks import Forecast, Task, draw_count, joined
 from .totals import MEASURES, Totals
@@ -87,7 +87,7 @@ class Validation:
 
     @classmethod
     def of(cls, fit: Fit, loss: Any) -> "Validation":
-        require_fit(fit)
+        require_scorable(fit)
         task, known = frame_task(fit, fit.data, loss)
         return cls(fit, task, np.flatnonzero(known))
 
@@ -132,7 +132,7 @@ class Validation:
 
         def work(rows: slice) -> list[Forecast]:
             block = read(rows)
-            weights, k, sound = loo_weights(block.log_joint, efficiency)
+            weights, k, sound = loo_weights(block.log_joint(), efficiency)
             return [*block.forecasts(None, weights), {"k": k, "sound": sound}]
 
         parts = map_blocks(work, self.task.blocks(self.fit), label="Leaving out")

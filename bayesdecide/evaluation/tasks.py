@@ -34,21 +34,29 @@ NO_CASES = "There is no case to score: no row has a value in the target. Give kn
 class Block:
     """Some cases under each draw.
 
-    `log_likelihood` (case, draw) is that of what is scored, and `log_joint` that of all that the
-    model learned from the case. `predict` takes (case, draw) weights, or None for equal ones.
+    `likelihood` (case, draw) is that of what is scored, in units of ``exp(log_unit)``. `log_joint`
+    gives the log likelihood of all that the model learned from the case. `predict` takes (case,
+    draw) weights, or None for equal ones.
     """
 
-    log_likelihood: Floats
-    log_joint: Floats
+    likelihood: Floats
+    log_unit: Floats | float
+    log_joint: Callable[[], Floats]
     predict: Callable[[Floats | None], Forecast]
+
+    @classmethod
+    def of_logs(cls, logs: Floats, predict: Callable[[Floats | None], Forecast]) -> Self:
+        """Hold log likelihoods whose exponentials may be out of range."""
+        peak = logs.max(axis=1)
+        peak[np.isinf(peak)] = 0
+        return cls(np.exp(logs - peak[:, None]), peak, lambda: logs, predict)
 
     def forecasts(self, *weightings: Floats | None) -> list[Forecast]:
         """Return a forecast, with its log loss, under each of the weightings."""
-        peak = self.log_likelihood.max(axis=1)
-        peak[np.isinf(peak)] = 0
-        likelihood = np.exp(self.log_likelihood - peak[:, None])
         with np.errstate(divide="ignore"):
-            log_losses = [0 - peak - np.log(average(likelihood, w)) for w in weightings]
+            log_losses = [
+                0 - self.log_unit - np.log(average(self.likelihood, w)) for w in weightings
+            ]
         return [
             self.predict(weights) | {"log_loss": log_loss}
             for weights, log_loss in zip(weightings, log_losses, strict=True)
@@ -133,8 +141,7 @@ class Density(Task):
         assert evidence is not None
 
         def read(rows: slice) -> Block:
-            log_density = evidence(rows)[:, 0]
-            return Block(log_density, log_density, lambda weights: {})
+            return Block.of_logs(evidence(rows)[:, 0], lambda weights: {})
 
         return read
 
@@ -160,7 +167,7 @@ class Quantity(Task):
             mean = means(rows)
             z = (self.outcome[rows, None] - mean) / sigma
             log_density = -0.5 * np.square(z) - np.log(sigma * np.sqrt(2 * np.pi))
-            return Block(log_density, log_density, partial(self._predict, rows, mean, sigma, noise))
+            return Block.of_logs(log_density, partial(self._predict, rows, mean, sigma, noise))
 
         return read
 

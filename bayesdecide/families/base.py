@@ -1,7 +1,7 @@
 """What `Fit` needs of a kind of model. Nothing here imports PyMC."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self
@@ -15,6 +15,7 @@ from ..core.cases import Reader
 from ..core.errors import listing
 from ..inference.diagnostics import Diagnostics
 from ..inference.settings import Sampling
+from .columns import Column
 from .training import Training
 
 if TYPE_CHECKING:
@@ -88,8 +89,8 @@ class Family(ABC):
         """Prepare the posterior for predicting any number of tables."""
 
     @abstractmethod
-    def column_kinds(self) -> dict[Hashable, str]:
-        """Name the columns that prediction needs: each with what it holds, as `kind_of` says."""
+    def inputs(self) -> list[Column]:
+        """Describe the columns that prediction needs."""
 
     @abstractmethod
     def settings(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Coins: a Beta prior on each chance of heads, and Binomial counts."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
@@ -14,7 +14,7 @@ from ..core.errors import listing
 from ..core.labels import label_array, locate, match, require_distinct
 from ..core.tables import require_columns
 from .base import Family, Scorer, Scores
-from .columns import factorize, read_labels
+from .columns import Column, factorize, read_labels
 from .training import Training
 
 if TYPE_CHECKING:
@@ -91,8 +91,8 @@ class Coin(Family):
             )
         return values.data
 
-    def column_kinds(self) -> dict[Hashable, str]:
-        return {} if self.dim is None else {self.dim: "label"}
+    def inputs(self) -> list[Column]:
+        return [] if self.dim is None else [Column(self.dim, "label", [], False)]
 
     def settings(self) -> dict[str, Any]:
         return asdict(self)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ..core.aliases import Floats
 from ..core.errors import LimitError, UnfamiliarWarning, listing, plain, warn
+from ..core.labels import sorted_labels
 from ..core.tables import is_numeric, require_columns
 
 MAX_LEVELS = 2000
@@ -157,13 +158,6 @@ def _merge_spellings(
 def spelling(label: Any) -> str:
     """Return a label as it would be written in a file."""
     return str(_whole(label))
-
-
-def sorted_labels(labels: list[Any]) -> list[Any]:
-    """Sort labels, numbers before text, so that the order of the rows does not matter."""
-    return sorted(
-        labels, key=lambda x: (0, x, "") if isinstance(x, int | float) else (1, 0, str(x))
-    )
 
 
 def kind_of(column: xr.DataArray) -> str:

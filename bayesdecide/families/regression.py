@@ -205,8 +205,8 @@ class Regression(Family):
             "Take draws with fit.predict(data), and pass them to estimate or choose."
         )
 
-    def column_kinds(self) -> dict[Hashable, str]:
-        return {column.name: column.kind for column in self.columns}
+    def inputs(self) -> list[Column]:
+        return self.columns
 
     def settings(self) -> dict[str, Any]:
         shapes = [type(term.shape).__name__ for term in self.terms]

@@ -101,8 +101,8 @@ class Scorecard(Family):
     def scorer(self, posterior: xr.Dataset, seed: int) -> ScorecardScorer:
         return ScorecardScorer(self.columns, self.terms, self.unseen_scales, posterior, seed)
 
-    def column_kinds(self) -> dict[Hashable, str]:
-        return {column.name: column.kind for column in self.columns}
+    def inputs(self) -> list[Column]:
+        return self.columns
 
     def settings(self) -> dict[str, Any]:
         settings = asdict(self)

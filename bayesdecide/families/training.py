@@ -9,9 +9,9 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.errors import LimitError, listing
-from ..core.labels import require_distinct
-from ..core.tables import Table, as_table, require_columns
-from .columns import factorize, read_labels, sorted_labels
+from ..core.labels import require_distinct, sorted_labels
+from ..core.tables import Table, as_table, copy_table, require_columns
+from .columns import factorize, read_labels
 
 MAX_STATES = 100
 MAX_FEATURES = 2000
@@ -50,7 +50,7 @@ class Training:
             )
         if not table.sizes["obs"]:
             raise ValueError("The table has no rows to learn from.")
-        return cls(table[features + targets].copy(deep=True), target)
+        return cls(copy_table(table[features + targets]), target)
 
     @property
     def features(self) -> list[Hashable]:

@@ -10,8 +10,9 @@ import xarray as xr
 
 from ..core.errors import listing, plain
 from ..core.labels import label_array, require_distinct
-from ..core.tables import as_table
+from ..core.tables import as_table, copy_table
 from .base import Family
+from .columns import Column
 from .training import Training
 from .user_graph import UserGraph, read_graph
 from .user_inputs import Feed, coding_of, learn_feed
@@ -32,7 +33,7 @@ class UserModel(Family):
     @classmethod
     def learn(cls, training: Training, *, build: Build) -> tuple[Self, Training]:  # type: ignore[override]
         training.with_states().outcome()
-        family = cls._of(build(training.table.copy(deep=True)), training)
+        family = cls._of(build(copy_table(training.table)), training)
         return family, family.training
 
     @classmethod
@@ -88,8 +89,11 @@ class UserModel(Family):
         chances = self.scorer(first, 0).first_draw(slice(0, self.training.table.sizes["obs"]))
         return chances[:: max(len(chances) // 50, 1)].ravel().tolist()
 
-    def column_kinds(self) -> dict[Hashable, str]:
-        return {name: feed.kind for name, feed in self.feeds.items()}
+    def inputs(self) -> list[Column]:
+        feeds = self.feeds.values()
+        return [
+            Column(feed.name, feed.kind, getattr(feed, "labels", None), False) for feed in feeds
+        ]
 
     def settings(self) -> dict[str, Any]:
         return {}
@@ -101,7 +105,7 @@ class UserModel(Family):
                 "This fit is of your own PyMC model, and a saved fit holds no code. Supply it "
                 "again: load(path, model=build), or --model FILE.py:build on the command line."
             )
-        built = model if isinstance(model, pm.Model) else model(training.table.copy(deep=True))
+        built = model if isinstance(model, pm.Model) else model(copy_table(training.table))
         return cls._of(built, training)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from ..core.aliases import Floats
-from ..core.cases import SUM_TOLERANCE
+from ..core.cases import invalid_probabilities
 from ..core.errors import listing
 from ..core.labels import label_array, match
 from ..families.base import Scores
@@ -50,6 +50,6 @@ def _rates(prior: Any, states: list[Any]) -> Floats:
     )
     known = xr.Dataset(coords={"state": label_array(states)})
     values = match(rates, known, names=("the prior", "the model")).values
-    if not ((values >= 0).all() and abs(values.sum() - 1) <= SUM_TOLERANCE):
+    if invalid_probabilities(values) is not None:
         raise ValueError(f"The prior is {listing(values)}; give probabilities that sum to 1.")
     return values

@@ -242,7 +242,7 @@ class Fit:
         return (
             f"Fit: {self.record.family.name} model{target}{states}\n"
             f"  {self.data.sizes['obs']:,} cases, "
-            f"{len(self.record.family.column_kinds())} features, "
+            f"{len(self.record.family.inputs())} features, "
             f"{sizes['chain']} chains of {sizes['draw']:,} draws\n  {self.diagnostics}"
         )
 

@@ -93,7 +93,7 @@ def load(path: FilePath, *, model: Any = None) -> Fit:
     `model` is for a user's own model only: the ``build`` function, or the ``pymc.Model`` that
     `Fit.from_pymc` wrapped.
     """
-    return _wrapped(read_record(path, model))
+    return wrapped(read_record(path, model))
 
 
 def train(name: str, training: Training, options: dict[str, Any], sampling: Sampling) -> Fit:
@@ -112,7 +112,7 @@ def train(name: str, training: Training, options: dict[str, Any], sampling: Samp
     family, training = kind.learn(training, **options)
     model, idata, diagnostics = family.fit(training, sampling)
     record = Record(family, training, idata, diagnostics, sampling.seed, options)
-    return _wrapped(record, model).checked()
+    return wrapped(record, model).checked()
 
 
 def refit(fitted: Fit, rows: NDArray[Any]) -> Fit:
@@ -128,6 +128,7 @@ def refit(fitted: Fit, rows: NDArray[Any]) -> Fit:
     return train(record.family.name, record.training.rows(rows), record.options, sampling)
 
 
-def _wrapped(record: Record, model: Any = None) -> Fit:
+def wrapped(record: Record, model: Any = None) -> Fit:
+    """Return the record as the kind of `Fit` that its family calls for."""
     module, name = _FIT_CLASSES.get(record.family.name, "fitted.Fit").split(".")
     return getattr(import_module(f"{__package__}.{module}"), name)(record, model)

@@ -5,7 +5,7 @@ import xarray as xr
 from scipy import sparse
 
 from ..core.aliases import Floats
-from ..core.blocks import map_blocks, row_blocks
+from ..core.blocks import row_blocks, run_blocks
 from ..core.cases import BLOCK_VALUES
 from ..core.labels import label_array
 from ..core.samples import CI_BOUND, Interval
@@ -91,8 +91,7 @@ def _summarise(design: sparse.csr_array, odds: Floats, interval: Interval) -> Fl
         draws = (design[rows] @ flat).reshape(-1, *odds.shape[1:])
         summary[rows, :, 1:] = interval.bounds(draws, overwrite=True)
 
-    for _ in map_blocks(bound, row_blocks(len(summary), BLOCK_VALUES // flat.shape[1])):
-        pass
+    run_blocks(bound, row_blocks(len(summary), BLOCK_VALUES // flat.shape[1]))
     return summary
 
 

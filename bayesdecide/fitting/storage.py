@@ -4,6 +4,8 @@ The groups are those of ``idata``, plus ``training_data``, the table that the mo
 from. The root's attrs hold the format's version, and the rest of the record as JSON.
 """
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -47,11 +49,17 @@ def write_record(record: Record, path: FilePath) -> None:
             columns.to_netcdf(scratch, mode="a", group=_TABLE, engine="h5netcdf")
 
 
-def read_record(path: FilePath, model: Any) -> Record:
-    """Read the file into memory, so that it can be overwritten afterwards."""
-    groups = _read_groups(Path(path).expanduser())
-    try:
-        notes = from_json(groups["/"].attrs[_RECORD])
+def read_record(path: FilePath, model: Any, *, rows: bool = True) -> Record:
+    """Read the file into memory, so that it can be overwritten afterwards.
+
+    Without `rows`, a family that may have learned from more than memory holds gets no cases.
+    """
+    with _opened(Path(path).expanduser()) as tree, _undamaged(path):
+        notes = from_json(tree.attrs[_RECORD])
+        groups = {node.path: node.to_dataset(inherit=False) for node in tree.subtree}
+        if not rows and family_class(notes["family"]).partitioned:
+            groups = {name: _without_cases(group) for name, group in groups.items()}
+        groups = {name: group.load() for name, group in groups.items()}
         training = Training(unpack_table(groups.pop(_TABLE)), notes["target"], notes["states"])
         idata = xr.DataTree.from_dict({name: unpack_group(g) for name, g in groups.items()})
         name, settings, seed, options = (
@@ -59,8 +67,6 @@ def read_record(path: FilePath, model: Any) -> Record:
         )
         diagnostics = Diagnostics(**notes["diagnostics"])
         posterior, saved = idata["posterior"].to_dataset(), notes["fingerprint"]
-    except (KeyError, TypeError, ValueError, IndexError) as error:
-        raise _damaged(path, error) from error
     if model is not None and name != "user":
         raise ValueError(f"{path} holds the built-in {name} model, so it takes no model=.")
     if name == "user":
@@ -75,32 +81,39 @@ def read_record(path: FilePath, model: Any) -> Record:
     return Record(family, training, idata, diagnostics, seed, options)
 
 
-def _read_groups(path: Path) -> dict[str, xr.Dataset]:
+@contextmanager
+def _opened(path: Path) -> Iterator[xr.DataTree]:
+    """Open a fit in the format that this version reads."""
     if not path.is_file():
         raise ValueError(f"There is no file {path}. Give the path that the fit was saved under.")
+    with ExitStack() as opened:
+        file = opened.enter_context(path.open("rb"))  # HDF5 would keep a damaged file locked
+        with _undamaged(path):
+            tree = xr.open_datatree(file, engine="h5netcdf", decode_timedelta=True)
+        opened.enter_context(tree)
+        if (version := tree.attrs.get(_VERSION)) is None:
+            raise ValueError(
+                f"{path} is a netCDF file, but not a fit that bayesdecide saved. To use a PyMC "
+                "trace, open it with ArviZ and wrap it with Fit.from_pymc."
+            )
+        if str(version) != str(FORMAT):
+            raise ValueError(
+                f"{path} has the format {version}, and this bayesdecide reads format {FORMAT}. "
+                "Upgrade bayesdecide to open it."
+            )
+        yield tree
+
+
+@contextmanager
+def _undamaged(path: FilePath) -> Iterator[None]:
     try:
-        with xr.open_datatree(path, engine="h5netcdf", decode_timedelta=True) as tree:
-            groups = {node.path: node.to_dataset(inherit=False).load() for node in tree.subtree}
-    except PermissionError:
-        raise
-    except (OSError, ValueError, KeyError, RuntimeError) as error:
-        raise _damaged(path, error) from error
-    version = groups["/"].attrs.get(_VERSION)
-    if version is None:
+        yield
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
         raise ValueError(
-            f"{path} is a netCDF file, but not a fit that bayesdecide saved. To use a PyMC trace, "
-            "open it with ArviZ and wrap it with Fit.from_pymc."
-        )
-    if str(version) != str(FORMAT):
-        raise ValueError(
-            f"{path} has the format {version}, and this bayesdecide reads format {FORMAT}. "
-            "Upgrade bayesdecide to open it."
-        )
-    return groups
+            f"{path} is not a saved fit, or it is truncated or damaged ({error}). "
+            "Copy it again, or fit and save again."
+        ) from error
 
 
-def _damaged(path: FilePath, cause: Exception) -> ValueError:
-    return ValueError(
-        f"{path} is not a saved fit, or it is truncated or damaged ({cause}). "
-        "Copy it again, or fit and save again."
-    )
+def _without_cases(group: xr.Dataset) -> xr.Dataset:
+    return group.drop_vars("obs", errors="ignore").isel(obs=slice(0), missing_dims="ignore")

@@ -44,7 +44,7 @@ class Tokens(NamedTuple):
     words: bytes
 
 
-def tidy(starts: Any, codes: Any, labels: NDArray[Any], renumber: Any = None) -> Coded:
+def recode(starts: Any, codes: Any, labels: NDArray[Any], renumber: Any = None) -> Coded:
     """Apply `renumber`, where -1 drops an item, and count an item once in each basket."""
     _check_size(max(len(codes), len(starts)))
     renumber = np.arange(len(labels)) if renumber is None else renumber
@@ -94,7 +94,7 @@ def merge(blocks: Sequence[Tokens], clean: Callable[[list[str]], Sequence[str | 
         starts.append(block.ends + entry)
         entry += len(block.codes)
         word += block.words.count(NEWLINE)
-    return tidy(np.concatenate(starts), codes, labels, renumber[shared.codes])
+    return recode(np.concatenate(starts), codes, labels, renumber[shared.codes])
 
 
 def shared_labels(own: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], list[NDArray[np.intp]]]:
@@ -132,7 +132,7 @@ def select(first: Any, lengths: Any, codes: Any, labels: NDArray[Any]) -> Coded:
     starts = starts_of(lengths)
     if not np.array_equal(starts[:-1], first):
         codes = codes[np.repeat(first - starts[:-1], lengths) + np.arange(starts[-1])]
-    return tidy(starts, codes, labels)
+    return recode(starts, codes, labels)
 
 
 def _check_size(entries: int) -> None:

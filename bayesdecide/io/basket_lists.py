@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..core.blocks import map_blocks, row_blocks
 from ..core.errors import listing
 from ..core.labels import label_array
-from .basket_codes import Coded, Tokens, merge, tidy, tokenize
+from .basket_codes import Coded, Tokens, merge, recode, tokenize
 
 _UNIT = "\x1f"
 _BLOCK_ENTRIES = 60_000
@@ -42,7 +42,7 @@ def are_gaps(values: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def number_items(values: Any) -> tuple[NDArray[np.intp], NDArray[Any], NDArray[np.intp]]:
-    """Return what `tidy` takes for a column of items: codes, labels and a renumbering."""
+    """Return what `recode` takes for a column of items: codes, labels and a renumbering."""
     try:
         codes, distinct = pd.factorize(values, use_na_sentinel=False)
     except TypeError as error:
@@ -90,7 +90,7 @@ def _encode_objects(rows: Sequence[Any]) -> Coded:
     starts = np.cumsum(np.fromiter(chain([0], map(len, rows)), np.int64, len(rows) + 1))
     # A spare gap keeps pandas from hashing text as UTF-8, which confuses lone surrogates.
     items = np.fromiter(chain(chain.from_iterable(rows), [None]), object, starts[-1] + 1)
-    coded = tidy(starts, *number_items(items))
+    coded = recode(starts, *number_items(items))
     # Rows of one length that must repeat their items are not lists of the items 0 and 1.
     marks = len(coded.labels) == 2 and set(coded.labels.tolist()) == {0, 1}
     matrix = marks and len(rows) > 3 and np.diff(starts).min() == np.diff(starts).max() > 2

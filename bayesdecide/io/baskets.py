@@ -14,7 +14,7 @@ from ..core.blocks import map_blocks
 from ..core.errors import listing
 from . import sheets
 from .atomic import FilePath
-from .basket_codes import NEWLINE, Coded, Tokens, join, merge, tidy, tokenize
+from .basket_codes import NEWLINE, Coded, Tokens, join, merge, recode, tokenize
 from .basket_lists import encode_lists
 from .basket_text import (
     find_separator,
@@ -129,7 +129,7 @@ def _cleaner(options: Options, names: dict[str, str]) -> Cleaner:
 
 def _relabel(coded: Coded, rename: Cleaner) -> Coded:
     renumber, labels = pd.factorize(np.array(rename(coded.labels.tolist()), dtype=object))
-    return tidy(coded.starts, coded.codes, labels, renumber)
+    return recode(coded.starts, coded.codes, labels, renumber)
 
 
 def _without_empty_lines(coded: Coded) -> Coded:
@@ -137,9 +137,9 @@ def _without_empty_lines(coded: Coded) -> Coded:
 
 
 def _without_first_line(coded: Coded) -> Coded:
-    rest = tidy(coded.starts[min(coded.size, 1) :], coded.codes, coded.labels)
+    rest = recode(coded.starts[min(coded.size, 1) :], coded.codes, coded.labels)
     used = rest.counts > 0
-    return tidy(rest.starts, rest.codes, rest.labels[used], np.where(used, used.cumsum() - 1, -1))
+    return recode(rest.starts, rest.codes, rest.labels[used], np.where(used, used.cumsum() - 1, -1))
 
 
 def _refuse_header(coded: Coded) -> None:

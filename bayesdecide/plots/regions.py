@@ -13,6 +13,7 @@ from scipy import ndimage
 from ..core.errors import listing
 from ..core.tables import as_table
 from ..decision.loss_tables import Loss, checked_loss, zero_one_table
+from ..families.columns import Column
 from ..fitting.fitted import Fit
 from .drawing import Panel, figure, look, looks, wrapped
 from .inputs import find, require_fit, spread_rows
@@ -59,21 +60,20 @@ def regions(
 ) -> xr.Dataset:
     """Decide on a grid that spans the training cases, less any far outliers."""
     require_fit(fit)
-    kinds = fit.record.family.column_kinds()
     if not fit.states or x == y or not {x, y} <= set(axis_features(fit)):
         raise ValueError(
             f"Regions need a fit with states and two different numeric features, but got "
             f"{listing([x, y])}; this fit has {listing(axis_features(fit), most=30)}."
         )
-    others = [name for name in kinds if name not in (x, y)]
+    others = {c.name: c for c in fit.record.family.inputs() if c.name not in (x, y)}
     if at:
-        find(others, at, "values in at= for")
+        find(list(others), at, "values in at= for")
     loss = zero_one_table(fit.states) if loss is None else checked_loss(loss)
     if "obs" in loss.dims:
         raise ValueError("These costs differ by case. Take one case's, as in loss.isel(obs=0).")
     axes = {"x": _span(fit.data[x].values), "y": _span(fit.data[y].values)}
     across, up = np.meshgrid(*axes.values(), indexing="ij")
-    fixed = {name: at[name] if name in at else _typical(fit, name) for name in others}
+    fixed = {name: at[name] if name in at else _typical(fit, c) for name, c in others.items()}
     grid = as_table(pd.DataFrame({x: across.ravel(), y: up.ravel(), **fixed}))
     result = fit.decide(grid, loss.drop_vars("obs", errors="ignore")).drop_vars("obs")
     result = result.coarsen(obs=_STEPS).construct(obs=("x", "y"))
@@ -82,7 +82,7 @@ def regions(
 
 def axis_features(fit: Fit) -> list[Hashable]:
     """Return the features that can be an axis: numbers that vary."""
-    numbers = [name for name, kind in fit.record.family.column_kinds().items() if kind == "number"]
+    numbers = [column.name for column in fit.record.family.inputs() if column.kind == "number"]
     return [name for name in numbers if pd.Series(fit.data[name].values).nunique() > 1]
 
 
@@ -139,10 +139,10 @@ def _span(values: Any) -> Any:
     return np.linspace(max(least, low - reach), min(most, high + reach), _STEPS)
 
 
-def _typical(fit: Fit, name: Hashable) -> Any:
-    known = pd.Series(fit.data[name].values).dropna()
+def _typical(fit: Fit, column: Column) -> Any:
+    known = pd.Series(fit.data[column.name].values).dropna()
     if known.empty:
         return np.nan
-    if fit.record.family.column_kinds()[name] == "label":
+    if column.kind == "label":
         return known.value_counts().index[0]
     return known.sort_values().iloc[len(known) // 2]

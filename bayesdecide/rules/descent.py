@@ -97,7 +97,7 @@ def descend(  # one loop with its own stack, as Numba cannot cache a recursive k
     while depth or at < end:
         if at == end or work > budget:
             if at < end:
-                defer(deferred, path[:base], items[at:end], 0)
+                defer(deferred, path[:base], items[at:end], np.int64(0))
             if not depth:
                 break
             depth -= 1
@@ -106,7 +106,7 @@ def descend(  # one loop with its own stack, as Numba cannot cache a recursive k
             continue
         branch, at = at, at + 1
         if 2 * end - begin + 2 > room:
-            defer(deferred, path[:base], items[branch:end], 1)
+            defer(deferred, path[:base], items[branch:end], np.int64(1))
             continue
         count, kept, length = counts[branch], min(kept, base), base + 1
         path[base] = items[branch]
@@ -148,7 +148,7 @@ def descend(  # one loop with its own stack, as Numba cannot cache a recursive k
             # A large branch is searched faster from its own baskets, merged, and by another core.
             size = _likely_size(counts[later:top], count, min_count, max_length - fixed - depth - 1)
             if size * (words + CALL_WORK) > _LEAST_TASK + 4 * scan_work:
-                defer(deferred, path[:base], items[branch:end], 1)
+                defer(deferred, path[:base], items[branch:end], np.int64(1))
                 continue
         if wanted:
             record(found, path, kept, length, count)

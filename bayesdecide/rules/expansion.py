@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.blocks import map_blocks
+from ..core.blocks import run_blocks
 from ..core.kernels import kernel
 
 _BLOCK_ROWS, _MANY_CELLS = 100_000, 1 << 22
@@ -64,8 +64,7 @@ def expand(parts: list[Records], code_of_rank: NDArray[Any], max_length: int) ->
         while block:
             _write(*block.pop(), names, max_length, *sets)
 
-    for _ in map_blocks(write, blocks):
-        pass
+    run_blocks(write, blocks)
     return sets
 
 

@@ -8,7 +8,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.labels import label_array, require_distinct
-from ..io.basket_codes import Coded, starts_of, tidy
+from ..io.basket_codes import Coded, recode, starts_of
 
 
 def from_sparse(matrix: Any, labels: Any) -> Coded:
@@ -17,7 +17,7 @@ def from_sparse(matrix: Any, labels: Any) -> Coded:
     rows.sum_duplicates()
     _check_amounts(rows.data)
     rows.eliminate_zeros()
-    return tidy(rows.indptr, rows.indices, _column_labels(labels, rows.shape[1]))
+    return recode(rows.indptr, rows.indices, _column_labels(labels, rows.shape[1]))
 
 
 def is_sparse_frame(data: Any) -> bool:
@@ -41,7 +41,7 @@ def from_dense(matrix: NDArray[Any], labels: Any) -> Coded:
     labels = _column_labels(labels, matrix.shape[1])
     starts = starts_of(np.count_nonzero(matrix, axis=1))
     codes = np.broadcast_to(np.arange(len(labels), dtype=np.uint32), matrix.shape)
-    return tidy(starts, codes[matrix.astype(bool, copy=False)], labels)
+    return recode(starts, codes[matrix.astype(bool, copy=False)], labels)
 
 
 def is_one_hot(values: NDArray[Any]) -> bool:
@@ -67,7 +67,7 @@ def _from_holders(held: list[NDArray[Any]], size: int, labels: NDArray[Any]) -> 
     for code, rows in enumerate(held):
         codes[free[rows]] = code
         free[rows] += 1
-    return tidy(starts, codes, labels)
+    return recode(starts, codes, labels)
 
 
 def _check_amounts(values: NDArray[Any]) -> None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..core.blocks import map_blocks, progress
 from ..core.errors import LimitError
-from ..io.basket_codes import tidy
+from ..io.basket_codes import recode
 from .branching import explore
 from .descent import FREQUENT, MAXIMAL, Goal
 from .expansion import Records, Sets, expand, measure
@@ -64,7 +64,7 @@ def frequent_items(coded: Any, min_count: int, roles: Any = ANCHOR) -> Frequent:
     code_of_rank = np.lexsort((counts, roles[kept]))
     rank = np.full(len(coded.labels), -1)
     rank[kept[code_of_rank]] = np.arange(len(kept))
-    ranked = tidy(coded.starts, coded.codes, kept, rank)
+    ranked = recode(coded.starts, coded.codes, kept, rank)
     rows = Rows(ranked.starts, ranked.codes, np.ones(coded.size, np.uint32))
     lone, anchors = (int((roles[kept] <= role).sum()) for role in (LONE, ANCHOR))
     return Frequent(coded.labels[kept], counts, kept, code_of_rank, rows, anchors, lone)
@@ -124,7 +124,7 @@ def _rehearse(frequent: Frequent, goal: Goal, limit: int) -> None:
     roles = np.select([ranks < frequent.lone, ranks < frequent.anchors], [LONE, ANCHOR], OTHER)
     for fraction in _REHEARSALS:
         own = starts[: len(weights) // fraction + 1]
-        few = frequent_items(tidy(own, items[: own[-1]], ranks), goal.min_count, roles)
+        few = frequent_items(recode(own, items[: own[-1]], ranks), goal.min_count, roles)
         for _ in _run_tasks(few, goal._replace(lone=few.lone), limit):
             pass
 

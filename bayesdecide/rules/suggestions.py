@@ -11,7 +11,7 @@ from ..core.blocks import map_blocks, row_blocks
 from ..core.errors import listing
 from ..core.kernels import kernel
 from ..core.tables import as_table
-from ..io.basket_codes import Coded, tidy
+from ..io.basket_codes import Coded, recode
 from .encoding import Encoded, encode, is_table
 from .partitioned import Spread
 from .results import item_labels, on_rule_dim, read_rules, sort_key
@@ -101,7 +101,7 @@ def _in_terms_of(coded: Coded, labels: NDArray[Any]) -> Coded:
             f"The baskets hold {alike[0]!r} where the rules have "
             f"{spelt[str(alike[0]).strip().casefold()]!r}. Use the same labels in both."
         )
-    return tidy(coded.starts, coded.codes, labels, renumber)
+    return recode(coded.starts, coded.codes, labels, renumber)
 
 
 def _match(coded: Coded, left: NDArray[Any], right: NDArray[Any], most: int) -> NDArray[np.int64]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..core.errors import listing, plain
 from ..core.tables import is_numeric, require_columns
-from ..io.basket_codes import Coded, starts_of, tidy
+from ..io.basket_codes import Coded, recode, starts_of
 from ..io.basket_lists import are_gaps, encode_lists, number_items
 from .matrix_items import from_one_hot, is_one_hot
 from .settings import whole_number
@@ -45,7 +45,7 @@ def from_long(table: xr.Dataset) -> tuple[Coded, Any]:
         )
     codes, labels, renumber = number_items(table[item].values)
     starts = starts_of(np.bincount(rows, minlength=len(ids)))
-    return tidy(starts, codes[np.argsort(rows, kind="stable")], labels, renumber), ids
+    return recode(starts, codes[np.argsort(rows, kind="stable")], labels, renumber), ids
 
 
 def table_reading(
@@ -99,7 +99,7 @@ def _from_cells(edges: Edges, table: xr.Dataset) -> Coded:
         labels += [None, *(f"{name}={text}" if text.strip() else None for text in texts)]
     renumber, distinct = pd.factorize(np.array(labels, dtype=object))
     starts = np.arange(0, codes.size + 1, codes.shape[1])
-    return tidy(starts, codes.ravel(), distinct, renumber)
+    return recode(starts, codes.ravel(), distinct, renumber)
 
 
 def _distinct(column: xr.DataArray) -> Any:

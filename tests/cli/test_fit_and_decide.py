@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import bayesdecide as bd
 from bayesdecide.cli import main
+from bayesdecide.fitting.storage import read_record
 
 LOSS = "action,good,bad\napprove,-0.1 * amount,0.5 * amount\ndecline,0,0\nreject,-20,-20\n"
 OWN_MODEL = """
@@ -155,3 +156,9 @@ def test_letter_case_in_headers_and_in_the_loss_file_changes_nothing(folder):
     assert main(["decide", "fit.nc", "new.csv", "--loss", "loss.csv", "-o", "a.csv"]) == 0
     assert main(["decide", "fit.nc", "upper.csv", "--loss", "titled.csv", "-o", "b.csv"]) == 0
     assert Path("a.csv").read_text() == Path("b.csv").read_text()
+
+
+def test_deciding_leaves_the_training_rows_on_disk(folder):
+    record = read_record("fit.nc", None, rows=False)
+    assert record.training.table.sizes["obs"] == 0
+    assert record.posterior.equals(bd.load("fit.nc").record.posterior)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from ...core.aliases import Floats
 from ...core.kernels import kernel
+from ..softmax import softmax
 from .conjugate import LOG_TWO_PI, Parameters, Tally
 from .encoding import Rows
 
@@ -31,7 +32,9 @@ def complete(rows: Rows, parameters: Parameters, rng: np.random.Generator) -> tu
     chains, states, levels = parameters.levels.shape
     labels, surprise = rows.labels[None].repeat(chains, axis=0), np.zeros(chains)
     if rows.labels.min(initial=0) < 0:
-        _draw_labels(log_joint(rows, parameters), rng.random(labels.shape), labels, surprise)
+        _draw_labels(
+            softmax(log_joint(rows, parameters)), rng.random(labels.shape), labels, surprise
+        )
     tally = Tally.empty(rows, states, levels, (chains,))
     noise = rng.standard_normal((chains, np.count_nonzero(np.isnan(rows.numbers))))
     _tally_blocks(rows.numbers, labels, *parameters[1:3], noise, surprise, *tally[1:4])
@@ -120,24 +123,22 @@ def _add_levels(codes: NDArray[np.int32], log_levels: Floats, joint: Floats) -> 
 
 
 @kernel
-def _draw_labels(joint: Floats, uniform: Floats, labels: Any, surprise: Floats) -> None:
-    states = joint.shape[1]
-    weights = np.empty(states)
-    for chain, case in np.ndindex(labels.shape):
-        if labels[chain, case] >= 0:
-            continue
-        top, total = -np.inf, 0.0
-        for state in range(states):
-            top = max(top, joint[chain, state, case])
-        for state in range(states):
-            weights[state] = np.exp(max(joint[chain, state, case] - top, -100.0))
-            total += weights[state]
-        label, left = 0, uniform[chain, case] * total - weights[0]
-        while left > 0 and label < states - 1:
-            label += 1
-            left -= weights[label]
-        labels[chain, case] = label
-        surprise[chain] += np.log(total / weights[label])
+def _draw_labels(chances: Floats, uniform: Floats, labels: Any, surprise: Floats) -> None:
+    for chain in range(len(labels)):
+        product = 1.0  # many cases share one logarithm
+        for case in range(labels.shape[1]):
+            if labels[chain, case] >= 0:
+                continue
+            label, left = 0, uniform[chain, case]
+            for state in range(chances.shape[1] - 1):
+                left -= chances[chain, state, case]
+                label += left > 0
+            labels[chain, case] = label
+            product *= max(chances[chain, label, case], 1e-50)
+            if product < 1e-250:
+                surprise[chain] -= np.log(product)
+                product = 1.0
+        surprise[chain] -= np.log(product)
 
 
 @kernel(fastmath={"contract"})

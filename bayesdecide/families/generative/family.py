@@ -1,7 +1,7 @@
 """Naive Bayes, linear and quadratic discriminant analysis, and each with no labels at all."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
@@ -129,8 +129,8 @@ class Generative(Family):
         draws = from_posterior(posterior, self.encoding, self.prior)
         return GenerativeScorer(self.encoding, draws, self.prior, self.rows, seed)
 
-    def column_kinds(self) -> dict[Hashable, str]:
-        return {column.name: column.kind for column in self.encoding.columns}
+    def inputs(self) -> list[Column]:
+        return self.encoding.columns
 
     def settings(self) -> dict[str, Any]:
         prior = [[array.shape, array.ravel().tolist()] for array in self.prior[:-1]]

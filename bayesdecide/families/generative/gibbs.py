@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.aliases import Floats
-from ...core.blocks import map_blocks, progress, row_blocks
+from ...core.blocks import map_blocks, progress, row_blocks, run_blocks
 from ...core.cases import BLOCK_VALUES
 from ...core.samples import keyed_rng
 from ...inference.settings import Sampling
@@ -39,8 +39,7 @@ def exact_draws(posterior: Belief, sampling: Sampling) -> Parameters:
         for whole, values in zip(draws, drawn, strict=True):
             whole[part] = values
 
-    for _ in map_blocks(fill, row_blocks(count, BLOCK_VALUES // sum(map(np.size, posterior)))):
-        pass
+    run_blocks(fill, row_blocks(count, BLOCK_VALUES // sum(map(np.size, posterior))))
     return Parameters(*(x.reshape(sampling.chains, sampling.draws, *x.shape[1:]) for x in draws))
 
 
