@@ -3,6 +3,7 @@
 python benchmarks/cluster.py [ROWS [JOB ...]]
 """
 
+import logging
 import os
 import signal
 import sys
@@ -46,60 +47,70 @@ def money(cases: xr.Dataset) -> xr.DataArray:
     return bd.loss_table(costs, reject=-100)
 
 
-def jobs(folder: Path, fit: bd.Fit) -> dict[str, Callable[[], Any]]:
-    loans, shop = (bd.read_table(folder / kind, chunks=FILE_ROWS) for kind in ("loans", "baskets"))
-    every = slice(None, None, 997)
-
-    def decide() -> None:
-        some = loans.isel(obs=every).compute()
-        found = fit.decide(loans, money(loans)).isel(obs=every).compute()
-        xr.testing.assert_identical(found, fit.decide(some, money(some)))
-
-    def mine() -> list[Any]:
-        found = bd.to_frame(bd.itemsets(shop, min_support=1e-4))
-        return sorted(zip(found["items"], found["count"], strict=True))
-
-    return {
-        "decide": decide,
-        "itemsets": mine,
-        "evaluate": lambda: bd.evaluate(fit, loans, money(loans))["risk"].item(),
-        "fit": lambda: bd.fit(loans, "status", model="logistic", seed=1).diagnostics,
-    }
+def decide(folder: Path, fit: bd.Fit, chunks: int | None) -> xr.Dataset:
+    """Decide every case, and return a thin sample of the result. In memory, decide just those."""
+    loans, every = bd.read_table(folder / "loans", chunks=chunks), slice(None, None, 997)
+    if chunks:
+        return fit.decide(loans, money(loans)).isel(obs=every).compute()
+    return fit.decide(some := loans.isel(obs=every), money(some))
 
 
-def measure(client: Client, job: Callable[[], Any]) -> tuple[float, float, Any]:
-    client.restart()
-    seconds, answer = timed(job, repeats=1)
-    return seconds, max(client.run(own_peak_megabytes).values()), answer
+def itemsets(folder: Path, fit: bd.Fit, chunks: int | None) -> xr.Dataset:
+    shop = bd.read_table(folder / "baskets", chunks=chunks)
+    found = bd.to_frame(bd.itemsets(shop, min_support=1e-4))
+    return found.assign(items=found["items"].map(str)).set_index("items").sort_index().to_xarray()
+
+
+def evaluate(folder: Path, fit: bd.Fit, chunks: int | None) -> xr.Dataset:
+    loans = bd.read_table(folder / "loans", chunks=chunks)
+    return bd.evaluate(fit, loans, money(loans))
+
+
+def logistic(folder: Path, fit: bd.Fit, chunks: int | None) -> xr.Dataset:
+    loans = bd.read_table(folder / "loans", chunks=chunks)
+    return bd.fit(loans, "status", model="logistic", seed=1).idata["posterior"].to_dataset()
+
+
+JOBS = {job.__name__: job for job in (decide, itemsets, evaluate, logistic)}
+
+
+def on_cluster(
+    call: Callable[[], Any], kill_after: float | None = None
+) -> tuple[float, float, Any]:
+    """Return the time, the largest peak of a worker, and the answer."""
+    settings = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "1GB", "host": "127.0.0.1"}
+    with (
+        LocalCluster(dashboard_address=None, silence_logs=logging.ERROR, **settings) as cluster,
+        Client(cluster) as client,
+    ):
+        if kill_after:
+            victim = next(iter(client.run(os.getpid).values()))
+            threading.Timer(kill_after, partial(os.kill, victim, signal.SIGKILL)).start()
+        seconds, answer = timed(call, repeats=1)
+        return seconds, max(client.run(own_peak_megabytes).values()), answer
+
+
+def measure(name: str, fit: bd.Fit, tenth: Path, whole: Path) -> dict[str, Any]:
+    """Check every job against memory at a tenth of the size; the first two in full, and killed."""
+    job = JOBS[name]
+    before, _, answer = on_cluster(partial(job, tenth, fit, FILE_ROWS))
+    xr.testing.assert_allclose(answer, job(tenth, fit, None), rtol=1e-9, atol=0)
+    seconds, peak, answer = on_cluster(call := partial(job, whole, fit, FILE_ROWS))
+    row = {"job": name, "s": seconds, "worker MB": peak, "time growth": seconds / before}
+    if job in (decide, itemsets):
+        row["s with a kill"], _, again = on_cluster(call, kill_after=seconds / 3)
+        for other in (again, job(whole, fit, None)):
+            xr.testing.assert_identical(answer, other)
+    print(row, file=sys.stderr)
+    return row
 
 
 def main(count: int, names: list[str]) -> None:
     fit = bd.fit(bd.simulate_loans(5000, seed=1), "status", seed=1)
-    settings = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "1GB", "host": "127.0.0.1"}
-    rows = []
-    with (
-        tempfile.TemporaryDirectory() as tenth,
-        tempfile.TemporaryDirectory() as whole,
-        LocalCluster(dashboard_address=None, **settings) as cluster,
-        Client(cluster) as client,
-    ):
+    with tempfile.TemporaryDirectory() as tenth, tempfile.TemporaryDirectory() as whole:
         write_files(Path(tenth), count // 10)
         write_files(Path(whole), count)
-        small, large = jobs(Path(tenth), fit), jobs(Path(whole), fit)
-        for name, job in large.items():
-            if names and name not in names:
-                continue
-            before, (seconds, peak, answer) = measure(client, small[name]), measure(client, job)
-            row = {"job": name, "s": seconds, "worker MB": peak, "time growth": seconds / before[0]}
-            if name in ("decide", "itemsets"):
-                victim = next(iter(client.run(os.getpid).values()))
-                threading.Timer(seconds / 3, partial(os.kill, victim, signal.SIGKILL)).start()
-                row["s with a kill"], again = timed(job, repeats=1)
-                assert again == answer
-            rows.append(row)
-            print(row, file=sys.stderr)
-        eager = bd.to_frame(bd.itemsets(bd.read_table(Path(tenth, "baskets")), min_support=1e-4))
-        assert small["itemsets"]() == sorted(zip(eager["items"], eager["count"], strict=True))
+        rows = [measure(name, fit, Path(tenth), Path(whole)) for name in names or JOBS]
     report(f"{count:,} rows on two workers of 1 GB (growth: against a tenth of them)", rows)
 
 

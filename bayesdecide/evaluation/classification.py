@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +18,7 @@ from ..core.samples import find_sample_dims
 from ..decision.bayes_action import decide
 from ..decision.loss_tables import Loss, checked_loss, zero_one_table
 from ..fitting.fitted import SAMPLE_DIMS, Fit
-from .tasks import Block, Forecast, Task, average
+from .tasks import Block, Forecast, Task, average, log_loss
 
 _SMALLEST = 1e-290  # below this a probability may have been rounded or capped
 
@@ -66,15 +65,21 @@ class Classification(Task):
         def read(rows: slice) -> Block:
             probabilities = scores.probabilities(rows)
             own = np.arange(len(probabilities)), self.outcome[rows]
-            likelihood = probabilities[own]
-            predict = partial(_predict, probabilities, costs and costs(rows))
-            if likelihood.min() > _SMALLEST:
-                block = Block(likelihood, 0.0, partial(np.log, likelihood), predict)
-            else:
-                block = Block.of_logs(scores.log_probabilities(rows)[own], predict)
+
+            def log_own() -> Floats:
+                if (likelihood := probabilities[own]).min() > _SMALLEST:
+                    return np.log(likelihood, out=likelihood)
+                return scores.log_probabilities(rows)[own]
+
+            def forecast(weights: Floats | None) -> Forecast:
+                found = _predict(probabilities, costs and costs(rows), weights)
+                if (chances := found["probability"][own]).min() > _SMALLEST:
+                    return found | {"log_loss": 0 - np.log(chances)}
+                return found | {"log_loss": log_loss(log_own(), weights)}
+
             if evidence := scores.log_evidence:
-                return replace(block, log_joint=lambda: block.log_joint() + evidence(rows)[:, 0])
-            return block
+                return Block(lambda: log_own() + evidence(rows)[:, 0], forecast)
+            return Block(log_own, forecast)
 
         return read
 

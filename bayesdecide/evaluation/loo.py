@@ -133,7 +133,7 @@ class Validation:
         def work(rows: slice) -> list[Forecast]:
             block = read(rows)
             weights, k, sound = loo_weights(block.log_joint(), efficiency)
-            return [*block.forecasts(None, weights), {"k": k, "sound": sound}]
+            return [block.forecast(None), block.forecast(weights), {"k": k, "sound": sound}]
 
         parts = map_blocks(work, self.task.blocks(self.fit), label="Leaving out")
         return [joined(list(kind)) for kind in zip(*parts, strict=True)]

@@ -34,33 +34,25 @@ NO_CASES = "There is no case to score: no row has a value in the target. Give kn
 class Block:
     """Some cases under each draw.
 
-    `likelihood` (case, draw) is that of what is scored, in units of ``exp(log_unit)``. `log_joint`
-    gives the log likelihood of all that the model learned from the case. `predict` takes (case,
-    draw) weights, or None for equal ones.
+    `log_joint` gives the (case, draw) log likelihood of all that the model learned from the case.
+    `forecast` takes (case, draw) weights, or None for equal ones, and includes ``log_loss``.
     """
 
-    likelihood: Floats
-    log_unit: Floats | float
     log_joint: Callable[[], Floats]
-    predict: Callable[[Floats | None], Forecast]
+    forecast: Callable[[Floats | None], Forecast]
 
     @classmethod
     def of_logs(cls, logs: Floats, predict: Callable[[Floats | None], Forecast]) -> Self:
-        """Hold log likelihoods whose exponentials may be out of range."""
-        peak = logs.max(axis=1)
-        peak[np.isinf(peak)] = 0
-        return cls(np.exp(logs - peak[:, None]), peak, lambda: logs, predict)
+        """Score cases by the same log likelihood that the model learned from."""
+        return cls(lambda: logs, lambda w: predict(w) | {"log_loss": log_loss(logs, w)})
 
-    def forecasts(self, *weightings: Floats | None) -> list[Forecast]:
-        """Return a forecast, with its log loss, under each of the weightings."""
-        with np.errstate(divide="ignore"):
-            log_losses = [
-                0 - self.log_unit - np.log(average(self.likelihood, w)) for w in weightings
-            ]
-        return [
-            self.predict(weights) | {"log_loss": log_loss}
-            for weights, log_loss in zip(weightings, log_losses, strict=True)
-        ]
+
+def log_loss(logs: Floats, weights: Floats | None) -> Floats:
+    """Return minus the log of the mean likelihood, from (case, draw) log likelihoods."""
+    peak = logs.max(axis=1)
+    peak[np.isinf(peak)] = 0
+    with np.errstate(divide="ignore"):
+        return 0 - peak - np.log(average(np.exp(logs - peak[:, None]), weights))
 
 
 def average(draws: Floats, weights: Floats | None) -> Floats:
@@ -103,7 +95,7 @@ class Task(ABC):
             raise ValueError(NO_CASES)
         read = self.reader(fit)
         work = map_blocks(
-            lambda rows: read(rows).forecasts(None)[0], self.blocks(fit), label="Evaluating"
+            lambda rows: read(rows).forecast(None), self.blocks(fit), label="Evaluating"
         )
         return joined(list(work))
 
