@@ -56,7 +56,7 @@ def decide(folder: Path, fit: bd.Fit, chunks: int | None) -> xr.Dataset:
 
 
 def itemsets(folder: Path, fit: bd.Fit, chunks: int | None) -> xr.Dataset:
-    shop = bd.read_table(folder / "baskets", chunks=chunks)
+    shop = bd.read_baskets(folder / "baskets", chunks=chunks)
     found = bd.to_frame(bd.itemsets(shop, min_support=1e-4))
     return found.assign(items=found["items"].map(str)).set_index("items").sort_index().to_xarray()
 

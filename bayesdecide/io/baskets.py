@@ -24,7 +24,7 @@ from .basket_text import (
     text_blocks,
 )
 from .cells import GAPS, tidy_list
-from .formats import FORMATS, table_suffix
+from .formats import format_of, table_suffix
 from .options import BLANKS, Options, option
 from .reader import about_file
 from .spellings import merge_spellings
@@ -45,7 +45,7 @@ _IF_A_TABLE = (
 def read_lines(path: FilePath, options: Options) -> Coded:
     """Read a basket from each line or spreadsheet row that holds an item."""
     with about_file(path) as file:
-        if FORMATS.get(table_suffix(file)) in ("parquet", "netcdf"):
+        if format_of(file) == "netcdf":
             raise ValueError(f"A file of this format holds a table. {_IF_A_TABLE}")
         read = _read_sheet if table_suffix(file) in sheets.SUFFIXES else _read_delimited
         coded = _without_empty_lines(read(file, options))

@@ -36,6 +36,11 @@ def table_suffix(path: Path) -> str:
     return (Path(path.stem) if is_compressed(path) else path).suffix.lower()
 
 
+def format_of(path: Path) -> str | None:
+    """Return the format to read: a folder is Parquet, and None stands for other text or sheets."""
+    return "parquet" if path.expanduser().is_dir() else FORMATS.get(table_suffix(path))
+
+
 @contextmanager
 def open_bytes(path: Path, mode: Literal["r", "w"]) -> Iterator[Any]:
     """Open a binary stream through the compression that the name calls for."""

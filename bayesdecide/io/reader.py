@@ -22,7 +22,7 @@ from .atomic import FilePath
 from .cells import Cells, Shape
 from .columns import Column, RowLabels, settle
 from .delimited import DelimitedFile
-from .formats import FORMATS, table_suffix
+from .formats import format_of, table_suffix
 from .layout import numbered
 from .options import Options, option
 from .spellings import respelt
@@ -176,7 +176,7 @@ def open_text(path: Path, options: Options, expected: list[str]) -> DelimitedFil
 def _open(
     path: Path, options: Options, expected: list[str]
 ) -> DelimitedFile | sheets.Sheet | ParquetFile | NetcdfFile:
-    kind = "parquet" if path.is_dir() else FORMATS.get(table_suffix(path))
+    kind = format_of(path)
     if kind not in ("parquet", "netcdf"):
         return open_text(path, options, expected)
     if options.names is not None:

@@ -20,7 +20,7 @@ class ParquetFile:
     """A Parquet file or folder: its `names`, what labels its rows, and its blocks."""
 
     def __init__(self, path: Path) -> None:
-        with _undamaged():
+        with undamaged():
             self.files = _parquet_files(path.absolute())  # workers have their own folders
             self.schema: pa.Schema = self.files.schema
             rows = self.files.count_rows()
@@ -45,7 +45,7 @@ class ParquetFile:
 
     def blocks(self, names: list[str]) -> Iterator[pa.Table]:
         """Yield the named columns, some rows at a time."""
-        with _undamaged():
+        with undamaged():
             first = self.start
             stored = [name for name in names if name != self._range]
             for batch in self._batches(stored):
@@ -87,7 +87,8 @@ def _parquet_files(path: Path) -> Any:
 
 
 @contextmanager
-def _undamaged() -> Iterator[None]:
+def undamaged() -> Iterator[None]:
+    """Word the errors of reading Parquet."""
     try:
         yield
     except PermissionError:

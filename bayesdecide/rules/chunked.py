@@ -35,15 +35,11 @@ def from_chunked_long(table: xr.Dataset) -> tuple[Spread, Any]:
 def from_chunked_baskets(data: xr.Dataset) -> Spread:
     """Read the result of `baskets`, chunked."""
     labels, codes = shared(item_labels(data)), data["code"].data
-    first, lengths = (data[name].values for name in ("start", "length"))
-    if np.isnan(lengths).any():
-        raise ValueError(BROKEN_BASKETS)
-    parts = []
-    for rows in Partitions(data[["length"]].reset_coords(drop=True)).rows:
-        low, high = int(first[rows].min()), int((first[rows] + lengths[rows]).max())
-        read = partial(select, first[rows] - low, lengths[rows])
-        parts.append(later(read, codes[low:high], labels))
-    return Spread.of(parts)
+    places = xr.Dataset({name: data.variables[name] for name in ("start", "length")})
+    runs = Partitions(places, rows=2**19, regular=True).map(_places)
+    spans = computed([later(_span, run) for run in runs])
+    pairs = zip(runs, spans, strict=True)
+    return Spread.of([later(_select, run, codes[span], labels) for run, span in pairs])
 
 
 def chunked_arrays(spread: Spread) -> tuple[Any, Any, Any]:
@@ -53,6 +49,22 @@ def chunked_arrays(spread: Spread) -> tuple[Any, Any, Any]:
     parts = [later(attrgetter("codes"), part) for part in spread.parts]
     codes = chunked_variable(parts, spread.entries, like.astype(np.int32))
     return lengths.data.cumsum(0) - lengths.data, lengths.data, codes.data
+
+
+def _places(baskets: xr.Dataset) -> tuple[Any, Any]:
+    if baskets["length"].isnull().any():
+        raise ValueError(BROKEN_BASKETS)
+    return baskets["start"].values, baskets["length"].values
+
+
+def _span(places: tuple[Any, Any]) -> slice:
+    first, lengths = places
+    return slice(int(first.min()), int((first + lengths).max()))
+
+
+def _select(places: tuple[Any, Any], codes: Any, labels: Any) -> Coded:
+    first, lengths = places
+    return select(first - first.min(), lengths, codes, labels)
 
 
 def _lengths(part: Coded) -> Any:

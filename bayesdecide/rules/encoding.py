@@ -3,18 +3,23 @@
 import json
 import os
 from collections.abc import Hashable, Iterable, Mapping
+from operator import call
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..core.partitions import Partitions, is_chunked
+from ..core.blocks import map_blocks
+from ..core.partitions import Partitions, is_chunked, later
 from ..core.tables import Table, as_table, is_dask_frame, is_frame, row_labels
 from ..io.atomic import FilePath
-from ..io.basket_codes import BROKEN_BASKETS, select
+from ..io.basket_codes import BROKEN_BASKETS, join, select
 from ..io.basket_lists import encode_lists
+from ..io.basket_parquet import list_readers
 from ..io.baskets import read_lines
+from ..io.formats import format_of
 from ..io.options import Options
 from ..io.tables import read_table
 from .chunked import chunked_arrays, from_chunked_baskets, from_chunked_long, from_collection
@@ -69,15 +74,17 @@ def baskets(
 def read_baskets(
     path: FilePath, *, basket: Hashable = None, item: Hashable = None, **options: Any
 ) -> xr.Dataset:
-    """Read baskets from a text file, which may be compressed, or from a spreadsheet.
+    """Read baskets from a text file, which may be compressed, a spreadsheet or Parquet.
 
     Parameters
     ----------
     path : str or Path
         A file with a basket on each line, as FIMI and SPMF files have, or a long table. Lines
-        without items are skipped, and items are text, without the spaces around them.
+        without items are skipped, and items are text, without the spaces around them. Parquet,
+        a file or a folder, may hold a column of lists.
     basket, item : optional
-        The two columns of a long table, with a row for each item bought.
+        The two columns of a long table, with a row for each item bought. `item` alone picks one
+        of several columns of lists.
     **options
         ``sep``, ``header``, ``skip``, ``missing``, ``case``, ``encoding``, ``sheet`` and
         ``chunks``, as in `read_table`. An error names the one that a file calls for.
@@ -94,6 +101,11 @@ def read_baskets(
     >>> read_baskets(path).length.values.tolist()
     [2, 1]
     """
+    if basket is None and format_of(Path(path)) == "parquet":
+        readers = list_readers(path, item)
+        if options.get("chunks"):
+            return _as_dataset(Encoded(Spread.of([later(read) for read in readers])))
+        return _as_dataset(Encoded(join(list(map_blocks(call, readers, label="Reading")))))
     if basket is None and item is None:
         chunks = options.pop("chunks", None)
         found = _as_dataset(Encoded(read_lines(path, Options(**options))))

@@ -27,7 +27,7 @@ from .search import ANCHOR, Frequent, check_limit, frequent_items, search
 
 GROUP_ENTRIES = 2**23  # what one search holds; it grows once there would be over _MOST_GROUPS
 _MOST_GROUPS = 128
-_WAVE = 8  # groups in flight, so that the limit is checked and memory freed along the way
+_WAVE = 8  # groups in flight, a bit of a byte each; between waves the limit is checked
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,11 @@ class Spread:
         counts = np.zeros(len(labels), np.int64)
         for renumber, (_, own, _) in zip(renumbers, facts, strict=True):
             np.add.at(counts, renumber, own)
-        pairs = zip(parts, renumbers, strict=True)
-        recoded = [later(partial(_renumbered, renumber), part) for part, renumber in pairs]
-        sizes, entries = [size for *_, size in facts], [int(own.sum()) for _, own, _ in facts]
+        sizes, entries = np.array([(size, own.sum()) for _, own, size in facts]).T
+        # Each group of items takes a task on each part, so small parts are joined.
+        runs = _runs(entries, GROUP_ENTRIES / 2)
+        recoded = [later(partial(_renumbered, renumbers[run]), *parts[run]) for run in runs]
+        sizes, entries = ([int(own[run].sum()) for run in runs] for own in (sizes, entries))
         return cls(kept(recoded), sizes, entries, labels, counts)
 
     @property
@@ -90,11 +92,12 @@ def _search(frequent: _SpreadFrequent, goal: Goal, limit: int) -> Sets:
     found: list[Sets] = []
     with progress("Mining", len(groups)) as bar:
         for wave in batched(groups, _WAVE):
-            searches = []
-            for roots in wave:
+            searches, parts = [], frequent.spread.parts
+            marks = [later(partial(_mark, wave), ranking, part) for part in parts]
+            for bit, roots in enumerate(wave):
                 # Earlier items matter only as proof that a set is not closed or maximal.
-                project = partial(_project, roots, roots.start if goal.kind == FREQUENT else 0)
-                pieces = [later(project, ranking, part) for part in frequent.spread.parts]
+                project = partial(_project, bit, roots.start if goal.kind == FREQUENT else 0)
+                pieces = [later(project, ranking, *pair) for pair in zip(parts, marks, strict=True)]
                 searches.append(later(partial(_search_group, roots, goal, limit), ranking, *pieces))
             found += computed(searches)
             widest = max(sets.codes.shape[1] for sets in found)
@@ -120,10 +123,15 @@ def _count_sets(frequent: _SpreadFrequent, codes: NDArray[Any]) -> NDArray[np.in
 def _groups(frequent: _SpreadFrequent) -> list[range]:
     """Split the anchors' ranks so that each group's baskets hold about as many entries."""
     length = frequent.counts.sum() / frequent.spread.size + 1
-    entries = np.cumsum(frequent.counts[frequent.code_of_rank[: frequent.anchors]] * length)
-    group = entries // max(GROUP_ENTRIES, entries.max(initial=0) / _MOST_GROUPS)
-    cuts = np.flatnonzero(np.diff(group, prepend=-1)).tolist() or [0]
-    return [range(*pair) for pair in pairwise([*cuts, frequent.anchors])]
+    entries = frequent.counts[frequent.code_of_rank[: frequent.anchors]] * length
+    runs = _runs(entries, max(GROUP_ENTRIES, entries.sum() / _MOST_GROUPS))
+    return [range(run.start, run.stop) for run in runs]
+
+
+def _runs(sizes: NDArray[Any], size: float) -> list[slice]:
+    """Split the positions into runs whose `sizes` add up to about `size`."""
+    cuts = np.flatnonzero(np.diff(np.cumsum(sizes) // size, prepend=-1)).tolist() or [0]
+    return [slice(*pair) for pair in pairwise([*cuts, len(sizes)])]
 
 
 def _bare(starts: Any, codes: Any) -> Coded:
@@ -131,15 +139,30 @@ def _bare(starts: Any, codes: Any) -> Coded:
     return Coded(starts, codes, np.empty(0, np.int64), np.empty(0))
 
 
-def _renumbered(renumber: NDArray[np.intp], part: Coded) -> Coded:
-    return _bare(part.starts, renumber.astype(np.uint32)[part.codes])
+def _renumbered(renumbers: list[NDArray[np.intp]], *parts: Coded) -> Coded:
+    pairs = zip(renumbers, parts, strict=True)
+    whole = join([_bare(p.starts, new.astype(np.uint32)[p.codes]) for new, p in pairs], np.empty(0))
+    return _bare(whole.starts, whole.codes)
 
 
-def _project(roots: range, least: int, ranking: Frequent, part: Coded) -> Coded:
-    """Return the baskets that hold an item of the `roots`, as ranks from `least` up."""
+def _ranks(ranking: Frequent, least: int) -> NDArray[np.int32]:
+    """Return each code's rank, or -1 below `least`. The last entry serves all codes beyond it."""
     rank = np.full(ranking.source_codes.max(initial=0) + 2, -1, np.int32)
     rank[ranking.source_codes[ranking.code_of_rank[least:]]] = np.arange(least, len(ranking.labels))
-    return _bare(*_rows_holding(part.starts, part.codes, rank, roots.start, roots.stop))
+    return rank
+
+
+def _mark(groups: Sequence[range], ranking: Frequent, part: Coded) -> NDArray[np.uint8]:
+    """Return for each basket a bit for each group of which it holds an item."""
+    rank = _ranks(ranking, 0)
+    bits = sum(((rank >= g.start) & (rank < g.stop)) << bit for bit, g in enumerate(groups))
+    return _row_bits(part.starts, part.codes, np.asarray(bits, np.uint8))
+
+
+def _project(bit: int, least: int, ranking: Frequent, part: Coded, marks: Any) -> Coded:
+    """Return the baskets that are marked with this `bit`, as ranks from `least` up."""
+    chosen = np.flatnonzero((marks & (1 << bit)).astype(bool))
+    return _bare(*_ranked_rows(part.starts, part.codes, chosen, _ranks(ranking, least)))
 
 
 def _with_rows(ranking: Frequent, pieces: Sequence[Coded]) -> Frequent:
@@ -155,26 +178,33 @@ def _search_group(roots: range, goal: Goal, limit: int, ranking: Frequent, *piec
 
 
 def _count_part(ranking: Frequent, codes: NDArray[Any], part: Coded) -> NDArray[np.int64]:
-    ranked = _project(range(len(ranking.labels)), 0, ranking, part)
+    ranked = _project(0, 0, ranking, part, np.ones(part.size, np.uint8))
     return count_sets(_with_rows(ranking, [ranked]), codes)
 
 
 @kernel
-def _rows_holding(starts: Any, codes: Any, rank: Any, first: int, stop: int) -> Any:
-    """Rank the items, and keep the rows with a rank from `first` to `stop`.
+def _row_bits(starts: Any, codes: Any, bits: Any) -> Any:
+    marks, last = np.empty(len(starts) - 1, np.uint8), np.uint32(len(bits) - 1)
+    for row in range(len(marks)):
+        mark = 0
+        for entry in range(starts[row], starts[row + 1]):
+            mark |= bits[min(codes[entry], last)]
+        marks[row] = mark
+    return marks
 
-    An item is dropped if its rank is -1; the last entry of `rank` serves all codes beyond it.
-    """
-    new_starts, new_codes = np.zeros(len(starts), np.uint32), np.empty(len(codes), np.uint32)
-    rows, last = 0, np.uint32(len(rank) - 1)
-    for row in range(len(starts) - 1):
-        end, held = new_starts[rows], False
+
+@kernel
+def _ranked_rows(starts: Any, codes: Any, chosen: Any, rank: Any) -> Any:
+    """Copy the `chosen` rows with each item as its rank, or dropped where that is -1."""
+    room = 0
+    for row in chosen:
+        room += int(np.int64(starts[row + 1] - starts[row]))
+    new_starts, new_codes = np.zeros(len(chosen) + 1, np.uint32), np.empty(room, np.uint32)
+    end, last = 0, np.uint32(len(rank) - 1)
+    for at, row in enumerate(chosen):
         for entry in range(starts[row], starts[row + 1]):
             item = rank[min(codes[entry], last)]
-            new_codes[end] = item
-            held |= (item >= first) & (item < stop)
-            end += np.uint32(item >= 0)
-        new_starts[rows + 1] = end
-        rows += held
-    # Copies, since a view would keep its whole buffer alive, unseen by Dask.
-    return new_starts[: rows + 1].copy(), new_codes[: new_starts[rows]].copy()
+            new_codes[np.uint64(end)] = item
+            end += item >= 0
+        new_starts[at + 1] = end
+    return new_starts, new_codes[:end].copy()  # a view would keep its buffer alive, unseen by Dask

@@ -3,6 +3,8 @@ import dask.bag
 import dask.dataframe
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 import xarray as xr
 
@@ -110,3 +112,18 @@ def test_a_dask_frame_is_binned_as_the_mined_table_was():
     rules = bd.apriori(table, min_count=2, min_confidence=1)
     cases = dask.dataframe.from_pandas(pd.DataFrame({"x": [0, 1, 2, 3, 19]}), npartitions=2)
     assert bd.recommend(rules, cases)["item"].values.tolist() == [*4 * ["y=a"], "y=b"]
+
+
+@pytest.mark.parametrize("chunks", [None, 100])
+def test_parquet_lists_give_what_python_lists_give(tmp_path, chunks):
+    lists = [*LISTS, None, [], [None, " ", "item 1", "item 1"]]
+    numbers = [[2**60 + 1, None, 7]] * len(lists)
+    table = pa.table({"id": range(len(lists)), "items": lists, "numbers": numbers})
+    pyarrow.parquet.write_table(table, path := tmp_path / "shop.parquet", row_group_size=201)
+    found = bd.read_baskets(path, item="items", chunks=chunks)
+    expected = rows_of(bd.itemsets(lists, min_count=6))
+    pd.testing.assert_frame_equal(rows_of(bd.itemsets(found, min_count=6)), expected)
+    ids = bd.read_baskets(path, item="numbers", chunks=chunks)["item"]
+    assert ids.values.tolist() == [2**60 + 1, 7]
+    with pytest.raises(ValueError, match=r"columns of lists are \['items', 'numbers'\]"):
+        bd.read_baskets(path)
