@@ -35,7 +35,8 @@ def run(arguments: argparse.Namespace) -> None:
     from ..io.output import check_output, write_tables
 
     check_output(arguments.output, [arguments.fit, arguments.cases, arguments.loss])
-    fit, loss = open_fit(arguments), open_loss(arguments)
+    fit = open_fit(arguments)
+    loss = open_loss(arguments, fit)
     tally = Tally()
 
     def frames(results: Iterator["xr.Dataset"]) -> Iterator["pd.DataFrame"]:

@@ -45,9 +45,12 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.output:
         inputs = [arguments.fit, arguments.cases, arguments.loss]
         check_output(arguments.output, [path for path in inputs if path])
-    fit, loss = open_fit(arguments), open_loss(arguments) if arguments.loss else None
-    if loss and (fit.target is None or not fit.states):
-        raise ValueError("A loss file prices a classifier's states. Leave --loss out for this fit.")
+    fit = open_fit(arguments)
+    loss = open_loss(arguments, fit) if arguments.loss else None
+    if loss and fit.target is None:
+        raise ValueError("This fit has no target to price its decisions by. Leave --loss out.")
+    if loss and not arguments.cases:
+        _require_features(fit, loss.columns)
     with connected(arguments.scheduler) as client, warning_once():
         if arguments.cases:
             work = partial(_totals, portable(fit) if client else fit, loss)
@@ -64,6 +67,17 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"Saved to {arguments.output}")
     if arguments.plots:
         show_saved(plots)
+
+
+def _require_features(fit: "Fit", names: list[str]) -> None:
+    from ..core.errors import listing
+    from ..io.spellings import respelt
+
+    if absent := [name for name in names if respelt(name, fit.data) not in fit.data]:
+        raise ValueError(
+            f"The loss file needs {listing(absent)}, but a fit keeps only its features and target. "
+            "Make that a feature, or give held-out CASES that have it."
+        )
 
 
 def _totals(fit: "Fit", loss: Any, cases: "xr.Dataset") -> Any:

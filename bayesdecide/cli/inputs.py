@@ -1,6 +1,7 @@
 """What the commands that use a saved fit read: the fit, a loss file and the cases."""
 
 import argparse
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -47,7 +48,11 @@ def own_model(spec: str) -> Callable[..., Any]:
     path, name = (spec, "build") if spec.endswith(".py") else spec.rpartition(":")[::2]
     if not Path(path).is_file():
         raise ValueError(f"--model {spec} names no file. Write it as FILE.py or FILE.py:FUNCTION.")
-    build = runpy.run_path(path).get(name)
+    sys.path.append(str(Path(path).resolve().parent))  # for its own imports, as under python FILE
+    try:
+        build = runpy.run_path(path).get(name)
+    except (SyntaxError, ImportError) as error:
+        raise ValueError(f"{path} does not run: {error}.") from None
     if not callable(build):
         raise ValueError(f"{path} has no function {name}(data) that returns a pymc.Model.")
     return build
@@ -63,10 +68,12 @@ def open_fit(arguments: argparse.Namespace) -> "Fit":
     return wrapped(read_record(arguments.fit, model, rows=rows))
 
 
-def open_loss(arguments: argparse.Namespace) -> "LossFile":
+def open_loss(arguments: argparse.Namespace, fit: "Fit") -> "LossFile":
     """Read the loss file."""
     from ..io.loss_files import read_loss_file
 
+    if not fit.states:
+        raise ValueError("A loss file prices a classifier's states, and this fit is a regression.")
     return read_loss_file(
         arguments.loss, decimal=arguments.loss_decimal, encoding=arguments.loss_encoding
     )
@@ -83,16 +90,18 @@ def read_cases(
     arguments: argparse.Namespace, fit: "Fit", loss: "LossFile | None", *, target: bool = False
 ) -> Iterator["xr.Dataset"]:
     """Stream the columns that the fit and the loss need, typed as they were in training."""
-    from ..io.spellings import respelt
     from ..io.tables import iter_table
 
     inputs = fit.record.family.inputs()
-    kinds = {column.name: column.kind for column in inputs}
-    kinds = {respelt(name, kinds): "number" for name in (loss.columns if loss else [])} | kinds
+    kinds: dict[Any, str] = dict.fromkeys(loss.columns if loss else [], "number")
+    kinds |= {column.name: column.kind for column in inputs}
     labels = {column.name: column.levels for column in inputs if column.kind == "label"}
     if target and fit.target is not None:
         kinds[fit.target] = "label" if fit.states else "number"
         labels |= {fit.target: fit.states} if fit.states else {}
-    numeric = [name for name, kind in kinds.items() if kind == "number"]
-    typed: dict[str, Any] = {"columns": list(kinds), "categorical": labels, "numeric": numeric}
+    typed: dict[str, Any] = {
+        "columns": list(kinds),
+        "categorical": dict.fromkeys(arguments.categorical or (), ()) | labels,
+        "numeric": [name for name in kinds if kinds[name] == "number"] + (arguments.numeric or []),
+    }
     return iter_table(arguments.cases, **reading_options(arguments) | typed)

@@ -19,7 +19,9 @@ def label_array(labels: Iterable[Any]) -> NDArray[Any]:
     if not set(map(type, values)) <= {str, int} and set(map(type, values)) != {np.int64}:
         values = list(map(plain, values))
     if len(set(map(type, values))) == 1 and np.isscalar(values[0]):
-        return np.array(values)
+        array = np.array(values)
+        if array.dtype.kind != "f" or isinstance(values[0], float):  # not integers past 63 bits
+            return array
     return np.fromiter(values, dtype=object, count=len(values))
 
 

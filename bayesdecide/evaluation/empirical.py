@@ -101,7 +101,7 @@ def _weighted(losses: xr.DataArray, weights: Floats | None, dim: Hashable, what:
     if not (count := values.shape[-1]):
         raise ValueError(f"The weights of {what} are all 0. Give some a positive weight.")
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        risk = np.average(values, axis=-1, weights=weights)
+        risk = values.mean(axis=-1) if weights is None else values @ weights / weights.sum()
         away = values - risk[..., None]
         if weights is not None:
             away *= weights / weights.mean()

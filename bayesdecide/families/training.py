@@ -97,7 +97,8 @@ class Training:
         if wrong := [label for label in values.unseen if label is not None]:
             raise ValueError(
                 f"The target {self.target!r} holds {listing(wrong)}, but the model's states are "
-                f"{listing(self.states or [])}. Use the same labels as in training."
+                f"{listing(self.states or [])}. Use the same labels as in training; "
+                "read_table(path, categorical={target: fit.states}) matches near spellings."
             )
         if values.unseen and not allow_unlabelled:
             unlabelled = table["obs"].values[values.data < 0]

@@ -33,7 +33,7 @@ class UserModel(Family):
     @classmethod
     def learn(cls, training: Training, *, build: Build) -> tuple[Self, Training]:  # type: ignore[override]
         training.with_states().outcome()
-        family = cls._of(build(copy_table(training.table)), training)
+        family = cls._of(_built(build, training), training)
         return family, family.training
 
     @classmethod
@@ -105,8 +105,18 @@ class UserModel(Family):
                 "This fit is of your own PyMC model, and a saved fit holds no code. Supply it "
                 "again: load(path, model=build), or --model FILE.py:build on the command line."
             )
-        built = model if isinstance(model, pm.Model) else model(copy_table(training.table))
+        built = model if isinstance(model, pm.Model) else _built(model, training)
         return cls._of(built, training)
+
+
+def _built(build: Build, training: Training) -> pm.Model:
+    try:
+        return build(copy_table(training.table))
+    except KeyError as error:
+        raise ValueError(
+            f"The model's function looked up something that is not there ({error}). The "
+            f"columns that it was given are {listing(training.table.data_vars, most=30)}."
+        ) from error
 
 
 def _require_same_rows(graph: UserGraph, table: xr.Dataset) -> None:

@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 import pymc as pm
+import pytensor
 import xarray as xr
 
 from ..core.blocks import core_count, one_blas_thread
@@ -125,7 +126,8 @@ def _run_nuts(
     sampler = "pymc" if model.discrete_value_vars else "nutpie"
     steps = {"target_accept": target_accept} if model.continuous_value_vars else {}
     names = [variable.name for variable in model.free_RVs]
-    with warnings.catch_warnings():
+    # With fast math, code from PyTensor's cache rounds otherwise than new code, and chains part.
+    with warnings.catch_warnings(), pytensor.config.change_flags(numba__fastmath=False):
         warnings.filterwarnings("ignore", ".*DataTree.ds", FutureWarning)
         try:
             idata = pm.sample(

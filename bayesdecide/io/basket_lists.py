@@ -90,10 +90,14 @@ def _encode_objects(rows: Sequence[Any]) -> Coded:
     starts = np.cumsum(np.fromiter(chain([0], map(len, rows)), np.int64, len(rows) + 1))
     # A spare gap keeps pandas from hashing text as UTF-8, which confuses lone surrogates.
     items = np.fromiter(chain(chain.from_iterable(rows), [None]), object, starts[-1] + 1)
-    coded = recode(starts, *number_items(items))
+    return without_marks(recode(starts, *number_items(items)), np.diff(starts))
+
+
+def without_marks(coded: Coded, lengths: NDArray[Any]) -> Coded:
+    """Return the baskets, unless the lists of these `lengths` were rows of a one-hot matrix."""
     # Rows of one length that must repeat their items are not lists of the items 0 and 1.
     marks = len(coded.labels) == 2 and set(coded.labels.tolist()) == {0, 1}
-    matrix = marks and len(rows) > 3 and np.diff(starts).min() == np.diff(starts).max() > 2
+    matrix = marks and len(lengths) > 3 and lengths.min() == lengths.max() > 2
     if coded.labels.dtype == bool or matrix:
         raise ValueError(
             f"The baskets hold only {listing(coded.labels)}. If they are the rows of a one-hot "

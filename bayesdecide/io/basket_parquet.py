@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from ..core.errors import listing
 from .atomic import FilePath
 from .basket_codes import Coded, recode, starts_of
-from .basket_lists import number_items
+from .basket_lists import number_items, without_marks
 from .reader import about_file
 from .typed import ParquetFile, undamaged
 
@@ -27,7 +27,7 @@ def list_readers(path: FilePath, item: Hashable) -> list[Callable[[], Coded]]:
                 "the file has a row for each item bought, its two columns with basket and item "
                 "(--basket, --item). For any other table use read_table (--table)."
             )
-        if not (groups := list(source.row_groups())):
+        if not (groups := [g for g in source.row_groups() if g.row_groups[0].num_rows]):
             raise ValueError("The file holds no baskets.")
         return [partial(_read, group, source.files.schema, chosen[0]) for group in groups]
 
@@ -43,5 +43,6 @@ def _read(group: Any, schema: pa.Schema, name: str) -> Coded:
     codes, labels, renumber = number_items(
         items.dictionary.to_pandas(integer_object_nulls=True).to_numpy()
     )
-    starts = starts_of(pc.list_value_length(lists).fill_null(0).to_numpy())
-    return recode(starts, items.indices.fill_null(0).to_numpy(), labels, renumber[codes])
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    places = items.indices.fill_null(0).to_numpy()
+    return without_marks(recode(starts_of(lengths), places, labels, renumber[codes]), lengths)

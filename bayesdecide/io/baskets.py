@@ -79,7 +79,7 @@ def _read_delimited(path: Path, options: Options) -> Coded:
     """Hold one block of text at a time, and the codes. The first block settles the separator."""
     blocks = text_blocks(path, options)
     first, names, declared = split_preamble(next(blocks, b"\n"))
-    if is_one_cell_a_line(first):
+    if not options.sep and is_one_cell_a_line(first):
         first, blocks = first.replace(b'"', b""), (text.replace(b'"', b"") for text in blocks)
     sep = options.sep or declared or (BLANKS if names else find_separator(first, path))
     if sep == "\t" and not options.sep and _only_numbers(first):

@@ -59,10 +59,13 @@ _WEEKDAY = "(?i:(mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,]{0,2} )?"
 _DAY, _YEAR, _BETWEEN = r"\d\d?(?i:st|nd|rd|th)?", r"(\d\d|\d{4})", "[ ./,-]"
 _SPELT = (
     rf"{_WEEKDAY}({_DAY}{_BETWEEN}{{0,2}}{_MONTH}{_BETWEEN}{{0,2}}{_YEAR}"
-    rf"|{_MONTH}{_BETWEEN}{{1,2}}{_DAY}{_BETWEEN}{{1,2}}{_YEAR}"
+    rf"|{_MONTH}{_BETWEEN}{{1,2}}{_DAY}(, \d\d|{_BETWEEN}{{1,2}}\d{{4}})"
     rf"|\d{{4}}{_BETWEEN}{_MONTH}{_BETWEEN}\d\d?)"
 )
 _LOW, _HIGH = r"(0?[1-9]|1[0-2])", r"(1[3-9]|2\d|3[01])"
+
+# The year may come first in these too, so they never prove an order.
+_PAIRS = r"((0[1-9]|1[0-2])[.-][0-3]\d|[1-3]\d[.-](0[1-9]|1[0-2]))[.-]\d\d"
 
 
 def _slashed(first: str, second: str) -> str:
@@ -82,11 +85,11 @@ _PATTERNS = {
     Shape.BOOLEAN: "(?i:true|false)",
     Shape.DATE: (
         rf"(\d{{4}}(-\d\d?-|/\d\d?/|\.\d\d?\.)\d\d?|\d\d?\.\d\d?\.\d{{4}}"
-        rf"|([0-2]\d|3[01])\.(0[1-9]|1[0-2])\.\d\d|{_SPELT}){_TIME}"
+        rf"|{_SPELT}){_TIME}"
     ),
     Shape.DAY_FIRST: _slashed(_HIGH, _LOW),
     Shape.MONTH_FIRST: _slashed(_LOW, _HIGH),
-    Shape.EITHER_DATE: rf"{_slashed(_LOW, _LOW)}|({_LOW}-[0-3]?\d|{_HIGH}-{_LOW})-\d\d{_TIME}",
+    Shape.EITHER_DATE: rf"{_slashed(_LOW, _LOW)}|{_PAIRS}{_TIME}",
     Shape.CODE: r"[A-Z]{1,2}\d{5,}|\d{5,}[A-Z]{1,2}",
 }
 _UNTIDY = r"[^!-~ ]|^[ ']| $|  "
@@ -157,6 +160,7 @@ def to_dates(texts: Any, dayfirst: bool) -> NDArray[np.datetime64]:
         pass
     day_and_month = r"^(\d\d?[/.-]\d\d?[/.-]|\D*\d\d?\D+)"
     rewrites = {
+        r"^(\d\d)\.(\d\d)\.(\d\d)($|[T ])": r"\1/\2/\3\4",
         day_and_month + r"(69|[7-9]\d)($|[T ])": r"\119\2\3",  # two-digit years, as in strptime
         day_and_month + r"(\d\d)($|[T ])": r"\120\2\3",
         r"^(\d\d?)\.(\d\d?)\.(\d{4})": r"\3-\2-\1",

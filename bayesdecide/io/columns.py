@@ -14,12 +14,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from .cells import DATES, GAPS, NUMBERS, WORDS, Cells, Shape, matches, to_dates, to_numbers
+from .cells import (
+    DATES,
+    GAPS,
+    NUMBERS,
+    WORDS,
+    Cells,
+    Shape,
+    label_text,
+    matches,
+    to_dates,
+    to_numbers,
+)
 from .options import Options, option
 from .spellings import KnownLabels, merge_spellings
 
 MOST_LABELS = 10_000  # with more distinct texts a column is ids or free text, and left as it is
-_MANY_VALUES = 100
+_MANY_VALUES, _FEW_WORDS = 30, 10  # so many distinct values beside so few words are no labels
 _MARKS = {".": Shape.POINT, ",": Shape.COMMA}  # the shape that proves each decimal mark
 _ORDERS = {True: Shape.DAY_FIRST, False: Shape.MONTH_FIRST}
 _WITH_UNIT = re.compile(r"[(-]?([$€£¥₹]? ?)-?(\d(?:[\d.,' ]*\d)?)( ?[$€£¥₹%]| ?[^\W\d]{1,8})?\)?")
@@ -54,6 +65,8 @@ class Column:
             shape, values = cells.plain
             gaps = int(np.isnan(values).sum()) if values.dtype.kind == "f" else 0
             self.counts.update({shape: len(values) - gaps, Shape.GAP: gaps})
+            if len(self.values) < _MANY_VALUES:
+                self.values.update(map(label_text, np.unique(values[:2000])[:_MANY_VALUES]))
             return
         codes, texts = cells.coded
         rows = np.bincount(codes)
@@ -103,7 +116,7 @@ class Column:
 
     def _outweighs_words(self, count: int) -> bool:
         """Tell whether the words are strays: fewer than the values, or of far fewer kinds."""
-        few = max(2, min(len(self.values), _MANY_VALUES) // 3)
+        few = _FEW_WORDS if len(self.values) >= _MANY_VALUES else 2
         return count > 0 and (count >= self.count(WORDS) or len(self.words) <= few)
 
     def _become(self, kind: str, shapes: list[Shape]) -> None:
@@ -168,7 +181,7 @@ class Column:
             raise ValueError(
                 f"{self.subject} has {self.examples[Shape.EITHER_DATE]}, where the day or "
                 f"the month may come first. Pass {option('dayfirst', True)} or "
-                f"{option('dayfirst', False)}."
+                f"{option('dayfirst', False)}; or, for codes, {option('categorical', self.name)}."
             )
 
     def convert(self, cells: Cells) -> NDArray[Any]:

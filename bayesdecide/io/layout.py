@@ -39,15 +39,13 @@ def find_layout(head: list[Row], options: Options, expected: Collection[str]) ->
     naming = _row_naming(rows, width, expected) if options.names is None else None
     notes = _count_notes(rows, width) if naming is None else naming
     first, *body = rows[notes:]
-    counted = [row[0] for row in body[:3]] == ["1", "2", "3"]
-    if len(first) == width - 1 > 1 and counted and all(row[-1] for row in (first, *body)):
-        first = ["", *first]  # R's write.table gives its row numbers no cell in the header
     if len(first) < width and any(any(row[len(first) :]) for row in body):
         skip = option("skip", options.skip + used[notes] + 1)
         raise ValueError(
             f"The table seems to start at {listing(first)}, with {len(first)} cells, but most rows "
-            f"have {width}. If that is a title, pass {skip}; if the columns are cut wrongly, name "
-            "the separator with sep (--sep)."
+            f"have {width}. If that is a title, pass {skip}; if it is the header, give every "
+            "column a name there, row numbers too; if the columns are cut wrongly, name the "
+            "separator with sep (--sep)."
         )
     first = tidy_list(first)
     body = [(row + [""] * len(first))[: len(first)] for row in body]

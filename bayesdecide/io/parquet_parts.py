@@ -12,14 +12,17 @@ import xarray as xr
 
 from ..core.partitions import chunked_variable, later
 from ..core.tables import CATEGORICAL
-from .reader import Reader
+from .cells import Cells
+from .columns import Column
+from .reader import Reader, as_text
 from .typed import ParquetFile, to_variable
 
 
 def read_lazily(reader: Reader, source: ParquetFile, rows: int) -> xr.Dataset:
-    """Return the wanted columns unread, in chunks of about `rows`. Only row labels are read now."""
-    if texts := [name for name in reader.columns if name in (reader.options.numeric or ())]:
-        raise ValueError(f"{texts} are not stored as numbers. Read the file without chunks.")
+    """Return the wanted columns unread, in chunks of about `rows`.
+
+    Read now are the row labels, and the file once if some columns' kinds must be settled.
+    """
     runs: list[list[Any]] = []
     sizes: list[int] = []
     for group in source.row_groups():
@@ -31,13 +34,15 @@ def read_lazily(reader: Reader, source: ParquetFile, rows: int) -> xr.Dataset:
         sizes[-1] += size
     if not sum(sizes):
         raise ValueError("The file has no rows.")
+    settled = reader.convert(reader.survey(reader.blocks(rows))) if reader.columns else xr.Dataset()
     columns = {}
     for name in (name for name in reader.wanted if name != reader.index):
-        like = _empty_column(source, name)
-        if name in reader.columns or name in source.coded:
+        stored, column = reader.stored(name), reader.columns.get(name)
+        like = settled[name].variable[:0] if column else _empty_column(source, stored)
+        if stored in source.coded and not column:
             like.attrs[CATEGORICAL] = 1
-        parts = [later(partial(_read_column, run, source.files.schema, name)) for run in runs]
-        columns[name] = chunked_variable(parts, sizes, like)
+        read = partial(_read_column, source.files.schema, stored, column)
+        columns[name] = chunked_variable([later(partial(read, run)) for run in runs], sizes, like)
     return xr.Dataset(columns, coords={"obs": _labels(reader, source, sum(sizes))})
 
 
@@ -49,13 +54,17 @@ def _empty_column(source: ParquetFile, name: str) -> xr.Variable:
     return to_variable(pa.chunked_array([pa.nulls(int(gaps), kind)]))[:0]
 
 
-def _read_column(groups: Sequence[Any], schema: pa.Schema, name: str) -> Any:
+def _read_column(schema: pa.Schema, name: str, column: Column | None, groups: Sequence[Any]) -> Any:
     tables = [group.to_table(schema, [name], use_threads=False) for group in groups]
-    return to_variable(pa.concat_tables(tables)[name]).values
+    values = pa.concat_tables(tables)[name]
+    if column:
+        return column.convert(Cells(as_text(values), None, column.gaps))
+    return to_variable(values).values
 
 
 def _labels(reader: Reader, source: ParquetFile, count: int) -> Any:
-    if reader.index is None or reader.index not in source.files.schema.names:
+    index = reader.index and reader.stored(reader.index)
+    if index is None or index not in source.files.schema.names:
         return pd.RangeIndex(source.start, source.start + source.step * count, source.step)
-    column = pa.concat_tables(source.blocks([reader.index]))[reader.index]
+    column = pa.concat_tables(source.blocks([index]))[index]
     return np.asarray(to_variable(column).values)

@@ -51,7 +51,7 @@ class Block:
         self.start, self.size = start, len(table)
         self.columns: dict[str, Any] = dict(zip(table.column_names, table.columns, strict=True))
         for name, column in columns.items():
-            self.columns[name] = Cells(_as_text(self.columns[name]), start, column.gaps)
+            self.columns[name] = Cells(as_text(self.columns[name]), start, column.gaps)
 
 
 class Reader:
@@ -64,10 +64,9 @@ class Reader:
         self.source = _open(path, options, named)
         self.names = [name or numbered(at) for at, name in enumerate(self.source.names)]
         self.unnamed = set(self.names) - set(self.source.names)
-        if not isinstance(self.source, ParquetFile | NetcdfFile):
-            asked = {respelt(name, self.names): name for name in named if name not in self.names}
-            self.names = [name if name in named else asked.get(name, name) for name in self.names]
-        if absent := [name for name in dict.fromkeys(named) if name not in self.names]:
+        # A column goes by the name that asked for it, in whatever letter case the file has it.
+        self._stored = {name: respelt(name, self.names) for name in named}
+        if absent := [name for name in self._stored if self.stored(name) not in self.names]:
             raise ValueError(
                 f"There is no column {listing(absent)}. "
                 f"The columns are {listing(self.names, most=30)}."
@@ -75,15 +74,21 @@ class Reader:
         self.index = options.index or ("obs" if "obs" in self.names else self.source.index)
         chosen = options.columns
         if chosen is None:
-            chosen = [name for name in self.names if not name.startswith("__index_level_")]
+            asked = {stored: name for name, stored in self._stored.items()}
+            chosen = [asked.get(x, x) for x in self.names if not x.startswith("__index_level_")]
         self.wanted = list(dict.fromkeys([*filter(None, [self.index]), *chosen]))
-        require_distinct([name for name in self.names if name in self.wanted], "The column names")
+        used = set(map(self.stored, self.wanted))
+        require_distinct([name for name in self.names if name in used], "The column names")
         if "obs" in self.wanted and self.index != "obs":
             raise ValueError(
                 f"A column named 'obs' labels the rows, so {self.index!r} cannot. Rename it, or "
                 "leave index out."
             )
         self.columns = {name: column for name in self.wanted if (column := self._column(name))}
+
+    def stored(self, name: str) -> str:
+        """Return the file's own spelling of a column's name."""
+        return self._stored.get(name, name)
 
     def _column(self, name: str) -> Column | None:
         """Return what reads a column's text, or None if the file's own type stands."""
@@ -94,7 +99,7 @@ class Reader:
             return None
         numeric = name in (options.numeric or ())
         if name in (options.categorical or ()) or (
-            numeric and not holds_numbers(self.source.schema.field(name).type)
+            numeric and not holds_numbers(self.source.schema.field(self.stored(name)).type)
         ):
             # These formats mark their own gaps, so NA is a label; nan is a float's NaN as text.
             return Column(name, replace(options, missing=["nan", *(options.missing or ())]))
@@ -111,15 +116,18 @@ class Reader:
 
     def _tables(self) -> Iterator[pa.Table]:
         names = self.wanted or self.names[:1]  # a table without columns has no length
+        stored = list(map(self.stored, names))
         if isinstance(self.source, ParquetFile | NetcdfFile):
-            yield from self.source.blocks(names)
+            for table in self.source.blocks(list(dict.fromkeys(stored))):
+                yield table.select(stored).rename_columns(names)
             return
         last = None
         for table in map(_without_empty_rows, self.source.blocks()):
             last = table if len(table) else last
-            yield table.rename_columns(self.names).select(names)
+            yield table.rename_columns(self.names).select(stored).rename_columns(names)
         if last:
-            _refuse_totals(last.rename_columns(self.names), self.options)
+            labels = [self.stored(name) for name in self.options.categorical or ()]
+            _refuse_totals(last.rename_columns(self.names), labels)
 
     def survey(self, blocks: Iterator[Block]) -> Block:
         """Show every block to the columns, settle them, and return the last block."""
@@ -196,7 +204,8 @@ def _cut(tables: Iterable[pa.Table], rows: int | None) -> Iterator[pa.Table]:
         yield pa.concat_tables(held)
 
 
-def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Spell a column of any type, with empty text for a gap."""
     texts = column.cast(pa.string())
     return texts.fill_null("") if texts.null_count else texts
 
@@ -214,7 +223,7 @@ def _without_empty_rows(table: pa.Table) -> pa.Table:
     return table.filter(pc.invert(empty))
 
 
-def _refuse_totals(table: pa.Table, options: Options) -> None:
+def _refuse_totals(table: pa.Table, labels: list[str]) -> None:
     """Refuse a last row that sums up the others, since it is no case."""
     name, column = next(
         (
@@ -224,7 +233,7 @@ def _refuse_totals(table: pa.Table, options: Options) -> None:
         ),
         (None, None),
     )
-    if column is None or name in (options.categorical or ()):
+    if column is None or name in labels:
         return
     text = column[-1].as_py()
     if re.fullmatch(r"(?i)\s*((grand )?totals?|sum):?\s*", text) and (

@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from ..core.blocks import map_blocks
+from ..core.errors import listing
 from ..core.partitions import Partitions, is_chunked, later
 from ..core.tables import Table, as_table, is_dask_frame, is_frame, row_labels
 from ..io.atomic import FilePath
@@ -102,8 +103,10 @@ def read_baskets(
     [2, 1]
     """
     if basket is None and format_of(Path(path)) == "parquet":
-        readers = list_readers(path, item)
-        if options.get("chunks"):
+        chunks, readers = options.pop("chunks", None), list_readers(path, item)
+        if options:
+            raise ValueError(f"Parquet lists are read as they are. Leave out {listing(options)}.")
+        if chunks:
             return _as_dataset(Encoded(Spread.of([later(read) for read in readers])))
         return _as_dataset(Encoded(join(list(map_blocks(call, readers, label="Reading")))))
     if basket is None and item is None:

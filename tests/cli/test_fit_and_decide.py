@@ -162,3 +162,26 @@ def test_deciding_leaves_the_training_rows_on_disk(folder):
     record = read_record("fit.nc", None, rows=False)
     assert record.training.table.sizes["obs"] == 0
     assert record.posterior.equals(bd.load("fit.nc").record.posterior)
+
+
+def test_a_cost_column_of_exactly_that_name_wins_over_a_feature(folder):
+    pd.read_csv("new.csv").assign(AGE=1000).to_csv("both.csv", index=False)
+    Path("aged.csv").write_text("action,good,bad\nwait,0.5 * AGE,0.5 * AGE\n")
+    assert main(["decide", "fit.nc", "both.csv", "--loss", "aged.csv", "-o", "c.csv"]) == 0
+    assert_allclose(pd.read_csv("c.csv")["risk_wait"], 500)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("def build(data:", "does not run"),
+        ("from beside import NAME\ndef build(data):\n    data[NAME]", "'salary'"),
+    ],
+)
+def test_a_model_file_that_fails_gets_one_message(folder, tmp_path, capsys, source, message):
+    (tmp_path / "beside.py").write_text("NAME = 'salary'")
+    (model := tmp_path / "model.py").write_text(source)
+    assert (
+        main(["fit", "loans.csv", "--target", "status", "--model", str(model), "-o", "m.nc"]) == 1
+    )
+    assert message in capsys.readouterr().err

@@ -136,7 +136,6 @@ def test_any_text_gives_a_table_or_our_own_message(path, text):
 @pytest.mark.parametrize(
     "style",
     [
-        "%d.%m.%y",
         "%d%b%Y",
         "%d%b%y",
         "%d/%b/%Y",
@@ -154,7 +153,17 @@ def test_each_spelling_of_a_date_gives_the_date(path, style):
 def test_dates_in_pairs_of_digits_need_their_order(path):
     with pytest.raises(ValueError, match="dayfirst"):
         read(path, ["31-01-24", "01-02-24"])
-    assert values(read(path, ["02-01-24", "01-02-24"], dayfirst=True)) == [JANUARY, FEBRUARY]
+    with pytest.raises(ValueError, match="dayfirst"):
+        read(path, ["22.04.01", "20.04.06"])
+    assert values(read(path, ["02-01-24", "01.02.24"], dayfirst=True)) == [JANUARY, FEBRUARY]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["Sep 10-12", "Oct 14-16"], ["1-2-10", "1-3-10"], [*map(str, range(36, 48)), *"SML" * 9]],
+)
+def test_ranges_codes_and_sizes_stay_labels(path, cells):
+    assert values(read(path, cells)) == cells
 
 
 def test_a_typeset_minus_is_a_minus(path):

@@ -329,7 +329,16 @@ def test_a_named_column_is_found_in_any_letter_case(saved):
     assert lists(read_table(both, columns=["X"])) == {"X": [2]}
 
 
-def test_row_numbers_as_r_writes_them_label_the_rows(saved):
-    table = read_table(saved('"x" "y"\n"1" 0.5 "a"\n"2" 1.5 "b"\n"3" 2.5 "a"\n', "r.txt"), sep=" ")
-    assert lists(table) == {"x": [0.5, 1.5, 2.5], "y": ["a", "b", "a"]}
-    assert table["obs"].values.tolist() == [1, 2, 3]
+def test_a_header_that_is_one_cell_short_is_refused(saved):
+    with pytest.raises(ValueError, match="give every column a name"):
+        read_table(saved("id,price\n1,5,60\n2,7,80\n3,9,10\n"))
+
+
+@pytest.mark.parametrize("chunks", [None, 2])
+def test_parquet_takes_the_same_options_whole_or_in_chunks(tmp_path, chunks):
+    frame = pd.DataFrame({"Code": [1, 2, 10], "s": ["own", "NA", "Rent "], "n": ["1", "2.5", ""]})
+    frame.to_parquet(path := tmp_path / "table.parquet", row_group_size=2)
+    labels = {"code": [], "s": ["rent"]}
+    found = read_table(path, categorical=labels, numeric=["n"], chunks=chunks)
+    expected = {"code": ["1", "2", "10"], "s": ["own", "NA", "rent"], "n": [1, 2.5, None]}
+    assert lists(found) == expected
