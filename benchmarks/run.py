@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 ALL = "functions commands fitting accuracy deciding mining loo generative portfolio reading cluster"
@@ -11,7 +12,9 @@ ALL = "functions commands fitting accuracy deciding mining loo generative portfo
 environment = {
     k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 }
+failed = []
 for name in sys.argv[1:] or ALL.split():
-    subprocess.run(
-        [sys.executable, Path(__file__).with_name(f"{name}.py")], env=environment, check=True
-    )
+    start, script = time.perf_counter(), Path(__file__).with_name(f"{name}.py")
+    failed += [name] * bool(subprocess.run([sys.executable, script], env=environment).returncode)
+    print(f"\n{name} took {time.perf_counter() - start:.0f} s", flush=True)
+sys.exit(f"These failed: {', '.join(failed)}" if failed else 0)

@@ -1,17 +1,14 @@
 """Sampling any PyMC model by the fastest exact method that suits it, until it converges."""
 
-import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
 
 import numpy as np
 import pymc as pm
-import pytensor
 import xarray as xr
 
-from ..core.blocks import core_count, one_blas_thread
+from ..core.blocks import one_blas_thread
 from ..core.errors import quiet_arviz
 from ..core.samples import Seed, resolve_seed
 from .affine import OtherForm
@@ -21,12 +18,10 @@ from .diagnostics import ConvergenceError, Sampled, exact, stamped
 from .laplace import find_mode
 from .likelihood import Likelihood
 from .linear_form import linear_form
+from .nuts import nuts_attempts
 from .settings import CHAINS, DRAWS, Sampling
 from .split_hmc import Unsuited, sample_split_hmc
 from .trace import to_datatree
-
-# Each attempt of NUTS: adaptation, target acceptance, tuning steps, and the multiple of draws.
-_NUTS_ATTEMPTS = [("low_rank", 0.8, 800, 1), ("low_rank", 0.95, 1500, 2), ("diag", 0.99, 3000, 4)]
 
 
 def sample(
@@ -99,12 +94,11 @@ def sample_checked(
 def _attempts(
     model: pm.Model, sampling: Sampling, likelihood: Likelihood | None
 ) -> Iterator[tuple[str, xr.DataTree]]:
-    enough = sampling.enough()
     with suppress(OtherForm, Unsuited, np.linalg.LinAlgError):
         form = linear_form(model)
         posterior = replace(form.posterior, likelihood=likelihood or form.posterior.likelihood)
         mode = find_mode(posterior)
-        for thin, size in [(1, sampling), (3, enough)]:
+        for thin, size in [(1, sampling), (3, sampling.enough())]:
             run = sample_split_hmc(posterior, mode, thin=thin, **asdict(size))
             yield "split_hmc", to_datatree(model, form.unpack(run.draws), run.stats)
         if likelihood:
@@ -114,45 +108,4 @@ def _attempts(
             "Only split HMC runs over partitions, and it does not suit this posterior. Use fewer "
             "features or tighter priors, or load the table with .compute(), so that NUTS can run."
         )
-    for attempt, (adaptation, target_accept, tune, multiple) in enumerate(_NUTS_ATTEMPTS):
-        size = replace(enough, draws=enough.draws * multiple) if attempt else sampling
-        yield _run_nuts(model, size, adaptation, target_accept, tune)
-
-
-def _run_nuts(
-    model: pm.Model, sampling: Sampling, adaptation: str, target_accept: float, tune: int
-) -> tuple[str, xr.DataTree]:
-    """Run nutpie, or PyMC's own steps where a variable is discrete."""
-    sampler = "pymc" if model.discrete_value_vars else "nutpie"
-    steps = {"target_accept": target_accept} if model.continuous_value_vars else {}
-    names = [variable.name for variable in model.free_RVs]
-    # With fast math, code from PyTensor's cache rounds otherwise than new code, and chains part.
-    with warnings.catch_warnings(), pytensor.config.change_flags(numba__fastmath=False):
-        warnings.filterwarnings("ignore", ".*DataTree.ds", FutureWarning)
-        try:
-            idata = pm.sample(
-                sampling.draws,
-                tune=tune,
-                chains=sampling.chains,
-                cores=min(core_count(), sampling.chains) if sampler == "nutpie" else 1,
-                random_seed=sampling.seed,
-                model=model,
-                var_names=names,
-                nuts_sampler=sampler,
-                blas_cores=None,
-                quiet=not sys.stderr.isatty(),
-                compute_convergence_checks=False,
-                **({"nuts": steps | {"adaptation": adaptation}} if sampler == "nutpie" else steps),
-            )
-        except RuntimeError as error:
-            raise ValueError(
-                "The sampler could not run this model. The usual cause is a NaN in its data, or "
-                f"an observation that its priors rule out; model.debug() shows where. ({error})"
-            ) from error
-    if (
-        idata["posterior"].sizes["draw"] < sampling.draws
-        or idata["posterior"].sizes["chain"] < sampling.chains
-    ):
-        raise KeyboardInterrupt  # both samplers swallow it, and return what they have
-    stats = {name: values.values for name, values in idata["sample_stats"].data_vars.items()}
-    return sampler, to_datatree(model, {n: idata["posterior"][n].values for n in names}, stats)
+    yield from nuts_attempts(model, sampling)

@@ -1,4 +1,8 @@
+import os
 import pickle
+import subprocess
+import sys
+from functools import partial
 
 import arviz_stats as azs
 import numpy as np
@@ -159,3 +163,17 @@ def test_diagnostics_equal_arviz():
     assert_allclose(r_hat, azs.rhat(array), rtol=1e-9)
     assert_allclose(bulk, azs.ess(array), rtol=0.02)
     assert_allclose(tail, azs.ess(array, method="tail", prob=(0.05, 0.95)), rtol=0.02)
+
+
+def test_a_cold_compile_cache_gives_the_same_draws_as_a_warm_one(tmp_path):
+    script = """
+import numpy as np, pymc as pm, bayesdecide as bd
+x = np.linspace(1, 3, 200)
+with pm.Model() as model:
+    mean = pm.Normal("a") + pm.Normal("b") * pm.math.log(pm.Data("x", x) / 2)
+    pm.Normal("y", mean, pm.HalfNormal("sd"), observed=np.sin(40 * x))
+print(bd.sample(model, seed=1).posterior["a"].values.sum().hex())
+"""
+    environment = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={tmp_path}"}
+    run = partial(subprocess.check_output, [sys.executable, "-c", script], env=environment)
+    assert run() == run()
