@@ -1,5 +1,6 @@
 """Finding the table in the first rows of a text file or a sheet: titles, header and names."""
 
+import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -66,6 +67,11 @@ def is_comment(row: Row) -> bool:
     """Tell a row that opens with ``#``, unless that starts an id such as ``#12`` or ``#N/A``."""
     opening = row[0].lstrip()
     return opening.startswith("#") and (len(row) == 1 or opening[1:2] in ("", " ", "#"))
+
+
+def is_total(text: str) -> bool:
+    """Tell the first cell of a row that sums up the others."""
+    return bool(re.fullmatch(r"(?i)\s*((grand )?totals?|sum):?\s*", text))
 
 
 def _filled(row: Row) -> int:

@@ -16,6 +16,7 @@ from ..core.tables import Table, as_table, is_numeric, require_columns
 from .atomic import FilePath
 from .cells import NUMBERS, Cells, Shape, shapes, tidy_list
 from .columns import Column, settle
+from .layout import is_total
 from .options import Options
 from .reader import about_file, open_text
 from .spellings import KnownLabels, respelt
@@ -126,6 +127,11 @@ def _by_action(names: list[str], rows: list[list[str]]) -> dict[str, dict[str, s
         raise ValueError(
             "A loss file needs a named row for each action and a named column for each state, "
             f"but has the actions {listing(actions)} and the states {listing(states)}."
+        )
+    if is_total(actions[-1]):
+        raise ValueError(
+            f"The last action is {actions[-1]!r}, so it seems to be a row of totals. Delete it or, "
+            "if it is an action, rename it."
         )
     require_distinct(actions, "The actions")
     require_distinct(states, "The states")

@@ -1,6 +1,5 @@
 """From the blocks of a file, in any format, to tables."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -23,7 +22,7 @@ from .cells import Cells, Shape
 from .columns import Column, RowLabels, settle
 from .delimited import DelimitedFile
 from .formats import format_of, table_suffix
-from .layout import numbered
+from .layout import is_total, numbered
 from .options import Options, option
 from .spellings import respelt
 from .typed import NetcdfFile, ParquetFile, holds_numbers, to_variable
@@ -236,9 +235,7 @@ def _refuse_totals(table: pa.Table, labels: list[str]) -> None:
     if column is None or name in labels:
         return
     text = column[-1].as_py()
-    if re.fullmatch(r"(?i)\s*((grand )?totals?|sum):?\s*", text) and (
-        pc.index(column, text).as_py() == len(column) - 1
-    ):
+    if is_total(text) and pc.index(column, text).as_py() == len(column) - 1:
         raise ValueError(
             f"The last row starts with {text!r}, so it seems to be a row of totals. Delete it or, "
             f"if it is a case, pass {option('categorical', str(name))}."

@@ -120,6 +120,7 @@ def test_a_mismatch_names_both_sides(read, header):
         ("action,a,b\n", "row for each action"),
         ("action,a,b\n,1,2\n", "row for each action"),
         ("action,a,b\nreject,1,2\nReject,1,2\n", r"actions repeat \['reject'\]"),
+        ("action,a,b\nx,-1,2\ny,-1,0\nTotal,-2,2\n", "row of totals"),
         ("action,a,a\nx,1,2\n", r"states repeat \['a'\]"),
         ("action;a;b\nx;1.200;2\n", "'1.200'.*decimal"),
         ("action,a,b\nx,0,5,2\ny,1,1\n", "Line 2 has 4 cells"),
