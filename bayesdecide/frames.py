@@ -36,9 +36,8 @@ def to_frame(result: xr.Dataset | xr.DataArray) -> pd.DataFrame:
         result = result.to_dataset(name="value" if result.name is None else result.name)
     if not isinstance(result, xr.Dataset):
         raise ValueError(f"to_frame takes a Dataset or DataArray, not a {type(result).__name__}.")
-    if {"rule", "itemset"} & {*result.dims, *result.coords} and {"antecedent", "members"} & set(
-        result.coords
-    ):
+    names = {*result.dims, *result.coords}
+    if {"rule", "itemset"} & names and {"antecedent", "members"} & set(result.coords):
         return mined_frame(result)
     result = result.compute()
     used = dict.fromkeys(dim for variable in result.data_vars.values() for dim in variable.dims)

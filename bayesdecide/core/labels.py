@@ -16,9 +16,11 @@ REJECT = "reject"
 def label_array(labels: Iterable[Any]) -> NDArray[Any]:
     """Hold labels in a 1-D array without changing any: ``[1, "reject"]`` keeps its integer."""
     values = list(labels)
-    if not set(map(type, values)) <= {str, int} and set(map(type, values)) != {np.int64}:
+    kinds = set(map(type, values))
+    if not kinds <= {str, int} and kinds != {np.int64}:  # the usual row labels need no conversion
         values = list(map(plain, values))
-    if len(set(map(type, values))) == 1 and np.isscalar(values[0]):
+        kinds = set(map(type, values))
+    if len(kinds) == 1 and np.isscalar(values[0]):
         array = np.array(values)
         if array.dtype.kind != "f" or isinstance(values[0], float):  # not integers past 63 bits
             return array

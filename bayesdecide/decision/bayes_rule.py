@@ -58,9 +58,8 @@ def bayes_rule(
             "or its logarithm with log=True.",
         )
         joint = (logs + np.log(prior)).transpose("state", ...)
-    joint = joint.copy(
-        data=np.ascontiguousarray(joint)
-    )  # NumPy is slow to reduce a short last axis
+    # NumPy is slow to reduce a short last axis, so the states come first in memory too.
+    joint = joint.copy(data=np.ascontiguousarray(joint))
     top = joint.max("state", skipna=False)
     _require(
         top > -np.inf,

@@ -63,7 +63,7 @@ class Classification(Task):
         scores, costs = fit.scores(self.table), self._cost_reader(fit)
 
         def read(rows: slice) -> Block:
-            probabilities = scores.probabilities(rows)
+            probabilities, prices = scores.probabilities(rows), costs and costs(rows)
             own = np.arange(len(probabilities)), self.outcome[rows]
 
             def log_own() -> Floats:
@@ -72,7 +72,7 @@ class Classification(Task):
                 return scores.log_probabilities(rows)[own]
 
             def forecast(weights: Floats | None) -> Forecast:
-                found = _predict(probabilities, costs and costs(rows), weights)
+                found = _predict(probabilities, prices, weights)
                 if (chances := found["probability"][own]).min() > _SMALLEST:
                     return found | {"log_loss": 0 - np.log(chances)}
                 return found | {"log_loss": log_loss(log_own(), weights)}

@@ -62,12 +62,6 @@ def average(draws: Floats, weights: Floats | None) -> Floats:
     return np.vecdot(draws, np.expand_dims(weights, tuple(range(1, draws.ndim - 1))))
 
 
-def draw_count(fit: Fit) -> int:
-    """Return the number of draws in all chains."""
-    sizes = fit.idata["posterior"].sizes
-    return sizes["chain"] * sizes["draw"]
-
-
 def joined(parts: list[Forecast]) -> Forecast:
     """Put the forecasts of successive cases end to end."""
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -86,7 +80,7 @@ class Task(ABC):
 
     def blocks(self, fit: Fit) -> list[slice]:
         """Split the cases, so that a block's draws take little memory."""
-        per_case = max(len(fit.states), 1) * draw_count(fit)
+        per_case = max(len(fit.states), 1) * fit.record.draws
         return row_blocks(len(self.outcome), BLOCK_VALUES // per_case)
 
     def forecast(self, fit: Fit) -> Forecast:

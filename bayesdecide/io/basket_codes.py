@@ -107,10 +107,7 @@ def shared_labels(own: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], list[NDArr
 
 
 def join(parts: Sequence[Coded], labels: NDArray[Any] | None = None) -> Coded:
-    """Put runs of baskets end to end. Give `labels` if their codes already share those.
-
-    With no labels at all, nothing is counted.
-    """
+    """Put runs of baskets end to end. Give `labels` if their codes already share those."""
     codes = [part.codes for part in parts]
     if labels is None:
         labels, places = shared_labels([part.labels for part in parts])
@@ -119,7 +116,7 @@ def join(parts: Sequence[Coded], labels: NDArray[Any] | None = None) -> Coded:
     _check_size(before[-1])
     ends = [part.starts[1:] + np.uint32(at) for part, at in zip(parts, before[:-1], strict=True)]
     counts = np.zeros(len(labels), np.int64)
-    for own in codes if len(labels) else ():
+    for own in codes:
         counts += np.bincount(own, minlength=len(labels))
     starts = np.concatenate([np.zeros(1, np.uint32), *ends])
     return Coded(starts, np.concatenate(codes), counts, labels)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..core.blocks import map_blocks, row_blocks
 from ..core.errors import listing
 from ..core.labels import label_array
-from .basket_codes import Coded, Tokens, merge, recode, tokenize
+from .basket_codes import Coded, Tokens, merge, recode, starts_of, tokenize
 
 _UNIT = "\x1f"
 _BLOCK_ENTRIES = 60_000
@@ -87,10 +87,11 @@ def _text_tokens(rows: Sequence[Any]) -> Tokens | None:
 
 
 def _encode_objects(rows: Sequence[Any]) -> Coded:
-    starts = np.cumsum(np.fromiter(chain([0], map(len, rows)), np.int64, len(rows) + 1))
+    lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+    starts = starts_of(lengths)
     # A spare gap keeps pandas from hashing text as UTF-8, which confuses lone surrogates.
     items = np.fromiter(chain(chain.from_iterable(rows), [None]), object, starts[-1] + 1)
-    return without_marks(recode(starts, *number_items(items)), np.diff(starts))
+    return without_marks(recode(starts, *number_items(items)), lengths)
 
 
 def without_marks(coded: Coded, lengths: NDArray[Any]) -> Coded:

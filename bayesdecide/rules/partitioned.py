@@ -52,7 +52,9 @@ class Spread:
         sizes, entries = np.array([(size, own.sum()) for _, own, size in facts]).T
         # Each group of items takes a task on each part, so small parts are joined.
         runs = _runs(entries, GROUP_ENTRIES / 2)
-        recoded = [later(partial(_renumbered, renumbers[run]), *parts[run]) for run in runs]
+        recoded = [
+            later(partial(_renumbered, len(labels), renumbers[run]), *parts[run]) for run in runs
+        ]
         sizes, entries = ([int(own[run].sum()) for run in runs] for own in (sizes, entries))
         return cls(kept(recoded), sizes, entries, labels, counts)
 
@@ -139,9 +141,10 @@ def _bare(starts: Any, codes: Any) -> Coded:
     return Coded(starts, codes, np.empty(0, np.int64), np.empty(0))
 
 
-def _renumbered(renumbers: list[NDArray[np.intp]], *parts: Coded) -> Coded:
+def _renumbered(items: int, renumbers: list[NDArray[np.intp]], *parts: Coded) -> Coded:
     pairs = zip(renumbers, parts, strict=True)
-    whole = join([_bare(p.starts, new.astype(np.uint32)[p.codes]) for new, p in pairs], np.empty(0))
+    renumbered = [_bare(part.starts, new.astype(np.uint32)[part.codes]) for new, part in pairs]
+    whole = join(renumbered, np.arange(items))
     return _bare(whole.starts, whole.codes)
 
 
