@@ -8,9 +8,9 @@ from types import ModuleType
 from typing import Any
 
 import bayesdecide as bd
-from bayesdecide.fitting.coins import CoinFit
-from bayesdecide.fitting.generative import GenerativeFit
-from bayesdecide.fitting.regression import RegressionFit
+from bayesdecide.families.coin.fitted import CoinFit
+from bayesdecide.families.generative.fitted import GenerativeFit
+from bayesdecide.families.regression.fitted import RegressionFit
 
 
 def public(owner: Any, prefix: str) -> Iterator[tuple[str, Any]]:

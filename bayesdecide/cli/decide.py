@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-    from ..fitting.fitted import Fit
+    from ..fit.fitted import Fit
     from ..io.loss_files import LossFile
 
 

@@ -13,7 +13,7 @@ from .outputs import show_saved, warning_once
 if TYPE_CHECKING:
     import xarray as xr
 
-    from ..fitting.fitted import Fit
+    from ..fit.fitted import Fit
 
 _LINES = {
     "savings": "savings",

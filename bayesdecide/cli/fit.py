@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from ..core.partitions import PART_ROWS
-    from ..fitting.fitters import fit
+    from ..fit.fitting import fit
     from ..io.atomic import check_destination
     from ..io.tables import read_table
 

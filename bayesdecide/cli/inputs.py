@@ -13,7 +13,7 @@ from .reading import add_reading_options, reading_options
 if TYPE_CHECKING:
     import xarray as xr
 
-    from ..fitting.fitted import Fit
+    from ..fit.fitted import Fit
     from ..io.loss_files import LossFile
 
 
@@ -60,8 +60,8 @@ def own_model(spec: str) -> Callable[..., Any]:
 
 def open_fit(arguments: argparse.Namespace) -> "Fit":
     """Load the saved fit. Only plots and leaving cases out need a scorecard's training rows."""
-    from ..fitting.fitters import wrapped
-    from ..fitting.storage import read_record
+    from ..fit.fitting import wrapped
+    from ..fit.storage import read_record
 
     model = arguments.model and own_model(arguments.model)
     rows = bool(arguments.plots or not arguments.cases)

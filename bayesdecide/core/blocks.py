@@ -16,6 +16,8 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
+BLOCK_VALUES = 3 * 2**17  # 3 MB of float64: large for Python's overhead, small for the cache
+
 _SERIAL = ContextVar("serial", default=False)
 _BLAS_LOCK = threading.Lock()
 _BLAS_LIMITS: dict[ThreadpoolController, Any] = {}

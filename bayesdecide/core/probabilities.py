@@ -1,6 +1,7 @@
 """Probabilities as users hold them, from PyMC, Bambi, NumPy or scikit-learn, given a state dim."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -8,14 +9,17 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from .aliases import Floats
 from .arrays import require_numbers, stack_cells, with_obs
 from .errors import listing
-from .labels import label_array, positions, require_distinct
+from .labels import label_array, name_case, positions, require_distinct
 from .samples import find_sample_dims
 from .tables import as_table, is_dask_frame, is_frame
 
 type Probabilities = Any
 
+SUM_TOLERANCE = 1e-5  # admits single precision
+PROBABILITY_RULE = "They must be numbers from 0 to 1 that sum to 1."
 _ARRAY_DIMS = {
     1: ("state",),
     2: ("obs", "state"),
@@ -111,3 +115,24 @@ def _label_states(array: xr.DataArray, states: Sequence[Any] | None) -> xr.DataA
             "in order with states=[...]; for scikit-learn, states=classifier.classes_."
         )
     return array.assign_coords(state=label_array(states))
+
+
+def invalid_probabilities(by_state: Floats) -> NDArray[np.bool_] | None:
+    """Return where the first axis holds no distribution, or None if it does everywhere."""
+    totals = reduce(np.add, by_state)  # NumPy is slow to sum a short axis
+    worst = max(1 - totals.min(initial=1), totals.max(initial=1) - 1)
+    if by_state.min(initial=0) >= 0 and worst <= SUM_TOLERANCE:
+        return None
+    return ~((by_state >= 0).all(axis=0) & (abs(totals - 1) <= SUM_TOLERANCE))
+
+
+def require_probabilities(block: Floats, rows: slice, layout: xr.DataArray) -> Floats:
+    """Return a (case, state, draw) block of probabilities, or name its first bad case."""
+    if (bad := invalid_probabilities(block.swapaxes(0, 1))) is None:
+        return block
+    row, draw = np.argwhere(bad)[0]
+    place = name_case(layout, layout.dims[: layout.get_axis_num("state")], rows.start + row)
+    raise ValueError(
+        f"The probabilities of {place} are {listing(block[row, :, draw])} for the states "
+        f"{listing(layout['state'].values)}. {PROBABILITY_RULE}"
+    )

@@ -1,1 +1,1 @@
-"""The decision layer: from draws and losses to actions. It never imports PyMC."""
+"""From a predictive and a policy to the Bayes action."""

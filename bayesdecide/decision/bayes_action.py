@@ -17,8 +17,9 @@ from ..core.errors import listing
 from ..core.labels import label_array
 from ..core.partitions import Partitions
 from ..core.probabilities import Probabilities
-from ..core.samples import CI_BOUND, Interval, SampleDims, find_sample_dims
+from ..core.samples import SampleDims, find_sample_dims
 from ..core.tables import as_table, is_frame
+from ..kernels.intervals import CI_BOUND, Interval
 from . import risk_aversion
 from .loss_tables import Loss, checked_loss
 from .pricing import PricedCases, price_cases, price_losses

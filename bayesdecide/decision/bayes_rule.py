@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..core.cases import SUM_TOLERANCE
 from ..core.labels import locate, match
-from ..core.probabilities import Probabilities, labelled_probabilities
+from ..core.probabilities import SUM_TOLERANCE, Probabilities, labelled_probabilities
 
 
 def bayes_rule(

@@ -14,8 +14,7 @@ from scipy import special
 from .. import losses
 from ..core.aliases import Floats
 from ..core.arrays import as_array, require_numbers
-from ..core.blocks import map_blocks, row_blocks
-from ..core.cases import BLOCK_VALUES
+from ..core.blocks import BLOCK_VALUES, map_blocks, row_blocks
 from ..core.errors import listing
 from ..core.labels import label_array, locate, match, name_case
 from ..core.samples import SampleDims, find_sample_dims

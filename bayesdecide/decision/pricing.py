@@ -11,20 +11,13 @@ from numpy.typing import NDArray
 
 from ..core.aliases import Floats
 from ..core.arrays import with_obs
-from ..core.blocks import row_blocks
-from ..core.cases import (
-    BLOCK_VALUES,
-    Cases,
-    Reader,
-    block_reader,
-    coords_within,
-    empty_layout,
-    precision_of,
-)
+from ..core.blocks import BLOCK_VALUES, row_blocks
 from ..core.errors import listing
 from ..core.labels import match, name_case
+from ..core.layouts import Reader, block_reader, coords_within, empty_layout, precision_of
 from ..core.probabilities import Probabilities
 from ..core.samples import SampleDims, find_sample_dims
+from ..predictive import Cases
 from .loss_tables import Loss, checked_loss, tie_order
 from .probabilities import as_cases
 from .two_states import MOST_ACTIONS

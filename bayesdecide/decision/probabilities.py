@@ -6,11 +6,12 @@ from typing import Any
 import xarray as xr
 
 from ..core.aliases import Floats
-from ..core.cases import Cases, block_reader, precision_of, require_probabilities
+from ..core.layouts import block_reader, precision_of
 from ..core.partitions import PART_ROWS, PART_VALUES, Deferred, is_chunked
-from ..core.probabilities import Probabilities, labelled_probabilities
+from ..core.probabilities import Probabilities, labelled_probabilities, require_probabilities
 from ..core.samples import SampleDims, find_sample_dims
 from ..core.tables import is_dask_frame
+from ..predictive import Cases
 
 
 def as_cases(

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
-from ..core.kernels import SUMS, kernel
-from .monte_carlo import spread_and_error
+from ..kernels.compiling import SUMS, kernel
+from ..kernels.monte_carlo import spread_and_error
 
 _EPSILON = float(np.finfo(np.float64).eps)
 

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
-from ..core.kernels import SUMS, kernel
-from ..core.lanes import DOUBLE_WIDTH
-from ..core.selection import row_quantiles
-from .monte_carlo import spread_and_error
+from ..kernels.compiling import SUMS, kernel
+from ..kernels.lanes import DOUBLE_WIDTH
+from ..kernels.monte_carlo import spread_and_error
+from ..kernels.selection import row_quantiles
 from .risk_kernel import exact_mean, expect, first_least, rounding
 
 MOST_ACTIONS = 8  # the points grow as the square of the actions

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
-from ..core.kernels import kernel
+from ..kernels.compiling import kernel
 
 
 def sum_between(edges: Floats, chances: Floats, columns: list[Any]) -> Floats:

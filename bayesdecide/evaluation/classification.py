@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from .. import losses
 from ..core.aliases import Floats
 from ..core.arrays import with_obs
-from ..core.cases import Reader, block_reader
 from ..core.errors import listing
 from ..core.labels import REJECT, label_array, match, positions
+from ..core.layouts import Reader, block_reader
 from ..core.samples import find_sample_dims
 from ..decision.bayes_action import decide
 from ..decision.loss_tables import Loss, checked_loss, zero_one_table
-from ..fitting.fitted import SAMPLE_DIMS, Fit
+from ..fit.fitted import SAMPLE_DIMS, Fit
 from .tasks import Block, Forecast, Task, average, log_loss
 
 _SMALLEST = 1e-290  # below this a probability may have been rounded or capped

@@ -12,7 +12,7 @@ from ..core.aliases import Floats
 from ..core.errors import listing
 from ..core.labels import locate, match
 from ..core.tables import Table
-from ..fitting.fitted import Fit
+from ..fit.fitted import Fit
 from .framing import frame_task, require_scorable
 from .loo import FOLDS, Validation
 from .totals import Totals

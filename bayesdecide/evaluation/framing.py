@@ -13,9 +13,9 @@ from ..core.labels import label_array
 from ..core.tables import Table, as_table
 from ..decision.estimates import apply_loss, unwrapped
 from ..decision.loss_tables import checked_loss, zero_one_table
-from ..families.regression import target_values
-from ..fitting.fitted import Fit, loss_on_obs
-from ..fitting.regression import RegressionFit
+from ..families.regression.family import target_values
+from ..families.regression.fitted import RegressionFit
+from ..fit.fitted import Fit, loss_on_obs
 from .classification import Classification, matched_loss
 from .tasks import Density, Quantity, Task
 

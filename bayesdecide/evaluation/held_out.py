@@ -6,9 +6,9 @@ from typing import Any
 import xarray as xr
 
 from ..core.partitions import Partitions, computed, is_chunked
-from ..core.samples import Interval
 from ..core.tables import Table, as_table
-from ..fitting.fitted import Fit, loss_on_obs
+from ..fit.fitted import Fit, loss_on_obs
+from ..kernels.intervals import Interval
 from .framing import frame_task, require_scorable
 from .totals import Totals
 

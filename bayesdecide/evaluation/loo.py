@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from ..core.blocks import map_blocks, progress
 from ..core.errors import UnfamiliarWarning, listing, warn
-from ..core.samples import Interval
-from ..fitting import fitters
-from ..fitting.fitted import Fit
+from ..fit import fitting as fitters
+from ..fit.fitted import Fit
+from ..kernels.intervals import Interval
 from .framing import frame_task, require_scorable
 from .psis import k_limit, loo_weights
 from .tasks import Forecast, Task, joined

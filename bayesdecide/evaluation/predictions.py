@@ -9,14 +9,14 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from ..core.cases import precision_of
 from ..core.errors import listing, plain
 from ..core.labels import label_array, positions
+from ..core.layouts import precision_of
 from ..core.probabilities import labelled_probabilities
 from ..core.samples import find_sample_dims
 from ..decision.bayes_action import decide
 from ..decision.loss_tables import Loss, checked_loss
-from ..fitting.fitted import Fit
+from ..fit.fitted import Fit
 from ..losses.inputs import case_dims, paired, refuse
 from ..losses.of_probabilities import completed, state_codes
 from .classification import Classification, matched_loss

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
-from ..core.kernels import kernel
+from ..kernels.compiling import kernel
 
 _LEAST_TAIL = 5
 _PRIOR_SHAPE, _PRIOR_WEIGHT = 0.5, 10

@@ -18,12 +18,11 @@ from scipy import special
 
 from .. import losses
 from ..core.aliases import Floats
-from ..core.blocks import map_blocks, row_blocks
-from ..core.cases import BLOCK_VALUES
+from ..core.blocks import BLOCK_VALUES, map_blocks, row_blocks
 from ..core.labels import locate
 from ..decision.estimates import LossFunction, apply_loss, estimate
-from ..fitting.fitted import Fit
-from ..fitting.regression import RegressionFit
+from ..families.regression.fitted import RegressionFit
+from ..fit.fitted import Fit
 
 type Forecast = dict[str, NDArray[Any]]  # a row for each case
 

@@ -8,7 +8,7 @@ import xarray as xr
 from scipy import special
 
 from ..core.aliases import Floats
-from ..core.samples import CI_BOUND, Interval
+from ..kernels.intervals import CI_BOUND, Interval
 
 
 @dataclass(frozen=True)

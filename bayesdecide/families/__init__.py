@@ -1,1 +1,1 @@
-"""The built-in PyMC models, the encoding of features, and users' own models."""
+"""The models. Each has a folder of its own, and a line in `fit.family`."""

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from ..core.aliases import Floats
-from ..core.autocorrelation import variance_and_ess
 from ..core.blocks import map_blocks, row_blocks
-from ..core.kernels import kernel
+from ..core.diagnostics import OURS, Diagnostics, Standard
 from ..core.labels import name_case
-from ..core.samples import Interval
-from .diagnostics import OURS, Diagnostics, Standard
+from ..kernels.autocorrelation import variance_and_ess
+from ..kernels.compiling import kernel
+from ..kernels.intervals import Interval
 
 _TAILS = Interval(0.9, "eti")
 

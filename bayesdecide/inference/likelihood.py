@@ -16,9 +16,9 @@ from scipy import sparse
 
 from ..core.aliases import Floats
 from ..core.blocks import core_count, map_blocks, row_blocks, thread_pool
-from ..core.buffers import aligned
-from ..core.lanes import WIDTH
 from ..core.partitions import PART_ROWS, computed, kept, later
+from ..kernels.buffers import aligned
+from ..kernels.lanes import WIDTH
 from .softmax_kernels import add_curvature, lane_gradients
 
 type LaneGradient = Callable[[Floats], tuple[Floats, Floats]]

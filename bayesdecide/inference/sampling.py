@@ -9,17 +9,17 @@ import pymc as pm
 import xarray as xr
 
 from ..core.blocks import one_blas_thread
+from ..core.diagnostics import ConvergenceError
 from ..core.errors import quiet_arviz
 from ..core.samples import Seed, resolve_seed
 from .affine import OtherForm
 from .conjugate import beta_posterior
 from .convergence import diagnose
-from .diagnostics import ConvergenceError, Sampled, exact, stamped
 from .laplace import find_mode
 from .likelihood import Likelihood
 from .linear_form import linear_form
 from .nuts import nuts_attempts
-from .settings import CHAINS, DRAWS, Sampling
+from .settings import CHAINS, DRAWS, Sampled, Sampling, exact, stamped
 from .split_hmc import Unsuited, sample_split_hmc
 from .trace import to_datatree
 

@@ -1,8 +1,12 @@
-"""How much to sample, and from which seed."""
+"""How much to sample and from which seed, and the record of that in a posterior."""
 
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Self
+
+import xarray as xr
+
+from ..core.diagnostics import Diagnostics
 
 DRAWS = 1000
 CHAINS = 4
@@ -25,3 +29,18 @@ class Sampling:
     def enough(self) -> Self:
         """Return these settings with at least the default number of draws over all chains."""
         return replace(self, draws=max(self.draws, -(-DRAWS * CHAINS // self.chains)))
+
+
+type Sampled = tuple[xr.DataTree, Diagnostics]
+
+
+def stamped(idata: xr.DataTree, diagnostics: Diagnostics, sampling: Sampling) -> Sampled:
+    """Record in the posterior's attrs which sampler and seed made it."""
+    idata["posterior"].attrs.update(sampler=diagnostics.sampler, seed=sampling.seed)
+    return idata, diagnostics
+
+
+def exact(idata: xr.DataTree, sampling: Sampling) -> Sampled:
+    """Record that the draws are independent and exact, so that there is nothing to converge."""
+    size = float(sampling.chains * sampling.draws)
+    return stamped(idata, Diagnostics("exact", 1.0, size, size, 0), sampling)

@@ -5,8 +5,17 @@ from typing import Any
 import numpy as np
 
 from ..core.aliases import Floats
-from ..core.kernels import kernel
-from ..core.lanes import WIDTH, add_to, exp_of_negative, filled, load, maximum, multiply_into, store
+from ..kernels.compiling import kernel
+from ..kernels.lanes import (
+    WIDTH,
+    add_to,
+    exp_of_negative,
+    filled,
+    load,
+    maximum,
+    multiply_into,
+    store,
+)
 
 
 @kernel

@@ -14,7 +14,7 @@ from scipy import linalg
 
 from ..core.aliases import Floats
 from ..core.blocks import progress
-from ..core.lanes import WIDTH
+from ..kernels.lanes import WIDTH
 from .laplace import Mode, Posterior
 from .likelihood import LaneGradient
 

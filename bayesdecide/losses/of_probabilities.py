@@ -11,9 +11,8 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
-from ..core.cases import PROBABILITY_RULE, invalid_probabilities
 from ..core.labels import positions
-from ..core.probabilities import labelled_probabilities
+from ..core.probabilities import PROBABILITY_RULE, invalid_probabilities, labelled_probabilities
 from .inputs import elementwise, label_mismatch, paired, refuse
 
 

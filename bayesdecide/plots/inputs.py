@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..core.errors import listing, plain
 from ..core.labels import label_array, positions
-from ..fitting.fitted import Fit
+from ..fit.fitted import Fit
 
 
 def require_result(result: Any, names: Iterable[str], source: str) -> None:

@@ -10,11 +10,11 @@ import xarray as xr
 from arviz_plots import PlotCollection
 from scipy import stats
 
+from ..core.diagnostics import OURS
 from ..core.labels import label_array
-from ..families.coin import Coin
-from ..fitting.fitted import Fit
+from ..families.coin.family import Coin
+from ..fit.fitted import Fit
 from ..inference.convergence import convergence_figures
-from ..inference.diagnostics import OURS
 from .drawing import Look, Panel, figure, grid_size, look, wrapped
 from .inputs import find, require_fit
 

@@ -13,8 +13,8 @@ from scipy import ndimage
 from ..core.errors import listing
 from ..core.tables import as_table
 from ..decision.loss_tables import Loss, checked_loss, zero_one_table
-from ..families.columns import Column
-from ..fitting.fitted import Fit
+from ..fit.columns import Column
+from ..fit.fitted import Fit
 from .drawing import Panel, figure, look, looks, wrapped
 from .inputs import find, require_fit, spread_rows
 

@@ -16,9 +16,9 @@ from ..core.tables import Table, as_table
 from ..decision.loss_tables import Loss, checked_loss
 from ..evaluation import curves
 from ..evaluation.loo import loo_risk
-from ..families.coin import Coin
-from ..families.scorecard import Scorecard
-from ..fitting.fitted import Fit
+from ..families.coin.family import Coin
+from ..families.scorecard.family import Scorecard
+from ..fit.fitted import Fit
 from ..io.atomic import FilePath, replacing
 from .decisions import plot_case, plot_risk
 from .evaluation import plot_calibration, plot_cost_curve, plot_net_benefit, plot_reject_curve

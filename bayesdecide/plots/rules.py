@@ -10,7 +10,7 @@ from arviz_plots import PlotCollection
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
-from ..core.samples import Interval
+from ..kernels.intervals import Interval
 from ..rules.frames import mined_frame
 from ..rules.posterior import intervals
 from ..rules.results import SIDES, on_rule_dim, read_rules, sort_key

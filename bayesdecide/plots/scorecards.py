@@ -9,10 +9,10 @@ import pandas as pd
 import xarray as xr
 from arviz_plots import PlotCollection
 
-from ..families.columns import Column, factorize, kind_of, quantities
-from ..families.scorecard import Scorecard
-from ..families.terms import Spikes
-from ..fitting.fitted import Fit
+from ..families.scorecard.family import Scorecard
+from ..fit.columns import Column, factorize, kind_of, quantities
+from ..fit.fitted import Fit
+from ..fit.terms import Spikes
 from .drawing import (
     Look,
     Panel,

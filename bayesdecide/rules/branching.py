@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.kernels import kernel
-from ..core.words import prefetch
+from ..kernels.compiling import kernel
+from ..kernels.words import prefetch
 from .descent import ENTRY_WORK, FREQUENT, MAXIMAL, Goal, defer, descend, record
 from .projection import Holders, Rows, gather
 

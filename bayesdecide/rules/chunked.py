@@ -9,8 +9,8 @@ import pandas as pd
 import xarray as xr
 
 from ..core.partitions import Partitions, chunked_variable, computed, kept, later, shared
-from ..io.basket_codes import BROKEN_BASKETS, Coded, select
-from ..io.basket_lists import encode_lists
+from .basket_codes import BROKEN_BASKETS, Coded, select
+from .basket_lists import encode_lists
 from .partitioned import Spread
 from .results import item_labels
 from .table_items import from_long

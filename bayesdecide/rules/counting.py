@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..core.blocks import map_blocks, row_blocks
-from ..core.kernels import kernel
+from ..kernels.compiling import kernel
 from .expansion import Sets
 from .projection import Holders, Rows, bitsets, find_holders, gather, intersect, lay_out
 from .search import Frequent

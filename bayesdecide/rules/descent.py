@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.kernels import kernel
-from ..core.words import popcount
+from ..kernels.compiling import kernel
+from ..kernels.words import popcount
 from .projection import Rows, bitsets, intersect, lay_out
 
 FREQUENT, CLOSED, MAXIMAL = range(3)

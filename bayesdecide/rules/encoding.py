@@ -16,13 +16,13 @@ from ..core.errors import listing
 from ..core.partitions import Partitions, is_chunked, later
 from ..core.tables import Table, as_table, is_dask_frame, is_frame, row_labels
 from ..io.atomic import FilePath
-from ..io.basket_codes import BROKEN_BASKETS, join, select
-from ..io.basket_lists import encode_lists
-from ..io.basket_parquet import list_readers
-from ..io.baskets import read_lines
 from ..io.formats import format_of
 from ..io.options import Options
 from ..io.tables import read_table
+from .basket_codes import BROKEN_BASKETS, join, select
+from .basket_files import read_lines
+from .basket_lists import encode_lists
+from .basket_parquet import list_readers
 from .chunked import chunked_arrays, from_chunked_baskets, from_chunked_long, from_collection
 from .matrix_items import from_dense, from_sparse, from_sparse_frame, is_one_hot, is_sparse_frame
 from .partitioned import Spread

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.blocks import run_blocks
-from ..core.kernels import kernel
+from ..kernels.compiling import kernel
 
 _BLOCK_ROWS, _MANY_CELLS = 100_000, 1 << 22
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.blocks import row_blocks
-from ..core.kernels import kernel
+from ..kernels.compiling import kernel
 
 _BLOCK_ROWS = 1_000_000
 

@@ -8,7 +8,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.labels import label_array, require_distinct
-from ..io.basket_codes import Coded, recode, starts_of
+from .basket_codes import Coded, recode, starts_of
 
 
 def from_sparse(matrix: Any, labels: Any) -> Coded:

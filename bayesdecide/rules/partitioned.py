@@ -16,9 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.blocks import progress
-from ..core.kernels import kernel
 from ..core.partitions import computed, kept, later, shared
-from ..io.basket_codes import Coded, join, shared_labels
+from ..kernels.compiling import kernel
+from .basket_codes import Coded, join, shared_labels
 from .counting import count_sets
 from .descent import FREQUENT, Goal
 from .expansion import Sets

@@ -8,7 +8,8 @@ import xarray as xr
 from ..core.aliases import Floats
 from ..core.blocks import map_blocks, row_blocks
 from ..core.errors import LimitError
-from ..core.samples import CI_BOUND, Interval, Seed, keyed_rng, resolve_seed
+from ..core.samples import Seed, keyed_rng, resolve_seed
+from ..kernels.intervals import CI_BOUND, Interval
 from .results import Rules, on_rule_dim, read_rules
 from .settings import whole_number
 

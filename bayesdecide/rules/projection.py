@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.kernels import kernel
-from ..core.words import popcount
+from ..kernels.compiling import kernel
+from ..kernels.words import popcount
 
 _MERGE_FROM = 512  # fewer rows than this fill so few words that merging cannot pay
 

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from ..core.blocks import row_blocks
-from ..core.kernels import kernel
+from ..kernels.compiling import kernel
 from .lookup import Index, find, index_sets, key_of
 from .results import item_labels, on_rule_dim, read_rules, read_subsets
 

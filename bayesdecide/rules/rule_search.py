@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import LimitError
-from ..io.basket_codes import Coded
+from .basket_codes import Coded
 from .counting import with_unanchored
 from .descent import FREQUENT, Goal
 from .expansion import Sets

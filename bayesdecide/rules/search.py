@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..core.blocks import map_blocks, progress
 from ..core.errors import LimitError
-from ..io.basket_codes import recode
+from .basket_codes import recode
 from .branching import explore
 from .descent import FREQUENT, MAXIMAL, Goal
 from .expansion import Records, Sets, expand, measure

@@ -9,8 +9,9 @@ import xarray as xr
 
 from ..core.aliases import Floats
 from ..core.blocks import map_blocks, row_blocks
-from ..core.kernels import kernel
-from ..core.samples import Interval, Seed, resolve_seed
+from ..core.samples import Seed, resolve_seed
+from ..kernels.compiling import kernel
+from ..kernels.intervals import Interval
 from .lookup import Index, find, index_sets, key_of
 from .posterior import intervals
 from .results import item_labels, on_rule_dim, read_rules, read_subsets, require

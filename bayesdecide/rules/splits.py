@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.blocks import map_blocks
-from ..core.kernels import kernel
+from ..kernels.compiling import kernel
 from .expansion import Sets
 from .lookup import Index, find, index_sets
 

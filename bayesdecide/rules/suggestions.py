@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from ..core.blocks import map_blocks, row_blocks
 from ..core.errors import listing
-from ..core.kernels import kernel
 from ..core.tables import as_table
-from ..io.basket_codes import Coded, recode
+from ..kernels.compiling import kernel
+from .basket_codes import Coded, recode
 from .encoding import Encoded, encode, is_table
 from .partitioned import Spread
 from .results import item_labels, on_rule_dim, read_rules, sort_key

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from ..core.errors import listing, plain
 from ..core.tables import is_numeric, require_columns
-from ..io.basket_codes import Coded, recode, starts_of
-from ..io.basket_lists import are_gaps, encode_lists, number_items
+from .basket_codes import Coded, recode, starts_of
+from .basket_lists import are_gaps, encode_lists, number_items
 from .matrix_items import from_one_hot, is_one_hot
 from .settings import whole_number
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import bayesdecide as bd
 from bayesdecide.cli import main
-from bayesdecide.fitting.storage import read_record
+from bayesdecide.fit.storage import read_record
 
 LOSS = "action,good,bad\napprove,-0.1 * amount,0.5 * amount\ndecline,0,0\nreject,-20,-20\n"
 OWN_MODEL = """

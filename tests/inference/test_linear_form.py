@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime
 
 import bayesdecide as bd
-from bayesdecide.core.lanes import WIDTH
 from bayesdecide.inference.affine import OtherForm
 from bayesdecide.inference.graphs import NUMPY_MODE
 from bayesdecide.inference.linear_form import linear_form
+from bayesdecide.kernels.lanes import WIDTH
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(70, 3))

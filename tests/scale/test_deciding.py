@@ -10,7 +10,7 @@ import xarray as xr
 
 import bayesdecide as bd
 from bayesdecide.cli import main
-from bayesdecide.families import scorecard_likelihood
+from bayesdecide.families.scorecard import likelihood as scorecard_likelihood
 from bayesdecide.inference import likelihood
 
 CASES = bd.simulate_loans(300, seed=2).assign_coords(obs=np.arange(300)[::-1] + 1000)

@@ -9,8 +9,7 @@ import pytest
 import xarray as xr
 
 import bayesdecide as bd
-from bayesdecide.io import basket_text
-from bayesdecide.rules import partitioned
+from bayesdecide.rules import basket_text, partitioned
 
 rng = np.random.default_rng(1)
 HELD = rng.random((400, 12)) < np.linspace(0.05, 0.7, 12)

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.aliases import Floats
-from ...core.kernels import kernel
-from ..softmax import softmax
+from ...kernels.compiling import kernel
+from ...kernels.softmax import softmax
 from .conjugate import LOG_TWO_PI, Parameters, Tally
 from .encoding import Rows
 

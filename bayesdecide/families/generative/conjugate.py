@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from scipy.special import gammaln
 
 from ...core.aliases import Floats
-from ...core.blocks import row_blocks
-from ...core.cases import BLOCK_VALUES
+from ...core.blocks import BLOCK_VALUES, row_blocks
 from .encoding import Rows
 
 LOG_TWO_PI = float(np.log(2 * np.pi))

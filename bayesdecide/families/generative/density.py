@@ -9,11 +9,11 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ...core.aliases import Floats
-from ...core.kernels import kernel
 from ...core.samples import keyed_rng
-from ..base import Scores
-from ..columns import Values, flag_unfamiliar, read_columns, spelling
-from ..softmax import log_softmax, softmax
+from ...fit.columns import Values, flag_unfamiliar, read_columns, spelling
+from ...fit.family import Scores
+from ...kernels.compiling import kernel
+from ...kernels.softmax import log_softmax, softmax
 from .conjugate import LOG_TWO_PI, Belief, Parameters
 from .encoding import Encoding, Rows
 from .outliers import FALSE_ALARMS, Reference

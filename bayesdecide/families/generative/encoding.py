@@ -10,8 +10,8 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ...core.aliases import Floats
-from ..columns import Column, Values
-from ..terms import line_through
+from ...fit.columns import Column, Values
+from ...fit.terms import line_through
 
 _FARTHEST = 1e100  # standard deviations; its square is still finite
 

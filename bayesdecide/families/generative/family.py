@@ -10,13 +10,13 @@ import numpy as np
 import xarray as xr
 
 from ...core.blocks import one_blas_thread
+from ...core.diagnostics import OURS, Diagnostics
 from ...core.errors import LimitError, listing, warn
+from ...fit.columns import Column, read_columns
+from ...fit.family import Family
+from ...fit.training import MAX_STATES, Training
 from ...inference.convergence import diagnose
-from ...inference.diagnostics import OURS, Diagnostics, Sampled, exact, stamped
-from ...inference.settings import Sampling
-from ..base import Family
-from ..columns import Column, read_columns
-from ..training import MAX_STATES, Training
+from ...inference.settings import Sampled, Sampling, exact, stamped
 from .conjugate import Belief, Tally
 from .density import GenerativeScorer
 from .encoding import Encoding, Rows

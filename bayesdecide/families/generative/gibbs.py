@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.aliases import Floats
-from ...core.blocks import map_blocks, progress, row_blocks, run_blocks
-from ...core.cases import BLOCK_VALUES
+from ...core.blocks import BLOCK_VALUES, map_blocks, progress, row_blocks, run_blocks
 from ...core.samples import keyed_rng
 from ...inference.settings import Sampling
 from .completion import complete

@@ -1,0 +1,1 @@
+"""Coins: a Beta prior on each chance of heads."""

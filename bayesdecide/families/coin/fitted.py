@@ -1,0 +1,101 @@
+"""`fit_coin`, and the estimates that only a coin has."""
+
+from typing import Any, cast
+
+import numpy as np
+import xarray as xr
+
+from ...core.samples import Seed, resolve_seed
+from ...core.tables import Table
+from ...fit.fitted import Fit
+from ...fit.fitting import train
+from ...inference.settings import CHAINS, DRAWS, Sampling
+from ...predictive import Cases
+from .family import Coin, count_tosses
+
+
+class CoinFit(Fit):
+    """A `Fit` of one or several coins.
+
+    With no data, `predict` and `decide` concern the next toss of each coin. With a table they
+    concern a toss for each row, of the coin that the column named after the coins' dim gives.
+    """
+
+    @property
+    def ml(self) -> xr.DataArray:
+        """The maximum likelihood estimate, heads / tosses; NaN with no tosses."""
+        counts = self._coin.counts(self.record.training)
+        return (counts["heads"] / counts["tosses"].where(counts["tosses"] > 0)).rename("ml")
+
+    @property
+    def map(self) -> xr.DataArray:
+        """The posterior's mode; NaN where it has no single one."""
+        counts = self._coin.counts(self.record.training)
+        rising = counts["heads"] + self._coin.prior[0] - 1
+        falling = counts["tosses"] - counts["heads"] + self._coin.prior[1] - 1
+        inside = rising / (rising + falling).where((rising > 0) & (falling > 0))
+        single = (rising != falling) & (np.maximum(rising, falling) >= 0)
+        return inside.fillna(((rising > falling) * 1.0).where(single)).rename("map")
+
+    def __repr__(self) -> str:
+        counts = self._coin.counts(self.record.training)
+        mean = self.idata["posterior"]["p"].mean(("chain", "draw"))
+        table = counts.assign(ml=self.ml, map=self.map, mean=mean)
+        frame = (table if table.dims else table.expand_dims("coin")).to_dataframe()
+        alpha, beta = self._coin.prior
+        text = frame.to_string(max_rows=12, index=bool(table.dims), float_format="{:.4f}".format)
+        return f"Fit: coin model, prior Beta({alpha:g}, {beta:g}), exact draws\n{text}"
+
+    @property
+    def _coin(self) -> Coin:
+        return cast(Coin, self.record.family)
+
+    def _cases(self, data: Table, prior: Any, *, log: bool = False) -> tuple[Cases, Any]:
+        if data is not None:
+            return super()._cases(data, prior, log=log)
+        dim = self._coin.dim
+        each = self.data if dim in (None, "obs") else self.data.assign({dim: self.data["obs"]})
+        cases, unfamiliar = super()._cases(each, prior, log=log)
+        layout = cases.layout.rename(obs=dim) if dim else cases.layout.isel(obs=0, drop=True)
+        return Cases(layout, cases.sample_dims, cases.read), unfamiliar
+
+
+def fit_coin(
+    heads: Any,
+    tosses: Any = None,
+    *,
+    prior: tuple[float, float] = (1, 1),
+    draws: int = DRAWS,
+    chains: int = CHAINS,
+    seed: Seed = None,
+) -> CoinFit:
+    """Fit a coin's chance of heads: Beta(a, b) becomes Beta(a + heads, b + tails), drawn exactly.
+
+    Parameters
+    ----------
+    heads, tosses : int, dict, Series or DataArray
+        The counts, matched by label if there are several coins. Their dim keeps its name, and is
+        ``coin`` if it has none. Without `tosses`, `heads` is the sequence of tosses itself (1 and
+        0, True and False, "H" and "T"), or ``{coin: sequence}``.
+    prior : pair of float
+        The Beta prior's a and b, for every coin.
+    draws, chains, seed : optional
+        As in `fit`.
+
+    Returns
+    -------
+    CoinFit
+        The posterior variable is ``p`` and the states are ``"heads"`` and ``"tails"``. ``.ml`` and
+        ``.map`` are the maximum likelihood and maximum a posteriori estimates.
+
+    Examples
+    --------
+    >>> coin = fit_coin("HHTH", prior=(2, 2), seed=1)
+    >>> coin.ml.item(), round(coin.map.item(), 3)
+    (0.75, 0.667)
+    """
+    training, dim = count_tosses(heads, tosses)
+    options = {"prior": np.asarray(prior).tolist(), "dim": dim}
+    return cast(
+        CoinFit, train("coin", training, options, Sampling(draws, chains, resolve_seed(seed)))
+    )

@@ -1,0 +1,1 @@
+"""Polynomial regression with a conjugate prior."""

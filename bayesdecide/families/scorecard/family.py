@@ -1,0 +1,203 @@
+"""Scorecards: the log odds are a sum of terms, one or a few for each column.
+
+``model="logistic"`` gives each quantity a line, and ``model="additive"`` a learned shape.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+from scipy import sparse
+
+from ...core.blocks import one_blas_thread
+from ...core.diagnostics import Diagnostics
+from ...core.errors import LimitError, listing
+from ...core.partitions import is_chunked
+from ...fit.columns import Column, read_columns
+from ...fit.family import Family
+from ...fit.linear import ScorecardScorer
+from ...fit.terms import (
+    SHAPES,
+    Gap,
+    Levels,
+    Shape,
+    Term,
+    coefficient_labels,
+    design_matrix,
+    line_through,
+)
+from ...fit.training import Training
+from ...inference.settings import Sampling
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+MAX_COEFFICIENTS = 20_000
+
+type PriorScale = float | Mapping[Hashable, float] | None
+
+
+@dataclass(frozen=True)
+class Scorecard(Family):
+    """The columns, their terms with priors, and the prior scale of a value that training lacked."""
+
+    columns: list[Column]
+    terms: list[Term]
+    unseen_scales: list[float]
+    intercept_scale: float
+    partitioned = True
+
+    @classmethod
+    def learn(  # type: ignore[override]
+        cls, training: Training, *, prior_scale: PriorScale = None, intercept_scale: float = 5.0
+    ) -> tuple[Self, Training]:
+        training = training.with_states()
+        training.outcome()
+        columns = [Column.learn(training.table[name].compute()) for name in training.features]
+        _refuse_too_many(columns, len(training.states or []))
+
+        def data(at: int) -> NDArray[Any]:
+            return columns[at].read(training.table[columns[at].name].compute()).data
+
+        scales = _scales(prior_scale, training.features)
+        intercept_scale = _positive(intercept_scale, "intercept_scale")
+        terms, unseen = cls._terms(training, columns, data, scales, intercept_scale)
+        return cls(columns, terms, unseen, intercept_scale), training
+
+    @staticmethod
+    @abstractmethod
+    def _terms(
+        training: Training,
+        columns: list[Column],
+        data: Callable[[int], NDArray[Any]],
+        scales: list[float | None],
+        intercept_scale: float,
+    ) -> tuple[list[Term], list[float]]:
+        """Return the terms and the scales of unseen values."""
+
+    def design(self, table: xr.Dataset) -> sparse.csr_array:
+        """Return the design of a table, without the intercept."""
+        data = [values.data for values in read_columns(self.columns, table)]
+        return design_matrix(self.terms, data, table.sizes["obs"], intercept=False)
+
+    def build(self, training: Training) -> "pm.Model":
+        from .model import scorecard_model
+
+        labels = coefficient_labels(self.terms, self.columns)
+        design = self.design(training.table)
+        return scorecard_model(training, design, labels, self.terms, self.intercept_scale)
+
+    def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
+        if not is_chunked(training.table):
+            return super().fit(training, sampling)
+        from ...inference.sampling import sample_checked
+        from .likelihood import scorecard_likelihood
+
+        # A model of a few rows gives the prior. The model of them all is built only on request.
+        few = replace(training, table=training.table.head(obs=2).compute())
+        likelihood = scorecard_likelihood(training, self.columns, self.terms)
+        idata, diagnostics = sample_checked(self.build(few), sampling, likelihood)
+        observed = training.observed(training.outcome().astype(np.int64))
+        idata["observed_data"] = observed.assign_attrs(idata["observed_data"].attrs)
+        return None, idata, diagnostics
+
+    def scorer(self, posterior: xr.Dataset, seed: int) -> ScorecardScorer:
+        return ScorecardScorer(self.columns, self.terms, self.unseen_scales, posterior, seed)
+
+    def inputs(self) -> list[Column]:
+        return self.columns
+
+    def settings(self) -> dict[str, Any]:
+        settings = asdict(self)
+        for saved, term in zip(settings["terms"], self.terms, strict=True):
+            saved.update(kind=type(term.shape).__name__, prior=np.asarray(term.prior).tolist())
+        return settings
+
+    @classmethod
+    def restore(cls, settings: dict[str, Any], training: Training, model: Any) -> Self:
+        columns = [Column(**column) for column in settings["columns"]]
+        terms = [
+            Term(term["column"], SHAPES[term["kind"]](**term["shape"]), term["prior"])
+            for term in settings["terms"]
+        ]
+        return cls(columns, terms, settings["unseen_scales"], settings["intercept_scale"])
+
+
+class Logistic(Scorecard):
+    """A line for each quantity, in standard deviations, and an effect for each level."""
+
+    name = "logistic"
+
+    @staticmethod
+    def _terms(
+        training: Training,
+        columns: list[Column],
+        data: Callable[[int], NDArray[Any]],
+        scales: list[float | None],
+        intercept_scale: float,
+    ) -> tuple[list[Term], list[float]]:
+        chosen = [scale or 1.0 for scale in scales]
+        terms = []
+        for at, column in enumerate(columns):
+            shapes: list[Shape]
+            if column.levels is None:
+                shapes = [line_through(data(at)), *[Gap()] * column.has_gaps]
+            else:
+                shapes = [Levels(len(column.levels))]
+            terms += [Term(at, shape, chosen[at] ** 2) for shape in shapes]
+        return terms, chosen
+
+
+class Additive(Scorecard):
+    """A curve for each quantity and an effect for each level, shrunk as far as the data say."""
+
+    name = "additive"
+
+    @staticmethod
+    def _terms(
+        training: Training,
+        columns: list[Column],
+        data: Callable[[int], NDArray[Any]],
+        scales: list[float | None],
+        intercept_scale: float,
+    ) -> tuple[list[Term], list[float]]:
+        from .likelihood import scorecard_likelihood
+        from .shrinkage import additive_terms
+
+        likelihood = partial(scorecard_likelihood, training, columns)
+        states = len(training.states or [])
+        with one_blas_thread():
+            return additive_terms(columns, data, states, likelihood, scales, intercept_scale)
+
+
+def _scales(prior_scale: PriorScale, features: Sequence[Hashable]) -> list[float | None]:
+    if not isinstance(prior_scale, Mapping):
+        prior_scale = {} if prior_scale is None else dict.fromkeys(features, prior_scale)
+    if unknown := [name for name in prior_scale if name not in features]:
+        raise ValueError(
+            f"prior_scale names {listing(unknown)}, but the features are "
+            f"{listing(features, most=30)}."
+        )
+    checked = {name: _positive(scale, "prior_scale") for name, scale in prior_scale.items()}
+    return [checked.get(name) for name in features]
+
+
+def _positive(scale: Any, name: str) -> float:
+    if not isinstance(scale, Real) or not 0 < float(scale) < np.inf:
+        raise ValueError(f"{name} is {scale!r}; give a positive number, in log odds.")
+    return float(scale)
+
+
+def _refuse_too_many(columns: Sequence[Column], states: int) -> None:
+    count = sum(len(column.levels or [0]) for column in columns) * (states - 1)
+    if count > MAX_COEFFICIENTS:
+        raise LimitError(
+            f"The model would have {count:,} coefficients, one for each feature or level and "
+            f"state; the limit is {MAX_COEFFICIENTS:,}. Choose fewer features or merge levels."
+        )

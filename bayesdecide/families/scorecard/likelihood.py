@@ -1,0 +1,39 @@
+"""A scorecard's likelihood straight from its table, a run of rows at a time."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import xarray as xr
+from scipy import sparse
+
+from ...core.blocks import row_blocks
+from ...core.partitions import PART_ROWS, Partitions, is_chunked, kept, no_rows
+from ...fit.columns import Column, read_columns
+from ...fit.terms import Term, design_matrix
+from ...fit.training import Training
+from ...inference.likelihood import Likelihood, SoftmaxLikelihood
+
+
+def scorecard_likelihood(
+    training: Training, columns: Sequence[Column], terms: Sequence[Term]
+) -> Likelihood:
+    """Return what the PyMC model's graph would give, with its parameters in the same order."""
+    table = training.table
+    of_part = partial(_of_part, replace(training, table=no_rows(table)), columns, terms)
+    if is_chunked(table):
+        return Likelihood(kept(Partitions(table, rows=PART_ROWS, regular=True).map(of_part)))
+    runs = row_blocks(table.sizes["obs"], PART_ROWS)
+    return Likelihood([of_part(table.isel(obs=rows)) for rows in runs])
+
+
+def _of_part(
+    training: Training, columns: Sequence[Column], terms: Sequence[Term], table: xr.Dataset
+) -> SoftmaxLikelihood:
+    rows, logits = table.sizes["obs"], len(training.states or []) - 1
+    design = design_matrix(terms, [values.data for values in read_columns(columns, table)], rows)
+    if logits > 1:
+        design = sparse.kron(design, sparse.eye_array(logits), "csr")
+        design.eliminate_zeros()
+    return SoftmaxLikelihood(design, np.zeros((rows, logits)), training.outcome(table))

@@ -1,0 +1,1 @@
+"""`Fit`, the interface that a model implements, columns, and storage."""

@@ -1,0 +1,55 @@
+"""Predicting where the states' base rates are not those of training."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..core.aliases import Floats
+from ..core.errors import listing
+from ..core.labels import label_array, match
+from ..core.probabilities import invalid_probabilities
+from ..kernels.softmax import log_softmax, softmax
+from .family import Scores
+from .training import Training
+
+
+def under_prior(scores: Scores, prior: Any, training: Training) -> Scores:
+    """Swap the base rate: P'(k|x) is proportional to P(k|x) P'(k) / P(k), in every draw."""
+    states = training.states or []
+    old = scores.base_rate
+    if old is None:
+        if training.target is None:
+            raise ValueError("prior= swaps the base rate of a classifier, and this fit has none.")
+        old = np.bincount(training.outcome(), minlength=len(states)).astype(float)[:, None]
+    if not (old > 0).all():
+        raise ValueError("prior= needs training cases of every state, to know the old base rate.")
+    with np.errstate(divide="ignore"):
+        shift = np.log(_rates(prior, states))[:, None] - np.log(old)
+    return Scores(
+        lambda rows: softmax(scores.log_probabilities(rows) + shift),
+        lambda rows: log_softmax(scores.log_probabilities(rows) + shift),
+        scores.unfamiliar,
+    )
+
+
+def _rates(prior: Any, states: list[Any]) -> Floats:
+    if isinstance(prior, str) and prior == "uniform":
+        return np.full(len(states), 1 / len(states))
+    if isinstance(prior, xr.DataArray) and prior.ndim == 1:
+        prior = prior.to_series()
+    given = dict(prior) if isinstance(prior, Mapping | pd.Series) else {}
+    if not given or np.array(list(given.values())).dtype.kind not in "biuf":
+        raise ValueError(f"prior is {prior!r}; give 'uniform' or {{state: probability}}.")
+    if len(given) == 1 and len(states) == 2 and set(given) < set(states):
+        given = dict.fromkeys(states, 1 - sum(given.values())) | given
+    rates = xr.DataArray(
+        np.array(list(given.values()), float), coords={"state": label_array(given)}
+    )
+    known = xr.Dataset(coords={"state": label_array(states)})
+    values = match(rates, known, names=("the prior", "the model")).values
+    if invalid_probabilities(values) is not None:
+        raise ValueError(f"The prior is {listing(values)}; give probabilities that sum to 1.")
+    return values

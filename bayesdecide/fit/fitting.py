@@ -1,0 +1,134 @@
+"""The calls that make a `Fit`."""
+
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ..core.errors import listing
+from ..core.samples import Seed, resolve_seed
+from ..core.tables import Table
+from ..inference.settings import CHAINS, DRAWS, Sampling
+from ..io.atomic import FilePath
+from .family import BUILT_IN, family_class, unknown_model
+from .fitted import Fit
+from .record import Record
+from .storage import read_record
+from .training import Training
+
+# The families whose fits have more to offer than `Fit`, and the module and class of those.
+_FIT_CLASSES = {
+    "coin": "families.coin.fitted.CoinFit",
+    "regression": "families.regression.fitted.RegressionFit",
+    **dict.fromkeys(("naive", "lda", "qda", "cluster"), "families.generative.fitted.GenerativeFit"),
+}
+
+
+def fit(
+    data: Table,
+    target: Hashable,
+    *,
+    model: str | Callable[..., Any] = "additive",
+    features: Sequence[Hashable] | None = None,
+    draws: int = DRAWS,
+    chains: int = CHAINS,
+    seed: Seed = None,
+    **options: Any,
+) -> Fit:
+    """Build a PyMC model of the target, sample it, and check that it converged.
+
+    Parameters
+    ----------
+    data : Dataset or data frame
+        The past cases. Features may be numbers, dates or labels, and may have gaps.
+    target : str
+        The column to predict.
+    model : str or callable
+        ``"additive"`` learns a shape for each numeric feature and ``"logistic"`` a line; both
+        take two or more states. ``"naive"``, ``"lda"`` and ``"qda"`` model the features too.
+        ``"regression"`` predicts a quantity, with polynomials of ``degree=``.
+        Or a function ``build(data) -> pymc.Model``, whose inputs are
+        ``pm.Data`` named after the columns.
+    features : sequence, optional
+        The columns to use; by default all but the target.
+    draws, chains : int
+        The least number of draws in each chain, and the number of chains.
+    seed : int or Generator, optional
+        The same seed gives the same fit on any number of cores.
+    **options
+        The model's own. ``prior_scale`` is the prior standard deviation, in log odds, of a level's
+        effect and of a slope for each standard deviation: a number, or ``{feature: number}``. It
+        is 1 in the logistic model and learned in the additive one. ``intercept_scale`` is 5.
+
+    Raises
+    ------
+    ConvergenceError
+        If the sampler tried harder and still failed. The error's ``fit`` is there to inspect.
+
+    Examples
+    --------
+    >>> import bayesdecide as bd
+    >>> loans = bd.simulate_loans(500, seed=1)
+    >>> fit(loans, "status", model="logistic", seed=1).predict(loans.head(obs=2)).shape
+    (4, 1000, 2, 2)
+    """
+    if callable(model):
+        name, options = "user", {**options, "build": model}
+    elif isinstance(model, str) and model in BUILT_IN:
+        name = model
+    else:
+        raise unknown_model(model)
+    if target is None:
+        raise ValueError("target is None; give the name of the column to predict.")
+    sampling = Sampling(draws, chains, resolve_seed(seed))
+    return train(name, Training.select(data, target, features), options, sampling)
+
+
+def load(path: FilePath, *, model: Any = None) -> Fit:
+    """Open a fit that `Fit.save` wrote. No code in the file is run.
+
+    `model` is for a user's own model only: the ``build`` function, or the ``pymc.Model`` that
+    `Fit.from_pymc` wrapped.
+    """
+    return wrapped(read_record(path, model))
+
+
+def train(name: str, training: Training, options: dict[str, Any], sampling: Sampling) -> Fit:
+    """Fit the family of this name, and raise unless it converged."""
+    kind = family_class(name)
+    accepted = [
+        option for option in inspect.signature(kind.learn).parameters if option != "training"
+    ]
+    if unknown := [option for option in options if option not in accepted]:
+        raise ValueError(
+            f"The {name} model has no option {listing(unknown)}; its options are "
+            f"{listing(option for option in accepted if option != 'build')}."
+        )
+    if not kind.partitioned:
+        training = replace(training, table=training.table.compute())
+    family, training = kind.learn(training, **options)
+    model, idata, diagnostics = family.fit(training, sampling)
+    record = Record(family, training, idata, diagnostics, sampling.seed, options)
+    return wrapped(record, model).checked()
+
+
+def refit(fitted: Fit, rows: NDArray[Any]) -> Fit:
+    """Fit the same model, with the same states and settings, to some of its training rows."""
+    record = fitted.record
+    if record.options is None:
+        raise ValueError(
+            "A model from Fit.from_pymc cannot be fitted to other rows. Write it as a function "
+            "build(data), and call fit(data, target, model=build)."
+        )
+    sizes = record.idata["posterior"].sizes
+    sampling = Sampling(sizes["draw"], sizes["chain"], record.seed)
+    return train(record.family.name, record.training.rows(rows), record.options, sampling)
+
+
+def wrapped(record: Record, model: Any = None) -> Fit:
+    """Return the record as the kind of `Fit` that its family calls for."""
+    module, name = _FIT_CLASSES.get(record.family.name, "fit.fitted.Fit").rsplit(".", 1)
+    return getattr(import_module(f"bayesdecide.{module}"), name)(record, model)

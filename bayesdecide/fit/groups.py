@@ -1,0 +1,193 @@
+"""The groups that ArviZ's checks need. A fit leaves them out, since they hold draws times cases."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ..core.blocks import row_blocks
+from ..core.errors import LimitError, listing
+from ..core.labels import label_array
+from ..core.layouts import Reader
+from ..core.samples import keyed_rng
+from ..families.coin.family import Coin
+from ..families.generative.family import Generative
+from ..families.regression.family import Regression
+from ..predictive import MAX_EAGER_VALUES, Cases
+
+if TYPE_CHECKING:
+    from .fitted import Fit
+
+_BY_CASE = ("log_likelihood", "posterior_predictive")
+USUAL = ("log_likelihood", "log_prior", "posterior_predictive")
+GROUPS = (*USUAL, "prior", "prior_predictive")
+
+_PRIOR_DRAWS = 1000
+_SAMPLE_ATTRS = {"sample_dims": ["chain", "draw"]}
+
+
+def with_groups(fit: "Fit", *names: str) -> xr.DataTree:
+    """Return a copy of ``fit.idata`` with more groups. The same fit always gives the same draws.
+
+    Examples
+    --------
+    >>> from bayesdecide import fit_coin
+    >>> with_groups(fit_coin(7, 10, seed=1), "prior")["prior"]["p"].shape
+    (1, 1000)
+    """
+    if unknown := [name for name in names if name not in GROUPS]:
+        raise ValueError(f"There is no group {listing(unknown)}; choose from {listing(GROUPS)}.")
+    idata, family = fit.checked().idata.copy(), fit.record.family
+    offered = _generative_groups(fit) if isinstance(family, Generative) else GROUPS
+    if refused := [name for name in names if name not in offered]:
+        raise ValueError(
+            f"This {family.name} model has no {listing(refused)} to draw; it offers "
+            f"{listing(offered)}."
+        )
+    if isinstance(family, Generative) and fit.target is not None:
+        idata["observed_data"] = xr.Dataset({"outcome": _labelled(fit, _outcome(fit))})
+    wanted = [name for name in offered if name in (names or USUAL) and name not in idata.children]
+    _require_room(fit, wanted)
+    for name in wanted:
+        if name == "log_prior":
+            idata[name] = _log_prior(fit)
+        elif name in _BY_CASE and not isinstance(family, Coin | Regression):
+            idata[name] = _from_predictions(fit, name, idata)
+        else:
+            idata[name] = _from_model(fit, name)
+    return idata
+
+
+def _generative_groups(fit: "Fit") -> list[str]:
+    """Leave out what PyMC cannot draw from a model that is written with Potentials."""
+    absent = {
+        "posterior_predictive": fit.target is None,
+        "prior": bool(fit.record.family.prior_potentials(fit.model)),
+        "prior_predictive": True,
+    }
+    return [name for name in GROUPS if not absent.get(name)]
+
+
+def _require_room(fit: "Fit", names: list[str]) -> None:
+    per_case = dict.fromkeys(_BY_CASE, fit.record.draws) | {"prior_predictive": _PRIOR_DRAWS}
+    values = fit.data.sizes["obs"] * sum(per_case.get(name, 0) for name in names)
+    if values > MAX_EAGER_VALUES:
+        raise LimitError(
+            f"The groups {listing(names)} would take {8 * values / 1e9:,.0f} GB; the limit is "
+            f"{8 * MAX_EAGER_VALUES / 1e9:.0f} GB. loo_risk(fit) and compare work in blocks and "
+            "need none of them. Or ask for fewer groups."
+        )
+
+
+def _outcome(fit: "Fit") -> xr.DataArray:
+    return fit.data["obs"].copy(data=fit.record.training.outcome(allow_unlabelled=True))
+
+
+def _labelled(fit: "Fit", values: xr.DataArray) -> xr.DataArray:
+    """Keep the cases that have an outcome, on a dim of their own if some have none."""
+    known = _outcome(fit).values >= 0
+    return values if known.all() else values.isel(obs=known).rename(obs="labelled")
+
+
+def _from_predictions(fit: "Fit", name: str, idata: xr.DataTree) -> xr.Dataset:
+    """Make a group from what the model predicts: P(y|x), or with no target p(x)."""
+    table = fit.data.compute()
+    cases = fit.cases(table, log=name == "log_likelihood")
+
+    def gathered(read: Reader) -> xr.DataArray:
+        one = Cases(cases.layout.isel(state=[0]), cases.sample_dims, read)
+        return one.load().isel(state=0, drop=True)
+
+    def drawn(rows: slice) -> NDArray[Any]:
+        below = cases.read(rows)[:, :-1].cumsum(axis=1)
+        luck = keyed_rng(fit.record.seed, name, rows.start).random(below[:, :1].shape)
+        return (below <= luck).sum(axis=1, keepdims=True)
+
+    if fit.target is None and (evidence := fit.scores(table).log_evidence):
+        return xr.Dataset({"features": gathered(evidence)}, attrs=_SAMPLE_ATTRS)
+    ((variable, observed),) = idata["observed_data"].data_vars.items()
+    if name == "log_likelihood":
+        at = _outcome(fit).values[:, None, None]
+        values = gathered(lambda rows: np.take_along_axis(cases.read(rows), at[rows], axis=1))
+    else:
+        values = gathered(drawn).astype(observed.dtype)
+    draws = {dim: values[dim] for dim in cases.sample_dims}
+    made = xr.DataArray(
+        _labelled(fit, values).values, {**draws, **observed.coords}, [*draws, *observed.dims]
+    )
+    return xr.Dataset({variable: made}, attrs=_SAMPLE_ATTRS)
+
+
+def _from_model(fit: "Fit", name: str) -> xr.Dataset:
+    import pymc as pm
+
+    from ..inference.graphs import NUMPY_MODE
+
+    model, seed = fit.model, keyed_rng(fit.record.seed, name)
+    common = {"model": model, "compile_kwargs": {"mode": NUMPY_MODE}}
+    with _quiet_pymc(fit):
+        if name == "log_likelihood":
+            made = pm.stats.compute_log_likelihood(
+                fit.idata, extend_inferencedata=False, progressbar=False, **common
+            )
+        elif name == "posterior_predictive":
+            made = pm.sample_posterior_predictive(
+                fit.idata, random_seed=seed, progressbar=False, **common
+            )[name].to_dataset()
+        else:
+            like = fit.idata["posterior" if name == "prior" else "observed_data"]
+            chosen = [variable for variable in like.data_vars if variable in model.named_vars]
+            made = pm.sample_prior_predictive(
+                _PRIOR_DRAWS, var_names=chosen, random_seed=seed, **common
+            )[name].to_dataset()
+    made.attrs.pop("created_at", None)
+    return made
+
+
+def _log_prior(fit: "Fit") -> xr.Dataset:
+    """Evaluate the model's prior for many draws at once; PyMC's own goes one draw at a time."""
+    import pymc as pm
+
+    from ..inference.graphs import OverDraws, flat_draws
+
+    model, posterior = fit.model, fit.record.posterior
+    potentials = fit.record.family.prior_potentials(model)
+    terms = [*model.free_RVs, *potentials]
+    densities = [pm.logp(variable, variable, warn_rvs=False) for variable in model.free_RVs]
+    function = OverDraws(densities + potentials, model.free_RVs)
+    draws = flat_draws(model, posterior, model.free_RVs)
+    parts = [
+        function(rows.stop - rows.start, *(values[rows] for values in draws))
+        for rows in row_blocks(len(draws[0]), 250)
+    ]
+    made = xr.Dataset(coords=posterior[["chain", "draw"]].coords, attrs=_SAMPLE_ATTRS)
+    for term, *blocks in zip(terms, *parts, strict=True):
+        values = np.concatenate(blocks).reshape(made.sizes["chain"], -1, *blocks[0].shape[1:])
+        named = model.named_vars_to_dims.get(term.name, ())
+        own = [
+            dim or f"{term.name}_dim_{at}" for at, dim in enumerate([*named, *[None] * term.ndim])
+        ]
+        dims = ["chain", "draw", *own][: values.ndim]  # a joint density has lost the last ones
+        labels = {dim: label_array(model.coords[dim]) for dim in dims if model.coords.get(dim)}
+        made[term.name] = xr.DataArray(values, labels, dims)
+    return made
+
+
+@contextmanager
+def _quiet_pymc(fit: "Fit") -> Iterator[None]:
+    """Hold back the list of variables that PyMC logs for each forward sample."""
+    log = logging.getLogger("pymc")
+    level = log.level
+    log.setLevel(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            if isinstance(fit.record.family, Generative):  # its Potentials are its likelihood
+                warnings.filterwarnings("ignore", "The effect of Potentials")
+            yield
+    finally:
+        log.setLevel(level)

@@ -1,0 +1,139 @@
+"""Scoring new cases with a scorecard's draws. It needs no PyMC."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from scipy import sparse
+
+from ..core.aliases import Floats
+from ..core.layouts import Reader
+from ..core.samples import keyed_rng
+from ..kernels.buffers import aligned
+from ..kernels.compiling import kernel
+from ..kernels.lanes import DOUBLE_WIDTH, load, store
+from ..kernels.softmax import log_softmax, softmax
+from .columns import Column, Values, flag_unfamiliar, read_columns, spelling
+from .family import Scores
+from .terms import Term, design_matrix
+
+_WINDOW = 2**12  # rows encoded at a time
+
+
+class ScorecardScorer:
+    """A scorecard's posterior, laid out for multiplying by sparse rows."""
+
+    def __init__(
+        self,
+        columns: Sequence[Column],
+        terms: Sequence[Term],
+        unseen_scales: Sequence[float],
+        posterior: xr.Dataset,
+        seed: int,
+    ) -> None:
+        self.columns, self.terms = columns, terms
+        self.unseen_scales, self.seed = unseen_scales, seed
+        parts = [posterior["intercept"].transpose("state", "chain", "draw").values[None]]
+        if terms:
+            parts += [
+                posterior["coefficient"].transpose("feature", "state", "chain", "draw").values
+            ]
+        stacked = np.concatenate(parts)
+        self.coefficients = np.ascontiguousarray(stacked.reshape(*stacked.shape[:2], -1))
+        self._tiles = _tiled(self.coefficients)
+
+    def __call__(self, table: xr.Dataset) -> Scores:
+        logits, unfamiliar = self.logits(table)
+        return Scores(
+            lambda rows: softmax(logits(rows)), lambda rows: log_softmax(logits(rows)), unfamiliar
+        )
+
+    def logits(self, table: xr.Dataset) -> tuple[Reader, Any]:
+        """Return a reader of (case, state, draw) logits, and which rows are unfamiliar."""
+        values, unfamiliar = self.read(table)
+        design = _windowed(
+            lambda rows: design_matrix(
+                self.terms, [column.data[rows] for column in values], rows.stop - rows.start
+            ),
+            len(unfamiliar),
+        )
+        doubtful = {at: column for at, column in enumerate(values) if column.unseen}
+        _, others, draws = self.coefficients.shape
+
+        def read(rows: slice) -> Floats:
+            matrix, first = design(rows)
+            logits = aligned((rows.stop - rows.start, others + 1, draws), float)
+            _multiply(matrix.indptr[first:], matrix.indices, matrix.data, self._tiles, logits)
+            for at, column in doubtful.items():
+                which = column.unfamiliar(rows)
+                for new in np.unique(which[which >= 0]):
+                    logits[which == new, 1:] += self.prior_effect(at, column.unseen[new])
+            return logits
+
+        return read, unfamiliar
+
+    def read(self, table: xr.Dataset) -> tuple[list[Values], Any]:
+        """Return the checked values of each column, and which rows are unfamiliar."""
+        values = read_columns(self.columns, table)
+        names = [column.name for column in self.columns]
+        return values, flag_unfamiliar(names, values, table.sizes["obs"])
+
+    def prior_effect(self, column: int, label: Any) -> Floats:
+        """Draw an unseen value's effect: the same for every case that has it, in every call."""
+        rng = keyed_rng(self.seed, self.columns[column].name, label is None, spelling(label))
+        _, logits, draws = self.coefficients.shape
+        effects = rng.normal(0, self.unseen_scales[column] / np.sqrt(2), (logits + 1, draws))
+        return effects[1:] - effects[0]
+
+
+def _windowed(
+    encode: Callable[[slice], sparse.csr_array], count: int
+) -> Callable[[slice], tuple[sparse.csr_array, int]]:
+    """Encode rows in large windows: a block is too few to be quick, and all may be too many."""
+
+    @lru_cache(maxsize=3)
+    def window(start: int) -> sparse.csr_array:
+        return encode(slice(start, min(start + _WINDOW, count)))
+
+    def design(rows: slice) -> tuple[sparse.csr_array, int]:
+        start = rows.start - rows.start % _WINDOW
+        if rows.stop > start + _WINDOW:
+            return encode(rows), 0
+        return window(start), rows.start - start
+
+    return design
+
+
+def _tiled(coefficients: Floats) -> Floats:
+    """Lay (coefficient, state, draw) out as (state, tile, coefficient, lane), for `_multiply`."""
+    count, states, draws = coefficients.shape
+    tiles = aligned((states, -(-draws // DOUBLE_WIDTH), count, DOUBLE_WIDTH), float)
+    padded = np.pad(coefficients, ((0, 0), (0, 0), (0, -draws % DOUBLE_WIDTH)))
+    tiles[:] = padded.reshape(count, states, -1, DOUBLE_WIDTH).transpose(1, 2, 0, 3)
+    return tiles
+
+
+@kernel
+def _multiply(starts: Any, columns: Any, weights: Floats, tiles: Floats, logits: Floats) -> None:
+    """Multiply sparse rows, which start with the intercept, by the draws.
+
+    A tile of draws stays in the first cache for all rows. No row's result depends on the others.
+    """
+    cases, states, draws = logits.shape
+    flat, last = logits.ravel(), np.empty(DOUBLE_WIDTH)
+    logits[:, 0] = 0.0
+    for state in range(1, states):
+        for first in range(0, draws, DOUBLE_WIDTH):
+            tile = tiles[state - 1, first // DOUBLE_WIDTH]
+            for case in range(cases):
+                total = load(tile, 0)
+                for at in range(np.uint64(starts[case] + 1), np.uint64(starts[case + 1])):
+                    total = total + load(tile, columns[at]) * weights[at]
+                if first + DOUBLE_WIDTH <= draws:
+                    store(flat, (case * states + state) * draws + first, total)
+                else:
+                    store(last, 0, total)
+                    for lane in range(draws - first):
+                        logits[case, state, first + lane] = last[lane]

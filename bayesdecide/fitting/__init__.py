@@ -1,1 +1,0 @@
-"""`Fit`, the calls that make one, and its file format."""

@@ -1,0 +1,1 @@
+"""What more information would be worth: perfect, partial, or from a study."""

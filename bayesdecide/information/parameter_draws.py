@@ -1,0 +1,136 @@
+"""Draws of the losses and of the parameters behind them, matched draw by draw."""
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from ..core.aliases import Floats
+from ..core.arrays import as_array
+from ..core.errors import listing, plain
+from ..core.labels import locate, match, name_case
+from ..core.samples import SampleDims, find_sample_dims
+from ..core.tables import as_table, is_frame
+from ..decision.bayes_action import as_losses
+from ..decision.pricing import PricedCases, price_losses
+
+type Parameters = Any  # a DataArray, Dataset, DataTree, mapping, data frame or array of draws
+
+FEWEST_DRAWS = 100
+_NUMBERS = ("boolean", "integer", "floating", "mixed-integer-float", "decimal")
+
+
+@dataclass(frozen=True)
+class LossDraws:
+    """Draws of each action's loss, ready for a regression on parameters."""
+
+    losses: xr.DataArray
+    dims: list[Hashable]
+    priced: PricedCases
+
+    @classmethod
+    def read(cls, losses: Any, action_dim: Hashable, sample_dims: SampleDims) -> Self:
+        """Check what `choose` takes."""
+        losses = as_losses(losses, action_dim)
+        dims = find_sample_dims(losses, named=sample_dims)
+        priced = price_losses(losses, dims)
+        if priced.draws < FEWEST_DRAWS:
+            raise ValueError(
+                f"The losses hold {priced.draws} draw(s), on the dims {listing(dims)}; at least "
+                f"{FEWEST_DRAWS} are needed. Draw more, or name their dims with sample_dims=."
+            )
+        forbidden = np.isinf(losses).all(dims)
+        if (bad := np.isinf(losses).any(dims) & ~forbidden | forbidden.all("action")).any():
+            raise ValueError(
+                f"The loss is infinite at {locate(bad)}, but a regression needs finite draws. "
+                "Give a large cost instead; only an action with inf in every draw is left out."
+            )
+        return cls(losses, dims, priced)
+
+    def regrets(self, case: int) -> Floats:
+        """Return each allowed action's loss less that of the Bayes action, as (action, draw)."""
+        losses = self.priced.costs(slice(case, case + 1))[0, :, 0]
+        losses = losses[np.isfinite(losses[:, 0])]
+        return losses - losses[losses.mean(axis=1).argmin()]
+
+    def aligned(self, parameters: Parameters, what: str = "parameter") -> dict[Any, xr.DataArray]:
+        """Return each variable with its sample dims first, in the order of the losses' draws."""
+        variables = {
+            name: self._aligned(values, f"the {what} {name!r}")
+            for name, values in _named(parameters).items()
+        }
+        if not any(values.size for values in variables.values()):
+            raise ValueError(f"No {what} is given. Give draws, such as idata.posterior['p'].")
+        return variables
+
+    def columns(self, parameters: Parameters, what: str = "parameter") -> dict[str, NDArray[Any]]:
+        """Return the draws of each scalar, under a name such as ``beta[age]``."""
+        columns = {}
+        for name, array in self.aligned(parameters, what).items():
+            others = array.dims[len(self.dims) :]
+            values = array.values.reshape(self.priced.draws, -1)
+            # Numbers held as objects would each be taken for a label.
+            kind = pd.api.types.infer_dtype(values.ravel(), skipna=False)
+            values = values.astype(float if kind in _NUMBERS else object)
+            bad = ~np.isfinite(values) if kind in _NUMBERS else pd.isna(values)
+            if bad.any():
+                place = name_case(array, array.dims, int(bad.argmax()))
+                raise ValueError(
+                    f"The {what} {name!r} is NaN or infinite at {place}. Fix that draw."
+                )
+            for at, column in zip(np.ndindex(array.shape[len(self.dims) :]), values.T, strict=True):
+                labels = [
+                    str(plain(array[dim].values[i])) for dim, i in zip(others, at, strict=True)
+                ]
+                columns[f"{name}[{', '.join(labels)}]" if labels else str(name)] = column
+        return columns
+
+    def _aligned(self, values: Any, name: str) -> xr.DataArray:
+        sizes = {dim: self.losses.sizes[dim] for dim in self.dims}
+        if isinstance(values, pd.Series) and len(sizes) == 1:
+            values = as_array(values, "the values", self.dims[0])
+        if not isinstance(values, xr.DataArray):
+            values = np.asarray(values)
+            if values.shape[: len(sizes)] != tuple(sizes.values()):
+                raise ValueError(
+                    f"The shape of {name} is {values.shape}, but the losses' draws are {sizes}. "
+                    "Give one value for each draw of the losses."
+                )
+            extra = [f"{name} {axis}" for axis in range(values.ndim - len(sizes))]
+            values = xr.DataArray(values, dims=[*sizes, *extra])
+        if set(find_sample_dims(values)) - set(sizes) or set(sizes) - set(values.dims):
+            raise ValueError(
+                f"The dims of {name} are {listing(values.dims)}, but the losses hold their "
+                f"{math.prod(sizes.values()):,} draws on {listing(sizes)}. Use the same draws."
+            )
+        first = self.losses.isel({d: 0 for d in self.losses.dims if d not in sizes}, drop=True)
+        return match(values, first, names=(name, "the losses")).transpose(*sizes, ...)
+
+
+def holds_several(parameters: Parameters) -> bool:
+    """Tell named variables from a single array."""
+    return isinstance(parameters, Mapping) or is_frame(parameters) or _is_listed(parameters)
+
+
+def _is_listed(parameters: Parameters) -> bool:
+    listed = isinstance(parameters, list | tuple)
+    return listed and all(isinstance(item, xr.DataArray) for item in parameters)
+
+
+def _named(parameters: Parameters) -> Mapping[Any, Any]:
+    if isinstance(parameters, xr.DataTree):
+        return parameters.children.get("posterior", parameters).to_dataset()
+    if is_frame(parameters):
+        return {name: column.to_series() for name, column in as_table(parameters).items()}
+    if _is_listed(parameters):
+        names = [item.name for item in parameters]
+        distinct = None not in names and len(set(names)) == len(names)
+        return dict(zip(names if distinct else range(len(names)), parameters, strict=True))
+    if isinstance(parameters, Mapping):
+        return parameters
+    return {} if parameters is None else {getattr(parameters, "name", None) or "x": parameters}

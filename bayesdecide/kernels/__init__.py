@@ -1,0 +1,1 @@
+"""Compiled loops and SIMD helpers that several layers share."""

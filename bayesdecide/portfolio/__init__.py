@@ -1,0 +1,1 @@
+"""Many cases together: their total loss, and actions that are rationed."""

@@ -1,0 +1,140 @@
+"""The decisions of least total risk when an action is rationed."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ..core.aliases import Floats
+from ..core.errors import listing
+from ..core.labels import REJECT, label_array, locate
+from ..core.layouts import coords_within, empty_layout
+from ..core.samples import find_sample_dims
+from ..decision.loss_tables import checked_loss, tie_order
+from .count_limit import Sides, compare_sides, fill_places, total_risk
+from .limits import Limit, read_limits
+
+
+def allocate(
+    result: xr.Dataset | xr.DataArray,
+    limits: Mapping[Any, Any],
+    *,
+    weights: Mapping[Any, Any] | None = None,
+    rank: bool = False,
+    tolerance: float = 0.0,
+) -> xr.Dataset:
+    """Minimise the total risk, the sum over cases i of R(a_i|x_i), under limits on the actions.
+
+    Parameters
+    ----------
+    result : Dataset or DataArray
+        From `decide` or `choose`, or the risks alone, over (obs, action).
+    limits : mapping
+        ``{action: most}`` or ``{action: (least, most)}``, where None leaves an end open.
+    weights : mapping, optional
+        ``{limit: what each case uses}`` turns a limit on a count into a budget. With
+        ``{limit: {action: what each case uses}}``, the limit may have any name and span actions.
+    rank : bool
+        Add ``rank`` (obs, limit), which is 1 for the case of greatest ``benefit``.
+    tolerance : float
+        How far the total risk may be above its minimum. It speeds up hard budgets.
+
+    Returns
+    -------
+    Dataset
+        For each case, ``decision``, ``risk`` (action), and ``benefit`` (limit): the risk that the
+        limited action saves against the best other one. ``total_risk``, and
+        ``unconstrained_risk`` without the limits. For each limit, how much is ``used`` and its
+        ``shadow_price``: what one more place saves, or for a budget the saving for each further
+        unit if cases could be split.
+
+    Examples
+    --------
+    >>> import bayesdecide as bd
+    >>> loss = bd.zero_one_table(["rain", "sun"], reject=0.1)
+    >>> result = bd.decide({"rain": [0.2, 0.5, 0.7]}, loss)
+    >>> plan = allocate(result, {"reject": 1})
+    >>> plan.decision.values.tolist(), round(plan.shadow_price.item(), 2)
+    (['sun', 'reject', 'rain'], 0.2)
+    """
+    if not isinstance(tolerance, Real) or not tolerance >= 0:
+        raise ValueError(f"tolerance is {tolerance!r}; give an amount of risk, 0 or more.")
+    risk = _risks(result)
+    actions, dims = risk["action"].values, risk.dims[:-1]
+    cases = empty_layout({dim: risk.sizes[dim] for dim in dims}, coords_within(risk, dims))
+    rules = read_limits(limits, weights, actions.tolist(), cases)
+    values = _with_referrals_kept(result, risk).reshape(-1, len(actions))
+    sides = [compare_sides(values, rule, tie_order(actions)) for rule in rules]
+    if not np.isfinite(sides[0].least_total):
+        stuck = np.isinf(checked_loss(risk, ("action",))).all("action")
+        raise ValueError(f"Every action has an infinite risk for {locate(stuck)}. Allow one.")
+    choices, used, worth = _solve(values, rules, sides[0], tolerance)
+
+    def over_limits(columns: list[NDArray[Any]]) -> tuple[Any, ...]:
+        stacked = columns[0] if len(columns) == 1 else np.stack(columns, axis=-1)
+        return (*dims, "limit"), stacked.reshape(*cases.shape, len(rules))
+
+    variables = {
+        "decision": (dims, actions.take(choices).reshape(cases.shape)),
+        "risk": risk.variable,
+        "benefit": over_limits([side.benefit for side in sides]),
+        "total_risk": total_risk(values, choices),
+        "unconstrained_risk": sides[0].least_total,
+        "used": ("limit", np.array(used, dtype=float)),
+        "shadow_price": ("limit", worth),
+    }
+    if rank:
+        variables["rank"] = over_limits([_ranks(side.benefit) for side in sides])
+    return xr.Dataset(variables, coords=risk.coords).assign_coords(limit=label_array(limits))
+
+
+def _risks(result: Any) -> xr.DataArray:
+    risk = result.get("risk") if isinstance(result, xr.Dataset) else result
+    if not isinstance(risk, xr.DataArray) or "action" not in risk.indexes:
+        raise ValueError(
+            f"allocate got a {type(result).__name__} with no risk for each action. "
+            "Give it the result of decide(probabilities, loss)."
+        )
+    if extra := find_sample_dims(risk) + ["state"] * ("state" in risk.dims):
+        raise ValueError(
+            f"The risks still have the dims {listing(extra)}. Give the result of decide or choose."
+        )
+    return risk.transpose(..., "action")
+
+
+def _with_referrals_kept(result: Any, risk: xr.DataArray) -> Floats:
+    """Return the risks, with no other action open to cases that `reject_unfamiliar` referred."""
+    values = np.ascontiguousarray(risk.values, dtype=float)
+    flagged = isinstance(result, xr.Dataset) and "unfamiliar" in result
+    if not flagged or not result.attrs.get("reject_unfamiliar"):
+        return values
+    flags = result["unfamiliar"].transpose(*risk.dims[:-1]).values
+    other = np.array([action != REJECT for action in risk["action"].values.tolist()])
+    return np.where(flags[..., None] & other, np.inf, values)
+
+
+def _solve(
+    risk: Floats, limits: list[Limit], sides: Sides, tolerance: float
+) -> tuple[NDArray[Any], list[float], list[float]]:
+    """Return the choices, and for each limit its use and the worth of one more unit."""
+    if len(limits) == 1 and limits[0].is_count:
+        choices, places, worth = fill_places(sides, limits[0])
+        return choices, [places], [worth]
+    used = [limit.used(sides.choices) for limit in limits]
+    if all(limit.least <= use <= limit.most for limit, use in zip(limits, used, strict=True)):
+        return sides.choices, used, [0.0] * len(limits)
+    # Importing SciPy's optimisers takes longer than most allocations.
+    from .integer_program import solve, unit_worth
+
+    best = solve(risk, limits, tolerance)
+    worths = [unit_worth(risk, limits, limit, best, tolerance) for limit in limits]
+    return best.astype(np.int32), [limit.used(best) for limit in limits], worths
+
+
+def _ranks(benefit: Floats) -> NDArray[np.intp]:
+    ranks = np.empty(len(benefit), np.intp)
+    ranks[np.argsort(-benefit, kind="stable")] = np.arange(1, len(benefit) + 1)
+    return ranks

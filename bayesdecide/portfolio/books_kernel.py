@@ -1,0 +1,104 @@
+"""The loops under `portfolio`. An axis of length 1 is broadcast.
+
+A uniform is a hash of the seed, the case's position in the whole table and the draw, so it does not
+depend on how the cases are split.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.aliases import Floats
+from ..decision.risk_kernel import exact_mean, expect, first_least, rounding
+from ..kernels.compiling import kernel
+
+BAYES = -1  # in place of an action: take the one of least risk
+_STEP = np.uint64(0x9E3779B97F4A7C15)
+
+
+@kernel
+def add_cases(
+    probabilities: Floats,  # (case, state, draw)
+    costs: Floats,  # (case, action, state, draw)
+    precision: float,
+    choices: NDArray[np.intp],  # (case, policy)
+    seed: int,
+    first_row: int,
+    simulated: Floats,  # (policy, draw), added to
+    expected: Floats,  # (policy, draw), added to
+    counts: NDArray[np.int64],  # (policy, action), added to
+) -> int:
+    """Add the cases to the totals. Return the first that is given a forbidden action, or -1."""
+    draws = simulated.shape[1]
+    uniforms, work, below = np.empty(draws), np.empty(draws), np.empty(draws)
+    for case in range(len(choices)):
+        chances = probabilities[min(case, len(probabilities) - 1)]
+        cost = costs[min(case, len(costs) - 1)]
+        _fill_uniforms(seed, first_row + case, uniforms)
+        for policy in range(len(simulated)):
+            action = choices[case, policy]
+            if action == BAYES:
+                action = _bayes_action(chances, cost, precision, work)
+            counts[policy, action] += 1
+            expect(chances, cost[action], work)
+            if cost[action].max() == np.inf and work.max() == np.inf:
+                return case
+            _add(work, expected[policy])
+            _realise(chances, cost[action], uniforms, below, work)
+            _add(work, simulated[policy])
+    return -1
+
+
+@kernel
+def _bayes_action(chances: Floats, cost: Floats, precision: float, work: Floats) -> int:
+    """Choose as `decide` does, ties included. Sure costs need only the mean probabilities."""
+    means = np.empty(len(chances))
+    for state in range(len(chances)):
+        means[state] = exact_mean(chances[state])
+    if cost.shape[2] == 1:
+        chances, work = means.reshape(-1, 1), work[:1]
+    risk, slack = np.empty(len(cost)), np.empty(len(cost))
+    for action in range(len(cost)):
+        expect(chances, cost[action], work)
+        risk[action] = exact_mean(work)
+        slack[action] = rounding(means, cost[action], precision)
+    return first_least(risk, slack, -1)
+
+
+@kernel
+def _realise(chances: Floats, cost: Floats, uniforms: Floats, below: Floats, paid: Floats) -> None:
+    """Write the cost of the last possible state whose stretch of [0, 1) starts by the uniform."""
+    below[:] = 0.0
+    for state in range(len(chances)):
+        chance, prices, price = chances[state], cost[state], cost[state, 0]
+        if len(prices) > 1:
+            for draw in range(len(paid)):
+                reached = (uniforms[draw] >= below[draw]) & (chance[draw] > 0)
+                paid[draw] = prices[draw] if reached else paid[draw]
+        else:
+            for draw in range(len(paid)):
+                reached = (uniforms[draw] >= below[draw]) & (chance[draw] > 0)
+                paid[draw] = price if reached else paid[draw]
+        if state + 1 < len(chances):
+            _add(chance, below)
+
+
+@kernel
+def _add(values: Floats, total: Floats) -> None:
+    for draw in range(len(total)):
+        total[draw] += values[draw]
+
+
+@kernel
+def _fill_uniforms(seed: int, row: int, uniforms: Floats) -> None:
+    start = _mix(_mix(np.uint64(seed) + _STEP) + np.uint64(row) * _STEP)
+    for draw in range(len(uniforms)):
+        bits = _mix(start + np.uint64(draw) * _STEP)
+        uniforms[draw] = np.int64(bits >> np.uint64(11)) * 2.0**-53
+
+
+@kernel(inline="always")
+def _mix(bits: np.uint64) -> np.uint64:
+    """Scramble 64 bits with the output function of the SplitMix64 generator."""
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))

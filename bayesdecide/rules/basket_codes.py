@@ -1,0 +1,228 @@
+"""Baskets as integer codes, and the one pass over bytes that makes them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numba.cpython.unsafe.numbers import trailing_zeros
+from numpy.typing import NDArray
+
+from ..core.errors import LimitError
+from ..kernels.compiling import kernel
+from ..kernels.words import bytes_equal, word_at
+
+MAX_ENTRIES = 2**31 - 1
+MAX_LENGTH = 10**6
+NEWLINE = 10
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+BROKEN_BASKETS = (
+    "These baskets were masked with NaN or lost some entries. Select whole baskets along 'obs', "
+    "with isel, sel or where(..., drop=True)."
+)
+
+
+class Coded(NamedTuple):
+    """Baskets without repeats: basket ``b`` holds ``labels[codes[starts[b] : starts[b + 1]]]``."""
+
+    starts: NDArray[np.uint32]
+    codes: NDArray[np.uint32]
+    counts: NDArray[np.int64]
+    labels: NDArray[Any]
+
+    @property
+    def size(self) -> int:
+        """The number of baskets."""
+        return len(self.starts) - 1
+
+
+class Tokens(NamedTuple):
+    """A block of lines. Line ``i`` ends at ``codes[ends[i]]``; `words` has a line for each code."""
+
+    ends: NDArray[np.uint32]
+    codes: NDArray[np.uint32]
+    words: bytes
+
+
+def recode(starts: Any, codes: Any, labels: NDArray[Any], renumber: Any = None) -> Coded:
+    """Apply `renumber`, where -1 drops an item, and count an item once in each basket."""
+    _check_size(max(len(codes), len(starts)))
+    renumber = np.arange(len(labels)) if renumber is None else renumber
+    arrays = (
+        np.require(array, dtype, ["C", "W"])
+        for array, dtype in ((starts, np.uint32), (codes, np.uint32), (renumber, np.int32))
+    )
+    starts, codes, counts = _recode(*arrays, len(labels))
+    if len(codes) > MAX_LENGTH and (longest := np.diff(starts).max()) > MAX_LENGTH:
+        raise LimitError(
+            f"One basket holds {longest:,} items, and the limit is {MAX_LENGTH:,}. Check that each "
+            "basket has a line or list of its own, and the file's separator."
+        )
+    return Coded(starts, codes, counts, labels)
+
+
+def starts_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
+    """Return where baskets of these lengths start, and where the last one ends."""
+    return np.append(0, np.cumsum(lengths))
+
+
+def tokenize(text: bytes | memoryview, separator: int) -> Tokens:
+    """Split lines, each ending in a newline, at the byte `separator` and number the words."""
+    _check_size(len(text))
+    raw = np.frombuffer(text, np.uint8)
+    for bits in range(min(16, len(raw).bit_length() + 1), 35, 3):
+        complete, ends, codes, words = _scan(raw, separator, bits)
+        if complete:
+            break
+    return Tokens(ends, codes, words.tobytes())
+
+
+def merge(blocks: Sequence[Tokens], clean: Callable[[list[str]], Sequence[str | None]]) -> Coded:
+    """Join blocks under one vocabulary. `clean` sees each word once; None drops the word."""
+    shared = tokenize(b"".join(block.words for block in blocks), NEWLINE)
+    words = shared.words.decode(errors="surrogatepass").split("\n")[:-1]
+    cleaned = clean(words)
+    renumber, labels = np.arange(len(words)), np.array(cleaned, dtype=object)
+    if cleaned != words:
+        renumber, labels = pd.factorize(labels)
+    entries = sum(len(block.codes) for block in blocks)
+    _check_size(entries)
+    codes, starts = np.empty(entries, np.uint32), [np.zeros(1, np.uint32)]
+    entry = word = 0
+    for block in blocks:
+        np.add(block.codes, word, out=codes[entry : entry + len(block.codes)])
+        starts.append(block.ends + entry)
+        entry += len(block.codes)
+        word += block.words.count(NEWLINE)
+    return recode(np.concatenate(starts), codes, labels, renumber[shared.codes])
+
+
+def shared_labels(own: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], list[NDArray[np.intp]]]:
+    """Return one vocabulary for several, and where the labels of each lie in it."""
+    used = [labels for labels in own if len(labels)] or [own[0]]
+    alike = len({labels.dtype.kind for labels in used}) == 1
+    joined = np.concatenate(used, dtype=None if alike else object)
+    places, labels = pd.factorize(joined)
+    return labels.astype(joined.dtype), np.split(places, np.cumsum([*map(len, own)])[:-1])
+
+
+def join(parts: Sequence[Coded], labels: NDArray[Any] | None = None) -> Coded:
+    """Put runs of baskets end to end. Give `labels` if their codes already share those."""
+    codes = [part.codes for part in parts]
+    if labels is None:
+        labels, places = shared_labels([part.labels for part in parts])
+        codes = [at.astype(np.uint32)[own] for at, own in zip(places, codes, strict=True)]
+    before = np.cumsum([0, *map(len, codes)])
+    _check_size(before[-1])
+    ends = [part.starts[1:] + np.uint32(at) for part, at in zip(parts, before[:-1], strict=True)]
+    counts = np.zeros(len(labels), np.int64)
+    for own in codes:
+        counts += np.bincount(own, minlength=len(labels))
+    starts = np.concatenate([np.zeros(1, np.uint32), *ends])
+    return Coded(starts, np.concatenate(codes), counts, labels)
+
+
+def select(first: Any, lengths: Any, codes: Any, labels: NDArray[Any]) -> Coded:
+    """Return the baskets that hold `lengths` codes from the positions `first`."""
+    codes, lengths = np.asarray(codes, np.int32).view(np.uint32), np.asarray(lengths)
+    inside = ((first >= 0) & (lengths >= 0) & (first + lengths <= len(codes))).all()
+    if not inside or (len(codes) and codes.max() >= len(labels)):
+        raise ValueError(BROKEN_BASKETS)
+    lengths = lengths.astype(np.int64)
+    starts = starts_of(lengths)
+    if not np.array_equal(starts[:-1], first):
+        codes = codes[np.repeat(first - starts[:-1], lengths) + np.arange(starts[-1])]
+    return recode(starts, codes, labels)
+
+
+def _check_size(entries: int) -> None:
+    if entries > MAX_ENTRIES:
+        raise LimitError(
+            f"The baskets hold {entries:,} entries, and the limit is {MAX_ENTRIES:,}. "
+            "Mine a sample of the baskets."
+        )
+
+
+@kernel
+def _recode(starts: Any, codes: Any, renumber: Any, items: int) -> Any:
+    new_starts = np.zeros(len(starts), np.uint32)
+    new_codes = np.empty(len(codes) + 1, np.uint32)
+    # Dropped items share slot 0, so that the loop has no branch to mispredict.
+    counts = np.zeros(items + 1, np.int64)
+    last_seen = np.zeros(items + 1, np.uint32)
+    kept = 0
+    for basket in range(1, len(starts)):
+        for entry in range(starts[basket - 1], starts[basket]):
+            slot = np.uint32(renumber[codes[entry]] + 1)
+            wanted = (slot > 0) & (last_seen[slot] != basket)
+            last_seen[slot] = basket
+            counts[slot] += wanted
+            new_codes[np.uint64(kept)] = slot - 1
+            kept += wanted
+        new_starts[basket] = kept
+    return new_starts, new_codes[:kept], counts[1:]
+
+
+@kernel
+def _scan(text: Any, separator: int, bits: int) -> Any:
+    """Number words through a hash table of ``2**bits`` slots, giving up once it is half full."""
+    raw = np.zeros(len(text) + 8 + 64, np.uint8)  # so that wide reads stay inside
+    lines = breaks = 0
+    for at in range(len(text)):
+        raw[at + 8] = text[at]
+        lines += text[at] == NEWLINE
+        breaks += (text[at] == NEWLINE) | (text[at] == separator)
+    ends, codes = np.empty(lines + 1, np.uint32), np.empty(breaks, np.uint32)
+    room, mask = 1 << (bits - 1), np.uint64((1 << bits) - 1)
+    slots = np.zeros(2 * room, np.uint32)
+    tails, firsts, lengths = (
+        np.empty(room, np.uint64),
+        np.empty(room, np.uint32),
+        np.empty(room, np.uint32),
+    )
+    known = token = line = 0
+    start = 8
+    for base in range(8, len(text) + 8, 64):
+        marks = bytes_equal(raw, base, separator) | bytes_equal(raw, base, NEWLINE)
+        while marks:
+            stop = base + int(np.int64(trailing_zeros(marks)))
+            marks &= marks - np.uint64(1)
+            length = stop - start
+            # The last eight bytes are the whole of a short word.
+            spare = np.uint64(32 - 4 * min(length, 8))
+            tail = mixed = word_at(raw, stop - 8) >> spare >> spare
+            for at in range(start, stop - 8, 8):
+                mixed = (mixed ^ (mixed >> np.uint64(29))) * _MIXER + word_at(raw, at)
+            slot = ((mixed ^ (mixed >> np.uint64(29))) * _MIXER) >> np.uint64(64 - bits)
+            while slots[slot]:
+                code = np.uint32(slots[slot] - 1)
+                if tails[code] == tail and lengths[code] == length:
+                    differ = np.uint64(0)
+                    for step in range(0, length - 8, 8):
+                        differ |= word_at(raw, firsts[code] + step) ^ word_at(raw, start + step)
+                    if not differ:
+                        break
+                slot = (slot + np.uint64(1)) & mask
+            if not slots[slot]:
+                if known == room:
+                    return False, ends, codes, raw
+                tails[known], firsts[known], lengths[known] = tail, start, length
+                known += 1
+                slots[slot] = known
+            codes[np.uint64(token)] = slots[slot] - 1
+            token += 1
+            ends[np.uint64(line)] = token
+            line += raw[np.uint64(stop)] == NEWLINE
+            start = stop + 1
+    return True, ends[:lines], codes, _listed(raw, firsts[:known], lengths[:known])
+
+
+@kernel
+def _listed(raw: Any, firsts: Any, lengths: Any) -> Any:
+    """Copy words out, one on each line."""
+    words, at = np.full(np.int64(lengths.sum()) + len(lengths), NEWLINE, np.uint8), 0
+    for word in range(len(firsts)):
+        for step in range(lengths[word]):
+            words[at + step] = raw[firsts[word] + step]
+        at += lengths[word] + 1
+    return words

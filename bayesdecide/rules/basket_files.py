@@ -1,0 +1,195 @@
+"""Reading a file with a basket on each line."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable
+from itertools import chain, pairwise
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ..core.blocks import map_blocks
+from ..core.errors import listing
+from ..io import sheets
+from ..io.atomic import FilePath
+from ..io.cells import GAPS, tidy_list
+from ..io.formats import format_of, table_suffix
+from ..io.options import BLANKS, Options, option
+from ..io.reader import about_file
+from ..io.spellings import merge_spellings
+from .basket_codes import NEWLINE, Coded, Tokens, join, merge, recode, tokenize
+from .basket_lists import encode_lists
+from .basket_text import (
+    find_separator,
+    is_one_cell_a_line,
+    quoted_rows,
+    split_preamble,
+    text_blocks,
+)
+
+type Cleaner = Callable[[list[str]], list[str | None]]
+
+_LEAST_BLOCK, _MOST_BLOCK = 1 << 20, 1 << 23
+_HEADING = re.compile(
+    r"(?i)(items?|products?|articles?|baskets?|transactions?|column|col|v|x)(\(s\))?[ _.]?\d*"
+)
+_MARKS = ({"0", "1"}, {"false", "true"})
+_IF_A_TABLE = (
+    "If the file has a row for each item bought, name its two columns with basket and item "
+    "(--basket, --item). For any other table use read_table (--table)."
+)
+
+
+def read_lines(path: FilePath, options: Options) -> Coded:
+    """Read a basket from each line or spreadsheet row that holds an item."""
+    with about_file(path) as file:
+        if format_of(file) == "netcdf":
+            raise ValueError(f"A file of this format holds a table. {_IF_A_TABLE}")
+        read = _read_sheet if table_suffix(file) in sheets.SUFFIXES else _read_delimited
+        coded = _without_empty_lines(read(file, options))
+        if options.header:
+            coded = _without_first_line(coded)
+        if not coded.size:
+            raise ValueError("The file holds no baskets.")
+        coded = _merge_spellings(coded, options.case)
+        if options.header is None:
+            _refuse_header(coded)
+        if options.header is not False:
+            _refuse_table(coded, options.header)
+        return coded
+
+
+def _read_sheet(path: Path, options: Options) -> Coded:
+    rows = sheets.cell_values(path, options.sheet)[options.skip :]
+    texts = [[sheets.cell_text(value, ".") for value in row] for row in rows]
+    filled = [[cell for cell in row if cell] for row in texts]
+    if all(len(row) < 2 for row in filled) and re.search("[,;|]", "".join(map("".join, filled))):
+        if options.sep is None:
+            raise ValueError(
+                "Each row has a single cell, which may be one item or a whole basket. "
+                f"Name the mark between items, as in {option('sep', ',')}."
+            )
+        filled = ["".join(row).split(options.sep) for row in filled]
+    return _relabel(encode_lists(filled), _cleaner(options, {}))
+
+
+def _read_delimited(path: Path, options: Options) -> Coded:
+    """Hold one block of text at a time, and the codes. The first block settles the separator."""
+    blocks = text_blocks(path, options)
+    first, names, declared = split_preamble(next(blocks, b"\n"))
+    if not options.sep and is_one_cell_a_line(first):
+        first, blocks = first.replace(b'"', b""), (text.replace(b'"', b"") for text in blocks)
+    sep = options.sep or declared or (BLANKS if names else find_separator(first, path))
+    if sep == "\t" and not options.sep and _only_numbers(first):
+        sep = BLANKS
+    clean, parts, lines = _cleaner(options, names), [], 0
+    for text in chain([first], blocks):
+        parts.append(_read_block(text, sep, clean, lines))
+        lines += parts[-1].size
+    return parts[0] if len(parts) == 1 else join(parts)
+
+
+def _read_block(text: bytes, sep: str, clean: Cleaner, above: int) -> Coded:
+    if sep == BLANKS:
+        text = text.replace(b"\t", b" ")
+    if b'"' in text:
+        return _relabel(encode_lists(quoted_rows(text, sep, above)), clean)
+    size = min(max(len(text) // 8, _LEAST_BLOCK), _MOST_BLOCK)
+    starts = (text.find(NEWLINE, at) + 1 for at in range(size, len(text), size))
+    spans = list(pairwise(dict.fromkeys([0, *starts, len(text)])))
+
+    def scan(span: tuple[int, int]) -> Tokens:
+        return tokenize(memoryview(text)[slice(*span)], ord(sep))
+
+    return merge(list(map_blocks(scan, spans, label="Reading")), clean)
+
+
+def _only_numbers(text: bytes) -> bool:
+    return not text.translate(None, b"0123456789 \t\n")
+
+
+def _cleaner(options: Options, names: dict[str, str]) -> Cleaner:
+    gaps = {"", *map(str, GAPS if options.missing is None else options.missing)}
+
+    def clean(words: list[str]) -> list[str | None]:
+        if names:
+            words = [names.get(word, word) for word in words]
+        if not "".join(words).isdecimal():
+            # A program that meets a gap among the codes 1 and 2 saves them as 1.0 and 2.0.
+            words = [
+                word[:-2] if word.endswith(".0") and word[:-2].isdecimal() else word
+                for word in tidy_list(words)
+            ]
+        return [None if word in gaps else word for word in words]
+
+    return clean
+
+
+def _relabel(coded: Coded, rename: Cleaner) -> Coded:
+    renumber, labels = pd.factorize(np.array(rename(coded.labels.tolist()), dtype=object))
+    return recode(coded.starts, coded.codes, labels, renumber)
+
+
+def _without_empty_lines(coded: Coded) -> Coded:
+    return coded._replace(starts=coded.starts[np.append(True, np.diff(coded.starts) > 0)])
+
+
+def _without_first_line(coded: Coded) -> Coded:
+    rest = recode(coded.starts[min(coded.size, 1) :], coded.codes, coded.labels)
+    used = rest.counts > 0
+    return recode(rest.starts, rest.codes, rest.labels[used], np.where(used, used.cumsum() - 1, -1))
+
+
+def _refuse_header(coded: Coded) -> None:
+    """Refuse a first line that shares no item with the rest, where few lines are like that."""
+    first = coded.codes[: coded.starts[1]]
+    words = coded.labels[first].tolist()
+    if coded.size < 2 or (coded.counts[first] > 1).any():
+        return
+    isolated = np.maximum.reduceat(coded.counts[coded.codes], coded.starts[:-1].astype(int)) == 1
+    named = sum(bool(_HEADING.fullmatch(word)) for word in words) >= len(words) / 2
+    if isolated[1:].mean() < (0.5 if named else 0.05) and (named or coded.size > 4):
+        raise ValueError(
+            f"The first line, {listing(word[:30] for word in words)}, looks like a header or a "
+            f"title. Pass {option('header', True)} to pass over it, skip=N (--skip N) for several "
+            f"lines, or {option('header', False)} if it is a basket. {_IF_A_TABLE}"
+        )
+
+
+def _refuse_table(coded: Coded, header: bool | None) -> None:
+    """Refuse lines whose cells are not items: the marks of a one-hot table, or whole baskets."""
+    lines = [coded.labels[coded.codes[a:b]].tolist() for a, b in pairwise(coded.starts[:200])]
+    if len(lines) < 3:
+        return
+    marks = len(coded.labels) == 2 and {label.lower() for label in coded.labels} in _MARKS
+    if marks and (header or len(lines) > 20):
+        problem = f"The only items are {listing(coded.labels)}, as in a one-hot table."
+        remedy = "Read it with read_table (--table)"
+    elif _hold_whole_baskets(lines):
+        problem = f"A cell seems to hold a whole basket, as in {listing(lines[0])}."
+        remedy = "Split that column into lists and pass those to baskets, or save an item a cell"
+    else:
+        return
+    raise ValueError(f"{problem} {remedy}. If these are items, pass {option('header', False)}.")
+
+
+def _hold_whole_baskets(lines: list[list[str]]) -> bool:
+    """Tell lists in brackets, or an id and then several items in one pair of quotes."""
+    if all(line[-1].endswith(("]", "}")) for line in lines):
+        return any(word.count("[") != word.count("]") or "{" in word for word in chain(*lines))
+    ids = all(len(line) <= 2 for line in lines) and len({line[0] for line in lines}) == len(lines)
+    return ids and 3 * sum("," in line[-1] for line in lines) > len(lines) > 4
+
+
+def _merge_spellings(coded: Coded, case: str | None) -> Coded:
+    labels = coded.labels.tolist()
+    # Folding all the labels in one go shows that most files have nothing to merge.
+    joined = "\0".join([*labels, ""])
+    folded = unicodedata.normalize("NFKC", joined).casefold().replace(".\0", "\0")
+    if folded == joined or len(set(folded.split("\0"))) > len(labels):
+        return coded
+    counts = Counter(dict(zip(labels, coded.counts.tolist(), strict=True)))
+    usual = merge_spellings("item", counts, case)
+    return _relabel(coded, lambda words: [usual.get(word, word) for word in words])
