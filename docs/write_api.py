@@ -10,7 +10,6 @@ from typing import Any
 import bayesdecide as bd
 from bayesdecide.families.coin.fitted import CoinFit
 from bayesdecide.families.generative.fitted import GenerativeFit
-from bayesdecide.families.regression.fitted import RegressionFit
 
 
 def public(owner: Any, prefix: str) -> Iterator[tuple[str, Any]]:
@@ -37,7 +36,7 @@ def entry(name: str, member: Any) -> str:
 
 def page() -> str:
     members = list(public(bd, ""))
-    for kind in (CoinFit, GenerativeFit, RegressionFit):
+    for kind in (CoinFit, GenerativeFit):
         members += [(kind.__name__, kind), *public(kind, f"{kind.__name__}.")]
     links = (f"[{name}](#{name.lower().replace('.', '')})" for name, _ in members)
     head = f"# API reference\n\nGenerated from the docstrings.\n\n{' ·\n'.join(links)}\n"

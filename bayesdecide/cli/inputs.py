@@ -60,12 +60,11 @@ def own_model(spec: str) -> Callable[..., Any]:
 
 def open_fit(arguments: argparse.Namespace) -> "Fit":
     """Load the saved fit. Only plots and leaving cases out need a scorecard's training rows."""
-    from ..fit.fitting import wrapped
-    from ..fit.storage import read_record
+    from ..fit.storage import read_fit
 
     model = arguments.model and own_model(arguments.model)
     rows = bool(arguments.plots or not arguments.cases)
-    return wrapped(read_record(arguments.fit, model, rows=rows))
+    return read_fit(arguments.fit, model, rows=rows)
 
 
 def open_loss(arguments: argparse.Namespace, fit: "Fit") -> "LossFile":
@@ -92,7 +91,7 @@ def read_cases(
     """Stream the columns that the fit and the loss need, typed as they were in training."""
     from ..io.tables import iter_table
 
-    inputs = fit.record.family.inputs()
+    inputs = fit.family.inputs()
     kinds: dict[Any, str] = dict.fromkeys(loss.columns if loss else [], "number")
     kinds |= {column.name: column.kind for column in inputs}
     labels = {column.name: column.levels for column in inputs if column.kind == "label"}

@@ -17,7 +17,7 @@ from ..core.labels import match, name_case
 from ..core.layouts import Reader, block_reader, coords_within, empty_layout, precision_of
 from ..core.probabilities import Probabilities
 from ..core.samples import SampleDims, find_sample_dims
-from ..predictive import Cases
+from ..predictive import StatePredictive
 from .loss_tables import Loss, checked_loss, tie_order
 from .probabilities import as_cases
 from .two_states import MOST_ACTIONS
@@ -31,7 +31,7 @@ class PricedCases:
     and the actions in their order of precedence in a tie: ``actions[precedence]``.
     """
 
-    cases: Cases
+    cases: StatePredictive
     costs: Reader
     actions: NDArray[Any]
     precedence: NDArray[np.intp]
@@ -77,7 +77,7 @@ class PricedCases:
 
     def read(self, rows: slice) -> tuple[Floats, Floats]:
         """Return the probabilities, with every draw, and the costs of some cases."""
-        probabilities = self.cases.read(rows)
+        probabilities = self.cases.probabilities(rows)
         if probabilities.shape[-1] != self.draws:
             probabilities = np.repeat(probabilities, self.draws, axis=-1)
         return probabilities, self.costs(rows)
@@ -99,11 +99,15 @@ def price_losses(losses: xr.DataArray, sample_dims: SampleDims = None) -> Priced
             "These losses have a dim 'state'. To weigh states by their probabilities, call "
             "decide(probabilities, loss); if the states are separate cases, rename the dim."
         )
-    certain = Cases(empty_layout({"state": 1}, {}), [], lambda rows: np.ones((1, 1, 1)))
+    certain = StatePredictive(
+        layout=empty_layout({"state": 1}, {}),
+        sample_dims=[],
+        probabilities=lambda rows: np.ones((1, 1, 1)),
+    )
     return _price(certain, losses.expand_dims("state"), sample_dims)
 
 
-def _price(cases: Cases, loss: xr.DataArray, sample_dims: SampleDims) -> PricedCases:
+def _price(cases: StatePredictive, loss: xr.DataArray, sample_dims: SampleDims) -> PricedCases:
     """Match a checked loss table to the cases."""
     loss = match(with_obs(loss), cases.layout, names=("the loss table", "the probabilities"))
     named = find_sample_dims(loss, cases.layout, named=sample_dims)

@@ -11,7 +11,7 @@ from ..core.partitions import PART_ROWS, PART_VALUES, Deferred, is_chunked
 from ..core.probabilities import Probabilities, labelled_probabilities, require_probabilities
 from ..core.samples import SampleDims, find_sample_dims
 from ..core.tables import is_dask_frame
-from ..predictive import Cases
+from ..predictive import StatePredictive
 
 
 def as_cases(
@@ -20,12 +20,12 @@ def as_cases(
     *,
     states: Sequence[Any] | None = None,
     sample_dims: SampleDims = None,
-) -> Cases:
-    """Return any accepted form of probabilities as `Cases`, which checks each block it reads.
+) -> StatePredictive:
+    """Return any accepted form of probabilities as a predictive that checks each block it reads.
 
     The `loss` that they will be paired with names the states, and may alone hold the draws.
     """
-    if isinstance(probabilities, Cases):
+    if isinstance(probabilities, StatePredictive):
         return probabilities
     if isinstance(probabilities, Deferred):
         return probabilities.convert(probabilities.table.compute())
@@ -42,7 +42,9 @@ def as_cases(
     def read(rows: slice) -> Floats:
         return require_probabilities(copy(rows), rows, array)
 
-    return Cases(array, list(samples), read, precision_of(array))
+    return StatePredictive(
+        layout=array, sample_dims=list(samples), probabilities=read, precision=precision_of(array)
+    )
 
 
 def chunked_cases(

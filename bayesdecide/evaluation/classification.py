@@ -17,7 +17,8 @@ from ..core.layouts import Reader, block_reader
 from ..core.samples import find_sample_dims
 from ..decision.bayes_action import decide
 from ..decision.loss_tables import Loss, checked_loss, zero_one_table
-from ..fit.fitted import SAMPLE_DIMS, Fit
+from ..fit.fitted import Fit
+from ..predictive import SAMPLE_DIMS
 from .tasks import Block, Forecast, Task, average, log_loss
 
 _SMALLEST = 1e-290  # below this a probability may have been rounded or capped
@@ -60,7 +61,8 @@ class Classification(Task):
         return self.outcome
 
     def reader(self, fit: Fit) -> Callable[[slice], Block]:
-        scores, costs = fit.scores(self.table), self._cost_reader(fit)
+        scores: Any = fit.scores(self.table)
+        costs = self._cost_reader(fit)
 
         def read(rows: slice) -> Block:
             probabilities, prices = scores.probabilities(rows), costs and costs(rows)
@@ -78,7 +80,7 @@ class Classification(Task):
                 return found | {"log_loss": log_loss(log_own(), weights)}
 
             if evidence := scores.log_evidence:
-                return Block(lambda: log_own() + evidence(rows)[:, 0], forecast)
+                return Block(lambda: log_own() + evidence(rows), forecast)
             return Block(log_own, forecast)
 
         return read

@@ -13,9 +13,8 @@ from ..core.labels import label_array
 from ..core.tables import Table, as_table
 from ..decision.estimates import apply_loss, unwrapped
 from ..decision.loss_tables import checked_loss, zero_one_table
-from ..families.regression.family import target_values
-from ..families.regression.fitted import RegressionFit
 from ..fit.fitted import Fit, loss_on_obs
+from ..fit.training import target_values
 from .classification import Classification, matched_loss
 from .tasks import Density, Quantity, Task
 
@@ -30,12 +29,12 @@ def frame_task(fit: Fit, data: Table, loss: Any) -> tuple[Task, NDArray[np.bool_
         loss = checked_loss(loss_on_obs(loss, data))
     if fit.target is None:
         return _density(table, loss), np.ones(table.sizes["obs"], dtype=bool)
-    if isinstance(fit, RegressionFit):
+    if fit.kind == "quantity":
         y = target_values(table, fit.target, allow_gaps=True)
         known = ~np.isnan(y)
         past = target_values(fit.data, fit.target)
         return Quantity(table, y, _point_loss(loss), past).take(known), known
-    outcome = fit.record.training.outcome(table, allow_unlabelled=True)
+    outcome = fit.training.outcome(table, allow_unlabelled=True)
     known = outcome >= 0
     loss, rule = _table_or_rule(loss, fit.states)
     if loss.sizes.get("obs") == known.sum():  # costs for the rows with an outcome alone
@@ -51,7 +50,7 @@ def require_scorable(fit: Any) -> None:
             f"Expected a Fit, but got a {type(fit).__name__}. Get one from fit or Fit.from_pymc; "
             "to score probabilities from elsewhere, use losses and empirical_risk."
         )
-    if fit.checked().record.family.name == "coin":
+    if not fit.checked().family.rows_are_cases:
         raise ValueError(
             "A coin is fitted to counts, so it has no cases to hold out. Score new tosses with "
             "losses.log(tosses, fit.predict().mean(('chain', 'draw'))) and empirical_risk."

@@ -93,7 +93,7 @@ class Validation:
 
     @property
     def can_refit(self) -> bool:
-        return self.fit.record.options is not None
+        return self.fit.options is not None
 
     @property
     def needs_folds(self) -> bool:
@@ -128,7 +128,7 @@ class Validation:
     def _weighted(self) -> list[Forecast]:
         """Forecast each case from the plain and the reweighted draws, and judge the weights."""
         read = self.task.reader(self.fit)
-        efficiency = min(self.fit.diagnostics.ess_bulk / self.fit.record.draws, 1.0)
+        efficiency = min(self.fit.diagnostics.ess_bulk / self.fit.draws, 1.0)
 
         def work(rows: slice) -> list[Forecast]:
             block = read(rows)
@@ -164,7 +164,7 @@ class Validation:
     def _trouble(self) -> str:
         cases = self.task.table["obs"].values[self._bad]
         return (
-            f"Pareto k is above {k_limit(self.fit.record.draws):.2g} for {len(cases):,} of "
+            f"Pareto k is above {k_limit(self.fit.draws):.2g} for {len(cases):,} of "
             f"{len(self.rows):,} cases with uneven weights, obs {listing(cases, most=5)}, so "
             "reweighting the draws cannot leave them out."
         )

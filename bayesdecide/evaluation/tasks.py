@@ -21,7 +21,6 @@ from ..core.aliases import Floats
 from ..core.blocks import BLOCK_VALUES, map_blocks, row_blocks
 from ..core.labels import locate
 from ..decision.estimates import LossFunction, apply_loss, estimate
-from ..families.regression.fitted import RegressionFit
 from ..fit.fitted import Fit
 
 type Forecast = dict[str, NDArray[Any]]  # a row for each case
@@ -79,7 +78,7 @@ class Task(ABC):
 
     def blocks(self, fit: Fit) -> list[slice]:
         """Split the cases, so that a block's draws take little memory."""
-        per_case = max(len(fit.states), 1) * fit.record.draws
+        per_case = max(len(fit.states), 1) * fit.draws
         return row_blocks(len(self.outcome), BLOCK_VALUES // per_case)
 
     def forecast(self, fit: Fit) -> Forecast:
@@ -122,11 +121,11 @@ class Density(Task):
     """A model of the features alone, scored by -log p(x)."""
 
     def reader(self, fit: Fit) -> Callable[[slice], Block]:
-        evidence = fit.scores(self.table).log_evidence
+        evidence = cast(Any, fit.scores(self.table)).log_evidence
         assert evidence is not None
 
         def read(rows: slice) -> Block:
-            return Block.of_logs(evidence(rows)[:, 0], lambda weights: {})
+            return Block.of_logs(evidence(rows), lambda weights: {})
 
         return read
 
@@ -142,14 +141,14 @@ class Quantity(Task):
     past: Floats  # the training targets, which give the best constant prediction
 
     def reader(self, fit: Fit) -> Callable[[slice], Block]:
-        scorer = cast(RegressionFit, fit).mean_scorer
-        means, sigma = scorer.means(self.table)[0], scorer.sigma
+        predictive: Any = fit.scores(self.table)
+        sigma = predictive.parameters(slice(0, 1))[1][0]
         # Evenly spread noise gives quantiles of far less Monte Carlo error than random noise.
         spread = special.ndtri((np.arange(len(sigma)) + 0.5) / len(sigma))
-        noise = np.random.default_rng(fit.record.seed).permutation(spread)
+        noise = np.random.default_rng(fit.seed).permutation(spread)
 
         def read(rows: slice) -> Block:
-            mean = means(rows)
+            mean = predictive.parameters(rows)[0]
             z = (self.outcome[rows, None] - mean) / sigma
             log_density = -0.5 * np.square(z) - np.log(sigma * np.sqrt(2 * np.pi))
             return Block.of_logs(log_density, partial(self._predict, rows, mean, sigma, noise))

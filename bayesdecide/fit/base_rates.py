@@ -1,6 +1,7 @@
 """Predicting where the states' base rates are not those of training."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,15 @@ from ..core.errors import listing
 from ..core.labels import label_array, match
 from ..core.probabilities import invalid_probabilities
 from ..kernels.softmax import log_softmax, softmax
-from .family import Scores
+from ..predictive import Predictive, StatePredictive
 from .training import Training
 
 
-def under_prior(scores: Scores, prior: Any, training: Training) -> Scores:
+def under_prior(predictive: Predictive, prior: Any, training: Training) -> StatePredictive:
     """Swap the base rate: P'(k|x) is proportional to P(k|x) P'(k) / P(k), in every draw."""
-    states = training.states or []
-    old = scores.base_rate
+    if not isinstance(predictive, StatePredictive):
+        raise ValueError("prior= swaps the base rate of a classifier; a quantity has none.")
+    states, old, logs = training.states or [], predictive.base_rate, predictive.log_probabilities
     if old is None:
         if training.target is None:
             raise ValueError("prior= swaps the base rate of a classifier, and this fit has none.")
@@ -28,10 +30,10 @@ def under_prior(scores: Scores, prior: Any, training: Training) -> Scores:
         raise ValueError("prior= needs training cases of every state, to know the old base rate.")
     with np.errstate(divide="ignore"):
         shift = np.log(_rates(prior, states))[:, None] - np.log(old)
-    return Scores(
-        lambda rows: softmax(scores.log_probabilities(rows) + shift),
-        lambda rows: log_softmax(scores.log_probabilities(rows) + shift),
-        scores.unfamiliar,
+    return replace(
+        predictive,
+        probabilities=lambda rows: softmax(logs(rows) + shift),
+        exact_logs=lambda rows: log_softmax(logs(rows) + shift),
     )
 
 

@@ -10,9 +10,10 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
-from ..core.errors import LimitError, UnfamiliarWarning, listing, plain, warn
+from ..core.errors import LimitError, listing, plain
 from ..core.labels import sorted_labels
 from ..core.tables import is_numeric, require_columns
+from ..predictive import Unfamiliar
 
 MAX_LEVELS = 2000
 
@@ -88,8 +89,8 @@ def flag_unfamiliar(
     values: Sequence[Values],
     rows: int,
     treatment: str = "Those values get effects drawn from the prior.",
-) -> NDArray[np.bool_]:
-    """Mark the rows that hold an unseen value, with one warning that names them all."""
+) -> Unfamiliar:
+    """Mark the rows that hold an unseen value, with one notice that names them all."""
     flagged = np.zeros(rows, dtype=bool)
     found = []
     for name, column in zip(names, values, strict=True):
@@ -98,13 +99,11 @@ def flag_unfamiliar(
             labels = [label for label in column.unseen if label is not None]
             parts = [listing(labels, most=5)] * bool(labels) + ["a gap"] * (None in column.unseen)
             found.append(f"{' and '.join(parts)} in {name!r}")
-    if found:
-        warn(
-            f"Training never showed {'; '.join(found)}. The {flagged.sum():,} of {rows:,} cases "
-            f"affected are marked 'unfamiliar'. {treatment}",
-            UnfamiliarWarning,
-        )
-    return flagged
+    notice = (
+        f"Training never showed {'; '.join(found)}. The {flagged.sum():,} of {rows:,} cases "
+        f"affected are marked 'unfamiliar'. {treatment}"
+    )
+    return Unfamiliar(flagged, notice if found else None)
 
 
 def read_labels(column: xr.DataArray, levels: list[Any]) -> Values:

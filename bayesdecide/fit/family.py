@@ -1,76 +1,45 @@
-"""What `Fit` needs of a kind of model. Nothing here imports PyMC."""
+"""The interface that a model implements, and the list of models. Nothing here imports PyMC."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
-from ..core.aliases import Floats
 from ..core.diagnostics import Diagnostics
 from ..core.errors import listing
-from ..core.layouts import Reader
 from ..inference.settings import Sampling
+from ..kernels.intervals import Interval
+from ..predictive import Predictive
 from .columns import Column
 from .training import Training
 
 if TYPE_CHECKING:
     import pymc as pm
 
-# The name in `fit(model=...)` and in saved files, and the module and class behind it.
-BUILT_IN = {
+    from .fitted import Fit
+
+# Each model's name, as saved files hold it, and its class within `families`.
+FAMILIES = {
     "additive": "scorecard.family.Additive",
     "logistic": "scorecard.family.Logistic",
     "naive": "generative.family.Naive",
     "lda": "generative.family.LDA",
     "qda": "generative.family.QDA",
     "regression": "regression.family.Regression",
-}
-_OTHERS = {
     "coin": "coin.family.Coin",
     "cluster": "generative.family.Cluster",
     "user": "user.family.UserModel",
 }
+_MADE_OTHERWISE = ("coin", "cluster", "user")
+BUILT_IN = [name for name in FAMILIES if name not in _MADE_OTHERWISE]  # for `fit(model=...)`
 
+GROUPS = ("log_likelihood", "log_prior", "posterior_predictive", "prior", "prior_predictive")
 
-@dataclass(frozen=True)
-class Scores:
-    """Predictions for a table, read as (case, state, draw) blocks from any thread.
-
-    Attributes
-    ----------
-    probabilities, log_probabilities : callable
-        The latter stays exact where the former rounds to 0.
-    unfamiliar : array of bool
-        The cases unlike any in training.
-    base_rate : array, optional
-        The (state, draw) prior behind the probabilities, if not the training shares.
-    log_evidence : callable, optional
-        For a model of the features too: log p(x), with a state axis of length 1.
-    """
-
-    probabilities: Reader
-    log_probabilities: Reader
-    unfamiliar: NDArray[np.bool_]
-    base_rate: Floats | None = None
-    log_evidence: Reader | None = None
-
-    @classmethod
-    def of(cls, probabilities: Reader, unfamiliar: NDArray[np.bool_]) -> Self:
-        """Complete the scores of a model that has no better way to its log probabilities."""
-
-        def log_probabilities(rows: slice) -> Floats:
-            with np.errstate(divide="ignore"):
-                return np.log(probabilities(rows))
-
-        return cls(probabilities, log_probabilities, unfamiliar)
-
-
-type Scorer = Callable[[xr.Dataset], Scores]
+# From a table and the layout of its cases under the draws to their predictive, with no warning.
+type Predictor = Callable[[xr.Dataset, xr.DataArray], Predictive]
+type Explainer = Callable[[xr.Dataset, Interval], xr.Dataset]
 
 
 class Family(ABC):
@@ -78,18 +47,19 @@ class Family(ABC):
 
     name: str
     partitioned = False  # whether it learns from a chunked table without loading it
+    rows_are_cases = True  # as against counts, which cannot be left out or scored one by one
 
     @classmethod
     @abstractmethod
     def learn(cls, training: Training, **options: Any) -> tuple[Self, Training]:
-        """Settle the encoding and the priors. Return the training cases too, with their states."""
+        """Settle the encoding and the priors. Return the training cases too, with any states."""
 
     @abstractmethod
     def build(self, training: Training) -> "pm.Model":
         """Return the PyMC model that defines the posterior."""
 
     @abstractmethod
-    def scorer(self, posterior: xr.Dataset, seed: int) -> Scorer:
+    def predictor(self, posterior: xr.Dataset, seed: int) -> Predictor:
         """Prepare the posterior for predicting any number of tables."""
 
     @abstractmethod
@@ -105,6 +75,22 @@ class Family(ABC):
     def restore(cls, settings: dict[str, Any], training: Training, model: Any) -> Self:
         """Rebuild from `settings`. `model` is what the user gave to `load`."""
 
+    @classmethod
+    def restored_options(cls, options: dict[str, Any] | None, model: Any) -> dict[str, Any] | None:
+        """Return the options of `learn` for a loaded fit, given those that were saved."""
+        if model is not None:
+            raise ValueError(
+                f"This fit is of the built-in {cls.name} model, so it takes no model=."
+            )
+        return options
+
+    @classmethod
+    def fit_class(cls) -> "type[Fit]":
+        """Return `Fit`, or a subclass with the methods that only this model has."""
+        from .fitted import Fit
+
+        return Fit
+
     def fingerprint(self, posterior: xr.Dataset) -> list[float]:
         """Return figures by which to know the model again, if the user supplies it on loading."""
         return []
@@ -116,6 +102,24 @@ class Family(ABC):
         model = self.build(training)
         return model, *sample_checked(model, sampling)
 
+    def explainer(self, predictor: Any, training: Training) -> Explainer:
+        """Prepare to split the log odds of any number of tables among their features."""
+        raise ValueError("explain needs a scorecard: fit with model='additive' or 'logistic'.")
+
+    @property
+    def observed_name(self) -> str:
+        """The name of the outcome in the PyMC model and in ArviZ's groups."""
+        return "outcome"
+
+    @property
+    def plots(self) -> tuple[str, ...]:
+        """The plots that apply to this model and not to all."""
+        return ()
+
+    def groups(self, fit: "Fit") -> list[str]:
+        """Return those of ArviZ's groups that can be made for this model."""
+        return list(GROUPS)
+
     def prior_potentials(self, model: "pm.Model") -> list[Any]:
         """Return the Potentials known to belong to the prior. A user's own could be either."""
         return []
@@ -123,10 +127,9 @@ class Family(ABC):
 
 def family_class(name: str) -> type[Family]:
     """Import the family of this name."""
-    path = (BUILT_IN | _OTHERS).get(name)
-    if path is None:
+    if name not in FAMILIES:
         raise unknown_model(name)
-    module, attribute = path.rsplit(".", 1)
+    module, attribute = FAMILIES[name].rsplit(".", 1)
     return getattr(import_module(f"bayesdecide.families.{module}"), attribute)
 
 

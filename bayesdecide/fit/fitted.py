@@ -1,31 +1,34 @@
 """`Fit`: a model, its checked posterior, and the way from new rows to decisions."""
 
+import math
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import xarray as xr
 
 from ..core.diagnostics import ConvergenceError, Diagnostics
 from ..core.errors import listing, quiet_arviz, warn
-from ..core.labels import REJECT
-from ..core.partitions import PART_VALUES, Deferred, Partitions, is_chunked
+from ..core.labels import REJECT, label_array
+from ..core.layouts import empty_layout
+from ..core.partitions import PART_VALUES, Deferred, Partitions, is_chunked, no_rows
+from ..core.samples import Seed, resolve_seed
 from ..core.tables import Table, as_table
 from ..decision.bayes_action import decide
 from ..decision.loss_tables import Loss, checked_loss
-from ..families.scorecard.reasons import Reasons
 from ..io.atomic import FilePath
 from ..kernels.intervals import Interval
-from ..predictive import Cases
+from ..predictive import SAMPLE_DIMS, Draws, Kind, Predictive, QuantityPredictive, StatePredictive
 from .base_rates import under_prior
-from .family import Scorer, Scores
-from .record import SAMPLE_DIMS, Record
-from .storage import write_record
+from .family import Explainer, Family, Predictor, family_class
+from .training import Training
 
 if TYPE_CHECKING:
     import pymc as pm
 
 
+@dataclass(eq=False, repr=False)
 class Fit:
     """A sampled and checked model. Get one from `fit`, `fit_coin`, `load` or `Fit.from_pymc`.
 
@@ -38,21 +41,24 @@ class Fit:
     diagnostics : Diagnostics
         The sampler that ran, the worst R-hat and ESS, and the divergences.
     data, target, states
-        The training table, the name of its target, and the target's labels.
+        The training table, the name of its target, and the target's labels if it has any.
+    kind : str
+        What is predicted: ``"states"``, a ``"quantity"``, or for clusters ``"none"``.
     """
 
-    def __init__(self, record: Record, model: "pm.Model | None" = None) -> None:
-        self.record = record
-        if model is not None:
-            self.model = model
+    family: Family
+    training: Training
+    _idata: xr.DataTree
+    diagnostics: Diagnostics
+    seed: int
+    options: dict[str, Any] | None  # of `Family.learn`; None if it cannot be fitted to other rows
 
-    @classmethod
+    @staticmethod
     def from_pymc(
-        cls,
         model: "pm.Model",
         idata: xr.DataTree,
         *,
-        states: Sequence[Any],
+        states: Sequence[Any] | None = None,
         data: Table = None,
         target: Hashable | None = None,
     ) -> "Fit":
@@ -61,46 +67,69 @@ class Fit:
         Parameters
         ----------
         model : pymc.Model
-            It observes a Bernoulli or Categorical outcome, and its inputs are ``pm.Data`` named
-            after the columns.
+            It observes one outcome for each row, of any likelihood, and its inputs are
+            ``pm.Data`` named after the columns.
         idata : DataTree
-            Its draws. They are refused if R-hat passes 1.05, ESS is under 100, or any diverged.
-        states : sequence
-            The labels of the outcome's codes 0, 1, ...
+            Its draws. They are refused if R-hat passes 1.05, ESS is under 100, any diverged, or
+            they were sampled on other data than the model now holds.
+        states : sequence, optional
+            For a Bernoulli or Categorical outcome, the labels of its codes 0, 1, ...
         data, target : optional
             The training table and the name of its target. With them, labels and units that were
             recoded before they reached ``pm.Data`` are recoded alike in new rows. Without them,
             new rows hold what ``pm.Data`` held, and groups go by the model's coords.
         """
-        return cls(Record.of_pymc(model, idata, states, data, target), model).checked()
+        user: Any = family_class("user")
+        return user.from_pymc(model, idata, states, data, target).checked()
+
+    @staticmethod
+    def from_bambi(model: Any, idata: xr.DataTree | None = None, *, seed: Seed = None) -> "Fit":
+        """Wrap a Bambi model, and sample it with `seed` if `idata` is not given.
+
+        New rows go through the model's own formula, and its response is the target.
+        """
+        user: Any = family_class("user")
+        return user.from_bambi(model, idata, seed).checked()
 
     @cached_property
     def model(self) -> "pm.Model":
-        return self.record.family.build(self.record.training)
+        return self.family.build(self.training)
 
     @property
     def idata(self) -> xr.DataTree:
         quiet_arviz()
-        return self.record.idata
+        return self._idata
 
     @property
-    def diagnostics(self) -> Diagnostics:
-        return self.record.diagnostics
+    def posterior(self) -> xr.Dataset:
+        return self._idata["posterior"].to_dataset()
+
+    @property
+    def draws(self) -> int:
+        return math.prod(self._idata["posterior"].sizes[dim] for dim in SAMPLE_DIMS)
 
     @property
     def data(self) -> xr.Dataset:
-        return self.record.training.table
+        return self.training.table
 
     @property
     def target(self) -> Hashable | None:
-        return self.record.training.target
+        return self.training.target
 
     @property
     def states(self) -> list[Any]:
-        return list(self.record.training.states or [])
+        return list(self.training.states or [])
 
-    def predict(self, data: Table = None, *, prior: Any = None) -> xr.DataArray:
-        """Return each state's probability in each draw, over (chain, draw, obs, state).
+    @property
+    def kind(self) -> Kind:
+        if self.target is None and self.family.rows_are_cases:
+            return "none"
+        return "states" if self.states else "quantity"
+
+    def predict(
+        self, data: Table = None, *, prior: Any = None, noise: bool = True, seed: Seed = None
+    ) -> xr.DataArray:
+        """Return the states' probabilities, or draws of a quantity, in each draw of the posterior.
 
         Parameters
         ----------
@@ -109,15 +138,35 @@ class Fit:
             other column are not needed.
         prior : "uniform" or mapping, optional
             The states' base rates among these cases, if not those of training.
+        noise : bool
+            If False, give draws of a quantity's mean, without the scatter around it.
+        seed : int or Generator, optional
+            For that scatter; by default the fit's. A case gets the same scatter in every table
+            where it has the same label and inputs.
+
+        Returns
+        -------
+        DataArray
+            Over (chain, draw, obs, state), or for a quantity over (chain, draw, obs).
+
+        Examples
+        --------
+        >>> import pandas as pd, bayesdecide as bd
+        >>> past = pd.DataFrame({"x": [0, 1, 2, 3, 4], "y": [0.1, 0.9, 4.1, 8.9, 16.1]})
+        >>> fit = bd.fit(past, "y", model="regression", degree=2, seed=1)
+        >>> bd.estimate(fit.predict(pd.DataFrame({"x": [5]})), "squared").values.round()
+        array([25.])
         """
         if not self.diagnostics.ok:
-            warn(f"These probabilities come from a posterior that is {self.diagnostics}.")
-        if is_chunked(table := self._given(data)):
-            rows = PART_VALUES // len(self.states) // self.record.draws
-            return Partitions(self.portable(prior is not None), table, rows=max(rows, 1)).lazily(
-                partial(Fit._probabilities, prior=prior)
-            )
-        return self._probabilities(table, prior)
+            warn(f"These predictions come from a posterior that is {self.diagnostics}.")
+        key = self.seed if seed is None else resolve_seed(seed)
+        load = partial(Fit._loaded, prior=prior, noise=noise, seed=key)
+        table = self._given(data)
+        # A partition cannot tell how often a label came before it, which a case's noise follows.
+        if not is_chunked(table) or not (self.states or table.get_index("obs").is_unique):
+            return load(self, table)
+        rows = PART_VALUES // max(len(self.states), 1) // self.draws
+        return Partitions(self.portable(prior is not None), table, rows=max(rows, 1)).lazily(load)
 
     def decide(
         self,
@@ -129,21 +178,7 @@ class Fit:
         ci_prob: float | None = None,
         ci_kind: str | None = None,
     ) -> xr.Dataset:
-        """Return ``decide(fit.predict(data), loss)`` in bounded memory, with ``unfamiliar``.
-
-        Parameters
-        ----------
-        data : table or None
-            The cases; None stands for the training ones.
-        loss : DataArray
-            From `loss_table` or `zero_one_table`.
-        prior : optional
-            As in `predict`.
-        reject_unfamiliar : bool
-            Decide ``"reject"`` for each unfamiliar case, whatever its risks.
-        ci_prob, ci_kind : optional
-            As in `decide`.
-        """
+        """DECIDE"""
         loss = loss_on_obs(loss, data)
         if (
             reject_unfamiliar
@@ -159,30 +194,16 @@ class Fit:
             }
             cut = Partitions(self.checked().portable(prior is not None), table, loss)
             return cut.lazily(partial(type(self).decide, prior=prior, **options))
-        cases, unfamiliar = self.checked()._cases(table, prior)
+        cases: Any = self.scores(table, prior=prior)
         result = decide(cases, loss, ci_prob=ci_prob, ci_kind=ci_kind)
         flags = xr.Variable(
-            list(cases.case_sizes), unfamiliar.reshape(tuple(cases.case_sizes.values()))
+            list(cases.case_sizes), cases.unfamiliar.cases.reshape(tuple(cases.case_sizes.values()))
         )
         result["unfamiliar"] = flags.set_dims(result["decision"].sizes).copy()
         if reject_unfamiliar:
             result["decision"] = result["decision"].where(~result["unfamiliar"], REJECT)
             result.attrs["reject_unfamiliar"] = 1
         return result
-
-    def cases(self, data: Table = None, *, prior: Any = None, log: bool = False) -> Any:
-        """Return `predict` unevaluated, for functions that read it a block at a time.
-
-        With `log`, the blocks hold log probabilities, which stay exact at extreme logits.
-        """
-        if is_chunked(table := self._given(data)):
-            return Deferred(
-                table,
-                partial(
-                    Fit.cases, self.checked().portable(prior is not None), prior=prior, log=log
-                ),
-            )
-        return self.checked()._cases(table, prior, log=log)[0]
 
     def portfolio(
         self, data: Table, loss: Loss, policy: Any = None, *, prior: Any = None, **options: Any
@@ -191,6 +212,25 @@ class Fit:
         from ..portfolio.books import portfolio
 
         return portfolio(self.cases(data, prior=prior), loss_on_obs(loss, data), policy, **options)
+
+    def cases(self, data: Table = None, *, prior: Any = None, log: bool = False) -> Any:
+        """Return `predict` unevaluated, for functions that read it a block at a time.
+
+        With `log`, its ``load()`` gives log probabilities, which stay exact at extreme logits.
+        """
+        if is_chunked(table := self._given(data)) and not log:
+            portable = self.checked().portable(prior is not None)
+            return Deferred(table, partial(Fit.scores, portable, prior=prior))
+        predictive = self.scores(table, prior=prior)
+        if not log:
+            return predictive
+        if not isinstance(predictive, StatePredictive):
+            raise ValueError("log=True is for probabilities, and this fit predicts a quantity.")
+        return Draws(predictive.layout, predictive.sample_dims, predictive.log_probabilities)
+
+    def scores(self, data: Table = None, *, prior: Any = None) -> Predictive:
+        """Return the predictive of some cases, held in memory."""
+        return _announced(self.checked()._predictive(self._given(data), prior))
 
     def with_groups(self, *names: str) -> xr.DataTree:
         """Return a copy of `idata` with the groups that some of ArviZ's functions need.
@@ -203,10 +243,6 @@ class Fit:
         from .groups import with_groups
 
         return with_groups(self, *names)
-
-    def scores(self, data: Table = None) -> Scores:
-        """Return the model's raw block readers for some cases, as the evaluation layer needs."""
-        return self.checked()._scorer(self._table(data))
 
     def explain(
         self, data: Table = None, *, ci_prob: float | None = None, ci_kind: str | None = None
@@ -223,46 +259,58 @@ class Fit:
             other states; their posterior mean is the baseline plus the contributions.
         """
         interval = Interval.resolve(ci_prob, ci_kind)
-        return self.checked()._reasons.of(self._table(data), interval)
+        return self.checked()._explainer(self._table(data), interval)
 
     def save(self, path: FilePath) -> None:
         """Write the fit, with its training table, as one netCDF file that ArviZ opens too."""
-        write_record(self.record, path)
+        from .storage import write_fit
 
-    def checked(self) -> "Fit":
+        write_fit(self, path)
+
+    def checked(self) -> Self:
         """Return this fit, or raise `ConvergenceError` if its posterior failed the checks."""
         if not self.diagnostics.ok:
             raise ConvergenceError(self.idata, self.diagnostics, self)
         return self
+
+    def portable(self, with_target: bool = False) -> Self:
+        """Return what a Dask worker needs: the posterior, and of training at most the target."""
+        table = no_rows(self.data)
+        if with_target and self.target is not None:
+            table = self.data[[self.target]].compute()
+        idata = xr.DataTree.from_dict({"posterior": self.posterior})
+        training = replace(self.training, table=table)
+        return replace(self, training=training, _idata=idata, options=None)
 
     def __repr__(self) -> str:
         sizes = self.idata["posterior"].sizes
         target = "" if self.target is None else f" of {self.target!r}"
         states = f", states {listing(self.states)}" if self.states else ""
         return (
-            f"Fit: {self.record.family.name} model{target}{states}\n"
-            f"  {self.data.sizes['obs']:,} cases, "
-            f"{len(self.record.family.inputs())} features, "
+            f"Fit: {self.family.name} model{target}{states}\n"
+            f"  {self.data.sizes['obs']:,} cases, {len(self.family.inputs())} features, "
             f"{sizes['chain']} chains of {sizes['draw']:,} draws\n  {self.diagnostics}"
         )
 
-    @cached_property
-    def _scorer(self) -> Scorer:
-        return self.record.family.scorer(self.record.posterior, self.record.seed)
-
-    @cached_property
-    def _reasons(self) -> Reasons:
-        return Reasons(self._scorer, self.record.training)
-
-    def portable(self, with_target: bool = False) -> "Fit":
-        """Return what a Dask worker needs: the posterior, and of training at most the target."""
-        return type(self)(self.record.portable(with_target))
-
     def __getstate__(self) -> dict[str, Any]:
-        return {"record": self.record}
+        return {name: vars(self)[name] for name in self.__dataclass_fields__}
 
-    def _probabilities(self, data: Table, prior: Any) -> xr.DataArray:
-        return self._cases(data, prior)[0].load()
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return self.family.predictor(self.posterior, self.seed)
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return self.family.explainer(self._predictor, self.training)
+
+    @cached_property
+    def _labels(self) -> dict[Hashable, xr.Variable]:
+        """The labels of every dim of a predictive but that of its cases."""
+        labels: dict[Hashable, xr.Variable] = {}
+        if self.states:
+            labels["state"] = xr.Variable("state", label_array(self.states))
+        posterior = self.posterior
+        return labels | {dim: posterior[dim].variable for dim in SAMPLE_DIMS}
 
     def _given(self, data: Table) -> Table:
         """Return the table of cases. None stays None, unless the training table is chunked."""
@@ -271,14 +319,36 @@ class Fit:
     def _table(self, data: Table) -> xr.Dataset:
         return self.data if data is None else as_table(data)
 
-    def _cases(self, table: Table, prior: Any, *, log: bool = False) -> tuple[Cases, Any]:
-        """Score a table that has been through `_given`."""
-        table = self.data if table is None else table
-        scores = self._scorer(table)
+    def _layout(self, table: xr.Dataset) -> xr.DataArray:
+        coords = {"obs": table["obs"].variable, **self._labels}
+        return empty_layout({dim: len(labels) for dim, labels in coords.items()}, coords)
+
+    def _predictive(self, table: xr.Dataset | None, prior: Any) -> Predictive:
+        """Predict a table that has been through `_given`."""
+        table = self.data if table is None else table.compute() if is_chunked(table) else table
+        predictive = self._predictor(table, self._layout(table))
         if prior is not None:
-            scores = under_prior(scores, prior, self.record.training)
-        read = scores.log_probabilities if log else scores.probabilities
-        return Cases(self.record.layout(table), SAMPLE_DIMS, read), scores.unfamiliar
+            predictive = under_prior(predictive, prior, self.training)
+        return replace(predictive, table=table, predict=partial(self._predictive, prior=prior))
+
+    def _loaded(self, table: xr.Dataset | None, prior: Any, noise: bool, seed: int) -> xr.DataArray:
+        predictive = _announced(self._predictive(table, prior))
+        if isinstance(predictive, StatePredictive):
+            return predictive.load()
+        assert isinstance(predictive, QuantityPredictive)
+        if noise:
+            return predictive.each(partial(predictive.draw, seed=seed)).load().rename(self.target)
+        return predictive.each(partial(mean_draws, predictive)).load().rename(self.target)
+
+
+def mean_draws(predictive: Any, rows: slice) -> Any:
+    return predictive.distribution.mean(*predictive.parameters(rows))
+
+
+def _announced(predictive: Predictive) -> Predictive:
+    if predictive.unfamiliar:
+        predictive.unfamiliar.announce()
+    return predictive
 
 
 def loss_on_obs(loss: Loss, data: Table) -> xr.DataArray:

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from importlib import import_module
 from typing import Any
 
 from numpy.typing import NDArray
@@ -15,16 +14,8 @@ from ..inference.settings import CHAINS, DRAWS, Sampling
 from ..io.atomic import FilePath
 from .family import BUILT_IN, family_class, unknown_model
 from .fitted import Fit
-from .record import Record
-from .storage import read_record
+from .storage import read_fit
 from .training import Training
-
-# The families whose fits have more to offer than `Fit`, and the module and class of those.
-_FIT_CLASSES = {
-    "coin": "families.coin.fitted.CoinFit",
-    "regression": "families.regression.fitted.RegressionFit",
-    **dict.fromkeys(("naive", "lda", "qda", "cluster"), "families.generative.fitted.GenerativeFit"),
-}
 
 
 def fit(
@@ -93,7 +84,7 @@ def load(path: FilePath, *, model: Any = None) -> Fit:
     `model` is for a user's own model only: the ``build`` function, or the ``pymc.Model`` that
     `Fit.from_pymc` wrapped.
     """
-    return wrapped(read_record(path, model))
+    return read_fit(path, model)
 
 
 def train(name: str, training: Training, options: dict[str, Any], sampling: Sampling) -> Fit:
@@ -111,24 +102,19 @@ def train(name: str, training: Training, options: dict[str, Any], sampling: Samp
         training = replace(training, table=training.table.compute())
     family, training = kind.learn(training, **options)
     model, idata, diagnostics = family.fit(training, sampling)
-    record = Record(family, training, idata, diagnostics, sampling.seed, options)
-    return wrapped(record, model).checked()
+    fitted = kind.fit_class()(family, training, idata, diagnostics, sampling.seed, options)
+    if model is not None:
+        fitted.model = model
+    return fitted.checked()
 
 
 def refit(fitted: Fit, rows: NDArray[Any]) -> Fit:
     """Fit the same model, with the same states and settings, to some of its training rows."""
-    record = fitted.record
-    if record.options is None:
+    if fitted.options is None:
         raise ValueError(
             "A model from Fit.from_pymc cannot be fitted to other rows. Write it as a function "
             "build(data), and call fit(data, target, model=build)."
         )
-    sizes = record.idata["posterior"].sizes
-    sampling = Sampling(sizes["draw"], sizes["chain"], record.seed)
-    return train(record.family.name, record.training.rows(rows), record.options, sampling)
-
-
-def wrapped(record: Record, model: Any = None) -> Fit:
-    """Return the record as the kind of `Fit` that its family calls for."""
-    module, name = _FIT_CLASSES.get(record.family.name, "fit.fitted.Fit").rsplit(".", 1)
-    return getattr(import_module(f"bayesdecide.{module}"), name)(record, model)
+    sizes = fitted.idata["posterior"].sizes
+    sampling = Sampling(sizes["draw"], sizes["chain"], fitted.seed)
+    return train(fitted.family.name, fitted.training.rows(rows), fitted.options, sampling)

@@ -13,19 +13,16 @@ from numpy.typing import NDArray
 from ..core.blocks import row_blocks
 from ..core.errors import LimitError, listing
 from ..core.labels import label_array
-from ..core.layouts import Reader
 from ..core.samples import keyed_rng
-from ..families.coin.family import Coin
-from ..families.generative.family import Generative
-from ..families.regression.family import Regression
-from ..predictive import MAX_EAGER_VALUES, Cases
+from ..predictive import MAX_EAGER_VALUES
+from .family import GROUPS
+from .training import target_values
 
 if TYPE_CHECKING:
     from .fitted import Fit
 
 _BY_CASE = ("log_likelihood", "posterior_predictive")
 USUAL = ("log_likelihood", "log_prior", "posterior_predictive")
-GROUPS = (*USUAL, "prior", "prior_predictive")
 
 _PRIOR_DRAWS = 1000
 _SAMPLE_ATTRS = {"sample_dims": ["chain", "draw"]}
@@ -42,39 +39,31 @@ def with_groups(fit: "Fit", *names: str) -> xr.DataTree:
     """
     if unknown := [name for name in names if name not in GROUPS]:
         raise ValueError(f"There is no group {listing(unknown)}; choose from {listing(GROUPS)}.")
-    idata, family = fit.checked().idata.copy(), fit.record.family
-    offered = _generative_groups(fit) if isinstance(family, Generative) else GROUPS
+    idata, family = fit.checked().idata.copy(), fit.family
+    offered = family.groups(fit)
     if refused := [name for name in names if name not in offered]:
         raise ValueError(
             f"This {family.name} model has no {listing(refused)} to draw; it offers "
             f"{listing(offered)}."
         )
-    if isinstance(family, Generative) and fit.target is not None:
-        idata["observed_data"] = xr.Dataset({"outcome": _labelled(fit, _outcome(fit))})
+    if "observed_data" not in idata.children and fit.target is not None:
+        outcome, known = _outcome(fit)
+        observed = _labelled(fit.data["obs"].copy(data=outcome), known)
+        idata["observed_data"] = xr.Dataset({family.observed_name: observed})
     wanted = [name for name in offered if name in (names or USUAL) and name not in idata.children]
     _require_room(fit, wanted)
     for name in wanted:
         if name == "log_prior":
             idata[name] = _log_prior(fit)
-        elif name in _BY_CASE and not isinstance(family, Coin | Regression):
-            idata[name] = _from_predictions(fit, name, idata)
+        elif name in _BY_CASE and family.rows_are_cases:
+            idata[name] = _from_predictive(fit, name, idata)
         else:
             idata[name] = _from_model(fit, name)
     return idata
 
 
-def _generative_groups(fit: "Fit") -> list[str]:
-    """Leave out what PyMC cannot draw from a model that is written with Potentials."""
-    absent = {
-        "posterior_predictive": fit.target is None,
-        "prior": bool(fit.record.family.prior_potentials(fit.model)),
-        "prior_predictive": True,
-    }
-    return [name for name in GROUPS if not absent.get(name)]
-
-
 def _require_room(fit: "Fit", names: list[str]) -> None:
-    per_case = dict.fromkeys(_BY_CASE, fit.record.draws) | {"prior_predictive": _PRIOR_DRAWS}
+    per_case = dict.fromkeys(_BY_CASE, fit.draws) | {"prior_predictive": _PRIOR_DRAWS}
     values = fit.data.sizes["obs"] * sum(per_case.get(name, 0) for name in names)
     if values > MAX_EAGER_VALUES:
         raise LimitError(
@@ -84,43 +73,41 @@ def _require_room(fit: "Fit", names: list[str]) -> None:
         )
 
 
-def _outcome(fit: "Fit") -> xr.DataArray:
-    return fit.data["obs"].copy(data=fit.record.training.outcome(allow_unlabelled=True))
+def _outcome(fit: "Fit") -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """Return each training case's outcome, and whether it has one."""
+    if fit.kind == "states":
+        codes = fit.training.outcome(allow_unlabelled=True)
+        return codes, codes >= 0
+    y = (
+        target_values(fit.data, fit.target)
+        if fit.kind == "quantity"
+        else np.zeros(len(fit.data.obs))
+    )
+    return y, np.ones(len(y), dtype=bool)
 
 
-def _labelled(fit: "Fit", values: xr.DataArray) -> xr.DataArray:
+def _labelled(values: xr.DataArray, known: NDArray[np.bool_]) -> xr.DataArray:
     """Keep the cases that have an outcome, on a dim of their own if some have none."""
-    known = _outcome(fit).values >= 0
     return values if known.all() else values.isel(obs=known).rename(obs="labelled")
 
 
-def _from_predictions(fit: "Fit", name: str, idata: xr.DataTree) -> xr.Dataset:
-    """Make a group from what the model predicts: P(y|x), or with no target p(x)."""
-    table = fit.data.compute()
-    cases = fit.cases(table, log=name == "log_likelihood")
-
-    def gathered(read: Reader) -> xr.DataArray:
-        one = Cases(cases.layout.isel(state=[0]), cases.sample_dims, read)
-        return one.load().isel(state=0, drop=True)
-
-    def drawn(rows: slice) -> NDArray[Any]:
-        below = cases.read(rows)[:, :-1].cumsum(axis=1)
-        luck = keyed_rng(fit.record.seed, name, rows.start).random(below[:, :1].shape)
-        return (below <= luck).sum(axis=1, keepdims=True)
-
-    if fit.target is None and (evidence := fit.scores(table).log_evidence):
-        return xr.Dataset({"features": gathered(evidence)}, attrs=_SAMPLE_ATTRS)
-    ((variable, observed),) = idata["observed_data"].data_vars.items()
+def _from_predictive(fit: "Fit", name: str, idata: xr.DataTree) -> xr.Dataset:
+    """Make a group from what the model predicts: p(y|x), or with no target p(x)."""
+    predictive, (outcome, known) = fit.scores(), _outcome(fit)
     if name == "log_likelihood":
-        at = _outcome(fit).values[:, None, None]
-        values = gathered(lambda rows: np.take_along_axis(cases.read(rows), at[rows], axis=1))
+        values = predictive.each(lambda rows: predictive.log_density(rows, outcome[rows])).load()
     else:
-        values = gathered(drawn).astype(observed.dtype)
-    draws = {dim: values[dim] for dim in cases.sample_dims}
+        values = predictive.each(lambda rows: predictive.draw(rows, fit.seed)).load()
+    if fit.target is None:
+        return xr.Dataset({"features": values}, attrs=_SAMPLE_ATTRS)
+    observed = idata["observed_data"][fit.family.observed_name]
+    draws = {dim: values[dim] for dim in predictive.sample_dims}
     made = xr.DataArray(
-        _labelled(fit, values).values, {**draws, **observed.coords}, [*draws, *observed.dims]
+        _labelled(values, known).values, {**draws, **observed.coords}, [*draws, *observed.dims]
     )
-    return xr.Dataset({variable: made}, attrs=_SAMPLE_ATTRS)
+    if name == "posterior_predictive" and fit.kind == "states":
+        made = made.astype(observed.dtype)
+    return xr.Dataset({observed.name: made}, attrs=_SAMPLE_ATTRS)
 
 
 def _from_model(fit: "Fit", name: str) -> xr.Dataset:
@@ -128,7 +115,7 @@ def _from_model(fit: "Fit", name: str) -> xr.Dataset:
 
     from ..inference.graphs import NUMPY_MODE
 
-    model, seed = fit.model, keyed_rng(fit.record.seed, name)
+    model, seed = fit.model, keyed_rng(fit.seed, name)
     common = {"model": model, "compile_kwargs": {"mode": NUMPY_MODE}}
     with _quiet_pymc(fit):
         if name == "log_likelihood":
@@ -155,8 +142,8 @@ def _log_prior(fit: "Fit") -> xr.Dataset:
 
     from ..inference.graphs import OverDraws, flat_draws
 
-    model, posterior = fit.model, fit.record.posterior
-    potentials = fit.record.family.prior_potentials(model)
+    model, posterior = fit.model, fit.posterior
+    potentials = fit.family.prior_potentials(model)
     terms = [*model.free_RVs, *potentials]
     densities = [pm.logp(variable, variable, warn_rvs=False) for variable in model.free_RVs]
     function = OverDraws(densities + potentials, model.free_RVs)
@@ -186,7 +173,8 @@ def _quiet_pymc(fit: "Fit") -> Iterator[None]:
     log.setLevel(logging.WARNING)
     try:
         with warnings.catch_warnings():
-            if isinstance(fit.record.family, Generative):  # its Potentials are its likelihood
+            # A model that offers its prior but no data from it holds its likelihood in Potentials.
+            if "prior_predictive" not in fit.family.groups(fit):
                 warnings.filterwarnings("ignore", "The effect of Potentials")
             yield
     finally:

@@ -1,4 +1,4 @@
-"""Scoring new cases with a scorecard's draws. It needs no PyMC."""
+"""A sum of terms for new cases, in every draw. It needs no PyMC."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -14,16 +14,15 @@ from ..core.samples import keyed_rng
 from ..kernels.buffers import aligned
 from ..kernels.compiling import kernel
 from ..kernels.lanes import DOUBLE_WIDTH, load, store
-from ..kernels.softmax import log_softmax, softmax
+from ..predictive import Unfamiliar
 from .columns import Column, Values, flag_unfamiliar, read_columns, spelling
-from .family import Scores
 from .terms import Term, design_matrix
 
 _WINDOW = 2**12  # rows encoded at a time
 
 
-class ScorecardScorer:
-    """A scorecard's posterior, laid out for multiplying by sparse rows."""
+class LinearPredictor:
+    """The posterior of some terms' coefficients, laid out for multiplying by sparse rows."""
 
     def __init__(
         self,
@@ -44,20 +43,14 @@ class ScorecardScorer:
         self.coefficients = np.ascontiguousarray(stacked.reshape(*stacked.shape[:2], -1))
         self._tiles = _tiled(self.coefficients)
 
-    def __call__(self, table: xr.Dataset) -> Scores:
-        logits, unfamiliar = self.logits(table)
-        return Scores(
-            lambda rows: softmax(logits(rows)), lambda rows: log_softmax(logits(rows)), unfamiliar
-        )
-
-    def logits(self, table: xr.Dataset) -> tuple[Reader, Any]:
+    def logits(self, table: xr.Dataset) -> tuple[Reader, Unfamiliar]:
         """Return a reader of (case, state, draw) logits, and which rows are unfamiliar."""
         values, unfamiliar = self.read(table)
         design = _windowed(
             lambda rows: design_matrix(
                 self.terms, [column.data[rows] for column in values], rows.stop - rows.start
             ),
-            len(unfamiliar),
+            len(unfamiliar.cases),
         )
         doubtful = {at: column for at, column in enumerate(values) if column.unseen}
         _, others, draws = self.coefficients.shape
@@ -74,7 +67,7 @@ class ScorecardScorer:
 
         return read, unfamiliar
 
-    def read(self, table: xr.Dataset) -> tuple[list[Values], Any]:
+    def read(self, table: xr.Dataset) -> tuple[list[Values], Unfamiliar]:
         """Return the checked values of each column, and which rows are unfamiliar."""
         values = read_columns(self.columns, table)
         names = [column.name for column in self.columns]

@@ -1,7 +1,7 @@
 """The saved form of a fit: one netCDF file that ArviZ opens, with no code in it.
 
 The groups are those of ``idata``, plus ``training_data``, the table that the model is rebuilt
-from. The root's attrs hold the format's version, and the rest of the record as JSON.
+from. The root's attrs hold the format's version, and the rest of the fit as JSON.
 """
 
 from collections.abc import Iterator
@@ -16,32 +16,30 @@ import xarray as xr
 from ..core.diagnostics import Diagnostics
 from ..io.atomic import FilePath, replacing
 from .family import family_class
+from .fitted import Fit
 from .netcdf import from_json, pack_columns, pack_group, to_json, unpack_group, unpack_table
-from .record import Record
 from .training import Training
 
 FORMAT = 1
 _VERSION, _RECORD, _TABLE = "bayesdecide_format", "bayesdecide_fit", "/training_data"
 
 
-def write_record(record: Record, path: FilePath) -> None:
+def write_fit(fit: Fit, path: FilePath) -> None:
     """Write the file whole, or leave what was there."""
-    options = record.options and {k: v for k, v in record.options.items() if not callable(v)}
+    options = fit.options and {k: v for k, v in fit.options.items() if not callable(v)}
     notes = {
-        "family": record.family.name,
-        "settings": record.family.settings(),
-        "fingerprint": record.family.fingerprint(record.posterior),
-        "target": record.training.target,
-        "states": record.training.states,
-        "diagnostics": asdict(record.diagnostics),
-        "seed": record.seed,
+        "family": fit.family.name,
+        "settings": fit.family.settings(),
+        "fingerprint": fit.family.fingerprint(fit.posterior),
+        "target": fit.training.target,
+        "states": fit.training.states,
+        "diagnostics": asdict(fit.diagnostics),
+        "seed": fit.seed,
         "options": options,
     }
-    groups = {
-        node.path: pack_group(node.to_dataset(inherit=False)) for node in record.idata.subtree
-    }
+    groups = {node.path: pack_group(node.to_dataset(inherit=False)) for node in fit.idata.subtree}
     groups["/"].attrs.update({_VERSION: FORMAT, _RECORD: to_json(notes)})
-    table = record.training.table
+    table = fit.training.table
     groups[_TABLE] = pack_group(table.coords.to_dataset())
     with replacing(path) as scratch:
         xr.DataTree.from_dict(groups).to_netcdf(scratch, engine="h5netcdf")
@@ -49,7 +47,7 @@ def write_record(record: Record, path: FilePath) -> None:
             columns.to_netcdf(scratch, mode="a", group=_TABLE, engine="h5netcdf")
 
 
-def read_record(path: FilePath, model: Any, *, rows: bool = True) -> Record:
+def read_fit(path: FilePath, model: Any, *, rows: bool = True) -> Fit:
     """Read the file into memory, so that it can be overwritten afterwards.
 
     Without `rows`, a family that may have learned from more than memory holds gets no cases.
@@ -67,18 +65,16 @@ def read_record(path: FilePath, model: Any, *, rows: bool = True) -> Record:
         )
         diagnostics = Diagnostics(**notes["diagnostics"])
         posterior, saved = idata["posterior"].to_dataset(), notes["fingerprint"]
-    if model is not None and name != "user":
-        raise ValueError(f"{path} holds the built-in {name} model, so it takes no model=.")
-    if name == "user":
-        options = {"build": model} if callable(model) else None
-    family = family_class(name).restore(settings, training, model)
+    kind = family_class(name)
+    options = kind.restored_options(options, model)
+    family = kind.restore(settings, training, model)
     found = family.fingerprint(posterior)
     if len(found) != len(saved) or not np.allclose(found, saved, 1e-6, equal_nan=True):
         raise ValueError(
             "This model gives other probabilities for the training rows than the one that was "
             "saved. Pass load the function that was fitted, unchanged, or fit again."
         )
-    return Record(family, training, idata, diagnostics, seed, options)
+    return kind.fit_class()(family, training, idata, diagnostics, seed, options)
 
 
 @contextmanager

@@ -8,10 +8,11 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.errors import LimitError, listing
 from ..core.labels import require_distinct, sorted_labels
 from ..core.tables import Table, as_table, copy_table, require_columns
-from .columns import factorize, read_labels
+from .columns import factorize, quantities, read_labels
 
 MAX_STATES = 100
 MAX_FEATURES = 2000
@@ -108,3 +109,15 @@ class Training:
                 "'lda' or 'qda'), which learns from them too."
             )
         return values.data
+
+
+def target_values(table: xr.Dataset, target: Hashable, *, allow_gaps: bool = False) -> Floats:
+    """Return a table's numeric target."""
+    require_columns(table, [target], "as the target")
+    y = quantities(table[target])
+    if not allow_gaps and (gaps := np.isnan(y)).any():
+        raise ValueError(
+            f"{gaps.sum():,} rows have no value in the target {target!r}: obs "
+            f"{listing(table['obs'].values[gaps], most=5)}. Drop them."
+        )
+    return y

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -43,7 +43,8 @@ def plot_coin(
         chances ``p``, over (coin, point).
     """
     require_fit(fit)
-    if not isinstance(coin := fit.record.family, Coin):
+    coin = cast(Coin, fit.family)
+    if "coin" not in coin.plots:
         raise ValueError(f"Expected a fit from fit_coin, but its model is {coin.name!r}.")
     counts = fit.data.rename(obs="coin")
     if coins is not None:

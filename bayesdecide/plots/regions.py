@@ -65,7 +65,7 @@ def regions(
             f"Regions need a fit with states and two different numeric features, but got "
             f"{listing([x, y])}; this fit has {listing(axis_features(fit), most=30)}."
         )
-    others = {c.name: c for c in fit.record.family.inputs() if c.name not in (x, y)}
+    others = {c.name: c for c in fit.family.inputs() if c.name not in (x, y)}
     if at:
         find(list(others), at, "values in at= for")
     loss = zero_one_table(fit.states) if loss is None else checked_loss(loss)
@@ -82,7 +82,7 @@ def regions(
 
 def axis_features(fit: Fit) -> list[Hashable]:
     """Return the features that can be an axis: numbers that vary."""
-    numbers = [column.name for column in fit.record.family.inputs() if column.kind == "number"]
+    numbers = [column.name for column in fit.family.inputs() if column.kind == "number"]
     return [name for name in numbers if pd.Series(fit.data[name].values).nunique() > 1]
 
 
@@ -124,7 +124,7 @@ def _draw_cases(panel: Panel, fit: Fit, data: xr.Dataset, styles: dict[Any, Any]
     x, y = (cases[data.attrs[axis]].values for axis in "xy")
     outcome = np.full(len(x), -1)
     if fit.target is not None:
-        outcome = fit.record.training.outcome(cases, allow_unlabelled=True)
+        outcome = fit.training.outcome(cases, allow_unlabelled=True)
     for at, state in [*enumerate(fit.states), (-1, None)]:
         if (rows := outcome == at).any():
             own = look(max(at, 0))._replace(color=f"C{len(styles) + at}" if at >= 0 else "B2")

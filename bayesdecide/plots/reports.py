@@ -16,8 +16,6 @@ from ..core.tables import Table, as_table
 from ..decision.loss_tables import Loss, checked_loss
 from ..evaluation import curves
 from ..evaluation.loo import loo_risk
-from ..families.coin.family import Coin
-from ..families.scorecard.family import Scorecard
 from ..fit.fitted import Fit
 from ..io.atomic import FilePath, replacing
 from .decisions import plot_case, plot_risk
@@ -33,9 +31,9 @@ type Plots = dict[str, Callable[..., PlotCollection]]
 def save_fit_plots(fit: Fit, folder: FilePath) -> list[Path]:
     """Write ``convergence.png``, and a scorecard's ``shapes.png`` or a coin's ``coin.png``."""
     plots: Plots = {"convergence": partial(plot_convergence, fit)}
-    if _has_reasons(fit) and fit.diagnostics.ok:
+    if "shapes" in fit.family.plots and fit.diagnostics.ok:
         plots["shapes"] = partial(plot_shapes, fit)
-    if isinstance(fit.record.family, Coin) and fit.data.sizes["obs"] <= MOST_COINS:
+    if "coin" in fit.family.plots and fit.data.sizes["obs"] <= MOST_COINS:
         plots["coin"] = partial(plot_coin, fit)
     return _save(plots, folder)
 
@@ -56,7 +54,7 @@ def save_decision_plots(
     if result.sizes.get("obs"):
         closest = result["p_best"].max("action").values.argmin()
         plots["case"] = partial(plot_case, result.isel(obs=closest))
-        if _has_reasons(fit):
+        if "reasons" in fit.family.plots:
             with warnings.catch_warnings(action="ignore", category=UnfamiliarWarning):
                 reasons = fit.explain(as_table(cases).isel(obs=[closest]))  # deciding has warned
             plots["reasons"] = partial(plot_reasons, reasons)
@@ -100,14 +98,10 @@ def save_rule_plots(rules: xr.Dataset, folder: FilePath) -> list[Path]:
     return _save({name: partial(plot, rules) for name, plot in plots.items()}, folder)
 
 
-def _has_reasons(fit: Fit) -> bool:
-    return isinstance(fit.record.family, Scorecard) and bool(fit.record.family.columns)
-
-
 def _axes(fit: Fit) -> list[Hashable]:
     """Choose two numeric features: a scorecard's strongest, or else the first."""
     numeric = axis_features(fit)
-    ordered = strongest_features(fit) if _has_reasons(fit) else numeric
+    ordered = strongest_features(fit) if "reasons" in fit.family.plots else numeric
     return [name for name in ordered if name in numeric][:2]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -93,15 +93,16 @@ def plot_shapes(
         ``"level"``, ``"missing"``, or ``""`` where a feature has fewer points than others.
     """
     require_fit(fit)
-    if not isinstance(card := fit.record.family, Scorecard) or not card.columns:
+    card = cast(Scorecard, fit.family)
+    if "shapes" not in card.plots:
         raise ValueError("Shapes need features, and a fit with model='additive' or 'logistic'.")
     if features is None:
         chosen = strongest_features(fit)[:_MOST_PANELS]
     else:
         chosen = [features] if isinstance(features, str) else list(dict.fromkeys(features))
-    data = _shapes(fit, card, find(fit.record.training.features, chosen, "features"))
+    data = _shapes(fit, card, find(fit.training.features, chosen, "features"))
     if state is None and len(fit.states) == 2:
-        state = fit.states[np.bincount(fit.record.training.outcome(), minlength=2).argmin()]
+        state = fit.states[np.bincount(fit.training.outcome(), minlength=2).argmin()]
     data = data if state is None else data.isel(state=[_state_at(data, state)])
     span = float(data["contribution_ci"].min()), float(data["contribution_ci"].max())
     panels = {

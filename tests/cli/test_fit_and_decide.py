@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import bayesdecide as bd
 from bayesdecide.cli import main
-from bayesdecide.fit.storage import read_record
+from bayesdecide.fit.storage import read_fit
 
 LOSS = "action,good,bad\napprove,-0.1 * amount,0.5 * amount\ndecline,0,0\nreject,-20,-20\n"
 OWN_MODEL = """
@@ -159,9 +159,9 @@ def test_letter_case_in_headers_and_in_the_loss_file_changes_nothing(folder):
 
 
 def test_deciding_leaves_the_training_rows_on_disk(folder):
-    record = read_record("fit.nc", None, rows=False)
-    assert record.training.table.sizes["obs"] == 0
-    assert record.posterior.equals(bd.load("fit.nc").record.posterior)
+    opened = read_fit("fit.nc", None, rows=False)
+    assert opened.training.table.sizes["obs"] == 0
+    assert opened.posterior.equals(bd.load("fit.nc").posterior)
 
 
 def test_a_cost_column_of_exactly_that_name_wins_over_a_feature(folder):

@@ -114,7 +114,7 @@ def test_no_state_or_level_is_a_baseline(model, loans):
 
 def test_units_do_not_matter(fit, loans):
     other = loans.assign(income=loans["income"] * 1e-9, age=loans["age"] * 12 + 1e6)
-    again = bd.fit(other, "status", model=fit.record.family.name, seed=1)
+    again = bd.fit(other, "status", model=fit.family.name, seed=1)
     assert_allclose(mean(again.predict()), mean(fit.predict()), atol=0.01)
 
 

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 
 import bayesdecide as bd
 from bayesdecide.fit.base_rates import under_prior
-from bayesdecide.fit.family import Scores
 from bayesdecide.fit.training import Training
+from bayesdecide.predictive import StatePredictive
 
 LOANS = bd.simulate_loans(300, seed=1)
 
@@ -19,7 +19,7 @@ def fit(request):
 
 def test_elkans_example():
     training = Training.select(pd.DataFrame({"y": ["no", "yes"]}), "y", None).with_states()
-    scores = Scores.of(lambda rows: np.array([[[0.7], [0.3]]]), np.zeros(1, bool))
+    scores = StatePredictive(layout=None, probabilities=lambda rows: np.array([[[0.7], [0.3]]]))
     moved = under_prior(scores, {"yes": 0.1, "no": 0.9}, training)
     assert moved.probabilities(slice(0, 1))[0, 1, 0] == pytest.approx(1 / 22)
 

@@ -124,7 +124,7 @@ def test_awkward_labels_survive_saving(states, index, tmp_path):
     loaded = bd.load(tmp_path / "fit.nc")
     loaded.save(tmp_path / "fit.nc")
     assert [(type(s), s) for s in loaded.states] == [(type(s), s) for s in fit.states]
-    assert loaded.record.options == {"prior_scale": {7: 2}}
+    assert loaded.options == {"prior_scale": {7: 2}}
     xr.testing.assert_equal(loaded.data, fit.data)
     xr.testing.assert_equal(loaded.idata, fit.idata)
     xr.testing.assert_equal(loaded.predict(table), fit.predict())

@@ -1,17 +1,18 @@
 """`fit_coin`, and the estimates that only a coin has."""
 
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 import xarray as xr
 
 from ...core.samples import Seed, resolve_seed
-from ...core.tables import Table
 from ...fit.fitted import Fit
 from ...fit.fitting import train
 from ...inference.settings import CHAINS, DRAWS, Sampling
-from ...predictive import Cases
-from .family import Coin, count_tosses
+from ...predictive import Predictive
+from .counts import count_tosses
+from .family import Coin
 
 
 class CoinFit(Fit):
@@ -24,13 +25,13 @@ class CoinFit(Fit):
     @property
     def ml(self) -> xr.DataArray:
         """The maximum likelihood estimate, heads / tosses; NaN with no tosses."""
-        counts = self._coin.counts(self.record.training)
+        counts = self._coin.counts(self.training)
         return (counts["heads"] / counts["tosses"].where(counts["tosses"] > 0)).rename("ml")
 
     @property
     def map(self) -> xr.DataArray:
         """The posterior's mode; NaN where it has no single one."""
-        counts = self._coin.counts(self.record.training)
+        counts = self._coin.counts(self.training)
         rising = counts["heads"] + self._coin.prior[0] - 1
         falling = counts["tosses"] - counts["heads"] + self._coin.prior[1] - 1
         inside = rising / (rising + falling).where((rising > 0) & (falling > 0))
@@ -38,7 +39,7 @@ class CoinFit(Fit):
         return inside.fillna(((rising > falling) * 1.0).where(single)).rename("map")
 
     def __repr__(self) -> str:
-        counts = self._coin.counts(self.record.training)
+        counts = self._coin.counts(self.training)
         mean = self.idata["posterior"]["p"].mean(("chain", "draw"))
         table = counts.assign(ml=self.ml, map=self.map, mean=mean)
         frame = (table if table.dims else table.expand_dims("coin")).to_dataframe()
@@ -48,16 +49,17 @@ class CoinFit(Fit):
 
     @property
     def _coin(self) -> Coin:
-        return cast(Coin, self.record.family)
+        return cast(Coin, self.family)
 
-    def _cases(self, data: Table, prior: Any, *, log: bool = False) -> tuple[Cases, Any]:
-        if data is not None:
-            return super()._cases(data, prior, log=log)
+    def _predictive(self, table: xr.Dataset | None, prior: Any) -> Predictive:
+        if table is not None:
+            return super()._predictive(table, prior)
         dim = self._coin.dim
         each = self.data if dim in (None, "obs") else self.data.assign({dim: self.data["obs"]})
-        cases, unfamiliar = super()._cases(each, prior, log=log)
-        layout = cases.layout.rename(obs=dim) if dim else cases.layout.isel(obs=0, drop=True)
-        return Cases(layout, cases.sample_dims, cases.read), unfamiliar
+        predictive = super()._predictive(each, prior)
+        layout = predictive.layout
+        layout = layout.rename(obs=dim) if dim else layout.isel(obs=0, drop=True)
+        return replace(predictive, layout=layout)
 
 
 def fit_coin(

@@ -1,7 +1,7 @@
 """Each case's density under each class and draw, as matrix products. It needs no PyMC."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from ...core.aliases import Floats
 from ...core.samples import keyed_rng
 from ...fit.columns import Values, flag_unfamiliar, read_columns, spelling
-from ...fit.family import Scores
 from ...kernels.compiling import kernel
 from ...kernels.softmax import log_softmax, softmax
+from ...predictive import StatePredictive, Unfamiliar
 from .conjugate import LOG_TWO_PI, Belief, Parameters
 from .encoding import Encoding, Rows
 from .outliers import FALSE_ALARMS, Reference
@@ -27,7 +27,7 @@ class Reading:
 
     values: list[Values]
     rows: Rows
-    unseen: NDArray[np.bool_]
+    unseen: Unfamiliar
 
 
 class Density:
@@ -76,28 +76,37 @@ class Density:
             precision = precision[1:, 1:] - ratios[:, None] * precision[0, 1:]
 
 
-class GenerativeScorer:
+class GenerativePredictor:
     """A generative model's posterior, ready for any number of tables."""
 
     def __init__(
-        self, encoding: Encoding, draws: Parameters, prior: Belief, training: Rows, seed: int
+        self,
+        encoding: Encoding,
+        draws: Parameters,
+        prior: Belief,
+        training: Rows,
+        seed: int,
+        *,
+        latent: bool,
     ) -> None:
         self.encoding, self.draws, self.prior = encoding, draws, prior
-        self.training, self.seed = training, seed
+        self.training, self.seed, self.latent = training, seed, latent
 
-    def __call__(self, table: xr.Dataset) -> Scores:
+    def __call__(self, table: xr.Dataset, layout: xr.DataArray) -> StatePredictive:
         reading = self.read(table)
         relative = self.log_joint(reading, relative=True)
-        return Scores(
-            lambda cases: softmax(relative(cases)),
-            lambda cases: log_softmax(relative(cases)),
-            self.outliers(reading, FALSE_ALARMS)[1],
+        return StatePredictive(
+            layout=layout,
+            probabilities=lambda cases: softmax(relative(cases)),
+            exact_logs=lambda cases: log_softmax(relative(cases)),
+            unfamiliar=replace(reading.unseen, cases=self.outliers(reading, FALSE_ALARMS)[1]),
             base_rate=self.draws.share.T,
             log_evidence=self.log_evidence(reading),
+            latent=self.latent,
         )
 
     def read(self, table: xr.Dataset) -> Reading:
-        """Check and encode a table, and warn of values that training never showed."""
+        """Check and encode a table, and find the values that training never showed."""
         columns, count = self.encoding.columns, table.sizes["obs"]
         values = read_columns(columns, table)
         unseen = flag_unfamiliar([column.name for column in columns], values, count, _TREATMENT)
@@ -106,7 +115,7 @@ class GenerativeScorer:
     def outliers(self, reading: Reading, rate: float) -> tuple[Floats, NDArray[np.bool_]]:
         """Return each case's p-value, and whether it is unfamiliar at this rate of false alarms."""
         p_values = self._reference.p_values(reading.rows)
-        return p_values, (p_values <= rate) | reading.unseen
+        return p_values, (p_values <= rate) | reading.unseen.cases
 
     def log_joint(self, reading: Reading, *, relative: bool = False) -> Callable[[slice], Floats]:
         """Read log p(x, state) in the columns' own units; if `relative`, less any constant."""
@@ -117,21 +126,21 @@ class GenerativeScorer:
             joint = density.log_joint(rows, relative=relative)
             if not relative:
                 joint += self.encoding.log_jacobian(rows)[:, None, None]
-            if reading.unseen[cases].any():
+            if reading.unseen.cases[cases].any():
                 self._add_unseen(reading.values, cases, joint)
             return joint
 
         return read
 
     def log_evidence(self, reading: Reading) -> Callable[[slice], Floats]:
-        """Read log p(x), with a state axis of length 1."""
+        """Read log p(x) over (case, draw)."""
         log_joint = self.log_joint(reading)
 
         def read(cases: slice) -> Floats:
             joint = log_joint(cases)
             top = joint.max(axis=1, keepdims=True)
             joint -= top
-            return top + np.log(np.exp(joint, out=joint).sum(axis=1, keepdims=True))
+            return top[:, 0] + np.log(np.exp(joint, out=joint).sum(axis=1))
 
         return read
 

@@ -13,12 +13,12 @@ from ...core.blocks import one_blas_thread
 from ...core.diagnostics import OURS, Diagnostics
 from ...core.errors import LimitError, listing, warn
 from ...fit.columns import Column, read_columns
-from ...fit.family import Family
+from ...fit.family import GROUPS, Family
 from ...fit.training import MAX_STATES, Training
 from ...inference.convergence import diagnose
 from ...inference.settings import Sampled, Sampling, exact, stamped
 from .conjugate import Belief, Tally
-from .density import GenerativeScorer
+from .density import GenerativePredictor
 from .encoding import Encoding, Rows
 from .gibbs import exact_draws, gibbs_draws
 from .modes import class_mode, cluster_mode
@@ -27,6 +27,8 @@ from .variables import as_datatree, from_posterior
 
 if TYPE_CHECKING:
     import pymc as pm
+
+    from ...fit.fitted import Fit
 
 MAX_PARAMETERS = 60_000  # 2 GB of draws
 
@@ -58,6 +60,7 @@ class Generative(Family):
     rows: Rows
     prior: Belief
     start: Start | None = None
+    latent = False
 
     @classmethod
     def learn(cls, training: Training) -> tuple[Self, Training]:  # type: ignore[override]
@@ -78,6 +81,21 @@ class Generative(Family):
         from .model import generative_model
 
         return generative_model(self.encoding, self.prior, self.rows, training.states or [])
+
+    @classmethod
+    def fit_class(cls) -> "type[Fit]":
+        from .fitted import GenerativeFit
+
+        return GenerativeFit
+
+    def groups(self, fit: "Fit") -> list[str]:
+        """Leave out what PyMC cannot draw from a model that is written with Potentials."""
+        absent = {
+            "posterior_predictive": self.latent,
+            "prior": bool(self.prior_potentials(fit.model)),
+            "prior_predictive": True,
+        }
+        return [name for name in GROUPS if not absent.get(name)]
 
     def prior_potentials(self, model: "pm.Model") -> list[Any]:
         from .model import CASE_TERMS
@@ -125,9 +143,11 @@ class Generative(Family):
             if ess > _HOPELESS or pull == start.pulls[-1]:
                 yield run(pull, enough, min(max(math.ceil(_AIM / ess), 2), _MOST_THIN))
 
-    def scorer(self, posterior: xr.Dataset, seed: int) -> GenerativeScorer:
+    def predictor(self, posterior: xr.Dataset, seed: int) -> GenerativePredictor:
         draws = from_posterior(posterior, self.encoding, self.prior)
-        return GenerativeScorer(self.encoding, draws, self.prior, self.rows, seed)
+        return GenerativePredictor(
+            self.encoding, draws, self.prior, self.rows, seed, latent=self.latent
+        )
 
     def inputs(self) -> list[Column]:
         return self.encoding.columns
@@ -166,6 +186,7 @@ class Cluster(Generative):
     """One of the three models with no labels. The prior tells its classes apart."""
 
     name = "cluster"
+    latent = True
 
     @classmethod
     def learn(  # type: ignore[override]

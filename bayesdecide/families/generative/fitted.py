@@ -12,11 +12,10 @@ from ...core.samples import Seed, resolve_seed
 from ...core.tables import Table
 from ...fit.fitted import Fit
 from ...fit.fitting import train
-from ...fit.record import SAMPLE_DIMS
 from ...fit.training import Training
 from ...inference.settings import CHAINS, DRAWS, Sampling
-from ...predictive import Cases
-from .density import GenerativeScorer
+from ...predictive import SAMPLE_DIMS, Draws
+from .density import GenerativePredictor, Reading
 from .outliers import FALSE_ALARMS
 
 
@@ -38,23 +37,23 @@ class GenerativeFit(Fit):
 
     def prior(self) -> xr.DataArray:
         """Return P(state), each state's share of all cases, over (chain, draw, state)."""
-        layout = self.record.layout(self.data.isel(obs=[0])).isel(obs=0, drop=True)
+        layout = self._layout(self.data.isel(obs=[0])).isel(obs=0, drop=True)
         layout = layout.transpose(*SAMPLE_DIMS, "state").rename("prior")
         return layout.copy(data=self._generative.draws.share.reshape(layout.shape).copy())
 
     def likelihood(self, data: Table = None, *, log: bool = False) -> xr.DataArray:
         """Return p(x | state), or its logarithm, over (chain, draw, obs, state)."""
-        scorer, table = self._generative, self._table(data)
-        joint, log_prior = scorer.log_joint(scorer.read(table)), np.log(scorer.draws.share.T)
-        cases = Cases(self.record.layout(table), SAMPLE_DIMS, lambda rows: joint(rows) - log_prior)
+        predictor, table = self._generative, self._table(data)
+        joint, log_prior = predictor.log_joint(self._read(table)), np.log(predictor.draws.share.T)
+        cases = Draws(self._layout(table), SAMPLE_DIMS, lambda rows: joint(rows) - log_prior)
         return _as_density(cases.load(), "likelihood", log)
 
     def evidence(self, data: Table = None, *, log: bool = False) -> xr.DataArray:
         """Return p(x), the sum of prior times likelihood, or its log, over (chain, draw, obs)."""
-        scorer, table = self._generative, self._table(data)
-        layout = self.record.layout(table).isel(state=[0])
-        cases = Cases(layout, SAMPLE_DIMS, scorer.log_evidence(scorer.read(table)))
-        return _as_density(cases.load().isel(state=0, drop=True), "evidence", log)
+        predictor, table = self._generative, self._table(data)
+        layout = self._layout(table).isel(state=0, drop=True)
+        cases = Draws(layout, SAMPLE_DIMS, predictor.log_evidence(self._read(table)))
+        return _as_density(cases.load(), "evidence", log)
 
     def outliers(self, data: Table = None, *, false_alarms: float = FALSE_ALARMS) -> xr.Dataset:
         """Score how unlike the training cases each case is.
@@ -75,8 +74,8 @@ class GenerativeFit(Fit):
         """
         if not 0 < false_alarms < 1:
             raise ValueError(f"false_alarms is {false_alarms!r}; give a share between 0 and 1.")
-        scorer, table = self._generative, self._table(data)
-        p_value, unfamiliar = scorer.outliers(scorer.read(table), false_alarms)
+        predictor, table = self._generative, self._table(data)
+        p_value, unfamiliar = predictor.outliers(self._read(table), false_alarms)
         variables = {"p_value": ("obs", p_value), "unfamiliar": ("obs", unfamiliar)}
         return xr.Dataset(variables, {"obs": table["obs"]}, {"false_alarms": false_alarms})
 
@@ -90,7 +89,7 @@ class GenerativeFit(Fit):
             and standard deviation; and ``frequency`` (state, level), for ``column=level``.
         """
         draws, encoding = self._generative.draws, self._generative.encoding
-        shape, names = (len(self.states), len(encoding.scales)), list(self.record.training.features)
+        shape, names = (len(self.states), len(encoding.scales)), list(self.training.features)
         covariance = np.linalg.inv(draws.precision.mean(axis=0))
         variance = np.broadcast_to(covariance.diagonal(0, -2, -1), draws.mean.shape[1:])
         centre = draws.mean.mean(axis=0).reshape(shape) * encoding.scales + encoding.centres
@@ -109,7 +108,7 @@ class GenerativeFit(Fit):
         )
 
     def __repr__(self) -> str:
-        shares = cast(GenerativeScorer, self._scorer).draws.share.mean(axis=0)
+        shares = cast(GenerativePredictor, self._predictor).draws.share.mean(axis=0)
         listed = ", ".join(f"{s!r} {p:.1%}" for s, p in zip(self.states[:8], shares, strict=False))
         lines = [super().__repr__(), f"shares: {listed}{', ...' * (len(self.states) > 8)}"]
         if pull := self.idata["posterior"].attrs.get("pull"):
@@ -118,9 +117,14 @@ class GenerativeFit(Fit):
             )
         return "\n  ".join(lines)
 
+    def _read(self, table: xr.Dataset) -> Reading:
+        reading = self._generative.read(table)
+        reading.unseen.announce()
+        return reading
+
     @property
-    def _generative(self) -> GenerativeScorer:
-        return cast(GenerativeScorer, self.checked()._scorer)
+    def _generative(self) -> GenerativePredictor:
+        return cast(GenerativePredictor, self.checked()._predictor)
 
 
 def _as_density(logs: xr.DataArray, name: str, log: bool) -> xr.DataArray:

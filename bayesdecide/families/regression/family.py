@@ -4,28 +4,22 @@ Each quantity gets polynomials that are orthonormal on its training values, and 
 an effect. Given the noise variance the coefficients are Normal, and that variance is inverse gamma.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 from scipy import linalg, sparse
 
 from ...core.aliases import Floats
 from ...core.blocks import one_blas_thread, row_blocks
 from ...core.diagnostics import Diagnostics
-from ...core.errors import LimitError, listing
-from ...core.layouts import Reader
-from ...core.tables import require_columns
-from ...fit.columns import Column, quantities, read_columns
+from ...core.errors import LimitError
+from ...fit.columns import Column, read_columns
 from ...fit.family import Family
-from ...fit.linear import ScorecardScorer
 from ...fit.terms import (
     SHAPES,
-    Entries,
     Gap,
     Levels,
     Term,
@@ -34,8 +28,10 @@ from ...fit.terms import (
     design_matrix,
     line_through,
 )
-from ...fit.training import Training
+from ...fit.training import Training, target_values
 from ...inference.settings import Sampling, exact
+from .polynomials import Polynomial
+from .predictor import Normal, RegressionPredictor
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -47,51 +43,6 @@ MAX_COEFFICIENTS = 3000
 _FREE_SCALE, _EFFECT_SCALE = 10.0, 1.0
 _LEAST_NOISE = 1e-8
 _BLOCK_VALUES = 2**16  # few enough to be factorised within the cache
-
-
-@dataclass(frozen=True)
-class Polynomial:
-    """Polynomials of degree 1 and up, each of mean 0 and variance 1 on the training values.
-
-    With z the standardised value, norm[k] P[k+1] = (z - shift[k]) P[k] - norm[k-1] P[k-1].
-    """
-
-    centre: float
-    scale: float
-    shifts: Sequence[float]
-    norms: Sequence[float]
-
-    @classmethod
-    def through(cls, values: Floats, degree: int) -> Self:
-        """Learn the recurrence. Values with d distinct numbers carry a degree of d - 1 at most."""
-        line, known = line_through(values), values[~np.isnan(values)]
-        z = (known - line.centre) / line.scale
-        shifts, norms, last, current = [], [0.0], np.zeros_like(z), np.ones_like(z)
-        if len(np.unique(z[:1000])) <= degree:  # the first rows spare most columns a sort
-            degree = min(degree, len(np.unique(z)) - 1)
-        for _ in range(degree):
-            shifts.append(float(np.mean(z * current**2)))
-            following = (z - shifts[-1]) * current - norms[-1] * last
-            norms.append(float(np.sqrt(np.mean(following**2))))
-            last, current = current, following / norms[-1]
-        return cls(line.centre, line.scale, shifts, norms[1:])
-
-    @property
-    def count(self) -> int:
-        return len(self.norms)
-
-    def labels(self, column: Column) -> list[str]:
-        return [f"{column.name}^{k + 1}" if k else str(column.name) for k in range(self.count)]
-
-    def entries(self, values: Floats) -> Entries:
-        return [(k, np.where(np.isnan(values), 0, p)) for k, p in enumerate(self._basis(values))]
-
-    def _basis(self, values: Floats) -> Iterator[Floats]:
-        z = (values - self.centre) / self.scale
-        last, current = np.zeros_like(z), np.ones_like(z)
-        for shift, before, norm in zip(self.shifts, [0, *self.norms], self.norms, strict=False):
-            last, current = current, ((z - shift) * current - before * last) / norm
-            yield current
 
 
 @dataclass(frozen=True)
@@ -199,11 +150,9 @@ class Regression(Family):
         front = sampling.chains, sampling.draws
         return variance.reshape(front), effects.reshape(*front, -1)
 
-    def scorer(self, posterior: xr.Dataset, seed: int) -> NoReturn:
-        raise ValueError(
-            "A regression predicts a quantity, so it has no states to decide among or explain. "
-            "Take draws with fit.predict(data), and pass them to estimate or choose."
-        )
+    def predictor(self, posterior: xr.Dataset, seed: int) -> RegressionPredictor:
+        scales, normal = [self.effect_scale] * len(self.columns), Normal(self.centre)
+        return RegressionPredictor(self.columns, self.terms, scales, posterior, seed, normal)
 
     def inputs(self) -> list[Column]:
         return self.columns
@@ -221,35 +170,6 @@ class Regression(Family):
             for term, name in zip(fields["terms"], fields.pop("shapes"), strict=True)
         ]
         return cls(**fields)
-
-
-class MeanScorer(ScorecardScorer):
-    """A regression's mean, which is summed as a scorecard's one logit is."""
-
-    def __init__(self, family: Regression, posterior: xr.Dataset, seed: int) -> None:
-        scales = [family.effect_scale] * len(family.columns)
-        super().__init__(family.columns, family.terms, scales, posterior.expand_dims("state"), seed)
-        self.sigma = posterior["sigma"].transpose("chain", "draw").values.ravel()
-
-    def means(self, table: xr.Dataset) -> tuple[Reader, NDArray[np.bool_]]:
-        """Return a reader of (case, draw) blocks, and which cases are unfamiliar."""
-        sums, unfamiliar = self.logits(table)
-        return lambda rows: sums(rows)[:, 1], unfamiliar
-
-    def prior_effect(self, column: int, label: Any) -> Floats:
-        return super().prior_effect(column, label) * self.sigma
-
-
-def target_values(table: xr.Dataset, target: Hashable, *, allow_gaps: bool = False) -> Floats:
-    """Return a table's numeric target."""
-    require_columns(table, [target], "as the target")
-    y = quantities(table[target])
-    if not allow_gaps and (gaps := np.isnan(y)).any():
-        raise ValueError(
-            f"{gaps.sum():,} rows have no value in the target {target!r}: obs "
-            f"{listing(table['obs'].values[gaps], most=5)}. Drop them."
-        )
-    return y
 
 
 def _check_options(degree: Any, prior_scale: Any) -> None:

@@ -20,8 +20,7 @@ from ...core.diagnostics import Diagnostics
 from ...core.errors import LimitError, listing
 from ...core.partitions import is_chunked
 from ...fit.columns import Column, read_columns
-from ...fit.family import Family
-from ...fit.linear import ScorecardScorer
+from ...fit.family import Explainer, Family
 from ...fit.terms import (
     SHAPES,
     Gap,
@@ -34,6 +33,8 @@ from ...fit.terms import (
 )
 from ...fit.training import Training
 from ...inference.settings import Sampling
+from .predictor import ScorecardPredictor
+from .reasons import Reasons
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -107,8 +108,15 @@ class Scorecard(Family):
         idata["observed_data"] = observed.assign_attrs(idata["observed_data"].attrs)
         return None, idata, diagnostics
 
-    def scorer(self, posterior: xr.Dataset, seed: int) -> ScorecardScorer:
-        return ScorecardScorer(self.columns, self.terms, self.unseen_scales, posterior, seed)
+    def predictor(self, posterior: xr.Dataset, seed: int) -> ScorecardPredictor:
+        return ScorecardPredictor(self.columns, self.terms, self.unseen_scales, posterior, seed)
+
+    def explainer(self, predictor: ScorecardPredictor, training: Training) -> Explainer:
+        return Reasons(predictor, training).of
+
+    @property
+    def plots(self) -> tuple[str, ...]:
+        return ("shapes", "reasons") if self.columns else ()
 
     def inputs(self) -> list[Column]:
         return self.columns

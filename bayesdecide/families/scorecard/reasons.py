@@ -8,8 +8,7 @@ from ...core.aliases import Floats
 from ...core.blocks import BLOCK_VALUES, row_blocks, run_blocks
 from ...core.labels import label_array
 from ...fit.columns import Values
-from ...fit.family import Scorer
-from ...fit.linear import ScorecardScorer
+from ...fit.linear import LinearPredictor
 from ...fit.terms import design_matrix
 from ...fit.training import Training
 from ...kernels.intervals import CI_BOUND, Interval
@@ -18,24 +17,23 @@ from ...kernels.intervals import CI_BOUND, Interval
 class Reasons:
     """A scorecard's posterior, with each column's design averaged over the training cases."""
 
-    def __init__(self, scorer: Scorer, training: Training) -> None:
-        if not isinstance(scorer, ScorecardScorer):
-            raise ValueError("explain needs a scorecard: fit with model='additive' or 'logistic'.")
-        self.scorer, self.states = scorer, training.states or []
+    def __init__(self, predictor: LinearPredictor, training: Training) -> None:
+        self.predictor, self.states = predictor, training.states or []
         self.averages = [
             self._design(at, column.read(training.table[column.name].compute())).mean(axis=0)
-            for at, column in enumerate(scorer.columns)
+            for at, column in enumerate(predictor.columns)
         ]
-        terms = scorer.terms
+        terms = predictor.terms
         self.owners = np.repeat([t.column for t in terms], [t.shape.count for t in terms])
 
     def of(self, table: xr.Dataset, interval: Interval) -> xr.Dataset:
         """Summarise each column's part of the log odds, for `Fit.explain`."""
-        values, _ = self.scorer.read(table)
+        values, unfamiliar = self.predictor.read(table)
+        unfamiliar.announce()
         summary = np.empty((table.sizes["obs"], len(values), len(self.states), 3))
-        baseline = self.scorer.coefficients[0].copy()
+        baseline = self.predictor.coefficients[0].copy()
         for at, column in enumerate(values):
-            own = self.scorer.coefficients[1:][self.owners == at]
+            own = self.predictor.coefficients[1:][self.owners == at]
             baseline += np.tensordot(self.averages[at], own, 1)
             # Cases that share a value share its contribution.
             distinct, places = np.unique(column.data, return_inverse=True)
@@ -51,7 +49,7 @@ class Reasons:
             },
             coords={
                 "obs": table["obs"],
-                "feature": label_array(column.name for column in self.scorer.columns),
+                "feature": label_array(column.name for column in self.predictor.columns),
                 "state": label_array(self.states),
                 "ci_bound": CI_BOUND,
             },
@@ -59,7 +57,7 @@ class Reasons:
         )
 
     def _design(self, at: int, values: Values) -> sparse.csr_array:
-        terms = [term for term in self.scorer.terms if term.column == at]
+        terms = [term for term in self.predictor.terms if term.column == at]
         return design_matrix(terms, {at: values.data}, len(values.data), intercept=False)
 
     def _column(self, at: int, values: Values, own: Floats, interval: Interval) -> Floats:
@@ -70,7 +68,7 @@ class Reasons:
             odds = _against_rest(own)
             unit = np.concatenate([odds.mean(axis=-1, keepdims=True), interval.bounds(odds)], -1)
             return _scaled(unit, (design.toarray() - average)[..., None])
-        new = [self.scorer.prior_effect(at, label) for label in values.unseen]
+        new = [self.predictor.prior_effect(at, label) for label in values.unseen]
         effects = np.stack([-np.tensordot(average, own, 1), *own, *new])
         # The row of 0 is for the familiar values, whose position is -1.
         unseen = sparse.eye_array(len(new) + 1, len(new), format="csr")[values.unfamiliar()]

@@ -8,12 +8,16 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from ...core.diagnostics import BROUGHT
 from ...core.errors import listing, plain
 from ...core.labels import label_array, require_distinct
 from ...core.tables import as_table, copy_table
 from ...fit.columns import Column
 from ...fit.family import Family
+from ...fit.fitted import Fit
 from ...fit.training import Training
+from ...inference.convergence import diagnose
+from ...inference.graphs import flat_draws
 from .graph import UserGraph, read_graph
 from .inputs import Feed, coding_of, learn_feed
 from .scoring import UserScorer
@@ -35,6 +39,26 @@ class UserModel(Family):
         training.with_states().outcome()
         family = cls._of(_built(build, training), training)
         return family, family.training
+
+    @classmethod
+    def from_pymc(
+        cls, model: pm.Model, idata: xr.DataTree, states: Any, data: Any, target: Hashable | None
+    ) -> Fit:
+        """Describe and diagnose a model that the user sampled."""
+        family = cls.wrap(model, states, data, target)
+        if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
+            raise ValueError("idata must be a DataTree with a posterior, as pm.sample returns.")
+        flat_draws(model, idata["posterior"].to_dataset(), model.free_RVs)
+        diagnostics = diagnose(idata, [v.name for v in model.free_RVs], "user", BROUGHT)
+        return Fit(family, family.training, idata.copy(), diagnostics, seed=0, options=None)
+
+    @classmethod
+    def restored_options(cls, options: dict[str, Any] | None, model: Any) -> dict[str, Any] | None:
+        return {"build": model} if callable(model) else None
+
+    @property
+    def observed_name(self) -> str:
+        return self.graph.outcome.name
 
     @classmethod
     def wrap(
@@ -81,12 +105,12 @@ class UserModel(Family):
     def build(self, training: Training) -> pm.Model:
         return self.graph.model
 
-    def scorer(self, posterior: xr.Dataset, seed: int) -> UserScorer:
+    def predictor(self, posterior: xr.Dataset, seed: int) -> UserScorer:
         return UserScorer(self.graph, self.feeds, self.training, posterior, seed)
 
     def fingerprint(self, posterior: xr.Dataset) -> list[float]:
         first = posterior.isel(chain=slice(1), draw=slice(1))
-        chances = self.scorer(first, 0).first_draw(slice(0, self.training.table.sizes["obs"]))
+        chances = self.predictor(first, 0).first_draw(slice(0, self.training.table.sizes["obs"]))
         return chances[:: max(len(chances) // 50, 1)].ravel().tolist()
 
     def inputs(self) -> list[Column]:

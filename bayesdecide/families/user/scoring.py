@@ -19,9 +19,9 @@ from ...core.probabilities import require_probabilities
 from ...core.samples import keyed_rng
 from ...core.tables import require_columns
 from ...fit.columns import Values, flag_unfamiliar, spelling
-from ...fit.family import Scores
 from ...fit.training import Training
 from ...inference.graphs import NUMPY_MODE, OverDraws, flat_draws, free_ancestors
+from ...predictive import StatePredictive
 from .graph import GroupEffect, UserGraph
 from .inputs import Feed, Lookup
 
@@ -69,7 +69,7 @@ class UserScorer:
         self._parameters = flat_draws(model, posterior, free)
         self._tables = self._over_posterior([effect.table for effect in effects])
 
-    def __call__(self, table: xr.Dataset) -> Scores:
+    def __call__(self, table: xr.Dataset, layout: xr.DataArray) -> StatePredictive:
         if not self._rows_stand_alone:
             raise ValueError(
                 "In this model a row's probability depends on the other rows, so it cannot score "
@@ -83,13 +83,11 @@ class UserScorer:
             if column.unseen:
                 self._require_prior(name, column.unseen)
         unfamiliar = flag_unfamiliar(list(values), list(values.values()), table.sizes["obs"])
-        labels = xr.Dataset(coords={"obs": table["obs"], "state": np.array(self.states, object)})
-        layout = xr.broadcast(labels["obs"], labels["state"])[0]
 
         def read(rows: slice) -> Floats:
             return require_probabilities(self._evaluate(values, rows), rows, layout)
 
-        return Scores.of(read, unfamiliar)
+        return StatePredictive(layout=layout, probabilities=read, unfamiliar=unfamiliar)
 
     def first_draw(self, rows: slice) -> Floats:
         """Return the probabilities of some training rows in one draw."""

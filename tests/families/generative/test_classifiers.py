@@ -103,7 +103,7 @@ def test_a_saved_fit_is_the_same(simulate, tmp_path, model):
     xr.testing.assert_identical(loaded.decide(table, loss), fit.decide(table, loss))
     xr.testing.assert_identical(loaded.outliers(), fit.outliers())
     assert repr(loaded) == repr(fit)
-    assert all(map(np.array_equal, loaded.record.family.prior, fit.record.family.prior))
+    assert all(map(np.array_equal, loaded.family.prior, fit.family.prior))
 
 
 def test_fitting_loading_and_predicting_do_not_import_pymc(tmp_path):

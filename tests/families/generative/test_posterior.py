@@ -19,7 +19,7 @@ DRAWS = ("chain", "draw")
 
 
 def draws_of(fit):
-    family = fit.record.family
+    family = fit.family
     return from_posterior(fit.idata["posterior"].to_dataset(), family.encoding, family.prior)
 
 
@@ -79,7 +79,7 @@ def without_initval(model):
 @pytest.mark.parametrize("model", MODELS)
 def test_the_model_is_the_density_that_exact_draws_come_from(simulate, model):
     fit = bd.fit(simulate(30), "y", model=model, seed=1, draws=4)
-    family, draws = fit.record.family, draws_of(fit)
+    family, draws = fit.family, draws_of(fit)
     posterior = family.prior.updated(family.start.settled)
     gaps = model_log_densities(fit, 4) - [scipy_density(posterior, one(draws, i)) for i in range(4)]
     assert fit.diagnostics.sampler == "exact"
@@ -94,7 +94,7 @@ def test_gaps_and_labels_are_summed_out_alike_everywhere(simulate, model):
         fit = bd.cluster(table.drop(columns="y"), 2, seed=1)
     else:
         fit = bd.fit(table, "y", model=model, seed=1)
-    family, draws = fit.record.family, draws_of(fit)
+    family, draws = fit.family, draws_of(fit)
     joints = np.array([scipy_joint(family.rows, one(draws, at)) for at in range(2)])
     priors = [scipy_density(family.prior, one(draws, at)) for at in range(2)]
     assert_allclose(log_joint(family.rows, one(draws, slice(2))), joints)
@@ -108,7 +108,7 @@ def test_gaps_and_labels_are_summed_out_alike_everywhere(simulate, model):
 @pytest.mark.parametrize("model", MODELS)
 def test_exact_draws_have_the_normal_wishart_moments(simulate, model):
     fit = bd.fit(simulate(24), "y", model=model, seed=1, draws=10_000)
-    family, draws = fit.record.family, draws_of(fit)
+    family, draws = fit.family, draws_of(fit)
     belief = family.prior.updated(family.start.settled)
     wishart = stats.wishart(belief.dof[0, 0], np.linalg.inv(belief.scatter[0, 0]))
     assert_allclose(draws.precision[:, 0, 0].mean(axis=0), wishart.mean(), 0.01, 0.02)
@@ -120,7 +120,7 @@ def test_exact_draws_have_the_normal_wishart_moments(simulate, model):
 @pytest.mark.parametrize("model", MODELS)
 def test_gibbs_agrees_with_importance_sampling(simulate, model):
     fit = bd.fit(simulate(60, 3, gaps=0.06, unlabelled=0.08), "y", model=model, seed=1, draws=2000)
-    family = fit.record.family
+    family = fit.family
     rows = family.rows.take(family.rows.unsettled())
     proposed = family.prior.updated(family.start.settled).draw(np.random.default_rng(0), (80_000,))
     weights = softmax(marginalised(log_joint(rows, proposed), rows.labels))
@@ -148,7 +148,7 @@ def test_nuts_on_the_model_agrees(simulate, model):
 
 
 def test_a_tally_spans_blocks_of_rows(simulate):
-    family = bd.fit(simulate(70_000), "y", model="qda", seed=1, draws=1).record.family
+    family = bd.fit(simulate(70_000), "y", model="qda", seed=1, draws=1).family
     own = family.rows.numbers[0][:, family.rows.labels == 1]
     tally = Tally.of(family.rows, np.ones(70_000, bool), 3, 3)
     assert_allclose(tally.squares[1, 0], own @ own.T)

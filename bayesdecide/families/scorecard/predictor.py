@@ -1,0 +1,20 @@
+"""A scorecard's probabilities: the softmax of its logits."""
+
+import xarray as xr
+
+from ...fit.linear import LinearPredictor
+from ...kernels.softmax import log_softmax, softmax
+from ...predictive import StatePredictive
+
+
+class ScorecardPredictor(LinearPredictor):
+    """A scorecard's posterior, ready for any number of tables."""
+
+    def __call__(self, table: xr.Dataset, layout: xr.DataArray) -> StatePredictive:
+        logits, unfamiliar = self.logits(table)
+        return StatePredictive(
+            layout=layout,
+            probabilities=lambda rows: softmax(logits(rows)),
+            exact_logs=lambda rows: log_softmax(logits(rows)),
+            unfamiliar=unfamiliar,
+        )
