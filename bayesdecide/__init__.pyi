@@ -3,14 +3,15 @@ from . import plots as plots
 from .core.diagnostics import ConvergenceError as ConvergenceError
 from .core.errors import LimitError as LimitError
 from .core.errors import UnfamiliarWarning as UnfamiliarWarning
-from .decision.bayes_action import choose as choose
 from .decision.bayes_action import decide as decide
 from .decision.bayes_rule import bayes_rule as bayes_rule
+from .decision.choices import choose as choose
 from .decision.discriminants import discriminant as discriminant
 from .decision.discriminants import thresholds as thresholds
 from .decision.estimates import estimate as estimate
 from .decision.loss_tables import loss_table as loss_table
 from .decision.loss_tables import zero_one_table as zero_one_table
+from .decision.optimisation import minimize as minimize
 from .decision.sensitivities import sensitivity as sensitivity
 from .decision.summaries import summary as summary
 from .evaluation.comparison import compare as compare

@@ -24,6 +24,7 @@ from .core.layouts import Reader
 from .core.samples import keyed_rng
 
 type Kind = Literal["states", "quantity", "none"]
+type Inputs = Mapping[Hashable, list[Any] | None]  # each column's levels; None if it is numeric
 
 SAMPLE_DIMS: list[Hashable] = ["chain", "draw"]
 MAX_EAGER_VALUES = 10**9
@@ -84,8 +85,8 @@ class Predictive(ABC):
         Which of its dims hold draws; there may be none.
     unfamiliar : Unfamiliar, optional
         Known only if the predictive comes from a model.
-    table, predict : optional
-        The cases' columns, and the function that made this predictive from them.
+    table, predict, inputs : optional
+        The cases' columns, the function that made this predictive from them, and those it uses.
     """
 
     layout: xr.DataArray
@@ -93,6 +94,7 @@ class Predictive(ABC):
     unfamiliar: Unfamiliar | None = None
     table: xr.Dataset | None = None
     predict: Callable[[xr.Dataset], "Predictive"] | None = None
+    inputs: Inputs | None = None
 
     @cached_property
     def case_sizes(self) -> dict[Hashable, int]:

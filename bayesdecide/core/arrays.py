@@ -46,12 +46,12 @@ def require_numbers(array: xr.DataArray, name: str) -> xr.DataArray:
     return array
 
 
-def stack_cells(cells: Mapping[str, Any]) -> xr.DataArray:
+def stack_cells(cells: Mapping[str, Any], *, by_action: bool = False) -> xr.DataArray:
     """Match the cells by label, broadcast them, and stack them along a first dim ``cell``.
 
-    The keys describe the cells, for error messages.
+    The keys describe the cells, for error messages. Only `by_action` lets them have that dim.
     """
-    arrays = {name: _cell(value, name) for name, value in cells.items()}
+    arrays = {name: _cell(value, name, by_action) for name, value in cells.items()}
     owners: dict[Hashable, str] = {}
     for name, array in arrays.items():
         for dim in array.dims:
@@ -71,10 +71,10 @@ def stack_cells(cells: Mapping[str, Any]) -> xr.DataArray:
     return stacked
 
 
-def _cell(value: Any, name: str) -> xr.DataArray:
+def _cell(value: Any, name: str, by_action: bool) -> xr.DataArray:
     array = require_numbers(
         as_array(float(value) if isinstance(value, Real) else value, name), name
     )
-    if clash := {"action", "state"} & set(array.dims):
+    if clash := {"state", *["action"] * (not by_action)} & set(array.dims):
         raise ValueError(f"Found the dim {clash.pop()!r} in {name}. Select one label of it.")
     return array if array.dtype.kind == "f" else array.astype(float)

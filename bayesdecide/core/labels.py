@@ -35,19 +35,43 @@ def sorted_labels(labels: list[Any]) -> list[Any]:
 
 
 def positions(labels: Any, wanted: Any) -> NDArray[np.intp]:
-    """Find each of `wanted` among the distinct `labels`, with -1 for those that are absent."""
+    """Find each of `wanted` among the distinct `labels`, with -1 for those that are absent.
+
+    This is the one test of "the same label". Labels are the same if Python finds them equal, as 1,
+    1.0 and True are, or if one is text that spells the other, as a file would hold it.
+    """
     if isinstance(wanted, np.ndarray) and wanted.dtype.kind == "U" and len(labels) <= 8:
         # pandas would first make a Python string of each.
         found = np.full(len(wanted), -1)
-        for at, label in enumerate(labels):
-            found[isinstance(label, str) and wanted == label] = at
+        for at, label in sorted(enumerate(labels), key=lambda pair: isinstance(pair[1], str)):
+            found[label is not None and wanted == spelling(label)] = at
         return found
-    index, target = pd.Index(labels), pd.Index(wanted)
-    if (index.dtype == bool) != (target.dtype == bool):
-        # pandas never matches True with 1; Python, and a file read two ways, do.
-        lookup = {label: at for at, label in enumerate(index)}
-        return np.array([lookup.get(label, -1) for label in target], dtype=np.intp)
-    return index.get_indexer(target)
+    index, target = (pd.Index(x, tupleize_cols=False) for x in (labels, wanted))
+    found = index.get_indexer(target)
+    same_kind = index.dtype == target.dtype and index.dtype != object
+    if same_kind or not len(missed := np.flatnonzero(found < 0)):
+        return found
+    exact = {label: at for at, label in enumerate(index)}
+    spelt = {(isinstance(x, str), spelling(x)): at for x, at in exact.items() if not pd.isna(x)}
+    codes, distinct = pd.factorize(target[missed])
+    again = [exact.get(x, spelt.get((not isinstance(x, str), spelling(x)), -1)) for x in distinct]
+    found[missed] = np.array([*again, -1])[codes]
+    return found
+
+
+def position(labels: Any, label: Any) -> int:
+    """Find one label, or return -1."""
+    return int(positions(label_array(labels), label_array([label]))[0])
+
+
+def spelling(label: Any) -> str:
+    """Return a label as it would be written in a file."""
+    return str(whole(plain(label)))
+
+
+def whole(label: Any) -> Any:
+    """A gap turns a column of integer codes into floats; they are still the same labels."""
+    return int(label) if isinstance(label, float) and label.is_integer() else label
 
 
 def require_distinct(labels: Any, what: str) -> None:
@@ -88,7 +112,7 @@ def _match_dim(
     for index, name in zip((ours, theirs), names, strict=True):
         require_distinct(index, f"The {dim!r} labels of {name}")
     order = positions(ours, theirs)
-    if len(ours) != len(theirs) or (order < 0).any():
+    if len(ours) != len(theirs) or (order < 0).any() or np.bincount(order).max() > 1:
         raise ValueError(
             f"The {dim!r} labels of {names[0]} and {names[1]} differ: only the first has "
             f"{listing(ours[positions(theirs, ours) < 0])}, only the second has "

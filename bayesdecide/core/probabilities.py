@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .aliases import Floats
 from .arrays import require_numbers, stack_cells, with_obs
 from .errors import listing
-from .labels import label_array, name_case, positions, require_distinct
+from .labels import label_array, name_case, position, positions, require_distinct
 from .samples import find_sample_dims
 from .tables import as_table, is_dask_frame, is_frame
 
@@ -71,9 +71,9 @@ def _from_mapping(columns: Mapping[Any, Any], known: list[Any]) -> xr.DataArray:
         raise ValueError("The probabilities are empty. Give {state: probability}.")
     labels = list(columns)
     cells = {f"the probability of {state!r}": columns[state] for state in labels}
-    array = stack_cells(cells).rename(cell="state")
-    if len(labels) == 1 and len(known) == 2 and labels[0] in known:
-        labels += [state for state in known if state != labels[0]]
+    array = stack_cells(cells, by_action=True).rename(cell="state")
+    if len(labels) == 1 and len(known) == 2 and (at := position(known, labels[0])) >= 0:
+        labels.append(known[1 - at])
         array = xr.concat([array, 1 - array], "state")
     return array.assign_coords(state=label_array(labels))
 
@@ -81,7 +81,7 @@ def _from_mapping(columns: Mapping[Any, Any], known: list[Any]) -> xr.DataArray:
 def _with_state_dim(array: xr.DataArray, known: list[Any]) -> xr.DataArray:
     if "state" in array.dims:
         return array
-    counting: list[Hashable] = ["obs", "__obs__", *find_sample_dims(array)]
+    counting: list[Hashable] = ["obs", "__obs__", "action", *find_sample_dims(array)]
     named = [
         dim
         for dim, index in array.indexes.items()

@@ -28,7 +28,7 @@ def find_sample_dims(
             f"sample_dims names {listing(absent)}, but the dims are "
             f"{listing(dict.fromkeys(present))}. Name the dims that hold the draws."
         )
-    return dims
+    return sorted(dims, key=lambda dim: dim != "chain")  # so that chains lie end to end
 
 
 def resolve_seed(seed: Seed) -> int:

@@ -12,7 +12,7 @@ from ..core.probabilities import Probabilities
 from ..core.samples import SampleDims, find_sample_dims
 from .bayes_action import decide
 from .loss_tables import Loss, checked_loss, zero_one_table
-from .probabilities import as_cases
+from .probabilities import as_predictive
 
 
 def discriminant(
@@ -44,7 +44,7 @@ def discriminant(
     (array([-0.5,  1. ]), 'approve')
     """
     if loss is None:
-        cases = as_cases(probabilities, states=states, sample_dims=sample_dims)
+        cases = as_predictive(probabilities, states=states, sample_dims=sample_dims)
         free = zero_one_table(cases.layout["state"]).isel(action=[0])
         dim, scores = "state", decide(cases, free)["probability"]
     else:

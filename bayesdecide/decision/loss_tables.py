@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..core.arrays import stack_cells
 from ..core.errors import listing, plain
-from ..core.labels import REJECT, label_array, locate, require_distinct
+from ..core.labels import REJECT, label_array, locate, position, require_distinct
 from ..core.partitions import is_chunked
 
 type Cost = Any  # a number, an array over obs, or a DataArray of draws
@@ -19,7 +19,9 @@ type Loss = xr.DataArray | Mapping[Any, Any]
 TIE = 64 * float(np.finfo(float).eps)  # risks closer than this share of their size are equal
 
 
-def loss_table(costs: Mapping[Any, Any], *, reject: Cost = None) -> xr.DataArray:
+def loss_table(
+    costs: Mapping[Any, Any], *, reject: Cost = None, abstain: Any = None
+) -> xr.DataArray:
     """Build the table of what each action costs in each state.
 
     Parameters
@@ -31,6 +33,9 @@ def loss_table(costs: Mapping[Any, Any], *, reject: Cost = None) -> xr.DataArray
         action wherever that state is possible.
     reject : cost, optional
         What it costs to abstain and refer the case to a person. It adds the action ``"reject"``.
+    abstain : label, optional
+        Another name for that action, which `costs` or `reject` prices. It wins ties and takes
+        unfamiliar cases, and ``"reject"`` is then an action like any other.
 
     Returns
     -------
@@ -45,7 +50,7 @@ def loss_table(costs: Mapping[Any, Any], *, reject: Cost = None) -> xr.DataArray
     >>> loss.sel(state="bad").values
     array([5. , 0. , 0.4])
     """
-    rows = _rows(costs, reject)
+    rows = _rows(costs, reject, REJECT if abstain is None else plain(abstain))
     states = _states(rows)
     rows = {action: _states_as_mapping(row, states) for action, row in rows.items()}
     cells = {
@@ -60,9 +65,16 @@ def loss_table(costs: Mapping[Any, Any], *, reject: Cost = None) -> xr.DataArray
         coords=stacked.coords,
         name="loss",
     )
-    return checked_loss(
-        table.assign_coords(action=label_array(rows), state=label_array(states)), lazy=True
-    )
+    table = table.assign_coords(action=label_array(rows), state=label_array(states))
+    if abstain is not None:
+        if (at := position(rows, abstain)) < 0:
+            raise ValueError(
+                f"abstain is {abstain!r}, but the actions are {listing(rows)}. Name one of them, "
+                "or give its cost as reject=."
+            )
+        # A coordinate, unlike an attr, outlasts arithmetic on the table.
+        table = table.assign_coords(abstain=("action", np.arange(len(rows)) == at))
+    return checked_loss(table, lazy=True)
 
 
 def zero_one_table(states: Iterable[Any], *, reject: Cost = None) -> xr.DataArray:
@@ -118,9 +130,21 @@ def checked_loss(
     return loss
 
 
-def tie_order(actions: NDArray[Any]) -> NDArray[np.intp]:
-    """Return the actions' positions in their order of precedence: reject, then as listed."""
-    return np.argsort([action != REJECT for action in actions.tolist()], kind="stable")
+def abstaining(actions: xr.DataArray | xr.Dataset) -> int:
+    """Return the position of the action that abstains, or -1, from anything with that dim."""
+    if "abstain" not in actions.coords:
+        return (
+            position(actions["action"].values, REJECT)
+            if actions["action"].dtype.kind in "UO"
+            else -1
+        )
+    marked = np.flatnonzero(actions["abstain"].values == 1)
+    return int(marked[0]) if len(marked) else -1
+
+
+def tie_order(actions: xr.DataArray | xr.Dataset) -> NDArray[np.intp]:
+    """Return the actions' positions in their order of precedence: abstaining, then as listed."""
+    return np.argsort(np.arange(actions.sizes["action"]) != abstaining(actions), kind="stable")
 
 
 def _by_state(row: Any) -> bool:
@@ -134,7 +158,7 @@ def _states_as_mapping(row: Any, states: list[Any]) -> Any:
     return row.to_dict() if set(row.index) == set(states) else row
 
 
-def _rows(costs: Mapping[Any, Any], reject: Cost) -> dict[Any, Any]:
+def _rows(costs: Mapping[Any, Any], reject: Cost, abstain: Any) -> dict[Any, Any]:
     if not isinstance(costs, Mapping) or not costs:
         raise ValueError(
             f"costs is {'empty' if isinstance(costs, Mapping) else f'a {type(costs).__name__}'}. "
@@ -143,12 +167,13 @@ def _rows(costs: Mapping[Any, Any], reject: Cost) -> dict[Any, Any]:
     rows = {plain(action): row for action, row in costs.items()}
     if reject is None:
         return rows
-    if REJECT in rows:
+    if abstain in rows:
         raise ValueError(
-            "There is already an action 'reject', and reject= adds another. The name stands for "
-            "'abstain, refer to a person': call a refusal something else, such as 'decline'."
+            f"There is already an action {abstain!r}, and reject= adds another. The name stands "
+            "for 'abstain, refer to a person': call a refusal something else, such as 'decline', "
+            "or name the new action with abstain=."
         )
-    return rows | {REJECT: reject}
+    return rows | {abstain: reject}
 
 
 def _states(rows: dict[Any, Any]) -> list[Any]:

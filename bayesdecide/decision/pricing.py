@@ -1,63 +1,188 @@
-"""Pairing cases with a loss table: matched by label, then read together in blocks."""
+"""A predictive under a policy: what each action would cost, a block of cases at a time."""
 
-import math
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import batched
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
-from ..core.arrays import with_obs
-from ..core.blocks import BLOCK_VALUES, row_blocks
-from ..core.errors import listing
-from ..core.labels import match, name_case
-from ..core.layouts import Reader, block_reader, coords_within, empty_layout, precision_of
-from ..core.probabilities import Probabilities
-from ..core.samples import SampleDims, find_sample_dims
-from ..predictive import StatePredictive
-from .loss_tables import Loss, checked_loss, tie_order
-from .probabilities import as_cases
-from .two_states import MOST_ACTIONS
+from ..core.blocks import run_blocks
+from ..core.labels import name_case
+from ..kernels.intervals import CI_BOUND, Interval
+from .loss_tables import abstaining, tie_order
+from .risk_kernel import summarise, summarise_plain
 
 
-@dataclass(frozen=True)
-class PricedCases:
+@dataclass(frozen=True, kw_only=True)
+class Pricing(ABC):
     """Cases and their costs on the same labels.
 
-    `costs` reads (case, action, state, draw) blocks, with the states in the order of the cases
-    and the actions in their order of precedence in a tie: ``actions[precedence]``.
+    Attributes
+    ----------
+    cases, samples : DataArray
+        The dims and labels of the cases, and of the draws.
+    unfamiliar : array, optional
+        Which cases are unlike any in training, if they come from a model.
     """
 
-    cases: StatePredictive
-    costs: Reader
-    actions: NDArray[Any]
-    precedence: NDArray[np.intp]
-    case_sizes: dict[Hashable, int]
-    case_coords: xr.Coordinates
-    draws: int
-    precision: float
+    cases: xr.DataArray
+    samples: xr.DataArray
+    unfamiliar: NDArray[np.bool_] | None = None
 
     @property
     def count(self) -> int:
         """The number of cases."""
-        return math.prod(self.case_sizes.values())
+        return self.cases.size
 
     @property
-    def case_layout(self) -> xr.DataArray:
-        """The dims and labels of the cases alone."""
-        return empty_layout(self.case_sizes, self.case_coords)
+    def draws(self) -> int:
+        """The number of draws."""
+        return self.samples.size
 
     @property
-    def suits_lines(self) -> bool:
-        """Whether the table has the shape for `summarise_lines`, which holds no draws of risks."""
-        return self.cases.layout.sizes["state"] == 2 and len(self.actions) <= MOST_ACTIONS
+    def case_sizes(self) -> dict[Hashable, int]:
+        """The dims that tell cases apart."""
+        return dict(self.cases.sizes)
 
     def name_case(self, position: int) -> str:
         """Name one of the flattened cases by its labels."""
-        return name_case(self.case_layout, list(self.case_sizes), position)
+        return name_case(self.cases, self.cases.dims, position)
+
+    def block(self, rows: slice) -> Self:
+        """Return a pricing that reads these rows of the predictive once, for several uses."""
+        return self
+
+    def over(self, samples: xr.DataArray) -> Self:
+        """Repeat a pricing that has no draws over these."""
+        return replace(self, samples=samples)
+
+    @abstractmethod
+    def blocks(self) -> list[slice]:
+        """Split the cases into blocks of a bounded number of values."""
+
+    @abstractmethod
+    def result(self, interval: Interval) -> xr.Dataset:
+        """Decide every case, and say how sure each decision is."""
+
+    @abstractmethod
+    def choose(self, rows: slice, weights: Floats | None = None) -> NDArray[Any]:
+        """Return the decisions of `result` alone, or those under (case, draw) weights on the draws.
+
+        A listed action is given as its position in the order of precedence.
+        """
+
+    @abstractmethod
+    def simulate(
+        self, rows: slice, choices: NDArray[Any], seed: int, first_row: int
+    ) -> tuple[Floats, Floats]:
+        """Return what (case, policy) choices cost these cases together, over (policy, draw).
+
+        The first total is with an outcome drawn for each case, the same for all policies, and the
+        second is its mean given the draw. The cases start at `first_row` of the whole table.
+        """
+
+    def require_allowed(self, forbidden: NDArray[np.bool_], first_row: int) -> None:
+        """Raise if any of some cases was given an action of infinite risk."""
+        if forbidden.any():
+            raise ValueError(
+                f"The action taken for {self.name_case(first_row + int(forbidden.argmax()))} is "
+                "forbidden: its risk is infinite. Give that case an action with finite costs."
+            )
+
+    def _labelled(self, columns: dict[str, tuple[Any, ...]], interval: Interval) -> xr.Dataset:
+        """Label (values, *dims) columns that have a row for each case."""
+        if self.unfamiliar is not None:
+            columns = columns | {"unfamiliar": (self.unfamiliar.copy(),)}
+        variables = {
+            name: (
+                (*self.cases.dims, *dims),
+                values.reshape((*self.cases.shape, *values.shape[1:])),
+            )
+            for name, (values, *dims) in columns.items()
+        }
+        labels = self._labels | {"ci_bound": ("ci_bound", CI_BOUND)}
+        return xr.Dataset(labels | variables, self.cases.coords, interval.attrs)
+
+    @property
+    def _labels(self) -> dict[str, Any]:
+        """The labels of the result's own dims."""
+        return {}
+
+
+class Summary(NamedTuple):
+    """One row a case, in the order that the kernels take them."""
+
+    best: NDArray[np.int64]
+    risk: Floats
+    p_best: Floats
+    evpi: Floats
+    margin_mcse: Floats
+    probability: Floats
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListedPricing(Pricing):
+    """A choice among listed `actions`. Blocks hold them in their order of precedence in a tie.
+
+    `precision` is the relative rounding error of the inputs. With `reject_unfamiliar`, an
+    unfamiliar case gets the action that abstains.
+    """
+
+    actions: xr.DataArray
+    precision: float = float(np.finfo(float).eps)
+    reject_unfamiliar: bool = False
+
+    @cached_property
+    def precedence(self) -> NDArray[np.intp]:
+        """The actions' positions, in the order in which they win a tie."""
+        return tie_order(self.actions)
+
+    @cached_property
+    def ordered(self) -> NDArray[Any]:
+        """The actions' labels in that order."""
+        return self.actions.values[self.precedence]
+
+    @property
+    def states(self) -> NDArray[Any] | None:
+        """The labels of the states in `read`, or None if it gives one certain state."""
+        return None
+
+    @abstractmethod
+    def risks(self, rows: slice) -> Floats:
+        """Return each action's expected loss given each draw, over (case, action, draw)."""
+
+    def read(self, rows: slice) -> tuple[Floats, Floats]:
+        """Return (case, state, draw) probabilities and (case, action, state, draw) costs.
+
+        An axis of length 1 is broadcast, but for the draws of the probabilities.
+        """
+        return np.ones((1, 1, self.draws)), self.risks(rows)[:, :, None]
+
+    def result(self, interval: Interval) -> xr.Dataset:
+        summary = self._empty(self.count)
+        risk_ci = np.empty((*summary.risk.shape, 2))
+
+        def assess(blocks: tuple[slice, ...]) -> None:
+            for rows in blocks:
+                risk_ci[rows] = self._summarise(
+                    rows, interval, Summary._make(x[rows] for x in summary)
+                )
+
+        # A block takes under a millisecond, so several make a task worth waking a thread for.
+        blocks = self.blocks()
+        run_blocks(assess, list(batched(blocks, min(len(blocks) // 32 + 1, 8))), label="Deciding")
+        if summary.risk.max(initial=0) == np.inf:
+            self.require_open(np.isinf(summary.risk))
+        result = self._labelled(self._columns(summary, risk_ci), interval)
+        if "abstain" in self.actions.coords:
+            result = result.assign_coords(abstain=self.actions["abstain"].variable)
+        return result.assign_attrs(reject_unfamiliar=1) if self.reject_unfamiliar else result
 
     def require_open(self, forbidden: NDArray[np.bool_], first_row: int = 0) -> None:
         """Raise if a case has no action left, given which are forbidden as (case, action)."""
@@ -68,85 +193,59 @@ class PricedCases:
                 "Add one that is always allowed, such as reject."
             )
 
-    def blocks(self) -> list[slice]:
-        """Split the cases into blocks of a bounded number of values."""
-        states, actions = self.cases.layout.sizes["state"], len(self.actions)
-        costs = actions * states * (self.costs(slice(0, 1)).shape[-1] if self.count else 1)
-        draws = (states if self.suits_lines else max(states, actions)) * self.draws
-        return row_blocks(self.count, BLOCK_VALUES // max(costs, draws))
+    def _least(self, rows: slice, probabilities: Floats, costs: Floats) -> NDArray[np.int64]:
+        """Choose from means over the draws, in the shapes of `read` less that axis."""
+        summary = self._empty(rows.stop - rows.start, probabilities.shape[1])
+        arrays = (np.ascontiguousarray(x[..., None]) for x in (probabilities, costs))
+        summarise_plain(*arrays, self.precision, *summary)
+        self.require_open(np.isinf(summary.risk), rows.start)
+        return self._referred(summary.best, rows)
 
-    def read(self, rows: slice) -> tuple[Floats, Floats]:
-        """Return the probabilities, with every draw, and the costs of some cases."""
-        probabilities = self.cases.probabilities(rows)
-        if probabilities.shape[-1] != self.draws:
-            probabilities = np.repeat(probabilities, self.draws, axis=-1)
-        return probabilities, self.costs(rows)
+    def _referred(self, best: NDArray[np.int64], rows: slice) -> NDArray[np.int64]:
+        if not self.reject_unfamiliar or self.unfamiliar is None:
+            return best
+        assert self.precedence[0] == abstaining(self.actions)
+        return np.where(self.unfamiliar[rows], 0, best)
 
+    def _empty(self, count: int, states: int | None = None) -> Summary:
+        states = states or (1 if self.states is None else len(self.states))
+        (risk, p_best), (evpi, mcse) = np.empty((2, count, self.actions.size)), np.empty((2, count))
+        best, probability = np.empty(count, np.int64), np.empty((count, states))
+        return Summary(best, risk, p_best, evpi, mcse, probability)
 
-def price_cases(
-    probabilities: Probabilities, loss: Loss, states: Sequence[Any] | None, sample_dims: SampleDims
-) -> PricedCases:
-    """Check and pair what `decide` takes."""
-    loss = checked_loss(loss)
-    cases = as_cases(probabilities, loss, states=states, sample_dims=sample_dims)
-    return _price(cases, loss, sample_dims)
+    def _summarise(self, rows: slice, interval: Interval, summary: Summary) -> Floats:
+        """Fill in the summary of a block and return the intervals of its risks."""
+        return self._summarise_draws(*self.read(rows), interval, summary)
 
+    def _summarise_draws(
+        self, probabilities: Floats, costs: Floats, interval: Interval, summary: Summary
+    ) -> Floats:
+        if self.draws == 1:
+            summarise_plain(probabilities, costs, self.precision, *summary)
+            return summary.risk[..., None]
+        risks = np.empty((*summary.risk.shape, self.draws))
+        summarise(probabilities, costs, self.precision, risks, *summary)
+        return interval.bounds(risks, overwrite=True)
 
-def price_losses(losses: xr.DataArray, sample_dims: SampleDims = None) -> PricedCases:
-    """Return draws of the loss as cases with one certain state, the same sum as in `decide`."""
-    if "state" in losses.dims:
-        raise ValueError(
-            "These losses have a dim 'state'. To weigh states by their probabilities, call "
-            "decide(probabilities, loss); if the states are separate cases, rename the dim."
-        )
-    certain = StatePredictive(
-        layout=empty_layout({"state": 1}, {}),
-        sample_dims=[],
-        probabilities=lambda rows: np.ones((1, 1, 1)),
-    )
-    return _price(certain, losses.expand_dims("state"), sample_dims)
+    def _columns(self, summary: Summary, risk_ci: Floats) -> dict[str, tuple[Any, ...]]:
+        def as_listed(values: Floats) -> Floats:
+            moved = (np.diff(self.precedence) < 0).any()
+            return values.take(np.argsort(self.precedence), axis=1) if moved else values
 
+        risk = as_listed(summary.risk)
+        least = np.take_along_axis(summary.risk, summary.best[:, None], axis=1)
+        regret = risk - least
+        regret += summary.evpi[:, None]
+        return {
+            "decision": (self.ordered[self._referred(summary.best, slice(None))],),
+            "risk": (risk, "action"),
+            "risk_ci": (as_listed(risk_ci), "action", "ci_bound"),
+            "p_best": (as_listed(summary.p_best), "action"),
+            "regret": (regret, "action"),
+            "evpi": (summary.evpi,),
+            "margin_mcse": (summary.margin_mcse,),
+        }
 
-def _price(cases: StatePredictive, loss: xr.DataArray, sample_dims: SampleDims) -> PricedCases:
-    """Match a checked loss table to the cases."""
-    loss = match(with_obs(loss), cases.layout, names=("the loss table", "the probabilities"))
-    named = find_sample_dims(loss, cases.layout, named=sample_dims)
-    loss_samples = {dim: loss.sizes[dim] for dim in named if dim in loss.dims}
-    loss_cases = {
-        d: n for d, n in loss.sizes.items() if d not in ("action", "state", *loss_samples)
-    }
-    samples = _shared("draws", cases.sample_sizes, loss_samples)
-    if 0 in samples.values():
-        raise ValueError(f"The losses hold no draws: their sample dims are {samples}.")
-    case_sizes = _shared("cases", cases.case_sizes, loss_cases)
-    actions = loss["action"].values
-    precedence = tie_order(actions)
-    labelled = set(coords_within(loss, case_sizes).indexes) - set(cases.layout.indexes)
-    return PricedCases(
-        cases=cases,
-        costs=_in_order(block_reader(loss, case_sizes, ["action", "state"], samples), precedence),
-        actions=actions,
-        precedence=precedence,
-        case_sizes=case_sizes,
-        case_coords=coords_within(loss if labelled else cases.layout, case_sizes),
-        draws=math.prod(samples.values()),
-        precision=max(cases.precision, precision_of(loss)),
-    )
-
-
-def _in_order(read: Reader, precedence: NDArray[np.intp]) -> Reader:
-    if (np.diff(precedence) > 0).all():
-        return read
-    return lambda rows: read(rows).take(precedence, axis=1)
-
-
-def _shared(
-    what: str, of_cases: dict[Hashable, int], of_loss: dict[Hashable, int]
-) -> dict[Hashable, int]:
-    """Return the dims of the pair, refusing to cross two dims that probably mean the same thing."""
-    if of_cases and of_loss.keys() - of_cases.keys():
-        raise ValueError(
-            f"The probabilities hold their {what} on {listing(of_cases)}, but the loss table on "
-            f"{listing(of_loss)}. Rename, stack or select, so that the two agree."
-        )
-    return of_cases or of_loss
+    @property
+    def _labels(self) -> dict[str, Any]:
+        return {"action": ("action", self.actions.values)}

@@ -1,4 +1,4 @@
-"""Any form of probabilities as blocks of cases, or as partitions if they are chunked."""
+"""Any form of probabilities as a predictive, or as partitions if they are chunked."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,49 +6,67 @@ from typing import Any
 import xarray as xr
 
 from ..core.aliases import Floats
-from ..core.layouts import block_reader, precision_of
+from ..core.labels import require_distinct
+from ..core.layouts import block_reader, coords_within, empty_layout, precision_of
 from ..core.partitions import PART_ROWS, PART_VALUES, Deferred, is_chunked
 from ..core.probabilities import Probabilities, labelled_probabilities, require_probabilities
 from ..core.samples import SampleDims, find_sample_dims
 from ..core.tables import is_dask_frame
-from ..predictive import StatePredictive
+from ..predictive import Predictive, StatePredictive
+from .chains import require_mixed
 
 
-def as_cases(
+def as_predictives(
+    probabilities: Probabilities,
+    loss: xr.DataArray | None = None,
+    *,
+    states: Sequence[Any] | None = None,
+    sample_dims: SampleDims = None,
+) -> Predictive | tuple[xr.DataArray, list[Predictive]]:
+    """Return a predictive that checks each block it reads; or the actions, and one for each.
+
+    The `loss` that they will be paired with names the states, and may alone hold the draws.
+    """
+    if isinstance(probabilities, Predictive):
+        return probabilities
+    if isinstance(probabilities, Deferred):
+        return probabilities.convert(probabilities.table.compute())
+    array = labelled_probabilities(probabilities, _states(loss), states=states)
+    dims = find_sample_dims(array, array if loss is None else loss, named=sample_dims)
+    samples = {dim: array.sizes[dim] for dim in dims if dim in array.dims}
+    if 0 in samples.values():
+        raise ValueError(f"The probabilities hold no draws: their sample dims are {samples}.")
+    if "action" not in array.dims:
+        return _of_array(array, samples)
+    if "action" not in array.indexes:
+        raise ValueError("The dim 'action' of the probabilities has no labels. Give it the loss's.")
+    require_distinct(array.indexes["action"], "The actions of the probabilities")
+    each = (array.isel(action=at, drop=True) for at in range(array.sizes["action"]))
+    return array["action"].reset_coords(drop=True), [_of_array(x, samples) for x in each]
+
+
+def as_predictive(
     probabilities: Probabilities,
     loss: xr.DataArray | None = None,
     *,
     states: Sequence[Any] | None = None,
     sample_dims: SampleDims = None,
 ) -> StatePredictive:
-    """Return any accepted form of probabilities as a predictive that checks each block it reads.
-
-    The `loss` that they will be paired with names the states, and may alone hold the draws.
-    """
-    if isinstance(probabilities, StatePredictive):
-        return probabilities
-    if isinstance(probabilities, Deferred):
-        return probabilities.convert(probabilities.table.compute())
-    known = None if loss is None else loss["state"].values.tolist()
-    array = labelled_probabilities(probabilities, known, states=states)
-    dims = find_sample_dims(array, array if loss is None else loss, named=sample_dims)
-    samples = {dim: array.sizes[dim] for dim in dims if dim in array.dims}
-    if 0 in samples.values():
-        raise ValueError(f"The probabilities hold no draws: their sample dims are {samples}.")
-    array = array.transpose(..., "state", *samples)
-    case_sizes = {dim: size for dim, size in array.sizes.items() if dim not in ("state", *samples)}
-    copy = block_reader(array, case_sizes, ["state"], samples)
-
-    def read(rows: slice) -> Floats:
-        return require_probabilities(copy(rows), rows, array)
-
-    return StatePredictive(
-        layout=array, sample_dims=list(samples), probabilities=read, precision=precision_of(array)
-    )
+    """Do `as_predictives` where the outcome must be a state that no action changes."""
+    predictive = as_predictives(probabilities, loss, states=states, sample_dims=sample_dims)
+    if not isinstance(predictive, StatePredictive):
+        found = (
+            "are of a quantity" if isinstance(predictive, Predictive) else "depend on the action"
+        )
+        raise ValueError(
+            f"These predictions {found}, but this needs probabilities of states that no action "
+            "changes. decide and portfolio take them."
+        )
+    return predictive
 
 
 def chunked_cases(
-    probabilities: Probabilities, loss: xr.DataArray, states: Sequence[Any] | None
+    probabilities: Probabilities, loss: xr.DataArray | None, states: Sequence[Any] | None
 ) -> tuple[xr.DataArray | Deferred, int] | None:
     """Return probabilities that are chunked over cases, and the most rows for a partition."""
     if isinstance(probabilities, Deferred):
@@ -56,7 +74,30 @@ def chunked_cases(
     parts = probabilities.values() if isinstance(probabilities, Mapping) else [probabilities]
     if not is_chunked(*parts) and not is_dask_frame(probabilities):
         return None
-    array = labelled_probabilities(probabilities, loss["state"].values.tolist(), states=states)
+    array = labelled_probabilities(probabilities, _states(loss), states=states)
     if not array.sizes.get("obs") or not array.size:
         return None
     return array, min(max(PART_VALUES * array.sizes["obs"] // array.size, 1), PART_ROWS)
+
+
+def _states(loss: xr.DataArray | None) -> list[Any] | None:
+    return None if loss is None else loss["state"].values.tolist()
+
+
+def _of_array(array: xr.DataArray, samples: dict[Any, int]) -> StatePredictive:
+    array = array.transpose(..., "state", *samples)
+    case_sizes = {dim: size for dim, size in array.sizes.items() if dim not in ("state", *samples)}
+    copy = block_reader(array, case_sizes, ["state"], samples)
+
+    def read(rows: slice) -> Floats:
+        return require_probabilities(copy(rows), rows, array)
+
+    layout = empty_layout(samples, coords_within(array, samples)) if samples else None
+    return StatePredictive(
+        layout=array,
+        sample_dims=list(samples),
+        probabilities=read
+        if layout is None
+        else require_mixed(read, array, layout, "a probability"),
+        precision=precision_of(array),
+    )

@@ -28,7 +28,7 @@ def summarise(
 ) -> None:
     actions, draws = risk_draws.shape[1:]
     slack = np.empty(actions)
-    work = np.empty(draws)
+    work, ties = np.empty(draws), np.empty(draws)
     for case in range(len(best)):
         chances = probabilities[min(case, len(probabilities) - 1)]
         cost = costs[min(case, len(costs) - 1)]
@@ -43,11 +43,12 @@ def summarise(
         second = first_least(risk[case], slack, first)
         best[case] = first
         evpi[case] = _regret(risks, first, work)
-        _share_best(risks, slack, work, p_best[case])
+        _share_best(risks, slack, work, ties, p_best[case])
         margin_mcse[case] = 0.0
         if second >= 0 and risk[case, second] < np.inf:
             margin = risk[case, second] - risk[case, first]
             margin_mcse[case] = _gap_error(risks[second], risks[first], margin, work)
+        level_ties(risk[case], slack, first)
 
 
 @kernel
@@ -71,9 +72,20 @@ def summarise_plain(
         for action in range(len(slack)):
             expect(probabilities[row], costs[priced, action], risk[case, action : action + 1])
             slack[action] = rounding(probability[case], costs[priced, action], precision)
-            p_best[case, action] = 0.0
-        best[case] = first_least(risk[case], slack, -1)
-        p_best[case, best[case]], evpi[case], margin_mcse[case] = 1.0, 0.0, 0.0
+        first = best[case] = first_least(risk[case], slack, -1)
+        share = 1 / level_ties(risk[case], slack, first)
+        for action in range(len(slack)):
+            p_best[case, action] = share * (risk[case, action] == risk[case, first])
+        evpi[case], margin_mcse[case] = 0.0, 0.0
+
+
+@kernel
+def expected_costs(probabilities: Floats, costs: Floats, risks: Floats) -> None:
+    """Write the `risk_draws` of `summarise` alone."""
+    for case in range(len(risks)):
+        chances = probabilities[min(case, len(probabilities) - 1)]
+        for action in range(risks.shape[1]):
+            expect(chances, costs[min(case, len(costs) - 1), action], risks[case, action])
 
 
 @kernel(fastmath=SUMS)
@@ -131,6 +143,22 @@ def first_least(risk: Floats, slack: Floats, skipped: int) -> int:
     return -1
 
 
+@kernel(forceinline=True)
+def level_ties(risk: Floats, slack: Floats, first: int) -> int:
+    """Give the actions that tie with the `first` its very risk, and count them.
+
+    Whatever reads the risks later then sees the tie, without knowing how precise the inputs were.
+    """
+    bound, count = np.inf, 0
+    for action in range(len(risk)):
+        bound = min(bound, risk[action] + slack[action])
+    for action in range(len(risk)):
+        if risk[action] - slack[action] <= bound:
+            risk[action] = risk[first]
+            count += 1
+    return count
+
+
 @kernel(fastmath=SUMS)
 def _regret(risks: Floats, chosen: int, work: Floats) -> float:
     work[:] = 0.0
@@ -142,21 +170,25 @@ def _regret(risks: Floats, chosen: int, work: Floats) -> float:
     return exact_mean(work)
 
 
-@kernel
-def _share_best(risks: Floats, slack: Floats, bound: Floats, shares: Floats) -> None:
-    """Apply `first_least` to all draws at once, and write the share that each action wins."""
-    bound[:] = np.inf
+@kernel(fastmath=SUMS)
+def _share_best(risks: Floats, slack: Floats, bound: Floats, ties: Floats, shares: Floats) -> None:
+    """Write the share of draws in which each action is least. Those that tie share a draw."""
+    bound[:], ties[:] = np.inf, 0.0
     for action in range(len(risks)):
         give = slack[action]
         for draw in range(len(bound)):
             value = risks[action, draw] + give
             bound[draw] = value if value < bound[draw] else bound[draw]
     for action in range(len(risks)):
-        give, wins = slack[action], 0
+        give = slack[action]
         for draw in range(len(bound)):
-            won = risks[action, draw] - give <= bound[draw]
-            wins += won
-            bound[draw] = -np.inf if won else bound[draw]
+            ties[draw] += risks[action, draw] <= bound[draw] + give
+    for draw in range(len(bound)):
+        ties[draw] = 1 / ties[draw]
+    for action in range(len(risks)):
+        give, wins = slack[action], 0.0
+        for draw in range(len(bound)):
+            wins += ties[draw] if risks[action, draw] <= bound[draw] + give else 0.0
         shares[action] = wins / len(bound)
 
 

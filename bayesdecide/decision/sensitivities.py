@@ -62,7 +62,7 @@ def sensitivity(
     loss = checked_loss(loss)
     cell = _cell(loss, action, state)
     # Actions go by their place in a tie, since labels are slow to compare and to select.
-    order = tie_order(loss["action"].values)
+    order = tie_order(loss)
     actions = loss["action"].values[order]
     varied = actions.tolist().index(action)
     loss, cell = (

@@ -12,7 +12,8 @@ from ..kernels.compiling import SUMS, kernel
 from ..kernels.lanes import DOUBLE_WIDTH
 from ..kernels.monte_carlo import spread_and_error
 from ..kernels.selection import row_quantiles
-from .risk_kernel import exact_mean, expect, first_least, rounding
+from ..kernels.words import popcount
+from .risk_kernel import exact_mean, expect, first_least, level_ties, rounding
 
 MOST_ACTIONS = 8  # the points grow as the square of the actions
 
@@ -49,6 +50,7 @@ def summarise_lines(
         first = best[case] = first_least(risk[case], slack, -1)
         second = first_least(risk[case], slack, first)
         evpi[case] = _share_stretches(chance, mean, line, slack, first, points, p_best[case])
+        level_ties(risk[case], slack, first)
         spread, error = _in_single_precision(chance, mean, work)
         margin_mcse[case] = abs(line[second, 1] - line[first, 1]) * error if second >= 0 else 0.0
         row_quantiles(chance, tail, mean, spread, held, ends)
@@ -99,28 +101,34 @@ def _share_stretches(
     shares[:] = 0.0
     risks = np.empty(len(line))
     draws, regret = len(chance), 0.0
-    start, winner, left, left_sum = 0.0, -1, draws, mean * draws
+    start, winners, left, left_sum = 0.0, 0, draws, mean * draws
     for at in range(count + 2):
-        following = -1
-        if at <= count:
-            middle = (start + points[at]) / 2
-            following = first_least(_along(line, middle, risks), slack, -1)
-        if winner >= 0 and following != winner:
-            above, above_sum = _above(chance, start) if following >= 0 else (0, 0.0)
-            shares[winner] += (left - above) / draws
-            if left > above:
+        following = _winners(line, slack, (start + points[at]) / 2, risks) if at <= count else 0
+        if winners and following != winners:
+            above, above_sum = _above(chance, start) if following else (0, 0.0)
+            winner = chosen
+            for action in range(len(line) - 1, -1, -1):
+                if winners >> action & 1:
+                    shares[action] += (left - above) / draws / popcount(winners)
+                    winner = action
+            if left > above and not winners >> chosen & 1:
                 regret += (line[chosen, 0] - line[winner, 0]) * (left - above)
                 regret += (line[chosen, 1] - line[winner, 1]) * (left_sum - above_sum)
             left, left_sum = above, above_sum
-        start, winner = points[min(at, count)], following
+        start, winners = points[min(at, count)], following
     return max(regret / draws, 0.0)
 
 
-@kernel(inline="always")
-def _along(line: Floats, chance: float, risks: Floats) -> Floats:
+@kernel
+def _winners(line: Floats, slack: Floats, chance: float, risks: Floats) -> int:
+    """Return a bit for each action that is least at this chance, to within rounding."""
     for action in range(len(line)):
         risks[action] = line[action, 0] + line[action, 1] * chance
-    return risks
+    first, winners = first_least(risks, slack, -1), 0
+    level_ties(risks, slack, first)
+    for action in range(len(line)):
+        winners |= (risks[action] == risks[first]) << action
+    return winners
 
 
 @kernel(fastmath=SUMS)

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from .. import losses
 from ..core.labels import label_array
 from ..core.tables import Table, as_table
-from ..decision.estimates import apply_loss, unwrapped
+from ..decision.estimates import apply_loss
+from ..decision.loss_functions import unwrapped
 from ..decision.loss_tables import checked_loss, zero_one_table
 from ..fit.fitted import Fit, loss_on_obs
 from ..fit.training import target_values

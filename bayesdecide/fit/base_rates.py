@@ -10,7 +10,7 @@ import xarray as xr
 
 from ..core.aliases import Floats
 from ..core.errors import listing
-from ..core.labels import label_array, match
+from ..core.labels import label_array, match, position
 from ..core.probabilities import invalid_probabilities
 from ..kernels.softmax import log_softmax, softmax
 from ..predictive import Predictive, StatePredictive
@@ -45,8 +45,8 @@ def _rates(prior: Any, states: list[Any]) -> Floats:
     given = dict(prior) if isinstance(prior, Mapping | pd.Series) else {}
     if not given or np.array(list(given.values())).dtype.kind not in "biuf":
         raise ValueError(f"prior is {prior!r}; give 'uniform' or {{state: probability}}.")
-    if len(given) == 1 and len(states) == 2 and set(given) < set(states):
-        given = dict.fromkeys(states, 1 - sum(given.values())) | given
+    if len(given) == 1 and len(states) == 2 and (at := position(states, *given)) >= 0:
+        given[states[1 - at]] = 1 - sum(given.values())
     rates = xr.DataArray(
         np.array(list(given.values()), float), coords={"state": label_array(given)}
     )

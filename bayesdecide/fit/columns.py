@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..core.aliases import Floats
 from ..core.errors import LimitError, listing, plain
-from ..core.labels import sorted_labels
+from ..core.labels import positions, sorted_labels, spelling, whole
 from ..core.tables import is_numeric, require_columns
 from ..predictive import Unfamiliar
 
@@ -107,20 +107,18 @@ def flag_unfamiliar(
 
 
 def read_labels(column: xr.DataArray, levels: list[Any]) -> Values:
-    """Find each value among the `levels`. The number 1 and the text '1' are the same label."""
+    """Find each value among the `levels`."""
     codes, distinct = factorize(column)
     if (codes < 0).any():
         distinct.append(None)  # the code -1 picks the last
-    exact = {level: at for at, level in enumerate(levels)}
-    spelt = {spelling(level): at for at, level in enumerate(levels) if level is not None}
-    unseen: list[Any] = []
-    found = np.empty(len(distinct), dtype=np.int32)
-    for at, label in enumerate(distinct):
-        place = exact.get(label, None if label is None else spelt.get(spelling(label)))
-        if place is None:
-            unseen.append(label)
-        found[at] = -len(unseen) if place is None else place
-    return Values(found[codes], unseen)
+    found = positions(_objects(levels), _objects(distinct)).astype(np.int32)
+    new = np.flatnonzero(found < 0)
+    found[new] = -1 - np.arange(len(new))
+    return Values(found[codes], [distinct[at] for at in new])
+
+
+def _objects(labels: list[Any]) -> pd.Index:
+    return pd.Index(labels, dtype=object, tupleize_cols=False)
 
 
 def factorize(column: xr.DataArray) -> tuple[NDArray[np.intp], list[Any]]:
@@ -132,7 +130,7 @@ def factorize(column: xr.DataArray) -> tuple[NDArray[np.intp], list[Any]]:
             f"The column {column.name!r} holds lists or other values that are neither numbers "
             "nor labels. Leave it out with features=."
         ) from error
-    distinct = [_whole(plain(label)) for label in found]
+    distinct = [whole(plain(label)) for label in found]
     blank = np.array([isinstance(x, str) and not x.strip() for x in distinct], dtype=bool)
     if blank.any():
         codes = np.append(np.where(blank, -1, np.cumsum(~blank) - 1), -1)[codes]
@@ -152,11 +150,6 @@ def _merge_spellings(
     merged = [typed.get(label, label) if isinstance(label, str) else label for label in labels]
     places = {label: at for at, label in enumerate(dict.fromkeys(merged))}
     return np.array([*(places[label] for label in merged), -1])[codes], list(places)
-
-
-def spelling(label: Any) -> str:
-    """Return a label as it would be written in a file."""
-    return str(_whole(label))
 
 
 def kind_of(column: xr.DataArray) -> str:
@@ -192,11 +185,6 @@ def _refuse_values(column: xr.DataArray, bad: NDArray[np.bool_], wanted: str) ->
         f"The column {column.name!r} should hold {wanted}, but obs={row!r} has {value!r}. "
         "Convert the column, and leave unknown values empty."
     )
-
-
-def _whole(label: Any) -> Any:
-    """A gap turns a column of integer codes into floats; they are still the same labels."""
-    return int(label) if isinstance(label, float) and label.is_integer() else label
 
 
 def _refuse_identifiers(name: Hashable, levels: int, rows: int) -> None:

@@ -1,7 +1,7 @@
 """`Fit`: a model, its checked posterior, and the way from new rows to decisions."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
@@ -10,16 +10,27 @@ import xarray as xr
 
 from ..core.diagnostics import ConvergenceError, Diagnostics
 from ..core.errors import listing, quiet_arviz, warn
-from ..core.labels import REJECT, label_array
+from ..core.labels import label_array
 from ..core.layouts import empty_layout
 from ..core.partitions import PART_VALUES, Deferred, Partitions, is_chunked, no_rows
 from ..core.samples import Seed, resolve_seed
 from ..core.tables import Table, as_table
-from ..decision.bayes_action import decide
-from ..decision.loss_tables import Loss, checked_loss
+from ..decision.bayes_action import decide_by
+from ..decision.loss_functions import Function
+from ..decision.loss_tables import Loss
+from ..decision.policy import Do, Policy
+from ..decision.quadrature.quantities import mean_draws
 from ..io.atomic import FilePath
 from ..kernels.intervals import Interval
-from ..predictive import SAMPLE_DIMS, Draws, Kind, Predictive, QuantityPredictive, StatePredictive
+from ..predictive import (
+    SAMPLE_DIMS,
+    Draws,
+    Inputs,
+    Kind,
+    Predictive,
+    QuantityPredictive,
+    StatePredictive,
+)
 from .base_rates import under_prior
 from .family import Explainer, Family, Predictor, family_class
 from .training import Training
@@ -171,59 +182,116 @@ class Fit:
     def decide(
         self,
         data: Table,
-        loss: Loss,
+        loss: Loss | Function,
         *,
+        actions: Iterable[Any] | None = None,
+        bounds: Any = None,
+        do: Do = None,
         prior: Any = None,
         reject_unfamiliar: bool = False,
         ci_prob: float | None = None,
         ci_kind: str | None = None,
     ) -> xr.Dataset:
-        """DECIDE"""
-        loss = loss_on_obs(loss, data)
-        if (
-            reject_unfamiliar
-            and REJECT not in checked_loss(loss, lazy=True)["action"].values.tolist()
-        ):
-            raise ValueError(
-                f"reject_unfamiliar needs the action 'reject', but the actions are "
-                f"{listing(loss['action'].values)}. Give the loss table a reject= cost."
-            )
-        if is_chunked(table := self._given(data)):
-            options: dict[str, Any] = Interval.resolve(ci_prob, ci_kind).attrs | {
-                "reject_unfamiliar": reject_unfamiliar
-            }
-            cut = Partitions(self.checked().portable(prior is not None), table, loss)
-            return cut.lazily(partial(type(self).decide, prior=prior, **options))
-        cases: Any = self.scores(table, prior=prior)
-        result = decide(cases, loss, ci_prob=ci_prob, ci_kind=ci_kind)
-        flags = xr.Variable(
-            list(cases.case_sizes), cases.unfamiliar.cases.reshape(tuple(cases.case_sizes.values()))
+        """Choose for each case the action of least posterior mean loss, in bounded memory.
+
+        Parameters
+        ----------
+        data : table or None
+            The cases; None stands for the training ones.
+        loss : DataArray, callable or str
+            A table from `loss_table`, for states. Or a function ``loss(y, action, ...)`` of NumPy
+            arrays that broadcast, whose further arguments name columns of `data`. Or one of
+            `bayesdecide.losses`, or its name.
+        actions : sequence, optional
+            The actions that a function prices.
+        bounds : pair, optional
+            Or the least and the greatest of an action that is any amount between. Each is a
+            number, None, a column's name or a value for each case. With neither `actions` nor
+            `bounds`, the action is a prediction of the outcome.
+        do : str or mapping, optional
+            For an action that changes the outcome: the input of the model that the action is, or
+            ``{action: {input: value}}``.
+        prior : optional
+            As in `predict`.
+        reject_unfamiliar : bool
+            Abstain on each unfamiliar case, whatever its risks.
+        ci_prob, ci_kind : optional
+            As in `decide`.
+
+        Returns
+        -------
+        Dataset
+            For listed actions, the result of `decide`. For an amount: ``decision``, its Monte
+            Carlo error ``decision_mcse``, its ``risk`` and ``risk_ci``, and ``at_bound``. Both
+            have ``unfamiliar``. ``risk_ci``, ``p_best`` and ``evpi`` are about the parameters: the
+            outcome's own noise is averaged out.
+
+        Examples
+        --------
+        >>> import numpy as np, pandas as pd, bayesdecide as bd
+        >>> past = pd.DataFrame({"sold": np.random.default_rng(1).normal(100, 10, 5000)})
+        >>> fit = bd.fit(past, "sold", model="regression", seed=1)
+        >>> def waste(y, stock, margin):
+        ...     return margin * np.maximum(y - stock, 0) + np.maximum(stock - y, 0)
+        >>> fit.decide(pd.DataFrame({"margin": [1, 4]}), waste, actions=range(200)).decision.values
+        array([100, 108])
+        """
+        interval = Interval.resolve(ci_prob, ci_kind)
+        policy = self.policy(
+            data,
+            loss,
+            actions=actions,
+            bounds=bounds,
+            do=do,
+            prior=prior,
+            reject_unfamiliar=reject_unfamiliar,
         )
-        result["unfamiliar"] = flags.set_dims(result["decision"].sizes).copy()
-        if reject_unfamiliar:
-            result["decision"] = result["decision"].where(~result["unfamiliar"], REJECT)
-            result.attrs["reject_unfamiliar"] = 1
-        return result
+        return decide_by(policy, self.cases_under(policy, data), interval)
 
     def portfolio(
-        self, data: Table, loss: Loss, policy: Any = None, *, prior: Any = None, **options: Any
+        self,
+        data: Table,
+        loss: Loss | Function,
+        policy: Any = None,
+        *,
+        actions: Iterable[Any] | None = None,
+        bounds: Any = None,
+        do: Do = None,
+        prior: Any = None,
+        reject_unfamiliar: bool = False,
+        **options: Any,
     ) -> xr.Dataset:
-        """Return ``portfolio(fit.predict(data), loss, policy, **options)`` in bounded memory."""
-        from ..portfolio.books import portfolio
+        """Return `portfolio` of these cases, in bounded memory. It takes all that `decide` does."""
+        from ..portfolio.books import simulate_books
 
-        return portfolio(self.cases(data, prior=prior), loss_on_obs(loss, data), policy, **options)
+        rules = self.policy(
+            data,
+            loss,
+            actions=actions,
+            bounds=bounds,
+            do=do,
+            prior=prior,
+            reject_unfamiliar=reject_unfamiliar,
+        )
+        return simulate_books(rules, self.cases_under(rules, data), policy, **options)
+
+    def policy(self, data: Table, loss: Any, **options: Any) -> Policy:
+        return Policy.of(loss, self.data if data is None else data, **options)
+
+    def cases_under(self, policy: Policy, data: Table) -> Predictive | Deferred:
+        table = self._given(data)
+        if policy.do is not None:
+            table = policy.prepared(self._table(table), self._inputs)
+        return self._cases(table, policy.prior)
 
     def cases(self, data: Table = None, *, prior: Any = None, log: bool = False) -> Any:
         """Return `predict` unevaluated, for functions that read it a block at a time.
 
         With `log`, its ``load()`` gives log probabilities, which stay exact at extreme logits.
         """
-        if is_chunked(table := self._given(data)) and not log:
-            portable = self.checked().portable(prior is not None)
-            return Deferred(table, partial(Fit.scores, portable, prior=prior))
-        predictive = self.scores(table, prior=prior)
         if not log:
-            return predictive
+            return self._cases(self._given(data), prior)
+        predictive = self.scores(data, prior=prior)
         if not isinstance(predictive, StatePredictive):
             raise ValueError("log=True is for probabilities, and this fit predicts a quantity.")
         return Draws(predictive.layout, predictive.sample_dims, predictive.log_probabilities)
@@ -304,6 +372,10 @@ class Fit:
         return self.family.explainer(self._predictor, self.training)
 
     @cached_property
+    def _inputs(self) -> Inputs:
+        return {column.name: column.levels for column in self.family.inputs()}
+
+    @cached_property
     def _labels(self) -> dict[Hashable, xr.Variable]:
         """The labels of every dim of a predictive but that of its cases."""
         labels: dict[Hashable, xr.Variable] = {}
@@ -323,13 +395,20 @@ class Fit:
         coords = {"obs": table["obs"].variable, **self._labels}
         return empty_layout({dim: len(labels) for dim, labels in coords.items()}, coords)
 
+    def _cases(self, table: xr.Dataset | None, prior: Any) -> Predictive | Deferred:
+        if table is None or not is_chunked(table):
+            return _announced(self.checked()._predictive(table, prior))
+        portable = self.checked().portable(prior is not None)
+        return Deferred(table, partial(Fit.scores, portable, prior=prior))
+
     def _predictive(self, table: xr.Dataset | None, prior: Any) -> Predictive:
         """Predict a table that has been through `_given`."""
         table = self.data if table is None else table.compute() if is_chunked(table) else table
         predictive = self._predictor(table, self._layout(table))
         if prior is not None:
             predictive = under_prior(predictive, prior, self.training)
-        return replace(predictive, table=table, predict=partial(self._predictive, prior=prior))
+        again = partial(self._predictive, prior=prior)
+        return replace(predictive, table=table, predict=again, inputs=self._inputs)
 
     def _loaded(self, table: xr.Dataset | None, prior: Any, noise: bool, seed: int) -> xr.DataArray:
         predictive = _announced(self._predictive(table, prior))
@@ -341,19 +420,7 @@ class Fit:
         return predictive.each(partial(mean_draws, predictive)).load().rename(self.target)
 
 
-def mean_draws(predictive: Any, rows: slice) -> Any:
-    return predictive.distribution.mean(*predictive.parameters(rows))
-
-
 def _announced(predictive: Predictive) -> Predictive:
     if predictive.unfamiliar:
         predictive.unfamiliar.announce()
     return predictive
-
-
-def loss_on_obs(loss: Loss, data: Table) -> xr.DataArray:
-    """Return a loss as an array, with its cases renamed as the table's own dim will be."""
-    loss = loss if isinstance(loss, xr.DataArray) else checked_loss(loss, lazy=True)
-    dims = data.dims if isinstance(data, xr.Dataset) and "obs" not in loss.dims else ()
-    renamed = {dim: "obs" for dim in dims if dim in loss.dims}
-    return loss.rename(renamed) if renamed else loss

@@ -9,13 +9,14 @@ import xarray as xr
 from scipy import sparse
 
 from ..core.aliases import Floats
+from ..core.labels import spelling
 from ..core.layouts import Reader
 from ..core.samples import keyed_rng
 from ..kernels.buffers import aligned
 from ..kernels.compiling import kernel
 from ..kernels.lanes import DOUBLE_WIDTH, load, store
 from ..predictive import Unfamiliar
-from .columns import Column, Values, flag_unfamiliar, read_columns, spelling
+from .columns import Column, Values, flag_unfamiliar, read_columns
 from .terms import Term, design_matrix
 
 _WINDOW = 2**12  # rows encoded at a time

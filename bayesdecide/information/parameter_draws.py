@@ -16,8 +16,9 @@ from ..core.errors import listing, plain
 from ..core.labels import locate, match, name_case
 from ..core.samples import SampleDims, find_sample_dims
 from ..core.tables import as_table, is_frame
-from ..decision.bayes_action import as_losses
-from ..decision.pricing import PricedCases, price_losses
+from ..decision.choices import as_losses
+from ..decision.pairing import price_losses
+from ..decision.pricing import ListedPricing
 
 type Parameters = Any  # a DataArray, Dataset, DataTree, mapping, data frame or array of draws
 
@@ -31,7 +32,7 @@ class LossDraws:
 
     losses: xr.DataArray
     dims: list[Hashable]
-    priced: PricedCases
+    priced: ListedPricing
 
     @classmethod
     def read(cls, losses: Any, action_dim: Hashable, sample_dims: SampleDims) -> Self:
@@ -54,7 +55,7 @@ class LossDraws:
 
     def regrets(self, case: int) -> Floats:
         """Return each allowed action's loss less that of the Bayes action, as (action, draw)."""
-        losses = self.priced.costs(slice(case, case + 1))[0, :, 0]
+        losses = self.priced.risks(slice(case, case + 1))[0]
         losses = losses[np.isfinite(losses[:, 0])]
         return losses - losses[losses.mean(axis=1).argmin()]
 

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from ..core.aliases import Floats
 from ..core.blocks import one_blas_thread, run_blocks
 from ..core.samples import SampleDims
-from ..decision.bayes_action import as_losses
+from ..decision.choices import as_losses
 from ..decision.loss_tables import Loss
-from ..decision.pricing import PricedCases, price_cases, price_losses
+from ..decision.pairing import price_losses, price_states
+from ..decision.pricing import ListedPricing
 from ..kernels.monte_carlo import mean_error
 from .parameter_draws import LossDraws, Parameters
 from .smoothing import Smoother
@@ -48,8 +49,8 @@ def evpi(
     if loss is None:
         priced = price_losses(as_losses(losses, action_dim), sample_dims)
         return over_blocks(priced, _parameter_savings)
-    priced = price_cases(losses, loss, states, sample_dims)
-    revealing = np.eye(priced.cases.layout.sizes["state"])
+    priced = price_states(losses, loss, states, sample_dims)
+    revealing = np.eye(len(priced.states))
 
     def savings(parts: Floats) -> Floats:
         return np.concatenate([_parameter_savings(parts), result_savings(parts, revealing)])
@@ -142,14 +143,14 @@ def regression_value(draws: LossDraws, columns: list[NDArray[Any]]) -> xr.Datase
         return over_cases(draws.priced, value)
 
 
-def over_cases(priced: PricedCases, value: Callable[[int], tuple[float, float]]) -> xr.Dataset:
+def over_cases(priced: ListedPricing, value: Callable[[int], tuple[float, float]]) -> xr.Dataset:
     """Label the value and error of each case."""
     pairs = [value(case) for case in range(priced.count)]
     return _labelled(priced, np.reshape(pairs, (-1, 2)).T, ("",))
 
 
 def over_blocks(
-    priced: PricedCases, savings: Callable[[Floats], Floats], prefixes: Sequence[str] = ("",)
+    priced: ListedPricing, savings: Callable[[Floats], Floats], prefixes: Sequence[str] = ("",)
 ) -> xr.Dataset:
     """Return the mean and error of what information saves in each draw.
 
@@ -189,8 +190,8 @@ def _parameter_savings(parts: Floats) -> Floats:
     return (now - risks.min(axis=1))[None]
 
 
-def _labelled(priced: PricedCases, results: Floats, prefixes: Sequence[str]) -> xr.Dataset:
+def _labelled(priced: ListedPricing, results: Floats, prefixes: Sequence[str]) -> xr.Dataset:
     names = [prefix + name for prefix in prefixes for name in ("value", "mcse")]
     shaped = results.clip(min=0).reshape(len(names), *priced.case_sizes.values())
     variables = {name: (list(priced.case_sizes), x) for name, x in zip(names, shaped, strict=True)}
-    return xr.Dataset(variables, coords=priced.case_coords)
+    return xr.Dataset(variables, coords=priced.cases.coords)

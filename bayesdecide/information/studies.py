@@ -14,7 +14,7 @@ from ..core.errors import listing
 from ..core.labels import label_array, match
 from ..core.probabilities import Probabilities, invalid_probabilities
 from ..core.samples import SampleDims, Seed, keyed_rng, resolve_seed
-from ..decision.pricing import price_cases
+from ..decision.pairing import price_states
 from .parameter_draws import LossDraws, Parameters, holds_several
 from .perfect import evpi, over_blocks, over_cases, regression_value, result_savings
 from .tosses import Tosses
@@ -80,8 +80,8 @@ def evsi(
     of_test = [prior is not None, likelihood is not None]
     of_study = [parameters is not None, n is not None or simulate is not None]
     if all(of_test) and not any(of_study):
-        priced = price_cases(prior, losses, None, sample_dims)
-        table = _likelihoods(likelihood, priced.cases.layout["state"])
+        priced = price_states(prior, losses, None, sample_dims)
+        table = _likelihoods(likelihood, priced.predictive.layout["state"])
         return over_blocks(priced, partial(result_savings, likelihood=table))
     if any(of_test) or not all(of_study):
         raise ValueError(

@@ -9,9 +9,12 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.arrays import require_numbers
 from ..core.labels import REJECT
 from .inputs import elementwise, label_mismatch, paired, refuse
+
+type Shape = Callable[[Floats], Floats]  # the loss of prediction - y, which it may overwrite
 
 
 def zero_one(y: Any, prediction: Any) -> xr.DataArray:
@@ -42,7 +45,7 @@ def squared(y: Any, prediction: Any) -> xr.DataArray:
     >>> squared([1, 2], [1, 5]).values
     array([0., 9.])
     """
-    return _of_excess(lambda over: np.square(over, out=over), y, prediction)
+    return _of_excess(_squared(), y, prediction)
 
 
 def absolute(y: Any, prediction: Any) -> xr.DataArray:
@@ -53,7 +56,7 @@ def absolute(y: Any, prediction: Any) -> xr.DataArray:
     >>> absolute([1, 2], [1, 5]).values
     array([0., 3.])
     """
-    return _of_excess(lambda over: np.abs(over, out=over), y, prediction)
+    return _of_excess(_absolute(), y, prediction)
 
 
 def pinball(y: Any, prediction: Any, quantile: float = 0.5) -> xr.DataArray:
@@ -66,8 +69,7 @@ def pinball(y: Any, prediction: Any, quantile: float = 0.5) -> xr.DataArray:
     >>> pinball([4, 0], [0, 4], quantile=0.75).values
     array([3., 1.])
     """
-    q = checked_quantile(quantile)
-    return _of_excess(lambda over: np.maximum(-q * over, (1 - q) * over) + 0.0, y, prediction)
+    return _of_excess(_pinball(quantile), y, prediction)
 
 
 def linex(y: Any, prediction: Any, a: float = 1.0) -> xr.DataArray:
@@ -81,13 +83,39 @@ def linex(y: Any, prediction: Any, a: float = 1.0) -> xr.DataArray:
     >>> linex([0, 1], [1, 0]).values.round(3)
     array([0.718, 0.368])
     """
+    return _of_excess(_linex(a), y, prediction)
+
+
+def _squared() -> Shape:
+    return lambda over: np.square(over, out=over)
+
+
+def _absolute() -> Shape:
+    return lambda over: np.abs(over, out=over)
+
+
+def _pinball(quantile: float = 0.5) -> Shape:
+    q = checked_quantile(quantile)
+    return lambda over: np.maximum(-q * over, (1 - q) * over) + 0.0
+
+
+def _linex(a: float = 1.0) -> Shape:
     a = checked_asymmetry(a)
 
-    def shape(over: Any) -> Any:
+    def shape(over: Floats) -> Floats:
         over *= a
         return np.expm1(over) - over
 
-    return _of_excess(shape, y, prediction)
+    return shape
+
+
+# From each loss's parameters to its formula on plain arrays.
+SHAPES: dict[Callable[..., Any], Callable[..., Shape]] = {
+    squared: _squared,
+    absolute: _absolute,
+    pinball: _pinball,
+    linex: _linex,
+}
 
 
 def checked_quantile(quantile: Any) -> float:
@@ -104,9 +132,7 @@ def checked_asymmetry(a: Any) -> float:
     return float(a)
 
 
-def _of_excess(shape: Callable[[Any], Any], y: Any, prediction: Any) -> xr.DataArray:
-    """Apply `shape` to prediction - y, which it may overwrite."""
-
+def _of_excess(shape: Shape, y: Any, prediction: Any) -> xr.DataArray:
     def formula(truth: NDArray[Any], predicted: NDArray[Any], cases: Any) -> NDArray[Any]:
         with np.errstate(over="ignore", invalid="ignore"):
             over = np.asarray(np.subtract(predicted, truth, dtype=float))

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from ..core.aliases import Floats
 from ..core.errors import listing
-from ..core.labels import REJECT, label_array, locate
+from ..core.labels import label_array, locate
 from ..core.layouts import coords_within, empty_layout
 from ..core.samples import find_sample_dims
-from ..decision.loss_tables import checked_loss, tie_order
+from ..decision.loss_tables import abstaining, checked_loss, tie_order
 from .count_limit import Sides, compare_sides, fill_places, total_risk
 from .limits import Limit, read_limits
 
@@ -67,7 +67,7 @@ def allocate(
     cases = empty_layout({dim: risk.sizes[dim] for dim in dims}, coords_within(risk, dims))
     rules = read_limits(limits, weights, actions.tolist(), cases)
     values = _with_referrals_kept(result, risk).reshape(-1, len(actions))
-    sides = [compare_sides(values, rule, tie_order(actions)) for rule in rules]
+    sides = [compare_sides(values, rule, tie_order(risk)) for rule in rules]
     if not np.isfinite(sides[0].least_total):
         stuck = np.isinf(checked_loss(risk, ("action",))).all("action")
         raise ValueError(f"Every action has an infinite risk for {locate(stuck)}. Allow one.")
@@ -112,7 +112,7 @@ def _with_referrals_kept(result: Any, risk: xr.DataArray) -> Floats:
     if not flagged or not result.attrs.get("reject_unfamiliar"):
         return values
     flags = result["unfamiliar"].transpose(*risk.dims[:-1]).values
-    other = np.array([action != REJECT for action in risk["action"].values.tolist()])
+    other = np.arange(risk.sizes["action"]) != abstaining(risk)
     return np.where(flags[..., None] & other, np.inf, values)
 
 

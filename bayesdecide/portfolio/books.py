@@ -1,7 +1,7 @@
 """The distribution of a whole book's loss under one or several policies."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial, reduce
 from numbers import Integral
 from operator import add
@@ -13,21 +13,23 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
-from ..core.arrays import as_array, with_obs
+from ..core.arrays import as_array
 from ..core.blocks import map_blocks
 from ..core.errors import LimitError, listing
 from ..core.labels import label_array, positions
-from ..core.layouts import coords_within, empty_layout
+from ..core.layouts import empty_layout
 from ..core.partitions import Partitions, computed
 from ..core.probabilities import Probabilities
-from ..core.samples import SampleDims, Seed, find_sample_dims, resolve_seed
-from ..decision.loss_tables import Loss, checked_loss
-from ..decision.pricing import PricedCases, price_cases
+from ..core.samples import SampleDims, Seed, resolve_seed
+from ..decision.loss_functions import Function
+from ..decision.loss_tables import Loss
+from ..decision.pairing import price
+from ..decision.policy import Do, Policy
+from ..decision.pricing import ListedPricing, Pricing
 from ..decision.probabilities import chunked_cases
 from ..decision.risk_aversion import require_level, shortfall_draws, value_at_risk
 from ..kernels.intervals import Interval
 from ..kernels.monte_carlo import mean_error
-from .books_kernel import BAYES, add_cases
 from .per_case import per_case
 
 BOOKS = 4000
@@ -52,9 +54,13 @@ class _Books:
 
 def portfolio(
     probabilities: Probabilities,
-    loss: Loss,
+    loss: Loss | Function,
     policy: Any = None,
     *,
+    actions: Iterable[Any] | None = None,
+    bounds: Any = None,
+    do: Do = None,
+    reject_unfamiliar: bool = False,
     level: float = 0.95,
     books: int | None = None,
     seed: Seed = None,
@@ -75,6 +81,8 @@ def portfolio(
     policy : optional
         By default the Bayes decisions. Or a result of `decide` or `allocate`, an action for each
         case, one action for all, or ``{name: policy}`` to compare several on the same outcomes.
+    actions, bounds, do, reject_unfamiliar : optional
+        As in `Fit.decide`. The last two need ``fit.cases(data)``.
     level : float
         Where the tail starts: 0.95 for the worst 5% of books.
     books : int, optional
@@ -101,48 +109,89 @@ def portfolio(
     >>> book.risk.item(), book.value_at_risk.item()
     (5.0, 15.0)
     """
+    rules = Policy.of(
+        loss,
+        getattr(probabilities, "table", None),
+        actions=actions,
+        bounds=bounds,
+        do=do,
+        reject_unfamiliar=reject_unfamiliar,
+    )
+    options: dict[str, Any] = {
+        "level": level,
+        "books": books,
+        "seed": seed,
+        "ci_prob": ci_prob,
+        "ci_kind": ci_kind,
+    }
+    return simulate_books(
+        rules, probabilities, policy, states=states, sample_dims=sample_dims, **options
+    )
+
+
+def simulate_books(
+    rules: Policy,
+    probabilities: Probabilities,
+    policy: Any,
+    *,
+    level: float = 0.95,
+    books: int | None = None,
+    seed: Seed = None,
+    states: Sequence[Any] | None = None,
+    sample_dims: SampleDims = None,
+    ci_prob: float | None = None,
+    ci_kind: str | None = None,
+) -> xr.Dataset:
+    """Do `portfolio` with a loss and options that are already checked."""
     require_level(level, "level")
     interval, key = Interval.resolve(ci_prob, ci_kind), resolve_seed(seed)
-    loss = checked_loss(loss, lazy=True)
     named = isinstance(policy, Mapping) and not isinstance(policy, xr.Dataset)
     policies = dict(policy) if named else {"policy": policy}
     if not policies:
         raise ValueError("The policies are empty. Give {name: policy}, or none for the Bayes one.")
-    if chunked := chunked_cases(probabilities, loss, states):
-        by_case = [_on_obs(_decisions(each)) for each in policies.values()]
-        cut = Partitions(chunked[0], with_obs(loss), *by_case, rows=chunked[1])
-        priced = cut.on_no_rows(
-            lambda cases, costs, *_: price_cases(cases, costs, None, sample_dims)
+    if chunked := chunked_cases(probabilities, rules.costs, states):
+        rebuild, by_case = rules.split()
+        pair = partial(_priced_partition, rebuild, sample_dims, books)
+        given = [_on_obs(_decisions(each)) for each in policies.values()]
+        cut = Partitions(chunked[0], by_case, *given, rows=chunked[1])
+        priced = cut.on_no_rows(lambda cases, by_case, *_: pair(cases, by_case))
+        totals = reduce(
+            add, computed(cut.map(partial(_partition_totals, pair, key), first_row=True))
         )
-        samples = _sample_layout(priced, loss, sample_dims, books)
-        parts = cut.map(partial(_partition_totals, sample_dims, samples.size, key), first_row=True)
-        totals = reduce(add, computed(parts))
     else:
-        priced = price_cases(probabilities, loss, states, sample_dims)
-        samples = _sample_layout(priced, loss, sample_dims, books)
-        totals = _totals(replace(priced, draws=samples.size), list(policies.values()), key)
-    result = _finish(totals, priced, samples, level, interval)
+        priced = _with_books(price(probabilities, rules, states, sample_dims), books)
+        totals = _totals(priced, list(policies.values()), key)
+    result = _finish(totals, priced, level, interval)
     if named:
-        result = _compared(result, list(samples.dims), interval)
+        result = _compared(result, list(priced.samples.dims), interval)
         result = result.assign_coords(policy=label_array(policies))
     else:
         result = result.isel(policy=0)
     return result.assign_attrs(interval.attrs | {"level": float(level), "seed": key})
 
 
-def _partition_totals(
+def _priced_partition(
+    rebuild: Callable[[Any], Policy],
     sample_dims: SampleDims,
-    draws: int,
+    books: int | None,
+    cases: Probabilities,
+    by_case: xr.DataArray | None,
+) -> Pricing:
+    priced = price(cases, rebuild(by_case), None, sample_dims)
+    if priced.cases.dims != ("obs",):
+        raise ValueError(f"Chunked cases lie on 'obs' alone, not on {listing(priced.cases.dims)}.")
+    return _with_books(priced, books)
+
+
+def _partition_totals(
+    pair: Callable[[Any, Any], Pricing],
     seed: int,
     cases: Any,
-    loss: Loss,
+    by_case: Any,
     *policies: Any,
     first_row: int,
 ) -> _Books:
-    priced = replace(price_cases(cases, loss, None, sample_dims), draws=draws)
-    if list(priced.case_sizes) != ["obs"]:
-        raise ValueError(f"Chunked cases lie on 'obs' alone, not on {listing(priced.case_sizes)}.")
-    return _totals(priced, list(policies), seed, first_row)
+    return _totals(pair(cases, by_case), list(policies), seed, first_row)
 
 
 def _on_obs(policy: Any) -> Any:
@@ -150,42 +199,31 @@ def _on_obs(policy: Any) -> Any:
     return as_array(policy, "the policy") if np.ndim(policy) else policy
 
 
-def _totals(priced: PricedCases, policies: list[Any], seed: int, first_row: int = 0) -> _Books:
+def _totals(priced: Pricing, policies: list[Any], seed: int, first_row: int = 0) -> _Books:
     """Return the totals of cases that start at `first_row` of the whole table."""
-    choices = np.stack([_choices(policy, priced) for policy in policies], axis=1)
-
-    def nothing() -> _Books:
-        sums = np.zeros((2, len(policies), priced.draws))
-        return _Books(sums[0], sums[1], np.zeros((len(policies), len(priced.actions)), np.int64))
+    given = [_choices(policy, priced) for policy in policies]
+    actions = priced.actions.size if isinstance(priced, ListedPricing) else 0
 
     def block_totals(rows: slice) -> _Books:
-        totals, start = nothing(), first_row + rows.start
-        written = totals.simulated, totals.expected, totals.counts
-        stuck = add_cases(
-            *priced.read(rows), priced.precision, choices[rows], seed, start, *written
-        )
-        if stuck >= 0:
-            case = priced.name_case(rows.start + stuck)
-            raise ValueError(
-                f"The action taken for {case} is forbidden: its risk is infinite. "
-                "Give that case an action with finite costs."
-            )
-        return totals
+        block = priced.block(rows)
+        bayes: Any = block.choose(rows) if any(choices is None for choices in given) else None
+        choices = np.stack([bayes if x is None else x[rows] for x in given], axis=1)
+        counts = [np.bincount(x, minlength=actions) if actions else () for x in choices.T]
+        return _Books(*block.simulate(rows, choices, seed, first_row), np.array(counts, np.int64))
 
-    return sum(map_blocks(block_totals, priced.blocks(), label="Simulating"), nothing())
+    sums = np.zeros((2, len(policies), priced.draws))
+    nothing = _Books(sums[0], sums[1], np.zeros((len(policies), actions), np.int64))
+    return sum(map_blocks(block_totals, priced.blocks(), label="Simulating"), nothing)
 
 
-def _finish(
-    totals: _Books, priced: PricedCases, samples: xr.DataArray, level: float, interval: Interval
-) -> xr.Dataset:
+def _finish(totals: _Books, priced: Pricing, level: float, interval: Interval) -> xr.Dataset:
     """Label and summarise the totals of all the cases, over ``policy``."""
-    dims = list(samples.dims)
+    samples, dims = priced.samples, list(priced.samples.dims)
     total, expected = (
         xr.DataArray(sums.reshape(-1, *samples.shape), samples.coords, ["policy", *dims])
         for sums in (totals.simulated, totals.expected)
     )
     tail = shortfall_draws(total, level, dims)
-    counts = totals.counts[:, np.argsort(priced.precedence)]
     variables = {
         "total": total.transpose(*dims, ...),
         "expected_total": expected.transpose(*dims, ...),
@@ -197,9 +235,11 @@ def _finish(
         "value_at_risk_mcse": ("policy", [_quantile_error(row, level) for row in totals.simulated]),
         "expected_shortfall": tail.mean(dims),
         "expected_shortfall_mcse": _error(tail),
-        "cases": (("policy", "action"), counts),
     }
-    return xr.Dataset(variables, coords={"action": priced.actions})
+    if not isinstance(priced, ListedPricing):
+        return xr.Dataset(variables)
+    counts = ("policy", "action"), totals.counts[:, np.argsort(priced.precedence)]
+    return xr.Dataset(variables | {"cases": counts}, coords={"action": priced.actions.values})
 
 
 def _error(draws: xr.DataArray) -> xr.Variable:
@@ -226,38 +266,37 @@ def _compared(result: xr.Dataset, dims: list[Hashable], interval: Interval) -> x
     )
 
 
-def _sample_layout(
-    priced: PricedCases, loss: xr.DataArray, sample_dims: SampleDims, books: int | None
-) -> xr.DataArray:
-    """Return the dims and labels of the books: those of the draws, if there are any."""
-    source, dims = priced.cases.layout, priced.cases.sample_dims
-    if not dims:
-        source, dims = loss, find_sample_dims(loss, named=sample_dims)
+def _with_books(priced: Pricing, books: int | None) -> Pricing:
+    """Return the pricing with a draw for each book. Draws that it has already are the books."""
     if priced.draws > 1:
         if books is not None:
             raise ValueError(
                 f"books is {books!r}, but each of the {priced.draws:,} draws gives one book. "
                 "Leave it out, and sample more draws for more books."
             )
-        return empty_layout({dim: source.sizes[dim] for dim in dims}, coords_within(source, dims))
+        return priced
     books = BOOKS if books is None else books
     if not isinstance(books, Integral) or books < 2:
         raise ValueError(f"books is {books!r}; give a whole number, 2 or more.")
     if books > MOST_BOOKS:
         raise LimitError(f"books is {books:,}; the limit is {MOST_BOOKS:,}. Ask for fewer.")
-    return empty_layout({"sample": books}, {})
+    return priced.over(empty_layout({"sample": books}, {}))
 
 
-def _choices(policy: Any, priced: PricedCases) -> NDArray[np.intp]:
-    """Return each case's action as a position in the order of precedence."""
+def _choices(policy: Any, priced: Pricing) -> NDArray[Any] | None:
+    """Return each case's action as `Pricing.choose` would, or None for the Bayes action."""
     if policy is None:
-        return np.full(priced.count, BAYES)
-    labels = per_case(_decisions(policy), priced.case_layout, "the policy")
-    codes = positions(priced.actions[priced.precedence], labels)
+        return None
+    labels = per_case(_decisions(policy), priced.cases, "the policy")
+    if not isinstance(priced, ListedPricing):
+        if labels.dtype.kind not in "iuf" or not np.isfinite(labels).all():
+            raise ValueError(f"The policy is {listing(labels, most=3)}; give each case an amount.")
+        return labels.astype(float)
+    codes = positions(priced.ordered, labels)
     if (codes < 0).any():
         raise ValueError(
             f"The policy takes the actions {listing(pd.unique(labels[codes < 0]))}, but the loss "
-            f"table has {listing(priced.actions)}. Use its labels."
+            f"table has {listing(priced.actions.values)}. Use its labels."
         )
     return codes
 

@@ -114,7 +114,7 @@ def test_reject_wins_a_tie_however_it_rounds(dtype, scale, draws):
         loss = bd.zero_one_table(["a", "b"], reject=cost) * scale
         result = bd.decide(np.tile(rows.astype(dtype), (draws, 1, 1)), loss, states=["a", "b"])
         assert (result.decision == "reject").all()
-        assert (result.p_best.sel(action="reject") == 1).all()
+        assert (result.p_best == [0.5, 0, 0.5]).all()
 
 
 def test_first_listed_wins_other_ties():

@@ -185,5 +185,5 @@ def test_unknown_groups_and_too_many_values_are_refused(monkeypatch):
 
 
 def test_importing_loads_no_pymc():
-    code = "import sys, bayesdecide.fitting.groups; print('pymc' in sys.modules)"
+    code = "import sys, bayesdecide.fit.groups; print('pymc' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import bayesdecide as bd
-from bayesdecide.decision.probabilities import as_cases
+from bayesdecide.decision.probabilities import as_predictive
 
 COUNT = {"hold": {"good": 0, "bad": 1}}
 CREDIT = {"approve": {"good": 0, "bad": 5}, "decline": {"good": 1, "bad": 0}}
@@ -91,8 +91,10 @@ def test_policies_share_draws_and_outcomes(problem):
 def test_parts_add_up_and_each_block_is_read_once(problem):
     p, loss = problem
 
-    cases, read = as_cases(p), []
-    lazy = replace(cases, read=lambda rows: read.extend(np.r_[rows]) or cases.read(rows))
+    cases, read = as_predictive(p), []
+    lazy = replace(
+        cases, probabilities=lambda rows: read.extend(np.r_[rows]) or cases.probabilities(rows)
+    )
     whole = bd.portfolio(lazy, loss, {"bayes": None, "a": "a"}, seed=5).total.sel(policy="bayes")
     parts = bd.portfolio(p.chunk(obs=(23, 37)), loss, seed=5)
     assert_allclose(parts.total, whole, atol=1e-10)

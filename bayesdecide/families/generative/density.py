@@ -9,8 +9,9 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ...core.aliases import Floats
+from ...core.labels import spelling
 from ...core.samples import keyed_rng
-from ...fit.columns import Values, flag_unfamiliar, read_columns, spelling
+from ...fit.columns import Values, flag_unfamiliar, read_columns
 from ...kernels.compiling import kernel
 from ...kernels.softmax import log_softmax, softmax
 from ...predictive import StatePredictive, Unfamiliar

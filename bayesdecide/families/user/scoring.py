@@ -15,10 +15,11 @@ from pytensor.graph.traversal import ancestors
 
 from ...core.aliases import Floats
 from ...core.errors import listing
+from ...core.labels import spelling
 from ...core.probabilities import require_probabilities
 from ...core.samples import keyed_rng
 from ...core.tables import require_columns
-from ...fit.columns import Values, flag_unfamiliar, spelling
+from ...fit.columns import Values, flag_unfamiliar
 from ...fit.training import Training
 from ...inference.graphs import NUMPY_MODE, OverDraws, flat_draws, free_ancestors
 from ...predictive import StatePredictive

@@ -1,4 +1,4 @@
-"""The loops under `portfolio`. An axis of length 1 is broadcast.
+"""The loops that draw states and charge for them. An axis of length 1 is broadcast.
 
 A uniform is a hash of the seed, the case's position in the whole table and the draw, so it does not
 depend on how the cases are split.
@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
-from ..decision.risk_kernel import exact_mean, expect, first_least, rounding
 from ..kernels.compiling import kernel
+from .risk_kernel import expect
 
-BAYES = -1  # in place of an action: take the one of least risk
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -19,64 +18,45 @@ _STEP = np.uint64(0x9E3779B97F4A7C15)
 def add_cases(
     probabilities: Floats,  # (case, state, draw)
     costs: Floats,  # (case, action, state, draw)
-    precision: float,
-    choices: NDArray[np.intp],  # (case, policy)
+    choices: NDArray[np.intp],  # (case, policy); a negative one adds nothing
     seed: int,
     first_row: int,
     simulated: Floats,  # (policy, draw), added to
     expected: Floats,  # (policy, draw), added to
-    counts: NDArray[np.int64],  # (policy, action), added to
 ) -> int:
     """Add the cases to the totals. Return the first that is given a forbidden action, or -1."""
     draws = simulated.shape[1]
-    uniforms, work, below = np.empty(draws), np.empty(draws), np.empty(draws)
+    luck, work, below = np.empty(draws), np.empty(draws), np.empty(draws)
     for case in range(len(choices)):
         chances = probabilities[min(case, len(probabilities) - 1)]
         cost = costs[min(case, len(costs) - 1)]
-        _fill_uniforms(seed, first_row + case, uniforms)
+        _fill_uniforms(seed, first_row + case, luck)
         for policy in range(len(simulated)):
             action = choices[case, policy]
-            if action == BAYES:
-                action = _bayes_action(chances, cost, precision, work)
-            counts[policy, action] += 1
+            if action < 0:
+                continue
             expect(chances, cost[action], work)
             if cost[action].max() == np.inf and work.max() == np.inf:
                 return case
             _add(work, expected[policy])
-            _realise(chances, cost[action], uniforms, below, work)
+            _realise(chances, cost[action], luck, below, work)
             _add(work, simulated[policy])
     return -1
 
 
 @kernel
-def _bayes_action(chances: Floats, cost: Floats, precision: float, work: Floats) -> int:
-    """Choose as `decide` does, ties included. Sure costs need only the mean probabilities."""
-    means = np.empty(len(chances))
-    for state in range(len(chances)):
-        means[state] = exact_mean(chances[state])
-    if cost.shape[2] == 1:
-        chances, work = means.reshape(-1, 1), work[:1]
-    risk, slack = np.empty(len(cost)), np.empty(len(cost))
-    for action in range(len(cost)):
-        expect(chances, cost[action], work)
-        risk[action] = exact_mean(work)
-        slack[action] = rounding(means, cost[action], precision)
-    return first_least(risk, slack, -1)
-
-
-@kernel
-def _realise(chances: Floats, cost: Floats, uniforms: Floats, below: Floats, paid: Floats) -> None:
+def _realise(chances: Floats, cost: Floats, luck: Floats, below: Floats, paid: Floats) -> None:
     """Write the cost of the last possible state whose stretch of [0, 1) starts by the uniform."""
     below[:] = 0.0
     for state in range(len(chances)):
         chance, prices, price = chances[state], cost[state], cost[state, 0]
         if len(prices) > 1:
             for draw in range(len(paid)):
-                reached = (uniforms[draw] >= below[draw]) & (chance[draw] > 0)
+                reached = (luck[draw] >= below[draw]) & (chance[draw] > 0)
                 paid[draw] = prices[draw] if reached else paid[draw]
         else:
             for draw in range(len(paid)):
-                reached = (uniforms[draw] >= below[draw]) & (chance[draw] > 0)
+                reached = (luck[draw] >= below[draw]) & (chance[draw] > 0)
                 paid[draw] = price if reached else paid[draw]
         if state + 1 < len(chances):
             _add(chance, below)
@@ -89,11 +69,20 @@ def _add(values: Floats, total: Floats) -> None:
 
 
 @kernel
-def _fill_uniforms(seed: int, row: int, uniforms: Floats) -> None:
+def uniforms(seed: int, first_row: int, cases: int, draws: int) -> Floats:
+    """Return the (case, draw) uniforms with which `add_cases` draws states."""
+    luck = np.empty((cases, draws))
+    for case in range(cases):
+        _fill_uniforms(seed, first_row + case, luck[case])
+    return luck
+
+
+@kernel
+def _fill_uniforms(seed: int, row: int, luck: Floats) -> None:
     start = _mix(_mix(np.uint64(seed) + _STEP) + np.uint64(row) * _STEP)
-    for draw in range(len(uniforms)):
+    for draw in range(len(luck)):
         bits = _mix(start + np.uint64(draw) * _STEP)
-        uniforms[draw] = np.int64(bits >> np.uint64(11)) * 2.0**-53
+        luck[draw] = np.int64(bits >> np.uint64(11)) * 2.0**-53
 
 
 @kernel(inline="always")

@@ -1,0 +1,231 @@
+"""A loss function averaged over the outcome, for listed actions and for amounts."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from .. import losses
+from ..core.aliases import Floats
+from ..core.blocks import BLOCK_VALUES, row_blocks, run_blocks
+from ..core.layouts import Reader
+from ..kernels.intervals import Interval
+from ..losses.of_points import checked_quantile
+from ..predictive import Predictive, StatePredictive
+from .loss_functions import LossFunction
+from .pricing import ListedPricing, Pricing, Summary
+from .quadrature.quantities import outcomes_of
+from .quadrature.rules import Indexes, Losses, Rule, refined
+from .search import Search
+from .simulation_kernel import uniforms
+
+_TOLERANCE = 2e-4
+_QUANTILES = np.array([0.005, 0.1, 0.3, 0.5, 0.7, 0.9, 0.995])
+_MOST_CASES = 128  # in a block, whose nodes are held whatever the number of draws
+_CACHED_VALUES = 2**16
+
+
+def simulated_outcomes(
+    predictive: Any, rows: slice, seed: int, first_row: int, draws: int
+) -> NDArray[Any]:
+    """Return a (case, draw) outcome whose luck follows the case's place in the whole table."""
+    if not isinstance(predictive, StatePredictive):
+        return predictive.draw(rows, seed, first_row)
+    below = predictive.probabilities(rows)[:, :-1].cumsum(axis=1)
+    luck = uniforms(seed, first_row + rows.start, len(below), draws)
+    return predictive.states[(below <= luck[:, None]).sum(axis=1)]
+
+
+def _blocks(count: int, values: int) -> list[slice]:
+    return row_blocks(count, min(BLOCK_VALUES // values, _MOST_CASES))
+
+
+def _losses(loss: LossFunction, rule: Rule, actions: NDArray[Any], first_row: int) -> Losses:
+    return Losses(rule, loss(rule.nodes, actions, first_row + rule.cases))
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuantityPricing(ListedPricing):
+    """Listed actions, and an outcome that is a number."""
+
+    predictive: Predictive
+    loss: LossFunction
+
+    def blocks(self) -> list[slice]:
+        return _blocks(self.count, max(self.actions.size // 4, 1) * max(self.draws, 2048))
+
+    def risks(self, rows: slice) -> Floats:
+        return self._integrated(rows, None, draws=True)[0]
+
+    def choose(self, rows: slice, weights: Floats | None = None) -> NDArray[np.int64]:
+        risks = self._integrated(rows, weights, draws=False)[0]
+        return self._least(rows, np.ones((1, 1)), risks[..., None])
+
+    def simulate(
+        self, rows: slice, choices: NDArray[Any], seed: int, first_row: int
+    ) -> tuple[Floats, Floats]:
+        """A negative choice adds nothing."""
+        outcomes, taken = outcomes_of(self.predictive, rows), choices[..., None] >= 0
+        actions = self.ordered[choices]
+
+        def work(cases: Indexes, level: int) -> tuple[list[Floats], Floats, Floats]:
+            found = _losses(self.loss, outcomes.rule(cases, level), actions[cases], rows.start)
+            return [found.draws()], found.error.max(axis=1), found.sd.max(axis=1)
+
+        expected = np.where(taken, refined(work, len(choices))[0], 0)
+        self.loss.checked(expected, rows, actions)
+        self.require_allowed(np.isinf(expected).any(axis=(1, 2)), rows.start)
+        y = simulated_outcomes(self.predictive, rows, seed, first_row, self.draws)
+        return np.where(taken, self.loss(y, actions, rows), 0).sum(axis=0), expected.sum(axis=0)
+
+    def _summarise(self, rows: slice, interval: Interval, summary: Summary) -> Floats:
+        risks, error = self._integrated(rows, None, draws=True)
+        certain = np.ones((1, 1, self.draws))
+        risk_ci = self._summarise_draws(certain, risks[:, :, None], interval, summary)
+        np.hypot(summary.margin_mcse, error, out=summary.margin_mcse)
+        return risk_ci
+
+    def _integrated(self, rows: slice, weights: Floats | None, *, draws: bool) -> list[Floats]:
+        """Return the risks, and the error that the rule leaves in the gap between the best two."""
+        outcomes = outcomes_of(self.predictive, rows, weights)
+
+        def piece(rule: Rule) -> tuple[Floats, ...]:
+            found = _losses(self.loss, rule, self.ordered[None], rows.start)
+            mean = self.loss.checked(found.mean, rows.start + rule.cases, self.ordered)
+            two = found.pick(np.argsort(mean, axis=1, kind="stable")[:, :2])
+            gap = two.minus(two.pick(np.zeros((len(mean), 1), int))) if mean.shape[1] > 1 else two
+            error = np.hypot(gap.error, gap.noise)[:, -1]
+            return found.draws() if draws else mean, error, two.error.max(1), two.sd.max(1)
+
+        def work(cases: Indexes, level: int) -> tuple[list[Floats], Floats, Floats]:
+            rule = outcomes.rule(cases, level)
+            some = row_blocks(
+                len(cases), _CACHED_VALUES // (self.actions.size * rule.nodes.shape[1])
+            )
+            parts = zip(*(piece(rule.take(np.r_[at])) for at in some), strict=True)
+            risks, gap_error, error, sd = map(np.concatenate, parts)
+            return [risks, gap_error], error, sd
+
+        return refined(work, rows.stop - rows.start)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AmountPricing(Pricing):
+    """An action that is a number. `bounds` reads (case, 2, 1); `do` names the input it sets."""
+
+    predictive: Predictive
+    loss: LossFunction
+    bounds: Reader
+    do: Hashable | None = None
+
+    def blocks(self) -> list[slice]:
+        return _blocks(self.count, self.draws)
+
+    def result(self, interval: Interval) -> xr.Dataset:
+        best, mcse, risk = np.empty((3, self.count))
+        risk_ci, at_bound = np.empty((self.count, 2)), np.empty(self.count, bool)
+
+        def assess(rows: slice) -> None:
+            best[rows], mcse[rows], at_bound[rows], draws = self._optimum(rows, None, draws=True)
+            risk[rows], risk_ci[rows] = draws.mean(axis=1), interval.bounds(draws, overwrite=True)
+
+        run_blocks(assess, self.blocks(), label="Deciding")
+        columns: dict[str, tuple[Any, ...]] = {
+            "decision": (best,),
+            "decision_mcse": (mcse,),
+            "risk": (risk,),
+            "risk_ci": (risk_ci, "ci_bound"),
+            "at_bound": (at_bound,),
+        }
+        return self._labelled(columns, interval)
+
+    def choose(self, rows: slice, weights: Floats | None = None) -> Floats:
+        return self._optimum(rows, weights, draws=False)[0]
+
+    def simulate(
+        self, rows: slice, choices: NDArray[Any], seed: int, first_row: int
+    ) -> tuple[Floats, Floats]:
+        totals, everyone = np.empty((2, choices.shape[1], self.draws)), np.arange(len(choices))
+        for policy, amounts in enumerate(choices.T):
+            predictive, own, loss = self._under(amounts, rows, everyone)
+            outcomes, first = outcomes_of(predictive, own), own.start
+
+            def work(cases: Indexes, level: int) -> tuple[list[Floats], Floats, Floats]:
+                rule = outcomes.rule(cases, level)  # noqa: B023
+                found = _losses(loss, rule, amounts[cases, None], first)  # noqa: B023
+                return [found.draws()], found.error[:, 0], found.sd[:, 0]
+
+            expected = loss.checked(refined(work, len(amounts))[0], own, amounts[:, None])
+            self.require_allowed(np.isinf(expected).any(axis=(1, 2)), rows.start)
+            y = simulated_outcomes(
+                predictive, own, seed, first_row + rows.start - first, self.draws
+            )
+            totals[0, policy] = loss(y, amounts[:, None], own).sum(axis=(0, 1))
+            totals[1, policy] = expected.sum(axis=(0, 1))
+        return totals[0], totals[1]
+
+    def _under(
+        self, amounts: Floats, rows: slice, cases: Indexes
+    ) -> tuple[Predictive, slice, LossFunction]:
+        """Return what some cases of a block face under these amounts, and their rows in that."""
+        if self.do is None:
+            return self.predictive, rows, self.loss
+        places = rows.start + cases
+        columns = {name: values[places] for name, values in self.loss.columns.items()}
+        columns |= {name: amounts for name in columns if name == self.do}
+        loss = replace(self.loss, cases=self.cases[places], columns=columns)
+        return self.predictive.given({self.do: amounts}, places), slice(0, len(cases)), loss
+
+    def _optimum(self, rows: slice, weights: Floats | None, *, draws: bool) -> list[NDArray[Any]]:
+        """Return the best amounts; with `draws` also their errors, bounds and draws of the risk."""
+        count = rows.stop - rows.start
+        low, high = np.broadcast_to(self.bounds(rows)[..., 0], (count, 2)).T
+        outcomes = outcomes_of(self.predictive, rows, weights) if self.do is None else None
+
+        def work(cases: Indexes, level: int) -> tuple[list[NDArray[Any]], Floats, Floats]:
+            rule = outcomes.rule(cases, level) if outcomes else None
+
+            def at(amounts: Floats, some: Indexes) -> Losses:
+                predictive, own, loss = self._under(amounts, rows, cases[some])
+                now = (
+                    rule.take(some)
+                    if rule
+                    else outcomes_of(predictive, own).rule(np.arange(len(some)), level)
+                )
+                return _losses(loss, now, amounts[:, None], own.start)
+
+            typical = _typical(rule, len(cases))
+            places = rows.start + cases
+            search = Search(at, low[cases], high[cases], typical, _TOLERANCE, self.cases, places)
+            best = self._closed_form(rule)
+            if best is not None and not draws:
+                return (
+                    [best.clip(search.low, search.high)],
+                    np.zeros(len(cases)),
+                    np.zeros(len(cases)),
+                )
+            best = search.minimum() if best is None else best.clip(search.low, search.high)
+            found = search.describe(best, draws=draws)
+            return [best, found.mcse, search.at_bound(best), found.draws], found.error, found.sd
+
+        return refined(work, count)
+
+    def _closed_form(self, rule: Rule | None) -> Floats | None:
+        function, parameters = self.loss.function, self.loss.parameters
+        if rule and function is losses.squared:
+            return np.vecdot(rule.nodes, rule.weights)
+        if rule and function in (losses.absolute, losses.pinball) and rule.alternating is not None:
+            return rule.quantiles(np.array([checked_quantile(parameters.get("quantile", 0.5))]))[
+                :, 0
+            ]
+        return None
+
+
+def _typical(rule: Rule | None, count: int) -> Floats:
+    """Return quantiles of the outcome, if it is a number that the action does not move."""
+    if rule is None or rule.nodes.dtype.kind not in "iuf":
+        return np.empty((count, 0))
+    return np.sort(rule.quantiles(_QUANTILES), axis=1).astype(float)

@@ -1,0 +1,226 @@
+"""Pairing a predictive with a policy: the one place where costs meet cases and draws, by label."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ..core.aliases import Floats
+from ..core.arrays import stack_cells
+from ..core.errors import listing
+from ..core.labels import match, positions
+from ..core.layouts import Reader, block_reader, coords_within, empty_layout, precision_of
+from ..core.probabilities import Probabilities
+from ..core.samples import SampleDims, find_sample_dims
+from ..predictive import Predictive, StatePredictive, Unfamiliar
+from .chains import require_mixed
+from .function_pricing import AmountPricing, QuantityPricing
+from .interventions import InterventionPricing
+from .loss_functions import LossFunction
+from .loss_tables import checked_loss, tie_order
+from .policy import Policy
+from .pricing import Pricing
+from .probabilities import as_predictive, as_predictives
+from .state_pricing import StatePricing
+
+
+def price(
+    probabilities: Probabilities,
+    policy: Policy,
+    states: Sequence[Any] | None = None,
+    sample_dims: SampleDims = None,
+) -> Pricing:
+    """Check and pair what `decide` takes: a predictive, or probabilities in any form."""
+    if policy.costs is not None:
+        policy = replace(policy, loss=checked_loss(policy.costs))
+    given = as_predictives(probabilities, policy.costs, states=states, sample_dims=sample_dims)
+    if isinstance(given, Predictive):
+        if policy.do is None:
+            return _priced(given, policy, sample_dims)
+        if given.table is None or given.inputs is None:
+            raise ValueError(
+                "do= sets a model's inputs, so it needs a fit: call fit.decide(data, ...). For "
+                "probabilities from elsewhere, give those under each action a dim 'action'."
+            )
+        policy.prepared(given.table, given.inputs)
+        if policy.actions is None:
+            return _priced(given, policy, sample_dims)
+        return _intervened(_under_settings(given, policy), policy, sample_dims)
+    if policy.do is not None or policy.bounds is not None:
+        raise ValueError("Probabilities with a dim 'action' take neither do= nor bounds=.")
+    if policy.actions is None:
+        policy = replace(policy, actions=given[0])
+    return _intervened(_by_action(*given, policy), policy, sample_dims)
+
+
+def price_states(
+    probabilities: Probabilities, loss: Any, states: Sequence[Any] | None, sample_dims: SampleDims
+) -> StatePricing:
+    """Do `price` for a loss table, and states that no action changes."""
+    loss = checked_loss(loss)
+    predictive = as_predictive(probabilities, loss, states=states, sample_dims=sample_dims)
+    return _by_table(predictive, Policy.of(loss), sample_dims)
+
+
+def price_losses(losses: xr.DataArray, sample_dims: SampleDims = None) -> StatePricing:
+    """Return draws of the loss as cases with one certain state, the same sum as in `decide`."""
+    if "state" in losses.dims:
+        raise ValueError(
+            "These losses have a dim 'state'. To weigh states by their probabilities, call "
+            "decide(probabilities, loss); if the states are separate cases, rename the dim."
+        )
+    certain = StatePredictive(
+        layout=empty_layout({"state": 1}, {}),
+        sample_dims=[],
+        probabilities=lambda rows: np.ones((1, 1, 1)),
+    )
+    return _by_table(certain, Policy.of(losses.expand_dims(state=[0])), sample_dims)
+
+
+def _priced(predictive: Predictive, policy: Policy, sample_dims: SampleDims) -> Pricing:
+    if policy.costs is not None:
+        if not isinstance(predictive, StatePredictive):
+            raise ValueError(
+                "A loss table prices states, but this model predicts a quantity. Give a function "
+                "loss(y, action), with actions=[...] or bounds=(low, high); or take draws with "
+                "fit.predict(data), and pass them to estimate or choose."
+            )
+        return _by_table(predictive, policy, sample_dims)
+    assert callable(policy.loss) or isinstance(policy.loss, str)
+    cases, samples = (
+        _within(predictive.layout, sizes)
+        for sizes in (predictive.case_sizes, predictive.sample_sizes)
+    )
+    loss = LossFunction.bind(policy.loss, cases, predictive.table)
+    shared: dict[str, Any] = {"cases": cases, "samples": samples, "predictive": predictive}
+    shared["unfamiliar"] = predictive.unfamiliar.cases if predictive.unfamiliar else None
+    actions = policy.actions
+    if actions is None and policy.bounds is None and isinstance(predictive, StatePredictive):
+        actions = predictive.layout["state"].rename(state="action")
+    if actions is None:
+        return AmountPricing(loss=loss, bounds=bounds_reader(policy, cases), do=policy.do, **shared)
+    shared |= {"actions": actions, "reject_unfamiliar": policy.reject_unfamiliar}
+    if not isinstance(predictive, StatePredictive):
+        return QuantityPricing(loss=loss, **shared)
+    states, ordered = predictive.states[None], actions.values[tie_order(actions)][None]
+
+    def costs(rows: slice) -> Floats:
+        return np.array(
+            loss.checked(loss(states, ordered, rows), rows, ordered)[..., None], order="C"
+        )
+
+    return StatePricing(costs=costs, precision=predictive.precision, **shared)
+
+
+def _by_table(predictive: StatePredictive, policy: Policy, sample_dims: SampleDims) -> StatePricing:
+    assert policy.costs is not None
+    layout = predictive.layout
+    loss = match(policy.costs, layout, names=("the loss table", "the probabilities"))
+    named = find_sample_dims(loss, layout, named=sample_dims)
+    loss_samples = {dim: loss.sizes[dim] for dim in named if dim in loss.dims}
+    loss_cases = {
+        d: n for d, n in loss.sizes.items() if d not in ("action", "state", *loss_samples)
+    }
+    sample_sizes = _shared("draws", predictive.sample_sizes, loss_samples)
+    if 0 in sample_sizes.values():
+        raise ValueError(f"The losses hold no draws: their sample dims are {sample_sizes}.")
+    case_sizes = _shared("cases", predictive.case_sizes, loss_cases)
+    labelled = set(coords_within(loss, case_sizes).indexes) - set(layout.indexes)
+    cases = _within(loss if labelled else layout, case_sizes)
+    samples = _within(layout if predictive.sample_dims else loss, sample_sizes)
+    read = block_reader(loss, case_sizes, ["action", "state"], sample_sizes)
+    if loss_samples == sample_sizes:
+        read = require_mixed(read, loss, samples, "the loss")
+    unfamiliar = predictive.unfamiliar.cases if predictive.unfamiliar else None
+    if unfamiliar is not None and len(unfamiliar) != cases.size:
+        unfamiliar = np.broadcast_to(unfamiliar, cases.size)
+    return StatePricing(
+        predictive=predictive,
+        costs=_in_order(read, tie_order(loss["action"])),
+        cost_draws=samples.size if loss_samples else 1,
+        actions=loss["action"],
+        cases=cases,
+        samples=samples,
+        unfamiliar=unfamiliar,
+        precision=max(predictive.precision, precision_of(loss)),
+        reject_unfamiliar=policy.reject_unfamiliar,
+    )
+
+
+def _under_settings(predictive: Predictive, policy: Policy) -> list[Predictive]:
+    """Predict the cases under each action. One that ignores the outcome borrows another's."""
+    first = next(setting for setting in policy.do if setting is not None)
+    each = [predictive.given(first if setting is None else setting) for setting in policy.do]
+    known = predictive.unfamiliar or Unfamiliar(np.zeros(predictive.count, bool))
+    others = (x.unfamiliar for x in each if x.unfamiliar and not known.notice)
+    next((other for other in others if other.notice), Unfamiliar(known.cases)).announce()
+    return each
+
+
+def _by_action(labels: xr.DataArray, each: list[Predictive], policy: Policy) -> list[Predictive]:
+    assert policy.actions is not None
+    found = positions(labels.values, policy.actions.values)
+    priced = all(at >= 0 or policy.ignores_outcome(action) for action, at in enumerate(found))
+    if not priced or (found >= 0).sum() != len(each):
+        raise ValueError(
+            f"The probabilities are for the actions {listing(labels.values)}, but the loss for "
+            f"{listing(policy.actions.values)}. Use the same labels on both sides."
+        )
+    return [each[at] for at in found]
+
+
+def _intervened(each: list[Predictive], policy: Policy, sample_dims: SampleDims) -> Pricing:
+    assert policy.actions is not None
+    parts: list[Any] = []
+    for at in tie_order(policy.actions):
+        loss = policy.loss if policy.costs is None else policy.costs.isel(action=[at])
+        parts.append(_priced(each[at], Policy(loss, policy.actions.isel(action=[at])), sample_dims))
+    flags = [part.unfamiliar for part in parts if part.unfamiliar is not None]
+    return InterventionPricing(
+        parts=parts,
+        actions=policy.actions,
+        cases=parts[0].cases,
+        samples=parts[0].samples,
+        unfamiliar=reduce(np.logical_or, flags) if flags else None,
+        precision=parts[0].precision,
+        reject_unfamiliar=policy.reject_unfamiliar,
+    )
+
+
+def bounds_reader(policy: Policy, cases: xr.DataArray) -> Reader:
+    """Read each case's least and greatest amount, as (case, 2, 1)."""
+    bounds = policy.bounds
+    bounds = stack_cells({"low": -np.inf, "high": np.inf}) if bounds is None else bounds
+    if others := [dim for dim in bounds.dims[1:] if dim not in cases.dims]:
+        raise ValueError(
+            f"The bounds vary over {listing(others)}, but the cases lie on {listing(cases.dims)}. "
+            "Give one number for all cases, or one for each."
+        )
+    bounds = match(bounds, cases, names=("the bounds", "the cases"))
+    return block_reader(bounds, dict(cases.sizes), ["cell"], {})
+
+
+def _within(array: xr.DataArray, sizes: dict[Hashable, int]) -> xr.DataArray:
+    return empty_layout(sizes, coords_within(array, sizes))
+
+
+def _in_order(read: Reader, precedence: NDArray[np.intp]) -> Reader:
+    if (np.diff(precedence) > 0).all():
+        return read
+    return lambda rows: read(rows).take(precedence, axis=1)
+
+
+def _shared(
+    what: str, of_cases: dict[Hashable, int], of_loss: dict[Hashable, int]
+) -> dict[Hashable, int]:
+    """Return the dims of the pair, refusing to cross two dims that probably mean the same thing."""
+    if of_cases and of_loss.keys() - of_cases.keys():
+        raise ValueError(
+            f"The probabilities hold their {what} on {listing(of_cases)}, but the loss table on "
+            f"{listing(of_loss)}. Rename, stack or select, so that the two agree."
+        )
+    return of_cases or of_loss

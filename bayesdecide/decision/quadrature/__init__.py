@@ -1,0 +1,1 @@
+"""Averaging a loss over the outcome, both overall and within each draw of the parameters."""

@@ -1,0 +1,152 @@
+"""Rules for a quantity of any distribution: from its density, or failing that by simulation."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from ...core.aliases import Floats
+from ...core.samples import keyed_rng
+from ...predictive import Predictive, QuantityPredictive, StatePredictive
+from .grid import CELLS, NODES_A_CELL, Grid
+from .masses import Masses, in_pieces, interpolated_masses
+from .rules import Indexes, Outcomes, Rule, StateOutcomes, average
+
+_MASS_TOLERANCE = 1e-3
+_NEGLIGIBLE = 1e-10  # a cell's mass, beyond which a loss need not even be defined
+_SIMULATED = 2**15  # outcomes for a case
+
+
+def outcomes_of(predictive: Predictive, rows: slice, weights: Floats | None = None) -> Outcomes:
+    """Return the outcomes of some cases, under any (case, draw) weights on the draws."""
+    if isinstance(predictive, StatePredictive):
+        return StateOutcomes(predictive.states, predictive.probabilities(rows), weights)
+    assert isinstance(predictive, QuantityPredictive)
+    return QuantityOutcomes(predictive, rows, weights)
+
+
+def mean_draws(predictive: QuantityPredictive, rows: slice) -> Floats:
+    """Return the outcome's mean given each draw, over (case, draw)."""
+    count = rows.stop - rows.start
+    if (mean := predictive.distribution.mean(*predictive.parameters(rows))) is not None:
+        return np.broadcast_to(mean, (count, predictive.draws))
+    rule = QuantityOutcomes(predictive, rows, None).rule(np.arange(count))
+    mean = np.vecdot(rule.nodes, rule.weights)[:, None]
+    return rule.outcomes.over_draws(rule, (rule.nodes - mean)[:, None], mean)[:, 0]
+
+
+class QuantityOutcomes(Outcomes):
+    """Cells over each case's predictive distribution, and their masses in every draw.
+
+    The cells are a grid, if the density over that adds up to 1. Where it does not, as with a
+    narrow spike, or far less noise than doubt about the parameters, they are runs of simulated
+    outcomes.
+    """
+
+    def __init__(self, predictive: QuantityPredictive, rows: slice, weights: Floats | None) -> None:
+        self.distribution, self.weights = predictive.distribution, weights
+        given, count = predictive.parameters(rows), rows.stop - rows.start
+        self.parameters = np.empty((count, len(given), predictive.draws))
+        for axis, values in enumerate(given):
+            self.parameters[:, axis] = values
+        self.means = np.zeros((count, CELLS))
+        self.simulated: dict[int, Floats] = {}
+        self.parts: list[Masses] = []
+        self.places = np.zeros((2, count), np.intp)  # each case's part, and its row there
+        with np.errstate(all="ignore"):
+            self.grid = Grid.around(self.distribution, given, count)
+            for part in interpolated_masses(self._grid_masses, self.parameters):
+                self._keep(part)
+                self.means[part.cases] = part.mean(weights)
+            self._coarsest = self.grid.nodes(self.means, 0)
+            lost = ~(abs(self._coarsest[1].sum(axis=(1, 2)) - 1) < _MASS_TOLERANCE)
+            for case in np.flatnonzero(lost).tolist():
+                self.simulated[case] = self._simulate(case, predictive.name_case(rows.start + case))
+                self._keep(self._simulated_masses(case))
+
+    def rule(self, cases: Indexes, level: int = 0) -> Rule:
+        with np.errstate(all="ignore"):
+            if level or len(cases) < len(self.means):
+                nodes, weights, sampled = self.grid.take(cases).nodes(self.means[cases], level)
+            else:
+                nodes, weights, sampled = self._coarsest
+        weights = np.where(self.means[cases, :, None] > _NEGLIGIBLE, weights, 0.0)
+        signs = np.resize([1.0, -1.0], nodes.shape[2]) * sampled
+        nodes, weights = nodes.reshape(len(cases), -1), weights.reshape(len(cases), -1)
+        noise, signs = np.zeros(len(cases)), signs.reshape(len(signs), -1)
+        for at in np.flatnonzero(np.isin(cases, list(self.simulated))):
+            nodes[at], weights[at] = _strata(self.simulated[cases[at]], nodes.shape[1])
+            noise[at] = len(self.simulated[cases[at]]) ** -0.5
+        weights /= weights.sum(axis=1, keepdims=True)
+        likeliest = np.take_along_axis(nodes, weights.argmax(axis=1, keepdims=True), axis=1)
+        nodes = np.where(weights > 0, nodes, likeliest)
+        return Rule(self, cases, nodes, weights, weights * signs, noise if noise.any() else None)
+
+    def over_draws(self, rule: Rule, values: Floats, mean: Floats) -> Floats:
+        count, actions, _ = values.shape
+        weights = rule.weights.reshape(count, 1, CELLS, -1)
+        in_cells = np.vecdot(values.reshape(count, actions, CELLS, -1), weights)
+        in_cells /= weights.sum(axis=3).clip(min=1e-300)
+        found = np.empty((count, actions, self.parameters.shape[2]))
+        parts, places = self.places[:, rule.cases]
+        for part in np.unique(parts):
+            own = parts == part
+            sums = self.parts[part].weigh(in_cells[own], places[own])
+            if own.all():
+                found = sums
+            else:
+                found[own] = sums
+        # The nodes give the mean more exactly than the cells do.
+        draw_weights = None if self.weights is None else self.weights[rule.cases]
+        found += (mean - average(found, draw_weights))[..., None]
+        return found
+
+    def _keep(self, part: Masses) -> None:
+        self.places[0, part.cases] = len(self.parts)
+        self.places[1, part.cases] = np.arange(len(part.cases))
+        self.parts.append(part)
+
+    def _grid_masses(self, cases: Indexes, parameters: Sequence[Floats]) -> Floats:
+        middles, widths = (values[cases, None] for values in self.grid.cells)
+        masses = np.exp(self.distribution.log_density(middles, *parameters)) * widths
+        return masses if np.isfinite(masses.sum()) else np.where(masses < np.inf, masses, 0.0)
+
+    def _simulate(self, case: int, name: str) -> Floats:
+        """Return sorted outcomes. All cases share the random numbers, so that actions do too."""
+        draws = self.parameters.shape[2]
+        size = draws * math.ceil(_SIMULATED / draws)
+        shares = np.full(draws, 1 / draws) if self.weights is None else self.weights[case]
+        picks = np.searchsorted(shares.cumsum(), (np.arange(size) + 0.5) / size).clip(max=draws - 1)
+        outcomes = None
+        if not np.isnan(parameters := self.parameters[case][:, picks]).any():
+            outcomes = np.sort(self.distribution.draw(keyed_rng(0, "nodes"), size, *parameters))
+        if outcomes is None or not np.isfinite(outcomes).all():
+            raise ValueError(
+                f"The model gives no finite outcome for {name}. Check that its inputs, and any "
+                "action that sets one, lie where the model is defined."
+            )
+        return outcomes.astype(float)
+
+    def _simulated_masses(self, case: int) -> Masses:
+        """Reweight the cells from all the draws to each one, by importance sampling."""
+        nodes, weights = _strata(self.simulated[case], CELLS * NODES_A_CELL[0])
+        middles = nodes[None, None, NODES_A_CELL[0] // 2 :: NODES_A_CELL[0]]
+        cases = np.array([case])
+        logs = in_pieces(
+            lambda _, parameters: self.distribution.log_density(middles, *parameters),
+            cases,
+            self.parameters[cases],
+        )
+        logs = np.where(logs > -1e300, logs, -1e300)
+        logs = np.broadcast_to(logs, (1, self.parameters.shape[2], CELLS))
+        ratios = logs - special.logsumexp(logs, axis=1, keepdims=True)
+        masses = special.softmax(ratios + np.log(weights.reshape(CELLS, -1).sum(axis=1)), axis=2)
+        return Masses(cases, masses, None, self.parameters, self.parameters)
+
+
+def _strata(ordered: Floats, count: int) -> tuple[Floats, Floats]:
+    """Return the middles and shares of runs of sorted outcomes, which shorten towards the tails."""
+    edges = np.round(len(ordered) * np.sin(np.linspace(0, np.pi / 2, count + 1)) ** 2).astype(int)
+    middles = ((edges[:-1] + edges[1:]) // 2).clip(max=len(ordered) - 1)
+    return ordered[middles], np.diff(edges) / len(ordered)

@@ -1,0 +1,171 @@
+"""Weighted outcomes that stand for each case's predictive distribution."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...core.aliases import Floats
+
+type Indexes = NDArray[np.intp]
+
+LEVELS = 3
+_TOLERANCE = 2e-3  # of the loss's sd; simulating an outcome for each of 4,000 draws errs by 16e-3
+
+
+class Outcomes(ABC):
+    """The outcomes of a block of cases."""
+
+    @abstractmethod
+    def rule(self, cases: Indexes, level: int = 0) -> "Rule":
+        """Return the nodes and weights of some cases. Each level has more nodes than the last."""
+
+    @abstractmethod
+    def over_draws(self, rule: "Rule", values: Floats, mean: Floats) -> Floats:
+        """Turn finite (case, action, node) values into their mean within each draw."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A quadrature rule for each of some `cases` of a block, as (case, node) arrays.
+
+    `alternating` holds the weights with every other sign changed, where the nodes only sample a
+    continuum. `noise` is 1 / sqrt(n) for a case whose nodes come from n simulated outcomes.
+    """
+
+    outcomes: Outcomes
+    cases: Indexes
+    nodes: NDArray[Any]
+    weights: Floats
+    alternating: Floats | None = None
+    noise: Floats | None = None
+
+    def take(self, at: Indexes) -> Self:
+        """Return the rule of some of the cases, given in rising order."""
+        if len(at) == len(self.cases):
+            return self
+        names = ("cases", "nodes", "weights", "alternating", "noise")
+        arrays = {name: getattr(self, name) for name in names}
+        return replace(self, **{name: x[at] for name, x in arrays.items() if x is not None})
+
+    def quantiles(self, levels: Floats) -> Floats:
+        """Return the first node at which the weights reach each level, over (case, level)."""
+        reached = self.weights.cumsum(axis=1)
+        places = np.array([np.searchsorted(row, levels) for row in reached], dtype=np.intp)
+        places = places.reshape(len(reached), -1).clip(max=reached.shape[1] - 1)
+        return np.take_along_axis(self.nodes, places, axis=1)
+
+
+@dataclass(frozen=True)
+class Losses:
+    """The loss of some actions at each node of a rule, over (case, action, node)."""
+
+    rule: Rule
+    values: Floats
+
+    @cached_property
+    def mean(self) -> Floats:
+        """The risk, over (case, action). An impossible outcome adds 0, whatever it costs."""
+        weights = self.rule.weights[:, None]
+        with np.errstate(invalid="ignore", over="ignore"):
+            mean = np.vecdot(self.values, weights)
+            if np.isnan(mean).any():
+                mean = np.vecdot(np.where(weights > 0, self.values, 0), weights)
+        return mean
+
+    @cached_property
+    def sd(self) -> Floats:
+        """The loss's standard deviation, or 0 if its mean is not finite."""
+        return np.sqrt(np.vecdot(np.square(self._centred), self.rule.weights[:, None]))
+
+    @property
+    def error(self) -> Floats:
+        """The rule's error in `mean`, from how far its odd and even nodes disagree."""
+        if self.rule.alternating is None:
+            return np.zeros(self.mean.shape)
+        return abs(np.vecdot(self._centred, self.rule.alternating[:, None]))
+
+    @property
+    def noise(self) -> Floats:
+        """The error in `mean` from simulating outcomes."""
+        noise = self.rule.noise
+        return np.zeros(self.mean.shape) if noise is None else self.sd * noise[:, None]
+
+    def draws(self) -> Floats:
+        """Return the risk given each draw of the parameters, over (case, action, draw)."""
+        return self.rule.outcomes.over_draws(self.rule, self._centred, self.mean)
+
+    def minus(self, other: "Losses") -> "Losses":
+        """Return the differences, node by node."""
+        with np.errstate(invalid="ignore"):
+            return Losses(self.rule, self.values - other.values)
+
+    def pick(self, actions: Indexes) -> "Losses":
+        """Return the losses of some (case, action) positions."""
+        return Losses(self.rule, self.values[np.arange(len(actions))[:, None], actions])
+
+    @cached_property
+    def _centred(self) -> Floats:
+        with np.errstate(invalid="ignore"):
+            centred = self.values - self.mean[..., None]
+            return centred if np.isfinite(centred.sum()) else np.nan_to_num(centred, True, 0, 0, 0)
+
+
+def refined(
+    work: Callable[[Indexes, int], tuple[list[NDArray[Any]], Floats, Floats]], count: int
+) -> list[NDArray[Any]]:
+    """Run ``work(cases, level)``, and again on finer rules for the cases that need them.
+
+    It returns arrays with a row for each case, the rule's error, and the loss's sd. A smooth loss
+    or one with kinks passes at once; one that jumps needs many more nodes.
+    """
+    cases = np.arange(count)
+    results, error, sd = work(cases, 0)
+    for level in range(1, LEVELS):
+        if not len(cases := cases[(error > _TOLERANCE * sd) & (sd > 0)]):
+            break
+        finer, error, sd = work(cases, level)
+        for result, values in zip(results, finer, strict=True):
+            result[cases] = values
+    return results
+
+
+@dataclass(frozen=True)
+class StateOutcomes(Outcomes):
+    """States, with their (case, state, draw) probabilities and any (case, draw) weights."""
+
+    states: NDArray[Any]
+    probabilities: Floats
+    draw_weights: Floats | None = None
+
+    def rule(self, cases: Indexes, level: int = 0) -> Rule:
+        weights = average(self.probabilities, self.draw_weights)[cases]
+        return Rule(self, cases, np.broadcast_to(self.states, weights.shape), weights)
+
+    def over_draws(self, rule: Rule, values: Floats, mean: Floats) -> Floats:
+        return mean[..., None] + values @ self.probabilities[rule.cases]
+
+
+@dataclass(frozen=True)
+class DrawnOutcomes(Outcomes):
+    """One outcome for each (case, draw), with nothing left to average out."""
+
+    draws: NDArray[Any]
+
+    def rule(self, cases: Indexes, level: int = 0) -> Rule:
+        nodes = self.draws[cases]
+        return Rule(self, cases, nodes, np.full(nodes.shape, 1 / nodes.shape[1]))
+
+    def over_draws(self, rule: Rule, values: Floats, mean: Floats) -> Floats:
+        return mean[..., None] + values
+
+
+def average(draws: Floats, weights: Floats | None) -> Floats:
+    """Average (case, ..., draw) values over the draws, under (case, draw) weights that sum to 1."""
+    if weights is None:
+        return draws.mean(axis=-1)
+    return np.vecdot(draws, np.expand_dims(weights, tuple(range(1, draws.ndim - 1))))

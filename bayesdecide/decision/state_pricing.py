@@ -1,0 +1,100 @@
+"""Listed actions, priced by their cost in each state."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.aliases import Floats
+from ..core.blocks import BLOCK_VALUES, row_blocks
+from ..core.layouts import Reader
+from ..kernels.intervals import Interval
+from ..predictive import StatePredictive
+from .pricing import ListedPricing, Summary
+from .quadrature.rules import average
+from .risk_kernel import expected_costs
+from .simulation_kernel import add_cases
+from .two_states import MOST_ACTIONS, summarise_lines
+
+
+@dataclass(frozen=True, kw_only=True)
+class StatePricing(ListedPricing):
+    """`costs` reads (case, action, state, draw) blocks, with states in the predictive's order."""
+
+    predictive: StatePredictive
+    costs: Reader
+    cost_draws: int = 1
+
+    @property
+    def states(self) -> NDArray[Any]:
+        return self.predictive.states
+
+    def blocks(self) -> list[slice]:
+        states, actions = len(self.states), self.actions.size
+        draws = (states if self._suits_lines else max(states, actions)) * self.draws
+        return row_blocks(
+            self.count, BLOCK_VALUES // max(actions * states * self.cost_draws, draws)
+        )
+
+    def block(self, rows: slice) -> Self:
+        probabilities, costs = self.predictive.probabilities(rows), self.costs(rows)
+        predictive = replace(self.predictive, probabilities=lambda _: probabilities)
+        return replace(self, predictive=predictive, costs=lambda _: costs)
+
+    def read(self, rows: slice) -> tuple[Floats, Floats]:
+        probabilities = self.predictive.probabilities(rows)
+        if probabilities.shape[-1] != self.draws:
+            probabilities = np.repeat(probabilities, self.draws, axis=-1)
+        return probabilities, self.costs(rows)
+
+    def risks(self, rows: slice) -> Floats:
+        risks = np.empty((rows.stop - rows.start, self.actions.size, self.draws))
+        expected_costs(*self.read(rows), risks)
+        return risks
+
+    def choose(self, rows: slice, weights: Floats | None = None) -> NDArray[np.int64]:
+        probabilities, costs = self.read(rows)
+        mean = average(probabilities, weights)
+        if costs.shape[-1] == 1:
+            return self._least(rows, mean, costs[..., 0])
+        # The mean cost given each state, so that its product with the mean probability is the risk.
+        chances = probabilities[:, None]
+        with np.errstate(invalid="ignore"):
+            given = average(chances * np.where(chances > 0, costs, 0), weights) / mean[:, None]
+        return self._least(rows, mean, np.where(mean[:, None] > 0, given, 0))
+
+    def simulate(
+        self, rows: slice, choices: NDArray[Any], seed: int, first_row: int
+    ) -> tuple[Floats, Floats]:
+        """A negative choice adds nothing."""
+        simulated, expected = np.zeros((2, choices.shape[1], self.draws))
+        start = first_row + rows.start
+        stuck = add_cases(*self.read(rows), choices, seed, start, simulated, expected)
+        self.require_allowed(np.arange(len(choices)) == stuck, rows.start)
+        return simulated, expected
+
+    @property
+    def _suits_lines(self) -> bool:
+        """Whether the table has the shape for `summarise_lines`, which holds no draws of risks."""
+        return self.predictive.layout.sizes["state"] == 2 and self.actions.size <= MOST_ACTIONS
+
+    def _summarise(self, rows: slice, interval: Interval, summary: Summary) -> Floats:
+        probabilities, costs = self.read(rows)
+        lines = self._suits_lines and costs.shape[-1] == 1 < self.draws and interval.kind == "eti"
+        if not lines or len(probabilities) != len(summary.risk) or not np.isfinite(costs).all():
+            return self._summarise_draws(probabilities, costs, interval, summary)
+        risk_ci, tail = np.empty((*summary.risk.shape, 2)), (1 - interval.prob) / 2
+        summarise_lines(probabilities, costs, self.precision, tail, risk_ci, *summary)
+        return risk_ci
+
+    def _columns(self, summary: Summary, risk_ci: Floats) -> dict[str, tuple[Any, ...]]:
+        return super()._columns(summary, risk_ci) | {
+            "probability": (summary.probability, "state"),
+            "error": (1 - reduce(np.maximum, summary.probability.T),),
+        }
+
+    @property
+    def _labels(self) -> dict[str, Any]:
+        return super()._labels | {"state": ("state", self.states)}
