@@ -1,13 +1,20 @@
-"""Held-out log loss of the default model beside scikit-learn's linear, spline and boosted ones."""
+"""Held-out log loss of the default model, beside CatBoost and beside scikit-learn's models.
 
+python benchmarks/accuracy.py [catboost] [sklearn]
+"""
+
+import sys
 import warnings
 from collections.abc import Iterator
+from statistics import geometric_mean
 from typing import Any
 
 import datasets
+import joblib
 import numpy as np
 import pandas as pd
-from harness import report
+from catboost import CatBoostClassifier
+from harness import DATA, chosen, report
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import MissingIndicator, SimpleImputer
@@ -17,6 +24,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, SplineTransformer, StandardScaler
 
 import bayesdecide as bd
+
+FEW_ROWS = 2500
 
 
 def splits() -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame]]:
@@ -79,10 +88,41 @@ def compare(train: pd.DataFrame, test: pd.DataFrame) -> dict[str, float]:
     return losses | {"ours / best": losses["our additive"] / best, "our error": error}
 
 
-def main() -> None:
-    warnings.simplefilter("ignore", bd.UnfamiliarWarning)
+def beside_sklearn() -> None:
     report("Held-out log loss", [{"data": name} | compare(*split) for name, *split in splits()])
 
 
+def fold_losses(table: pd.DataFrame, fold: int) -> tuple[float, float]:
+    """Hold out every fourth row, and return CatBoost's log loss on those and ours."""
+    held_out = np.arange(len(table)) % 4 == fold
+    x, y = table.drop(columns="target"), table["target"]
+    labels = list(x.select_dtypes(exclude="number"))
+    x = x.fillna(dict.fromkeys(labels, "(missing)"))  # CatBoost takes missing numbers only
+    peer = CatBoostClassifier(
+        cat_features=labels, thread_count=joblib.cpu_count(), silent=True, allow_writing_files=False
+    ).fit(x[~held_out], y[~held_out])
+    fit = bd.fit(table[~held_out], "target", seed=1)
+    ours = fit.decide(table[held_out], bd.zero_one_table(fit.states))["probability"]
+    return (
+        log_loss(y[held_out], peer.predict_proba(x[held_out]), labels=peer.classes_),
+        log_loss(y[held_out], ours.sel(state=peer.classes_).values, labels=peer.classes_),
+    )
+
+
+def beside_catboost() -> None:
+    rows = []
+    for path in sorted((DATA / "suite").glob("*.parquet")):
+        table = pd.read_parquet(path)
+        folds = range(4) if len(table) < FEW_ROWS else [3]
+        theirs, ours = np.mean([fold_losses(table, fold) for fold in folds], axis=0)
+        losses = {"CatBoost": theirs, "ours": ours, "ours / CatBoost": ours / theirs}
+        rows.append({"data": path.stem, "rows": f"{len(table):,}"} | losses)
+        print(*rows[-1].values(), file=sys.stderr)
+    mean = geometric_mean(row["ours / CatBoost"] for row in rows)
+    report("Held-out log loss", [*rows, {"data": "geometric mean", "ours / CatBoost": mean}])
+
+
 if __name__ == "__main__":
-    main()
+    warnings.simplefilter("ignore", bd.UnfamiliarWarning)
+    for part in chosen({"catboost": beside_catboost, "sklearn": beside_sklearn}).values():
+        part()

@@ -8,8 +8,10 @@ import time
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
-from harness import report, timed
+from agreement import DRAWS, assert_close
+from harness import race, report
 
 import bayesdecide as bd
 
@@ -33,7 +35,7 @@ else:
 COMMANDS = {
     "fit": "fit loans.csv --target status -o fit.nc",
     "decide": "decide fit.nc loans.csv --loss loss.csv -o ours.csv",
-    "evaluate": "evaluate fit.nc loans.csv --loss loss.csv",
+    "evaluate": "evaluate fit.nc loans.csv --loss loss.csv -o figures.csv",
 }
 SETUP = """
 import numpy as np, pandas as pd, pymc as pm, runpy, sys, bayesdecide as bd
@@ -64,12 +66,26 @@ def process_rows(folder: Path, size: int) -> list[dict[str, object]]:
     run = partial(subprocess.run, cwd=folder, check=True, capture_output=True)
     rows: list[dict[str, object]] = []
     for name, line in COMMANDS.items():
-        ours = timed(partial(run, [sys.executable, "-m", "bayesdecide", *line.split()]))[0]
-        theirs = timed(partial(run, [sys.executable, "-c", PEER, name]))[0]
+        (ours, _), (theirs, _) = race(
+            partial(run, [sys.executable, "-m", "bayesdecide", *line.split()]),
+            partial(run, [sys.executable, "-c", PEER, name]),
+        )
         rows.append({"command": name, "rows": size, "s": ours, "x": theirs / ours})
-    found, expected = pd.read_csv(folder / "ours.csv"), pd.read_csv(folder / "peer.csv")
-    assert abs(found["probability_bad"].mean() - expected["3"].mean()) < 0.02
+    check_outputs(folder)
     return rows
+
+
+def check_outputs(folder: Path) -> None:
+    """The script fits another model, so hold the commands to the saved fit and to arithmetic."""
+    loans, found = pd.read_csv(folder / "loans.csv"), pd.read_csv(folder / "ours.csv")
+    costs = pd.read_csv(folder / "loss.csv", index_col="action")
+    p = found[["probability_bad", "probability_good"]].to_numpy()
+    some = slice(None, None, max(len(loans) // 1000, 1))
+    assert_close(p[some], bd.load(folder / "fit.nc").predict(loans[some]).mean(DRAWS), atol=1e-6)
+    risk, actions = p @ costs.to_numpy().T, costs.index.get_indexer(found["decision"])
+    assert_close(risk[np.arange(len(risk)), actions], risk.min(axis=1), atol=1e-6)
+    charged = costs.to_numpy()[actions, costs.columns.get_indexer(loans["status"])]
+    assert_close(pd.read_csv(folder / "figures.csv")["risk"], charged.mean())
 
 
 def interrupt_row(name: str, after: float) -> dict[str, object]:

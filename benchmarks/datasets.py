@@ -28,6 +28,16 @@ def adult(part: str = "data") -> pd.DataFrame:
     return frame.assign(y=frame.pop("x14").str.rstrip("."))
 
 
+def skewed(count: int = 30_000, seed: int = 0) -> pd.DataFrame:
+    """Simulate ten correlated log-normal columns, and an outcome that is logistic in them."""
+    rng = np.random.default_rng(seed)
+    x = np.exp(
+        0.5 * rng.normal(size=(count, 1)) + rng.normal(size=(count, 10)) * np.linspace(0.4, 1.2, 10)
+    )
+    log_odds = (x - x.mean(axis=0)) / x.std(axis=0) @ rng.normal(0, 0.5, 10) - 1.5
+    return pd.DataFrame(x).add_prefix("x").assign(y=rng.logistic(size=count) < log_odds)
+
+
 def messy_credit(count: int = 150_000, seed: int = 0) -> pd.DataFrame:
     """Simulate a loan book with heavy tails, special codes, many gaps and 7% defaults."""
     rng = np.random.default_rng(seed)

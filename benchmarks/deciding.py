@@ -7,7 +7,7 @@ from pathlib import Path
 import datasets
 import numpy as np
 import pandas as pd
-from harness import peak_megabytes, report, timed
+from harness import fastest, peak_megabytes, race, report
 from numpy.typing import NDArray
 
 import bayesdecide as bd
@@ -51,17 +51,16 @@ def compare(fit: bd.Fit, count: int) -> dict[str, object]:
     posterior = fit.idata.posterior
     draws = np.concatenate([posterior["intercept"], posterior["coefficient"][..., 0]], axis=-1)
     draws = np.ascontiguousarray(draws.reshape(-1, draws.shape[-1]).T)
-    design = np.c_[
-        np.ones(count), fit.record.family.design(cases.to_xarray().rename(index="obs")).toarray()
-    ]
-    repeats = 3 if count > 1000 else 20
-    ours, result = timed(partial(fit.decide, cases, LOSS), repeats=repeats)
-    runs = [timed(partial(by_numpy, design, draws, block), repeats=1) for block in (16, 64, 512)]
-    theirs, expected = min(runs, key=lambda run: run[0])
+    design = fit.family.design(cases.to_xarray().rename(index="obs")).toarray()
+    design = np.c_[np.ones(count), design]
+    block = fastest(partial(by_numpy, design[:2048], draws), (16, 64, 512))
+    (ours, result), (theirs, expected) = race(
+        partial(fit.decide, cases, LOSS), partial(by_numpy, design, draws, block)
+    )
     del expected["margin_mcse"]  # ours allows for autocorrelation
     gap = max(abs(result[name].values - values).max() for name, values in expected.items())
     assert gap < 1e-4
-    row = {"model": fit.record.family.name, "cases": count, "our s": ours, "NumPy s": theirs}
+    row = {"model": fit.family.name, "cases": count, "our s": ours, "NumPy s": theirs}
     return row | {"ratio": theirs / ours, "largest gap": gap}
 
 

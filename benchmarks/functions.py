@@ -1,6 +1,6 @@
 """Every public function on a small and a large input, and its growth over ten times the size.
 
-Names on the command line pick jobs, as in ``python benchmarks/functions.py decide``.
+Names on the command line pick jobs, as in ``python benchmarks/functions.py fit_decide``.
 """
 
 import sys
@@ -8,8 +8,7 @@ import tracemalloc
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from harness import report, timed
+from harness import chosen, race, report, timed
 from jobs import JOBS, Job
 
 SMALL = 200
@@ -25,15 +24,19 @@ def traced_megabytes(call: Callable[[], Any]) -> float:
 
 
 def side_by_side(name: str, job: Job, size: int) -> tuple[float, float]:
-    ours, theirs = job.calls(size)
-    (seconds, answer), (peer_seconds, expected) = timed(ours), timed(theirs, repeats=2)
-    np.testing.assert_allclose(answer, expected, rtol=job.tolerance, atol=1e-9, err_msg=name)
+    sides = job.sides(size)
+    (seconds, answer), (peer_seconds, expected) = race(sides.ours, sides.theirs)
+    try:
+        sides.check(answer, expected)
+    except AssertionError as error:
+        error.add_note(f"in {name} at a size of {size}")
+        raise
     return seconds, peer_seconds / seconds
 
 
 def measure(name: str, job: Job) -> dict[str, Any]:
     small, large = (side_by_side(name, job, size) for size in (SMALL, job.large))
-    tenth, whole = (job.calls(size)[0] for size in (job.large // 10, job.large))
+    tenth, whole = (job.sides(size).ours for size in (job.large // 10, job.large))
     return {
         "job": name,
         "beside": job.peer,
@@ -48,10 +51,9 @@ def measure(name: str, job: Job) -> dict[str, Any]:
 
 
 def main() -> None:
-    names = [name for name in JOBS if any(word in name for word in sys.argv[1:] or [""])]
     rows = []
-    for name in names:
-        rows.append(measure(name, JOBS[name]))
+    for name, job in chosen(JOBS).items():
+        rows.append(measure(name, job))
         print(
             *(f"{x:.3g}" if isinstance(x, float) else x for x in rows[-1].values()), file=sys.stderr
         )

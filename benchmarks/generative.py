@@ -1,19 +1,21 @@
-"""Generative classifiers: speed against pm.sample, memory, and accuracy against scikit-learn.
+"""Generative classifiers: speed against nutpie, memory, and accuracy against scikit-learn.
 
-python benchmarks/generative.py [--small]
+python benchmarks/generative.py [accuracy] [memory] [speed]
 """
 
-import sys
+from collections.abc import Callable
 from functools import partial
+from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from harness import DATA, peak_megabytes, report, timed
+from agreement import DRAWS
+from harness import DATA, chosen, peak_megabytes, report
 
 import bayesdecide as bd
 
 MODELS = ("naive", "lda", "qda")
-DRAWS = ("chain", "draw")
 
 
 def tables() -> dict[str, pd.DataFrame]:
@@ -21,20 +23,6 @@ def tables() -> dict[str, pd.DataFrame]:
     wine = pd.read_csv(DATA / "tables" / "wine.csv", header=None).rename(columns={13: "label"})
     penguins = pd.read_csv(DATA / "tables" / "penguins.csv").rename(columns={"species": "label"})
     return {"wine": wine, "penguins": penguins.filter(regex="label|_mm|_g").dropna()}
-
-
-def speed(table: pd.DataFrame, model: str) -> dict[str, object]:
-    """Time the whole fit against the better of two runs of pm.sample, the second one warm."""
-    import pymc as pm
-
-    ours, fit = timed(partial(bd.fit, table, "label", model=model, seed=1))
-    sample = partial(pm.sample, 1000, chains=4, model=fit.model, random_seed=1, quiet=True)
-    theirs, trace = timed(partial(sample, blas_cores=1), repeats=2)
-    exact, nuts = fit.idata["posterior"].to_dataset(), trace["posterior"].to_dataset()
-    gaps = abs(exact.mean(DRAWS) - nuts.mean(DRAWS)) / exact.std(DRAWS)
-    gap = max(float(values.max()) for values in gaps.values())
-    assert gap < 0.2, f"the posterior means differ by {gap:.2f} standard deviations"
-    return {"fit s": ours, "pm.sample s": theirs, "ratio": theirs / ours, "gap in sd": gap}
 
 
 def fit_many(model: str, rows: int) -> None:
@@ -74,18 +62,28 @@ def accuracy(table: pd.DataFrame, model: str, repeats: int) -> dict[str, float]:
     }
 
 
-def main(small: bool) -> None:
-    cases = [
-        ({"data": name, "model": m}, table, m) for name, table in tables().items() for m in MODELS
-    ]
-    rows = [names | accuracy(table, model, 1 if small else 10) for names, table, model in cases]
-    report("Five-fold cross-validation", rows)
-    count = 10_000 if small else 1_000_000
-    peaks = [{"model": m, "peak MB": peak_megabytes(fit_many, m, count)} for m in MODELS]
-    report(f"{count:,} rows of 20 features", peaks)
-    rows = [names | speed(table, model) for names, table, model in cases[: 1 if small else None]]
-    report("A labelled fit against pm.sample on its model", rows)
+def each_case(measure: Callable[[pd.DataFrame, str], dict[str, float]]) -> list[dict[str, Any]]:
+    cases = product(tables().items(), MODELS)
+    return [{"data": name, "model": m} | measure(table, m) for (name, table), m in cases]
+
+
+def report_accuracy() -> None:
+    report("Five-fold cross-validation", each_case(partial(accuracy, repeats=10)))
+
+
+def report_memory() -> None:
+    peaks = [{"model": m, "peak MB": peak_megabytes(fit_many, m, 1_000_000)} for m in MODELS]
+    report("A million rows of 20 features", peaks)
+
+
+def report_speed() -> None:
+    from nuts import beside_nutpie
+
+    rows = each_case(lambda table, m: beside_nutpie(partial(bd.fit, table, "label", model=m)))
+    report("A labelled fit beside nutpie on its model", rows)
 
 
 if __name__ == "__main__":
-    main("--small" in sys.argv)
+    parts = {"accuracy": report_accuracy, "memory": report_memory, "speed": report_speed}
+    for part in chosen(parts).values():
+        part()

@@ -5,8 +5,9 @@ import os
 import resource
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +16,38 @@ import pandas as pd
 DATA = Path(os.environ.get("BAYESDECIDE_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
-def timed[T](call: Callable[[], T], *, repeats: int = 3) -> tuple[float, T]:
-    """Return the least time in seconds over about `repeats` calls, and the last result."""
-    seconds: list[float] = []
-    # A call of a few milliseconds needs more tries than asked for to shed its noise.
-    while len(seconds) < repeats or (repeats > 1 and sum(seconds) < 0.2):
-        result = None  # free the last result off the clock
-        start = time.perf_counter()
-        result = call()
-        seconds.append(time.perf_counter() - start)
-        if sum(seconds) > 10:  # noise no longer matters
+def chosen[T](parts: dict[str, T]) -> dict[str, T]:
+    """Return the parts that the command line names, or all of them if it names none."""
+    names = [word for word in sys.argv[1:] if not word.startswith("--")]
+    if unknown := [name for name in names if name not in parts]:
+        sys.exit(f"Unknown: {', '.join(unknown)}. Choose from {', '.join(parts)}.")
+    return {name: parts[name] for name in names or parts}
+
+
+def race(*calls: Callable[[], Any], repeats: int = 3) -> list[tuple[float, Any]]:
+    """Run the calls in turn, equally often; return each one's least seconds and last result."""
+    rounds: list[list[float]] = []
+    # Calls of a few milliseconds need more rounds than asked for to shed their noise.
+    while len(rounds) < repeats or (repeats > 1 and sum(map(sum, rounds)) < 0.3):
+        results, seconds = [], []  # frees the last results off the clock
+        for call in calls:
+            start = time.perf_counter()
+            results.append(call())
+            seconds.append(time.perf_counter() - start)
+        rounds.append(seconds)
+        if len(rounds) > 1 and sum(map(sum, rounds)) > 10:  # noise no longer matters
             break
-    return min(seconds), result
+    return list(zip(map(min, zip(*rounds, strict=True)), results, strict=True))
+
+
+def timed[T](call: Callable[[], T], *, repeats: int = 3) -> tuple[float, T]:
+    """Time a call that is set against no other."""
+    return race(call, repeats=repeats)[0]
+
+
+def fastest[T](call: Callable[[T], Any], settings: Iterable[T]) -> T:
+    """Return the setting with which a trial run is the shortest."""
+    return min(settings, key=lambda setting: timed(partial(call, setting), repeats=1)[0])
 
 
 def peak_megabytes(job: Callable[..., Any], *arguments: Any) -> float:

@@ -1,13 +1,14 @@
-"""`loo_risk` on Adult beside PyMC and ArviZ. ``--quick`` only checks that the answers agree.
+"""`loo_risk` on Adult beside ArviZ: ``python benchmarks/loo.py [ROWS]``.
 
-Both sides start from the same posterior and end with the leave-one-out cost of the Bayes action.
-The peer runs in chunks of rows, without which it needs several gigabytes, and its probabilities
-come from its log likelihood, which spares it a second pass over the model.
+Both sides end with each case's leave-one-out probability and the cost of the Bayes action. We start
+from the fit. ArviZ is handed the log likelihood, so that PyMC's compiling stays off its clock. With
+two states, the exponent of its pointwise elpd is the probability, which is its shortest route.
 """
 
-import argparse
+import sys
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 
 import arviz as az
@@ -15,7 +16,8 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
-from harness import DATA, peak_megabytes, report, timed
+from agreement import assert_close
+from harness import DATA, peak_megabytes, race, report
 
 import bayesdecide as bd
 
@@ -25,48 +27,52 @@ CHUNK = 4000
 
 
 def ours(fit: bd.Fit) -> xr.Dataset:
-    return bd.loo_risk(fit, LOSS)
+    with warnings.catch_warnings(action="ignore"):  # on Pareto k
+        return bd.loo_risk(fit, LOSS, refit=False)  # the peer refits nothing either
 
 
 def ours_from_file(path: Path) -> None:
     ours(bd.load(path))
 
 
-def peer(fit: bd.Fit) -> tuple[float, np.ndarray]:
+def peer(fit: bd.Fit, likelihood: xr.Dataset) -> tuple[float, np.ndarray]:
     """Return the cost, and each case's leave-one-out probability of a high income."""
+    high, parts = fit.data["income"].values == ">50K", []
+    for start in range(0, len(high), CHUNK):
+        chunk = likelihood.isel(obs=slice(start, start + CHUNK))
+        idata = xr.DataTree.from_dict(
+            {"posterior": fit.idata["posterior"], "log_likelihood": chunk}
+        )
+        with warnings.catch_warnings(action="ignore"):  # on Pareto k
+            parts.append(az.loo(idata, pointwise=True, reff=1.0).elpd_i.values)
+    own = np.exp(np.concatenate(parts))
+    chance = np.where(high, own, 1 - own)
+    return cost(chance, high), chance
+
+
+def cost(chance: np.ndarray, high: np.ndarray) -> float:
+    called = MISS * chance > FALSE_ALARM * (1 - chance)
+    return float(np.where(called, FALSE_ALARM * ~high, MISS * high).mean())
+
+
+def row(table: pd.DataFrame, model: str, folder: Path) -> dict[str, object]:
+    fit = bd.fit(table, "income", model=model, seed=1)
     likelihood = pm.compute_log_likelihood(
         fit.idata, model=fit.model, extend_inferencedata=False, progressbar=False
     )
-    high = xr.DataArray(fit.data["income"].values == ">50K", dims="obs")
-    parts = []
-    for start in range(0, len(high), CHUNK):
-        chunk = likelihood.isel(obs=slice(start, start + CHUNK))
-        groups = {"log_likelihood": chunk, "posterior_predictive": np.exp(chunk)}
-        idata = xr.DataTree.from_dict({"posterior": fit.idata["posterior"], **groups})
-        parts.append(az.loo_expectations(idata, var_name="outcome")[0].values)
-    own = np.concatenate(parts)
-    chance = np.where(high, own, 1 - own)
-    called = MISS * chance > FALSE_ALARM * (1 - chance)
-    return float(np.where(called, FALSE_ALARM * ~high, MISS * high).mean()), chance
-
-
-def row(table: pd.DataFrame, model: str, folder: Path, quick: bool) -> dict[str, object]:
-    fit = bd.fit(table, "income", model=model, seed=1)
-    seconds, result = timed(lambda: ours(fit), repeats=1 if quick else 3)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # ArviZ's, on Pareto k
-        peer_seconds, (cost, chance) = timed(lambda: peer(fit), repeats=1)
-    reweighted = ~result["refitted"].values
+    (seconds, result), (peer_seconds, (peer_cost, chance)) = race(
+        partial(ours, fit), partial(peer, fit, likelihood)
+    )
     found = result["probability"].sel(state=">50K").values
-    np.testing.assert_allclose(found[reweighted], chance[reweighted], atol=5e-3)
-    np.testing.assert_allclose(result["risk"], cost, rtol=0.01)
+    print("GAP", abs(found - chance).max(), np.quantile(abs(found - chance), [0.5, 0.99, 0.999]))
+    assert_close(found, chance, atol=1e-3)
+    assert_close(result["risk"], cost(found, table["income"].to_numpy() == ">50K"))
     fit.save(folder / "fit.nc")
     return {
         "model": model,
         "rows": len(table),
-        "method": result["method"].item(),
         "cost": result["risk"].item(),
-        "peer cost": cost,
+        "peer cost": peer_cost,
         "seconds": seconds,
         "peer seconds": peer_seconds,
         "x": peer_seconds / seconds,
@@ -74,16 +80,13 @@ def row(table: pd.DataFrame, model: str, folder: Path, quick: bool) -> dict[str,
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    quick = parser.parse_args().quick
+def main(count: int = 10_000) -> None:
     table = pd.read_csv(DATA / "tables" / "adult.data", header=None, skipinitialspace=True)
-    table = table.add_prefix("x").rename(columns={"x14": "income"}).head(1500 if quick else None)
+    table = table.add_prefix("x").rename(columns={"x14": "income"}).head(count)
     with tempfile.TemporaryDirectory() as folder:
-        rows = [row(table, model, Path(folder), quick) for model in ("logistic", "additive")]
-    report("loo_risk, beside compute_log_likelihood and loo_expectations (x: times faster)", rows)
+        rows = [row(table, model, Path(folder)) for model in ("logistic", "additive")]
+    report("loo_risk, beside arviz.loo (x: times faster)", rows)
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

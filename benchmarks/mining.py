@@ -1,9 +1,11 @@
-"""Mining beside PyFIM, rusket and mlxtend. ``--quick`` only checks that the answers agree.
+"""Mining beside PyFIM, rusket and mlxtend.
 
-Each peer runs both its Eclat and its FP-growth, and the fastest of them all is the one compared.
+python benchmarks/mining.py [itemsets] [rules] [simulated] [command]
+
+Each peer tries both its Eclat and its FP-growth, and the fastest of them all is the one compared.
+The peers return labels. We are timed both to integer codes and, through `to_frame`, to labels.
 """
 
-import argparse
 import gzip
 import multiprocessing
 import subprocess
@@ -17,7 +19,9 @@ from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
-from harness import DATA, peak_megabytes, report, timed
+import pandas as pd
+from agreement import assert_close, assert_same_itemsets, assert_same_rules
+from harness import DATA, chosen, fastest, peak_megabytes, race, report
 
 import bayesdecide as bd
 
@@ -91,6 +95,11 @@ def ours_from_file(path: Path, count: int) -> Any:
     return bd.itemsets(bd.read_baskets(path), min_count=count)
 
 
+def labelled(mine: Callable[..., Any], *arguments: Any) -> pd.DataFrame:
+    """Go on from integer codes to tuples of labels."""
+    return bd.to_frame(mine(*arguments))
+
+
 def peer_from_file(peer: str, path: Path, count: int) -> Any:
     """Go from a file to itemsets with a peer."""
     return PEERS[peer](split(path), count)
@@ -102,127 +111,118 @@ def finishes(peer: str, path: Path, count: int) -> bool:
         target=peer_from_file, args=(peer, path, count)
     )
     trial.start()
-    trial.join(5)
+    trial.join(4)
     trial.kill()
     return trial.exitcode == 0
 
 
-def check(peer: str, theirs: Any, ours: Any, baskets: int) -> None:
-    """Compare how many sets have each count. PyFIM omits the sets that are in every basket."""
-    counts = ours["count"].values
-    if peer.startswith("pyfim"):
-        found = np.array([count for _, count in theirs])
-        counts, found = counts[counts < baskets], found[found < baskets]
-    else:
-        found = np.rint(theirs["support"].to_numpy() * baskets).astype(int)
-    assert np.array_equal(np.bincount(found), np.bincount(counts)), f"{peer} disagrees"
+def counted(theirs: Any, baskets: int) -> Any:
+    """Return a peer's result as pairs of items and count, which PyFIM's is already."""
+    if isinstance(theirs, list):
+        return theirs
+    counts = np.rint(theirs["support"].to_numpy() * baskets).astype(int)
+    return zip(theirs["itemsets"].tolist(), counts.tolist(), strict=True)
 
 
-def itemset_row(path: Path, support: float, clock: Callable[..., Any]) -> dict[str, Any]:
+def both_ways(
+    mine: Callable[[], Any], peer: Callable[[], Any]
+) -> tuple[dict[str, float], Any, Any]:
+    """Return the times and ratios to codes and to labels, and both sides' labelled answers."""
+    (codes, _), (labels, ours), (seconds, theirs) = race(mine, partial(labelled, mine), peer)
+    row = {"codes s": codes, "labels s": labels, "codes x": seconds / codes}
+    return row | {"labels x": seconds / labels}, ours, theirs
+
+
+def itemset_row(path: Path, support: float) -> dict[str, Any]:
     """Time one data set from lists and from its file, and weigh the large results."""
     lists = split(path)
     count = least_count(support, len(lists))
-    ours_from_file(path, count)
-    from_lists, ours = clock(lambda: bd.itemsets(lists, min_count=count))
-    from_file, read = clock(lambda: ours_from_file(path, count))
-    assert np.array_equal(np.bincount(read["count"]), np.bincount(ours["count"]))
-    seconds = {}
-    for peer, mine in PEERS.items():
-        if peer == "rusket eclat" and not finishes(peer, path, count):
-            continue
-        seconds[peer], theirs = clock(partial(mine, lists, count))
-        check(peer, theirs, ours, len(lists))
-        del theirs
-    best = min(seconds, key=seconds.__getitem__)
-    row = {
-        "data": f"{path.name.split('.')[0]} {support}",
-        "itemsets": ours.sizes["itemset"],
-        "peer": best,
-        "lists s": from_lists,
-        "lists x": seconds[best] / from_lists,
-        "file s": from_file,
-        "file x": clock(partial(peer_from_file, best, path, count))[0] / from_file,
+    peers = [peer for peer in PEERS if peer != "rusket eclat" or finishes(peer, path, count)]
+    best = fastest(lambda peer: PEERS[peer](lists, count), peers)
+    row = {"data": f"{path.name.split('.')[0]} {support}", "peer": best}
+    sources = {
+        "lists": (partial(bd.itemsets, lists, min_count=count), partial(PEERS[best], lists, count)),
+        "file": (partial(ours_from_file, path, count), partial(peer_from_file, best, path, count)),
     }
+    for source, calls in sources.items():
+        figures, ours, theirs = both_ways(*calls)
+        assert_same_itemsets(ours, counted(theirs, len(lists)), len(lists))
+        row |= {"itemsets": len(ours)} | {f"{source}: {k}": v for k, v in figures.items()}
+        del ours, theirs
     if row["itemsets"] > 1_000_000:
-        row["our MB"] = peak_megabytes(ours_from_file, path, count)
+        row["codes MB"] = peak_megabytes(ours_from_file, path, count)
+        row["labels MB"] = peak_megabytes(labelled, ours_from_file, path, count)
         row["peer MB"] = peak_megabytes(peer_from_file, best, path, count)
     return row
 
 
-def rule_row(path: Path, support: float, confidence: float, clock: Callable[..., Any]) -> Any:
+def rule_row(path: Path, support: float, confidence: float) -> dict[str, Any]:
     """Time rules from lists beside PyFIM."""
     import fim
 
     lists = split(path)
     count = least_count(support, len(lists))
-    mine = partial(bd.apriori, lists, min_count=count, min_confidence=confidence)
-    mine()
-    seconds, ours = clock(mine)
     options = {"target": "r", "supp": -count, "conf": 100 * confidence, "zmin": 2, "mode": "o"}
-    runs = [clock(partial(run, lists, **options)) for run in (fim.eclat, fim.fpgrowth)]
-    for _, theirs in runs:
-        assert sorted(rule[2] for rule in theirs) == sorted(ours["count"].values.tolist())
+    best = fastest(lambda run: run(lists, **options), (fim.eclat, fim.fpgrowth))
+    figures, ours, theirs = both_ways(
+        partial(bd.apriori, lists, min_count=count, min_confidence=confidence),
+        partial(best, lists, **options),
+    )
+    assert_same_rules(ours, theirs)
     return {
         "data": f"{path.name.split('.')[0]} {support} {confidence}",
-        "rules": ours.sizes["rule"],
-        "s": seconds,
-        "x": min(taken for taken, _ in runs) / seconds,
-    }
+        "rules": len(ours),
+    } | figures
 
 
-def process_row(folder: Path, clock: Callable[..., Any]) -> dict[str, Any]:
+def process_row(folder: Path) -> dict[str, Any]:
     """Time the command beside an mlxtend script, each as a whole process."""
     source, ours, theirs = DATA / "baskets" / "groceries.csv", folder / "a.csv", folder / "b.csv"
     flags = ["--min-support", "0.001", "--min-confidence", "0.5", "-o", ours]
     commands = (["-m", "bayesdecide", "rules", source, *flags], ["-c", MLXTEND, source, theirs])
-    seconds = [
-        clock(partial(subprocess.run, [sys.executable, *words], check=True, capture_output=True))[0]
-        for words in commands
-    ]
-    rules = [len(path.read_text().splitlines()) - 1 for path in (ours, theirs)]
-    assert rules[0] == rules[1], rules
-    return {"rules": rules[0], "s": seconds[0], "x": seconds[1] / seconds[0]}
+    run = partial(subprocess.run, check=True, capture_output=True)
+    (seconds, _), (peer, _) = race(*(partial(run, [sys.executable, *words]) for words in commands))
+    found, expected = pd.read_csv(ours), pd.read_csv(theirs)
+    for measure in ("support", "confidence", "lift"):
+        assert_close(np.sort(found[measure]), np.sort(expected[measure]))
+    return {"rules": len(found), "s": seconds, "x": peer / seconds}
 
 
-def simulate(folder: Path, scale: float) -> list[tuple[Path, float]]:
+def simulate(folder: Path) -> list[tuple[Path, float]]:
     """Write tall dense data, 40 columns with 130 values, and short baskets of named items."""
     rng = np.random.default_rng(1)
-    rows, levels = int(70_000 * scale), np.array([4] * 10 + [3] * 30)
+    rows, levels = 70_000, np.array([4] * 10 + [3] * 30)
     unusual = rng.random((rows, 40)) > np.linspace(0.5, 0.99, 40)
     dense = np.cumsum(levels) - levels + unusual * rng.integers(1, levels, (rows, 40))
     np.savetxt(folder / "tall-dense.dat", dense, fmt="%d")
     weights = 1 / np.arange(10, 5_010)
-    sizes = 1 + rng.poisson(3, int(200_000 * scale))
+    sizes = 1 + rng.poisson(3, 200_000)
     names = np.array([f"product {n} of the range" for n in range(5_000)])
     items = rng.choice(names, sizes.sum(), p=weights / weights.sum())
     lines = (",".join(basket) + "\n" for basket in np.split(items, np.cumsum(sizes)[:-1]))
     (folder / "named.csv").write_text("".join(lines))
-    return [
-        (folder / "tall-dense.dat", 0.5),
-        (folder / "tall-dense.dat", 0.3),
-        (folder / "named.csv", 0.0001),
-    ]
+    return [(folder / "tall-dense.dat", 0.3), (folder / "named.csv", 0.0001)]
+
+
+def with_means(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Add a row with the geometric mean of each ratio."""
+    ratios = [key for key in rows[0] if key.endswith(" x")]
+    means = {key: geometric_mean(row[key] for row in rows) for key in ratios}
+    return [*rows, {"data": "geometric mean", **means}]
 
 
 def main() -> None:
     """Print the tables."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    quick = parser.parse_args().quick
-    clock, rows = partial(timed, repeats=1 if quick else 3), slice(1 if quick else None)
-    public = [itemset_row(DATA / "baskets" / name, s, clock) for name, s in PUBLIC[rows]]
-    means = {key: geometric_mean(row[key] for row in public) for key in ("lists x", "file x")}
-    report(
-        "Itemsets (x: times faster than the peer)", [*public, {"data": "geometric mean", **means}]
-    )
     with tempfile.TemporaryDirectory() as name:
-        simulated = simulate(Path(name), 0.1 if quick else 1)
-        report(
-            "Simulated", [itemset_row(path, s**0.5 if quick else s, clock) for path, s in simulated]
-        )
-        rules = [rule_row(DATA / "baskets" / file, *rest, clock) for file, *rest in RULES[rows]]
-        report("Rules, beside PyFIM", rules)
-        report("bayesdecide rules, beside an mlxtend script", [process_row(Path(name), clock)])
+        folder, public = Path(name), DATA / "baskets"
+        parts = {
+            "itemsets": lambda: with_means([itemset_row(public / f, s) for f, s in PUBLIC]),
+            "rules": lambda: with_means([rule_row(public / f, *rest) for f, *rest in RULES]),
+            "simulated": lambda: [itemset_row(*case) for case in simulate(folder)],
+            "command": lambda: [process_row(folder)],
+        }
+        for title, rows in chosen(parts).items():
+            report(f"Mining: {title} (x: times faster than the peer)", rows())
 
 
 if __name__ == "__main__":

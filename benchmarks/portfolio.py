@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from harness import peak_megabytes, report, timed
+from agreement import assert_same_simulation
+from harness import fastest, peak_megabytes, race, report
 
 import bayesdecide as bd
 
 FEATURES = 20
-BLOCK_SIZES = (500, 2000, 5000)
+BLOCK_SIZES = (100, 500, 2000)
 CREDIT = {"approve": {"good": 0, "bad": 5}, "decline": {"good": 1, "bad": 0}}
 
 
@@ -51,55 +52,54 @@ def same_posterior(fit: bd.Fit) -> xr.DataTree:
     return xr.DataTree.from_dict({"posterior": xr.Dataset({"a": origin, "b": slopes})})
 
 
-def peer(idata: xr.DataTree, cases: xr.Dataset, approve: np.ndarray, size: int) -> xr.DataArray:
-    """Simulate outcomes in blocks and price them with xarray. It is handed the decisions."""
+def compiled_peer(idata: xr.DataTree) -> Callable[[np.ndarray], np.ndarray]:
+    """Compile, once, PyMC's simulation of some cases' outcomes under every draw."""
     import pymc as pm
+    import pytensor.tensor as pt
+    from pymc.sampling.forward import vectorize_over_posterior
 
-    x = np.column_stack([cases[f"x{k}"] for k in range(FEATURES)])
-    with pm.Model() as model:
-        data = pm.Data("x", x[:size])
-        logit = pm.Normal("a") + data @ pm.Normal("b", shape=FEATURES)
-        pm.Bernoulli("bad", logit_p=logit, observed=pm.Data("y", np.zeros(len(x[:size]), int)))
-    total, rng = xr.DataArray(0.0), np.random.default_rng(1)
-    for start in range(0, len(x), size):
-        rows = slice(start, start + size)
-        pm.set_data({"x": x[rows], "y": np.zeros(len(x[rows]), int)}, model=model)
-        drawn = pm.sample_posterior_predictive(idata, model, random_seed=rng, progressbar=False)
-        bad = drawn["posterior_predictive"]["bad"]
-        extra = xr.DataArray(np.where(approve[rows], 5.0, -1.0), dims=bad.dims[-1])
-        total = total + xr.dot(bad, extra, optimize=True) + (~approve[rows]).sum()
-    return total
+    x, a, b = pt.matrix("x"), pm.Normal.dist(name="a"), pm.Normal.dist(shape=FEATURES, name="b")
+    bad = pm.Bernoulli.dist(logit_p=a + x @ b)
+    (drawn,) = vectorize_over_posterior([bad], idata["posterior"].to_dataset(), [a, b])
+    return pm.compile([x], drawn, random_seed=1)
 
 
-def portfolio_row(rows: int, sizes: tuple[int, ...], clock: Callable[..., Any]) -> dict[str, Any]:
+def peer(draw: Callable[..., np.ndarray], x: np.ndarray, approve: np.ndarray, size: int) -> Any:
+    """Simulate outcomes in blocks and price them. It is handed the decisions."""
+    extra = np.where(approve, 5.0, -1.0)
+    blocks = (slice(start, start + size) for start in range(0, len(x), size))
+    return sum(draw(x[rows]) @ extra[rows] for rows in blocks) + (~approve).sum()
+
+
+def portfolio_row(rows: int) -> dict[str, Any]:
     """Time both sides on the same posterior; the peer runs at its best block size."""
     fit = bd.fit(simulate(2000, 1), target="status", model="logistic", seed=1)
-    cases, idata = simulate(rows, 2), same_posterior(fit)
+    cases, draw = simulate(rows, 2), compiled_peer(same_posterior(fit))
     approve = fit.decide(cases, CREDIT)["decision"].values == "approve"
-    few = cases.isel(obs=slice(10))
-    ours(fit, few), peer(idata, few, approve[:10], 10)
-    seconds, total = clock(lambda: ours(fit, cases))
-    runs = [timed(partial(peer, idata, cases, approve, size), repeats=1) for size in sizes]
-    for _, theirs in runs:
-        gap = (total - theirs).values
-        assert abs(gap.mean()) < 4 * gap.std() / np.sqrt(gap.size), "the means differ"
-        assert abs(total.std() / theirs.std() - 1) < 0.08, "the spreads differ"
+    x = np.column_stack([cases[f"x{k}"] for k in range(FEATURES)])
+    draw(x[:1])  # Numba compiles on the first call
+    size = fastest(partial(peer, draw, x[:2000], approve[:2000]), BLOCK_SIZES)
+    (seconds, total), (best, theirs) = race(
+        partial(ours, fit, cases), partial(peer, draw, x, approve, size)
+    )
+    assert_same_simulation(total, theirs)
     with tempfile.TemporaryDirectory() as folder:
         fit.save(path := Path(folder) / "fit.nc")
         megabytes = peak_megabytes(ours_from_file, path, rows)
-    best = min(taken for taken, _ in runs)
     return {"cases": rows, "draws": total.size, "s": seconds, "x": best / seconds, "MB": megabytes}
 
 
-def allocate_row(rows: int, clock: Callable[..., Any]) -> dict[str, Any]:
+def allocate_row(rows: int) -> dict[str, Any]:
     """Time one limit on referrals beside sorting as many numbers."""
     bad, places = np.random.default_rng(1).beta(1, 4, rows), rows // 100
     result = bd.decide({"bad": bad}, bd.loss_table(CREDIT, reject=0.4))
     benefit = np.minimum(5 * bad, 1 - bad) - 0.4
-    bd.allocate(result, {"reject": places})
-    seconds, plan = clock(lambda: bd.allocate(result, {"reject": places}))
-    sort, _ = clock(lambda: np.sort(benefit))
-    argsort, order = clock(lambda: np.argsort(benefit))
+    (seconds, plan), (sort, _), (argsort, order) = race(
+        partial(bd.allocate, result, {"reject": places}),
+        partial(np.sort, benefit),
+        partial(np.argsort, benefit),
+        repeats=7,
+    )
     assert np.array_equal(np.flatnonzero(plan["decision"] == "reject"), np.sort(order[-places:]))
     return {"cases": rows, "s": seconds, "sorts": seconds / sort, "argsorts": seconds / argsort}
 
@@ -110,10 +110,9 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true")
     quick = parser.parse_args().quick
     logging.disable(logging.INFO)
-    row = allocate_row(10_000 if quick else 1_000_000, partial(timed, repeats=1 if quick else 7))
+    row = allocate_row(10_000 if quick else 1_000_000)
     report("allocate, in units of a sort (target: 5 or fewer)", [row])
-    clock = partial(timed, repeats=1 if quick else 3)
-    row = portfolio_row(*((1000, BLOCK_SIZES[:1]) if quick else (100_000, BLOCK_SIZES)), clock)
+    row = portfolio_row(1000 if quick else 100_000)
     report("portfolio (x: times faster than PyMC; targets: 5 or more, under 1,500 MB)", [row])
 
 

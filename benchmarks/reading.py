@@ -1,6 +1,6 @@
-"""Reading and writing a simulated loan book as CSV, beside pandas with each of its engines.
+"""Reading and writing a simulated loan book as CSV, beside pyarrow and pandas.
 
-Run ``python benchmarks/reading.py [ROWS]``. pandas is told which column holds dates, and checks
+Run ``python benchmarks/reading.py [ROWS]``. Every reader ends with dates as dates. The peers check
 none of the cells; ``read_table`` gets no option.
 """
 
@@ -11,10 +11,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import peak_megabytes, report, timed
+import pyarrow as pa
+import pyarrow.csv
+from agreement import assert_same_table
+from harness import peak_megabytes, race, report
 
-from bayesdecide.io.output import write_table
-from bayesdecide.io.tables import iter_table, read_table
+import bayesdecide as bd
 
 
 def loan_book(rows: int) -> pd.DataFrame:
@@ -34,59 +36,66 @@ def loan_book(rows: int) -> pd.DataFrame:
     )
 
 
-def with_pandas(engine: str, path: Path) -> pd.DataFrame:
-    return pd.read_csv(path, engine=engine, parse_dates=["opened"])
+def arrow_to_pandas(path: Path) -> pd.DataFrame:
+    return pyarrow.csv.read_csv(path).to_pandas(date_as_object=False, split_blocks=True)
 
 
 def in_pieces(path: Path) -> int:
-    return sum(piece.sizes["obs"] for piece in iter_table(path))
+    return sum(piece.sizes["obs"] for piece in bd.iter_table(path))
 
 
-def assert_same(found: pd.DataFrame, expected: pd.DataFrame) -> None:
-    pd.testing.assert_frame_equal(found, expected, check_dtype=False, check_names=False)
+READERS = {
+    "read_table": bd.read_table,
+    "pyarrow.csv, to Arrow": pyarrow.csv.read_csv,
+    "pyarrow.csv, to pandas": arrow_to_pandas,
+    # This engine finds the dates itself, and parse_dates would have it read them again as text.
+    "pandas, pyarrow engine": partial(pd.read_csv, engine="pyarrow", dtype_backend="pyarrow"),
+    "pandas, C engine": partial(pd.read_csv, parse_dates=["opened"], date_format="%Y-%m-%d"),
+    "iter_table": in_pieces,
+}
 
 
 def reading(book: pd.DataFrame, path: Path) -> None:
-    readers = {
-        "read_table": read_table,
-        "pandas, pyarrow engine": partial(with_pandas, "pyarrow"),
-        "pandas, C engine": partial(with_pandas, "c"),
-        "iter_table": in_pieces,
-    }
-    lines = []
-    for name, read in readers.items():
-        seconds, found = timed(partial(read, path))
+    bd.write_table(book, path)
+    runs, lines = race(*(partial(read, path) for read in READERS.values())), []
+    for (name, read), (seconds, found) in zip(READERS.items(), runs, strict=True):
         if read is in_pieces:
             assert found == len(book)
         else:
-            assert_same(found.to_pandas() if read is read_table else found, book)
-        lines.append({"reader": name, "seconds": seconds, "peak MB": peak_megabytes(read, path)})
-    for line in lines:
-        line["times read_table's"] = line["seconds"] / lines[0]["seconds"]
-    report(f"Reading {len(book):,} rows of {book.shape[1]} columns", lines)
+            assert_same_table(found, book)
+        row = {"reader": name, "seconds": seconds, "x": seconds / runs[0][0]}
+        lines.append(row | {"peak MB": peak_megabytes(read, path)})
+    report(f"Reading {len(book):,} rows of {book.shape[1]} columns (x: times our time)", lines)
 
 
-def writing(book: pd.DataFrame, path: Path) -> None:
-    writers = {
-        "write_table": partial(write_table, book, path),
-        "pandas to_csv": partial(book.to_csv, path, index=False),
-    }
+def arrow_write(book: pd.DataFrame, path: Path) -> None:
+    table = pa.Table.from_pandas(book)
+    days = table["opened"].cast(pa.date32())  # or it would write a time of day too
+    pyarrow.csv.write_csv(table.drop_columns("opened").append_column("opened", days), path)
+
+
+WRITERS = {
+    "write_table": bd.write_table,
+    "pyarrow.csv": arrow_write,
+    "pandas": partial(pd.DataFrame.to_csv, index=False),
+}
+
+
+def writing(book: pd.DataFrame, folder: Path) -> None:
+    paths = {name: folder / f"{at}.csv" for at, name in enumerate(WRITERS)}
+    runs = race(*(partial(write, book, paths[name]) for name, write in WRITERS.items()))
     lines = []
-    for name, write in writers.items():
-        seconds, _ = timed(write)
-        assert_same(with_pandas("c", path), book)
-        lines.append({"writer": name, "seconds": seconds})
-    for line in lines:
-        line["times write_table's"] = line["seconds"] / lines[0]["seconds"]
-    report(f"Writing {len(book):,} rows", lines)
+    for (name, path), (seconds, _) in zip(paths.items(), runs, strict=True):
+        assert_same_table(pyarrow.csv.read_csv(path), book)
+        lines.append({"writer": name, "seconds": seconds, "x": seconds / runs[0][0]})
+    report(f"Writing {len(book):,} rows (x: times our time)", lines)
 
 
 def main(rows: int = 1_000_000) -> None:
     book = loan_book(rows)
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "loans.csv")
-        writing(book, path)
-        reading(book, path)
+        writing(book, Path(folder))
+        reading(book, Path(folder, "loans.csv"))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Run every benchmark, or those named, each in a process of its own."""
+"""Run every benchmark, or those named, each in a process of its own.
+
+A benchmark's own arguments go in quotes with its name: ``run.py "fitting german" reading``.
+"""
 
 import os
 import subprocess
@@ -14,7 +17,8 @@ environment = {
 }
 failed = []
 for name in sys.argv[1:] or ALL.split():
-    start, script = time.perf_counter(), Path(__file__).with_name(f"{name}.py")
-    failed += [name] * bool(subprocess.run([sys.executable, script], env=environment).returncode)
+    start, (script, *arguments) = time.perf_counter(), name.split()
+    command = [sys.executable, Path(__file__).with_name(f"{script}.py"), *arguments]
+    failed += [name] * bool(subprocess.run(command, env=environment).returncode)
     print(f"\n{name} took {time.perf_counter() - start:.0f} s", flush=True)
 sys.exit(f"These failed: {', '.join(failed)}" if failed else 0)
