@@ -97,21 +97,24 @@ def assert_centred_on(draws: NDArray, estimate: ArrayLike, rows: int) -> None:
     assert_within(draws.mean(axis=(0, 1)) - estimate, error, "the estimates")
 
 
-def assert_drawn_from(model: Any, posterior: xr.DataTree, every: int = 10) -> None:
+def assert_drawn_from(model: Any, posterior: xr.DataTree) -> None:
     """Check the draws of a PyMC model that has no transforms against its own gradient g.
 
     Under the posterior each g has mean 0, which tests the location, and covariance -1 with its
     parameter, which tests the scale (Stein's identity).
     """
     names, gradient = [rv.name for rv in model.free_RVs], model.compile_dlogp()
-    thinned = posterior.to_dataset().isel(draw=slice(None, None, every))
-    arrays, draws = {name: thinned[name].values for name in names}, flat(thinned, names)
+    early, late = (posterior.isel(draw=part) for part in (slice(500), slice(500, None, 5)))
+    arrays, draws = {name: late[name].values for name in names}, flat(late, names)
     points = ({k: v[at] for k, v in arrays.items()} for at in np.ndindex(draws.shape[:2]))
     g = np.reshape([gradient(point) for point in points], draws.shape)
-    # Whitening lets a wrong scale show among strongly correlated parameters.
-    centred = draws - flat(posterior, names).mean(axis=(0, 1))
-    factor = np.linalg.cholesky(np.cov(flat(posterior, names).reshape(-1, g.shape[-1]).T))
-    g, centred = g @ factor, centred @ np.linalg.inv(factor).T
+    # Whitening shows up errors among correlated parameters. Learned from the tested draws
+    # themselves, it would bias the test.
+    others = flat(early, names).reshape(-1, g.shape[-1])
+    factor = np.linalg.cholesky(np.cov(others.T))
+    g, centred = g @ factor, (draws - others.mean(axis=0)) @ np.linalg.inv(factor).T
     scale = g * centred + 1
     for what, zero in (("locations", g), ("scales", scale), ("scales", scale.mean(axis=-1))):
-        assert_within(zero.mean(axis=(0, 1)), mcse(zero), f"the {what} of the draws and the model")
+        error = mcse(zero)
+        error = np.maximum(error, np.median(error))  # skewed terms often understate their own
+        assert_within(zero.mean(axis=(0, 1)), error, f"the {what} of the draws and the model")

@@ -3,10 +3,8 @@
 python benchmarks/generative.py [accuracy] [memory] [speed]
 """
 
-from collections.abc import Callable
 from functools import partial
 from itertools import product
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -62,13 +60,10 @@ def accuracy(table: pd.DataFrame, model: str, repeats: int) -> dict[str, float]:
     }
 
 
-def each_case(measure: Callable[[pd.DataFrame, str], dict[str, float]]) -> list[dict[str, Any]]:
-    cases = product(tables().items(), MODELS)
-    return [{"data": name, "model": m} | measure(table, m) for (name, table), m in cases]
-
-
 def report_accuracy() -> None:
-    report("Five-fold cross-validation", each_case(partial(accuracy, repeats=10)))
+    cases = product(tables().items(), MODELS)
+    rows = [{"data": name, "model": m} | accuracy(table, m, 10) for (name, table), m in cases]
+    report("Five-fold cross-validation", rows)
 
 
 def report_memory() -> None:
@@ -79,8 +74,9 @@ def report_memory() -> None:
 def report_speed() -> None:
     from nuts import beside_nutpie
 
-    rows = each_case(lambda table, m: beside_nutpie(partial(bd.fit, table, "label", model=m)))
-    report("A labelled fit beside nutpie on its model", rows)
+    fit = partial(bd.fit, tables()["penguins"], "label")
+    rows = [{"model": m} | beside_nutpie(partial(fit, model=m)) for m in MODELS]
+    report("A labelled fit of the penguins, beside nutpie on its model", rows)
 
 
 if __name__ == "__main__":

@@ -155,7 +155,7 @@ def check_generative(fit: bd.Fit, peer: Any, size: int) -> None:
     assert_centred_on(draws, np.concatenate(point[: len(names)], axis=None), size)
 
 
-LOGISTIC = linear_model.LogisticRegression
+LOGISTIC = partial(linear_model.LogisticRegression, solver="newton-cholesky", tol=1e-6)
 LDA = partial(discriminant_analysis.LinearDiscriminantAnalysis, solver="lsqr")
 QDA = partial(discriminant_analysis.QuadraticDiscriminantAnalysis, store_covariance=True)
 register_fit("logistic", LOGISTIC, 300_000, check_logistic)

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
-from agreement import assert_close
+from agreement import DRAWS, assert_close, assert_within
 from harness import DATA, peak_megabytes, race, report
 
 import bayesdecide as bd
@@ -44,7 +44,7 @@ def peer(fit: bd.Fit, likelihood: xr.Dataset) -> tuple[float, np.ndarray]:
             {"posterior": fit.idata["posterior"], "log_likelihood": chunk}
         )
         with warnings.catch_warnings(action="ignore"):  # on Pareto k
-            parts.append(az.loo(idata, pointwise=True, reff=1.0).elpd_i.values)
+            parts.append(az.loo(idata, pointwise=True).elpd_i.values)
     own = np.exp(np.concatenate(parts))
     chance = np.where(high, own, 1 - own)
     return cost(chance, high), chance
@@ -64,8 +64,10 @@ def row(table: pd.DataFrame, model: str, folder: Path) -> dict[str, object]:
         partial(ours, fit), partial(peer, fit, likelihood)
     )
     found = result["probability"].sel(state=">50K").values
-    print("GAP", abs(found - chance).max(), np.quantile(abs(found - chance), [0.5, 0.99, 0.999]))
-    assert_close(found, chance, atol=1e-3)
+    # The draws are shared, so the two must be closer than one Monte Carlo error of either.
+    draws = np.exp(likelihood["outcome"])
+    error = draws.std(DRAWS).values / np.sqrt(draws.size / len(table)) + 1e-6
+    assert_within(found - chance, error, "the probabilities", limit=1)
     assert_close(result["risk"], cost(found, table["income"].to_numpy() == ">50K"))
     fit.save(folder / "fit.nc")
     return {

@@ -146,10 +146,14 @@ def itemset_row(path: Path, support: float) -> dict[str, Any]:
     }
     for source, calls in sources.items():
         figures, ours, theirs = both_ways(*calls)
-        assert_same_itemsets(ours, counted(theirs, len(lists)), len(lists))
-        row |= {"itemsets": len(ours)} | {f"{source}: {k}": v for k, v in figures.items()}
+        theirs = counted(theirs, len(lists))
+        if source == "file" and path.suffix == ".csv":  # our reader trims the padding of labels
+            theirs = [(map(str.strip, items), times) for items, times in theirs]
+        assert_same_itemsets(ours, theirs, len(lists))
+        row |= {"itemsets": f"{len(ours):,}"} | {f"{source}: {k}": v for k, v in figures.items()}
+        large = len(ours) > 1_000_000
         del ours, theirs
-    if row["itemsets"] > 1_000_000:
+    if large:
         row["codes MB"] = peak_megabytes(ours_from_file, path, count)
         row["labels MB"] = peak_megabytes(labelled, ours_from_file, path, count)
         row["peer MB"] = peak_megabytes(peer_from_file, best, path, count)
@@ -171,7 +175,7 @@ def rule_row(path: Path, support: float, confidence: float) -> dict[str, Any]:
     assert_same_rules(ours, theirs)
     return {
         "data": f"{path.name.split('.')[0]} {support} {confidence}",
-        "rules": len(ours),
+        "rules": f"{len(ours):,}",
     } | figures
 
 

@@ -33,7 +33,7 @@ def sample(compiled: object, seed: int) -> xr.DataTree:
 
 
 def beside_nutpie(fit: Callable[..., bd.Fit]) -> dict[str, float]:
-    """Return each side's median, over the same seeds, of its time and its least bulk ESS a second."""
+    """Return each side's median, over the same seeds, of its time and least bulk ESS a second."""
     model = fit(seed=0).model  # also loads our kernels
     compiled, names = nutpie.compile_pymc_model(model), [rv.name for rv in model.free_RVs]
     runs = []

@@ -1,4 +1,4 @@
-"""`portfolio` beside PyMC's posterior predictive, and `allocate` beside a sort.
+"""`portfolio` beside PyMC's compiled predictive draws, and `allocate` beside a sort.
 
 ``--quick`` only checks that the answers agree.
 """
@@ -101,7 +101,7 @@ def allocate_row(rows: int) -> dict[str, Any]:
         repeats=7,
     )
     assert np.array_equal(np.flatnonzero(plan["decision"] == "reject"), np.sort(order[-places:]))
-    return {"cases": rows, "s": seconds, "sorts": seconds / sort, "argsorts": seconds / argsort}
+    return {"cases": rows, "s": seconds, "sort x": sort / seconds, "argsort x": argsort / seconds}
 
 
 def main() -> None:
@@ -111,9 +111,9 @@ def main() -> None:
     quick = parser.parse_args().quick
     logging.disable(logging.INFO)
     row = allocate_row(10_000 if quick else 1_000_000)
-    report("allocate, in units of a sort (target: 5 or fewer)", [row])
+    report("allocate (x: times faster than sorting)", [row])
     row = portfolio_row(1000 if quick else 100_000)
-    report("portfolio (x: times faster than PyMC; targets: 5 or more, under 1,500 MB)", [row])
+    report("portfolio (x: times faster than PyMC)", [row])
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ def reading(book: pd.DataFrame, path: Path) -> None:
             assert_same_table(found, book)
         row = {"reader": name, "seconds": seconds, "x": seconds / runs[0][0]}
         lines.append(row | {"peak MB": peak_megabytes(read, path)})
-    report(f"Reading {len(book):,} rows of {book.shape[1]} columns (x: times our time)", lines)
+    report(f"Reading {len(book):,} rows of {book.shape[1]} columns (x: times faster we are)", lines)
 
 
 def arrow_write(book: pd.DataFrame, path: Path) -> None:
@@ -88,7 +88,7 @@ def writing(book: pd.DataFrame, folder: Path) -> None:
     for (name, path), (seconds, _) in zip(paths.items(), runs, strict=True):
         assert_same_table(pyarrow.csv.read_csv(path), book)
         lines.append({"writer": name, "seconds": seconds, "x": seconds / runs[0][0]})
-    report(f"Writing {len(book):,} rows (x: times our time)", lines)
+    report(f"Writing {len(book):,} rows (x: times faster we are)", lines)
 
 
 def main(rows: int = 1_000_000) -> None:
