@@ -81,9 +81,9 @@ def check_outputs(folder: Path) -> None:
     costs = pd.read_csv(folder / "loss.csv", index_col="action")
     p = found[["probability_bad", "probability_good"]].to_numpy()
     some = slice(None, None, max(len(loans) // 1000, 1))
-    assert_close(p[some], bd.load(folder / "fit.nc").predict(loans[some]).mean(DRAWS), atol=1e-6)
+    assert_close(p[some], bd.load(folder / "fit.nc").predict(loans[some]).mean(DRAWS))
     risk, actions = p @ costs.to_numpy().T, costs.index.get_indexer(found["decision"])
-    assert_close(risk[np.arange(len(risk)), actions], risk.min(axis=1), atol=1e-6)
+    assert_close(risk[np.arange(len(risk)), actions], risk.min(axis=1))
     charged = costs.to_numpy()[actions, costs.columns.get_indexer(loans["status"])]
     assert_close(pd.read_csv(folder / "figures.csv")["risk"], charged.mean())
 

@@ -59,7 +59,7 @@ def compare(fit: bd.Fit, count: int) -> dict[str, object]:
     )
     del expected["margin_mcse"]  # ours allows for autocorrelation
     gap = max(abs(result[name].values - values).max() for name, values in expected.items())
-    assert gap < 1e-4
+    assert gap < 1e-9
     row = {"model": fit.family.name, "cases": count, "our s": ours, "NumPy s": theirs}
     return row | {"ratio": theirs / ours, "largest gap": gap}
 

@@ -229,7 +229,6 @@ def fit_decide(size: int) -> Sides:
     return Sides(
         lambda: fit.decide(loans(size), LOSS)["evpi"],
         lambda: np.concatenate([risk_summary(p) for p in blocks()]),
-        partial(assert_close, atol=1e-6),  # a difference of risks, from single-precision draws
     )
 
 
@@ -387,7 +386,7 @@ def loo_risk_and_compare(size: int) -> Sides:
     return Sides(
         lambda: bd.compare({"only": fit})["risk"],
         lambda: -az.loo(fit.with_groups("log_likelihood")).elpd / size,
-        partial(assert_close, rtol=1e-5),  # the two estimate the length of a tail differently
+        partial(assert_close, rtol=1e-5),  # the two smooth the tails slightly differently
     )
 
 
