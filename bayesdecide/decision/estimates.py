@@ -26,7 +26,7 @@ from .loss_functions import Function, LossFunction, unwrapped
 from .loss_tables import zero_one_table
 from .pairing import bounds_reader
 from .policy import Policy
-from .quadrature.rules import DrawnOutcomes, Indexes, Losses
+from .quadrature.rules import DrawnOutcomes, by_amounts
 from .search import Search
 
 _ATOM = 0.05  # a value that holds this share of the draws is no accident of the sampler
@@ -186,13 +186,11 @@ def _searched(
         y = read(rows)
         rule = DrawnOutcomes(y).rule(np.arange(len(y)))
 
-        def at(amounts: Floats, some: Indexes) -> Losses:
-            own = rule.take(some)
-            return Losses(own, loss(own.nodes, amounts[:, None], rows.start + some))
-
         low, high = np.broadcast_to(limits(rows)[..., 0], (len(y), 2)).T
         typical = np.sort(y)[:, (_QUANTILES * (y.shape[1] - 1)).astype(int)]
-        search = Search(at, low, high, typical, _TOLERANCE, cases, np.r_[rows])
+        search = Search(
+            by_amounts(loss, rule, rows.start), low, high, typical, _TOLERANCE, cases, np.r_[rows]
+        )
         best[rows] = search.minimum()
         if bounds is not None:
             mcse[rows], at_bound[rows] = (

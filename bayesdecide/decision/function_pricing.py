@@ -1,7 +1,8 @@
 """A loss function averaged over the outcome, for listed actions and for amounts."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from .. import losses
 from ..core.aliases import Floats
-from ..core.blocks import BLOCK_VALUES, row_blocks, run_blocks
+from ..core.blocks import row_blocks, run_blocks
 from ..core.layouts import Reader
 from ..kernels.intervals import Interval
 from ..losses.of_points import checked_quantile
@@ -18,13 +19,14 @@ from ..predictive import Predictive, StatePredictive
 from .loss_functions import LossFunction
 from .pricing import ListedPricing, Pricing, Summary
 from .quadrature.quantities import outcomes_of
-from .quadrature.rules import Indexes, Losses, Rule, refined
+from .quadrature.rules import Indexes, Losses, Rule, by_amounts, refined
 from .search import Search
 from .simulation_kernel import uniforms
 
 _TOLERANCE = 2e-4
 _QUANTILES = np.array([0.005, 0.1, 0.3, 0.5, 0.7, 0.9, 0.995])
-_MOST_CASES = 128  # in a block, whose nodes are held whatever the number of draws
+# A block takes thousands of small NumPy calls, so it is far larger than the cache.
+_BLOCK_VALUES, _MOST_CASES = 2**20, 256
 _CACHED_VALUES = 2**16
 
 
@@ -40,11 +42,24 @@ def simulated_outcomes(
 
 
 def _blocks(count: int, values: int) -> list[slice]:
-    return row_blocks(count, min(BLOCK_VALUES // values, _MOST_CASES))
+    return row_blocks(count, min(_BLOCK_VALUES // values, _MOST_CASES))
 
 
 def _losses(loss: LossFunction, rule: Rule, actions: NDArray[Any], first_row: int) -> Losses:
     return Losses(rule, loss(rule.nodes, actions, first_row + rule.cases))
+
+
+def _risk_draws(
+    predictive: Predictive, loss: LossFunction, rows: slice, actions: NDArray[Any]
+) -> Floats:
+    """Return the risks of (case, action) actions in each draw."""
+    outcomes = outcomes_of(predictive, rows)
+
+    def work(cases: Indexes, level: int) -> tuple[list[Floats], Floats, Floats]:
+        found = _losses(loss, outcomes.rule(cases, level), actions[cases], rows.start)
+        return [found.draws()], found.error.max(axis=1), found.sd.max(axis=1)
+
+    return loss.checked(refined(work, len(actions))[0], rows, actions)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,15 +83,8 @@ class QuantityPricing(ListedPricing):
         self, rows: slice, choices: NDArray[Any], seed: int, first_row: int
     ) -> tuple[Floats, Floats]:
         """A negative choice adds nothing."""
-        outcomes, taken = outcomes_of(self.predictive, rows), choices[..., None] >= 0
-        actions = self.ordered[choices]
-
-        def work(cases: Indexes, level: int) -> tuple[list[Floats], Floats, Floats]:
-            found = _losses(self.loss, outcomes.rule(cases, level), actions[cases], rows.start)
-            return [found.draws()], found.error.max(axis=1), found.sd.max(axis=1)
-
-        expected = np.where(taken, refined(work, len(choices))[0], 0)
-        self.loss.checked(expected, rows, actions)
+        actions, taken = self.ordered[choices], choices[..., None] >= 0
+        expected = np.where(taken, _risk_draws(self.predictive, self.loss, rows, actions), 0)
         self.require_allowed(np.isinf(expected).any(axis=(1, 2)), rows.start)
         y = simulated_outcomes(self.predictive, rows, seed, first_row, self.draws)
         return np.where(taken, self.loss(y, actions, rows), 0).sum(axis=0), expected.sum(axis=0)
@@ -148,36 +156,35 @@ class AmountPricing(Pricing):
     def simulate(
         self, rows: slice, choices: NDArray[Any], seed: int, first_row: int
     ) -> tuple[Floats, Floats]:
-        totals, everyone = np.empty((2, choices.shape[1], self.draws)), np.arange(len(choices))
-        for policy, amounts in enumerate(choices.T):
-            predictive, own, loss = self._under(amounts, rows, everyone)
-            outcomes, first = outcomes_of(predictive, own), own.start
+        totals = [self._simulated(rows, amounts, seed, first_row) for amounts in choices.T]
+        return np.array([x[0] for x in totals]), np.array([x[1] for x in totals])
 
-            def work(cases: Indexes, level: int) -> tuple[list[Floats], Floats, Floats]:
-                rule = outcomes.rule(cases, level)  # noqa: B023
-                found = _losses(loss, rule, amounts[cases, None], first)  # noqa: B023
-                return [found.draws()], found.error[:, 0], found.sd[:, 0]
+    def _simulated(
+        self, rows: slice, amounts: Floats, seed: int, first_row: int
+    ) -> tuple[Floats, Floats]:
+        predictive, loss, own = self.predictive, self.loss, rows
+        if self.do is not None:
+            (predictive, loss), own = self._under(amounts, np.r_[rows]), slice(0, len(amounts))
+        expected = _risk_draws(predictive, loss, own, amounts[:, None])
+        self.require_allowed(np.isinf(expected).any(axis=(1, 2)), rows.start)
+        start = first_row + rows.start - own.start
+        y = simulated_outcomes(predictive, own, seed, start, self.draws)
+        return loss(y, amounts[:, None], own).sum(axis=(0, 1)), expected.sum(axis=(0, 1))
 
-            expected = loss.checked(refined(work, len(amounts))[0], own, amounts[:, None])
-            self.require_allowed(np.isinf(expected).any(axis=(1, 2)), rows.start)
-            y = simulated_outcomes(
-                predictive, own, seed, first_row + rows.start - first, self.draws
-            )
-            totals[0, policy] = loss(y, amounts[:, None], own).sum(axis=(0, 1))
-            totals[1, policy] = expected.sum(axis=(0, 1))
-        return totals[0], totals[1]
-
-    def _under(
-        self, amounts: Floats, rows: slice, cases: Indexes
-    ) -> tuple[Predictive, slice, LossFunction]:
-        """Return what some cases of a block face under these amounts, and their rows in that."""
-        if self.do is None:
-            return self.predictive, rows, self.loss
-        places = rows.start + cases
+    def _under(self, amounts: Floats, places: Indexes) -> tuple[Predictive, LossFunction]:
+        """Return what some cases face when their input is set to these amounts."""
         columns = {name: values[places] for name, values in self.loss.columns.items()}
         columns |= {name: amounts for name in columns if name == self.do}
-        loss = replace(self.loss, cases=self.cases[places], columns=columns)
-        return self.predictive.given({self.do: amounts}, places), slice(0, len(cases)), loss
+        loss = replace(self.loss, cases=self.cases.isel(obs=places), columns=columns)
+        return self.predictive.given({self.do: amounts}, places), loss
+
+    def _intervened(
+        self, places: Indexes, level: int, amounts: Floats, cases: Indexes
+    ) -> Iterator[Losses]:
+        for own in amounts.T:
+            predictive, loss = self._under(own, places[cases])
+            rule = outcomes_of(predictive, slice(0, len(own))).rule(np.arange(len(own)), level)
+            yield _losses(loss, rule, own[:, None], 0)
 
     def _optimum(self, rows: slice, weights: Floats | None, *, draws: bool) -> list[NDArray[Any]]:
         """Return the best amounts; with `draws` also their errors, bounds and draws of the risk."""
@@ -186,20 +193,25 @@ class AmountPricing(Pricing):
         outcomes = outcomes_of(self.predictive, rows, weights) if self.do is None else None
 
         def work(cases: Indexes, level: int) -> tuple[list[NDArray[Any]], Floats, Floats]:
+            limits, places = (low[cases], high[cases]), rows.start + cases
             rule = outcomes.rule(cases, level) if outcomes else None
-
-            def at(amounts: Floats, some: Indexes) -> Losses:
-                predictive, own, loss = self._under(amounts, rows, cases[some])
-                now = (
-                    rule.take(some)
-                    if rule
-                    else outcomes_of(predictive, own).rule(np.arange(len(some)), level)
+            if rule:
+                coarse = rule.outcomes.coarse(rule) if level == 0 else rule
+                fine, rough = (by_amounts(self.loss, x, rows.start) for x in (rule, coarse))
+                search = Search(
+                    fine,
+                    *limits,
+                    _typical(coarse),
+                    _TOLERANCE,
+                    self.cases,
+                    places,
+                    rough if coarse is not rule else None,
                 )
-                return _losses(loss, now, amounts[:, None], own.start)
-
-            typical = _typical(rule, len(cases))
-            places = rows.start + cases
-            search = Search(at, low[cases], high[cases], typical, _TOLERANCE, self.cases, places)
+            else:
+                intervened = partial(self._intervened, places, level)
+                search = Search(
+                    intervened, *limits, np.empty((len(cases), 0)), _TOLERANCE, self.cases, places
+                )
             best = self._closed_form(rule)
             if best is not None and not draws:
                 return (
@@ -224,8 +236,8 @@ class AmountPricing(Pricing):
         return None
 
 
-def _typical(rule: Rule | None, count: int) -> Floats:
-    """Return quantiles of the outcome, if it is a number that the action does not move."""
-    if rule is None or rule.nodes.dtype.kind not in "iuf":
-        return np.empty((count, 0))
+def _typical(rule: Rule) -> Floats:
+    """Return quantiles of the outcome, if it is a number."""
+    if rule.nodes.dtype.kind not in "iuf":
+        return np.empty((len(rule.nodes), 0))
     return np.sort(rule.quantiles(_QUANTILES), axis=1).astype(float)

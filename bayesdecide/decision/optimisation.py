@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -161,9 +161,10 @@ class _Problem:
         return max(-self.margins(amounts).min(initial=0), _SLACK), self.risk(amounts)
 
     def searched(self) -> tuple[Floats, Floats]:
-        def at(amounts: Floats, cases: Indexes) -> Losses:
-            values = self.losses(amounts)[None]
-            return Losses(DrawnOutcomes(values).rule(cases), values[None])
+        def at(amounts: Floats, cases: Indexes) -> Iterator[Losses]:
+            for amount in amounts.T:
+                values = self.losses(amount)[None]
+                yield Losses(DrawnOutcomes(values).rule(cases), values[None])
 
         nothing, first = np.empty((1, 0)), np.arange(1)
         search = Search(at, self.low, self.high, nothing, 1e-8, empty_layout({}, {}), first)

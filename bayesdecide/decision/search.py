@@ -1,10 +1,10 @@
 """The amount of least risk for each of many cases at once, and its Monte Carlo error.
 
-A scan finds the dips, and Brent's method (1973) closes in on each. It only compares risks and fits
+A scan finds the dips, and Brent's method closes in on each. It only compares risks and fits
 parabolas, so a loss need not be smooth or convex, and its scale does not matter.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,12 +15,11 @@ from numpy.typing import NDArray
 from ..core.aliases import Floats
 from ..core.labels import name_case
 from ..kernels.monte_carlo import mean_error
-from .quadrature.rules import Indexes, Losses
+from .brent import close_in
+from .quadrature.rules import Indexes, Losses, Objective
 
-_GOLDEN = (3 - 5**0.5) / 2
 _EVEN_POINTS = 17
 _DIPS = 3
-_MOST_STEPS = 100
 _WIDENINGS = 60
 _FLAT = 1e-12
 _LADDER = 1.5 ** np.arange(-60, 40)
@@ -42,8 +41,7 @@ class Search:
 
     Attributes
     ----------
-    losses : callable
-        Takes an amount for each of some cases, and those cases' positions in rising order.
+    losses : Objective
     low, high : array
         The bounds, which may be infinite.
     typical : array
@@ -51,17 +49,20 @@ class Search:
         empty if the bounds are finite.
     tolerance : float
         As a share of the least of: the outcome's range, that of the bounds, and the amount itself.
+    rough : Objective, optional
+        A cheaper approximation of `losses`, for the scan.
     labels, places
         For messages: the labels of all cases, and where these lie among them.
     """
 
-    losses: Callable[[Floats, Indexes], Losses]
+    losses: Objective
     low: Floats
     high: Floats
     typical: Floats
     tolerance: float
     labels: xr.DataArray
     places: Indexes
+    rough: Objective | None = None
 
     def minimum(self) -> Floats:
         """Return each case's best amount."""
@@ -93,31 +94,24 @@ class Search:
         taken over a distance at which the risk has clearly risen, so kinks and jumps average out.
         Without `draws`, only the rule's error is found.
         """
-        cases = np.arange(len(best))
-        middle = self.losses(best, cases)
-        least, sd = middle.mean[:, 0], middle.sd[:, 0]
-        ends = self._stencil(best, least, sd)
-        sides = [self.losses(end, cases) for end in ends]
-        error = np.maximum.reduce([losses.error[:, 0] for losses in (middle, *sides)])
+        ends, found = self._stencil(best)
+        risks, error = (np.hstack([getattr(x, name) for x in found]) for name in ("mean", "error"))
+        error, sd = error.max(axis=1), found[0].sd[:, 0]
         if not draws:
             return Optimum(np.zeros(len(best)), np.empty((len(best), 0)), error, sd)
+        middle, change, noise = _middle_and_change(found)
         with np.errstate(invalid="ignore", divide="ignore"):
-            slopes = [
-                (side.mean[:, 0] - least) / (x - best) for side, x in zip(sides, ends, strict=True)
-            ]
-            width = ends[1] - ends[0]
-            curvature = 2 * (slopes[1] - slopes[0]) / width
-            change = np.nan_to_num((sides[1].draws() - sides[0].draws())[:, 0], False, 0, 0, 0)
-            paired = sides[1].minus(sides[0])
-            slope_error = np.hypot(mean_error(change), paired.noise[:, 0]) / width
-            # The rule's own error can hide a rise of that size, which adds in quadrature.
-            mcse = np.sqrt(np.square(slope_error / curvature) + error / abs(curvature))
+            slopes = (risks[:, 1:] - risks[:, :1]) / (ends - best[:, None])
+            width = ends[:, 1] - ends[:, 0]
+            curvature = abs(2 * (slopes[:, 1] - slopes[:, 0]) / width)
+            slope_error = np.hypot(mean_error(change), noise) / width
+            # The rule's own error can hide a rise of that size.
+            mcse = np.sqrt(np.square(slope_error / curvature) + error / curvature)
         mcse = np.where(self.at_bound(best) | np.isnan(mcse), 0.0, np.minimum(mcse, width))
-        return Optimum(mcse, middle.draws()[:, 0], error, sd)
+        return Optimum(mcse, middle, error, sd)
 
     def _risk(self, amounts: Floats, cases: Indexes) -> Floats:
-        risk = self.losses(amounts, cases).mean[:, 0]
-        return np.where(np.isnan(risk), np.inf, risk)  # outside the function's domain
+        return _risks(self.losses(amounts[:, None], cases))[:, 0]
 
     def _grid(self) -> Floats:
         low, high = self.low[:, None], self.high[:, None]
@@ -142,27 +136,45 @@ class Search:
         fresh = np.diff(grid, prepend=-np.inf) > 0
         order = np.argsort(~fresh, axis=1, kind="stable")
         grid = np.take_along_axis(np.where(fresh, grid, np.nan), order, axis=1)
-        risks = np.full(grid.shape, np.inf)
-        for point, amounts in enumerate(grid.T):
-            if (own := ~np.isnan(amounts)).any():
-                risks[own, point] = self._risk(amounts[own], cases[own])
-        grid = np.pad(grid, ((0, 0), (1, 1)), constant_values=np.nan)
-        around = np.pad(risks, ((0, 0), (1, 1)), constant_values=np.inf)
-        dips = np.where((risks < around[:, :-2]) & (risks <= around[:, 2:]), risks, np.inf)
+        grid = np.pad(grid[:, : fresh.sum(axis=1).max()], ((0, 0), (1, 1)), constant_values=np.nan)
+        risks, dips = self._dips(grid, cases)
         best, least = grid[:, 1].copy(), np.full(len(cases), np.inf)
-        for point in np.argsort(dips, axis=1, kind="stable").T[:_DIPS]:
-            if not (at := np.flatnonzero(dips[np.arange(len(cases)), point] < np.inf)).size:
+        for point in dips.T:
+            if not (at := np.flatnonzero(point)).size:
                 break
-            three = at[None], point[at] + np.arange(3)[:, None]
-            amount, risk = self._brent(
-                *self._widened(grid[three], around[three], cases[at]), cases[at]
-            )
+            three = at[None], point[at] + np.arange(-1, 2)[:, None]
+            bracket = self._widened(grid[three], risks[three], cases[at])
+            amount, risk = close_in(self._risk, self._precision, *bracket, cases[at])
             better = risk < least[at]
             best[at[better]], least[at[better]] = amount[better], risk[better]
         floor = risks.min(axis=1, keepdims=True)
         with np.errstate(invalid="ignore"):
             level = ~(risks - floor > _FLAT * abs(floor))
         return best, least, level.sum(axis=1) > 1
+
+    def _dips(self, grid: Floats, cases: Indexes) -> tuple[Floats, Indexes]:
+        """Return the risks on a grid with NaN ends, and where each case's deepest dips are, or 0.
+
+        The risks may be rough, but not at those dips or beside them.
+        """
+        absent, risks = np.isnan(grid), np.full(grid.shape, np.inf)
+        amounts = np.where(absent, grid[:, 1:2], grid)
+        risks[:, 1:-1] = _risks((self.rough or self.losses)(amounts[:, 1:-1], cases))
+        risks[absent], exact = np.inf, absent | (self.rough is None)
+        while True:
+            inner = risks[:, 1:-1]
+            depths = np.where((inner < risks[:, :-2]) & (inner <= risks[:, 2:]), inner, np.inf)
+            order = np.argsort(depths, axis=1, kind="stable")[:, :_DIPS]
+            dips = np.where(np.take_along_axis(depths, order, axis=1) < np.inf, order + 1, 0)
+            doubtful = False
+            for point in dips.T:
+                three = np.arange(len(grid))[:, None], point[:, None] + np.arange(-1, 2)
+                if (at := np.flatnonzero((point > 0) & ~exact[three].all(axis=1))).size:
+                    three, doubtful = (at[:, None], three[1][at]), True
+                    found = _risks(self.losses(amounts[three], cases[at]))
+                    risks[three], exact[three] = np.where(absent[three], np.inf, found), True
+            if not doubtful:
+                return risks, dips
 
     def _widened(self, x: Floats, risks: Floats, cases: Indexes) -> tuple[Floats, Floats]:
         """Close (3, case) brackets whose dip is at the grid's end. Walk on if it has no bound."""
@@ -184,51 +196,33 @@ class Search:
             self._refuse(falling, cases, "keeps falling as the amount moves away")
         return x, risks
 
-    def _brent(self, bracket: Floats, risks: Floats, cases: Indexes) -> tuple[Floats, Floats]:
-        """Close in on (3, case) brackets. `x` holds the best three amounts so far, in order."""
-        left, right = bracket[0].copy(), bracket[2].copy()
-        order = np.where(risks[0] <= risks[2], [[1], [0], [2]], [[1], [2], [0]])
-        x, f = (np.take_along_axis(values, order, axis=0) for values in (bracket, risks))
-        steps, at = np.stack([right - left] * 2), np.arange(len(cases))  # the last, and that before
-        for _ in range(_MOST_STEPS):
-            least = self._precision(x[0, at], cases[at])
-            going = np.maximum(right[at] - x[0, at], x[0, at] - left[at]) > 2 * least
-            if not (at := at[going]).size:
-                break
-            best, below, above = x[0, at], left[at] - x[0, at], right[at] - x[0, at]
-            step, steps[1, at] = _step(x[:, at], f[:, at], below, above, steps[:, at], least[going])
-            steps[0, at], trial = step, best + step
-            risk = self._risk(trial, cases[at])
-            better = risk < f[0, at]
-            beaten, lower = np.where(better, best, trial), better == (step > 0)
-            left[at[lower]], right[at[~lower]] = beaten[lower], beaten[~lower]
-            rank = np.where(better, 0, 1 + (risk > f[1:, at]).sum(axis=0))
-            for values, new in ((x, trial), (f, risk)):
-                old, place = values[:, at], np.arange(3)[:, None]
-                values[:, at] = np.where(
-                    place < rank, old, np.where(place == rank, new, old[[0, 0, 1]])
-                )
-        return x[0], f[0]
+    def _stencil(self, best: Floats) -> tuple[Floats, list[Losses]]:
+        """Return amounts on both sides of the best, where the risk is higher by about `_RISE`.
 
-    def _stencil(self, best: Floats, least: Floats, sd: Floats) -> Floats:
-        """Return an amount on each side of the best, where the risk is higher by about `_RISE`."""
+        The losses are those of the best and then of those.
+        """
         cases = np.arange(len(best))
-        reach, at = self._size(best, cases) / 30, cases[(sd > 0) & ~self.at_bound(best)]
-        ends = np.stack([best, best])
+        reach = self._size(best, cases) / 30
+
+        def around(at: Indexes) -> Floats:
+            amounts = best[at, None] + reach[at, None] * [0, -1, 1]
+            return amounts.clip(self.low[at, None], self.high[at, None])
+
+        amounts = around(cases)
+        found = list(self.losses(amounts, cases))
+        risks, target = _risks(found), _RISE * found[0].sd[:, 0]
+        at, moved = cases[(target > 0) & ~self.at_bound(best)], False
         for _ in range(8):
-            if not at.size:
+            rise = (risks[at, 1:].mean(axis=1) - risks[at, 0]) / target[at]
+            factor = rise.clip(1 / 400, 400) ** -0.5
+            room = amounts[at, 2] - amounts[at, 1] < self.high[at] - self.low[at]
+            off = (factor < 0.4) | ((factor > 2) & room)
+            if not (at := at[off]).size:
                 break
-            ends[:, at] = (best[at] + reach[at] * [[-1], [1]]).clip(self.low[at], self.high[at])
-            rise = (self._risk(ends[0, at], at) + self._risk(ends[1, at], at)) / 2 - least[at]
-            factor = np.sqrt(
-                _RISE
-                * sd[at]
-                / rise.clip(min=1e-300).clip(_RISE * sd[at] / 400, _RISE * sd[at] * 400)
-            )
-            reach[at] *= factor
-            room = ends[1, at] - ends[0, at] < self.high[at] - self.low[at]
-            at = at[(factor < 0.5) | ((factor > 2) & room)]
-        return ends
+            reach[at] *= factor[off]
+            amounts[at], moved = around(at), True
+            risks[at, 1:] = _risks(self.losses(amounts[at, 1:], cases[at]))
+        return amounts[:, 1:], list(self.losses(amounts, cases)) if moved else found
 
     def _size(self, best: Floats, cases: Indexes) -> Floats:
         """Return the scale on which an amount matters, erring on the small side."""
@@ -252,18 +246,20 @@ class Search:
             )
 
 
-def _step(
-    x: Floats, f: Floats, below: Floats, above: Floats, steps: Floats, least: Floats
-) -> tuple[Floats, Floats]:
-    """Step to a parabola's vertex if that is safe, else by the golden section of the larger side.
+def _risks(found: Iterable[Losses]) -> Floats:
+    risks = np.concatenate([losses.mean for losses in found], axis=1)
+    return np.where(np.isnan(risks), np.inf, risks)  # outside the function's domain
 
-    Return too the length that the step after the next must halve.
-    """
-    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        near, far = (x[0] - x[1]) * (f[0] - f[2]), (x[0] - x[2]) * (f[0] - f[1])
-        vertex = ((x[0] - x[2]) * far - (x[0] - x[1]) * near) / (2 * (near - far))
-    safe = (below < vertex) & (vertex < above) & (abs(vertex) < abs(steps[1]) / 2)
-    larger = np.where(above > -below, above, below)
-    step = np.where(safe, vertex, _GOLDEN * larger)
-    cramped = (abs(step) < least) | (step - below < least) | (above - step < least)
-    return np.where(cramped, np.copysign(least, larger), step), np.where(safe, steps[0], larger)
+
+def _middle_and_change(found: list[Losses]) -> tuple[Floats, Floats, Floats]:
+    """Return draws of the best amount's risk and of the change across it, and the noise in that."""
+    with np.errstate(invalid="ignore"):
+        if len(found) == 1:
+            values = found[0].values
+            both = Losses(
+                found[0].rule, np.stack([values[:, 0], values[:, 2] - values[:, 1]], axis=1)
+            )
+            draws = both.draws()
+            return draws[:, 0], draws[:, 1], both.noise[:, 1]
+        middle, below, above = (losses.draws()[:, 0] for losses in found)
+        return middle, above - below, found[2].minus(found[1]).noise[:, 0]

@@ -22,7 +22,7 @@ _LOCATING_DRAWS = 32
 _ANY_SCALE = 2.0 ** np.arange(-60, 60, 1.5)
 _KNOWN_SCALE = 2.0 ** np.arange(-6, 4, 0.75)
 _NORMAL_SPREAD = 1.887  # a normal's sd over its geometric mean distance from the centre
-_LARGEST_COUNT = 2.0**52
+_LARGEST_COUNT = 2.0**48  # sums of a few are still exact
 _MOST_BEND = 4.0  # how far the log density may stray within a cell from that at its middle
 
 

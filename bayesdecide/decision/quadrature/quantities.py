@@ -10,7 +10,7 @@ from ...core.aliases import Floats
 from ...core.samples import keyed_rng
 from ...predictive import Predictive, QuantityPredictive, StatePredictive
 from .grid import CELLS, NODES_A_CELL, Grid
-from .masses import Masses, in_pieces, interpolated_masses
+from .masses import Direct, Masses, Parameters, grouped_masses
 from .rules import Indexes, Outcomes, Rule, StateOutcomes, average
 
 _MASS_TOLERANCE = 1e-3
@@ -47,23 +47,22 @@ class QuantityOutcomes(Outcomes):
     def __init__(self, predictive: QuantityPredictive, rows: slice, weights: Floats | None) -> None:
         self.distribution, self.weights = predictive.distribution, weights
         given, count = predictive.parameters(rows), rows.stop - rows.start
-        self.parameters = np.empty((count, len(given), predictive.draws))
-        for axis, values in enumerate(given):
-            self.parameters[:, axis] = values
+        self.parameters = Parameters.of(given, count, predictive.draws)
         self.means = np.zeros((count, CELLS))
         self.simulated: dict[int, Floats] = {}
         self.parts: list[Masses] = []
         self.places = np.zeros((2, count), np.intp)  # each case's part, and its row there
         with np.errstate(all="ignore"):
             self.grid = Grid.around(self.distribution, given, count)
-            for part in interpolated_masses(self._grid_masses, self.parameters):
+            for part in grouped_masses(self._grid_masses, self.parameters):
                 self._keep(part)
                 self.means[part.cases] = part.mean(weights)
             self._coarsest = self.grid.nodes(self.means, 0)
             lost = ~(abs(self._coarsest[1].sum(axis=(1, 2)) - 1) < _MASS_TOLERANCE)
             for case in np.flatnonzero(lost).tolist():
                 self.simulated[case] = self._simulate(case, predictive.name_case(rows.start + case))
-                self._keep(self._simulated_masses(case))
+        if lost.any():
+            self._keep(Direct(np.flatnonzero(lost), self.parameters, self._simulated_masses))
 
     def rule(self, cases: Indexes, level: int = 0) -> Rule:
         with np.errstate(all="ignore"):
@@ -83,20 +82,27 @@ class QuantityOutcomes(Outcomes):
         nodes = np.where(weights > 0, nodes, likeliest)
         return Rule(self, cases, nodes, weights, weights * signs, noise if noise.any() else None)
 
+    def coarse(self, rule: Rule) -> Rule:
+        """Keep the middle node of each cell, with the whole cell's weight."""
+        shape = len(rule.cases), CELLS, -1
+        nodes, weights = rule.nodes.reshape(shape), rule.weights.reshape(shape)
+        middles = np.count_nonzero(weights, axis=2, keepdims=True) // 2
+        kept = np.take_along_axis(nodes, middles, axis=2)[..., 0]
+        return Rule(self, rule.cases, kept, weights.sum(axis=2))
+
     def over_draws(self, rule: Rule, values: Floats, mean: Floats) -> Floats:
         count, actions, _ = values.shape
         weights = rule.weights.reshape(count, 1, CELLS, -1)
         in_cells = np.vecdot(values.reshape(count, actions, CELLS, -1), weights)
         in_cells /= weights.sum(axis=3).clip(min=1e-300)
-        found = np.empty((count, actions, self.parameters.shape[2]))
         parts, places = self.places[:, rule.cases]
-        for part in np.unique(parts):
-            own = parts == part
-            sums = self.parts[part].weigh(in_cells[own], places[own])
-            if own.all():
-                found = sums
-            else:
-                found[own] = sums
+        if (parts == parts[0]).all():
+            found = self.parts[parts[0]].weigh(in_cells, places)
+        else:
+            found = np.empty((count, actions, self.parameters.draws))
+            for part in np.unique(parts):
+                own = parts == part
+                found[own] = self.parts[part].weigh(in_cells[own], places[own])
         # The nodes give the mean more exactly than the cells do.
         draw_weights = None if self.weights is None else self.weights[rule.cases]
         found += (mean - average(found, draw_weights))[..., None]
@@ -109,12 +115,13 @@ class QuantityOutcomes(Outcomes):
 
     def _grid_masses(self, cases: Indexes, parameters: Sequence[Floats]) -> Floats:
         middles, widths = (values[cases, None] for values in self.grid.cells)
-        masses = np.exp(self.distribution.log_density(middles, *parameters)) * widths
+        with np.errstate(all="ignore"):
+            masses = np.exp(self.distribution.log_density(middles, *parameters)) * widths
         return masses if np.isfinite(masses.sum()) else np.where(masses < np.inf, masses, 0.0)
 
     def _simulate(self, case: int, name: str) -> Floats:
         """Return sorted outcomes. All cases share the random numbers, so that actions do too."""
-        draws = self.parameters.shape[2]
+        draws = self.parameters.draws
         size = draws * math.ceil(_SIMULATED / draws)
         shares = np.full(draws, 1 / draws) if self.weights is None else self.weights[case]
         picks = np.searchsorted(shares.cumsum(), (np.arange(size) + 0.5) / size).clip(max=draws - 1)
@@ -128,21 +135,16 @@ class QuantityOutcomes(Outcomes):
             )
         return outcomes.astype(float)
 
-    def _simulated_masses(self, case: int) -> Masses:
+    def _simulated_masses(self, cases: Indexes, parameters: Sequence[Floats]) -> Floats:
         """Reweight the cells from all the draws to each one, by importance sampling."""
-        nodes, weights = _strata(self.simulated[case], CELLS * NODES_A_CELL[0])
-        middles = nodes[None, None, NODES_A_CELL[0] // 2 :: NODES_A_CELL[0]]
-        cases = np.array([case])
-        logs = in_pieces(
-            lambda _, parameters: self.distribution.log_density(middles, *parameters),
-            cases,
-            self.parameters[cases],
-        )
+        size = NODES_A_CELL[0]
+        strata = np.array([_strata(self.simulated[case], CELLS * size) for case in cases.tolist()])
+        nodes, weights = strata.reshape(len(cases), 2, 1, CELLS, size).swapaxes(0, 1)
+        with np.errstate(all="ignore"):
+            logs = self.distribution.log_density(nodes[..., size // 2], *parameters)
         logs = np.where(logs > -1e300, logs, -1e300)
-        logs = np.broadcast_to(logs, (1, self.parameters.shape[2], CELLS))
         ratios = logs - special.logsumexp(logs, axis=1, keepdims=True)
-        masses = special.softmax(ratios + np.log(weights.reshape(CELLS, -1).sum(axis=1)), axis=2)
-        return Masses(cases, masses, None, self.parameters, self.parameters)
+        return special.softmax(ratios + np.log(weights.sum(axis=3)), axis=2)
 
 
 def _strata(ordered: Floats, count: int) -> tuple[Floats, Floats]:

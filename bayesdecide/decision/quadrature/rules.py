@@ -1,7 +1,7 @@
 """Weighted outcomes that stand for each case's predictive distribution."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,10 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.aliases import Floats
+from ...core.blocks import row_blocks
 
 type Indexes = NDArray[np.intp]
 
+# From (case, amount) amounts of some cases, and their positions in rising order, to the losses of
+# successive amounts. The first three come together unless the amount changes the outcome.
+type Objective = Callable[[Floats, Indexes], Iterable["Losses"]]
+
 LEVELS = 3
+_CACHED_VALUES = 2**16
 _TOLERANCE = 2e-3  # of the loss's sd; simulating an outcome for each of 4,000 draws errs by 16e-3
 
 
@@ -23,6 +29,10 @@ class Outcomes(ABC):
     @abstractmethod
     def rule(self, cases: Indexes, level: int = 0) -> "Rule":
         """Return the nodes and weights of some cases. Each level has more nodes than the last."""
+
+    def coarse(self, rule: "Rule") -> "Rule":
+        """Return a rule of fewer nodes, that is good for a first look."""
+        return rule
 
     @abstractmethod
     def over_draws(self, rule: "Rule", values: Floats, mean: Floats) -> Floats:
@@ -54,9 +64,8 @@ class Rule:
 
     def quantiles(self, levels: Floats) -> Floats:
         """Return the first node at which the weights reach each level, over (case, level)."""
-        reached = self.weights.cumsum(axis=1)
-        places = np.array([np.searchsorted(row, levels) for row in reached], dtype=np.intp)
-        places = places.reshape(len(reached), -1).clip(max=reached.shape[1] - 1)
+        reached = self.weights.cumsum(axis=1)[:, None, :-1]
+        places = np.count_nonzero(reached < levels[:, None], axis=2)
         return np.take_along_axis(self.nodes, places, axis=1)
 
 
@@ -113,6 +122,19 @@ class Losses:
         with np.errstate(invalid="ignore"):
             centred = self.values - self.mean[..., None]
             return centred if np.isfinite(centred.sum()) else np.nan_to_num(centred, True, 0, 0, 0)
+
+
+def by_amounts(
+    loss: Callable[[Any, Floats, Indexes], Floats], rule: Rule, first_row: int
+) -> Objective:
+    """Return the losses of amounts under one rule, a few at a time so that they stay cached."""
+
+    def losses(amounts: Floats, cases: Indexes) -> Iterable[Losses]:
+        own = rule.take(cases)
+        for some in row_blocks(amounts.shape[1], max(_CACHED_VALUES // own.weights.size, 3)):
+            yield Losses(own, loss(own.nodes, amounts[:, some], first_row + own.cases))
+
+    return losses
 
 
 def refined(
