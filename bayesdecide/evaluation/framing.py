@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from .. import losses
 from ..core.labels import label_array
 from ..core.tables import Table, as_table
-from ..decision.estimates import apply_loss
-from ..decision.loss_functions import unwrapped
+from ..decision.loss_functions import LossFunction, unwrapped
 from ..decision.loss_tables import checked_loss, zero_one_table
-from ..fit.fitted import Fit, loss_on_obs
+from ..fit.fitted import Fit
 from ..fit.training import target_values
 from .classification import Classification, matched_loss
 from .tasks import Density, Quantity, Task
@@ -27,7 +26,7 @@ def frame_task(fit: Fit, data: Table, loss: Any) -> tuple[Task, NDArray[np.bool_
     require_scorable(fit)
     table = as_table(data)
     if isinstance(loss, xr.DataArray | Mapping) and fit.states and fit.target is not None:
-        loss = checked_loss(loss_on_obs(loss, data))
+        loss = checked_loss(fit.policy(data, loss).loss)
     if fit.target is None:
         return _density(table, loss), np.ones(table.sizes["obs"], dtype=bool)
     if fit.kind == "quantity":
@@ -94,6 +93,7 @@ def _table_or_rule(loss: Any, states: list[Any]) -> tuple[xr.DataArray, str | No
     if function in _RULES or function is losses.zero_one:
         return table, _RULES.get(function)
     labels = label_array(states)
-    truth = xr.DataArray(np.broadcast_to(labels, table.shape), dims=table.dims)
-    costs = apply_loss(partial(function, **parameters), truth, labels[:, None])
+    costs = LossFunction.bind(loss, xr.DataArray([0], dims="obs"))(
+        labels[None], labels[None], slice(0, 1)
+    )[0]
     return table.copy(data=costs), None

@@ -7,7 +7,7 @@ import xarray as xr
 
 from ..core.partitions import Partitions, computed, is_chunked
 from ..core.tables import Table, as_table
-from ..fit.fitted import Fit, loss_on_obs
+from ..fit.fitted import Fit
 from ..kernels.intervals import Interval
 from .framing import frame_task, require_scorable
 from .totals import Totals
@@ -55,7 +55,7 @@ def evaluate(
     if not is_chunked(table := as_table(data)):
         return totals(fit, data, loss).finish(ci_prob)
     if isinstance(loss, xr.DataArray | Mapping):
-        loss = loss_on_obs(loss, data)
+        loss = fit.policy(data, loss).loss
     parts = Partitions(portable(fit), table, loss).map(totals)
     return sum(computed(parts), Totals()).finish(ci_prob)
 

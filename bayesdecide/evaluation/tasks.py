@@ -20,7 +20,8 @@ from .. import losses
 from ..core.aliases import Floats
 from ..core.blocks import BLOCK_VALUES, map_blocks, row_blocks
 from ..core.labels import locate
-from ..decision.estimates import LossFunction, apply_loss, estimate
+from ..decision.estimates import estimate
+from ..decision.loss_functions import Function, LossFunction
 from ..fit.fitted import Fit
 
 type Forecast = dict[str, NDArray[Any]]  # a row for each case
@@ -137,7 +138,7 @@ class Density(Task):
 class Quantity(Task):
     """A regression, scored by the loss of its Bayes estimate, or by log loss if there is none."""
 
-    loss: LossFunction | None
+    loss: Function | None
     past: Floats  # the training targets, which give the best constant prediction
 
     def reader(self, fit: Fit) -> Callable[[slice], Block]:
@@ -183,16 +184,16 @@ class Quantity(Task):
         if self.loss is None:
             return None
         try:
-            apply_loss(self.loss, xr.DataArray(self.past[:1], dims="sample"), self.past[0])
+            best = estimate(self.past, self.loss).item()
         except ValueError:  # a loss with a price for each case cannot price the training cases
             return None
-        best = estimate(self.past, self.loss).item()
         return xr.DataArray(self._cost(best)[:, None], {"action": [best]}, ("obs", "action"))
 
     def _cost(self, predicted: Any) -> Floats:
         assert self.loss is not None
         y = self._on_cases(y=self.outcome)["y"]
-        costs = y.copy(data=apply_loss(self.loss, y, predicted))
+        loss, actions = LossFunction.bind(self.loss, y), np.reshape(predicted, (-1, 1))
+        costs = y.copy(data=loss(y.values[:, None], actions, slice(0, y.size))[:, 0, 0])
         if (bad := ~(costs > -np.inf)).any():
             raise ValueError(f"The loss function gives NaN or -inf at {locate(bad)}.")
         return costs.values

@@ -112,7 +112,7 @@ def test_a_regression_is_charged_for_its_bayes_estimate(curve):
     own = bd.evaluate(fit, new[:20], lambda y, f: (y - f) ** 2)
     assert own.risk == pytest.approx(own.mse.item(), rel=0.01)
     assert own.baseline_action == pytest.approx(past.y.mean(), abs=1e-6)
-    with pytest.raises(ValueError, match="prices the states of a classifier"):
+    with pytest.raises(ValueError, match="a function loss"):
         bd.evaluate(fit, new, bd.zero_one_table([0, 1]))
 
 
