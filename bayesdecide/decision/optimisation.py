@@ -167,7 +167,9 @@ class _Problem:
                 yield Losses(DrawnOutcomes(values).rule(cases), values[None])
 
         nothing, first = np.empty((1, 0)), np.arange(1)
-        search = Search(at, self.low, self.high, nothing, 1e-8, empty_layout({}, {}), first)
+        search = Search(
+            at, self.low, self.high, nothing, 1e-8, empty_layout({}, {}), first, points=129
+        )
         best = search.minimum()
         return best, search.describe(best).mcse
 

@@ -18,7 +18,6 @@ from ..kernels.monte_carlo import mean_error
 from .brent import close_in
 from .quadrature.rules import Indexes, Losses, Objective
 
-_EVEN_POINTS = 17
 _DIPS = 3
 _WIDENINGS = 60
 _FLAT = 1e-12
@@ -51,6 +50,8 @@ class Search:
         As a share of the least of: the outcome's range, that of the bounds, and the amount itself.
     rough : Objective, optional
         A cheaper approximation of `losses`, for the scan.
+    points : int
+        How many evenly spaced amounts the scan tries, beside the typical ones.
     labels, places
         For messages: the labels of all cases, and where these lie among them.
     """
@@ -63,6 +64,7 @@ class Search:
     labels: xr.DataArray
     places: Indexes
     rough: Objective | None = None
+    points: int = 17
 
     def minimum(self) -> Floats:
         """Return each case's best amount."""
@@ -95,8 +97,8 @@ class Search:
         Without `draws`, only the rule's error is found.
         """
         ends, found = self._stencil(best)
-        risks, error = (np.hstack([getattr(x, name) for x in found]) for name in ("mean", "error"))
-        error, sd = error.max(axis=1), found[0].sd[:, 0]
+        risks, errors = _risks(found), np.hstack([losses.disagreement for losses in found])
+        error, sd = abs(errors).max(axis=1), found[0].sd[:, 0]
         if not draws:
             return Optimum(np.zeros(len(best)), np.empty((len(best), 0)), error, sd)
         middle, change, noise = _middle_and_change(found)
@@ -105,8 +107,8 @@ class Search:
             width = ends[:, 1] - ends[:, 0]
             curvature = abs(2 * (slopes[:, 1] - slopes[:, 0]) / width)
             slope_error = np.hypot(mean_error(change), noise) / width
-            # The rule's own error can hide a rise of that size.
-            mcse = np.sqrt(np.square(slope_error / curvature) + error / curvature)
+            # The rule's error can hide a rise as large as its own change between the amounts.
+            mcse = np.sqrt(np.square(slope_error / curvature) + np.ptp(errors, axis=1) / curvature)
         mcse = np.where(self.at_bound(best) | np.isnan(mcse), 0.0, np.minimum(mcse, width))
         return Optimum(mcse, middle, error, sd)
 
@@ -116,11 +118,11 @@ class Search:
     def _grid(self) -> Floats:
         low, high = self.low[:, None], self.high[:, None]
         if not self.typical.size:
-            return np.linspace(self.low, self.high, 2 * _EVEN_POINTS - 1, axis=1)
+            return np.linspace(self.low, self.high, self.points, axis=1)
         typical = self.typical.clip(low, high)
         first = np.where(np.isfinite(self.low), self.low, typical.min(axis=1))
         last = np.where(np.isfinite(self.high), self.high, typical.max(axis=1))
-        return np.hstack([np.linspace(first, last, _EVEN_POINTS, axis=1), typical])
+        return np.hstack([np.linspace(first, last, self.points, axis=1), typical])
 
     def _ladder(self, best: Floats, flat: NDArray[np.bool_]) -> Floats:
         """Return amounts in equal ratios, on both sides of 0 and inward from each bound."""

@@ -91,12 +91,17 @@ class Losses:
         """The loss's standard deviation, or 0 if its mean is not finite."""
         return np.sqrt(np.vecdot(np.square(self._centred), self.rule.weights[:, None]))
 
-    @property
-    def error(self) -> Floats:
-        """The rule's error in `mean`, from how far its odd and even nodes disagree."""
+    @cached_property
+    def disagreement(self) -> Floats:
+        """Half the difference between the `mean` on the even nodes and that on the odd ones."""
         if self.rule.alternating is None:
             return np.zeros(self.mean.shape)
-        return abs(np.vecdot(self._centred, self.rule.alternating[:, None]))
+        return np.vecdot(self._centred, self.rule.alternating[:, None])
+
+    @property
+    def error(self) -> Floats:
+        """The size of the rule's error in `mean`."""
+        return abs(self.disagreement)
 
     @property
     def noise(self) -> Floats:
