@@ -191,7 +191,7 @@ class StatePredictive(Predictive):
     def kind(self) -> Kind:
         return "none" if self.latent else "states"
 
-    @property
+    @cached_property
     def states(self) -> NDArray[Any]:
         return self.layout["state"].values
 

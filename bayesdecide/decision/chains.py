@@ -8,7 +8,8 @@ import xarray as xr
 from ..core.aliases import Floats
 from ..core.diagnostics import BROUGHT, ConvergenceError, Diagnostics
 from ..core.layouts import Reader
-from ..kernels.compiling import SUMS, kernel
+from ..kernels.compiling import kernel
+from ..kernels.selection import sums_about
 
 _MOST_CHAINS = 64
 _CHANCE = 12.0  # a ratio of variances that independent draws pass less than once in a billion
@@ -42,7 +43,7 @@ def require_mixed(read: Reader, source: xr.DataArray, samples: xr.DataArray, nam
 
     def checked(rows: slice) -> Floats:
         block = read(rows)
-        if (r_hat := _largest_r_hat(block.reshape(-1, chains, samples.size // chains))) > limit:
+        if (r_hat := _largest_r_hat(block.reshape(-1, block.shape[-1]), chains)) > limit:
             problem = f"R-hat is {r_hat:.3f} for {name}, above {BROUGHT.r_hat}"
             draws = xr.DataTree.from_dict({"posterior": source.to_dataset(name="draws")})
             raise ConvergenceError(draws, Diagnostics("user", r_hat, np.nan, np.nan, 0, (problem,)))
@@ -63,18 +64,16 @@ def _chain_count(samples: xr.DataArray) -> int:
     return count if runs is not None and (runs == runs[:, :1]).all() else 0
 
 
-@kernel(fastmath=SUMS)
-def _largest_r_hat(draws: Floats) -> float:
-    """Return the largest split R-hat (Gelman et al. 2013) of (quantity, chain, draw) values."""
-    half, largest = draws.shape[2] // 2, 1.0
-    means = np.empty(2 * draws.shape[1])
-    for chains in draws:
-        origin, within = chains[0, 0], 0.0
+@kernel
+def _largest_r_hat(draws: Floats, chains: int) -> float:
+    """Return the largest split R-hat (Gelman et al. 2013) of (quantity, draw) values."""
+    length = draws.shape[1] // chains
+    half, largest, means = length // 2, 1.0, np.empty(2 * chains)
+    for row in range(len(draws)):
+        origin, within = draws[row, 0], 0.0
         for part in range(len(means)):
-            values, total, squares = chains[part // 2, part % 2 * half :], 0.0, 0.0
-            for draw in range(half):
-                total += values[draw] - origin
-                squares += (values[draw] - origin) ** 2
+            start = part // 2 * length + part % 2 * half
+            total, squares = sums_about(draws[row, start : start + half], origin)
             means[part] = total / half
             within += (squares - total * total / half) / (half - 1) / len(means)
         between = means.var() * len(means) / (len(means) - 1)

@@ -65,8 +65,10 @@ class InterventionPricing(ListedPricing):
         scratch = summary._replace(probability=np.empty((count, 1)))
         return self._summarise_draws(certain, costs, interval, scratch)
 
-    def _columns(self, summary: Summary, risk_ci: Floats) -> dict[str, tuple[Any, ...]]:
-        columns = super()._columns(summary, risk_ci)
+    def _columns(
+        self, summary: Summary, risk_ci: Floats, regret: Floats
+    ) -> dict[str, tuple[Any, ...]]:
+        columns = super()._columns(summary, risk_ci, regret)
         if (states := self.parts[0].states) is not None:
             means = summary.probability.reshape(self.count, len(self.parts), len(states))
             columns["probability"] = means[:, np.argsort(self.precedence)], "action", "state"

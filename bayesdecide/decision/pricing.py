@@ -16,7 +16,7 @@ from ..core.blocks import run_blocks
 from ..core.labels import name_case
 from ..kernels.intervals import CI_BOUND, Interval
 from .loss_tables import abstaining, tie_order
-from .risk_kernel import summarise, summarise_plain
+from .risk_kernel import finish, summarise, summarise_plain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,12 +35,12 @@ class Pricing(ABC):
     samples: xr.DataArray
     unfamiliar: NDArray[np.bool_] | None = None
 
-    @property
+    @cached_property
     def count(self) -> int:
         """The number of cases."""
         return self.cases.size
 
-    @property
+    @cached_property
     def draws(self) -> int:
         """The number of draws."""
         return self.samples.size
@@ -166,12 +166,15 @@ class ListedPricing(Pricing):
 
     def result(self, interval: Interval) -> xr.Dataset:
         summary = self._empty(self.count)
-        risk_ci = np.empty((*summary.risk.shape, 2))
+        risk_ci, regret = np.empty((*summary.risk.shape, 2)), np.empty(summary.risk.shape)
+        places = np.argsort(self.precedence)
 
         def assess(blocks: tuple[slice, ...]) -> None:
             for rows in blocks:
-                risk_ci[rows] = self._summarise(
-                    rows, interval, Summary._make(x[rows] for x in summary)
+                own = Summary._make(column[rows] for column in summary)
+                risk_ci[rows] = self._summarise(rows, interval, own)
+                finish(
+                    own.best, own.evpi, places, own.risk, own.p_best, risk_ci[rows], regret[rows]
                 )
 
         # A block takes under a millisecond, so several make a task worth waking a thread for.
@@ -179,7 +182,7 @@ class ListedPricing(Pricing):
         run_blocks(assess, list(batched(blocks, min(len(blocks) // 32 + 1, 8))), label="Deciding")
         if summary.risk.max(initial=0) == np.inf:
             self.require_open(np.isinf(summary.risk))
-        result = self._labelled(self._columns(summary, risk_ci), interval)
+        result = self._labelled(self._columns(summary, risk_ci, regret), interval)
         if "abstain" in self.actions.coords:
             result = result.assign_coords(abstain=self.actions["abstain"].variable)
         return result.assign_attrs(reject_unfamiliar=1) if self.reject_unfamiliar else result
@@ -209,7 +212,10 @@ class ListedPricing(Pricing):
 
     def _empty(self, count: int, states: int | None = None) -> Summary:
         states = states or (1 if self.states is None else len(self.states))
-        (risk, p_best), (evpi, mcse) = np.empty((2, count, self.actions.size)), np.empty((2, count))
+        (risk, p_best), (evpi, mcse) = (
+            np.empty((2, count, len(self.precedence))),
+            np.empty((2, count)),
+        )
         best, probability = np.empty(count, np.int64), np.empty((count, states))
         return Summary(best, risk, p_best, evpi, mcse, probability)
 
@@ -227,20 +233,14 @@ class ListedPricing(Pricing):
         summarise(probabilities, costs, self.precision, risks, *summary)
         return interval.bounds(risks, overwrite=True)
 
-    def _columns(self, summary: Summary, risk_ci: Floats) -> dict[str, tuple[Any, ...]]:
-        def as_listed(values: Floats) -> Floats:
-            moved = (np.diff(self.precedence) < 0).any()
-            return values.take(np.argsort(self.precedence), axis=1) if moved else values
-
-        risk = as_listed(summary.risk)
-        least = np.take_along_axis(summary.risk, summary.best[:, None], axis=1)
-        regret = risk - least
-        regret += summary.evpi[:, None]
+    def _columns(
+        self, summary: Summary, risk_ci: Floats, regret: Floats
+    ) -> dict[str, tuple[Any, ...]]:
         return {
             "decision": (self.ordered[self._referred(summary.best, slice(None))],),
-            "risk": (risk, "action"),
-            "risk_ci": (as_listed(risk_ci), "action", "ci_bound"),
-            "p_best": (as_listed(summary.p_best), "action"),
+            "risk": (summary.risk, "action"),
+            "risk_ci": (risk_ci, "action", "ci_bound"),
+            "p_best": (summary.p_best, "action"),
             "regret": (regret, "action"),
             "evpi": (summary.evpi,),
             "margin_mcse": (summary.margin_mcse,),

@@ -3,15 +3,22 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from ..core.aliases import Floats
 from ..core.labels import require_distinct
 from ..core.layouts import block_reader, coords_within, empty_layout, precision_of
 from ..core.partitions import PART_ROWS, PART_VALUES, Deferred, is_chunked
-from ..core.probabilities import Probabilities, labelled_probabilities, require_probabilities
+from ..core.probabilities import (
+    SUM_TOLERANCE,
+    Probabilities,
+    labelled_probabilities,
+    require_probabilities,
+)
 from ..core.samples import SampleDims, find_sample_dims
 from ..core.tables import is_dask_frame
+from ..kernels.compiling import kernel
 from ..predictive import Predictive, StatePredictive
 from .chains import require_mixed
 
@@ -90,7 +97,8 @@ def _of_array(array: xr.DataArray, samples: dict[Any, int]) -> StatePredictive:
     copy = block_reader(array, case_sizes, ["state"], samples)
 
     def read(rows: slice) -> Floats:
-        return require_probabilities(copy(rows), rows, array)
+        block = copy(rows)
+        return block if _all_valid(block) else require_probabilities(block, rows, array)
 
     layout = empty_layout(samples, coords_within(array, samples)) if samples else None
     return StatePredictive(
@@ -101,3 +109,18 @@ def _of_array(array: xr.DataArray, samples: dict[Any, int]) -> StatePredictive:
         else require_mixed(read, array, layout, "a probability"),
         precision=precision_of(array),
     )
+
+
+@kernel
+def _all_valid(block: Floats) -> bool:
+    """Check a (case, state, draw) block in one pass."""
+    totals, faults = np.empty(block.shape[2]), 0
+    for case in range(len(block)):
+        totals[:] = 0.0
+        for state in range(block.shape[1]):
+            for draw in range(len(totals)):
+                totals[draw] += block[case, state, draw]
+                faults += block[case, state, draw] < 0
+        for draw in range(len(totals)):
+            faults += not abs(totals[draw] - 1) <= SUM_TOLERANCE
+    return faults == 0

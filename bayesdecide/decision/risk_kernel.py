@@ -28,7 +28,7 @@ def summarise(
 ) -> None:
     actions, draws = risk_draws.shape[1:]
     slack = np.empty(actions)
-    work, ties = np.empty(draws), np.empty(draws)
+    work = np.empty(draws)
     for case in range(len(best)):
         chances = probabilities[min(case, len(probabilities) - 1)]
         cost = costs[min(case, len(costs) - 1)]
@@ -43,7 +43,7 @@ def summarise(
         second = first_least(risk[case], slack, first)
         best[case] = first
         evpi[case] = _regret(risks, first, work)
-        _share_best(risks, slack, work, ties, p_best[case])
+        _share_best(risks, slack, work, p_best[case])
         margin_mcse[case] = 0.0
         if second >= 0 and risk[case, second] < np.inf:
             margin = risk[case, second] - risk[case, first]
@@ -77,6 +77,29 @@ def summarise_plain(
         for action in range(len(slack)):
             p_best[case, action] = share * (risk[case, action] == risk[case, first])
         evpi[case], margin_mcse[case] = 0.0, 0.0
+
+
+@kernel
+def finish(
+    best: NDArray[np.int64],
+    evpi: Floats,
+    places: NDArray[np.intp],  # of each action, as listed, in the order of precedence
+    risk: Floats,  # this and the next two: put in the listed order
+    p_best: Floats,
+    risk_ci: Floats,
+    regret: Floats,  # written, in that order
+) -> None:
+    """Complete the summary of a block."""
+    held = np.empty((len(places), 4))
+    for case in range(len(best)):
+        least = risk[case, best[case]]
+        for action, place in enumerate(places):
+            held[action, 0], held[action, 1] = risk[case, place], p_best[case, place]
+            held[action, 2], held[action, 3] = risk_ci[case, place, 0], risk_ci[case, place, 1]
+        for action in range(len(places)):
+            risk[case, action], p_best[case, action] = held[action, 0], held[action, 1]
+            risk_ci[case, action, 0], risk_ci[case, action, 1] = held[action, 2], held[action, 3]
+            regret[case, action] = held[action, 0] - least + evpi[case]
 
 
 @kernel
@@ -170,26 +193,32 @@ def _regret(risks: Floats, chosen: int, work: Floats) -> float:
     return exact_mean(work)
 
 
-@kernel(fastmath=SUMS)
-def _share_best(risks: Floats, slack: Floats, bound: Floats, ties: Floats, shares: Floats) -> None:
+@kernel
+def _share_best(risks: Floats, slack: Floats, bound: Floats, shares: Floats) -> None:
     """Write the share of draws in which each action is least. Those that tie share a draw."""
-    bound[:], ties[:] = np.inf, 0.0
+    bound[:] = np.inf
     for action in range(len(risks)):
         give = slack[action]
         for draw in range(len(bound)):
             value = risks[action, draw] + give
             bound[draw] = value if value < bound[draw] else bound[draw]
+    total = 0
     for action in range(len(risks)):
-        give = slack[action]
+        give, wins = slack[action], 0
         for draw in range(len(bound)):
-            ties[draw] += risks[action, draw] <= bound[draw] + give
-    for draw in range(len(bound)):
-        ties[draw] = 1 / ties[draw]
+            wins += risks[action, draw] - give <= bound[draw]
+        shares[action], total = wins / len(bound), total + wins
+    if total == len(bound):
+        return
+    ties = np.zeros(len(bound))
     for action in range(len(risks)):
-        give, wins = slack[action], 0.0
         for draw in range(len(bound)):
-            wins += ties[draw] if risks[action, draw] <= bound[draw] + give else 0.0
-        shares[action] = wins / len(bound)
+            ties[draw] += risks[action, draw] - slack[action] <= bound[draw]
+    for action in range(len(risks)):
+        give, won = slack[action], 0.0
+        for draw in range(len(bound)):
+            won += (risks[action, draw] - give <= bound[draw]) / ties[draw]
+        shares[action] = won / len(bound)
 
 
 @kernel

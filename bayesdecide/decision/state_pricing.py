@@ -1,6 +1,7 @@
 """Listed actions, priced by their cost in each state."""
 
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Self
 
@@ -32,7 +33,7 @@ class StatePricing(ListedPricing):
         return self.predictive.states
 
     def blocks(self) -> list[slice]:
-        states, actions = len(self.states), self.actions.size
+        states, actions = len(self.states), len(self.precedence)
         draws = (states if self._suits_lines else max(states, actions)) * self.draws
         return row_blocks(
             self.count, BLOCK_VALUES // max(actions * states * self.cost_draws, draws)
@@ -40,8 +41,11 @@ class StatePricing(ListedPricing):
 
     def block(self, rows: slice) -> Self:
         probabilities, costs = self.predictive.probabilities(rows), self.costs(rows)
-        predictive = replace(self.predictive, probabilities=lambda _: probabilities)
-        return replace(self, predictive=predictive, costs=lambda _: costs)
+        # Plain copies keep what is cached, and take a twentieth of the time of `replace`.
+        block, predictive = copy(self), copy(self.predictive)
+        vars(predictive)["probabilities"] = lambda _: probabilities
+        vars(block).update(predictive=predictive, costs=lambda _: costs)
+        return block
 
     def read(self, rows: slice) -> tuple[Floats, Floats]:
         probabilities = self.predictive.probabilities(rows)
@@ -50,7 +54,7 @@ class StatePricing(ListedPricing):
         return probabilities, self.costs(rows)
 
     def risks(self, rows: slice) -> Floats:
-        risks = np.empty((rows.stop - rows.start, self.actions.size, self.draws))
+        risks = np.empty((rows.stop - rows.start, len(self.precedence), self.draws))
         expected_costs(*self.read(rows), risks)
         return risks
 
@@ -78,7 +82,7 @@ class StatePricing(ListedPricing):
     @property
     def _suits_lines(self) -> bool:
         """Whether the table has the shape for `summarise_lines`, which holds no draws of risks."""
-        return self.predictive.layout.sizes["state"] == 2 and self.actions.size <= MOST_ACTIONS
+        return len(self.states) == 2 and len(self.precedence) <= MOST_ACTIONS
 
     def _summarise(self, rows: slice, interval: Interval, summary: Summary) -> Floats:
         probabilities, costs = self.read(rows)
@@ -89,8 +93,10 @@ class StatePricing(ListedPricing):
         summarise_lines(probabilities, costs, self.precision, tail, risk_ci, *summary)
         return risk_ci
 
-    def _columns(self, summary: Summary, risk_ci: Floats) -> dict[str, tuple[Any, ...]]:
-        return super()._columns(summary, risk_ci) | {
+    def _columns(
+        self, summary: Summary, risk_ci: Floats, regret: Floats
+    ) -> dict[str, tuple[Any, ...]]:
+        return super()._columns(summary, risk_ci, regret) | {
             "probability": (summary.probability, "state"),
             "error": (1 - reduce(np.maximum, summary.probability.T),),
         }

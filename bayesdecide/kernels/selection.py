@@ -38,13 +38,10 @@ def row_quantiles(
         bounds[end] = sign * (outer if np.isnan(between) else between)
 
 
-@kernel(fastmath=SUMS)
+@kernel
 def _moments(values: Floats) -> tuple[float, float]:
-    total = squares = 0.0
     origin = values[0]
-    for at in range(len(values)):
-        total += values[at] - origin
-        squares += (values[at] - origin) ** 2
+    total, squares = sums_about(values, origin)
     mean = total / len(values)
     return origin + mean, np.sqrt(max(squares / len(values) - mean**2, 0.0))
 
@@ -134,3 +131,13 @@ def _gather(values: Floats, sign: float, low: float, high: float, held: Floats) 
         held[count] = sign * value
         count += low <= sign * value < high
     return count
+
+
+@kernel(fastmath=SUMS)
+def sums_about(values: Floats, origin: float) -> tuple[float, float]:
+    """Return the sum and the sum of squares of values less `origin`."""
+    total = squares = 0.0
+    for at in range(len(values)):
+        total += values[at] - origin
+        squares += (values[at] - origin) ** 2
+    return total, squares

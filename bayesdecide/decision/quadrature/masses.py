@@ -90,7 +90,7 @@ class Interpolated(Masses):
 
 @dataclass(frozen=True)
 class Direct(Masses):
-    """Masses that are evaluated in every draw, and again for each use: they are too many to hold."""
+    """Masses that are evaluated in every draw, and again for each use, to spare memory."""
 
     function: MassFunction
 
