@@ -2,29 +2,30 @@
 
 import numpy as np
 import pymc as pm
-from pytensor.tensor.random.basic import BernoulliRV, BetaRV, BinomialRV
 from scipy import sparse
 
 from ..core.aliases import Floats
-from .affine import Affine, require, run_graph
-from .linear_form import distribution_parameters, shape_of
+from .affine import Affine, is_a, require, run_graph
+from .linear_form import distribution_parameters, shape_of, transform_name
 
 
 def beta_posterior(model: pm.Model) -> tuple[Floats, Floats]:
     """Return the two Beta parameters of the posterior, or raise `OtherForm`."""
     require(len(model.free_RVs) == 1 and not model.potentials)
     (rate,) = model.free_RVs
-    require(isinstance(rate.owner.op, BetaRV))
+    require(is_a(rate.owner.op, "BetaRV"))
+    require(transform_name(model, rate) in (None, "LogOddsTransform"))
     prior = run_graph(distribution_parameters(rate))
     shape = shape_of(rate, prior)
     alpha, beta = (np.broadcast_to(value, shape).astype(float).ravel() for value in prior)
     require((alpha > 0).all() and (beta > 0).all())
     given = {rate: Affine(sparse.eye_array(len(alpha), format="csr"), np.zeros(shape))}
     for observed in model.observed_RVs:
-        require(isinstance(observed.owner.op, BinomialRV | BernoulliRV))
+        require(is_a(observed.owner.op, "BinomialRV", "BernoulliRV"))
         symbolic = [*distribution_parameters(observed), model.rvs_to_values[observed]]
         *trials, chance, heads = run_graph(symbolic, given)
         require(isinstance(chance, Affine) and not any(isinstance(n, Affine) for n in trials))
+        heads = heads.astype(float)
         tails = (trials[0] if trials else 1) - heads
         picks = chance.broadcast(heads.shape).matrix
         # Each observation must use one rate as it is.

@@ -3,6 +3,7 @@
 The figures are ArviZ's. It loops over parameters in Python, which would take as long as sampling.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,11 +28,25 @@ def diagnose(
 ) -> Diagnostics:
     """Check the named posterior variables, and the sampler's divergences."""
     variables = [idata["posterior"][name].transpose(..., "chain", "draw") for name in names]
-    draws = np.concatenate([v.values.reshape(-1, *v.shape[-2:]) for v in variables], dtype=float)
+    arrays = [v.values.reshape(math.prod(v.shape[:-2]), *v.shape[-2:]) for v in variables]
+    draws = np.concatenate(arrays, dtype=float)
+    fixed = np.concatenate([_fixed_by_construction(v.values).ravel() for v in variables])
+    fixed &= not fixed.all()
+    draws[fixed] = 0  # their rounding errors need not mix
     figures = convergence_figures(draws)
+    problems = []
+    if not (finite := np.isfinite(draws).all(axis=(1, 2))).all():
+        problems.append(f"{_name_parameter(variables, int(finite.argmin()))} has NaN or inf draws")
+    # A discrete parameter may be certain, and a Gibbs sweep draws every value afresh.
+    may_stick = np.concatenate([np.full(len(a), a.dtype.kind == "f") for a in arrays]) & ~fixed
+    stuck = may_stick[:, None] & (draws == draws[..., :1]).all(axis=2)
+    if sampler != "gibbs" and stuck.any():
+        at = int(stuck.sum(axis=1).argmax())
+        chains = f"{stuck[at].sum()} of {stuck.shape[1]} chains"
+        problems.append(f"{_name_parameter(variables, at)} never moved in {chains}")
+        figures[:, stuck.all(axis=1)] = [[np.inf], [0], [0]]
     r_hat, bulk, tail = figures[0].max(), figures[1].min(), figures[2].min()
     divergences = _divergences(idata)
-    problems = []
     if not r_hat <= standard.r_hat:
         where = _name_parameter(variables, int(figures[0].argmax()))
         problems.append(f"R-hat is {r_hat:.3f} for {where}, above {standard.r_hat}")
@@ -41,6 +56,25 @@ def diagnose(
     if divergences:
         problems.append(f"{divergences} transitions diverged")
     return Diagnostics(sampler, float(r_hat), float(bulk), float(tail), divergences, (*problems,))
+
+
+def _fixed_by_construction(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """Mark the entries of a (..., chain, draw) variable that no sampler could move.
+
+    They are the ones on the diagonal of a correlation matrix, the zeros and the leading one of a
+    Cholesky factor, and the only entry of a simplex or of a sum to zero.
+    """
+    shape = values.shape[:-2]
+    if values.dtype.kind != "f" or not (1 in shape or (len(shape) > 1 and shape[-1] == shape[-2])):
+        return np.zeros(shape, bool)
+    low, high = values.min(axis=(-2, -1)), values.max(axis=(-2, -1))
+    zero = (low == 0) & (high == 0)
+    one = np.maximum(high - 1, 1 - low) <= 16 * np.finfo(values.dtype).eps
+    if 1 in shape:
+        return np.full(shape, zero.all() or one.all())
+    diagonal = np.eye(shape[-1], dtype=bool)
+    fixed = np.where(diagonal, one, zero)
+    return fixed & ~fixed.all(axis=(-2, -1), keepdims=True)
 
 
 def convergence_figures(draws: Floats) -> Floats:
@@ -68,7 +102,7 @@ def _figures(split: Floats, scores: Floats) -> Floats:
         folded = normalised(abs(flat - np.median(flat, axis=1, keepdims=True)))
         tails = [_ess(split <= cut[:, None, None]) for cut in _TAILS.bounds(flat).T]
         r_hat = np.fmax(_r_hat(bulk), _r_hat(folded))
-    # A parameter that never moves has no R-hat: a fixed entry of a matrix, or a settled label.
+    # A parameter that never moves has no R-hat. `diagnose` judges whether it should have moved.
     r_hat = np.where(np.isfinite(flat).all(axis=1), np.where(np.isnan(r_hat), 1, r_hat), np.inf)
     return np.stack([r_hat, _ess(bulk), np.minimum(*tails)])
 

@@ -21,8 +21,12 @@ class Posterior:
 
     def log_density(self, theta: Floats) -> float:
         """Return the log posterior, up to a constant."""
+        return self.likelihood.value(theta) + self.log_prior(theta)
+
+    def log_prior(self, theta: Floats) -> float:
+        """Return the log prior, up to a constant."""
         away = theta - self.mean
-        return self.likelihood.value(theta) - float(away @ self.precision @ away) / 2
+        return -float(away @ self.precision @ away) / 2
 
 
 @dataclass(frozen=True)

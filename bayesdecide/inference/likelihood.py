@@ -39,9 +39,13 @@ class SoftmaxLikelihood:
 
     def value(self, theta: Floats) -> float:
         """Return the log likelihood."""
+        return float(np.sum(self.pointwise(theta)))
+
+    def pointwise(self, theta: Floats) -> Floats:
+        """Return the log likelihood of each case."""
         logits, log_total = self._logits(theta)
         chosen = np.take_along_axis(logits, self.outcome[:, None] - 1, axis=1)[:, 0]
-        return float(np.sum(np.where(self.outcome > 0, chosen, 0) - log_total))
+        return np.where(self.outcome > 0, chosen, 0) - log_total
 
     def derivatives(self, theta: Floats) -> tuple[Floats, Floats]:
         """Return its gradient and its negative Hessian."""
@@ -137,6 +141,10 @@ class Likelihood:
     def value(self, theta: Floats) -> float:
         """Return the log likelihood."""
         return sum(self._each(methodcaller("value", theta), self.parts))
+
+    def pointwise(self, theta: Floats) -> Floats:
+        """Return the log likelihood of each case."""
+        return np.concatenate(list(self._each(methodcaller("pointwise", theta), self.parts)))
 
     def derivatives(self, theta: Floats) -> tuple[Floats, Floats]:
         """Return its gradient and its negative Hessian."""

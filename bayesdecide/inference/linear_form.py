@@ -5,16 +5,10 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from pymc.distributions.multivariate import MatrixNormalRV, ZeroSumNormalRV
-from pytensor.compile.ops import ViewOp
-from pytensor.scalar import Identity, Sigmoid
-from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV, MvNormalRV, NormalRV
-from pytensor.tensor.special import Softmax
 from scipy import linalg, sparse
 
 from ..core.aliases import Floats
-from .affine import Affine, OtherForm, require, run_graph
+from .affine import Affine, OtherForm, is_a, require, run_graph
 from .laplace import MAX_PARAMETERS, Posterior
 from .likelihood import Likelihood, SoftmaxLikelihood
 
@@ -73,6 +67,12 @@ def distribution_parameters(variable: Any) -> list[Any]:
     return list(variable.owner.op.dist_params(variable.owner))
 
 
+def transform_name(model: pm.Model, variable: Any) -> str | None:
+    """Name a variable's transform. Any but its distribution's own may narrow its support."""
+    transform = model.rvs_to_transforms[variable]
+    return None if transform is None else type(transform).__name__
+
+
 def shape_of(variable: Any, parameters: list[Any]) -> tuple[int, ...]:
     """Return the batch shape of a random variable whose `parameters` are elementwise."""
     (size,) = run_graph([variable.owner.op.size_param(variable.owner)])
@@ -84,11 +84,11 @@ def _logits(probability: Any, *, binary: bool) -> Any:
     while probability.owner is not None:
         op, source = probability.owner.op, probability.owner.inputs[0]
         inner = getattr(op, "scalar_op", None)
-        over_states = isinstance(op, Softmax) and op.axis == (source.ndim - 1,)
-        if isinstance(inner, Sigmoid) if binary else over_states:
+        over_states = is_a(op, "Softmax") and op.axis == (source.ndim - 1,)
+        if is_a(inner, "Sigmoid") if binary else over_states:
             return source
-        widened = isinstance(op, DimShuffle) and op.is_left_expand_dims
-        if not (widened or isinstance(op, ViewOp) or isinstance(inner, Identity)):
+        widened = is_a(op, "DimShuffle") and op.is_left_expand_dims
+        if not (widened or is_a(op, "ViewOp") or is_a(inner, "Identity")):
             break
         probability = source
     raise OtherForm
@@ -96,18 +96,17 @@ def _logits(probability: Any, *, binary: bool) -> Any:
 
 def _prior(model: pm.Model, variable: Any) -> _Prior:
     op = variable.owner.op
-    if isinstance(op, ZeroSumNormalRV) and op.ndim_supp == 1:
+    if is_a(op, "ZeroSumNormalRV") and op.ndim_supp == 1:
+        require(transform_name(model, variable) == "ZeroSumTransform")
         return _zero_sum_prior(variable)
-    if model.rvs_to_transforms[variable] is not None:
-        raise OtherForm
-    if not isinstance(op, NormalRV | MvNormalRV | MatrixNormalRV):
-        raise OtherForm
-    mean, *spread = run_graph(distribution_parameters(variable))
-    if isinstance(op, NormalRV):
+    require(transform_name(model, variable) is None)
+    require(is_a(op, "NormalRV", "MvNormalRV", "MatrixNormalRV"))
+    mean, *spread = (np.asarray(x, float) for x in run_graph(distribution_parameters(variable)))
+    if is_a(op, "NormalRV"):
         shape = shape_of(variable, [mean, *spread])
         require(np.prod(shape) <= MAX_PARAMETERS and (spread[0] > 0).all())
-        precision = np.diag(np.broadcast_to(spread[0].astype(float), shape).ravel() ** -2)
-    elif isinstance(op, MvNormalRV):
+        precision = np.diag(np.broadcast_to(spread[0], shape).ravel() ** -2)
+    elif is_a(op, "MvNormalRV"):
         size = mean.shape[-1]
         shape = (*shape_of(variable, [mean[..., 0]]), size)
         require(np.prod(shape) <= MAX_PARAMETERS and spread[0].size == size**2)
@@ -117,7 +116,7 @@ def _prior(model: pm.Model, variable: Any) -> _Prior:
         shape = (spread[0].shape[-1], spread[1].shape[-1])
         require(variable.ndim == 2 and np.prod(shape) <= MAX_PARAMETERS)
         precision = np.kron(*map(_precision, spread))
-    means = np.broadcast_to(mean, shape).ravel().astype(float)
+    means = np.broadcast_to(mean, shape).ravel()
     return _Prior(shape, means, precision, sparse.eye_array(len(means)))
 
 
@@ -140,11 +139,11 @@ def _precision(factor: Floats) -> Floats:
 
 def _likelihood(model: pm.Model, given: dict[Any, Affine]) -> Likelihood:
     (observed,) = model.observed_RVs
-    binary = isinstance(observed.owner.op, BernoulliRV)
-    require(binary or isinstance(observed.owner.op, CategoricalRV))
+    binary = is_a(observed.owner.op, "BernoulliRV")
+    require(binary or is_a(observed.owner.op, "CategoricalRV"))
     symbolic = _logits(*distribution_parameters(observed), binary=binary)
     logits, outcome = run_graph([symbolic, model.rvs_to_values[observed]], given)
-    require(isinstance(logits, Affine) and outcome.size > 0)
+    require(isinstance(logits, Affine) and not isinstance(outcome, Affine) and outcome.size > 0)
     if binary:
         logits = logits.broadcast(outcome.shape)
     else:

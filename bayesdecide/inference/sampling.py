@@ -1,13 +1,15 @@
 """Sampling any PyMC model by the fastest exact method that suits it, until it converges."""
 
+import logging
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 
+from ..core.aliases import Floats
 from ..core.blocks import one_blas_thread
 from ..core.diagnostics import ConvergenceError
 from ..core.errors import quiet_arviz
@@ -15,13 +17,16 @@ from ..core.samples import Seed, resolve_seed
 from .affine import OtherForm
 from .conjugate import beta_posterior
 from .convergence import diagnose
+from .density import check_beta, check_linear_form
 from .laplace import find_mode
 from .likelihood import Likelihood
 from .linear_form import linear_form
 from .nuts import nuts_attempts
 from .settings import CHAINS, DRAWS, Sampled, Sampling, exact, stamped
 from .split_hmc import Unsuited, sample_split_hmc
-from .trace import to_datatree
+from .trace import check_names, to_datatree
+
+_log = logging.getLogger(__name__)
 
 
 def sample(
@@ -30,9 +35,11 @@ def sample(
     """Sample a PyMC model, and return its posterior only if it converged.
 
     A Beta prior on Binomial data is drawn exactly. A Bernoulli or categorical likelihood of a
-    linear predictor with Gaussian priors goes to split HMC. All else goes to nutpie, as does a
-    run that fails. Convergence means R-hat at most 1.01, bulk and tail ESS of 400 or more, and
-    no divergence; a run that misses these is repeated with smaller steps and more draws.
+    linear predictor with Gaussian priors goes to split HMC. Either runs only if its density
+    matches the model's own at several points. All else goes to nutpie, as does a run that fails.
+
+    Convergence means R-hat at most 1.01, bulk and tail ESS of 400 or more, no divergence and no
+    stuck chain; a run that misses these is repeated with smaller steps and more draws.
 
     Parameters
     ----------
@@ -77,10 +84,8 @@ def sample_checked(
         raise ValueError(f"Expected a pymc.Model, but got a {type(model).__name__}.")
     if not model.free_RVs:
         raise ValueError("The model has no free variable, so there is nothing to sample.")
-    with suppress(OtherForm):
-        alpha, beta = beta_posterior(model)
-        size = (sampling.chains, sampling.draws, *alpha.shape)
-        rates = np.random.default_rng(sampling.seed).beta(alpha, beta, size)
+    check_names(model)
+    if (rates := _beta_draws(model, sampling)) is not None:
         return exact(to_datatree(model, {model.free_RVs[0].name: rates}), sampling)
     names = [variable.name for variable in model.free_RVs]
     with one_blas_thread():
@@ -91,21 +96,48 @@ def sample_checked(
     return stamped(idata, diagnostics, sampling)
 
 
+def _beta_draws(model: pm.Model, sampling: Sampling) -> Floats | None:
+    with _optional("The exact Beta sampler"):
+        alpha, beta = beta_posterior(model)
+        check_beta(model, alpha, beta)
+        size = (sampling.chains, sampling.draws, *alpha.shape)
+        return np.random.default_rng(sampling.seed).beta(alpha, beta, size)
+    return None
+
+
 def _attempts(
     model: pm.Model, sampling: Sampling, likelihood: Likelihood | None
 ) -> Iterator[tuple[str, xr.DataTree]]:
-    with suppress(OtherForm, Unsuited, np.linalg.LinAlgError):
-        form = linear_form(model)
-        posterior = replace(form.posterior, likelihood=likelihood or form.posterior.likelihood)
-        mode = find_mode(posterior)
-        for thin, size in [(1, sampling), (3, sampling.enough())]:
-            run = sample_split_hmc(posterior, mode, thin=thin, **asdict(size))
-            yield "split_hmc", to_datatree(model, form.unpack(run.draws), run.stats)
-        if likelihood:
-            return
-    if likelihood:
+    if likelihood is None:
+        with _optional("Split HMC"):
+            yield from _split_hmc_attempts(model, sampling, None)
+        yield from nuts_attempts(model, sampling)
+        return
+    try:
+        yield from _split_hmc_attempts(model, sampling, likelihood)
+    except (OtherForm, Unsuited, np.linalg.LinAlgError) as error:
         raise ValueError(
             "Only split HMC runs over partitions, and it does not suit this posterior. Use fewer "
             "features or tighter priors, or load the table with .compute(), so that NUTS can run."
-        )
-    yield from nuts_attempts(model, sampling)
+        ) from error
+
+
+def _split_hmc_attempts(
+    model: pm.Model, sampling: Sampling, likelihood: Likelihood | None
+) -> Iterator[tuple[str, xr.DataTree]]:
+    form = linear_form(model)
+    posterior = replace(form.posterior, likelihood=likelihood or form.posterior.likelihood)
+    mode = find_mode(posterior)
+    check_linear_form(model, form, mode)
+    for thin, size in [(1, sampling), (3, sampling.enough())]:
+        run = sample_split_hmc(posterior, mode, thin=thin, **asdict(size))
+        yield "split_hmc", to_datatree(model, form.unpack(run.draws), run.stats)
+
+
+@contextmanager
+def _optional(sampler: str) -> Iterator[None]:
+    """Give up a fast sampler on any error: the general one will sample the model, or explain."""
+    try:
+        yield
+    except Exception:
+        _log.debug("%s does not serve this model.", sampler, exc_info=True)

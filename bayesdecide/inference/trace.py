@@ -1,21 +1,34 @@
 """Packing draws into a DataTree that ArviZ reads, the same whichever sampler made them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import xarray as xr
-from arviz_base import dict_to_dataset
+from arviz_base import make_attrs, rcParams
 from numpy.typing import NDArray
-from pymc.backends.arviz import find_constants
 from pytensor.graph import graph_replace
 from pytensor.graph.traversal import ancestors
 
+from ..core.errors import listing
 from ..core.labels import label_array
-from .affine import OtherForm, run_graph
+from .affine import is_random, run_graph
 from .graphs import OverDraws, free_ancestors
 
 _MOST_DETERMINISTIC_VALUES = 2 * 10**7
+_SAMPLE_DIMS = ("chain", "draw")
+
+
+def check_names(model: pm.Model) -> None:
+    """Refuse, before any sampling, a variable that the posterior could not hold."""
+    names = [variable.name for variable in (*model.free_RVs, *model.deterministics)]
+    if taken := [name for name in names if name in _SAMPLE_DIMS]:
+        raise ValueError(
+            f"The model has variables named {listing(taken)}, but a posterior keeps the names "
+            f"{listing(_SAMPLE_DIMS)} for its own dims. Rename them."
+        )
 
 
 def to_datatree(
@@ -24,39 +37,53 @@ def to_datatree(
     stats: Mapping[str, NDArray[Any]] | None = None,
 ) -> xr.DataTree:
     """Label the (chain, draw, ...) arrays of the free variables, and add the model's data."""
-    coords: Any = {name: label_array(v) for name, v in model.coords.items() if v is not None}
-    dims: Any = {name: list(names) for name, names in model.named_vars_to_dims.items()}
-
-    def group(values: Mapping[str, Any], sample_dims: list[str]) -> xr.Dataset:
-        dataset = dict_to_dataset(
-            dict(values),
-            coords=coords,
-            dims=dims,
-            sample_dims=sample_dims,
-            inference_library=pm,
-            check_conventions=False,
-        )
-        dataset.attrs.pop("created_at", None)  # the same seed gives an identical result
-        return dataset
-
+    labels = {name: label_array(v) for name, v in model.coords.items() if v is not None}
+    dims = model.named_vars_to_dims
+    observed, constant = _data(model)
     groups = {
-        "posterior": group({**draws, **_deterministics(model, draws)}, ["chain", "draw"]),
-        "sample_stats": group(stats or {}, ["chain", "draw"]),
-        "observed_data": group(_observations(model), []),
-        "constant_data": group(find_constants(model), []),
+        "posterior": _group({**draws, **_deterministics(model, draws)}, dims, labels, _SAMPLE_DIMS),
+        # A statistic may share its name with a variable of the model, but never its dims.
+        "sample_stats": _group(stats or {}, {}, {}, _SAMPLE_DIMS),
+        "observed_data": _group(observed, dims, labels),
+        "constant_data": _group(constant, dims, labels),
     }
-    return xr.DataTree.from_dict({name: data for name, data in groups.items() if data.data_vars})
+    attrs = make_attrs(inference_library=pm)
+    attrs.pop("created_at", None)  # the same seed gives an identical result
+    return xr.DataTree.from_dict(
+        {name: data.assign_attrs(attrs | data.attrs) for name, data in groups.items() if data}
+    )
 
 
-def _observations(model: pm.Model) -> dict[str, NDArray[Any]]:
-    """Return the observed values of each variable, unless they depend on a parameter."""
-    found = {}
-    for variable in model.observed_RVs:
-        try:
-            (found[variable.name],) = run_graph([model.rvs_to_values[variable]])
-        except OtherForm:
-            continue
-    return found
+def _group(
+    arrays: Mapping[str, NDArray[Any]],
+    dims: Mapping[str, Sequence[str | None]],
+    labels: Mapping[str, NDArray[Any]],
+    sample_dims: Sequence[str] = (),
+) -> xr.Dataset:
+    """Label arrays as ArviZ does, which would copy all the model's labels for each of them."""
+    variables, coords = {}, {}
+    for name, values in arrays.items():
+        given = [*sample_dims, *dims.get(name, ())]
+        given += [None] * (np.ndim(values) - len(given))
+        unnamed = (f"{name}_dim_{number}" for number in count())
+        variables[name] = variable = xr.Variable([dim or next(unnamed) for dim in given], values)
+        for dim, size in variable.sizes.items():
+            coords[dim] = labels.get(str(dim), np.arange(size) + rcParams["data.index_origin"])
+    return xr.Dataset(variables, coords, {"sample_dims": list(sample_dims)})
+
+
+def _data(model: pm.Model) -> tuple[dict[str, NDArray[Any]], dict[str, NDArray[Any]]]:
+    """Return the observed values, unless they depend on a parameter, and the other data."""
+    values = {variable.name: model.rvs_to_values[variable] for variable in model.observed_RVs}
+    used = set(ancestors(values.values()))
+    observed = {name: v for name, v in values.items() if not any(map(is_random, ancestors([v])))}
+    constant = {variable.name: variable for variable in model.data_vars if variable not in used}
+    return _copies(observed), _copies(constant)
+
+
+def _copies(variables: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+    values = run_graph(list(variables.values()))
+    return {name: value.copy() for name, value in zip(variables, values, strict=True)}
 
 
 def _deterministics(model: pm.Model, draws: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
