@@ -1,20 +1,30 @@
-"""The general samplers: nutpie, or PyMC's own steps where a variable is discrete."""
+"""The general samplers: nutpie, or PyMC's own steps where nutpie cannot run the model."""
 
+import logging
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import partial
-from typing import NamedTuple
+from itertools import cycle, islice
+from typing import Any, NamedTuple
 
+import numpy as np
 import pymc as pm
 import pytensor
 import xarray as xr
+from pytensor.graph.traversal import ancestors
 
 from ..core.blocks import core_count
+from .affine import is_random
+from .graphs import NUMPY_MODE
 from .settings import Sampling
 from .trace import to_datatree
+
+_log = logging.getLogger(__name__)
+
+_CANDIDATE_STARTS = 100
 
 
 class _Attempt(NamedTuple):
@@ -34,19 +44,28 @@ _ATTEMPTS = [
 ]
 
 
+type _Run = Callable[[_Attempt, Sampling], xr.DataTree]
+
+
 def nuts_attempts(model: pm.Model, sampling: Sampling) -> Iterator[tuple[str, xr.DataTree]]:
     """Yield the sampler's name and its draws, from ever more careful runs."""
+    if any(map(is_random, ancestors([model.logp()]))):
+        raise ValueError(
+            "The model's log density is random, as with pm.Minibatch or pm.Simulator, and MCMC "
+            "needs one that is exact. Give the model all its data, or use pm.fit or pm.sample_smc."
+        )
     names = [variable.name for variable in model.free_RVs]
     with _running():
-        sampler, run = _prepared(model, names)
+        sampler, run, idata = _first_run(model, names, sampling)
     diverged = False
     for attempt in _ATTEMPTS:
         if attempt.after_divergences and not diverged:
             continue
         size = sampling if attempt is _ATTEMPTS[0] else sampling.enough()
         size = replace(size, draws=size.draws * attempt.multiple)
-        with _running():
-            idata = run(attempt, size)
+        if attempt is not _ATTEMPTS[0]:
+            with _running():
+                idata = run(attempt, size)
         posterior = idata["posterior"].to_dataset()
         if posterior.sizes["draw"] < size.draws or posterior.sizes["chain"] < size.chains:
             raise KeyboardInterrupt  # both samplers swallow it, and return what they have
@@ -55,12 +74,22 @@ def nuts_attempts(model: pm.Model, sampling: Sampling) -> Iterator[tuple[str, xr
         yield sampler, to_datatree(model, {name: posterior[name].values for name in names}, stats)
 
 
-def _prepared(
-    model: pm.Model, names: list[str]
-) -> tuple[str, Callable[[_Attempt, Sampling], xr.DataTree]]:
-    """Choose the sampler. nutpie's model is compiled once for all attempts."""
-    if model.discrete_value_vars:
-        return "pymc", partial(_run_pymc, model, names)
+def _first_run(
+    model: pm.Model, names: list[str], sampling: Sampling
+) -> tuple[str, _Run, xr.DataTree]:
+    """Choose the sampler by trying it: nutpie needs gradients, and labels of plain types."""
+    if not model.discrete_value_vars:
+        try:
+            run = _compile_nutpie(model, names)
+            return "nutpie", run, run(_ATTEMPTS[0], sampling)
+        except Exception:
+            _log.debug("nutpie does not serve this model.", exc_info=True)
+    run = partial(_run_pymc, model, names, _starts(model, sampling))
+    return "pymc", run, run(_ATTEMPTS[0], sampling)
+
+
+def _compile_nutpie(model: pm.Model, names: list[str]) -> _Run:
+    """Compile the model once for all attempts."""
     import nutpie
 
     compiled = nutpie.compile_pymc_model(model, var_names=names)
@@ -77,10 +106,40 @@ def _prepared(
             **asdict(size),
         )
 
-    return "nutpie", run
+    return run
 
 
-def _run_pymc(model: pm.Model, names: list[str], attempt: _Attempt, size: Sampling) -> xr.DataTree:
+def _starts(model: pm.Model, sampling: Sampling) -> list[dict[str, Any]]:
+    """Return a possible point for each chain, with discrete values that differ if they can.
+
+    PyMC starts all chains at one point. If its steps cannot leave the discrete values there, the
+    chains agree, and look like a posterior that is certain of them.
+    """
+    from pymc.initial_point import make_initial_point_fn
+
+    discrete = [model.values_to_rvs[value] for value in model.discrete_value_vars]
+    drawn = {rv: "prior" for rv in discrete if model.rvs_to_initial_values.get(rv) is None}
+    jittered = set(model.free_RVs) - set(discrete)
+    seeds = np.random.default_rng(sampling.seed).integers(2**30, size=_CANDIDATE_STARTS).tolist()
+    logp = model.compile_logp(mode=NUMPY_MODE)
+    for options in ({"overrides": drawn, "jitter_rvs": jittered}, {}):
+        # A custom distribution may have no way to draw.
+        with suppress(NotImplementedError), np.errstate(all="ignore"):
+            points = map(make_initial_point_fn(model=model, **options), seeds)
+            if possible := [point for point in points if np.isfinite(logp(point))]:
+                distinct = {tuple(p[rv.name].tobytes() for rv in discrete): p for p in possible}
+                pool = distinct.values() if len(distinct) > 1 else possible
+                return list(islice(cycle(pool), sampling.chains))
+    raise RuntimeError("No starting point has a finite log density; initval= can give one.")
+
+
+def _run_pymc(
+    model: pm.Model,
+    names: list[str],
+    starts: list[dict[str, Any]],
+    attempt: _Attempt,
+    size: Sampling,
+) -> xr.DataTree:
     return pm.sample(
         size.draws,
         tune=attempt.tune,
@@ -88,13 +147,24 @@ def _run_pymc(model: pm.Model, names: list[str], attempt: _Attempt, size: Sampli
         cores=1,
         random_seed=size.seed,
         model=model,
+        initvals=starts,
         var_names=names,
         nuts_sampler="pymc",
         blas_cores=None,
         quiet=not sys.stderr.isatty(),
         compute_convergence_checks=False,
-        **({"target_accept": attempt.target_accept} if model.continuous_value_vars else {}),
+        **({"target_accept": attempt.target_accept} if _uses_nuts(model) else {}),
     )
+
+
+def _uses_nuts(model: pm.Model) -> bool:
+    """Return whether any variable has a gradient. PyMC refuses options for a step it leaves out."""
+    logp = model.logp()
+    for value in model.continuous_value_vars:
+        with suppress(NotImplementedError, TypeError):  # the second is for an undefined gradient
+            pytensor.grad(logp, value)
+            return True
+    return False
 
 
 @contextmanager

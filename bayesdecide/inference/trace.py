@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
 from arviz_base import make_attrs, rcParams
 from numpy.typing import NDArray
-from pytensor.graph import graph_replace
+from pytensor.graph import graph_replace, rewrite_graph
 from pytensor.graph.traversal import ancestors
 
 from ..core.errors import listing
@@ -96,6 +97,7 @@ def _deterministics(model: pm.Model, draws: Mapping[str, NDArray[Any]]) -> dict[
     used = set(ancestors(model.deterministics, blockers=free))
     observed = {v: model.rvs_to_values[v] for v in model.observed_RVs if v in used}
     outputs = graph_replace(model.deterministics, observed) if observed else model.deterministics
+    outputs, free = _as_tensors(outputs, free)
     function = OverDraws(outputs, free)
     first = function(1, *(values[:1] for values in flat))
     kept = [
@@ -107,3 +109,19 @@ def _deterministics(model: pm.Model, draws: Mapping[str, NDArray[Any]]) -> dict[
         model.deterministics[at].name: values.reshape(chains, length, *values.shape[1:]).copy()
         for at, values in zip(kept, function(chains * length, *flat), strict=True)
     }
+
+
+def _as_tensors(outputs: list[Any], inputs: list[Any]) -> tuple[list[Any], list[Any]]:
+    """Rewrite a graph of `pymc.dims`, whose axes are named, as one of plain tensors."""
+    if not any(hasattr(variable.type, "dims") for variable in ancestors(outputs, blockers=inputs)):
+        return outputs, inputs
+    from pytensor.xtensor import as_xtensor
+
+    plain = [pt.tensor(dtype=variable.dtype, shape=variable.type.shape) for variable in inputs]
+    named = {
+        variable: as_xtensor(tensor, variable.dims) if hasattr(variable.type, "dims") else tensor
+        for variable, tensor in zip(inputs, plain, strict=True)
+    }
+    outputs = [pt.as_tensor(output, allow_xtensor_conversion=True) for output in outputs]
+    outputs = graph_replace(outputs, named)
+    return rewrite_graph(outputs, include=("lower_xtensor",)), plain

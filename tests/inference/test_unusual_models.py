@@ -1,0 +1,72 @@
+"""Valid models in unusual spellings are sampled, and those without a posterior are refused."""
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import bayesdecide as bd
+
+X = np.linspace(-2, 2, 50)
+SEEN = np.arange(50) % 3 == 0
+
+
+@pytest.mark.parametrize("prefix", ["", "credit"])
+def test_variables_named_like_statistics_and_dims(prefix):
+    with pm.Model(prefix, coords={"row": range(100, 150), "n_steps": ["a", "b"]}) as model:
+        energy, chain = pm.Data("energy", X, dims="row"), pm.Data("chain", X > 0, dims="row")
+        lp = pm.Normal("lp", dims="n_steps")
+        p = pm.Deterministic("diverging", pt.sigmoid(lp[0] * energy + lp[1] * ~chain), dims="row")
+        outcome = pm.Bernoulli("obs", p, observed=SEEN, dims="row")
+    idata = bd.sample(model, seed=1)
+    assert idata.posterior.attrs["sampler"] == "split_hmc"
+    assert dict(idata.sample_stats.sizes) == {"chain": 4, "draw": 1000}
+    assert idata.posterior[p.name].dims == ("chain", "draw", "row")
+    assert idata.posterior[lp.name]["n_steps"].values.tolist() == ["a", "b"]
+    assert_array_equal(idata.constant_data[energy.name].sel(row=100), -2)
+    assert_array_equal(idata.constant_data[chain.name], X > 0)
+    assert_array_equal(idata.observed_data[outcome.name], SEEN)
+
+
+def test_a_parameter_named_like_a_sample_dim_is_refused():
+    with pm.Model() as model:
+        pm.Normal("draw")
+    with pytest.raises(ValueError, match=r"named \['draw'\].*Rename"):
+        bd.sample(model)
+
+
+def test_a_minibatch_is_refused():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("m"), observed=pm.Minibatch(X, batch_size=5), total_size=50)
+    with pytest.raises(ValueError, match="log density is random"):
+        bd.sample(model)
+
+
+def test_an_impossible_observation_is_refused():
+    with pm.Model() as model:
+        pm.Binomial("heads", 5, 0.2 + pm.Bernoulli("bent", 0.5) / 2, observed=7)
+    with pytest.raises(ValueError, match="its priors rule out"):
+        bd.sample(model, seed=1)
+
+
+@pytest.mark.filterwarnings("ignore:Numba will use object mode")
+def test_a_model_without_gradients():
+    double = pytensor.wrap_py([pt.dscalar], [pt.dscalar])(lambda b: np.asarray(2 * b))
+    with pm.Model() as model:
+        pm.Normal("y", double(pm.Normal("b")), 1, observed=2.0)
+    draws = bd.sample(model, seed=1).posterior["b"]
+    assert_allclose([draws.mean(), draws.var()], [0.8, 0.2], atol=0.03)
+
+
+@pytest.mark.filterwarnings("ignore:.*experimental")
+def test_a_model_with_named_axes():
+    import pymc.dims as pmd
+
+    with pm.Model(coords={"row": range(50)}) as model:
+        mean = pmd.Deterministic("mean", pmd.Normal("b") * pmd.Data("x", X, dims="row"))
+        pmd.Normal("y", mean, 1, observed=pmd.as_xtensor(X, dims=("row",)), dims="row")
+    posterior = bd.sample(model, seed=1).posterior
+    assert posterior["b"].mean() == pytest.approx(X @ X / (X @ X + 1), abs=0.01)
+    assert_allclose(posterior["mean"], posterior["b"].values[..., None] * X)
