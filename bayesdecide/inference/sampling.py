@@ -24,7 +24,8 @@ from .linear_form import linear_form
 from .nuts import nuts_attempts
 from .settings import CHAINS, DRAWS, Sampled, Sampling, exact, stamped
 from .split_hmc import Unsuited, sample_split_hmc
-from .trace import check_names, to_datatree
+from .trace import to_datatree
+from .validation import check_model
 
 _log = logging.getLogger(__name__)
 
@@ -80,11 +81,7 @@ def sample_checked(
 
     A `likelihood` replaces the model's own: that of all partitions, for a model of a few rows.
     """
-    if not isinstance(model, pm.Model):
-        raise ValueError(f"Expected a pymc.Model, but got a {type(model).__name__}.")
-    if not model.free_RVs:
-        raise ValueError("The model has no free variable, so there is nothing to sample.")
-    check_names(model)
+    check_model(model)
     if (rates := _beta_draws(model, sampling)) is not None:
         return exact(to_datatree(model, {model.free_RVs[0].name: rates}), sampling)
     names = [variable.name for variable in model.free_RVs]

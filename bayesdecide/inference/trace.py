@@ -13,23 +13,12 @@ from numpy.typing import NDArray
 from pytensor.graph import graph_replace, rewrite_graph
 from pytensor.graph.traversal import ancestors
 
-from ..core.errors import listing
 from ..core.labels import label_array
 from .affine import is_random, run_graph
 from .graphs import OverDraws, free_ancestors
 
 _MOST_DETERMINISTIC_VALUES = 2 * 10**7
-_SAMPLE_DIMS = ("chain", "draw")
-
-
-def check_names(model: pm.Model) -> None:
-    """Refuse, before any sampling, a variable that the posterior could not hold."""
-    names = [variable.name for variable in (*model.free_RVs, *model.deterministics)]
-    if taken := [name for name in names if name in _SAMPLE_DIMS]:
-        raise ValueError(
-            f"The model has variables named {listing(taken)}, but a posterior keeps the names "
-            f"{listing(_SAMPLE_DIMS)} for its own dims. Rename them."
-        )
+SAMPLE_DIMS = ("chain", "draw")
 
 
 def to_datatree(
@@ -42,9 +31,9 @@ def to_datatree(
     dims = model.named_vars_to_dims
     observed, constant = _data(model)
     groups = {
-        "posterior": _group({**draws, **_deterministics(model, draws)}, dims, labels, _SAMPLE_DIMS),
+        "posterior": _group({**draws, **_deterministics(model, draws)}, dims, labels, SAMPLE_DIMS),
         # A statistic may share its name with a variable of the model, but never its dims.
-        "sample_stats": _group(stats or {}, {}, {}, _SAMPLE_DIMS),
+        "sample_stats": _group(stats or {}, {}, {}, SAMPLE_DIMS),
         "observed_data": _group(observed, dims, labels),
         "constant_data": _group(constant, dims, labels),
     }
@@ -124,4 +113,4 @@ def _as_tensors(outputs: list[Any], inputs: list[Any]) -> tuple[list[Any], list[
     }
     outputs = [pt.as_tensor(output, allow_xtensor_conversion=True) for output in outputs]
     outputs = graph_replace(outputs, named)
-    return rewrite_graph(outputs, include=("lower_xtensor",)), plain
+    return rewrite_graph(outputs, include=("lower_xtensor", "canonicalize")), plain

@@ -34,7 +34,7 @@ class Writer:
 
     def unusual(self, *options):
         """Return, now and then, an option that no fast sampler need take."""
-        if self.rng.random() > 0.07:
+        if self.rng.random() > 0.04:
             return None
         self.ordinary = False
         return self.pick(*options)
@@ -52,7 +52,8 @@ class Writer:
         counts = pt.as_tensor(self.rng.integers(1, 9, ROWS).astype(self.pick("i1", "u1", "i8")))
         real = self.data(x.astype(self.pick("f4", "f8")))
         whole = (counts, counts // 3, counts / 3, pt.log(counts), flag.astype("int64") - 1)
-        return self.pick(real, (real - real.mean()) / real.std(), flag, flag + other, *whole)
+        flags = (flag, ~flag, flag * other, flag + (~flag & other), flag + 1 * other)
+        return self.pick(real, (real - real.mean()) / real.std(), *flags, *whole)
 
     def effects(self, size):
         name, scale = self.name(), self.pick(1, 0.7, np.float32(0.3))
@@ -88,30 +89,30 @@ class Writer:
             lambda: self.effects(2)[1] / self.data(self.rng.integers(1, 9, ROWS)),
             lambda: self.data(self.rng.random((ROWS, 3)) < 0.5) @ self.effects(3),
             lambda: pt.where(self.column() > 0, self.effects(2)[0], 1),
-            lambda: pt.add(self.column(), self.column(), self.levels()),
+            lambda: pt.add(self.levels(), self.column(), 1.0 * self.column()),
         )
         return (self.unusual(pt.tanh, pt.floor, lambda term: term // 2) or pt.as_tensor)(write())
 
     def logit(self):
         return (self.term() + self.term() - self.pick(0, 1, self.column())) / 3
 
-    def observed(self, states, dtype="int64"):
+    def observed(self, states):
         seen = self.rng.integers(states, size=ROWS)
         return self.unusual(
             {"observed": np.ma.masked_array(seen, np.arange(ROWS) < 2)},
             {"observed": seen, "total_size": 3 * ROWS},
-            {"observed": pm.Minibatch(seen.astype(dtype), batch_size=ROWS), "total_size": ROWS},
+            {"observed": pm.Minibatch(seen.astype(float), batch_size=ROWS), "total_size": ROWS},
         ) or {"observed": self.pick(seen, seen.astype(float), pm.Data(self.name(), seen))}
 
     def binary(self):
         link = self.unusual(pm.math.invprobit, lambda z: 1 - pt.exp(-pt.exp(z))) or pt.sigmoid
         chance = self.pick(pt.as_tensor, lambda p: pm.Deterministic("p", p))(link(self.logit()))
-        pm.Bernoulli("y", chance, **self.observed(2, "int32"))
+        pm.Bernoulli("y", chance, **self.observed(2))
 
     def categorical(self):
         first = pt.zeros(ROWS, self.pick("int64", "float64"))
         logits = pt.stack([first, self.logit(), self.logit()], axis=1)
-        pm.Categorical("y", logit_p=logits, **self.observed(3, "int32"))
+        pm.Categorical("y", logit_p=logits, **self.observed(3))
 
     def rates(self):
         narrowed = self.unusual(transforms.ordered, transforms.Interval(1e-4, 0.9999))

@@ -37,6 +37,21 @@ def test_a_parameter_named_like_a_sample_dim_is_refused():
         bd.sample(model)
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda: pm.Data("late", X > 0) + pm.Data("over", X > 1),
+        lambda: pt.as_tensor(np.arange(50, dtype="int8")) * 10,
+    ],
+    ids=["flags that overlap", "small integers"],
+)
+def test_arithmetic_that_overflows_is_refused(write):
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=pm.Normal("b") * write(), observed=SEEN)
+    with pytest.raises(ValueError, match=r"overflows.*astype"):
+        bd.sample(model)
+
+
 def test_a_minibatch_is_refused():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("m"), observed=pm.Minibatch(X, batch_size=5), total_size=50)
