@@ -44,7 +44,7 @@ def diagnose(
         at = int(stuck.sum(axis=1).argmax())
         chains = f"{stuck[at].sum()} of {stuck.shape[1]} chains"
         problems.append(f"{_name_parameter(variables, at)} never moved in {chains}")
-        figures[:, stuck.all(axis=1)] = [[np.inf], [0], [0]]
+        figures[:, stuck.all(axis=1)] = [[np.inf], [0.0], [0.0]]
     r_hat, bulk, tail = figures[0].max(), figures[1].min(), figures[2].min()
     divergences = _divergences(idata)
     if not r_hat <= standard.r_hat:

@@ -12,6 +12,7 @@ from arviz_base import make_attrs, rcParams
 from numpy.typing import NDArray
 from pytensor.graph import graph_replace, rewrite_graph
 from pytensor.graph.traversal import ancestors
+from scipy import sparse
 
 from ..core.labels import label_array
 from .affine import is_random, run_graph
@@ -72,8 +73,9 @@ def _data(model: pm.Model) -> tuple[dict[str, NDArray[Any]], dict[str, NDArray[A
 
 
 def _copies(variables: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
-    values = run_graph(list(variables.values()))
-    return {name: value.copy() for name, value in zip(variables, values, strict=True)}
+    """Evaluate and copy the dense ones; a DataTree holds no sparse matrix."""
+    values = zip(variables, run_graph(list(variables.values())), strict=True)
+    return {name: np.array(value) for name, value in values if not sparse.issparse(value)}
 
 
 def _deterministics(model: pm.Model, draws: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:

@@ -18,6 +18,7 @@ from bayesdecide.inference.affine import OtherForm
 from bayesdecide.inference.density import check_beta, check_linear_form
 from bayesdecide.inference.graphs import NUMPY_MODE
 from bayesdecide.inference.laplace import find_mode
+from bayesdecide.inference.settings import Sampling
 
 transforms = pm.distributions.transforms
 ROWS = 40
@@ -204,6 +205,14 @@ def test_a_misread_model_goes_to_the_general_sampler(monkeypatch):
     move = affine._move
     monkeypatch.setattr(affine, "_move", reversed_join)
     assert_grades(grades(), "nutpie")
+
+
+def test_a_misread_model_of_a_few_rows_is_refused_for_partitions(monkeypatch):
+    form = linear_form.linear_form(model := grades())
+    wrong = replace(form, posterior=replace(form.posterior, mean=form.posterior.mean + 1))
+    monkeypatch.setattr(sampling, "linear_form", lambda model: wrong)
+    with pytest.raises(ValueError, match="Only split HMC runs over partitions"):
+        sampling.sample_checked(model, Sampling(1000, 4, 1), form.posterior.likelihood)
 
 
 def test_an_error_in_a_fast_sampler_costs_only_speed(monkeypatch):

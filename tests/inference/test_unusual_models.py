@@ -3,9 +3,11 @@
 import numpy as np
 import pymc as pm
 import pytensor
+import pytensor.sparse
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse, special
 
 import bayesdecide as bd
 
@@ -28,6 +30,15 @@ def test_variables_named_like_statistics_and_dims(prefix):
     assert_array_equal(idata.constant_data[energy.name].sel(row=100), -2)
     assert_array_equal(idata.constant_data[chain.name], X > 0)
     assert_array_equal(idata.observed_data[outcome.name], SEEN)
+
+
+def test_sparse_data():
+    with pm.Model() as model:
+        design = pm.Data("design", sparse.csr_matrix(np.ones((100, 1))))
+        logit = pytensor.sparse.dot(design, pm.Normal("b", 0, 100, shape=(1, 1)))[:, 0]
+        pm.Bernoulli("y", logit_p=logit, observed=np.arange(100) < 30)
+    draws = bd.sample(model, seed=1).posterior["b"]
+    assert special.expit(draws).mean() == pytest.approx(0.3, abs=0.005)
 
 
 def test_a_parameter_named_like_a_sample_dim_is_refused():
