@@ -335,3 +335,37 @@ def test_series_of_draws_are_paired_by_label():
     result = bd.choose({"cheap": draws, "dear": (draws + 1)[::-1]})
     assert result.p_best.values.tolist() == [1, 0]
     assert result.evpi == 0
+
+
+@pytest.mark.parametrize("order", ["abc", "cba"])
+def test_tied_draws_are_shared_and_regret_is_against_the_best_of_each_draw(order):
+    draws = {"a": [0, 0, 1, 3], "b": [0, 0, 1, 0], "c": [0, 2, 0, 5]}
+    result = bd.choose({name: draws[name] for name in order}).sel(action=list("abc"))
+    assert result.p_best.values == pytest.approx(np.array([5, 11, 8]) / 24)
+    assert result.regret.values == pytest.approx([1, 0.25, 1.75])
+
+
+def test_equal_rows_of_a_table_share_their_draws():
+    loss = {"a": {"x": 0, "y": 1}, "twin": {"x": 0, "y": 1}, "b": {"x": 1, "y": 0}}
+    result = bd.decide({"x": xr.DataArray([0.9, 0.8, 0.5, 0.1], dims="draw")}, loss)
+    assert result.p_best.values == pytest.approx([1 / 3, 1 / 3, 1 / 3])
+    assert result.regret.values == pytest.approx([0.2, 0.2, 0.35])
+
+
+def test_the_action_that_abstains_may_have_any_name():
+    costs = {"accept": {"x": 0, "y": 2}, "reject": {"x": 2, "y": 0}}
+    for loss in (
+        bd.loss_table(costs | {"refer": 1}, abstain="refer"),
+        bd.loss_table(costs, reject=1, abstain="refer") * xr.DataArray([3.0], dims="obs"),
+    ):
+        assert bd.decide({"x": [0.5]}, loss).decision == "refer"
+        assert bd.decide({"x": [0.5]}, loss.sel(action=["accept", "reject"])).decision == "accept"
+    with pytest.raises(ValueError, match="abstain is 'ask'"):
+        bd.loss_table(costs, abstain="ask")
+
+
+@pytest.mark.parametrize("ours", [(0, 1), (0.0, 1.0), (False, True), ("0", "1")])
+def test_a_label_is_the_same_however_it_is_typed(ours):
+    loss = {"go": {1: 5, 0: 0}, "stop": {0: 1, 1: 0}}
+    for given in ({ours[1]: 0.3}, {ours[0]: 0.7, ours[1]: 0.3}):
+        assert bd.decide(given, loss).risk.values == pytest.approx([1.5, 0.7])

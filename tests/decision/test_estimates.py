@@ -88,3 +88,23 @@ def test_the_columns_of_a_table_are_not_pooled():
 @pytest.mark.parametrize("loss", ["squared", "absolute", "zero_one", lambda y, x: abs(y - x)])
 def test_no_cases_give_no_estimates(loss):
     assert bd.estimate(xr.DataArray(np.ones((5, 0)), dims=("draw", "obs")), loss).shape == (0,)
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1, 1e4])
+@pytest.mark.parametrize("bounds", [None, (0, 1e9)])
+def test_an_action_may_be_on_another_scale_than_the_draws(unit, bounds):
+    def loss(y, price):
+        return -price * np.maximum(y - 20 * price / unit, 0)
+
+    found = bd.estimate(1000 + DRAWS, loss, bounds=bounds)
+    assert found / unit == pytest.approx(1003 / 40, rel=1e-4)
+
+
+def test_bounds_give_the_error_and_say_when_they_hold():
+    draws = xr.DataArray(
+        np.random.default_rng(0).normal([0, 9], 2, (4000, 2)), dims=("draw", "obs")
+    )
+    found = bd.estimate(draws, "squared", bounds=(-5, 5))
+    assert found.values == pytest.approx([draws[:, 0].mean().item(), 5])
+    assert found.at_bound.values.tolist() == [False, True]
+    assert found.mcse.values == pytest.approx([2 / np.sqrt(4000), 0], rel=0.1)
