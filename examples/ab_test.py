@@ -9,7 +9,7 @@ import bayesdecide as bd
 
 TRUE_RATES = {"A": 0.10, "B": 0.11}
 VISITORS = 1000  # so far, for each page
-FUTURE_VISITORS = 500_000
+FUTURE_VISITORS = 500_000  # including those in any further test
 SALE = 20.0  # the profit on a sale
 PAIR = 0.5  # the cost of testing one more visitor on each page
 
@@ -29,8 +29,9 @@ def main() -> None:
     perfect = FUTURE_VISITORS * bd.evpi(losses)
     print(f"Knowing both rates would gain {perfect.value:,.0f} (error {perfect.mcse:,.0f}).")
 
-    plan = bd.sample_size(losses, rate, cost=PAIR, population=FUTURE_VISITORS)
-    print(f"\n{bd.to_frame(plan[['cost', 'net_gain', 'net_gain_mcse']]).iloc[::3].round()}\n")
+    plan = bd.sample_size(losses, rate, cost=PAIR, population=FUTURE_VISITORS, arms=["A", "B"])
+    curve = bd.to_frame(plan[["cost", "regret", "net_gain", "net_gain_mcse"]])
+    print(f"\n{curve.iloc[::3].round()}\n")
     if best := plan.best_n.item():
         gain = plan.net_gain.sel(n=best)
         print(f"Toss more: {best:,} more visitors a page, for a net gain of {gain:,.0f}.")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -14,16 +14,43 @@ from ..core.aliases import Floats
 from ..core.arrays import as_array
 from ..core.errors import listing, plain
 from ..core.labels import locate, match, name_case
+from ..core.layouts import block_reader, coords_within, empty_layout
 from ..core.samples import SampleDims, find_sample_dims
 from ..core.tables import as_table, is_frame
+from ..decision.chains import require_mixed
 from ..decision.choices import as_losses
 from ..decision.pairing import price_losses
 from ..decision.pricing import ListedPricing
+from ..decision.risk_kernel import first_least, rounding
+from ..kernels.compiling import kernel
 
 type Parameters = Any  # a DataArray, Dataset, DataTree, mapping, data frame or array of draws
 
 FEWEST_DRAWS = 100
 _NUMBERS = ("boolean", "integer", "floating", "mixed-integer-float", "decimal")
+_COMMONEST_LABELS = 20  # of a parameter, whose shares the chains must agree on
+
+
+class Regrets(NamedTuple):
+    """One case's allowed actions, in their order of precedence in a tie."""
+
+    values: Floats  # (action, draw): the loss less that of the Bayes action
+    actions: NDArray[Any]
+    slack: Floats  # the rounding error of each action's risk
+
+    def least(self, expected: Floats) -> NDArray[np.intp]:
+        """Choose by the tie rule of `decide`, from expected regrets over (action, ...)."""
+        rows = np.ascontiguousarray(expected.reshape(len(expected), -1).T)
+        best: NDArray[np.intp] = _least_of_each(rows, self.slack)
+        return best.reshape(expected.shape[1:])
+
+
+@kernel
+def _least_of_each(risks: Floats, slack: Floats) -> NDArray[np.intp]:
+    best = np.empty(len(risks), np.intp)
+    for row in range(len(risks)):
+        best[row] = first_least(risks[row], slack, -1)
+    return best
 
 
 @dataclass(frozen=True)
@@ -53,11 +80,15 @@ class LossDraws:
             )
         return cls(losses, dims, priced)
 
-    def regrets(self, case: int) -> Floats:
-        """Return each allowed action's loss less that of the Bayes action, as (action, draw)."""
-        losses = self.priced.risks(slice(case, case + 1))[0]
-        losses = losses[np.isfinite(losses[:, 0])]
-        return losses - losses[losses.mean(axis=1).argmin()]
+    def regrets(self, case: int) -> Regrets:
+        """Return each allowed action's loss less that of the Bayes action."""
+        rows = slice(case, case + 1)
+        block = self.priced.block(rows)
+        losses = block.risks(rows)[0]
+        allowed = np.isfinite(losses[:, 0])
+        slack = [rounding(np.ones(1), own[None], block.precision) for own in losses[allowed]]
+        values = losses[allowed] - losses[block.choose(rows)[0]]
+        return Regrets(values, block.ordered[allowed], np.array(slack))
 
     def aligned(self, parameters: Parameters, what: str = "parameter") -> dict[Any, xr.DataArray]:
         """Return each variable with its sample dims first, in the order of the losses' draws."""
@@ -110,7 +141,28 @@ class LossDraws:
                 f"{math.prod(sizes.values()):,} draws on {listing(sizes)}. Use the same draws."
             )
         first = self.losses.isel({d: 0 for d in self.losses.dims if d not in sizes}, drop=True)
+        self._require_mixed(values, name)
         return match(values, first, names=(name, "the losses")).transpose(*sizes, ...)
+
+    def _require_mixed(self, array: xr.DataArray, name: str) -> None:
+        samples = self.priced.samples
+        sizes = {dim: array.sizes[dim] for dim in samples.dims}
+        if "chain" in array.coords or sizes != dict(samples.sizes):
+            samples = empty_layout(sizes, coords_within(array, sizes))
+        numbers = array if array.dtype.kind in "biuf" else _as_numbers(array)
+        others = [dim for dim in numbers.dims if dim not in sizes]
+        if numbers.size:
+            require_mixed(block_reader(numbers, {}, others, sizes), array, samples, name)(slice(1))
+
+
+def _as_numbers(array: xr.DataArray) -> xr.DataArray:
+    """Return numbers that are held as objects, or an indicator for each common label."""
+    flat = array.values.ravel()
+    if pd.api.types.infer_dtype(flat, skipna=False) in _NUMBERS:
+        return array.astype(float)
+    codes = pd.factorize(flat, use_na_sentinel=False)[0]
+    common = np.argsort(-np.bincount(codes), kind="stable")[:_COMMONEST_LABELS]
+    return xr.DataArray(codes.reshape(array.shape)[..., None] == common, dims=[*array.dims, "__is"])
 
 
 def holds_several(parameters: Parameters) -> bool:

@@ -1,6 +1,7 @@
 """What perfect information is worth: about all parameters, some of them, or the outcome."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,20 @@ from numpy.typing import NDArray
 
 from ..core.aliases import Floats
 from ..core.blocks import one_blas_thread, run_blocks
+from ..core.layouts import empty_layout
 from ..core.samples import SampleDims
 from ..decision.choices import as_losses
-from ..decision.loss_tables import Loss
-from ..decision.pairing import price_losses, price_states
+from ..decision.loss_tables import Loss, checked_loss
+from ..decision.pairing import price, price_losses
+from ..decision.policy import Policy
 from ..decision.pricing import ListedPricing
+from ..decision.state_pricing import StatePricing
 from ..kernels.monte_carlo import mean_error
+from ..predictive import QuantityPredictive
 from .parameter_draws import LossDraws, Parameters
 from .smoothing import Smoother
+
+_ONE_DRAW = empty_layout({}, {})
 
 
 def evpi(
@@ -37,6 +44,7 @@ def evpi(
         For each case, ``value`` and ``mcse``: the most that any amount of further data could save.
         Given a loss table, also ``outcome_value`` and ``outcome_mcse``: what knowing the case's
         own state would save. Plain probabilities have no uncertain parameter, so ``value`` is 0.
+        If the probabilities have a dim ``action``, a case has no one state, and so no such value.
 
     Examples
     --------
@@ -47,15 +55,23 @@ def evpi(
     35.0
     """
     if loss is None:
-        priced = price_losses(as_losses(losses, action_dim), sample_dims)
-        return over_blocks(priced, _parameter_savings)
-    priced = price_states(losses, loss, states, sample_dims)
+        return _of_parameters(price_losses(as_losses(losses, action_dim), sample_dims))
+    if isinstance(losses, QuantityPredictive):
+        raise ValueError(
+            "These predictions are of a quantity, but evpi with a loss needs states. Call "
+            "fit.decide(data, loss, actions=[...]) and read its variable evpi."
+        )
+    priced = price(losses, Policy.of(checked_loss(loss)), states, sample_dims)
+    assert isinstance(priced, ListedPricing)
+    if not isinstance(priced, StatePricing):
+        return _of_parameters(priced)
     revealing = np.eye(len(priced.states))
 
-    def savings(parts: Floats) -> Floats:
-        return np.concatenate([_parameter_savings(parts), result_savings(parts, revealing)])
+    def savings(rows: slice) -> list[Floats]:
+        block = priced.block(rows)
+        return [_parameter_savings(block, rows), _after_results(block, rows, revealing)[0]]
 
-    return over_blocks(priced, savings, prefixes=("", "outcome_"))
+    return _over_blocks(priced, savings, prefixes=("", "outcome_"))
 
 
 def evppi(
@@ -122,7 +138,7 @@ def rank_parameters(
     columns = draws.columns(parameters)
     each = [regression_value(draws, [column]) for column in columns.values()]
     result = xr.concat(each, "parameter").assign_coords(parameter=list(columns))
-    perfect = over_blocks(draws.priced, _parameter_savings)["value"]
+    perfect = _of_parameters(draws.priced)["value"]
     result["share"] = result["value"] / perfect.where(perfect > 0, 1)
     totals = result["value"].sum(list(draws.priced.case_sizes)).values
     return result.isel(parameter=np.argsort(-totals, kind="stable"))
@@ -133,8 +149,8 @@ def regression_value(draws: LossDraws, columns: list[NDArray[Any]]) -> xr.Datase
 
     def value(case: int) -> tuple[float, float]:
         regrets = draws.regrets(case)
-        fits = np.array([smoother.fit(regret) for regret in regrets])
-        seen, unseen = -np.take_along_axis(regrets, fits.argmin(axis=0), axis=0)
+        fits = np.array([smoother.fit(regret) for regret in regrets.values])
+        seen, unseen = -np.take_along_axis(regrets.values, regrets.least(fits), axis=0)
         # Noise in the fit flatters the first as much as it harms the second.
         return unseen.mean(), np.hypot(mean_error(unseen), (seen.mean() - unseen.mean()) / 2)
 
@@ -149,45 +165,79 @@ def over_cases(priced: ListedPricing, value: Callable[[int], tuple[float, float]
     return _labelled(priced, np.reshape(pairs, (-1, 2)).T, ("",))
 
 
-def over_blocks(
-    priced: ListedPricing, savings: Callable[[Floats], Floats], prefixes: Sequence[str] = ("",)
-) -> xr.Dataset:
-    """Return the mean and error of what information saves in each draw.
+def value_of_test(priced: StatePricing, likelihood: xr.DataArray) -> xr.Dataset:
+    """Return the value of a test over (result, state), and the action to take after each result."""
+    shape = priced.count, likelihood.sizes["result"]
+    best, probability = np.empty(shape, np.intp), np.empty(shape)
 
-    `savings` turns probability times cost, as (case, action, state, draw), into an array of
-    (prefix, case, draw).
-    """
-    results = np.empty((2 * len(prefixes), priced.count))
+    def savings(rows: slice) -> list[Floats]:
+        block = priced.block(rows)
+        saved, best[rows], probability[rows] = _after_results(block, rows, likelihood.values)
+        return [saved]
+
+    value = _over_blocks(priced, savings)
+    return with_plan(value, likelihood["result"].values, priced.ordered[best], probability)
+
+
+def with_plan(
+    value: xr.Dataset, results: NDArray[Any], decision: NDArray[Any], probability: Floats
+) -> xr.Dataset:
+    """Add the decision after each result, and its probability, both given as (case, result)."""
+    dims, shape = (*value["value"].dims, "result"), (*value["value"].shape, len(results))
+    return value.assign_coords(result=results).assign(
+        decision=(dims, decision.reshape(shape)), probability=(dims, probability.reshape(shape))
+    )
+
+
+def _of_parameters(priced: ListedPricing) -> xr.Dataset:
+    return _over_blocks(priced, lambda rows: [_parameter_savings(priced.block(rows), rows)])
+
+
+def _over_blocks(
+    priced: ListedPricing, savings: Callable[[slice], list[Floats]], prefixes: Sequence[str] = ("",)
+) -> xr.Dataset:
+    """Return the mean and error of the `savings`, which are (case, draw) for each prefix."""
+    results = np.empty((len(prefixes), 2, priced.count))
 
     def work(rows: slice) -> None:
-        probabilities, costs = priced.read(rows)
-        chances = probabilities[:, None]
-        parts = chances * np.where(chances > 0, costs, 0)
-        priced.require_open(np.isinf(parts).any(axis=(2, 3)), rows.start)
-        saved = savings(parts)
-        results[::2, rows], results[1::2, rows] = saved.mean(axis=-1), mean_error(saved)
+        for own, saved in zip(results, savings(rows), strict=True):
+            own[:, rows] = saved.mean(axis=-1), mean_error(saved)
 
     run_blocks(work, priced.blocks(), label="Valuing")
     return _labelled(priced, results, prefixes)
 
 
-def result_savings(parts: Floats, likelihood: Floats) -> Floats:
-    """Return what a test saves in each draw, given its likelihoods as (result, state)."""
-    means = parts.mean(axis=-1)
-    cases = np.arange(len(parts))
-    now = parts[cases, means.sum(axis=-1).argmin(axis=1)]
-    saved = np.zeros((len(parts), parts.shape[-1]))
-    for chances in likelihood:
-        possible = chances > 0
-        best = (means[..., possible] * chances[possible]).sum(axis=-1).argmin(axis=1)
-        saved += chances[possible] @ (now - parts[cases, best])[:, possible]
-    return saved[None]
+def _parameter_savings(block: ListedPricing, rows: slice) -> Floats:
+    now, risks = block.choose(rows), block.risks(rows)
+    saved: Floats = risks[np.arange(len(risks)), now] - risks.min(axis=1)
+    return saved
 
 
-def _parameter_savings(parts: Floats) -> Floats:
-    risks = parts.sum(axis=2)
-    now = risks[np.arange(len(risks)), risks.mean(axis=-1).argmin(axis=1)]
-    return (now - risks.min(axis=1))[None]
+def _after_results(
+    block: StatePricing, rows: slice, likelihood: Floats
+) -> tuple[Floats, NDArray[np.int64], Floats]:
+    """Return what a test saves as (case, draw), and each (case, result) choice and probability."""
+    probabilities, costs = block.read(rows)
+    cases = np.arange(rows.stop - rows.start)
+    chances = np.broadcast_to(probabilities, (len(cases), *probabilities.shape[1:]))[:, None]
+    parts = chances * np.where(chances > 0, costs, 0)
+    prior = chances[:, 0].mean(axis=-1)
+    if costs.shape[-1] > 1:
+        costs = (parts.mean(axis=-1) / np.where(prior > 0, prior, 1)[:, None])[..., None]
+
+    def choose(belief: Floats) -> NDArray[np.int64]:
+        predictive = replace(block.predictive, probabilities=lambda _: belief[..., None])
+        sure = replace(block, predictive=predictive, costs=lambda _: costs, samples=_ONE_DRAW)
+        return sure.choose(rows)
+
+    now, shares = parts[cases, choose(prior)], prior @ likelihood.T
+    saved, best = np.zeros((len(cases), block.draws)), np.empty(shares.shape, np.int64)
+    for result, given in enumerate(likelihood):
+        share, possible = shares[:, result, None], given > 0
+        # A result that cannot occur has no posterior, so it leaves the decision as it was.
+        best[:, result] = choose(np.divide(prior * given, share, out=prior.copy(), where=share > 0))
+        saved += given[possible] @ (now - parts[cases, best[:, result]])[:, possible]
+    return saved, best, shares
 
 
 def _labelled(priced: ListedPricing, results: Floats, prefixes: Sequence[str]) -> xr.Dataset:

@@ -1,25 +1,26 @@
 """What a test or a study is worth before it is run, and how large a study should be."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ..core.aliases import Floats
 from ..core.errors import listing
-from ..core.labels import label_array, match
-from ..core.probabilities import Probabilities, invalid_probabilities
+from ..core.labels import label_array, positions
+from ..core.probabilities import Probabilities
 from ..core.samples import SampleDims, Seed, keyed_rng, resolve_seed
 from ..decision.pairing import price_states
+from ..kernels.monte_carlo import mean_error
+from .likelihoods import read_likelihood
 from .parameter_draws import LossDraws, Parameters, holds_several
-from .perfect import evpi, over_blocks, over_cases, regression_value, result_savings
+from .perfect import evpi, over_cases, regression_value, value_of_test
 from .tosses import Tosses
 
 type Simulator = Callable[[Any, Any, np.random.Generator], Parameters]
+type Simulate = Simulator | Literal["tosses"] | None
 
 _GRID = 16
 _LARGEST = 10**12
@@ -30,7 +31,7 @@ def evsi(
     parameters: Parameters = None,
     *,
     n: int | Sequence[int] | None = None,
-    simulate: Simulator | None = None,
+    simulate: Simulate = None,
     prior: Probabilities = None,
     likelihood: Any = None,
     seed: Seed = None,
@@ -42,6 +43,7 @@ def evsi(
     There are three forms:
 
     - ``evsi(losses, p, n=100)``: `n` more tosses of each coin whose chance of heads is in ``p``.
+      Unless ``p`` is drawn by `fit_coin`, say so with ``simulate="tosses"``.
     - ``evsi(losses, parameters, simulate=study, n=100)``: any study that can be simulated.
     - ``evsi(loss, prior=probabilities, likelihood=table)``: a test of each case's state.
 
@@ -53,7 +55,7 @@ def evsi(
         The same draws of the parameters that the study bears on.
     n : int or sequence of int
         The size of the study, or several sizes.
-    simulate : callable, optional
+    simulate : callable or "tosses", optional
         ``simulate(parameters, n, rng)`` runs the study once for each draw, and returns the one or
         few statistics that sum it up, such as its mean. It gets a DataArray, or a Dataset of them.
     prior : optional
@@ -68,48 +70,59 @@ def evsi(
     Returns
     -------
     Dataset
-        For each case, ``value`` and ``mcse``; over ``n`` too if several sizes are given.
+        For each case, ``value`` and ``mcse``; over ``n`` too if several sizes are given. A test
+        adds the ``decision`` to take after each ``result``, and that result's ``probability``. A
+        result that cannot occur keeps the decision without the test. One size of up to 1,000
+        tosses of one coin adds both too, and the result is the count of heads.
 
     Examples
     --------
     >>> loss = {"treat": {"ill": 0, "well": 2}, "wait": {"ill": 10, "well": 0}}
     >>> test = {"ill": {"+": 0.9, "-": 0.1}, "well": {"+": 0.2, "-": 0.8}}
-    >>> round(evsi(loss, prior={"ill": 0.1}, likelihood=test).value.item(), 2)
-    0.54
+    >>> result = evsi(loss, prior={"ill": 0.1}, likelihood=test)
+    >>> round(result.value.item(), 2), result.decision.to_series().to_dict()
+    (0.54, {'+': 'treat', '-': 'wait'})
     """
     of_test = [prior is not None, likelihood is not None]
     of_study = [parameters is not None, n is not None or simulate is not None]
     if all(of_test) and not any(of_study):
         priced = price_states(prior, losses, None, sample_dims)
-        table = _likelihoods(likelihood, priced.predictive.layout["state"])
-        return over_blocks(priced, partial(result_savings, likelihood=table))
+        return value_of_test(priced, read_likelihood(likelihood, priced.predictive.layout["state"]))
     if any(of_test) or not all(of_study):
         raise ValueError(
             "These arguments describe no one study. Call evsi(losses, p, n=100) for more tosses, "
             "evsi(losses, parameters, simulate=study, n=100) for a simulated study, or "
             "evsi(loss, prior=probabilities, likelihood=table) for a test."
         )
-    value = _study(LossDraws.read(losses, action_dim, sample_dims), parameters, simulate, seed)
-    if n is None:
-        return value(None)
-    curve = _curve(value, _sizes(n))
-    return curve if np.ndim(n) else curve.isel(n=0)
+    study = _Study(LossDraws.read(losses, action_dim, sample_dims), parameters, simulate, seed)
+    if n is None and not study.tosses:
+        return study.value(None)
+    curve = study.curve(_sizes(n))
+    if np.asarray(n).ndim:
+        return curve
+    value = curve.isel(n=0)
+    return study.tosses.planned(value, value["n"].item()) if study.tosses else value
 
 
 def sample_size(
     losses: Any,
     parameters: Parameters,
     *,
-    cost: float,
+    cost: float = 0,
     population: float = 1,
     fixed_cost: float = 0,
+    arms: Iterable[Any] | None = None,
     n: Sequence[int] | None = None,
-    simulate: Simulator | None = None,
+    simulate: Simulate = None,
     seed: Seed = None,
     action_dim: Hashable = "action",
     sample_dims: SampleDims = None,
 ) -> xr.Dataset:
     """Find the study size of greatest net gain, population * EVSI(n) - fixed_cost - cost * n.
+
+    With k `arms` the study is taken out of the population, as in Feit and Berman's "Test & Roll"
+    (2019). Only population - k * n are then left to gain from it, and each of the others loses
+    what their arm costs more than the action that is best today.
 
     Parameters
     ----------
@@ -121,6 +134,8 @@ def sample_size(
         How many times the loss will be incurred, such as the number of future visitors.
     fixed_cost : float
         The cost of running any study at all.
+    arms : sequence of actions, optional
+        The actions that are each given to ``n`` members of the population, who bear their losses.
     n : sequence of int, optional
         The sizes to try. By default, a grid up to the size that costs as much as perfect
         information is worth, refined around its best point. Size 0, no study, is always tried.
@@ -129,13 +144,15 @@ def sample_size(
     -------
     Dataset
         ``best_n``, and over ``n``: ``net_gain``, ``net_gain_mcse``, the study's ``cost``, and
-        ``value`` and ``mcse`` as in `evsi`.
+        ``value`` and ``mcse`` as in `evsi`. With `arms`, ``regret`` is the extra loss of those
+        in the study. Gains are against giving everyone the action that is best today.
 
     Examples
     --------
     >>> p = np.random.default_rng(1).beta(2, 2, 4000)
     >>> losses = {"bet": 1 - 2 * p, "pass": 0}
-    >>> sample_size(losses, p, cost=1, population=200, n=[1, 5, 100]).best_n.item()
+    >>> plan = sample_size(losses, p, simulate="tosses", cost=1, population=200, n=[1, 5, 100])
+    >>> plan.best_n.item()
     5
     """
     for name, number in {"cost": cost, "population": population, "fixed_cost": fixed_cost}.items():
@@ -147,22 +164,51 @@ def sample_size(
             f"sample_size plans one decision, but the losses hold cases on "
             f"{listing(draws.priced.case_sizes)}. Select one, or sum them if they share an action."
         )
-    value = _study(draws, parameters, simulate, seed)
+    study = _Study(draws, parameters, simulate, seed)
+    count, regret, regret_mcse = (0, 0.0, 0.0) if arms is None else _arms(draws, arms)
+    most = population // count if count else _LARGEST
 
     def costed(sizes: Any) -> xr.Dataset:
-        curve = _curve(value, np.unique(np.round(sizes)).astype(int))
-        spent = (fixed_cost + cost * curve["n"]).where(curve["n"] > 0, 0.0)
-        gain, error = population * curve["value"] - spent, population * curve["mcse"]
-        return curve.assign(cost=spent, net_gain=gain, net_gain_mcse=error)
+        curve = study.curve(np.unique(np.round(sizes)).astype(int))
+        size = curve["n"]
+        spent, left = (fixed_cost + cost * size).where(size > 0, 0.0), population - count * size
+        gain = left * curve["value"] - spent - regret * size
+        # Both errors come from the same draws, so at worst they add up.
+        error = left * curve["mcse"] + regret_mcse * size
+        curve = curve.assign(cost=spent, net_gain=gain, net_gain_mcse=error)
+        return curve.assign(regret=regret * size) if count else curve
 
+    if (needed := 1 if n is None else _sizes(n).max()) > most:
+        raise ValueError(
+            f"A study of {needed:,} in each of {count} arms is larger than the population of "
+            f"{population:,}. Give a population that includes those in the study, or smaller sizes."
+        )
     if n is not None:
         curve = costed([0, *_sizes(n)])
-    elif cost == 0:
-        raise ValueError("At a cost of 0 a larger study is always better. Give the sizes as n=.")
+    elif cost == 0 and not count:
+        raise ValueError(
+            "At a cost of 0 a larger study is always better. Give a cost=, or the arms= that take "
+            "it out of the population, or the sizes as n=."
+        )
     else:
         worth = population * evpi(draws.losses, sample_dims=draws.dims)["value"].item()
-        curve = _search(costed, float(np.clip((worth - fixed_cost) / cost, 1, _LARGEST)))
+        affordable = (worth - fixed_cost) / (cost + regret) if cost + regret > 0 else most
+        curve = _search(costed, float(np.clip(affordable, 1, min(most, _LARGEST))))
     return curve.assign(best_n=curve["n"].values[curve["net_gain"].values.argmax()])
+
+
+def _arms(draws: LossDraws, arms: Any) -> tuple[int, float, float]:
+    """Return the number of arms, and the regret of one member in each of them with its error."""
+    regrets = draws.regrets(0)
+    listed = isinstance(arms, Iterable) and not isinstance(arms, str)
+    labels = label_array(arms if listed else [])
+    if not len(labels) or (found := positions(regrets.actions, labels)).min() < 0:
+        raise ValueError(
+            f"arms is {listing(labels) if listed else repr(arms)}, but the allowed actions are "
+            f"{listing(regrets.actions)}. List the action that each arm of the study is given."
+        )
+    total = regrets.values[found].sum(axis=0)
+    return len(labels), float(total.mean()), float(mean_error(total))
 
 
 def _search(costed: Callable[[Any], xr.Dataset], largest: float) -> xr.Dataset:
@@ -182,24 +228,31 @@ def _sizes(n: Any) -> NDArray[np.int64]:
     return sizes.astype(np.int64)
 
 
-def _curve(value: Callable[[Any], xr.Dataset], sizes: NDArray[np.int64]) -> xr.Dataset:
-    return xr.concat([value(int(size)) for size in sizes], "n").assign_coords(n=sizes)
+class _Study:
+    """A study's value as a function of its size."""
 
+    def __init__(
+        self, draws: LossDraws, parameters: Parameters, simulate: Simulate, seed: Seed
+    ) -> None:
+        self.draws, self.seed, self.tosses = draws, resolve_seed(seed), None
+        if callable(simulate):
+            self._run = _simulated(draws, parameters, simulate)
+        elif simulate is None or (isinstance(simulate, str) and simulate == "tosses"):
+            self.tosses = Tosses(draws, parameters, declared=simulate is not None)
+            self._run = self.tosses.value
+        else:
+            raise ValueError(
+                f'simulate is {simulate!r}; give "tosses", or a function (parameters, n, rng).'
+            )
 
-def _study(
-    draws: LossDraws, parameters: Parameters, simulate: Simulator | None, seed: Seed
-) -> Callable[[Any], xr.Dataset]:
-    """Return the study's value as a function of its size."""
-    key = resolve_seed(seed)
-    run = _simulated(draws, parameters, simulate) if simulate else Tosses(draws, parameters).value
-
-    def value(n: Any) -> xr.Dataset:
+    def value(self, n: Any) -> xr.Dataset:
         if n == 0:
-            return over_cases(draws.priced, lambda case: (0.0, 0.0))
+            return over_cases(self.draws.priced, lambda case: (0.0, 0.0))
         # Every size gets the same random numbers, which keeps the curve smooth.
-        return run(n, keyed_rng(key, "study"))
+        return self._run(n, keyed_rng(self.seed, "study"))
 
-    return value
+    def curve(self, sizes: NDArray[np.int64]) -> xr.Dataset:
+        return xr.concat([self.value(int(size)) for size in sizes], "n").assign_coords(n=sizes)
 
 
 def _simulated(
@@ -213,36 +266,3 @@ def _simulated(
         return regression_value(draws, list(results.values()))
 
     return run
-
-
-def _likelihoods(likelihood: Any, states: xr.DataArray) -> Floats:
-    """Return checked likelihoods as (result, state)."""
-    if isinstance(likelihood, Mapping) and likelihood:
-        likelihood = _from_mapping(likelihood, states.values.tolist())
-    labelled = isinstance(likelihood, xr.DataArray) and "state" in likelihood.indexes
-    if not labelled or likelihood.ndim != 2:
-        raise ValueError(
-            "The likelihood must be {state: {result: probability}}, or a DataArray over a labelled "
-            "dim 'state' and a dim of the test's results."
-        )
-    table = match(likelihood, states, names=("the likelihood", "the prior")).transpose(..., "state")
-    values = table.values.astype(float)
-    if (bad := invalid_probabilities(values)) is not None:
-        raise ValueError(
-            f"The likelihoods in the state {states.values.tolist()[bad.argmax()]!r} are "
-            f"{listing(values[:, bad.argmax()])}. Give every result's probability; they sum to 1."
-        )
-    return values
-
-
-def _from_mapping(rows: Mapping[Any, Any], states: list[Any]) -> xr.DataArray:
-    inner = [
-        row if isinstance(row, Mapping) else dict(enumerate(np.ravel(row))) for row in rows.values()
-    ]
-    keys = list(dict.fromkeys(key for row in inner for key in row))
-    by_result = set(rows) != set(states) and set(keys) == set(states)
-    return xr.DataArray(
-        [[row.get(key, 0) for key in keys] for row in inner],
-        dims=("result", "state") if by_result else ("state", "result"),
-        coords={"state": label_array(keys if by_result else rows)},
-    )

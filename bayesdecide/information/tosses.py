@@ -5,26 +5,39 @@ import xarray as xr
 from scipy import special, stats
 
 from ..core.aliases import Floats
-from ..core.blocks import one_blas_thread, row_blocks
+from ..core.blocks import BLOCK_VALUES, one_blas_thread, row_blocks
 from ..kernels.monte_carlo import mean_error
 from .parameter_draws import LossDraws, Parameters
-from .perfect import over_cases, regression_value
+from .perfect import over_cases, regression_value, with_plan
+from .rates import are_rates
 from .smoothing import Smoother
 
+_MOST_PLANNED = 1000  # tosses, for a decision after every count of heads
 _MOST_COUNTS = 160
 _ROWS = 4096
+_INSIDE = 1e-300, 1 - 1e-16  # rates whose log odds are finite
 
 
 class Tosses:
     """Coins whose chances of heads are among the parameters of the losses."""
 
-    def __init__(self, draws: LossDraws, parameters: Parameters) -> None:
+    def __init__(self, draws: LossDraws, parameters: Parameters, *, declared: bool) -> None:
+        """Refuse any parameter that is not known to be a rate, unless the user `declared` so."""
+        for name, array in {} if declared else draws.aligned(parameters).items():
+            if not are_rates(array, len(draws.dims)):
+                raise ValueError(
+                    f"The parameter {name!r} is not the unchanged draws of fit_coin, so the study "
+                    "that would measure it is unknown. If it is a chance of heads, such as a "
+                    'conversion rate, say simulate="tosses". For another kind of study, give a '
+                    "function as simulate=."
+                )
         columns = draws.columns(parameters)
         for name, p in columns.items():
             if p.dtype != float or p.min() < 0 or p.max() > 1:
                 raise ValueError(
                     f"Tossing needs a chance of heads from 0 to 1, but {name!r} runs from "
-                    f"{p.min()} to {p.max()}. For another kind of study, give simulate=."
+                    f"{p.min()} to {p.max()}. For another kind of study, give a function "
+                    "as simulate=."
                 )
         self.draws, self.coins = draws, list(columns.values())
         self._expected: dict[int, Floats] = {}
@@ -37,6 +50,25 @@ class Tosses:
         with one_blas_thread():
             return over_cases(self.draws.priced, lambda case: self._summed(case, n))
 
+    def planned(self, value: xr.Dataset, n: int) -> xr.Dataset:
+        """Add the decision after each count of heads, if one coin is tossed few enough times."""
+        if len(self.coins) > 1 or n > _MOST_PLANNED:
+            return value
+        priced, heads, p = self.draws.priced, np.arange(n + 1), self.coins[0].clip(*_INSIDE)
+        decision = np.empty((priced.count, n + 1), priced.ordered.dtype)
+        totals, log_odds, log_tails = np.empty(n + 1), special.logit(p), n * np.log1p(-p)
+        with one_blas_thread():
+            for case in range(priced.count):
+                regrets, expected = self.draws.regrets(case), self._given_coins(case)
+                for counts in row_blocks(n + 1, BLOCK_VALUES // len(p)):
+                    # In logs, a count too rare for its probability to show still has a posterior.
+                    logs = np.outer(heads[counts], log_odds) + log_tails
+                    totals[counts] = special.logsumexp(logs, axis=1)
+                    posterior = np.exp(logs - totals[counts, None])
+                    decision[case, counts] = regrets.actions[regrets.least(expected @ posterior.T)]
+        probability = special.softmax(totals - special.betaln(heads + 1, n - heads + 1))
+        return with_plan(value, heads, decision, np.tile(probability, (priced.count, 1)))
+
     def _summed(self, case: int, n: int) -> tuple[float, float]:
         regrets, expected = self.draws.regrets(case), self._given_coins(case)
         grids = [_counts(p, n) for p in self.coins]
@@ -45,23 +77,26 @@ class Tosses:
             each = [_chances(p[rows], n, grid) for p, grid in zip(self.coins, grids, strict=True)]
             return [*each, np.ones((len(each[0]), 1))][:2]
 
-        blocks = row_blocks(regrets.shape[1], _ROWS)
+        blocks = row_blocks(self.draws.priced.draws, _ROWS)
         joint: Floats = np.zeros(())
         for rows in blocks:
             first, second = chances(rows)
             joint = joint + np.array([first.T * regret[rows] @ second for regret in expected])
-        best, saved = joint.argmin(axis=0), np.zeros(regrets.shape[1])
+        # The sums are scaled by each count's probability, so the losses' slack does not fit them.
+        best = regrets._replace(slack=0 * regrets.slack).least(joint)
+        saved = np.zeros(self.draws.priced.draws)
         for rows in blocks:
             first, second = chances(rows)
             for action in np.unique(best):
-                saved[rows] -= regrets[action, rows] * (first @ (best == action) * second).sum(1)
+                taken = (first @ (best == action) * second).sum(axis=1)
+                saved[rows] -= regrets.values[action, rows] * taken
         return saved.mean(), float(mean_error(saved))
 
     def _given_coins(self, case: int) -> Floats:
         """Average out the other parameters, which many tosses would seem to reveal draw by draw."""
         if case not in self._expected:
             smoother = Smoother(self.coins)
-            fits = [smoother.fit(regret)[0] for regret in self.draws.regrets(case)]
+            fits = [smoother.fit(regret)[0] for regret in self.draws.regrets(case).values]
             self._expected = {case: np.array(fits)}
         return self._expected[case]
 
@@ -77,6 +112,6 @@ def _counts(p: Floats, n: int) -> Floats:
 
 def _chances(p: Floats, n: int, counts: Floats) -> Floats:
     """Return the chance of each count, and of those that it stands for, as (draw, count)."""
-    p = p.clip(1e-300, 1 - 1e-16)
+    p = p.clip(*_INSIDE)
     ways = np.log(np.gradient(counts)) - special.betaln(counts + 1, n - counts + 1)
     return special.softmax(ways + np.outer(special.logit(p), counts), axis=1)

@@ -160,7 +160,7 @@ def exact_tosses(n, *coins):
 def test_more_tosses_of_one_coin_match_the_beta_binomial(n):
     p, heads = even_draws(stats.beta(3, 2)), np.arange(n + 1)
     truth = stats.betabinom.pmf(heads, n, 3, 2) @ np.maximum(0.55 - (3 + heads) / (5 + n), 0)
-    value = bd.evsi({"bet": 0.55 - p, "pass": 0}, p, n=n).value
+    value = bd.evsi({"bet": 0.55 - p, "pass": 0}, p, n=n, simulate="tosses").value
     assert value == pytest.approx(truth, rel=2e-3)
 
 
@@ -170,18 +170,19 @@ def test_more_tosses_of_several_coins(count, n):
     p = xr.DataArray(
         [rng.beta(*coin, 20_000) for coin in coins], {"coin": range(count)}, ["coin", "draw"]
     )
-    assert_near(bd.evsi(-p, p, n=n, action_dim="coin", seed=1), exact_tosses(n, *coins))
+    result = bd.evsi(-p, p, n=n, simulate="tosses", action_dim="coin", seed=1)
+    assert_near(result, exact_tosses(n, *coins))
 
 
 def test_tosses_reveal_nothing_of_other_parameters():
     p, noise = even_draws(stats.beta(3, 2), 500), normals(8, 500)[0]
-    assert bd.evsi({"bet": 0.5 + noise, "pass": 0}, p, n=10**9).value == 0
+    assert bd.evsi({"bet": 0.5 + noise, "pass": 0}, p, n=10**9, simulate="tosses").value == 0
 
 
 def test_the_best_sample_size():
     p = even_draws(stats.beta(2, 2), 2000)
     losses = {"bet": 1 - 2 * p, "pass": 0}
-    plan = bd.sample_size(losses, p, cost=1, population=10_000, fixed_cost=50)
+    plan = bd.sample_size(losses, p, simulate="tosses", cost=1, population=10_000, fixed_cost=50)
     gains = {0: 0.0}
     for n in range(1, 300):
         heads = np.arange(n + 1)
@@ -189,7 +190,10 @@ def test_the_best_sample_size():
         gains[n] = 10_000 * value - 50 - n
     assert gains[plan.best_n.item()] > max(gains.values()) - 3
     assert plan.net_gain.sel(n=plan.best_n) == pytest.approx(max(gains.values()), abs=4)
-    assert bd.sample_size(losses, p, cost=1, population=100, fixed_cost=20).best_n == 0
+    assert (
+        bd.sample_size(losses, p, simulate="tosses", cost=1, population=100, fixed_cost=20).best_n
+        == 0
+    )
 
 
 @settings(max_examples=15)
@@ -201,7 +205,7 @@ def test_more_information_is_worth_more(seed):
     n = rng.integers(1, 50)
     partial, perfect = bd.evppi(losses, p), bd.evpi(losses)
     assert 0 <= partial.value <= perfect.value + 1e-12
-    for simulate in (None, lambda p, n, rng: rng.binomial(n, p)):
+    for simulate in ("tosses", lambda p, n, rng: rng.binomial(n, p)):
         study = bd.evsi(losses, p, n=n, simulate=simulate, seed=1)
         assert 0 <= study.value <= partial.value + 3 * np.hypot(study.mcse, partial.mcse)
 
@@ -222,8 +226,8 @@ LOSSES = {"a": X, "b": 0.5}
         (lambda: bd.evppi({"a": np.where(X > 0, X, np.inf), "b": 0}, X), "infinite at action='a'"),
         (lambda: bd.evpi({"a": np.inf}), "Every action"),
         (lambda: bd.evsi(LOSSES, X), "no one study"),
-        (lambda: bd.evsi(LOSSES, 2 * X, n=3), "chance of heads"),
-        (lambda: bd.evsi(LOSSES, X, n=2.5), "whole number"),
+        (lambda: bd.evsi(LOSSES, 2 * X, n=3, simulate="tosses"), "chance of heads"),
+        (lambda: bd.evsi(LOSSES, X, n=2.5, simulate="tosses"), "whole number"),
         (lambda: bd.evsi(LOSSES, X, simulate=lambda p, n, rng: 1.0), "simulated result"),
         (lambda: bd.evsi(OIL, prior=OIL_PRIOR, likelihood={"Dry": [1]}), "'Dry'.*'dry'"),
         (lambda: bd.evsi(OIL, prior=OIL_PRIOR, likelihood=OIL_TEST | {"wet": [0.3]}), "'wet'"),

@@ -10,6 +10,7 @@ from ...core.samples import Seed, resolve_seed
 from ...fit.fitted import Fit
 from ...fit.fitting import train
 from ...inference.settings import CHAINS, DRAWS, Sampling
+from ...information.rates import mark_rates
 from ...predictive import Predictive
 from .counts import count_tosses
 from .family import Coin
@@ -21,6 +22,10 @@ class CoinFit(Fit):
     With no data, `predict` and `decide` concern the next toss of each coin. With a table they
     concern a toss for each row, of the coin that the column named after the coins' dim gives.
     """
+
+    def __init__(self, *fields: Any, **named: Any) -> None:
+        super().__init__(*fields, **named)
+        mark_rates(self._idata["posterior"].data_vars["p"])
 
     @property
     def ml(self) -> xr.DataArray:

@@ -1,0 +1,46 @@
+"""The chance of each result of a test in each state, however it was given."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ..core.errors import listing
+from ..core.labels import label_array, match, positions, require_distinct
+from ..core.probabilities import invalid_probabilities
+
+
+def read_likelihood(likelihood: Any, states: xr.DataArray) -> xr.DataArray:
+    """Return checked likelihoods over (result, state), with the states in this order."""
+    if isinstance(likelihood, Mapping) and likelihood:
+        likelihood = _from_mapping(likelihood, states)
+    labelled = isinstance(likelihood, xr.DataArray) and "state" in likelihood.indexes
+    if not labelled or likelihood.ndim != 2:
+        raise ValueError(
+            "The likelihood must be {state: {result: probability}}, or a DataArray over a labelled "
+            "dim 'state' and a dim of the test's results."
+        )
+    table = match(likelihood, states, names=("the likelihood", "the prior")).transpose(..., "state")
+    values, results = table.values.astype(float), table[table.dims[0]].values
+    if (bad := invalid_probabilities(values)) is not None:
+        raise ValueError(
+            f"The likelihoods in the state {states.values.tolist()[bad.argmax()]!r} are "
+            f"{listing(values[:, bad.argmax()])}. Give every result's probability; they sum to 1."
+        )
+    require_distinct(results, "The results of the test")
+    return xr.DataArray(values, {"result": results}, ("result", "state"))
+
+
+def _from_mapping(rows: Mapping[Any, Any], states: xr.DataArray) -> xr.DataArray:
+    inner = [
+        row if isinstance(row, Mapping) else dict(enumerate(np.ravel(row))) for row in rows.values()
+    ]
+    keys = list(dict.fromkeys(key for row in inner for key in row))
+
+    def are_states(labels: Iterable[Any]) -> bool:
+        return sorted(positions(states.values, label_array(labels))) == list(range(states.size))
+
+    dims = ("result", "state") if are_states(keys) and not are_states(rows) else ("state", "result")
+    values = [[row.get(key, 0) for key in keys] for row in inner]
+    return xr.DataArray(values, {dims[0]: label_array(rows), dims[1]: label_array(keys)}, dims)
