@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from ..core.aliases import Floats
 from ..core.errors import listing
-from ..core.labels import label_array, locate
-from ..core.layouts import coords_within, empty_layout
+from ..core.labels import label_array, name_case
+from ..core.layouts import coords_within, empty_layout, precision_of
 from ..core.samples import find_sample_dims
 from ..decision.loss_tables import abstaining, checked_loss, tie_order
-from .count_limit import Sides, compare_sides, fill_places, total_risk
+from .count_limit import Sides, Ties, compare_sides, fill_places, total_risk
 from .limits import Limit, read_limits
 
 
@@ -27,6 +27,9 @@ def allocate(
     tolerance: float = 0.0,
 ) -> xr.Dataset:
     """Minimise the total risk, the sum over cases i of R(a_i|x_i), under limits on the actions.
+
+    Ties go as in `decide` wherever the limits allow, and cases that `reject_unfamiliar` referred
+    stay referred.
 
     Parameters
     ----------
@@ -65,13 +68,15 @@ def allocate(
     risk = _risks(result)
     actions, dims = risk["action"].values, risk.dims[:-1]
     cases = empty_layout({dim: risk.sizes[dim] for dim in dims}, coords_within(risk, dims))
-    rules = read_limits(limits, weights, actions.tolist(), cases)
+    rules = read_limits(limits, weights, actions, cases)
     values = _with_referrals_kept(result, risk).reshape(-1, len(actions))
-    sides = [compare_sides(values, rule, tie_order(risk)) for rule in rules]
+    ties = Ties.of(tie_order(risk), precision_of(risk))
+    sides = [compare_sides(values, rule, ties) for rule in rules]
     if not np.isfinite(sides[0].least_total):
-        stuck = np.isinf(checked_loss(risk, ("action",))).all("action")
-        raise ValueError(f"Every action has an infinite risk for {locate(stuck)}. Allow one.")
-    choices, used, worth = _solve(values, rules, sides[0], tolerance)
+        checked_loss(risk, ("action",))
+        stuck = name_case(cases, dims, int(np.isinf(values).all(axis=1).argmax()))
+        raise ValueError(f"Every action has an infinite risk for {stuck}. Allow one.")
+    choices, used, worth = _solve(values, rules, sides[0], ties, tolerance)
 
     def over_limits(columns: list[NDArray[Any]]) -> tuple[Any, ...]:
         stacked = columns[0] if len(columns) == 1 else np.stack(columns, axis=-1)
@@ -92,6 +97,12 @@ def allocate(
 
 
 def _risks(result: Any) -> xr.DataArray:
+    if isinstance(result, xr.Dataset) and "at_bound" in result:
+        raise ValueError(
+            "This result holds amounts, but allocate needs the risk of each listed action. Decide "
+            "with actions=[...] in place of bounds=, and give the amounts as the limit's weights; "
+            "or give minimize a constraint."
+        )
     risk = result.get("risk") if isinstance(result, xr.Dataset) else result
     if not isinstance(risk, xr.DataArray) or "action" not in risk.indexes:
         raise ValueError(
@@ -117,7 +128,7 @@ def _with_referrals_kept(result: Any, risk: xr.DataArray) -> Floats:
 
 
 def _solve(
-    risk: Floats, limits: list[Limit], sides: Sides, tolerance: float
+    risk: Floats, limits: list[Limit], sides: Sides, ties: Ties, tolerance: float
 ) -> tuple[NDArray[Any], list[float], list[float]]:
     """Return the choices, and for each limit its use and the worth of one more unit."""
     if len(limits) == 1 and limits[0].is_count:
@@ -129,7 +140,7 @@ def _solve(
     # Importing SciPy's optimisers takes longer than most allocations.
     from .integer_program import solve, unit_worth
 
-    best = solve(risk, limits, tolerance)
+    best = solve(risk, limits, ties, tolerance)
     worths = [unit_worth(risk, limits, limit, best, tolerance) for limit in limits]
     return best.astype(np.int32), [limit.used(best) for limit in limits], worths
 

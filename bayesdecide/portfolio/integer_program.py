@@ -19,6 +19,9 @@ from scipy import optimize, sparse
 
 from ..core.aliases import Floats
 from ..core.errors import LimitError
+from ..decision.risk_kernel import first_least
+from ..kernels.compiling import kernel
+from .count_limit import Ties
 from .limits import Limit
 
 type Choices = NDArray[np.intp]
@@ -28,19 +31,21 @@ _FIRST_CORE = 48
 _ROUNDING = 1e-9  # in units of a typical weight, or of a typical regret
 
 
-def solve(risk: Floats, limits: list[Limit], tolerance: float) -> Choices:
+def solve(risk: Floats, limits: list[Limit], ties: Ties, tolerance: float) -> Choices:
     """Return each case's action, or name the limits that cannot be met."""
     allowed = np.isfinite(risk)
     for limit in limits:
         lowest = np.where(allowed, limit.usage, np.inf).min(axis=1).sum()
         limit.require_reachable(lowest, np.where(allowed, limit.usage, -np.inf).max(axis=1).sum())
-    choices = _optimum(risk, limits, tolerance)
+    program = _Program.of(risk, limits)
+    choices = _optimum(program, tolerance)
     if choices is not None:
+        _settle_ties(risk, *ties, program.usage, program.tally(choices)[1], choices)
         return choices
     clash = limits
     for limit in limits:
         others = [other for other in clash if other is not limit]
-        if others and _optimum(risk, others, np.inf) is None:
+        if others and _optimum(_Program.of(risk, others), np.inf) is None:
             clash = others
     raise ValueError(
         f"No decisions meet the limit{'s' * (len(clash) > 1)} {' and '.join(map(str, clash))}. "
@@ -61,7 +66,7 @@ def unit_worth(
         program = _Program.of(risk, wider, tighten=False)
         return float(program.prices()[0] * program.unit / _typical(limit.usage))
     cases = np.arange(len(risk))
-    saved = risk[cases, choices] - risk[cases, _optimum(risk, wider, tolerance)]
+    saved = risk[cases, choices] - risk[cases, _optimum(_Program.of(risk, wider), tolerance)]
     return max(float(saved.sum()), 0.0)
 
 
@@ -135,14 +140,46 @@ def _common_divisor(usage: Floats) -> float:
     return np.gcd.reduce(cents.astype(np.int64), axis=None) / 100 if whole else 0.0
 
 
-def _optimum(risk: Floats, limits: list[Limit], tolerance: float) -> Choices | None:
-    program = _Program.of(risk, limits)
+@kernel
+def _settle_ties(
+    risk: Floats,
+    precedence: NDArray[np.intp],
+    unit_slack: float,
+    usage: Floats,
+    excess: Floats,
+    choices: Choices,
+) -> None:
+    """Give each case the action that the tie rule picks among those that the limits leave it.
+
+    The solver takes any of several optima. A move may make room for another, so this repeats.
+    """
+    values, slack, moved = np.empty(len(precedence)), np.empty(len(precedence)), True
+    while moved:
+        moved = False
+        for case in range(len(risk)):
+            now, reached = choices[case], False
+            for place, action in enumerate(precedence):
+                # Moving only to earlier actions makes sure that this ends.
+                fits = not reached and risk[case, action] < np.inf
+                for row in range(len(excess)):
+                    more = usage[row, case, action] - usage[row, case, now]
+                    fits &= more <= 0 or excess[row] + more <= _ROUNDING
+                values[place] = risk[case, action] if fits else np.inf
+                slack[place] = unit_slack * abs(values[place]) if fits else 0.0
+                reached |= action == now
+            best = choices[case] = precedence[first_least(values, slack, -1)]
+            for row in range(len(excess)):
+                excess[row] += usage[row, case, best] - usage[row, case, now]
+            moved |= best != now
+
+
+def _optimum(program: _Program, tolerance: float) -> Choices | None:
     prices = program.prices()
     charged = program.charged(prices)
     base = charged.argmin(axis=1)
     total, excess = program.tally(base)
     bound = total + prices @ excess
-    worst = np.where(np.isfinite(risk), program.regret, 0).max(axis=1).sum()
+    worst = np.where(np.isfinite(program.regret), program.regret, 0).max(axis=1).sum()
     if bound > worst * (1 + 1e-6) + 1e-3:
         return None
     surcharge = charged - charged.min(axis=1, keepdims=True)

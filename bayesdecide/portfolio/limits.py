@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..core.aliases import Floats
 from ..core.errors import listing
-from ..core.labels import name_case
+from ..core.labels import label_array, name_case, position, positions
 from .per_case import per_case
 
 
@@ -44,7 +44,9 @@ class Limit:
             )
 
 
-def read_limits(limits: Any, weights: Any, actions: list[Any], cases: xr.DataArray) -> list[Limit]:
+def read_limits(
+    limits: Any, weights: Any, actions: NDArray[Any], cases: xr.DataArray
+) -> list[Limit]:
     """Check the arguments of `allocate`."""
     weights = {} if weights is None else weights
     if not isinstance(limits, Mapping) or not limits or not isinstance(weights, Mapping):
@@ -52,27 +54,29 @@ def read_limits(limits: Any, weights: Any, actions: list[Any], cases: xr.DataArr
             "Give limits as {action: most}, such as {'reject': 50}, and any weights as "
             "{action: what each case uses}."
         )
-    if stray := [name for name in weights if name not in limits]:
+    if stray := [name for name in weights if position(limits, name) < 0]:
         raise ValueError(
             f"There are weights for {listing(stray)}, but the limits are {listing(limits)}. "
             "Give each set of weights the name of its limit."
         )
+    uses = {position(limits, name): weight for name, weight in weights.items()}
     return [
-        _limit(name, bound, weights.get(name, 1), actions, cases) for name, bound in limits.items()
+        _limit(name, bound, uses.get(at, 1), actions, cases)
+        for at, (name, bound) in enumerate(limits.items())
     ]
 
 
-def _limit(name: Any, bound: Any, weight: Any, actions: list[Any], cases: xr.DataArray) -> Limit:
+def _limit(name: Any, bound: Any, weight: Any, actions: NDArray[Any], cases: xr.DataArray) -> Limit:
     uses = weight if isinstance(weight, Mapping) else {name: weight}
-    if not uses or any(action not in actions for action in uses):
+    if not uses or (columns := positions(actions, label_array(uses))).min() < 0:
         raise ValueError(
             f"The limit {name!r} is on {listing(uses)}, but the actions are {listing(actions)}. "
             "Name it after an action, or give it weights of the form {action: what a case uses}."
         )
     is_count = all(isinstance(use, Real) and use == 1 for use in uses.values())
     usage = np.zeros((1 if is_count else cases.size, len(actions)))
-    for action, use in uses.items():
-        usage[:, actions.index(action)] = 1 if is_count else _amounts(use, cases, name)
+    for column, use in zip(columns, uses.values(), strict=True):
+        usage[:, column] = 1 if is_count else _amounts(use, cases, name)
     least, most = _bounds(name, bound)
     if is_count:
         # A share of the cases, such as 0.07 * 100, may miss its whole number by a rounding error.

@@ -150,3 +150,55 @@ def test_a_budget_is_inclusive_and_never_passed(budget, approved):
     risk = risks(np.tile([-1.0, 0, 1], (5, 1)))
     plan = bd.allocate(risk, {"approve": budget}, weights={"approve": 1000})
     assert (plan.decision == "approve").sum() == approved
+
+
+@pytest.mark.parametrize("limits", [{"refer": 10}, {"a": 10}, {"refer": 10, "b": 10}, {"b": 1}])
+def test_a_tie_in_single_precision_goes_to_the_named_abstention(limits):
+    costs = {"a": {"a": 0, "b": 1}, "b": {"a": 1, "b": 0}}
+    loss = bd.loss_table(costs, reject=0.01, abstain="refer")
+    result = bd.decide(
+        np.float32([[0.99, 0.01], [0.01, 0.99], [0, 1], [1, 0]]), loss, states=["a", "b"]
+    )
+    assert bd.allocate(result, limits).decision.values.tolist() == ["refer", "refer", "b", "a"]
+    result = result.assign(unfamiliar=("obs", [False] * 3 + [True]))
+    plan = bd.allocate(result.assign_attrs(reject_unfamiliar=1), limits)
+    assert plan.decision.values.tolist() == ["refer", "refer", "b", "refer"]
+
+
+def test_risks_that_differ_by_rounding_tie():
+    plan = bd.allocate(risks([[0.3, 1, 0.1 + 0.2], [0.1 + 0.2, 0.3, 1]]), {"reject": 2})
+    assert plan.decision.values.tolist() == ["reject", "approve"]
+    assert plan.benefit[0] == 0
+
+
+def test_a_huge_risk_makes_no_tie_of_the_others():
+    plan = bd.allocate(risks([[1e18, 1, 2], [1e18, 2, 1]]), {"approve": 1})
+    assert plan.decision.values.tolist() == ["decline", "reject"]
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 2**32))
+def test_no_case_could_take_an_action_that_wins_its_tie(seed):
+    rng = np.random.default_rng(seed)
+    values = rng.integers(0, 3, (12, 3)).astype(float)
+    limits = {ACTIONS[a]: rng.integers(0, 6) for a in rng.permutation(3)[: rng.integers(1, 3)]}
+    decision = bd.allocate(risks(values), limits).decision.values
+    order = ["reject", "approve", "decline"]
+    for row, taken in zip(values, decision, strict=True):
+        for earlier in order[: order.index(taken)]:
+            full = (decision == earlier).sum() == limits.get(earlier)
+            assert full or row[ACTIONS.index(earlier)] > row[ACTIONS.index(taken)]
+
+
+def test_a_limit_that_binds_moves_no_indifferent_case_inside():
+    plan = bd.allocate(risks([[1, 5, 1], [1, 1, 5], [1, 1, 5]]), {"approve": 1})
+    assert plan.decision.values.tolist() == ["reject", "approve", "decline"]
+
+
+@pytest.mark.parametrize("label", [2, 2.0, "2", np.int8(2)])
+def test_numeric_actions_that_change_the_outcome(label):
+    cured = xr.DataArray([[0.1, 0.9], [0.1, 0.5]], {"action": [0.0, 2.0]}, ["obs", "action"])
+    result = bd.decide({"well": cured}, {dose: {"well": 0, "ill": 1} for dose in (0.0, 2.0)})
+    assert bd.allocate(result, {label: 1}).decision.values.tolist() == [2, 0]
+    plan = bd.allocate(result, {label: 3}, weights={2: [4, 3]})
+    assert plan.decision.values.tolist() == [0, 2]
