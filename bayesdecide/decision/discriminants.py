@@ -1,6 +1,7 @@
 """Discriminant functions, and the bands of probability in which each action wins."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,12 @@ import xarray as xr
 
 from ..core.aliases import Floats
 from ..core.errors import listing, plain
+from ..core.partitions import Partitions
 from ..core.probabilities import Probabilities
 from ..core.samples import SampleDims, find_sample_dims
 from .bayes_action import decide
-from .loss_tables import Loss, checked_loss, zero_one_table
-from .probabilities import as_predictive
+from .loss_tables import Loss, checked_loss, tie_order, zero_one_table
+from .probabilities import as_predictive, chunked_cases
 
 
 def discriminant(
@@ -34,7 +36,8 @@ def discriminant(
     DataArray
         For each case, over ``state``, or with a loss over ``action``. If there are only two, it
         is the single g = g1 - g2, and the attrs ``positive`` and ``negative`` name what each sign
-        chooses: the first and the second as listed.
+        chooses: the first and the second as listed. Actions that tie have the very same g. The one
+        that abstains then wins, or else the first; of two, the attr ``tie`` names it.
 
     Examples
     --------
@@ -48,14 +51,33 @@ def discriminant(
         free = zero_one_table(cases.layout["state"]).isel(action=[0])
         dim, scores = "state", decide(cases, free)["probability"]
     else:
-        dim = "action"
+        dim, loss = "action", checked_loss(loss, lazy=True)
+        probabilities = of_fixed_states(probabilities, loss, states, sample_dims)[0]
         scores = decide(probabilities, loss, states=states, sample_dims=sample_dims)["risk"]
     if scores.sizes[dim] != 2:
         return (scores if loss is None else 0 - scores).rename("discriminant")
     first, second = (scores.isel({dim: at}, drop=True) for at in range(2))
     gap = first - second if loss is None else second - first
     positive, negative = map(plain, scores[dim].values)
-    return gap.rename("discriminant").assign_attrs(positive=positive, negative=negative)
+    gap = gap.rename("discriminant").assign_attrs(positive=positive, negative=negative)
+    return gap if loss is None else gap.assign_attrs(tie=(positive, negative)[tie_order(scores)[0]])
+
+
+def of_fixed_states(
+    probabilities: Probabilities,
+    loss: xr.DataArray,
+    states: Sequence[Any] | None,
+    sample_dims: SampleDims,
+) -> tuple[Probabilities, float]:
+    """Return probabilities of states that no action changes, and their precision, or raise.
+
+    Those that are chunked stay so.
+    """
+    read = partial(as_predictive, loss=loss, states=states, sample_dims=sample_dims)
+    if chunked := chunked_cases(probabilities, loss, states):
+        return probabilities, Partitions(chunked[0]).on_no_rows(read).precision
+    predictive = read(probabilities)
+    return predictive, predictive.precision
 
 
 def thresholds(loss: Loss, *, sample_dims: SampleDims = None) -> xr.Dataset:
@@ -94,7 +116,7 @@ def thresholds(loss: Loss, *, sample_dims: SampleDims = None) -> xr.Dataset:
     loss = loss.transpose(..., "action", "state").drop_attrs()
     lower, upper = (loss.copy(data=ends) for ends in _bands(loss.values))
     # `decide` has the last word, which settles ties and actions that are beaten everywhere.
-    middle = ((lower + upper) / 2).rename(action="candidate")
+    middle = ((lower + upper) / 2).reset_coords(drop=True).rename(action="candidate")
     middle = middle.copy(data=np.stack([1 - middle[..., 1], middle[..., 1]], axis=-1))
     wins = decide(middle, loss)["decision"].rename(candidate="action") == loss["action"]
     return xr.Dataset({"lower": np.minimum(lower, upper), "upper": upper}).where(wins)

@@ -1,6 +1,7 @@
 """How far one cost may move before a decision changes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,16 @@ import xarray as xr
 
 from ..core.arrays import as_array, with_obs
 from ..core.errors import listing
-from ..core.labels import locate, match
+from ..core.labels import match, position
 from ..core.probabilities import Probabilities
 from ..core.samples import SampleDims, find_sample_dims
 from .bayes_action import decide
-from .loss_tables import TIE, Loss, checked_loss, tie_order
+from .discriminants import of_fixed_states
+from .loss_tables import Loss, checked_loss, tie_order
+from .pairing import price_states
+from .probabilities import as_predictive
+
+_LAST_RESORT = 1e300  # a cost that loses to every action but a forbidden one
 
 
 def sensitivity(
@@ -60,25 +66,30 @@ def sensitivity(
     (array([-inf,   4.]), array([ 9., inf]), array([False,  True]))
     """
     loss = checked_loss(loss)
-    cell = _cell(loss, action, state)
+    probabilities, precision = of_fixed_states(probabilities, loss, states, sample_dims)
     # Actions go by their place in a tie, since labels are slow to compare and to select.
-    order = tie_order(loss)
-    actions = loss["action"].values[order]
-    varied = actions.tolist().index(action)
-    loss, cell = (
-        x[{"action": order}].assign_coords(action=range(len(order))) for x in (loss, cell)
-    )
+    loss = loss.isel(action=tie_order(loss))
+    actions, varied = loss["action"].values, _position(loss, "action", action)
+    loss = loss.drop_vars("abstain", errors="ignore").assign_coords(action=range(len(actions)))
+    row = loss["action"] == varied
+    cell = row & _varied_states(loss.isel(action=varied), action, state)
 
     def decided(table: xr.DataArray, *names: str) -> xr.Dataset:
         result = decide(probabilities, table, states=states, sample_dims=sample_dims)
         return result[list(names)].compute()
 
-    decision = decided(loss, "decision")["decision"]
     free = decided(loss.where(~cell, 0), "risk", "probability")
-    chance = 1.0 if state is None else free["probability"].sel(state=state, drop=True)
-    rest = free["risk"].isel(action=varied, drop=True)
-    rival, rival_risk = _best_other(free["risk"], varied)
-    movable = (chance > 0) & np.isfinite(rival_risk) & np.isfinite(rest)
+    mean = free["probability"]
+    chance = 1.0 if state is None else mean.isel(state=_position(mean, "state", state), drop=True)
+    if any(dim not in ("action", *mean.dims) for dim in loss.dims):
+        # Draws of costs may move with the probabilities, so only their risks can stand for them.
+        sure, decision = free["risk"], decided(loss, "decision")["decision"]
+    else:
+        sure, decision = loss.where(~cell, 0), _chosen(mean, precision, loss)
+    rival = _chosen(mean, precision, xr.where(row | cell, _LAST_RESORT, sure))
+    rest, risks = free["risk"].isel(action=varied, drop=True), free["risk"].values
+    rival_risk = rival.copy(data=np.take_along_axis(risks, rival.values[..., None], -1)[..., 0])
+    movable = (chance > 0) & (rival != varied) & np.isfinite(rest)
     turn, taken = (rival_risk.where(movable) - rest) / chance, decision == varied
     rival = rival.where(taken, decision)
 
@@ -96,45 +107,40 @@ def sensitivity(
     if at is None:
         return result
     cost = match(_trial_costs(at), decision, names=("at", "the cases"))
-    added = (xr.where(chance > 0, cost, 0) * chance).mean(find_sample_dims(cost))
-    gap = rest + added - rival_risk
-    if gap.isnull().any():
-        raise ValueError(f"With that cost, no action is allowed for {locate(gap.isnull())}.")
-    tied = np.isfinite(gap) & (abs(gap) <= TIE * (abs(rest) + abs(added)))
-    new = rival.where(xr.where(tied, rival < varied, gap > 0), varied)
+    cost = cost.mean(find_sample_dims(cost))
+    tried = mean.expand_dims({dim: cost[dim] for dim in cost.dims if dim not in mean.dims})
+    new = _chosen(tried.transpose(*mean.dims, ...), precision, sure + xr.where(cell, cost, 0))
     return result.assign(new_decision=labelled(new), flips=new != decision)
 
 
-def _best_other(risk: xr.DataArray, varied: int) -> tuple[xr.DataArray, xr.DataArray]:
-    """Return the first of the other actions that is least to within rounding, and its risk."""
-    cases = risk.isel(action=varied, drop=True)
-    best, least = np.full(cases.shape, varied), np.full(cases.shape, np.inf)
-    for place, values in enumerate(risk.transpose("action", ...).values):
-        if place != varied:
-            better = values * (1 + TIE * np.sign(values)) < least
-            best, least = np.where(better, place, best), np.where(better, values, least)
-    return cases.copy(data=best), cases.copy(data=least)
+def _chosen(mean: xr.DataArray, precision: float, table: xr.DataArray) -> xr.DataArray:
+    """Return what `decide` would choose, from mean probabilities, without predicting again."""
+    predictive = replace(as_predictive(mean, sample_dims=[]), precision=precision)
+    priced = price_states(predictive, table, None, [])
+    best = np.empty(priced.count, np.intp)
+    for rows in priced.blocks():
+        best[rows] = priced.choose(rows)
+    return priced.cases.copy(data=best.reshape(priced.cases.shape))
 
 
-def _cell(loss: xr.DataArray, action: Any, state: Any) -> xr.DataArray:
-    """Return a mask of the cost that is varied."""
-    row = _label_mask(loss, "action", action)
+def _varied_states(costs: xr.DataArray, action: Any, state: Any) -> xr.DataArray:
+    """Return a mask of the states in which an action's cost is varied."""
+    mask = xr.DataArray(np.full(costs.sizes["state"], state is None), [costs.indexes["state"]])
     if state is not None:
-        return row & _label_mask(loss, "state", state)
-    costs = loss.isel(action=row.values)
-    if (costs.min("state") != costs.max("state")).any():
+        mask[_position(costs, "state", state)] = True
+    elif (costs.min("state") != costs.max("state")).any():
         raise ValueError(
             f"The cost of {action!r} depends on the state. Say which of "
-            f"{listing(loss['state'].values)} to vary with state=."
+            f"{listing(costs['state'].values)} to vary with state=."
         )
-    return row
+    return mask
 
 
-def _label_mask(loss: xr.DataArray, dim: str, label: Any) -> xr.DataArray:
-    labels = loss[dim].values.tolist()
-    if label not in labels:
+def _position(array: xr.DataArray, dim: str, label: Any) -> int:
+    labels = array[dim].values
+    if (at := position(labels, label)) < 0:
         raise ValueError(f"The loss table has no {dim} {label!r}; it has {listing(labels)}.")
-    return xr.DataArray([each == label for each in labels], {dim: loss[dim].values}, dim)
+    return at
 
 
 def _trial_costs(at: Any) -> xr.DataArray:

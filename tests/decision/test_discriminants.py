@@ -64,3 +64,10 @@ def test_more_classes_give_one_each_with_draws_averaged():
     assert_allclose(bd.discriminant(draws, states=list("abc")), [[0.3, 0.4, 0.3]])
     g = bd.discriminant({"C1": 0.7}, bd.loss_table(COSTS, reject=1))
     assert g.to_series().to_dict() == pytest.approx({"C1": -3, "C2": -3.5, "reject": -1})
+
+
+def test_the_named_abstention_wins_a_tie():
+    loss = bd.loss_table({"pass": 1, "go": {"a": 0, "b": 10}}, reject=1, abstain="refer")
+    assert_allclose(bands(loss, "b"), [[np.nan, np.nan], [0, 0.1], [0.1, 1]])
+    g = bd.discriminant({"a": np.float32([0.9])}, loss.sel(action=["go", "refer"]))
+    assert (g.item(), g.attrs["tie"]) == (0, "refer")

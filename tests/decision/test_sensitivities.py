@@ -64,5 +64,25 @@ def test_at_the_turning_cost_the_first_action_wins(order):
 
 def test_a_trial_cost_must_leave_an_action():
     loss = {"lend": {"good": 0, "bad": 1}, "refuse": np.inf}
-    with pytest.raises(ValueError, match="no action is allowed for obs=1"):
+    with pytest.raises(ValueError, match="Every action has an infinite risk for obs=1"):
         bd.sensitivity({"bad": [0, 0.3]}, loss, "lend", "bad", at=np.inf)
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_ties_go_to_the_named_abstention_as_in_decide(kind):
+    costs = {"a": {"a": 0, "b": 1}, "b": {"a": 1, "b": 0}}
+    loss = bd.loss_table(costs, reject=1e-4, abstain="refer")
+    p = {"a": kind([0.9999]), "b": kind([1e-4])}
+    result = bd.sensitivity(p, loss, "a", "b", at=[1, 0.5])
+    assert result.decision == "refer"
+    assert result.new_decision.values.tolist() == [["refer", "a"]]
+    assert bd.sensitivity(p, loss, "refer").alternative == "a"
+
+
+def test_other_costs_may_move_with_the_probabilities():
+    bad, cost = xr.DataArray([0.1, 0.5], dims="draw"), xr.DataArray([0, 10], dims="draw")
+    loss = {"lend": {0: 0, 1: cost}, "refuse": 2}  # lending risks 2.5, not 0.3 * 5
+    result = bd.sensitivity({1: bad}, loss, "refuse", at=[2.4, 2.6])
+    assert result.upper == pytest.approx(2.5)
+    assert result.new_decision.values.tolist() == ["refuse", "lend"]
+    assert bd.sensitivity({1: bad}, loss, "lend", "1").lower == pytest.approx(2 / 0.3)
