@@ -12,15 +12,16 @@ from .core.errors import plain
 from .core.labels import positions
 from .rules.frames import mined_frame
 
-_SPREAD = ("action", "state", "limit", "ci_bound")
+_SPREAD = ("action", "state", "limit", "result", "ci_bound")
 
 
 def to_frame(result: xr.Dataset | xr.DataArray) -> pd.DataFrame:
     """Flatten a result to a row for each case, itemset or rule.
 
-    Variables over ``action``, ``state``, ``limit`` or ``ci_bound`` get a column for each label, as
-    ``risk_approve`` and ``risk_ci_approve_lower``. The index holds the cases' own labels. Mined
-    items become tuples of labels in the columns ``items``, or ``antecedent`` and ``consequent``.
+    Variables over ``action``, ``state``, ``limit``, ``result`` or ``ci_bound`` get a column for
+    each label, as ``risk_approve`` and ``risk_ci_approve_lower``. The index holds the cases' own
+    labels. Mined items become tuples of labels in the columns ``items``, or ``antecedent`` and
+    ``consequent``.
 
     Examples
     --------

@@ -72,8 +72,6 @@ def estimate(
     """
     function, parameters = unwrapped(loss, parameters)
     draws, dims = _checked_draws(draws, sample_dims)
-    if function in (losses.log, losses.brier) and bounds is None:
-        return _distribution(draws, dims).rename("estimate")
     if function is losses.zero_one and "state" in draws.dims:
         table = zero_one_table(draws["state"])
         return decide(draws, table, sample_dims=dims)["decision"].rename("estimate")
@@ -85,9 +83,11 @@ def estimate(
         lambda rows: np.ascontiguousarray(values[rows], float), draws, samples, "the draws"
     )
     found: dict[str, NDArray[Any]]
-    if function is losses.zero_one and bounds is None:
+    if function in (losses.log, losses.brier, losses.zero_one) and bounds is None:
         if values.dtype.kind in "biuf":
             run_blocks(read, blocks)
+        if function is not losses.zero_one:
+            return _distribution(draws, dims).rename("estimate")
         found = {"estimate": label_array(map(_mode, values))}
     elif function in _CLOSED_FORMS and bounds is None:
         require_numbers(draws, "the draws")

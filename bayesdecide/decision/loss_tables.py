@@ -16,8 +16,6 @@ from ..core.partitions import is_chunked
 type Cost = Any  # a number, an array over obs, or a DataArray of draws
 type Loss = xr.DataArray | Mapping[Any, Any]
 
-TIE = 64 * float(np.finfo(float).eps)  # risks closer than this share of their size are equal
-
 
 def loss_table(
     costs: Mapping[Any, Any], *, reject: Cost = None, abstain: Any = None

@@ -48,7 +48,7 @@ def summarise(
         if second >= 0 and risk[case, second] < np.inf:
             margin = risk[case, second] - risk[case, first]
             margin_mcse[case] = _gap_error(risks[second], risks[first], margin, work)
-        level_ties(risk[case], slack, first)
+        level_ties(risk[case], slack)
 
 
 @kernel
@@ -73,7 +73,7 @@ def summarise_plain(
             expect(probabilities[row], costs[priced, action], risk[case, action : action + 1])
             slack[action] = rounding(probability[case], costs[priced, action], precision)
         first = best[case] = first_least(risk[case], slack, -1)
-        share = 1 / level_ties(risk[case], slack, first)
+        share = 1 / level_ties(risk[case], slack)
         for action in range(len(slack)):
             p_best[case, action] = share * (risk[case, action] == risk[case, first])
         evpi[case], margin_mcse[case] = 0.0, 0.0
@@ -167,17 +167,18 @@ def first_least(risk: Floats, slack: Floats, skipped: int) -> int:
 
 
 @kernel(forceinline=True)
-def level_ties(risk: Floats, slack: Floats, first: int) -> int:
-    """Give the actions that tie with the `first` its very risk, and count them.
+def level_ties(risk: Floats, slack: Floats) -> int:
+    """Give the actions that tie for the least risk the very same one, and count them.
 
     Whatever reads the risks later then sees the tie, without knowing how precise the inputs were.
     """
-    bound, count = np.inf, 0
+    bound, least, count = np.inf, np.inf, 0
     for action in range(len(risk)):
-        bound = min(bound, risk[action] + slack[action])
+        if risk[action] + slack[action] < bound:
+            bound, least = risk[action] + slack[action], risk[action]
     for action in range(len(risk)):
         if risk[action] - slack[action] <= bound:
-            risk[action] = risk[first]
+            risk[action] = least
             count += 1
     return count
 

@@ -50,7 +50,7 @@ def summarise_lines(
         first = best[case] = first_least(risk[case], slack, -1)
         second = first_least(risk[case], slack, first)
         evpi[case] = _share_stretches(chance, mean, line, slack, first, points, p_best[case])
-        level_ties(risk[case], slack, first)
+        level_ties(risk[case], slack)
         spread, error = _in_single_precision(chance, mean, work)
         margin_mcse[case] = abs(line[second, 1] - line[first, 1]) * error if second >= 0 else 0.0
         row_quantiles(chance, tail, mean, spread, held, ends)
@@ -125,7 +125,7 @@ def _winners(line: Floats, slack: Floats, chance: float, risks: Floats) -> int:
     for action in range(len(line)):
         risks[action] = line[action, 0] + line[action, 1] * chance
     first, winners = first_least(risks, slack, -1), 0
-    level_ties(risks, slack, first)
+    level_ties(risks, slack)
     for action in range(len(line)):
         winners |= (risks[action] == risks[first]) << action
     return winners

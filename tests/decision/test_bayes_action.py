@@ -367,5 +367,5 @@ def test_the_action_that_abstains_may_have_any_name():
 @pytest.mark.parametrize("ours", [(0, 1), (0.0, 1.0), (False, True), ("0", "1")])
 def test_a_label_is_the_same_however_it_is_typed(ours):
     loss = {"go": {1: 5, 0: 0}, "stop": {0: 1, 1: 0}}
-    for given in ({ours[1]: 0.3}, {ours[0]: 0.7, ours[1]: 0.3}):
-        assert bd.decide(given, loss).risk.values == pytest.approx([1.5, 0.7])
+    for chances in ({ours[1]: 0.3}, {ours[0]: 0.7, ours[1]: 0.3}):
+        assert bd.decide(chances, loss).risk.values == pytest.approx([1.5, 0.7])

@@ -1,5 +1,6 @@
 from functools import partial
 
+import arviz as az
 import numpy as np
 import pytest
 import xarray as xr
@@ -107,4 +108,6 @@ def test_bounds_give_the_error_and_say_when_they_hold():
     found = bd.estimate(draws, "squared", bounds=(-5, 5))
     assert found.values == pytest.approx([draws[:, 0].mean().item(), 5])
     assert found.at_bound.values.tolist() == [False, True]
-    assert found.mcse.values == pytest.approx([2 / np.sqrt(4000), 0], rel=0.1)
+    assert found.mcse.values == pytest.approx(
+        [az.mcse(draws.values[None, :, 0]).item(), 0], rel=0.05
+    )
