@@ -9,7 +9,10 @@ import sys
 import time
 from pathlib import Path
 
-ALL = "functions commands fitting accuracy deciding mining loo generative portfolio reading cluster"
+ALL = (
+    "functions commands fitting accuracy deciding amounts mining loo generative portfolio reading "
+    "cluster"
+)
 
 # These pin OpenBLAS to one kind of CPU, for both sides.
 environment = {
