@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
@@ -49,6 +49,12 @@ def _losses(loss: LossFunction, rule: Rule, actions: NDArray[Any], first_row: in
     return Losses(rule, loss(rule.nodes, actions, first_row + rule.cases))
 
 
+def _read_once(predictive: Any, rows: slice) -> Predictive:
+    reader = "probabilities" if isinstance(predictive, StatePredictive) else "parameters"
+    values = getattr(predictive, reader)(rows)
+    return replace(predictive, **{reader: lambda _: values})
+
+
 def _risk_draws(
     predictive: Predictive, loss: LossFunction, rows: slice, actions: NDArray[Any]
 ) -> Floats:
@@ -72,12 +78,19 @@ class QuantityPricing(ListedPricing):
     def blocks(self) -> list[slice]:
         return _blocks(self.count, max(self.actions.size // 4, 1) * max(self.draws, 2048))
 
+    def block(self, rows: slice) -> Self:
+        return replace(self, predictive=_read_once(self.predictive, rows))
+
     def risks(self, rows: slice) -> Floats:
         return self._integrated(rows, None, draws=True)[0]
 
     def choose(self, rows: slice, weights: Floats | None = None) -> NDArray[np.int64]:
         risks = self._integrated(rows, weights, draws=False)[0]
         return self._least(rows, np.ones((1, 1)), risks[..., None])
+
+    def charge(self, rows: slice, choices: NDArray[Any], outcome: NDArray[Any]) -> Floats:
+        actions = self.ordered[choices]
+        return self.loss.checked(self.loss(outcome[:, None], actions, rows)[..., 0], rows, actions)
 
     def simulate(
         self, rows: slice, choices: NDArray[Any], seed: int, first_row: int
@@ -132,6 +145,11 @@ class AmountPricing(Pricing):
     def blocks(self) -> list[slice]:
         return _blocks(self.count, self.draws)
 
+    def block(self, rows: slice) -> Self:
+        if self.do is not None:
+            return self
+        return replace(self, predictive=_read_once(self.predictive, rows))
+
     def result(self, interval: Interval) -> xr.Dataset:
         best, mcse, risk = np.empty((3, self.count))
         risk_ci, at_bound = np.empty((self.count, 2)), np.empty(self.count, bool)
@@ -152,6 +170,11 @@ class AmountPricing(Pricing):
 
     def choose(self, rows: slice, weights: Floats | None = None) -> Floats:
         return self._optimum(rows, weights, draws=False)[0]
+
+    def charge(self, rows: slice, choices: NDArray[Any], outcome: NDArray[Any]) -> Floats:
+        if isinstance(self.predictive, StatePredictive):
+            outcome = self.predictive.states[outcome]
+        return self.loss.checked(self.loss(outcome[:, None], choices, rows)[..., 0], rows, choices)
 
     def simulate(
         self, rows: slice, choices: NDArray[Any], seed: int, first_row: int

@@ -13,6 +13,12 @@ from ..kernels.intervals import Interval
 from .pricing import ListedPricing, Summary
 from .risk_kernel import expected_costs
 
+UNOBSERVED = (
+    "Here the action changes the outcome, and past outcomes do not show what another action would "
+    "have brought. Simulate what the policy costs with portfolio, and judge the predictions for "
+    "the actions that were taken: evaluate them with no do= and no dim 'action'."
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class InterventionPricing(ListedPricing):
@@ -37,6 +43,9 @@ class InterventionPricing(ListedPricing):
     def choose(self, rows: slice, weights: Floats | None = None) -> NDArray[np.int64]:
         assert weights is None
         return self._least(rows, np.ones((1, 1)), self.risks(rows).mean(axis=-1, keepdims=True))
+
+    def charge(self, rows: slice, choices: NDArray[Any], outcome: NDArray[Any]) -> Floats:
+        raise ValueError(UNOBSERVED)
 
     def simulate(
         self, rows: slice, choices: NDArray[Any], seed: int, first_row: int

@@ -179,6 +179,13 @@ class LossFunction:
         return np.asarray(result, dtype=float).reshape(arguments[0].shape)
 
 
+def required_columns(loss: str | Function) -> list[str]:
+    """Return the columns that a loss cannot do without."""
+    function, parameters = unwrapped(loss)
+    arguments = _further_arguments(function)
+    return [name for name, required in arguments.items() if required and name not in parameters]
+
+
 def _further_arguments(function: Function) -> dict[str, bool]:
     """Return the names of the arguments after the first two, and whether each needs a value."""
     if function in SHAPES or function is losses.zero_one:

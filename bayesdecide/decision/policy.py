@@ -63,14 +63,14 @@ class Policy:
         if isinstance(loss, str) or callable(loss):
             unwrapped(loss)
             listed = _listed(actions, bounds, do)
-            limits = None if bounds is None else _on_obs(_bounds(bounds, data), data)
+            limits = None if bounds is None else on_obs(_bounds(bounds, data), data)
         elif actions is not None or bounds is not None:
             raise ValueError(
                 "A loss table lists its own actions. Leave out actions= and bounds=, and take "
                 "some of them with loss.sel(action=[...]); or give a function loss(y, action)."
             )
         else:
-            loss = _on_obs(checked_loss(loss, lazy=True), data)
+            loss = on_obs(checked_loss(loss, lazy=True), data)
             listed, limits = loss["action"], None
         policy = cls(loss, listed, limits, None, prior, reject_unfamiliar)
         if reject_unfamiliar and policy.abstain < 0:
@@ -212,7 +212,7 @@ def _bounds(bounds: Any, data: Table) -> xr.DataArray:
     return both
 
 
-def _on_obs(array: xr.DataArray, data: Table) -> xr.DataArray:
+def on_obs(array: xr.DataArray, data: Table) -> xr.DataArray:
     """Rename an array's cases as the table's own dim will be."""
     dims = data.dims if isinstance(data, xr.Dataset) and "obs" not in array.dims else ()
     renamed = {dim: "obs" for dim in dims if dim in array.dims}

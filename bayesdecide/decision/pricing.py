@@ -78,6 +78,13 @@ class Pricing(ABC):
         """
 
     @abstractmethod
+    def charge(self, rows: slice, choices: NDArray[Any], outcome: NDArray[Any]) -> Floats:
+        """Return what (case, policy) choices cost given each case's outcome, at the mean costs.
+
+        One row of choices stands for all cases. A state is given as its position.
+        """
+
+    @abstractmethod
     def simulate(
         self, rows: slice, choices: NDArray[Any], seed: int, first_row: int
     ) -> tuple[Floats, Floats]:

@@ -69,6 +69,10 @@ class StatePricing(ListedPricing):
             given = average(chances * np.where(chances > 0, costs, 0), weights) / mean[:, None]
         return self._least(rows, mean, np.where(mean[:, None] > 0, given, 0))
 
+    def charge(self, rows: slice, choices: NDArray[Any], outcome: NDArray[Any]) -> Floats:
+        costs = self.costs(rows).mean(axis=-1)
+        return costs[np.arange(len(costs))[:, None], choices, outcome[:, None]]
+
     def simulate(
         self, rows: slice, choices: NDArray[Any], seed: int, first_row: int
     ) -> tuple[Floats, Floats]:

@@ -29,7 +29,7 @@ def under_prior(predictive: Predictive, prior: Any, training: Training) -> State
     if not (old > 0).all():
         raise ValueError("prior= needs training cases of every state, to know the old base rate.")
     with np.errstate(divide="ignore"):
-        shift = np.log(_rates(prior, states))[:, None] - np.log(old)
+        shift = np.log(prior_rates(prior, states))[:, None] - np.log(old)
     return replace(
         predictive,
         probabilities=lambda rows: softmax(logs(rows) + shift),
@@ -37,7 +37,8 @@ def under_prior(predictive: Predictive, prior: Any, training: Training) -> State
     )
 
 
-def _rates(prior: Any, states: list[Any]) -> Floats:
+def prior_rates(prior: Any, states: list[Any]) -> Floats:
+    """Return the probability that a `prior` argument gives each state."""
     if isinstance(prior, str) and prior == "uniform":
         return np.full(len(states), 1 / len(states))
     if isinstance(prior, xr.DataArray) and prior.ndim == 1:
