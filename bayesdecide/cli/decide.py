@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from .cluster import connected, each_piece
-from .inputs import add_fit_and_cases, loss_table_for, open_fit, open_loss, read_cases
+from .inputs import PolicyArguments, add_fit_and_cases, open_fit, open_policy, read_cases
 from .outputs import show_saved, warning_once
 
 if TYPE_CHECKING:
@@ -14,18 +14,12 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from ..fit.fitted import Fit
-    from ..io.loss_files import LossFile
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_fit_and_cases(parser, "the table of cases to decide on", required=True)
     parser.add_argument(
         "-o", "--output", metavar="OUT.csv", required=True, help="CSV, Parquet, xlsx or netCDF"
-    )
-    parser.add_argument(
-        "--reject-unfamiliar",
-        action="store_true",
-        help="decide 'reject' for cases unlike any in training",
     )
 
 
@@ -36,7 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     check_output(arguments.output, [arguments.fit, arguments.cases, arguments.loss])
     fit = open_fit(arguments)
-    loss = open_loss(arguments, fit)
+    policy = open_policy(arguments, fit)
     tally = Tally()
 
     def frames(results: Iterator["xr.Dataset"]) -> Iterator["pd.DataFrame"]:
@@ -46,22 +40,21 @@ def run(arguments: argparse.Namespace) -> None:
             yield to_frame(result).rename_axis(arguments.index or "obs")
 
     with connected(arguments.scheduler) as client, warning_once():
-        work = partial(
-            _decide, fit.portable() if client else fit, loss, arguments.reject_unfamiliar
-        )
+        worker = fit.portable(with_target=bool(arguments.prior)) if client else fit
+        work = partial(_decide, worker, policy)
         write_tables(
-            frames(each_piece(work, read_cases(arguments, fit, loss), client)), arguments.output
+            frames(each_piece(work, read_cases(arguments, fit, policy), client)), arguments.output
         )
         print(f"{tally}\nSaved to {arguments.output}")
         if arguments.plots:
             from ..plots.reports import save_decision_plots
 
-            cases = next(read_cases(arguments, fit, loss))
-            table = loss_table_for(fit, loss, cases)
-            show_saved(save_decision_plots(fit, cases, table, work(cases), arguments.plots))
+            cases = next(read_cases(arguments, fit, policy))
+            loss, result = policy.costs(fit, cases), work(cases)
+            show_saved(
+                save_decision_plots(fit, cases, loss, result, arguments.plots, **policy.options)
+            )
 
 
-def _decide(
-    fit: "Fit", loss: "LossFile", reject_unfamiliar: bool, cases: "xr.Dataset"
-) -> "xr.Dataset":
-    return fit.decide(cases, loss_table_for(fit, loss, cases), reject_unfamiliar=reject_unfamiliar)
+def _decide(fit: "Fit", policy: PolicyArguments, cases: "xr.Dataset") -> "xr.Dataset":
+    return fit.decide(cases, policy.costs(fit, cases), **policy.options)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .cluster import connected, each_piece
-from .inputs import add_fit_and_cases, loss_table_for, open_fit, open_loss, read_cases
+from .inputs import PolicyArguments, add_fit_and_cases, open_fit, open_policy, read_cases
 from .outputs import show_saved, warning_once
 
 if TYPE_CHECKING:
@@ -35,7 +35,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..evaluation.held_out import portable
     from ..evaluation.loo import loo_risk
     from ..frames import to_frame
     from ..io.output import check_output, write_table
@@ -46,21 +45,22 @@ def run(arguments: argparse.Namespace) -> None:
         inputs = [arguments.fit, arguments.cases, arguments.loss]
         check_output(arguments.output, [path for path in inputs if path])
     fit = open_fit(arguments)
-    loss = open_loss(arguments, fit) if arguments.loss else None
-    if loss and fit.target is None:
+    if arguments.loss and fit.kind == "none":
         raise ValueError("This fit has no target to price its decisions by. Leave --loss out.")
-    if loss and not arguments.cases:
-        _require_features(fit, loss.columns)
+    policy = open_policy(arguments, fit)
+    if not arguments.cases:
+        _require_features(fit, policy.columns)
     with connected(arguments.scheduler) as client, warning_once():
         if arguments.cases:
-            work = partial(_totals, portable(fit) if client else fit, loss)
-            pieces = each_piece(work, read_cases(arguments, fit, loss, target=True), client)
+            worker = fit.portable(with_target=bool(arguments.prior)) if client else fit
+            cases = read_cases(arguments, fit, policy, target=True)
+            pieces = each_piece(partial(_totals, worker, policy), cases, client)
             result = reduce(add, pieces).finish()
         else:
-            costs = loss_table_for(fit, loss, fit.data)
-            result = loo_risk(fit, costs, folds=arguments.folds).drop_dims("obs")
+            costs = policy.costs(fit, fit.data)
+            result = loo_risk(fit, costs, folds=arguments.folds, **policy.options).drop_dims("obs")
         if arguments.plots:
-            plots = _save_plots(arguments, fit, loss)
+            plots = _save_plots(arguments, fit, policy)
     print(_report(result))
     if arguments.output:
         write_table(to_frame(result), arguments.output)
@@ -80,22 +80,23 @@ def _require_features(fit: "Fit", names: list[str]) -> None:
         )
 
 
-def _totals(fit: "Fit", loss: Any, cases: "xr.Dataset") -> Any:
+def _totals(fit: "Fit", policy: PolicyArguments, cases: "xr.Dataset") -> Any:
+    from ..evaluation.framing import scoring_policy
     from ..evaluation.held_out import totals
 
-    return totals(fit, cases, loss_table_for(fit, loss, cases))
+    return totals(fit, cases, scoring_policy(policy.costs(fit, cases), cases, **policy.options))
 
 
-def _save_plots(arguments: argparse.Namespace, fit: "Fit", loss: Any) -> list[Path]:
+def _save_plots(arguments: argparse.Namespace, fit: "Fit", policy: PolicyArguments) -> list[Path]:
     import xarray as xr
 
     from ..plots.reports import save_evaluation_plots
 
     cases = None
     if arguments.cases:
-        cases = xr.concat(read_cases(arguments, fit, loss, target=True), "obs")
-    costs = loss_table_for(fit, loss, fit.data if cases is None else cases)
-    return save_evaluation_plots(fit, cases, costs, arguments.plots)
+        cases = xr.concat(read_cases(arguments, fit, policy, target=True), "obs")
+    costs = policy.costs(fit, fit.data if cases is None else cases)
+    return save_evaluation_plots(fit, cases, costs, arguments.plots, **policy.options)
 
 
 def _report(result: "xr.Dataset") -> str:

@@ -3,12 +3,13 @@
 import argparse
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .cluster import add_scheduler
 from .outputs import add_plots
-from .reading import add_reading_options, reading_options
+from .reading import add_reading_options, listed, reading_options
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -17,8 +18,28 @@ if TYPE_CHECKING:
     from ..io.loss_files import LossFile
 
 
+@dataclass(frozen=True)
+class PolicyArguments:
+    """What the command line says of the policy. The costs may need each piece of the cases."""
+
+    loss: "LossFile | None"
+    abstain: str | None
+    options: dict[str, Any]  # of `Fit.decide`
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns of the cases that the costs need."""
+        return self.loss.columns if self.loss else []
+
+    def costs(self, fit: "Fit", cases: "xr.Dataset") -> Any:
+        """Price some cases by the loss file, if there is one."""
+        from ..decision.loss_tables import loss_table
+
+        return self.loss and loss_table(self.loss.costs(fit.states, cases), abstain=self.abstain)
+
+
 def add_fit_and_cases(parser: argparse.ArgumentParser, cases: str, *, required: bool) -> None:
-    """Give a command the arguments that `open_fit`, `open_loss` and `read_cases` take."""
+    """Give a command the arguments that `open_fit`, `open_policy` and `read_cases` take."""
     parser.add_argument("fit", metavar="MODEL.nc", help="a fit saved by 'bayesdecide fit'")
     # With nargs="?", Python 3.12 would not find CASES after an option.
     name = "CASES" if required else "[CASES]"
@@ -34,11 +55,35 @@ def add_fit_and_cases(parser: argparse.ArgumentParser, cases: str, *, required: 
     )
     parser.add_argument("--loss-encoding", metavar="ENCODING", help="--encoding, for the loss file")
     parser.add_argument(
+        "--abstain", metavar="NAME", help="the loss file's action that abstains, if not 'reject'"
+    )
+    parser.add_argument(
+        "--prior",
+        type=_prior,
+        metavar="STATE=P",
+        help="the base rates, if not those of training: bad=0.05, a=0.2,b=0.3,c=0.5 or uniform",
+    )
+    parser.add_argument(
+        "--reject-unfamiliar", action="store_true", help="abstain on cases unlike any in training"
+    )
+    parser.add_argument(
         "--model", metavar="FILE.py:FUNCTION", help="your own model, if the fit is of one"
     )
     add_plots(parser)
     add_scheduler(parser)
     add_reading_options(parser)
+
+
+def _prior(text: str) -> str | list[tuple[str, float]]:
+    if text == "uniform":
+        return text
+    try:
+        pairs = (part.rsplit("=", 1) for part in listed(text))
+        return [(state.strip(), float(rate)) for state, rate in pairs]
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"got {text!r}; give 'uniform', or STATE=PROBABILITY for each state, as in bad=0.05"
+        ) from None
 
 
 def own_model(spec: str) -> Callable[..., Any]:
@@ -59,40 +104,47 @@ def own_model(spec: str) -> Callable[..., Any]:
 
 
 def open_fit(arguments: argparse.Namespace) -> "Fit":
-    """Load the saved fit. Only plots and leaving cases out need a scorecard's training rows."""
+    """Load the saved fit. Only plots, a prior and leaving cases out need its training rows."""
     from ..fit.storage import read_fit
 
     model = arguments.model and own_model(arguments.model)
-    rows = bool(arguments.plots or not arguments.cases)
+    rows = bool(arguments.plots or arguments.prior or not arguments.cases)
     return read_fit(arguments.fit, model, rows=rows)
 
 
-def open_loss(arguments: argparse.Namespace, fit: "Fit") -> "LossFile":
-    """Read the loss file."""
+def open_policy(arguments: argparse.Namespace, fit: "Fit") -> PolicyArguments:
+    """Read the loss file, and find the states that the prior names."""
+    from ..core.labels import require_distinct
     from ..io.loss_files import read_loss_file
+    from ..io.spellings import KnownLabels
 
-    if not fit.states:
-        raise ValueError("A loss file prices a classifier's states, and this fit is a regression.")
-    return read_loss_file(
-        arguments.loss, decimal=arguments.loss_decimal, encoding=arguments.loss_encoding
-    )
-
-
-def loss_table_for(fit: "Fit", loss: "LossFile | None", cases: "xr.Dataset") -> Any:
-    """Price some cases by the loss file, if there is one."""
-    from ..decision.loss_tables import loss_table
-
-    return None if loss is None else loss_table(loss.costs(fit.states, cases))
+    loss, prior = None, arguments.prior
+    if arguments.loss:
+        if fit.kind == "quantity":
+            raise ValueError(
+                "A loss file prices a classifier's states, and this fit is a regression: it "
+                "predicts a quantity. In Python, fit.decide and evaluate take a loss function."
+            )
+        reading = {"decimal": arguments.loss_decimal, "encoding": arguments.loss_encoding}
+        loss = read_loss_file(arguments.loss, **reading)
+    elif arguments.abstain is not None or arguments.reject_unfamiliar:
+        raise ValueError("--abstain and --reject-unfamiliar need the cost of that: give --loss.")
+    if isinstance(prior, list):
+        states = [KnownLabels(fit.states, case=None).find(text, text) for text, _ in prior]
+        require_distinct(states, "The states of --prior")
+        prior = {state: rate for state, (_, rate) in zip(states, prior, strict=True)}
+    options = {"prior": prior, "reject_unfamiliar": arguments.reject_unfamiliar}
+    return PolicyArguments(loss, arguments.abstain, options)
 
 
 def read_cases(
-    arguments: argparse.Namespace, fit: "Fit", loss: "LossFile | None", *, target: bool = False
+    arguments: argparse.Namespace, fit: "Fit", policy: PolicyArguments, *, target: bool = False
 ) -> Iterator["xr.Dataset"]:
     """Stream the columns that the fit and the loss need, typed as they were in training."""
     from ..io.tables import iter_table
 
     inputs = fit.family.inputs()
-    kinds: dict[Any, str] = dict.fromkeys(loss.columns if loss else [], "number")
+    kinds: dict[Any, str] = dict.fromkeys(policy.columns, "number")
     kinds |= {column.name: column.kind for column in inputs}
     labels = {column.name: column.levels for column in inputs if column.kind == "label"}
     if target and fit.target is not None:

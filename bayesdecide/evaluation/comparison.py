@@ -1,6 +1,6 @@
 """Ranking models by what their decisions cost out of sample."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -10,11 +10,22 @@ import xarray as xr
 
 from ..core.aliases import Floats
 from ..core.errors import listing
-from ..core.labels import locate, match
-from ..core.tables import Table
+from ..core.labels import label_array, locate, match, positions
+from ..core.tables import Table, as_table, require_columns
+from ..decision.policy import Do, Policy, on_obs
 from ..fit.fitted import Fit
-from .framing import frame_task, require_scorable
-from .loo import FOLDS, Validation
+from ..predictive import QuantityPredictive, StatePredictive
+from .framing import (
+    frame_task,
+    is_unlabelled,
+    outside_task,
+    require_no_options,
+    scorable_pair,
+    scoring_policy,
+    states_of,
+)
+from .loo import FOLDS, Validation, require_kept_columns
+from .tasks import Task
 from .totals import Totals
 from .uncertainty import Moments
 
@@ -22,14 +33,26 @@ _SIMULATIONS = 20_000
 
 
 def compare(
-    fits: Mapping[Hashable, Fit], loss: Any = None, *, data: Table = None, folds: int | None = None
+    fits: Mapping[Hashable, Any],
+    loss: Any = None,
+    *,
+    data: Table = None,
+    folds: int | None = None,
+    actions: Iterable[Any] | None = None,
+    bounds: Any = None,
+    do: Do = None,
+    prior: Any = None,
+    reject_unfamiliar: bool = False,
+    target: Hashable | None = None,
+    states: Sequence[Any] | None = None,
 ) -> pd.DataFrame:
     """Rank models by their out-of-sample risk, best first.
 
     Parameters
     ----------
     fits : mapping
-        ``{name: fit}``, all of the same target and, without `data`, of the same rows.
+        ``{name: fit}``, all of the same target and, without `data`, of the same rows. With `data`,
+        any may instead be another model's probabilities for those cases, as in `evaluate`.
     loss : optional
         As in `evaluate`. Without one, models are ranked by log loss.
     data : table, optional
@@ -37,14 +60,20 @@ def compare(
     folds : int, optional
         As in `loo_risk`. If one model needs K-fold, all get it, with the same folds: it trains on
         fewer rows, which would count against that model alone.
+    actions, bounds, do, prior, reject_unfamiliar : optional
+        As in `loo_risk`, or with `data` in `evaluate`. The last two apply to the fits alone.
+    target : str, optional
+        The column of `data` that the probabilities predict; by default the target of the fits.
+    states : sequence, optional
+        The labels of any unlabelled arrays of probabilities.
 
     Returns
     -------
     DataFrame
         A row for each model: ``risk`` and ``se``; ``difference`` from the best, and
         ``difference_se``, which pairs the cases; ``p_best``, the probability that its true risk is
-        the least, by a normal approximation; ``log_loss``; ``method``; and ``training_risk``,
-        unless `data` is given.
+        the least, by a normal approximation; ``log_loss``, unless it would set a mass against a
+        density; ``method``; and ``training_risk``, unless `data` is given.
 
     Examples
     --------
@@ -59,90 +88,175 @@ def compare(
         raise ValueError("compare takes a dict of one or more fits: {name: fit}.")
     if data is not None and folds is not None:
         raise ValueError("Give data= to score on held-out cases, or folds=, but not both.")
-    _require_same_question(fits)
-    results = _validated(fits, loss, folds) if data is None else _held_out(fits, loss, data)
-    first = next(iter(results.values()))
-    names = ("one fit", "another")
-    losses = np.column_stack([match(r["loss"], first, names=names) for r in results.values()])
+    own = {name: fit for name, fit in fits.items() if isinstance(fit, Fit)}
+    if not own:
+        require_no_options(prior, reject_unfamiliar)
+    options = {"actions": actions, "bounds": bounds, "do": do, "prior": prior}
+    options["reject_unfamiliar"] = reject_unfamiliar
+    if data is None:
+        _require_fits(fits, loss, bounds)
+        policy = scoring_policy(loss, next(iter(own.values())).data, **options)
+        runs = {name: Validation.of(fit, policy) for name, fit in own.items()}
+        tasks = {name: run.task for name, run in runs.items()}
+    else:
+        tasks = _held_out_tasks(fits, data, scoring_policy(loss, data, **options), target, states)
+    _require_same_question(tasks)
+    alike = _same_footing(tasks)
+    _require_same_cases(tasks)
+    results = _validated(runs, folds) if data is None else list(map(_held_out, tasks.values()))
+    table = _ranked(results, pd.Index(list(fits), name="model", tupleize_cols=False))
+    return table if alike else table.drop(columns="log_loss")
+
+
+def _ranked(results: list[xr.Dataset], names: pd.Index) -> pd.DataFrame:
+    first, sides = results[0], ("one fit", "another")
+    losses = np.column_stack([match(result["loss"], first, names=sides) for result in results])
     shown = [x for x in ("risk", "se", "training_risk", "log_loss", "method") if x in first]
-    table = pd.DataFrame(
-        [{name: result[name].item() for name in shown} for result in results.values()],
-        pd.Index(list(fits), name="model", tupleize_cols=False),
-    )
+    table = pd.DataFrame([{x: result[x].item() for x in shown} for result in results], names)
     best = table["risk"].to_numpy().argmin()
     with np.errstate(invalid="ignore"):
         gaps = np.where(losses == losses[:, [best]], 0, losses - losses[:, [best]])
-    moments = Moments.of(gaps)
+    weights = first["weight"].values if "weight" in first else np.ones(len(gaps))
+    gaps, weights = gaps[weights > 0], weights[weights > 0]
+    moments = Moments.of(gaps, weights)
     table.insert(2, "difference", moments.mean)
     table.insert(3, "difference_se", moments.se)
-    table.insert(4, "p_best", _chance_of_least(gaps, moments))
+    table.insert(4, "p_best", _chance_of_least(gaps, weights, moments))
     return table.sort_values("risk", kind="stable")
 
 
-def _require_same_question(fits: Mapping[Hashable, Fit]) -> None:
-    def question(fit: Fit) -> tuple[str, list[Any]]:
-        require_scorable(fit)
-        if fit.target is None:
-            return "is a density of the columns", list(fit.data)
-        return ("predicts the states", fit.states) if fit.states else ("predicts", ["a quantity"])
+def _require_fits(fits: Mapping[Hashable, Any], loss: Any, bounds: Any) -> None:
+    for name, fit in fits.items():
+        if not isinstance(fit, Fit):
+            raise ValueError(
+                f"{name!r} is a {type(fit).__name__}, not a Fit. Probabilities from elsewhere need "
+                "held-out cases, since those for a model's own training cases would win unfairly. "
+                "Predict cases that no model has seen, and pass them as data=."
+            )
+        require_kept_columns(fit, loss, bounds)
 
-    (name, (kind, labels)), *others = ((name, question(fit)) for name, fit in fits.items())
-    for other, (other_kind, other_labels) in others:
-        if (kind, set(labels)) != (other_kind, set(other_labels)):
+
+def _held_out_tasks(
+    models: Mapping[Hashable, Any],
+    data: Table,
+    policy: Policy,
+    target: Hashable | None,
+    states: Sequence[Any] | None,
+) -> dict[Hashable, Task]:
+    table = as_table(data).compute()
+    fits = [fit for fit in models.values() if isinstance(fit, Fit)]
+    target = fits[0].target if target is None and fits else target
+    known = fits[0].states if fits else states_of(policy)
+
+    def task(model: Any) -> Task:
+        if isinstance(model, Fit):
+            return frame_task(model, table, policy)
+        if target is None:
+            raise ValueError("Say which column of data the probabilities predict, with target=.")
+        require_columns(table, [target], "as the target")
+        given = model
+        if isinstance(model, xr.DataArray):
+            given = on_obs(model, data)
+        elif isinstance(model, Mapping):
+            given = {
+                k: on_obs(x, data) if isinstance(x, xr.DataArray) else x for k, x in model.items()
+            }
+        labels = states if is_unlabelled(model) else None
+        y, probabilities = scorable_pair(table[target], given, known, labels)
+        # A model's own cases come with their table, in their own order.
+        columns = table if isinstance(probabilities, xr.DataArray) else None
+        return outside_task(y, probabilities, policy, columns)
+
+    return {name: task(model) for name, model in models.items()}
+
+
+def _question(task: Task) -> tuple[str, Any]:
+    predictive = task.predictive
+    if isinstance(predictive, StatePredictive) and predictive.kind == "states":
+        return "predicts the states", predictive.states
+    if predictive.kind == "quantity":
+        return "predicts", label_array(["a quantity"])
+    return "is a density of the columns", label_array(predictive.inputs or ())
+
+
+def _require_same_question(tasks: Mapping[Hashable, Task]) -> None:
+    (name, (kind, labels)), *others = ((name, _question(task)) for name, task in tasks.items())
+    for other, (other_kind, theirs) in others:
+        if kind != other_kind or len(labels) != len(theirs) or positions(labels, theirs).min() < 0:
             raise ValueError(
                 f"{name!r} {kind} {listing(labels)}, but {other!r} {other_kind} "
-                f"{listing(other_labels)}. Compare models of the same target."
+                f"{listing(theirs)}. Compare models of the same target."
             )
 
 
-def _require_same_cases(cases: Mapping[Hashable, xr.Dataset], fits: Mapping[Hashable, Fit]) -> None:
-    """Raise unless the scored rows have the same labels and the same outcomes in every fit."""
-    for (name, ours), (other, theirs) in pairwise(cases.items()):
-        targets = fits[name].target, fits[other].target
-        pairs = [(x, x) for x in fits[name].data] if targets[0] is None else [targets]
-        for column, counterpart in pairs:
+def _footing(task: Task) -> str:
+    """Say against which measure a model's densities are taken."""
+    predictive = task.predictive
+    if not isinstance(predictive, QuantityPredictive) or predictive.distribution.discrete:
+        return "a probability for each outcome"
+    atoms = predictive.distribution.atoms
+    ends = [end for end, atom in zip(("least", "greatest"), atoms, strict=True) if atom]
+    return "a density" + (f" with a mass at its {' and '.join(ends)} value" if ends else "")
+
+
+def _same_footing(tasks: Mapping[Hashable, Task]) -> bool:
+    """Tell whether the log losses can be compared, and raise if not and they are the risk."""
+    for (name, ours), (other, theirs) in pairwise(tasks.items()):
+        if _footing(ours) != _footing(theirs):
+            if not ours.rule:
+                return False
+            raise ValueError(
+                f"{name!r} gives {_footing(ours)}, but {other!r} gives {_footing(theirs)}, so "
+                "their log losses cannot be compared. Rank them by a loss, such as 'squared'."
+            )
+    return True
+
+
+def _observed(task: Task) -> dict[str, xr.DataArray]:
+    """Return what a task scores, with the labels of its cases."""
+    predictive = task.predictive
+    if predictive.kind == "none":
+        assert predictive.table is not None
+        return {f"the column {x!r}": predictive.table[x] for x in predictive.inputs or ()}
+    y = predictive.states[task.outcome] if isinstance(predictive, StatePredictive) else task.outcome
+    return {"the target": xr.DataArray(y, {"obs": predictive.layout["obs"].variable}, "obs")}
+
+
+def _require_same_cases(tasks: Mapping[Hashable, Task]) -> None:
+    """Raise unless the scored rows have the same labels and the same outcomes in every model."""
+    observed = {name: _observed(task) for name, task in tasks.items()}
+    for (name, ours), (other, theirs) in pairwise(observed.items()):
+        for what, values in ours.items():
             try:
-                values = match(theirs[counterpart], ours, names=(repr(other), repr(name)))
+                counterpart = match(theirs[what], values, names=(repr(other), repr(name)))
             except ValueError as error:
                 raise ValueError(
                     f"The fits {name!r} and {other!r} are of different rows, so their risks cannot "
                     f"be paired. Fit both to the same rows, or pass held-out data=. {error}"
                 ) from error
-            codes, _ = pd.factorize(np.concatenate([ours[column], values], dtype=object))
-            differs = values.copy(data=np.not_equal(*codes.reshape(2, -1)))
+            codes, distinct = pd.factorize(values.values)
+            differs = values.copy(data=positions(distinct, counterpart.values) != codes)
             if differs.any():
                 raise ValueError(
-                    f"The fits {name!r} and {other!r} are of different rows or targets: {column!r} "
-                    f"and {counterpart!r} differ at {locate(differs)}. Fit both to the same table."
+                    f"The fits {name!r} and {other!r} are of different rows or targets: they "
+                    f"differ in {what} at {locate(differs)}. Fit both to the same table."
                 )
 
 
-def _validated(
-    fits: Mapping[Hashable, Fit], loss: Any, folds: int | None
-) -> dict[Hashable, xr.Dataset]:
-    runs = {name: Validation.of(fit, loss) for name, fit in fits.items()}
-    _require_same_cases({name: run.task.table for name, run in runs.items()}, fits)
+def _validated(runs: Mapping[Hashable, Validation], folds: int | None) -> list[xr.Dataset]:
     all_folded = folds is None and any(run.can_refit and run.needs_folds for run in runs.values())
-    return {
-        name: run.result(FOLDS if all_folded and run.can_refit else folds, True, None)
-        for name, run in runs.items()
-    }
+    return [
+        run.result(FOLDS if all_folded and run.can_refit else folds, True, None)
+        for run in runs.values()
+    ]
 
 
-def _held_out(fits: Mapping[Hashable, Fit], loss: Any, data: Table) -> dict[Hashable, xr.Dataset]:
-    tasks = {name: frame_task(fit, data, loss)[0] for name, fit in fits.items()}
-    _require_same_cases(
-        {name: task.table for name, task in tasks.items() if fits[name].target is not None}, fits
-    )
-    results = {}
-    for name, task in tasks.items():
-        scored = task.score(task.forecast(fits[name]))
-        result = Totals.of(task, scored, 0).finish()
-        results[name] = result.assign(loss=scored["loss"], method="held_out")
-    return results
+def _held_out(task: Task) -> xr.Dataset:
+    scored = task.score(task.forecast())
+    return Totals.of(task, scored).finish().assign(loss=scored["loss"], method="held_out")
 
 
-def _chance_of_least(gaps: Floats, moments: Moments) -> Floats:
+def _chance_of_least(gaps: Floats, weights: Floats, moments: Moments) -> Floats:
     """Return each column's chance of the least true mean. Equal columns share theirs."""
     chances = np.zeros(gaps.shape[1])
     if moments.count < 2:
@@ -150,7 +264,8 @@ def _chance_of_least(gaps: Floats, moments: Moments) -> Floats:
     finite = np.isfinite(moments.se)
     kinds, _ = pd.factorize(pd.Series([gap.tobytes() for gap in gaps.T[finite]], dtype=object))
     distinct = np.flatnonzero(finite)[np.unique(kinds, return_index=True)[1]]
-    factor = np.linalg.qr(gaps[:, distinct] - moments.mean[distinct], mode="r")
+    away = (gaps[:, distinct] - moments.mean[distinct]) * (weights / weights.mean())[:, None]
+    factor = np.linalg.qr(away, mode="r")
     noise = np.random.default_rng(0).standard_normal((_SIMULATIONS, len(factor))) @ factor
     means = moments.mean[distinct] + noise / np.sqrt(moments.count * (moments.count - 1))
     wins = np.bincount(means.argmin(axis=1), minlength=len(distinct)) / _SIMULATIONS

@@ -12,7 +12,7 @@ from ..core.arrays import as_array, require_numbers
 from ..core.errors import listing
 from ..core.labels import label_array, locate, match, sorted_labels
 from ..losses.inputs import case_dims
-from .uncertainty import normal_interval
+from .uncertainty import Moments, normal_interval
 
 
 def empirical_risk(
@@ -95,20 +95,17 @@ def _checked_weights(weights: Any, losses: xr.DataArray, dim: Hashable) -> Float
 
 
 def _weighted(losses: xr.DataArray, weights: Floats | None, dim: Hashable, what: str) -> xr.Dataset:
-    values = losses.transpose(..., dim).values.astype(float, copy=False)
-    if weights is not None:
-        values, weights = values[..., weights > 0], weights[weights > 0]
-    if not (count := values.shape[-1]):
+    if weights is not None and not weights.any():
         raise ValueError(f"The weights of {what} are all 0. Give some a positive weight.")
-    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        risk = values.mean(axis=-1) if weights is None else values @ weights / weights.sum()
-        away = values - risk[..., None]
-        if weights is not None:
-            away *= weights / weights.mean()
-        variance = np.einsum("...i,...i", away, away) / np.float64(count * (count - 1))
-        se = np.where(np.isinf(risk), np.inf, np.sqrt(variance))
+    values = losses.transpose(dim, ...).values.astype(float, copy=False)
+    # Their scale means nothing, and could take their squares out of range.
+    moments = Moments.of(values, None if weights is None else weights / weights.max())
     like = losses.isel({dim: 0}, drop=True)
-    variables = {"risk": (like.dims, risk), "se": (like.dims, se), "cases": count}
+    variables = {
+        "risk": (like.dims, moments.mean),
+        "se": (like.dims, moments.se),
+        "cases": moments.count,
+    }
     return xr.Dataset(variables, like.coords)
 
 

@@ -1,46 +1,47 @@
-"""From a fit, a table and a loss as the user gave them, to the task of scoring that table."""
+"""From what the user gave, a fit and a table or outcomes and probabilities, to a task."""
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
 from .. import losses
-from ..core.labels import label_array
+from ..core.errors import listing, plain
+from ..core.labels import label_array, match, positions
+from ..core.partitions import Deferred
+from ..core.probabilities import labelled_probabilities
 from ..core.tables import Table, as_table
-from ..decision.loss_functions import LossFunction, unwrapped
-from ..decision.loss_tables import checked_loss, zero_one_table
+from ..decision.interventions import UNOBSERVED
+from ..decision.loss_functions import unwrapped
+from ..decision.policy import Do, Policy
+from ..decision.probabilities import as_predictive
 from ..fit.fitted import Fit
 from ..fit.training import target_values
-from .classification import Classification, matched_loss
-from .tasks import Density, Quantity, Task
+from ..losses.inputs import case_dims, paired
+from ..losses.of_probabilities import state_codes
+from ..predictive import Predictive, QuantityPredictive, StatePredictive
+from .tasks import DensityTask, QuantityTask, StateTask, Task, function_of, rule_of
 
-_RULES: dict[Any, str] = {losses.log: "log_loss", losses.brier: "brier"}
 
-
-def frame_task(fit: Fit, data: Table, loss: Any) -> tuple[Task, NDArray[np.bool_]]:
-    """Return the task of the rows whose outcome is known, and which rows those are."""
-    require_scorable(fit)
-    table = as_table(data)
-    if isinstance(loss, xr.DataArray | Mapping) and fit.states and fit.target is not None:
-        loss = checked_loss(fit.policy(data, loss).loss)
-    if fit.target is None:
-        return _density(table, loss), np.ones(table.sizes["obs"], dtype=bool)
-    if fit.kind == "quantity":
-        y = target_values(table, fit.target, allow_gaps=True)
-        known = ~np.isnan(y)
-        past = target_values(fit.data, fit.target)
-        return Quantity(table, y, _point_loss(loss), past).take(known), known
-    outcome = fit.training.outcome(table, allow_unlabelled=True)
-    known = outcome >= 0
-    loss, rule = _table_or_rule(loss, fit.states)
-    if loss.sizes.get("obs") == known.sum():  # costs for the rows with an outcome alone
-        table, outcome = table.isel(obs=known), outcome[known]
-    task = Classification(table, outcome, matched_loss(loss, fit.states, table), rule)
-    return task if outcome.min(initial=0) >= 0 else task.take(known), known
+def scoring_policy(loss: Any, data: Table, *, do: Do = None, **options: Any) -> Policy:
+    """Check the arguments of `Fit.decide` for scoring. Without a loss, it is the log loss."""
+    if do is not None:
+        raise ValueError(UNOBSERVED)
+    loss = losses.log if loss is None else loss
+    if isinstance(loss, str) or callable(loss):
+        function, parameters = unwrapped(loss)
+        given = [*parameters, *(x for x in ("actions", "bounds") if options.get(x) is not None)]
+        given += ["reject_unfamiliar"] if options.get("reject_unfamiliar") else []
+        if rule_of(Policy(loss)) and given:
+            raise ValueError(
+                f"The {function.__name__} loss scores the whole distribution, so it takes no "
+                f"{given[0]}=. Leave that out, or give a loss that prices actions."
+            )
+    return Policy.of(loss, data, **options)
 
 
 def require_scorable(fit: Any) -> None:
@@ -48,7 +49,7 @@ def require_scorable(fit: Any) -> None:
     if not isinstance(fit, Fit):
         raise ValueError(
             f"Expected a Fit, but got a {type(fit).__name__}. Get one from fit or Fit.from_pymc; "
-            "to score probabilities from elsewhere, use losses and empirical_risk."
+            "to score probabilities from elsewhere, call evaluate(y, probabilities, loss)."
         )
     if not fit.checked().family.rows_are_cases:
         raise ValueError(
@@ -57,43 +58,140 @@ def require_scorable(fit: Any) -> None:
         )
 
 
-def _density(table: xr.Dataset, loss: Any) -> Density:
-    if loss is not None and (
-        isinstance(loss, xr.DataArray | Mapping) or unwrapped(loss)[0] is not losses.log
-    ):
+def require_no_options(prior: Any, reject_unfamiliar: bool) -> None:
+    """Raise if probabilities from elsewhere come with an option that needs a fit."""
+    if prior is not None or reject_unfamiliar:
         raise ValueError(
-            "A cluster fit has no target, so no true state to price a decision by. Leave the loss "
-            "out, to score it by -log p(x)."
+            "prior= and reject_unfamiliar= need a fit, which knows its training cases. "
+            "Probabilities from elsewhere are scored as they are: leave these out."
         )
-    return Density(table, np.zeros(table.sizes["obs"]))
 
 
-def _point_loss(loss: Any) -> Any:
-    function, parameters = unwrapped("log" if loss is None else loss)
-    if function in (losses.brier, losses.zero_one):
+def frame_task(fit: Fit, data: Table, policy: Policy) -> Task:
+    """Return the task of the rows whose outcome is known."""
+    require_scorable(fit)
+    _require_suited(fit, policy)
+    table = as_table(data)
+    if fit.kind == "states":
+        outcome: NDArray[Any] = fit.training.outcome(table, allow_unlabelled=True)
+        known = outcome >= 0
+    else:
+        outcome = np.zeros(table.sizes["obs"])
+        if fit.kind == "quantity":
+            outcome = target_values(table, fit.target, allow_gaps=True)
+        known = ~np.isnan(outcome)
+    policy = policy_of_rows(policy, table["obs"], known)
+    predictive = fit.scores(table if known.all() else table.isel(obs=known), prior=policy.prior)
+    if isinstance(predictive, QuantityPredictive):
+        past = target_values(fit.data, fit.target)
+        return QuantityTask(predictive, policy, outcome[known], known, past=past)
+    assert isinstance(predictive, StatePredictive)
+    kind = StateTask if predictive.kind == "states" else DensityTask
+    return kind(predictive, policy, outcome[known], known)
+
+
+def outside_task(y: xr.DataArray, probabilities: Any, policy: Policy, table: Table = None) -> Task:
+    """Return the task of what `paired_outcomes` gave. A loss function may read the `table`."""
+    known = ~pd.isna(y.values)
+    policy = policy_of_rows(policy, y, known)
+    if not known.all():
+        table = None if table is None else table.isel(obs=known)
+        model = isinstance(probabilities, Predictive)
+        probabilities = probabilities.given({}, known) if model else probabilities[{"obs": known}]
+    predictive = as_predictive(probabilities)
+    predictive = predictive if table is None else replace(predictive, table=table)
+    return StateTask(predictive, policy, state_codes(y.values[known], predictive.states), known)
+
+
+def policy_of_rows(policy: Policy, cases: xr.DataArray, rows: NDArray[np.bool_]) -> Policy:
+    """Keep the costs or bounds of some of the cases, in their order. They may lack the others."""
+    rebuild, by_case = policy.split()
+    if by_case is None or "obs" not in by_case.dims:
+        return policy
+    names = ("the bounds" if policy.costs is None else "the loss table", "the cases")
+    if by_case.sizes["obs"] == rows.sum():
+        return rebuild(match(by_case, cases[rows], names=names).compute())
+    return rebuild(match(by_case, cases, names=names).isel(obs=rows).compute())
+
+
+def paired_outcomes(
+    y: Any, probabilities: Any, known: Sequence[Any] = (), states: Sequence[Any] | None = None
+) -> tuple[xr.DataArray, xr.DataArray]:
+    """Return outcomes and probabilities on the same labels of ``obs``. A lone state stays so."""
+    if probabilities is None or (states is None and is_unlabelled(probabilities)):
         raise ValueError(
-            f"The loss {function.__name__} is for labels, but a regression predicts a quantity. "
-            "Use squared, absolute, pinball, linex, log, or a function loss(y, prediction)."
+            "Outcomes need probabilities that name their states: {state: probabilities}, where "
+            "one of two states is enough, a data frame with a column for each, or a DataArray. "
+            "For an array, evaluate and compare take states=, such as a classifier's classes_."
         )
-    if function is losses.log:
-        return None
-    return partial(function, **parameters) if parameters else function
+    named = isinstance(probabilities, xr.DataArray) and "state" not in probabilities.coords
+    array = labelled_probabilities(probabilities, known if named else None, states=states)
+    if "action" in array.dims:
+        raise ValueError(UNOBSERVED)
+    y, array = paired(y, array)
+    if y.ndim != 1 or not y.size or case_dims(array) not in ([], list(y.dims)):
+        raise ValueError(
+            f"Scoring needs an outcome and probabilities for each case, but y has the shape "
+            f"{dict(y.sizes)} and the probabilities {dict(array.sizes)}."
+        )
+    (dim,) = y.dims
+    array = array if dim in array.dims else array.expand_dims({dim: y.size})
+    labelled = y if dim in y.indexes else array
+    coords = {"obs": ("obs", labelled.indexes[dim])} if dim in labelled.indexes else {}
+    y, array = (x.drop_vars(dim, errors="ignore").rename({dim: "obs"}) for x in (y, array))
+    return y.assign_coords(coords), array.assign_coords(coords)
 
 
-def _table_or_rule(loss: Any, states: list[Any]) -> tuple[xr.DataArray, str | None]:
-    """Turn a loss function into a table whose actions are the states, or into a scoring rule."""
-    if isinstance(loss, xr.DataArray):
-        return loss, None
-    if not isinstance(loss, str | None) and not callable(loss):
-        return checked_loss(loss), None
-    function, parameters = unwrapped("log" if loss is None else loss)
-    table = zero_one_table(states)
-    if function in _RULES and parameters:
-        raise ValueError(f"The {function.__name__} loss of a fit takes no parameters.")
-    if function in _RULES or function is losses.zero_one:
-        return table, _RULES.get(function)
-    labels = label_array(states)
-    costs = LossFunction.bind(loss, xr.DataArray([0], dims="obs"))(
-        labels[None], labels[None], slice(0, 1)
-    )[0]
-    return table.copy(data=costs), None
+def scorable_pair(
+    y: Any, probabilities: Any, known: Sequence[Any], states: Sequence[Any] | None
+) -> tuple[xr.DataArray, Any]:
+    """Do `paired_outcomes` for every form that `decide` takes, and name a second state."""
+    if isinstance(probabilities, Predictive | Deferred):
+        predictive = as_predictive(probabilities)
+        cases = predictive.layout.isel(dict.fromkeys(predictive.sample_dims, 0), drop=True)
+        y = paired(cases.isel(state=0, drop=True), y)[1]
+        return y.assign_coords(obs=cases["obs"]), predictive
+    y, array = paired_outcomes(y, probabilities, known, states)
+    if array.sizes["state"] > 1:
+        return y, array
+    lone = plain(array["state"].values[0])
+    if (other := other_state(lone, [*known, *pd.unique(y.values)])) is None:
+        raise ValueError(
+            f"The probabilities and the outcomes name only the state {lone!r}. Give the "
+            "probabilities of both states, or a loss table, which names them."
+        )
+    return y, labelled_probabilities({lone: array.isel(state=0, drop=True)}, [lone, other])
+
+
+def other_state(lone: Any, candidates: Sequence[Any]) -> Any:
+    """Return the first label that is not the lone state, or None."""
+    labels = label_array(x for x in candidates if not pd.isna(x))
+    return next(map(plain, labels[positions(label_array([lone]), labels) < 0]), None)
+
+
+def is_unlabelled(probabilities: Any) -> bool:
+    """Tell probabilities that only `states=` can name."""
+    if isinstance(probabilities, xr.DataArray):
+        return "state" in probabilities.dims and "state" not in probabilities.indexes
+    return isinstance(probabilities, np.ndarray | list | tuple)
+
+
+def states_of(policy: Policy) -> list[Any]:
+    """Return the states that a policy names."""
+    return [] if policy.costs is None else policy.costs["state"].values.tolist()
+
+
+def _require_suited(fit: Fit, policy: Policy) -> None:
+    function = function_of(policy)
+    if fit.kind == "none" and (function is not losses.log or policy.prior is not None):
+        raise ValueError(
+            "A cluster fit has no target, so no true state to price a decision by. Leave out the "
+            "loss and any prior, to score it by -log p(x)."
+        )
+    unlisted = function is losses.zero_one and policy.actions is None
+    if fit.kind == "quantity" and (function is losses.brier or unlisted):
+        usual = listing(["squared", "absolute", "pinball", "linex", "log"])
+        raise ValueError(
+            f"The loss {function.__name__} is for labels, but this fit predicts a quantity. Use "
+            f"one of {usual}, or a function loss(y, action)."
+        )

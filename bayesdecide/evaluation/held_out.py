@@ -1,32 +1,59 @@
-"""Evaluating a fit on cases that it has not seen."""
+"""Evaluating a fit on cases that it has not seen, or any model's probabilities."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from ..core.partitions import Partitions, computed, is_chunked
 from ..core.tables import Table, as_table
+from ..decision.policy import Do, Policy
+from ..decision.probabilities import chunked_cases
 from ..fit.fitted import Fit
 from ..kernels.intervals import Interval
-from .framing import frame_task, require_scorable
+from .framing import (
+    frame_task,
+    outside_task,
+    require_no_options,
+    require_scorable,
+    scorable_pair,
+    scoring_policy,
+    states_of,
+)
 from .totals import Totals
 
 
 def evaluate(
-    fit: Fit, data: Table, loss: Any = None, *, ci_prob: float | None = None
+    fit: Any,
+    data: Any,
+    loss: Any = None,
+    *,
+    actions: Iterable[Any] | None = None,
+    bounds: Any = None,
+    do: Do = None,
+    prior: Any = None,
+    reject_unfamiliar: bool = False,
+    states: Sequence[Any] | None = None,
+    ci_prob: float | None = None,
 ) -> xr.Dataset:
     """Decide each held-out case, and report what those decisions cost given what happened.
 
     Parameters
     ----------
-    fit : Fit
-    data : table
-        Cases that the fit has not seen, with the target column.
+    fit, data
+        A fit and a table of cases that it has not seen, with the target column. Or outcomes y and
+        any model's probabilities, in a form that `decide` takes; they match by label.
     loss : DataArray, str or callable, optional
-        A loss table, whose costs may vary by case or be draws; or a function of
-        `bayesdecide.losses`, its name, or your own ``loss(y, prediction)``, which is charged for
-        the Bayes estimate under it. Without one, the risk is the log loss.
+        As in `Fit.decide`. Without one, the risk is the log loss.
+    actions, bounds, prior, reject_unfamiliar : optional
+        As in `Fit.decide`. A `prior` changes the probabilities and the decisions; the cost is
+        still that of these cases.
+    do : optional
+        Refused: past outcomes do not show what another action would have brought.
+    states : sequence, optional
+        The labels of an unlabelled array of probabilities.
     ci_prob : float, optional
         The mass of ``risk_ci``, by default that of ArviZ's rcParams.
 
@@ -37,7 +64,7 @@ def evaluate(
         and ``unlabelled``, the rows left out for want of an outcome. With a loss:
         ``baseline_action``, the best constant action, its ``baseline_risk``, and ``savings``,
         that less the risk. For a classifier: ``brier``, ``error`` (of the likeliest state),
-        ``reject_rate`` and ``confusion`` (action, state). For a regression: ``mse``. Each mean has
+        ``reject_rate`` and ``confusion`` (action, state). For a quantity: ``mse``. Each mean has
         its standard error in ``*_se``. If costs are draws, ``cost_sd`` is the risk's spread over
         them.
 
@@ -49,26 +76,51 @@ def evaluate(
     >>> result = evaluate(fit, bd.simulate_loans(2000, seed=2), loss)
     >>> result.baseline_action.item(), bool(result.savings > 2 * result.savings_se)
     ('decline', True)
+    >>> evaluate(["good", "bad"], {"bad": [0.3, 0.9]}, loss).risk.item()
+    0.5
     """
     Interval.resolve(ci_prob)
+    options: dict[str, Any] = {"actions": actions, "bounds": bounds, "do": do}
+    if not isinstance(fit, Fit) and _is_outcomes(fit):
+        require_no_options(prior, reject_unfamiliar)
+        cases = fit.to_dataset(name="y") if isinstance(fit, xr.DataArray) else None
+        policy = scoring_policy(loss, getattr(data, "table", cases), **options)
+        return _outside_totals(fit, data, policy, states).finish(ci_prob)
     require_scorable(fit)
+    if states is not None:
+        raise ValueError("states= labels an array of probabilities. A fit has its own states.")
+    policy = scoring_policy(loss, data, prior=prior, reject_unfamiliar=reject_unfamiliar, **options)
     if not is_chunked(table := as_table(data)):
-        return totals(fit, data, loss).finish(ci_prob)
-    if isinstance(loss, xr.DataArray | Mapping):
-        loss = fit.policy(data, loss).loss
-    parts = Partitions(portable(fit), table, loss).map(totals)
-    return sum(computed(parts), Totals()).finish(ci_prob)
+        return totals(fit, table, policy).finish(ci_prob)
+    worker = fit.portable(with_target=fit.kind == "quantity" or prior is not None)
+    rebuild, by_case = policy.split()
+    return _summed(Partitions(worker, table, by_case), frame_task, rebuild).finish(ci_prob)
 
 
-def portable(fit: Fit) -> Fit:
-    """Return what a worker needs for `totals`. A regression's baseline comes from its target."""
-    return fit.portable(with_target=not fit.states)
-
-
-def totals(fit: Fit, data: Table, loss: Any) -> Totals:
+def totals(fit: Fit, data: Table, policy: Policy) -> Totals:
     """Return the sufficient statistics of one table, which may be a part of a larger one."""
-    task, known = frame_task(fit, data, loss)
-    unlabelled = int((~known).sum())
-    if not known.any():
-        return Totals(unlabelled)
-    return Totals.of(task, task.score(task.forecast(fit)), unlabelled)
+    return Totals.of(frame_task(fit, data, policy))
+
+
+def _is_outcomes(value: Any) -> bool:
+    return isinstance(value, list | tuple) or (
+        hasattr(value, "shape") and np.ndim(value) == 1  # an array or a series of any library
+    )
+
+
+def _outside_totals(y: Any, given: Any, policy: Policy, states: Sequence[Any] | None) -> Totals:
+    y, probabilities = scorable_pair(y, given, states_of(policy), states)
+    if not (chunked := chunked_cases(probabilities, None, None)):
+        return Totals.of(outside_task(y, probabilities, policy))
+    rebuild, by_case = policy.split()
+    return _summed(Partitions(y, chunked[0], by_case, rows=chunked[1]), outside_task, rebuild)
+
+
+def _summed(parts: Partitions, frame: Callable[..., Any], rebuild: Callable[..., Policy]) -> Totals:
+    return sum(computed(parts.map(partial(_partition_totals, frame, rebuild))), Totals())
+
+
+def _partition_totals(
+    frame: Callable[..., Any], rebuild: Callable[..., Policy], first: Any, second: Any, by_case: Any
+) -> Totals:
+    return Totals.of(frame(first, second, rebuild(by_case)))

@@ -1,7 +1,8 @@
 """The out-of-sample risk of a fit, from its own training cases."""
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -10,15 +11,22 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from .. import losses
 from ..core.blocks import map_blocks, progress
 from ..core.errors import UnfamiliarWarning, listing, warn
+from ..decision.loss_functions import required_columns
+from ..decision.policy import Do, Policy
 from ..fit import fitting as fitters
+from ..fit.base_rates import prior_rates
+from ..fit.columns import factorize
 from ..fit.fitted import Fit
 from ..kernels.intervals import Interval
-from .framing import frame_task, require_scorable
+from ..predictive import Unfamiliar
+from .framing import frame_task, policy_of_rows, require_scorable, scoring_policy
 from .psis import k_limit, loo_weights
-from .tasks import Forecast, Task, joined
+from .tasks import Forecast, Task, at_mean_costs, joined
 from .totals import MEASURES, Totals
+from .uncertainty import Moments
 
 FOLDS = 10
 _MOST_EXACT_REFITS = 100  # where nothing is sampled, a refit costs little
@@ -28,6 +36,11 @@ def loo_risk(
     fit: Fit,
     loss: Any = None,
     *,
+    actions: Iterable[Any] | None = None,
+    bounds: Any = None,
+    do: Do = None,
+    prior: Any = None,
+    reject_unfamiliar: bool = False,
     folds: int | None = None,
     refit: bool = True,
     ci_prob: float | None = None,
@@ -42,8 +55,12 @@ def loo_risk(
     Parameters
     ----------
     fit : Fit
-    loss : optional
-        As in `evaluate`. Costs that vary by case carry the labels of the training rows.
+    loss, actions, bounds, do, reject_unfamiliar : optional
+        As in `evaluate`. Costs that vary by case carry the labels of the training rows, and the
+        columns that a loss names must be features.
+    prior : optional
+        The states' base rates among new cases. It changes the decisions as in `Fit.decide`, and
+        each case counts as its state's prior over that state's share of the training cases.
     folds : int, optional
         Ask for K-fold cross-validation, with each state spread evenly over the folds. Everything
         is learned again in each fold. The number of cases gives exact leave-one-out.
@@ -58,7 +75,8 @@ def loo_risk(
         The variables of `evaluate`; ``training_risk`` and ``training_log_loss``, the same on the
         cases as they were fitted; ``method``, one of ``"psis"``, ``"psis+refit"`` and
         ``"kfold"``; and ``reliable``. Over ``obs``: ``loss``, ``pareto_k``, ``refitted``,
-        ``outcome``, and ``decision`` and ``probability`` or, for a regression, ``prediction``.
+        ``outcome``, ``decision``, and ``probability`` or, for an estimate of a quantity,
+        ``prediction``. With a `prior`, also each case's ``weight``.
 
     Raises
     ------
@@ -74,7 +92,32 @@ def loo_risk(
     ('psis', True)
     """
     Interval.resolve(ci_prob)
-    return Validation.of(fit, loss).result(folds, refit, ci_prob)
+    require_kept_columns(fit, loss, bounds)
+    options = {"actions": actions, "bounds": bounds, "do": do, "prior": prior}
+    policy = scoring_policy(loss, fit.data, reject_unfamiliar=reject_unfamiliar, **options)
+    return Validation.of(fit, policy).result(folds, refit, ci_prob)
+
+
+def require_kept_columns(fit: Fit, loss: Any, bounds: Any) -> None:
+    """Raise unless the fit can be scored, and holds each column that the loss or bounds name."""
+    require_scorable(fit)
+    names = required_columns(loss) if callable(loss) else []
+    names += [x for x in bounds if isinstance(x, str)] if isinstance(bounds, tuple | list) else []
+    if absent := [name for name in names if name not in fit.data.data_vars]:
+        raise ValueError(
+            f"The loss or its bounds need {listing(absent)}, but a fit keeps only its features "
+            "and target. Make that a feature, or score held-out cases that have it. A loss table "
+            "and bounds also take the values themselves, on the labels of the training rows."
+        )
+
+
+def _alone(fit: Fit) -> NDArray[np.bool_]:
+    """Mark each training case that alone has some level, or a missing value in some column."""
+    alone = np.zeros(fit.data.sizes["obs"], dtype=bool)
+    for column in fit.family.inputs():
+        codes = factorize(fit.data[column.name])[0] + 1
+        alone |= (np.bincount(codes)[codes] == 1) & ((codes == 0) | (column.levels is not None))
+    return alone
 
 
 @dataclass(frozen=True)
@@ -86,10 +129,17 @@ class Validation:
     rows: NDArray[np.intp]
 
     @classmethod
-    def of(cls, fit: Fit, loss: Any) -> "Validation":
-        require_scorable(fit)
-        task, known = frame_task(fit, fit.data, loss)
-        return cls(fit, task, np.flatnonzero(known))
+    def of(cls, fit: Fit, policy: Policy) -> "Validation":
+        task = frame_task(fit, fit.data, policy)
+        if policy.prior is not None:
+            shares = np.bincount(task.outcome, minlength=len(fit.states)) / len(task.outcome)
+            rates = prior_rates(policy.prior, fit.states)
+            task = replace(task, weights=rates[task.outcome] / shares[task.outcome])
+        if policy.reject_unfamiliar and (seen := task.predictive.unfamiliar):
+            # Reweighting the draws does not make the model forget a level.
+            unfamiliar = Unfamiliar(seen.cases | _alone(fit)[task.known])
+            task = replace(task, predictive=replace(task.predictive, unfamiliar=unfamiliar))
+        return cls(fit, task, np.flatnonzero(task.known))
 
     @property
     def can_refit(self) -> bool:
@@ -101,41 +151,58 @@ class Validation:
         exact = self.fit.diagnostics.sampler == "exact"
         return len(self._bad) > (_MOST_EXACT_REFITS if exact else FOLDS)
 
-    def result(self, folds: int | None, refit: bool, ci_prob: float | None) -> xr.Dataset:
-        """Return the result of `loo_risk`."""
+    def forecast(self, folds: int | None, refit: bool) -> tuple[str, Forecast]:
+        """Return the method's name, and each case's forecast without that case."""
         method, groups = self._plan(folds, refit)
-        training, forecast, diagnosis = self._weighted
-        forecast = {name: values.copy() for name, values in forecast.items()}
-        refitted = np.zeros(len(self.rows), dtype=bool)
+        forecast = {name: values.copy() for name, values in self._weighted[1].items()}
+        forecast["refitted"] = np.zeros(len(self.rows), dtype=bool)
         with progress("Refitting", len(groups)) as bar:
             for cases in groups:
                 for name, values in self._without(cases).items():
                     forecast[name][cases] = values
-                refitted[cases] = True
+                forecast["refitted"][cases] = True
                 bar.update()
-        scored = self.task.score(forecast)
-        unlabelled = self.fit.data.sizes["obs"] - len(self.rows)
-        result = Totals.of(self.task, scored, unlabelled).finish(ci_prob)
-        result["training_risk"] = self.task.score(training)["loss"].mean(skipna=False)
-        result["training_log_loss"] = training["log_loss"].mean()
+        return method, forecast
+
+    def result(self, folds: int | None, refit: bool, ci_prob: float | None) -> xr.Dataset:
+        """Return the result of `loo_risk`."""
+        method, forecast = self.forecast(folds, refit)
+        training, _, diagnosis = self._weighted
+        scored, fitted = self.task.score(forecast), self.task.score(training)
+        result = Totals.of(self.task, scored).finish(ci_prob)
+        for name, each in [("training_risk", "loss"), ("training_log_loss", "log_loss")]:
+            result[name] = Moments.of(fitted[each].values, self.task.weights).mean
+        refitted = forecast["refitted"]
         result = result.assign(method=method, reliable=refitted[self._bad].all())
-        each = scored.drop_vars(MEASURES, errors="ignore")
+        scored = scored.drop_vars(MEASURES, errors="ignore")
+        if self.task.weights is not None:
+            scored["weight"] = "obs", self.task.weights
         return result.assign(
-            each.assign(pareto_k=("obs", diagnosis["k"]), refitted=("obs", refitted))
+            scored.assign(pareto_k=("obs", diagnosis["k"]), refitted=("obs", refitted))
         )
+
+    @cached_property
+    def table(self) -> xr.Dataset:
+        """The columns of the task's cases."""
+        assert self.task.predictive.table is not None
+        return self.task.predictive.table
 
     @cached_property
     def _weighted(self) -> list[Forecast]:
         """Forecast each case from the plain and the reweighted draws, and judge the weights."""
-        read = self.task.reader(self.fit)
         efficiency = min(self.fit.diagnostics.ess_bulk / self.fit.draws, 1.0)
+        # What is left out is the likelihood that was fitted, which knows of no other prior.
+        fitted = None
+        if self.task.policy.prior is not None:
+            fitted = frame_task(self.fit, self.table, Policy(losses.log))
 
         def work(rows: slice) -> list[Forecast]:
-            block = read(rows)
-            weights, k, sound = loo_weights(block.log_joint(), efficiency)
+            block = self.task.block(rows)
+            logs = (fitted.block(rows) if fitted else block).log_joint()
+            weights, k, sound = loo_weights(logs, efficiency)
             return [block.forecast(None), block.forecast(weights), {"k": k, "sound": sound}]
 
-        parts = map_blocks(work, self.task.blocks(self.fit), label="Leaving out")
+        parts = map_blocks(work, self.task.blocks(), label="Leaving out")
         return [joined(list(kind)) for kind in zip(*parts, strict=True)]
 
     @cached_property
@@ -162,7 +229,7 @@ class Validation:
         return "psis+refit", list(self._bad[:, None])
 
     def _trouble(self) -> str:
-        cases = self.task.table["obs"].values[self._bad]
+        cases = self.table["obs"].values[self._bad]
         return (
             f"Pareto k is above {k_limit(self.fit.draws):.2g} for {len(cases):,} of "
             f"{len(self.rows):,} cases with uneven weights, obs {listing(cases, most=5)}, so "
@@ -174,18 +241,21 @@ class Validation:
         count = len(self.rows)
         if not isinstance(folds, Integral) or not 2 <= folds <= count:
             raise ValueError(f"folds is {folds!r}; give a whole number from 2 to {count:,}.")
-        by_label = np.argsort(list(map(str, self.task.table["obs"].values)), kind="stable")
+        by_label = np.argsort(list(map(str, self.table["obs"].values)), kind="stable")
         order = np.random.default_rng(0).permutation(by_label)
         order = order[np.argsort(self.task.strata()[order], kind="stable")]
         return [np.sort(order[fold::folds]) for fold in range(folds)]
 
     def _without(self, cases: NDArray[np.intp]) -> Forecast:
         kept = np.delete(np.arange(self.fit.data.sizes["obs"]), self.rows[cases])
+        chosen = np.isin(np.arange(len(self.rows)), cases)
+        policy = policy_of_rows(at_mean_costs(self.task.policy), self.table["obs"], chosen)
         with warnings.catch_warnings():
             # A level that only the left-out cases have is unfamiliar, as it would be in use.
             warnings.simplefilter("ignore", UnfamiliarWarning)
             try:
-                return self.task.take(cases).forecast(fitters.refit(self.fit, kept))
+                refitted = fitters.refit(self.fit, kept)
+                return frame_task(refitted, self.table.isel(obs=cases), policy).forecast()
             except ValueError as error:
-                left_out = listing(self.task.table["obs"].values[cases], most=5)
+                left_out = listing(self.table["obs"].values[cases], most=5)
                 raise ValueError(f"Fitting again without obs {left_out} failed. {error}") from error

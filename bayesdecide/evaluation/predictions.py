@@ -1,114 +1,161 @@
 """What a curve is drawn from: each case's true state and probabilities, from a fit or as given."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, cast
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from .. import losses
+from ..core.aliases import Floats
 from ..core.errors import listing, plain
-from ..core.labels import label_array, positions
+from ..core.labels import label_array, match, position
 from ..core.layouts import precision_of
-from ..core.probabilities import labelled_probabilities
 from ..core.samples import find_sample_dims
-from ..decision.bayes_action import decide
 from ..decision.loss_tables import Loss, checked_loss
+from ..decision.policy import Policy
 from ..fit.fitted import Fit
-from ..losses.inputs import case_dims, paired, refuse
+from ..losses.inputs import refuse
 from ..losses.of_probabilities import completed, state_codes
-from .classification import Classification, matched_loss
-from .framing import frame_task
+from .framing import (
+    frame_task,
+    other_state,
+    paired_outcomes,
+    policy_of_rows,
+    require_no_options,
+    states_of,
+)
 from .loo import Validation
+from .tasks import StateTask, at_mean_costs, bayes_choices
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """Cases whose state is known."""
+    """Cases whose state is known.
 
-    truth: NDArray[np.intp]  # positions among the states
-    probability: xr.DataArray  # (obs, state)
-    precision: float  # the rounding error of the probabilities as they were given
-    named: Any = None  # the state whose probability was given alone, if one was
+    Attributes
+    ----------
+    truth : array
+        Positions among the states.
+    probability : DataArray
+        Over (obs, state), with the rounding error `precision` as they were given.
+    named : label, optional
+        The state whose probability was given alone, if one was.
+    weights : array, optional
+        How much each case counts.
+    referred : array, optional
+        The cases that are rejected as unfamiliar, whatever their probabilities.
+    costs, chosen : optional
+        The mean costs in the order of the cases and states, and each Bayes action's position.
+    """
+
+    truth: NDArray[np.intp]
+    probability: xr.DataArray
+    precision: float
+    named: Any = None
+    weights: Floats | None = None
+    referred: NDArray[np.bool_] | None = None
+    costs: xr.DataArray | None = None
+    chosen: NDArray[np.intp] | None = None
 
     @property
     def states(self) -> list[Any]:
         return self.probability["state"].values.tolist()
 
+    @property
+    def weight(self) -> float:
+        """The sum of the weights."""
+        return len(self.truth) if self.weights is None else self.weights.sum()
+
     def position(self, state: Any) -> int:
         """Find the state that a threshold applies to."""
-        if state not in self.states:
+        if state is None or (at := position(self.states, state)) < 0:
             raise ValueError(
                 f"state is {state!r}; say which of {listing(self.states)} the threshold applies to."
             )
-        return self.states.index(state)
+        return at
 
-    def chosen(self, loss: xr.DataArray) -> NDArray[np.intp]:
-        """Return the position of each case's Bayes action."""
-        return positions(loss["action"].values, decide(self.probability, loss)["decision"].values)
+    def familiar(self) -> Self:
+        """Leave out the cases that are referred, and any costs."""
+        if self.referred is None:
+            return self
+        if not (kept := ~self.referred).any():
+            raise ValueError("Every case is unfamiliar, so rejecting those leaves none to draw.")
+        weights = None if self.weights is None else self.weights[kept]
+        cases = self.truth[kept], self.probability[kept]
+        return type(self)(*cases, self.precision, self.named, weights)
+
+    def sums(self, add_up: Callable[[list[Any]], Any], columns: list[Any]) -> list[Any]:
+        """Add up columns under the weights, and under their squares. None is a column of ones."""
+        if (weights := self.weights) is None:
+            return [add_up(columns)] * 2
+        columns = [np.where(weights > 0, 1 if x is None else x, 0) for x in columns]
+        return [add_up([x * factor for x in columns]) for factor in (weights, weights**2)]
 
 
-def predictions(fit: Any, data: Any) -> Predictions:
+def predictions(
+    fit: Any, data: Any, prior: Any, reject_unfamiliar: bool, loss: Loss | None = None
+) -> Predictions:
     """Read a fit and held-out cases, a fit and None for leave-one-out, or y and probabilities."""
+    if isinstance(fit, Predictions):  # read once for several curves
+        return fit
     if not isinstance(fit, Fit):
-        return _given(fit, data)
-    scored, _ = _scored(fit, data, None)
-    return _given(scored["outcome"], scored["probability"])
-
-
-def priced_predictions(
-    fit: Any, data: Any, loss: Loss
-) -> tuple[Predictions, xr.DataArray, NDArray[np.intp]]:
-    """Return `predictions`, the loss table in their order, and each Bayes action's position."""
-    loss = checked_loss(loss)
-    if isinstance(fit, Fit):
-        scored, loss = _scored(fit, data, loss)
-        chosen = positions(loss["action"].values, scored["decision"].values)
-        return _given(scored["outcome"], scored["probability"]), loss, chosen
-    cases = _given(fit, data, loss["state"].values.tolist())
-    loss = matched_loss(loss, cases.states, cases.probability)
-    return cases, loss, cases.chosen(loss)
-
-
-def _scored(fit: Fit, data: Any, loss: Loss | None) -> tuple[xr.Dataset, xr.DataArray]:
-    if not fit.states or fit.target is None:
+        require_no_options(prior, reject_unfamiliar)
+        cases = fit.to_dataset(name="y") if isinstance(fit, xr.DataArray) else None
+        return _given(fit, data, None if loss is None else Policy.of(checked_loss(loss), cases))
+    if fit.kind != "states":
         raise ValueError("This curve needs a classifier: a fit with a target that holds labels.")
-    if data is None:
-        run = Validation.of(fit, loss)
-        task, scored = run.task, run.result(None, True, None)
-    else:
-        task, _ = frame_task(fit, data, loss)
-        scored = task.score(task.forecast(fit))
-    return scored, cast(Classification, task).loss
+    if loss is None:
+        return _of_fit(fit, data, Policy(losses.log, None, None, None, prior, reject_unfamiliar))
+    policy = fit.policy(data, checked_loss(loss), prior=prior, reject_unfamiliar=reject_unfamiliar)
+    return _of_fit(fit, data, policy)
 
 
-def _given(y: Any, probabilities: Any, known: Sequence[Any] = ()) -> Predictions:
-    """Pair outcomes and probabilities. `known` names a second state that no outcome shows."""
-    if probabilities is None or isinstance(probabilities, np.ndarray | list | tuple):
-        raise ValueError(
-            "Outcomes need probabilities that name their states: {state: probabilities}, where "
-            "one of two states is enough, a data frame with a column for each, or a DataArray."
-        )
-    y, array = paired(y, labelled_probabilities(probabilities))
+def _of_fit(fit: Fit, data: Any, policy: Policy) -> Predictions:
+    run = Validation.of(fit, policy) if data is None else None
+    task = run.task if run else frame_task(fit, data, policy)
+    forecast = run.forecast(None, True)[1] if run else task.forecast()
+    assert isinstance(task, StateTask)
+    coords = {dim: task.predictive.layout[dim].variable for dim in ("obs", "state")}
+    probability = xr.DataArray(forecast["probability"], coords, ("obs", "state"))
+    referred = forecast.get("unfamiliar") if policy.reject_unfamiliar else None
+    precision = task.predictive.precision
+    given = Predictions(task.outcome, probability, precision, None, task.weights, referred)
+    if policy.costs is None:
+        return given
+    pricing: Any = task.pricing
+    chosen = pricing.precedence[forecast["choice"]]
+    return replace(given, costs=_mean_costs(task.policy, probability), chosen=chosen)
+
+
+def _given(y: Any, probabilities: Any, policy: Policy | None) -> Predictions:
+    known = states_of(policy) if policy else []
+    y, array = paired_outcomes(y, probabilities, known)
     precision = precision_of(array)
     if dims := find_sample_dims(array):
         array = array.mean(dims, skipna=False, dtype=float)
-    if y.ndim != 1 or not y.size or case_dims(array) != list(y.dims):
-        raise ValueError(
-            f"A curve needs an outcome and probabilities for each case, but y has the shape "
-            f"{dict(y.sizes)} and the probabilities {dict(array.sizes)}."
-        )
-    cases, states = y[y.dims[0]].values, array["state"].values
+    cases, states = y["obs"].values, array["state"].values
     refuse(pd.isna(y.values), cases, "y has a gap", "Drop the cases whose outcome is unknown.")
     truth = state_codes(y.values, states)
     values = completed(array.transpose(..., "state").values, cases)
     named = plain(states[0]) if len(states) == 1 else None
     if named is not None:
-        candidates = [plain(y.values[truth.argmax()]), *known, "other"]
-        states = label_array([named, next((x for x in candidates if x != named), "another")])
-    labelled = y if y.dims[0] in y.indexes else array
-    coords = {"obs": ("obs", labelled[y.dims[0]].values)} if y.dims[0] in labelled.indexes else {}
+        candidates: Sequence[Any] = [y.values[truth.argmax()], *known, "other", "another"]
+        states = label_array([named, other_state(named, candidates)])
+    coords = {"obs": y["obs"].variable} if "obs" in y.indexes else {}
     probability = xr.DataArray(values, coords | {"state": states}, ("obs", "state"))
-    return Predictions(truth, probability, precision, named)
+    given = Predictions(truth, probability, precision, named)
+    if policy is None:
+        return given
+    policy = at_mean_costs(policy_of_rows(policy, y, np.ones(y.size, dtype=bool)))
+    chosen = bayes_choices(probability, policy, precision)
+    return replace(given, costs=_mean_costs(policy, probability), chosen=chosen)
+
+
+def _mean_costs(policy: Policy, probability: xr.DataArray) -> xr.DataArray:
+    costs = at_mean_costs(policy).costs
+    assert costs is not None
+    return match(costs, probability, names=("the loss table", "the probabilities"))

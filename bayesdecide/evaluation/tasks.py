@@ -1,32 +1,87 @@
-"""What is scored: a table's cases, their known outcomes and a loss, for each kind of model.
+"""What is scored: a predictive, the known outcomes of its cases, and a policy.
 
-A task reads a fit's draws in blocks, reduces them to a forecast under any weights on the draws,
-and scores forecasts. Held-out, leave-one-out and K-fold evaluation differ only in those weights
-and in which fit is read.
+A task reads the draws in blocks, reduces them to a forecast under any weights on the draws, and
+scores forecasts. Held-out, leave-one-out and K-fold evaluation differ only in those weights and in
+whose predictive is read.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Self, cast
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
-from scipy import special
 
 from .. import losses
 from ..core.aliases import Floats
 from ..core.blocks import BLOCK_VALUES, map_blocks, row_blocks
-from ..core.labels import locate
-from ..decision.estimates import estimate
-from ..decision.loss_functions import Function, LossFunction
-from ..fit.fitted import Fit
+from ..core.labels import match, positions
+from ..core.layouts import empty_layout
+from ..core.samples import find_sample_dims
+from ..decision.function_pricing import AmountPricing, QuantityPricing
+from ..decision.loss_functions import unwrapped
+from ..decision.loss_tables import abstaining, zero_one_table
+from ..decision.pairing import price
+from ..decision.policy import Policy
+from ..decision.pricing import ListedPricing, Pricing
+from ..decision.quadrature.quantities import mean_draws
+from ..decision.quadrature.rules import average
+from ..decision.state_pricing import StatePricing
+from ..predictive import Predictive, QuantityPredictive, StatePredictive
 
 type Forecast = dict[str, NDArray[Any]]  # a row for each case
 
 NO_CASES = "There is no case to score: no row has a value in the target. Give known outcomes."
+
+_RULES: dict[Any, str] = {losses.log: "log_loss", losses.brier: "brier"}
+_SMALLEST = 1e-290  # below this a probability may have been rounded or capped
+
+
+def function_of(policy: Policy) -> Any:
+    """Return the function behind a policy's loss, or None for a table."""
+    return None if isinstance(policy.loss, xr.DataArray) else unwrapped(policy.loss)[0]
+
+
+def rule_of(policy: Policy) -> str | None:
+    """Name the score of the whole distribution that is a policy's loss, if it is one."""
+    function = function_of(policy)
+    return next((name for rule, name in _RULES.items() if function is rule), None)
+
+
+def at_mean_costs(policy: Policy) -> Policy:
+    """Average any draws of the costs."""
+    if policy.costs is None or not (dims := find_sample_dims(policy.costs)):
+        return policy
+    return replace(policy, loss=policy.costs.mean(dims, skipna=False))
+
+
+def bayes_choices(probability: xr.DataArray, policy: Policy, precision: float) -> NDArray[np.intp]:
+    """Return the position of each case's Bayes action, from checked (obs, state) probabilities."""
+    values = probability.values
+    predictive = StatePredictive(
+        layout=probability,
+        sample_dims=[],
+        probabilities=lambda rows: np.array(values[rows, :, None], order="C"),
+        precision=precision,
+    )
+    pricing = cast(ListedPricing, price(predictive, policy))
+    return pricing.precedence[np.concatenate([*map_blocks(pricing.choose, pricing.blocks())])]
+
+
+def log_loss(logs: Floats, weights: Floats | None) -> Floats:
+    """Return minus the log of the mean likelihood, from (case, draw) log likelihoods."""
+    peak = logs.max(axis=1)
+    peak[np.isinf(peak)] = 0
+    with np.errstate(divide="ignore"):
+        return 0 - peak - np.log(average(np.exp(logs - peak[:, None]), weights))
+
+
+def joined(parts: list[Forecast]) -> Forecast:
+    """Put the forecasts of successive cases end to end."""
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 @dataclass(frozen=True)
@@ -40,160 +95,228 @@ class Block:
     log_joint: Callable[[], Floats]
     forecast: Callable[[Floats | None], Forecast]
 
-    @classmethod
-    def of_logs(cls, logs: Floats, predict: Callable[[Floats | None], Forecast]) -> Self:
-        """Score cases by the same log likelihood that the model learned from."""
-        return cls(lambda: logs, lambda w: predict(w) | {"log_loss": log_loss(logs, w)})
-
-
-def log_loss(logs: Floats, weights: Floats | None) -> Floats:
-    """Return minus the log of the mean likelihood, from (case, draw) log likelihoods."""
-    peak = logs.max(axis=1)
-    peak[np.isinf(peak)] = 0
-    with np.errstate(divide="ignore"):
-        return 0 - peak - np.log(average(np.exp(logs - peak[:, None]), weights))
-
-
-def average(draws: Floats, weights: Floats | None) -> Floats:
-    """Average (case, ..., draw) values over the draws, under (case, draw) weights that sum to 1."""
-    if weights is None:
-        return draws.mean(axis=-1)
-    return np.vecdot(draws, np.expand_dims(weights, tuple(range(1, draws.ndim - 1))))
-
-
-def joined(parts: list[Forecast]) -> Forecast:
-    """Put the forecasts of successive cases end to end."""
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-
 
 @dataclass(frozen=True)
 class Task(ABC):
-    """The cases to score, and their outcomes: positions among the states, or quantities."""
+    """The cases to score.
 
-    table: xr.Dataset
+    Attributes
+    ----------
+    predictive, policy
+    outcome : array
+        Quantities, or positions among the states.
+    known : array
+        Which rows of the user's table these are: those that have an outcome.
+    weights : array, optional
+        How much each case counts in a mean.
+    past : array, optional
+        The training targets of a quantity.
+    """
+
+    predictive: Predictive
+    policy: Policy
     outcome: NDArray[Any]
+    known: NDArray[np.bool_]
+    weights: Floats | None = None
+    past: Floats | None = None
 
-    def take(self, rows: NDArray[Any]) -> Self:
-        """Return the task of some of the cases."""
-        return replace(self, table=self.table.isel(obs=rows), outcome=self.outcome[rows])
+    @property
+    def rule(self) -> str | None:
+        return rule_of(self.policy)
 
-    def blocks(self, fit: Fit) -> list[slice]:
+    def blocks(self) -> list[slice]:
         """Split the cases, so that a block's draws take little memory."""
-        per_case = max(len(fit.states), 1) * fit.draws
-        return row_blocks(len(self.outcome), BLOCK_VALUES // per_case)
+        return self.predictive.blocks()
 
-    def forecast(self, fit: Fit) -> Forecast:
-        """Forecast every case from the fit's posterior as it is."""
-        if not len(self.outcome):
+    def forecast(self) -> Forecast:
+        """Forecast every case from the draws as they are."""
+        if not (blocks := self.blocks()):
             raise ValueError(NO_CASES)
-        read = self.reader(fit)
-        work = map_blocks(
-            lambda rows: read(rows).forecast(None), self.blocks(fit), label="Evaluating"
-        )
+        work = map_blocks(lambda rows: self.block(rows).forecast(None), blocks, label="Evaluating")
         return joined(list(work))
 
     def strata(self) -> NDArray[Any]:
         """Return the groups of cases that every fold should hold in the same shares."""
         return np.zeros(len(self.outcome), dtype=int)
 
-    def constants(self) -> xr.DataArray | None:
-        """Return what each action that ignores the features costs, over (obs, action)."""
-        return None
-
-    def cost_draws(self, scored: xr.Dataset) -> xr.DataArray | None:
-        """Return the total cost under each draw of the costs, if they are uncertain."""
+    def cost_draws(self, scored: xr.Dataset) -> Floats | None:
+        """Return the weighted total cost under each draw of the costs, if they are uncertain."""
         return None
 
     def _on_cases(self, **columns: Any) -> xr.Dataset:
         variables = {name: ("obs", values) for name, values in columns.items()}
-        return xr.Dataset(variables, {"obs": self.table["obs"].variable})
+        return xr.Dataset(variables, {"obs": self.predictive.layout["obs"].variable})
 
     @abstractmethod
-    def reader(self, fit: Fit) -> Callable[[slice], Block]:
-        """Return the function that gives a block of these cases under the fit's draws."""
+    def block(self, rows: slice) -> Block:
+        """Read some of the cases."""
 
     @abstractmethod
     def score(self, forecast: Forecast) -> xr.Dataset:
-        """Return each case's ``loss``, ``log_loss`` and whatever else the kind of model has."""
+        """Return each case's ``loss``, ``log_loss`` and whatever else its kind of outcome has."""
 
 
 @dataclass(frozen=True)
-class Density(Task):
-    """A model of the features alone, scored by -log p(x)."""
+class DensityTask(Task):
+    """Cases with no outcome, scored by -log p(x)."""
 
-    def reader(self, fit: Fit) -> Callable[[slice], Block]:
-        evidence = cast(Any, fit.scores(self.table)).log_evidence
-        assert evidence is not None
-
-        def read(rows: slice) -> Block:
-            return Block.of_logs(evidence(rows), lambda weights: {})
-
-        return read
+    def block(self, rows: slice) -> Block:
+        logs = self.predictive.log_density(rows, self.outcome[rows])
+        return Block(lambda: logs, lambda weights: {"log_loss": log_loss(logs, weights)})
 
     def score(self, forecast: Forecast) -> xr.Dataset:
         return self._on_cases(loss=forecast["log_loss"], log_loss=forecast["log_loss"])
 
 
 @dataclass(frozen=True)
-class Quantity(Task):
-    """A regression, scored by the loss of its Bayes estimate, or by log loss if there is none."""
+class DecisionTask(Task):
+    """Cases that are decided. Their forecast holds each ``choice`` as `Pricing.choose` gives it."""
 
-    loss: Function | None
-    past: Floats  # the training targets, which give the best constant prediction
+    @cached_property
+    def pricing(self) -> Pricing:
+        """Draws of costs go with the predictive's if they are of its dims, or else are averaged."""
+        policy = Policy.of(self._default_loss()) if self.rule else self.policy
+        if (costs := policy.costs) is not None:
+            own = self.predictive.sample_sizes
+            if any(costs.sizes[dim] != own.get(dim) for dim in find_sample_dims(costs)):
+                policy = at_mean_costs(policy)
+        return price(self.predictive, policy)
 
-    def reader(self, fit: Fit) -> Callable[[slice], Block]:
-        predictive: Any = fit.scores(self.table)
-        sigma = predictive.parameters(slice(0, 1))[1][0]
-        # Evenly spread noise gives quantiles of far less Monte Carlo error than random noise.
-        spread = special.ndtri((np.arange(len(sigma)) + 0.5) / len(sigma))
-        noise = np.random.default_rng(fit.seed).permutation(spread)
+    def blocks(self) -> list[slice]:
+        return self.pricing.blocks()
 
-        def read(rows: slice) -> Block:
-            mean = predictive.parameters(rows)[0]
-            z = (self.outcome[rows, None] - mean) / sigma
-            log_density = -0.5 * np.square(z) - np.log(sigma * np.sqrt(2 * np.pi))
-            return Block.of_logs(log_density, partial(self._predict, rows, mean, sigma, noise))
+    def charging_blocks(self) -> list[slice]:
+        """Split the cases for `Pricing.charge`, which reads no draws but those of the costs."""
+        pricing, costs = self.pricing, self.policy.costs
+        width = pricing.actions.size if isinstance(pricing, ListedPricing) else 1
+        if isinstance(pricing, StatePricing):
+            by_case = costs is not None and "obs" in costs.dims
+            width *= len(pricing.states) * (pricing.cost_draws if by_case else 1)
+        return row_blocks(pricing.count, BLOCK_VALUES // width)
 
-        return read
+    def _decided(self, scored: xr.Dataset, choice: NDArray[Any]) -> xr.Dataset:
+        """Add the decisions and what they cost."""
+        pricing = self.pricing
+        scored["decision"] = "obs", choice
+        if isinstance(pricing, ListedPricing):
+            scored = scored.assign_coords(action=pricing.actions.values)
+            scored["decision"] = "obs", pricing.ordered[choice]
+            abstained = pricing.precedence[choice] == abstaining(pricing.actions)
+            scored["reject_rate"] = "obs", 1.0 * abstained
+        if self.rule:
+            return scored.assign(loss=scored[self.rule])
+        costs = [
+            pricing.charge(rows, choice[rows, None], self.outcome[rows])[:, 0]
+            for rows in self.charging_blocks()
+        ]
+        return scored.assign(loss=("obs", np.concatenate(costs)))
 
-    def _predict(
-        self, rows: slice, mean: Floats, sigma: Floats, noise: Floats, weights: Floats | None
-    ) -> Forecast:
-        centre = average(mean, weights)
-        if self.loss in (None, losses.squared):
-            return {"mean": centre, "prediction": centre}
-        if weights is not None:
-            steps = (np.arange(len(noise)) + 0.5) / len(noise)
-            picks = np.stack([np.searchsorted(row, steps) for row in weights.cumsum(axis=1)])
-            mean, sigma = np.take_along_axis(mean, picks, axis=1), sigma[picks]
-        cases = {"obs": self.table["obs"].variable[rows]}
-        draws = xr.DataArray(mean + sigma * noise, cases, ("obs", "sample"))
-        return {"mean": centre, "prediction": estimate(draws, self.loss).values}
+    @abstractmethod
+    def _default_loss(self) -> Any:
+        """Return the loss that decides where the policy's is a score, which picks no action."""
+
+
+@dataclass(frozen=True)
+class StateTask(DecisionTask):
+    """An outcome that is one of some states."""
+
+    predictive: StatePredictive
+
+    def strata(self) -> NDArray[Any]:
+        return self.outcome
+
+    def block(self, rows: slice) -> Block:
+        pricing = cast(StatePricing | AmountPricing, self.pricing.block(rows))
+        predictive = cast(StatePredictive, pricing.predictive)
+        probabilities, outcome = predictive.probabilities(rows), self.outcome[rows]
+        own = np.arange(len(outcome)), outcome
+
+        def log_own() -> Floats:
+            # The exact logarithms cost far more, so they are kept for where they matter.
+            if (likelihood := probabilities[own]).min() > _SMALLEST:
+                return np.log(likelihood, out=likelihood)
+            return predictive.log_density(rows, outcome)
+
+        def forecast(weights: Floats | None) -> Forecast:
+            mean = average(probabilities, weights)
+            found: Forecast = {"probability": mean, "choice": pricing.choose(rows, weights)}
+            if pricing.unfamiliar is not None:
+                found["unfamiliar"] = pricing.unfamiliar[rows]
+            if (chances := mean[own]).min() > _SMALLEST:
+                return found | {"log_loss": 0 - np.log(chances)}
+            return found | {"log_loss": log_loss(log_own(), weights)}
+
+        if evidence := predictive.log_evidence:
+            return Block(lambda: log_own() + evidence(rows), forecast)
+        return Block(log_own, forecast)
 
     def score(self, forecast: Forecast) -> xr.Dataset:
-        predicted = forecast["prediction"]
-        return self._on_cases(
-            loss=forecast["log_loss"] if self.loss is None else self._cost(predicted),
-            log_loss=forecast["log_loss"],
-            mse=np.square(self.outcome - forecast["mean"]),
-            prediction=predicted,
-            outcome=self.outcome,
-        )
+        states = self.predictive.states
+        scored = self._on_cases(log_loss=forecast["log_loss"], outcome=states[self.outcome])
+        scored = scored.assign_coords(state=states)
+        scored["probability"] = ("obs", "state"), forecast["probability"]
+        zero_one = Policy.of(self._default_loss())
+        likeliest = bayes_choices(scored["probability"], zero_one, self.predictive.precision)
+        scored["error"] = "obs", 1.0 * (likeliest != self.outcome)
+        scored["brier"] = losses.brier(scored["outcome"], scored["probability"])
+        return self._decided(scored, forecast["choice"])
 
-    def constants(self) -> xr.DataArray | None:
-        if self.loss is None:
+    def cost_draws(self, scored: xr.Dataset) -> Floats | None:
+        if (costs := self.policy.costs) is None or not find_sample_dims(costs):
             return None
-        try:
-            best = estimate(self.past, self.loss).item()
-        except ValueError:  # a loss with a price for each case cannot price the training cases
-            return None
-        return xr.DataArray(self._cost(best)[:, None], {"action": [best]}, ("obs", "action"))
+        states = empty_layout({"state": costs.sizes["state"]}, {"state": self.predictive.states})
+        costs = match(costs, states, names=("the loss table", "the probabilities"))
+        chosen = positions(costs["action"].values, scored["decision"].values)
+        weights = np.ones(len(chosen)) if self.weights is None else self.weights
+        if "obs" in costs.dims:
+            picks = {"action": chosen, "state": self.outcome, "obs": np.arange(len(chosen))}
+        else:
+            cells, places = np.unique([chosen, self.outcome], axis=1, return_inverse=True)
+            picks, weights = {"action": cells[0], "state": cells[1]}, np.bincount(places, weights)
+        cell = {dim: xr.Variable("cell", at[weights > 0]) for dim, at in picks.items()}
+        return costs.isel(cell).transpose(..., "cell").values @ weights[weights > 0]
 
-    def _cost(self, predicted: Any) -> Floats:
-        assert self.loss is not None
-        y = self._on_cases(y=self.outcome)["y"]
-        loss, actions = LossFunction.bind(self.loss, y), np.reshape(predicted, (-1, 1))
-        costs = y.copy(data=loss(y.values[:, None], actions, slice(0, y.size))[:, 0, 0])
-        if (bad := ~(costs > -np.inf)).any():
-            raise ValueError(f"The loss function gives NaN or -inf at {locate(bad)}.")
-        return costs.values
+    def _default_loss(self) -> xr.DataArray:
+        return zero_one_table(self.predictive.states)
+
+
+@dataclass(frozen=True)
+class QuantityTask(DecisionTask):
+    """An outcome that is a number."""
+
+    predictive: QuantityPredictive
+
+    def blocks(self) -> list[slice]:
+        return self.predictive.blocks() if self._takes_mean else self.pricing.blocks()
+
+    def block(self, rows: slice) -> Block:
+        pricing = cast(QuantityPricing | AmountPricing, self.pricing.block(rows))
+        predictive = cast(QuantityPredictive, pricing.predictive)
+        logs = predictive.log_density(rows, self.outcome[rows])
+        means = mean_draws(predictive, rows)
+
+        def forecast(weights: Floats | None) -> Forecast:
+            mean = average(means, weights)
+            choice = mean if self._takes_mean else pricing.choose(rows, weights)
+            return {"mean": mean, "choice": choice, "log_loss": log_loss(logs, weights)}
+
+        return Block(lambda: logs, forecast)
+
+    def score(self, forecast: Forecast) -> xr.Dataset:
+        mse = np.square(self.outcome - forecast["mean"])
+        scored = self._on_cases(log_loss=forecast["log_loss"], mse=mse, outcome=self.outcome)
+        scored = self._decided(scored, forecast["choice"])
+        return scored.assign(prediction=scored["decision"]) if self._predicts else scored
+
+    @property
+    def _predicts(self) -> bool:
+        """Whether the action is a prediction of the outcome."""
+        return self.policy.actions is None and self.policy.bounds is None
+
+    @cached_property
+    def _takes_mean(self) -> bool:
+        """Whether the decision is the predictive mean, which needs no quadrature."""
+        return self._predicts and (bool(self.rule) or function_of(self.policy) is losses.squared)
+
+    def _default_loss(self) -> str:
+        return "squared"

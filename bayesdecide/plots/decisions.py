@@ -8,11 +8,14 @@ import xarray as xr
 from arviz_plots import PlotCollection
 
 from ..core.errors import listing, plain
+from ..core.labels import position
 from ..core.samples import find_sample_dims
 from ..decision.discriminants import thresholds
 from ..decision.loss_tables import Loss, checked_loss
-from .drawing import Panel, figure, finite, looks, number, with_interval, wrapped
+from .drawing import Panel, action_looks, figure, finite, number, with_interval, wrapped
 from .inputs import case_name, find, one_case, require_result
+
+_MOST_ROWS = 12
 
 
 def plot_risk(loss: Loss, *, state: Any = None, backend: str | None = None) -> PlotCollection:
@@ -50,7 +53,7 @@ def risk_lines(loss: Loss, state: Any) -> xr.Dataset:
     # A forbidden state that is impossible costs nothing; inf * 0 is NaN.
     here, there = costs.isel(state=at, drop=True), costs.isel(state=1 - at, drop=True)
     risk = (here * chance).fillna(0) + (there * (1 - chance)).fillna(0)
-    return thresholds(costs).isel(state=at).assign(risk=risk)
+    return thresholds(costs).isel(state=at).assign(risk=risk).assign_coords(costs["action"].coords)
 
 
 def draw_risk(panel: Panel, data: xr.Dataset) -> None:
@@ -60,7 +63,7 @@ def draw_risk(panel: Panel, data: xr.Dataset) -> None:
     high = min(high, low + 3 * (np.nanmax(finite(data["risk"].min("action"))) - low) or high)
     span = high - low or 1
     low, top = low - 0.03 * span, high + 0.16 * span
-    for at, (action, style) in enumerate(looks(data["action"].values).items()):
+    for at, (action, style) in enumerate(action_looks(data).items()):
         own = data.isel(action=at)
         lower, upper = own["lower"].item(), own["upper"].item()
         if upper > lower:
@@ -82,14 +85,30 @@ def draw_risk(panel: Panel, data: xr.Dataset) -> None:
 def plot_case(result: xr.Dataset, *, backend: str | None = None) -> PlotCollection:
     """Show each action's risk for one case, with its interval, and how often it is the best.
 
+    Of more than twelve actions, numbers are drawn as curves; of labels, the twelve of least risk.
+
     Parameters
     ----------
     result : Dataset
         One case of `decide`, `Fit.decide` or `choose`, such as ``result.sel(obs=17)``.
     """
+    if isinstance(result, xr.Dataset) and "at_bound" in result:
+        raise ValueError(
+            "This decision is an amount, so the result holds the risk of that amount alone. To "
+            "see the risk against the amount, decide with actions=np.linspace(low, high, 100)."
+        )
     require_result(result, ["decision", "risk", "risk_ci", "p_best"], "decide")
     case = one_case(result, ["action", "state", "ci_bound"])
-    styles = looks(case["action"].values)
+    referred = case.attrs.get("reject_unfamiliar") and case.get("unfamiliar", False)
+    title = f"{case_name(case)}: {case['decision'].item()}{' (unfamiliar)' if referred else ''}"
+    if (count := case.sizes["action"]) > _MOST_ROWS:
+        if case["action"].dtype.kind in "iuf":
+            return _plot_amounts(case.sortby("action"), title, backend)
+        risks = case["risk"].values.copy()
+        risks[position(case["action"].values, case["decision"].item())] = -np.inf
+        case = case.isel(action=np.argsort(risks, kind="stable")[:_MOST_ROWS])
+        title += f" (the best {_MOST_ROWS} of {count:,} actions)"
+    styles = action_looks(case)
 
     def draw_risks(panel: Panel) -> None:
         for row, style in enumerate(styles.values()):
@@ -97,7 +116,6 @@ def plot_case(result: xr.Dataset, *, backend: str | None = None) -> PlotCollecti
             panel.ranges(own["risk"], own["risk_ci"], row, style, size=70)
         notes = np.where(np.isinf(case["risk"]), "\n(forbidden)", "")
         panel.rows([wrapped(action) + note for action, note in zip(styles, notes, strict=True)])
-        title = f"{case_name(case)}: {case['decision'].item()}"
         panel.describe(x=with_interval("risk", case), title=title)
 
     def draw_shares(panel: Panel) -> None:
@@ -111,3 +129,22 @@ def plot_case(result: xr.Dataset, *, backend: str | None = None) -> PlotCollecti
 
     panels = {"risk": draw_risks, "p_best": draw_shares}
     return figure(case, panels, backend, size=(860, 150 + 45 * len(styles)), width_ratios=[3, 2])
+
+
+def _plot_amounts(case: xr.Dataset, title: str, backend: str | None) -> PlotCollection:
+    """Do `plot_case` for many actions that are numbers."""
+    amounts, chosen = case["action"], case["decision"].item()
+
+    def draw_risks(panel: Panel) -> None:
+        panel.curve(amounts, case["risk"], case["risk_ci"])
+        panel.points(chosen, case["risk"].sel(action=chosen), size=70)
+        panel.describe(x="action", y=with_interval("risk", case), title=title)
+
+    def draw_shares(panel: Panel) -> None:
+        best = case.isel(action=case["p_best"].values > 0)
+        panel.segments((best["action"],) * 2, (0, best["p_best"]))
+        panel.points(best["action"], best["p_best"], size=20)
+        panel.describe(x="action", y="probability of being best")
+
+    panels = {"risk": draw_risks, "p_best": draw_shares}
+    return figure(case, panels, backend, size=(860, 380), width_ratios=[3, 2])

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ..core.aliases import Floats
 from ..core.errors import plain
-from ..core.labels import REJECT
+from ..decision.loss_tables import abstaining
 from .backends import Backend, Size, find_backend
 
 type Draw = Callable[["Panel"], None]
@@ -31,7 +31,7 @@ class Look(NamedTuple):
 MAIN = Look("C0")
 INK = Look("B1")
 GUIDE = Look("B3", "C1")
-NEUTRAL = Look("B3", "C2", "C3")  # grey, dotted, crossed: "reject", wherever it is drawn
+NEUTRAL = Look("B3", "C2", "C3")  # grey, dotted, crossed: abstaining, wherever it is drawn
 
 _DASHES = ("C0", "C1", "C3")
 _MARKERS = ("C0", "C2", "C5", "C4", "C1")
@@ -42,11 +42,17 @@ def look(position: int) -> Look:
     return Look(f"C{position}", _DASHES[position % 3], _MARKERS[position % 5])
 
 
-def looks(labels: Iterable[Any]) -> dict[Any, Look]:
-    """Give each label its look. ``"reject"`` is neutral and takes none of the colours."""
-    labels = [plain(label) for label in labels]
-    coloured = [label for label in labels if label != REJECT]
-    return {label: NEUTRAL if label == REJECT else look(coloured.index(label)) for label in labels}
+def looks(labels: Iterable[Any], neutral: int = -1) -> dict[Any, Look]:
+    """Give each label its look. The one at the position `neutral` takes none of the colours."""
+    return {
+        plain(label): NEUTRAL if at == neutral else look(at - (0 <= neutral < at))
+        for at, label in enumerate(labels)
+    }
+
+
+def action_looks(actions: xr.DataArray | xr.Dataset) -> dict[Any, Look]:
+    """Give the actions of a loss or a result their looks. The one that abstains is grey."""
+    return looks(actions["action"].values, abstaining(actions))
 
 
 def wrapped(text: Any, width: int = 24, lines: int = 2) -> str:

@@ -11,11 +11,12 @@ from arviz_plots import PlotCollection
 from scipy import ndimage
 
 from ..core.errors import listing
+from ..core.labels import position, positions
 from ..core.tables import as_table
-from ..decision.loss_tables import Loss, checked_loss, zero_one_table
+from ..decision.loss_tables import Loss, abstaining, checked_loss, zero_one_table
 from ..fit.columns import Column
 from ..fit.fitted import Fit
-from .drawing import Panel, figure, look, looks, wrapped
+from .drawing import Panel, action_looks, figure, look, wrapped
 from .inputs import find, require_fit, spread_rows
 
 _STEPS, _MOST_POINTS, _SURE = 70, 300, 0.9
@@ -28,6 +29,8 @@ def plot_regions(
     loss: Loss | None = None,
     *,
     at: Mapping[Hashable, Any] | None = None,
+    prior: Any = None,
+    reject_unfamiliar: bool = False,
     backend: str | None = None,
 ) -> PlotCollection:
     """Show the decision over two numeric features, with some of the training cases.
@@ -44,19 +47,26 @@ def plot_regions(
         The same costs for every case; by default 0/1 loss.
     at : mapping, optional
         Values for the other features, by default their medians or commonest labels.
+    prior, reject_unfamiliar : optional
+        As in `Fit.decide`.
 
     Returns
     -------
     PlotCollection
         Its ``data`` is the result of `Fit.decide` over the dims ``x`` and ``y``.
     """
-    data = regions(fit, x, y, loss, at or {})
+    data = regions(fit, x, y, loss, at or {}, prior=prior, reject_unfamiliar=reject_unfamiliar)
     panels = {"regions": partial(draw_regions, fit=fit, data=data)}
     return figure(data, panels, backend, size=(760, 480))
 
 
 def regions(
-    fit: Fit, x: Hashable, y: Hashable, loss: Loss | None, at: Mapping[Hashable, Any]
+    fit: Fit,
+    x: Hashable,
+    y: Hashable,
+    loss: Loss | None,
+    at: Mapping[Hashable, Any],
+    **options: Any,
 ) -> xr.Dataset:
     """Decide on a grid that spans the training cases, less any far outliers."""
     require_fit(fit)
@@ -75,7 +85,7 @@ def regions(
     across, up = np.meshgrid(*axes.values(), indexing="ij")
     fixed = {name: at[name] if name in at else _typical(fit, c) for name, c in others.items()}
     grid = as_table(pd.DataFrame({x: across.ravel(), y: up.ravel(), **fixed}))
-    result = fit.decide(grid, loss.drop_vars("obs", errors="ignore")).drop_vars("obs")
+    result = fit.decide(grid, loss.drop_vars("obs", errors="ignore"), **options).drop_vars("obs")
     result = result.coarsen(obs=_STEPS).construct(obs=("x", "y"))
     return result.assign_coords(axes).assign_attrs(x=x, y=y, at=fixed)
 
@@ -90,12 +100,17 @@ def draw_regions(panel: Panel, fit: Fit, data: xr.Dataset) -> None:
     x, y = data["x"].values, data["y"].values
     risk = data["risk"].transpose("action", "x", "y").values
     risk = np.minimum(risk, 1 + 2 * abs(risk[np.isfinite(risk)]).max())
-    styles = looks(data["action"].values)
-    for at, (action, style) in enumerate(styles.items()):
-        if not (chosen := data["decision"].values == action).any():
+    styles, p_best = action_looks(data), data["p_best"].transpose("action", "x", "y").values
+    decided = positions(data["action"].values, data["decision"].values.ravel()).reshape(len(x), -1)
+    if data.attrs.get("reject_unfamiliar"):
+        abstains = (np.arange(len(risk)) == abstaining(data))[:, None, None]
+        risk = np.where(data["unfamiliar"].values, np.where(abstains, risk.min(), risk.max()), risk)
+        p_best = np.where(data["unfamiliar"].values, abstains, p_best)
+    for at, style in enumerate(styles.values()):
+        if not (decided == at).any():
             continue
         lead = np.delete(risk, at, axis=0).min(axis=0, initial=risk.max() + 1) - risk[at]
-        sure = data["p_best"].isel(action=at).transpose("x", "y").values - _SURE
+        sure = p_best[at] - _SURE
         for height, alpha in ((lead, 0.12), (np.minimum(sure, np.sign(lead)), 0.25)):
             if height.max() > 0:
                 levels = [0, 2 * height.max()]
@@ -103,8 +118,8 @@ def draw_regions(panel: Panel, fit: Fit, data: xr.Dataset) -> None:
         if lead.min() < 0 < lead.max():
             panel.draw("contour", x, y, lead, levels=[0], color="B2")
     _draw_cases(panel, fit, data, styles)
-    for action, style in styles.items():
-        if (chosen := data["decision"].values == action).any():
+    for at, (action, style) in enumerate(styles.items()):
+        if (chosen := decided == at).any():
             panel.band(x[:2], y[0], y[0], style, alpha=0.35, label=action)  # only for the legend
             # The name goes where its region is widest, if it has room there.
             depth = ndimage.distance_transform_edt(np.pad(chosen, 1))[1:-1, 1:-1]
@@ -128,7 +143,8 @@ def _draw_cases(panel: Panel, fit: Fit, data: xr.Dataset, styles: dict[Any, Any]
     for at, state in [*enumerate(fit.states), (-1, None)]:
         if (rows := outcome == at).any():
             own = look(max(at, 0))._replace(color=f"C{len(styles) + at}" if at >= 0 else "B2")
-            style = styles.get(state, own)
+            action = position(styles, state) if at >= 0 else -1
+            style = list(styles.values())[action] if action >= 0 else own
             panel.points(x[rows], y[rows], style, size=20, alpha=0.75, width=1, label=state)
 
 

@@ -6,16 +6,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 from arviz_plots import PlotCollection
 from matplotlib import pyplot
 
 from ..core.errors import UnfamiliarWarning
-from ..core.labels import REJECT
 from ..core.tables import Table, as_table
 from ..decision.loss_tables import Loss, checked_loss
 from ..evaluation import curves
-from ..evaluation.loo import loo_risk
+from ..evaluation.predictions import predictions
 from ..fit.fitted import Fit
 from ..io.atomic import FilePath, replacing
 from .decisions import plot_case, plot_risk
@@ -39,18 +39,18 @@ def save_fit_plots(fit: Fit, folder: FilePath) -> list[Path]:
 
 
 def save_decision_plots(
-    fit: Fit, cases: Table, loss: Loss, result: xr.Dataset, folder: FilePath
+    fit: Fit, cases: Table, loss: Loss, result: xr.Dataset, folder: FilePath, **options: Any
 ) -> list[Path]:
     """Write ``risk.png`` and ``regions.png``, and the closest call's ``case.png``, ``reasons.png``.
 
-    `result` is ``fit.decide(cases, loss)``.
+    `result` is ``fit.decide(cases, loss, **options)``.
     """
     loss = checked_loss(loss)
     plots: Plots = {}
     if "obs" not in loss.dims and len(fit.states) == 2:
         plots["risk"] = partial(plot_risk, loss, state=_dearer_state(loss))
     if "obs" not in loss.dims and len(axes := _axes(fit)) == 2:
-        plots["regions"] = partial(plot_regions, fit, axes[0], axes[1], loss)
+        plots["regions"] = partial(plot_regions, fit, axes[0], axes[1], loss, **options)
     if result.sizes.get("obs"):
         closest = result["p_best"].max("action").values.argmin()
         plots["case"] = partial(plot_case, result.isel(obs=closest))
@@ -62,31 +62,33 @@ def save_decision_plots(
 
 
 def save_evaluation_plots(
-    fit: Fit, table: Table, loss: Loss | None, folder: FilePath
+    fit: Fit,
+    table: Table,
+    loss: Loss | None,
+    folder: FilePath,
+    *,
+    prior: Any = None,
+    reject_unfamiliar: bool = False,
 ) -> list[Path]:
     """Write a classifier's ``calibration.png`` and ``reject_curve.png``.
 
     Two states add ``net_benefit.png`` of the rarer, and two actions ``cost_curve.png``. With no
     `table`, the training cases are left out in turn.
     """
-    if not fit.states or fit.target is None:
+    if fit.kind != "states":
         return []
     with warnings.catch_warnings(action="ignore", category=UnfamiliarWarning):  # as evaluating did
-        given: tuple[Any, Any] = fit, table
-        if table is None:
-            scored = loo_risk(fit)
-            given = scored["outcome"], scored["probability"]
-        calibration = curves.calibration(*given)
-        plots: Plots = {
-            "calibration": partial(plot_calibration, calibration),
-            "reject_curve": partial(plot_reject_curve, curves.reject_curve(*given)),
-        }
+        given = predictions(fit, table, prior, reject_unfamiliar, loss)
+    plots: Plots = {}
+    if given.referred is None or not given.referred.all():
+        plots["calibration"] = partial(plot_calibration, curves.calibration(given))
+        plots["reject_curve"] = partial(plot_reject_curve, curves.reject_curve(given))
         if len(fit.states) == 2:
-            counts = (calibration["observed"] * calibration["cases"]).sum("bin")
-            benefit = curves.net_benefit(*given, state=counts.to_series().idxmin())
-            plots["net_benefit"] = partial(plot_net_benefit, benefit)
-            if loss is not None and len({*checked_loss(loss)["action"].values} - {REJECT}) == 2:
-                plots["cost_curve"] = partial(plot_cost_curve, curves.cost_curve(*given, loss))
+            rarer = fit.states[np.bincount(given.truth, given.weights, 2).argmin()]
+            plots["net_benefit"] = partial(plot_net_benefit, curves.net_benefit(given, state=rarer))
+    costs = given.costs
+    if len(fit.states) == 2 and costs is not None and len(curves.threshold_actions(costs)) == 2:
+        plots["cost_curve"] = partial(plot_cost_curve, curves.cost_curve(given, None, costs))
     return _save(plots, folder)
 
 

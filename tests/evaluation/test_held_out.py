@@ -82,7 +82,9 @@ def test_costs_by_case_uncertain_and_infinite(fit, applicants):
 def test_the_totals_of_parts_add_up_to_the_whole(fit, applicants):
     cases = applicants.assign(status=applicants.status.where(applicants.obs >= 810))
     parts = [cases.isel(obs=rows) for rows in (slice(10), slice(10, 11), slice(11, None))]
-    total = sum((totals(fit, part, hard_loss(fit, part)) for part in parts), Totals())
+    total = sum(
+        (totals(fit, part, fit.policy(part, hard_loss(fit, part))) for part in parts), Totals()
+    )
     whole = bd.evaluate(fit, cases, hard_loss(fit, cases))
     assert (whole.cases, whole.unlabelled) == (290, 10)
     xr.testing.assert_allclose(total.finish(), whole)

@@ -7,13 +7,14 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from arviz_plots import PlotCollection
 from matplotlib import pyplot
 
 import bayesdecide as bd
 from bayesdecide import plots
 from bayesdecide.plots import reports
-from bayesdecide.plots.drawing import looks, wrapped
+from bayesdecide.plots.drawing import action_looks, wrapped
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +80,7 @@ def test_the_active_style_gives_the_colours(loss):
 
 
 def test_five_classes_differ_in_shape_and_reject_takes_no_colour():
-    styles = looks(["a", "reject", "b", "c", "d", "e"])
+    styles = action_looks(xr.Dataset(coords={"action": ["a", "reject", "b", "c", "d", "e"]}))
     assert len({style.marker for style in styles.values()}) == 6
     assert [style.color for style in styles.values()] == ["C0", "B3", "C1", "C2", "C3", "C4"]
 

@@ -1,0 +1,135 @@
+"""The baseline: the one action that would have been best for all the cases.
+
+Both kinds add up across the parts of a table, and only then choose.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ..core.aliases import Floats
+from ..decision.estimates import estimate
+from ..decision.function_pricing import AmountPricing
+from ..decision.loss_functions import LossFunction
+from ..decision.pricing import ListedPricing
+from ..decision.quadrature.rules import DrawnOutcomes, Indexes, Losses
+from ..decision.search import Search
+from ..predictive import StatePredictive
+from .tasks import DecisionTask, Task
+from .uncertainty import Moments
+
+_TOLERANCE = 1e-8
+
+
+@dataclass(frozen=True)
+class Constants:
+    """What each of some actions costs, and what the decisions save against it."""
+
+    actions: NDArray[Any]
+    risk: Moments
+    savings: Moments
+
+    @classmethod
+    def of(cls, actions: NDArray[Any], costs: Floats, paid: Floats, weights: Floats | None) -> Self:
+        """Reduce (case, action) costs, given what was `paid` for each case."""
+        with np.errstate(invalid="ignore"):
+            saved = costs - paid[:, None]
+        return cls(actions, Moments.of(costs, weights), Moments.of(saved, weights))
+
+    def __add__(self, other: "Constants") -> "Constants":
+        return Constants(self.actions, self.risk + other.risk, self.savings + other.savings)
+
+    def figures(self) -> dict[str, Any]:
+        """Return the result's variables for the cheapest action."""
+        best = self.risk.mean.argmin()
+        return {
+            "baseline_action": self.actions[best],
+            "baseline_risk": self.risk.mean[best],
+            "savings": self.savings.mean[best],
+            "savings_se": self.savings.se[best],
+        }
+
+
+class _Part(NamedTuple):
+    loss: LossFunction
+    y: NDArray[Any]
+    bounds: Floats  # (case, 2), or one row for all
+    decided: Floats
+    paid: Floats
+    weights: Floats | None
+
+    def costs(self, amount: float) -> Floats:
+        """Return the (case, 1) costs of an amount, held within each case's bounds."""
+        amounts = np.clip(amount, *self.bounds.T)[:, None]
+        return self.loss(self.y[:, None], amounts, slice(0, len(self.y)))[..., 0]
+
+
+@dataclass(frozen=True)
+class Amounts:
+    """Cases whose best common amount takes a search, so a few numbers of each are kept."""
+
+    parts: tuple[_Part, ...]
+
+    def __add__(self, other: "Amounts") -> "Amounts":
+        return Amounts(self.parts + other.parts)
+
+    def figures(self) -> dict[str, Any]:
+        """Return the result's variables for the best amount."""
+        best = self._search().minimum()
+        each = (Constants.of(best, x.costs(best[0]), x.paid, x.weights) for x in self.parts)
+        return reduce(add, each).figures()
+
+    def _search(self) -> Search:
+        """Pose the mean cost as the problem of one case with a certain outcome."""
+        only, rule = np.arange(1), DrawnOutcomes(np.zeros((1, 1))).rule(np.arange(1))
+
+        def risk(amount: float) -> Floats:
+            return reduce(add, (Moments.of(x.costs(amount), x.weights) for x in self.parts)).mean
+
+        def objective(amounts: Floats, cases: Indexes) -> list[Losses]:
+            risks = np.array([risk(amount) for amount in amounts.flat])
+            return [Losses(rule.take(cases), risks.reshape(*amounts.shape, 1))]
+
+        low, high = np.concatenate([x.bounds for x in self.parts]).T
+        typical = np.quantile(np.concatenate([x.decided for x in self.parts]), np.linspace(0, 1, 9))
+        limits, labels = (low.min(keepdims=True), high.max(keepdims=True)), xr.DataArray(0)
+        return Search(objective, *limits, typical[None], _TOLERANCE, labels, only)
+
+
+def baseline_of(task: Task, scored: xr.Dataset) -> Constants | Amounts | None:
+    """Return the baseline of scored cases, if their loss prices actions."""
+    if task.rule or not isinstance(task, DecisionTask):
+        return None
+    pricing, paid = task.pricing, scored["loss"].values
+    if isinstance(pricing, ListedPricing):
+        return _constants(task, pricing.actions.values, np.argsort(pricing.precedence), paid)
+    assert isinstance(pricing, AmountPricing)
+    bounds = pricing.bounds(slice(0, pricing.count))[..., 0]
+    by_case = task.policy.bounds is not None and "obs" in task.policy.bounds.dims
+    if task.past is not None and not pricing.loss.columns and not by_case:
+        # A function that holds a price for each of these cases cannot price the training ones.
+        with suppress(ValueError):
+            limits = None if task.policy.bounds is None else tuple(bounds[0])
+            loss: Any = task.policy.loss
+            best = estimate(task.past, loss, bounds=limits).values[None]
+            return _constants(task, best, best, paid)
+    predictive = task.predictive
+    y = predictive.states[task.outcome] if isinstance(predictive, StatePredictive) else task.outcome
+    return Amounts((_Part(pricing.loss, y, bounds, scored["decision"].values, paid, task.weights),))
+
+
+def _constants(
+    task: DecisionTask, actions: NDArray[Any], choices: NDArray[Any], paid: Floats
+) -> Constants:
+    def part(rows: slice) -> Constants:
+        costs = task.pricing.charge(rows, choices[None], task.outcome[rows])
+        weights = None if task.weights is None else task.weights[rows]
+        return Constants.of(actions, costs, paid[rows], weights)
+
+    return reduce(add, map(part, task.charging_blocks()))
