@@ -52,3 +52,49 @@ def test_a_missing_target_is_named_and_no_input_is_overwritten(cases, capsys):
     assert "'status'" in capsys.readouterr().err
     assert main(["evaluate", "fit.nc", "cases.csv", "-o", "cases.csv"]) == 1
     assert len(pd.read_csv("cases.csv")) == 200
+
+
+@pytest.mark.filterwarnings("default::bayesdecide.core.errors.UnfamiliarWarning")
+def test_both_commands_take_the_whole_policy(fit, cases, tmp_path):
+    (tmp_path / "loss.csv").write_text("action,good,bad\napprove,0,9\ndecline,1,0\nrefer,0.8,0.8\n")
+    cases.loc[:9, "housing"] = "boat"
+    cases.to_csv("cases.csv", index=False)
+    costs = {"approve": {"good": 0, "bad": 9}, "decline": {"good": 1, "bad": 0}, "refer": 0.8}
+    loss = bd.loss_table(costs, abstain="refer")
+    options = {"prior": {"bad": 0.05}, "reject_unfamiliar": True}
+    flags = "--loss loss.csv --abstain refer --prior bad=0.05 --reject-unfamiliar -o out.csv"
+    assert main(f"decide fit.nc cases.csv {flags} --plots plots".split()) == 0
+    decisions = pd.read_csv("out.csv").decision.tolist()
+    assert decisions == fit.decide(cases, loss, **options).decision.values.tolist()
+    assert decisions[:10] == ["refer"] * 10
+    for given, expected in [
+        ("cases.csv", bd.evaluate(fit, cases, loss, **options)),
+        ("--plots plots", bd.loo_risk(fit, loss, **options)),
+    ]:
+        assert main(f"evaluate fit.nc {given} {flags}".split()) == 0
+        assert pd.read_csv("out.csv").risk.item() == pytest.approx(expected.risk.item())
+    assert {"regions", "cost_curve"} <= {path.stem for path in (tmp_path / "plots").iterdir()}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--prior worse=0.1", "'worse'"),
+        ("--prior bad=0.1,good=0.1", "sum to 1"),
+        ("--prior bad=0.1,bad=0.2", "repeat"),
+        ("--reject-unfamiliar", "give --loss"),
+        ("--loss loss.csv --abstain refer", "Name one of them"),
+    ],
+)
+def test_a_bad_policy_is_one_message(cases, capsys, flags, message):
+    assert main(f"evaluate fit.nc cases.csv {flags}".split()) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_a_quantity_is_scored_without_a_loss_file(cases, capsys):
+    line = bd.fit(cases, "income", model="regression", features=["age"], seed=1)
+    line.save("line.nc")
+    assert main(["evaluate", "line.nc", "cases.csv", "--plots", "plots"]) == 0
+    assert f"{bd.evaluate(line, cases).mse.item():.4g}" in capsys.readouterr().out
+    assert main(["decide", "line.nc", "cases.csv", "--loss", "loss.csv", "-o", "out.csv"]) == 1
+    assert "predicts a quantity" in capsys.readouterr().err

@@ -9,6 +9,7 @@ from scipy import stats
 
 import bayesdecide as bd
 from bayesdecide import plots
+from bayesdecide.plots.drawing import NEUTRAL, action_looks
 
 Y, CHANCES = [0, 0, 1, 0, 1, 1], {1: [0.2, 0.2, 0.2, 0.7, 0.7, 0.7]}
 
@@ -204,3 +205,28 @@ def test_what_cannot_be_drawn_gets_a_remedy(fit, three, loans, loss, rules):
     ]:
         with pytest.raises(ValueError, match=words):
             call()
+
+
+def test_the_action_that_abstains_is_the_grey_one():
+    costs = {"reject": {0: 1, 1: 0}, "accept": {0: 0, 1: 5}, "refer": 0.5}
+    loss = bd.loss_table(costs, abstain="refer")
+    for plot in (plots.plot_risk(loss), plots.plot_case(bd.decide({1: 0.3}, loss))):
+        assert [x == NEUTRAL for x in action_looks(plot.data).values()] == [False, False, True]
+
+
+def test_many_actions_are_a_curve_or_the_best_few(marks):
+    chances = {0: 0.7, 1: 0.3}
+    result = bd.decide(chances, lambda y, a: (100 * y - a) ** 2, actions=range(200))
+    assert marks(plots.plot_case(result), "scatter")[0]["x"].tolist() == [30]
+    names = {f"plan {a}": {y: (100 * y - a) ** 2 for y in (0, 1)} for a in range(200)}
+    shown = plots.plot_case(bd.decide(chances, names)).data.action.values
+    assert (shown[0], len(shown)) == ("plan 30", 12)
+    with pytest.raises(ValueError, match="is an amount"):
+        plots.plot_case(bd.decide(chances, "squared", bounds=(0, 1)))
+
+
+def test_a_case_whose_action_changes_its_outcome_is_drawn(marks):
+    chance = xr.DataArray([0.1, 0.4], {"action": ["none", "mail"]})
+    result = bd.decide({1: chance}, {"none": {0: 0, 1: -10}, "mail": {0: 1, 1: -9}})
+    risks = [mark["x"].item() for mark in marks(plots.plot_case(result), "scatter")]
+    assert risks == pytest.approx([-1, -3])

@@ -115,8 +115,8 @@ def test_commands_on_a_cluster_write_what_they_write_alone(client, tmp_path, mon
     for tag, flags in [("alone", ""), ("cluster", f"--scheduler {client.scheduler.address}")]:
         for line in [
             f"fit loans --target status --model logistic -o {tag}.nc",
-            f"decide {tag}.nc loans --loss loss.csv -o {tag}-decisions.csv",
-            f"evaluate {tag}.nc loans --loss loss.csv -o {tag}-costs.csv",
+            f"decide {tag}.nc loans --loss loss.csv --prior uniform -o {tag}-decisions.csv",
+            f"evaluate {tag}.nc loans --loss loss.csv --prior bad=0.1 -o {tag}-costs.csv",
             f"rules loans --table --min-count 30 --min-confidence 0.5 -o {tag}-rules.csv",
         ]:
             assert main(f"{line} {flags}".split()) == 0, capsys.readouterr().err
