@@ -59,15 +59,19 @@ class StatePricing(ListedPricing):
         return risks
 
     def choose(self, rows: slice, weights: Floats | None = None) -> NDArray[np.int64]:
+        return self.forecast(rows, weights)[0]
+
+    def forecast(self, rows: slice, weights: Floats | None) -> tuple[NDArray[np.int64], Floats]:
+        """Return what `choose` does, and the (case, state) mean probabilities behind it."""
         probabilities, costs = self.read(rows)
         mean = average(probabilities, weights)
         if costs.shape[-1] == 1:
-            return self._least(rows, mean, costs[..., 0])
+            return self._least(rows, mean, costs[..., 0]), mean
         # The mean cost given each state, so that its product with the mean probability is the risk.
         chances = probabilities[:, None]
         with np.errstate(invalid="ignore"):
             given = average(chances * np.where(chances > 0, costs, 0), weights) / mean[:, None]
-        return self._least(rows, mean, np.where(mean[:, None] > 0, given, 0))
+        return self._least(rows, mean, np.where(mean[:, None] > 0, given, 0)), mean
 
     def charge(self, rows: slice, choices: NDArray[Any], outcome: NDArray[Any]) -> Floats:
         costs = self.costs(rows).mean(axis=-1)
