@@ -3,7 +3,6 @@
 Both kinds add up across the parts of a table, and only then choose.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -25,6 +24,7 @@ from .tasks import DecisionTask, Task
 from .uncertainty import Moments
 
 _TOLERANCE = 1e-8
+_QUANTILES = np.linspace(0, 1, 65)  # of the decisions; bounds by case can make many shallow dips
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,11 @@ class Amounts:
         return Amounts(self.parts + other.parts)
 
     def figures(self) -> dict[str, Any]:
-        """Return the result's variables for the best amount."""
-        best = self._search().minimum()
+        """Return the result's variables for the best amount, or none if no amount suits all."""
+        try:
+            best = self._search().minimum()
+        except ValueError:
+            return {}
         each = (Constants.of(best, x.costs(best[0]), x.paid, x.weights) for x in self.parts)
         return reduce(add, each).figures()
 
@@ -97,7 +100,7 @@ class Amounts:
             return [Losses(rule.take(cases), risks.reshape(*amounts.shape, 1))]
 
         low, high = np.concatenate([x.bounds for x in self.parts]).T
-        typical = np.quantile(np.concatenate([x.decided for x in self.parts]), np.linspace(0, 1, 9))
+        typical = np.quantile(np.concatenate([x.decided for x in self.parts]), _QUANTILES)
         limits, labels = (low.min(keepdims=True), high.max(keepdims=True)), xr.DataArray(0)
         return Search(objective, *limits, typical[None], _TOLERANCE, labels, only)
 
@@ -110,18 +113,24 @@ def baseline_of(task: Task, scored: xr.Dataset) -> Constants | Amounts | None:
     if isinstance(pricing, ListedPricing):
         return _constants(task, pricing.actions.values, np.argsort(pricing.precedence), paid)
     assert isinstance(pricing, AmountPricing)
-    bounds = pricing.bounds(slice(0, pricing.count))[..., 0]
-    by_case = task.policy.bounds is not None and "obs" in task.policy.bounds.dims
-    if task.past is not None and not pricing.loss.columns and not by_case:
-        # A function that holds a price for each of these cases cannot price the training ones.
-        with suppress(ValueError):
-            limits = None if task.policy.bounds is None else tuple(bounds[0])
-            loss: Any = task.policy.loss
-            best = estimate(task.past, loss, bounds=limits).values[None]
-            return _constants(task, best, best, paid)
-    predictive = task.predictive
+    if (best := _best_in_training(task, pricing)) is not None:
+        return _constants(task, best, best, paid)
+    predictive, bounds = task.predictive, pricing.bounds(slice(0, pricing.count))[..., 0]
     y = predictive.states[task.outcome] if isinstance(predictive, StatePredictive) else task.outcome
     return Amounts((_Part(pricing.loss, y, bounds, scored["decision"].values, paid, task.weights),))
+
+
+def _best_in_training(task: Task, pricing: AmountPricing) -> Floats | None:
+    """Return the best amount for the training targets, if the policy can price those."""
+    bounds = task.policy.bounds
+    if task.past is None or pricing.loss.columns or (bounds is not None and "obs" in bounds.dims):
+        return None
+    loss: Any = task.policy.loss
+    limits = None if bounds is None else tuple(bounds.values)
+    try:
+        return estimate(task.past, loss, bounds=limits).values[None]
+    except ValueError:  # the function holds a price for each of the scored cases
+        return None
 
 
 def _constants(

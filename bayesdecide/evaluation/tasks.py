@@ -75,8 +75,9 @@ def log_loss(logs: Floats, weights: Floats | None) -> Floats:
     """Return minus the log of the mean likelihood, from (case, draw) log likelihoods."""
     peak = logs.max(axis=1)
     peak[np.isinf(peak)] = 0
+    ratios = logs - peak[:, None]
     with np.errstate(divide="ignore"):
-        return 0 - peak - np.log(average(np.exp(logs - peak[:, None]), weights))
+        return 0 - peak - np.log(average(np.exp(ratios, out=ratios), weights))
 
 
 def joined(parts: list[Forecast]) -> Forecast:
@@ -238,8 +239,12 @@ class StateTask(DecisionTask):
             return predictive.log_density(rows, outcome)
 
         def forecast(weights: Floats | None) -> Forecast:
-            mean = average(probabilities, weights)
-            found: Forecast = {"probability": mean, "choice": pricing.choose(rows, weights)}
+            choice: NDArray[Any]
+            if isinstance(pricing, StatePricing):
+                choice, mean = pricing.forecast(rows, weights)
+            else:
+                choice, mean = pricing.choose(rows, weights), average(probabilities, weights)
+            found: Forecast = {"probability": mean, "choice": choice}
             if pricing.unfamiliar is not None:
                 found["unfamiliar"] = pricing.unfamiliar[rows]
             if (chances := mean[own]).min() > _SMALLEST:

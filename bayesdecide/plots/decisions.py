@@ -12,14 +12,23 @@ from ..core.labels import position
 from ..core.samples import find_sample_dims
 from ..decision.discriminants import thresholds
 from ..decision.loss_tables import Loss, checked_loss
-from .drawing import Panel, action_looks, figure, finite, number, with_interval, wrapped
+from .drawing import (
+    MOST_ACTIONS,
+    Panel,
+    action_looks,
+    figure,
+    finite,
+    number,
+    with_interval,
+    wrapped,
+)
 from .inputs import case_name, find, one_case, require_result
-
-_MOST_ROWS = 12
 
 
 def plot_risk(loss: Loss, *, state: Any = None, backend: str | None = None) -> PlotCollection:
     """Show each action's risk against a state's probability, and the band in which it wins.
+
+    Of more than twelve actions it shows only the least risk.
 
     Parameters
     ----------
@@ -35,7 +44,8 @@ def plot_risk(loss: Loss, *, state: Any = None, backend: str | None = None) -> P
         `thresholds` gives them.
     """
     data = risk_lines(loss, state)
-    return figure(data, {"risk": partial(draw_risk, data=data)}, backend, legend="action")
+    draw = draw_risk if data.sizes["action"] <= MOST_ACTIONS else _draw_least_risk
+    return figure(data, {"risk": partial(draw, data=data)}, backend, legend="action")
 
 
 def risk_lines(loss: Loss, state: Any) -> xr.Dataset:
@@ -82,6 +92,13 @@ def draw_risk(panel: Panel, data: xr.Dataset) -> None:
     panel.describe(x=f"probability of {plain(data['state'].item())}", y="risk (expected loss)")
 
 
+def _draw_least_risk(panel: Panel, data: xr.Dataset) -> None:
+    panel.line(data["probability"], data["risk"].min("action"))
+    panel.limits("x", 0, 1)
+    chance = f"probability of {plain(data['state'].item())}"
+    panel.describe(x=chance, y=f"least risk of {data.sizes['action']:,} actions")
+
+
 def plot_case(result: xr.Dataset, *, backend: str | None = None) -> PlotCollection:
     """Show each action's risk for one case, with its interval, and how often it is the best.
 
@@ -101,13 +118,13 @@ def plot_case(result: xr.Dataset, *, backend: str | None = None) -> PlotCollecti
     case = one_case(result, ["action", "state", "ci_bound"])
     referred = case.attrs.get("reject_unfamiliar") and case.get("unfamiliar", False)
     title = f"{case_name(case)}: {case['decision'].item()}{' (unfamiliar)' if referred else ''}"
-    if (count := case.sizes["action"]) > _MOST_ROWS:
+    if (count := case.sizes["action"]) > MOST_ACTIONS:
         if case["action"].dtype.kind in "iuf":
             return _plot_amounts(case.sortby("action"), title, backend)
         risks = case["risk"].values.copy()
         risks[position(case["action"].values, case["decision"].item())] = -np.inf
-        case = case.isel(action=np.argsort(risks, kind="stable")[:_MOST_ROWS])
-        title += f" (the best {_MOST_ROWS} of {count:,} actions)"
+        case = case.isel(action=np.argsort(risks, kind="stable")[:MOST_ACTIONS])
+        title += f" (best {MOST_ACTIONS} of {count:,})"
     styles = action_looks(case)
 
     def draw_risks(panel: Panel) -> None:

@@ -33,6 +33,8 @@ INK = Look("B1")
 GUIDE = Look("B3", "C1")
 NEUTRAL = Look("B3", "C2", "C3")  # grey, dotted, crossed: abstaining, wherever it is drawn
 
+MOST_ACTIONS = 12  # more are not told apart by their looks
+
 _DASHES = ("C0", "C1", "C3")
 _MARKERS = ("C0", "C2", "C5", "C4", "C1")
 

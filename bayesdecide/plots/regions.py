@@ -16,7 +16,7 @@ from ..core.tables import as_table
 from ..decision.loss_tables import Loss, abstaining, checked_loss, zero_one_table
 from ..fit.columns import Column
 from ..fit.fitted import Fit
-from .drawing import Panel, action_looks, figure, look, wrapped
+from .drawing import MOST_ACTIONS, Panel, action_looks, figure, look, wrapped
 from .inputs import find, require_fit, spread_rows
 
 _STEPS, _MOST_POINTS, _SURE = 70, 300, 0.9
@@ -70,9 +70,11 @@ def regions(
 ) -> xr.Dataset:
     """Decide on a grid that spans the training cases, less any far outliers."""
     require_fit(fit)
-    if not fit.states or x == y or not {x, y} <= set(axis_features(fit)):
+    if not fit.states:
+        raise ValueError("Regions need a fit with states, and this one predicts a quantity.")
+    if x == y or not {x, y} <= set(axis_features(fit)):
         raise ValueError(
-            f"Regions need a fit with states and two different numeric features, but got "
+            f"Regions need two different numeric features, but got "
             f"{listing([x, y])}; this fit has {listing(axis_features(fit), most=30)}."
         )
     others = {c.name: c for c in fit.family.inputs() if c.name not in (x, y)}
@@ -120,7 +122,8 @@ def draw_regions(panel: Panel, fit: Fit, data: xr.Dataset) -> None:
     _draw_cases(panel, fit, data, styles)
     for at, (action, style) in enumerate(styles.items()):
         if (chosen := decided == at).any():
-            panel.band(x[:2], y[0], y[0], style, alpha=0.35, label=action)  # only for the legend
+            if len(np.unique(decided)) <= MOST_ACTIONS:  # this band is only for the legend
+                panel.band(x[:2], y[0], y[0], style, alpha=0.35, label=action)
             # The name goes where its region is widest, if it has room there.
             depth = ndimage.distance_transform_edt(np.pad(chosen, 1))[1:-1, 1:-1]
             depth[:7] = depth[-7:] = 0

@@ -54,7 +54,7 @@ def test_a_missing_target_is_named_and_no_input_is_overwritten(cases, capsys):
     assert len(pd.read_csv("cases.csv")) == 200
 
 
-@pytest.mark.filterwarnings("default::bayesdecide.core.errors.UnfamiliarWarning")
+@pytest.mark.filterwarnings("ignore::bayesdecide.core.errors.UnfamiliarWarning")
 def test_both_commands_take_the_whole_policy(fit, cases, tmp_path):
     (tmp_path / "loss.csv").write_text("action,good,bad\napprove,0,9\ndecline,1,0\nrefer,0.8,0.8\n")
     cases.loc[:9, "housing"] = "boat"

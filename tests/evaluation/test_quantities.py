@@ -138,6 +138,14 @@ def test_a_loss_without_columns_takes_its_constant_from_training(line):
     assert bd.evaluate(line, NEW, newsvendor, bounds=(0, 40)).baseline_action == pytest.approx(40)
 
 
+def test_there_is_no_baseline_if_no_amount_is_allowed_in_every_case(line):
+    def near(y, stock, x):
+        return np.where(abs(stock - 50 - 8 * x) < 6, abs(y - stock), np.inf)
+
+    result = bd.evaluate(line, NEW, near)
+    assert (np.isfinite(result.risk), "savings" in result) == (True, False)
+
+
 def test_a_classifier_takes_columns_and_amounts(fit, applicants):
     def lost(status, action, amount):
         return np.where(action == "approve", (status == "bad") * amount, 900)

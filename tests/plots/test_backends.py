@@ -35,7 +35,9 @@ def inputs(fit, loans, loss, rules):
         "plot_cost_curve": [bd.cost_curve(fit, loans, loss)],
         "plot_net_benefit": [bd.net_benefit(fit, loans, state="bad")],
         "plot_compare": [bd.compare({"one": fit, "same": fit}, loss, data=loans)],
-        "plot_sample_size": [bd.sample_size({"bet": 1 - 2 * p, "pass": 0}, p, cost=1, n=[1, 50])],
+        "plot_sample_size": [
+            bd.sample_size({"bet": 1 - 2 * p, "pass": 0}, p, cost=1, n=[1, 50], simulate="tosses")
+        ],
         "plot_portfolio": [
             bd.portfolio(fit.cases(loans), loss, {"a": None, "b": "reject"}, seed=1)
         ],

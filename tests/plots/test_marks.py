@@ -139,7 +139,9 @@ def test_models_show_both_risks(marks):
 
 def test_the_best_sample_size_is_marked(marks):
     p = np.random.default_rng(1).beta(2, 2, 4000)
-    study = bd.sample_size({"bet": 1 - 2 * p, "pass": 0}, p, cost=1, population=200, n=[1, 5, 100])
+    study = bd.sample_size(
+        {"bet": 1 - 2 * p, "pass": 0}, p, cost=1, population=200, n=[1, 5, 100], simulate="tosses"
+    )
     plot = plots.plot_sample_size(study)
     assert np.allclose(10 ** marks(plot, "line")[0]["x"], [1, 5, 100])
     assert 10 ** marks(plot, "scatter")[-1]["x"] == pytest.approx(study["best_n"].item())
@@ -221,6 +223,8 @@ def test_many_actions_are_a_curve_or_the_best_few(marks):
     names = {f"plan {a}": {y: (100 * y - a) ** 2 for y in (0, 1)} for a in range(200)}
     shown = plots.plot_case(bd.decide(chances, names)).data.action.values
     assert (shown[0], len(shown)) == ("plan 30", 12)
+    (least,) = marks(plots.plot_risk(names), "line")
+    np.testing.assert_allclose(least["y"], 1e4 * least["x"] * (1 - least["x"]), atol=0.26)
     with pytest.raises(ValueError, match="is an amount"):
         plots.plot_case(bd.decide(chances, "squared", bounds=(0, 1)))
 
