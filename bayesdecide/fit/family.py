@@ -120,6 +120,10 @@ class Family(ABC):
         """Return those of ArviZ's groups that can be made for this model."""
         return list(GROUPS)
 
+    def model_draws(self, posterior: xr.Dataset) -> xr.Dataset:
+        """Return the posterior in the variables of the PyMC model, if it is reported in others."""
+        return posterior
+
     def prior_potentials(self, model: "pm.Model") -> list[Any]:
         """Return the Potentials known to belong to the prior. A user's own could be either."""
         return []

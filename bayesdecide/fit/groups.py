@@ -142,7 +142,7 @@ def _log_prior(fit: "Fit") -> xr.Dataset:
 
     from ..inference.graphs import OverDraws, flat_draws
 
-    model, posterior = fit.model, fit.posterior
+    model, posterior = fit.model, fit.family.model_draws(fit.posterior)
     potentials = fit.family.prior_potentials(model)
     terms = [*model.free_RVs, *potentials]
     densities = [pm.logp(variable, variable, warn_rvs=False) for variable in model.free_RVs]

@@ -1,6 +1,6 @@
 """A user's own PyMC model as a family."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -8,139 +8,187 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from ...core.diagnostics import BROUGHT
-from ...core.errors import listing, plain
+from ...core.diagnostics import BROUGHT, Diagnostics
+from ...core.errors import listing
 from ...core.labels import label_array, require_distinct
-from ...core.tables import as_table, copy_table
+from ...core.samples import Seed
+from ...core.tables import Table, as_table
 from ...fit.columns import Column
-from ...fit.family import Family
+from ...fit.family import Family, Predictor
 from ...fit.fitted import Fit
 from ...fit.training import Training
 from ...inference.convergence import diagnose
-from ...inference.graphs import flat_draws
-from .graph import UserGraph, read_graph
-from .inputs import Feed, coding_of, learn_feed
-from .scoring import UserScorer
+from ...inference.settings import Sampling
+from ...predictive import Distribution
+from .checks import require_own_draws, require_reproduced, some_draws
+from .graph import UserGraph, column_name, read_graph
+from .inputs import Inputs, columns_of, group_data, learn_inputs
+from .likelihood import Likelihood
+from .outcomes import (
+    Rescaled,
+    Units,
+    find_outcome,
+    find_states,
+    find_units,
+    require_foreseen_limits,
+    require_labelled,
+)
+from .predictor import Parameters, QuantityPredictor, StatePredictor
+from .probes import Build, built, probed
 
-type Build = Callable[[xr.Dataset], pm.Model]
 
-
-@dataclass(frozen=True)
+@dataclass
 class UserModel(Family):
-    """A model's graph, and how the columns feed it."""
+    """A model's graph, how the columns feed it, and the target's `states` or `units`.
+
+    It is checked against the model when it first meets draws, which show the parameters' shapes.
+    """
 
     graph: UserGraph
-    feeds: dict[Hashable, Feed]
-    training: Training
+    feeds: Inputs
+    states: list[Any] | None
+    units: Units
+    likelihood: Likelihood | None = None
+    verified: bool = False
     name = "user"
 
     @classmethod
     def learn(cls, training: Training, *, build: Build) -> tuple[Self, Training]:  # type: ignore[override]
-        training.with_states().outcome()
-        family = cls._of(_built(build, training), training)
-        return family, family.training
+        require_labelled(training)
+        family = cls._of(built(build, training.table), training, build)
+        return family, replace(training, states=family.states)
 
     @classmethod
     def from_pymc(
-        cls, model: pm.Model, idata: xr.DataTree, states: Any, data: Any, target: Hashable | None
+        cls,
+        model: pm.Model,
+        idata: xr.DataTree,
+        states: Sequence[Any] | None,
+        data: Table,
+        target: Hashable | None,
     ) -> Fit:
-        """Describe and diagnose a model that the user sampled."""
-        family = cls.wrap(model, states, data, target)
-        if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
-            raise ValueError("idata must be a DataTree with a posterior, as pm.sample returns.")
-        flat_draws(model, idata["posterior"].to_dataset(), model.free_RVs)
-        diagnostics = diagnose(idata, [v.name for v in model.free_RVs], "user", BROUGHT)
-        return Fit(family, family.training, idata.copy(), diagnostics, seed=0, options=None)
-
-    @classmethod
-    def restored_options(cls, options: dict[str, Any] | None, model: Any) -> dict[str, Any] | None:
-        return {"build": model} if callable(model) else None
-
-    @property
-    def observed_name(self) -> str:
-        return self.graph.outcome.name
-
-    @classmethod
-    def wrap(
-        cls, model: pm.Model, states: Sequence[Any], data: Any, target: Hashable | None
-    ) -> Self:
-        """Describe a model that was built already. Without `data`, its own values serve."""
+        """Describe and diagnose a model that the user sampled. Without `data`, its own serves."""
         table = None if data is None else as_table(data)
-        graph = read_graph(model, target, set() if table is None else set(table.data_vars))
-        labels = label_array(states)
-        require_distinct(labels, "The states")
-        if graph.observed.max() >= len(labels) or (graph.binary and len(labels) != 2):
-            raise ValueError(
-                f"states is {listing(labels)}, but the outcome {graph.outcome.name!r} has codes "
-                f"up to {graph.observed.max()}. Give one label for each code, from 0 upward."
-            )
-        table = _own_table(graph) if table is None else table
-        target = graph.outcome.name if target is None else target
-        _require_same_rows(graph, table)
-        if target not in table:
-            table = table.assign({target: ("obs", labels[graph.observed])})
-        training = replace(Training.select(table, target, None), states=labels.tolist())
-        return cls._of(model, training)
+        outcome = find_outcome(model, target, table)
+        require_own_draws(model, idata)
+        graph = read_graph(model, outcome, [] if table is None else list(table.data_vars))
+        require_foreseen_limits(graph)
+        training = _training(graph, table, target, states)
+        family = cls._of(model, training, outcome=outcome)
+        return family.with_draws(replace(training, states=family.states), idata)
 
     @classmethod
-    def _of(cls, model: pm.Model, training: Training) -> Self:
-        table = training.table
-        graph = read_graph(model, training.target, set(table.data_vars))
-        _require_same_rows(graph, table)
-        feeds = {}
-        for data, names in graph.inputs.items():
-            if absent := [name for name in names if name not in training.features]:
-                raise ValueError(
-                    f"pm.Data({data.name!r}) has a value for each row, but {listing(absent)} is "
-                    f"not among the features {listing(training.features, most=30)}. Name each "
-                    "pm.Data after its column, so that new rows can fill it."
-                )
-            for name, fed in zip(
-                names, data.get_value().reshape(len(graph.observed), -1).T, strict=True
-            ):
-                index, groups = data in graph.indexes, graph.group_labels(data)
-                feeds[name] = learn_feed(table[name], fed, index=index, groups=groups)
-        return cls(graph, feeds, replace(training, states=_states(graph, training)))
+    def from_bambi(cls, model: Any, idata: xr.DataTree | None, seed: Seed) -> Fit:
+        """Describe a Bambi model, and sample it unless its draws are given."""
+        from .formulas import BambiModel
 
-    def build(self, training: Training) -> pm.Model:
-        return self.graph.model
-
-    def predictor(self, posterior: xr.Dataset, seed: int) -> UserScorer:
-        return UserScorer(self.graph, self.feeds, self.training, posterior, seed)
-
-    def fingerprint(self, posterior: xr.Dataset) -> list[float]:
-        first = posterior.isel(chain=slice(1), draw=slice(1))
-        chances = self.predictor(first, 0).first_draw(slice(0, self.training.table.sizes["obs"]))
-        return chances[:: max(len(chances) // 50, 1)].ravel().tolist()
-
-    def inputs(self) -> list[Column]:
-        feeds = self.feeds.values()
-        return [
-            Column(feed.name, feed.kind, getattr(feed, "labels", None), False) for feed in feeds
-        ]
-
-    def settings(self) -> dict[str, Any]:
-        return {}
+        return BambiModel.wrap(model, idata, seed)
 
     @classmethod
-    def restore(cls, settings: dict[str, Any], training: Training, model: Any) -> Self:
+    def restore(cls, settings: dict[str, Any], training: Training, model: Any) -> "UserModel":
         if model is None:
             raise ValueError(
                 "This fit is of your own PyMC model, and a saved fit holds no code. Supply it "
                 "again: load(path, model=build), or --model FILE.py:build on the command line."
             )
-        built = model if isinstance(model, pm.Model) else _built(model, training)
-        return cls._of(built, training)
+        if settings.get("bambi"):
+            from .formulas import BambiModel
 
+            return BambiModel.restore(settings, training, model)
+        build = model if callable(model) and not isinstance(model, pm.Model) else None
+        model = built(build, training.table) if build else model
+        named = getattr(model, "named_vars", {}).get(settings.get("outcome"))
+        return cls._of(
+            model, training, build, named if named in getattr(model, "observed_RVs", []) else None
+        )
 
-def _built(build: Build, training: Training) -> pm.Model:
-    try:
-        return build(copy_table(training.table))
-    except KeyError as error:
-        raise ValueError(
-            f"The model's function looked up something that is not there ({error}). The "
-            f"columns that it was given are {listing(training.table.data_vars, most=30)}."
-        ) from error
+    @classmethod
+    def restored_options(cls, options: dict[str, Any] | None, model: Any) -> dict[str, Any] | None:
+        return {"build": model} if callable(model) else None
+
+    @classmethod
+    def _of(
+        cls, model: pm.Model, training: Training, build: Build | None = None, outcome: Any = None
+    ) -> Self:
+        if outcome is None:
+            outcome = find_outcome(model, training.target, training.table)
+        graph = read_graph(model, outcome, list(training.table.data_vars))
+        _require_same_rows(graph, training.table)
+        require_foreseen_limits(graph)
+        inputs = learn_inputs(graph, training)
+        if build is not None:
+            inputs = probed(inputs, training, build)
+        if graph.has_states:
+            return cls(graph, inputs, find_states(graph, training), Units())
+        return cls(graph, inputs, None, find_units(outcome, graph.observed, training))
+
+    def with_draws(self, training: Training, idata: xr.DataTree, seed: int = 0) -> Fit:
+        """Return the fit that has draws from elsewhere."""
+        posterior = self.model_draws(idata["posterior"].to_dataset())
+        self._verify(posterior)
+        judged = idata.copy()
+        judged["posterior"] = posterior
+        diagnostics = diagnose(judged, [v.name for v in self.graph.model.free_RVs], "user", BROUGHT)
+        return Fit(self, training, idata.copy(), diagnostics, seed, options=None)
+
+    def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
+        model, idata, diagnostics = super().fit(training, sampling)
+        if diagnostics.ok:
+            self._verify(idata["posterior"].to_dataset())
+        return model, idata, diagnostics
+
+    @property
+    def observed_name(self) -> str:
+        return self.graph.outcome.name
+
+    def build(self, training: Training) -> pm.Model:
+        return self.graph.model
+
+    def predictor(self, posterior: xr.Dataset, seed: int) -> Predictor:
+        posterior = self.model_draws(posterior)
+        self._verify(posterior)
+        parameters = Parameters(self.graph, self.feeds, posterior, seed)
+        if self.likelihood is None:
+            return StatePredictor(parameters, self.feeds)
+        return QuantityPredictor(parameters, self.feeds, self.likelihood, self._distribution())
+
+    def fingerprint(self, posterior: xr.Dataset) -> list[float]:
+        posterior = self.model_draws(posterior)
+        self._verify(posterior)
+        first = Parameters(self.graph, self.feeds, posterior.isel(chain=[0], draw=[0]), 0)
+        count = len(self.graph.observed)
+        rows = np.arange(0, count, max(count // 50, 1))
+        values = first.in_training(rows)
+        if self.likelihood is None:
+            block = StatePredictor(first, self.feeds).block(values, len(rows), self.states or [])
+            return block.ravel().tolist()
+        y = self.units.backward(self.graph.observed[rows, None])
+        logs = self._distribution().log_density(y, *self.likelihood.scalars(values))
+        return logs.ravel().tolist()
+
+    def inputs(self) -> list[Column]:
+        return self.feeds.columns()
+
+    def settings(self) -> dict[str, Any]:
+        return {"outcome": self.graph.outcome.name}
+
+    def _distribution(self) -> Distribution:
+        assert self.likelihood is not None
+        return self.likelihood if self.units == Units() else Rescaled(self.likelihood, self.units)
+
+    def _verify(self, posterior: xr.Dataset) -> None:
+        if self.verified:
+            return
+        graph, few = self.graph, some_draws(posterior)
+        parameters = Parameters(graph, self.feeds, few, 0)
+        example = parameters.in_training(np.arange(1))
+        if self.states is None:
+            one_row = dict(zip(graph.parameters, example, strict=True))
+            self.likelihood = Likelihood(graph, graph.outcome, one_row)
+        else:
+            StatePredictor(parameters, self.feeds).block(example, 1, self.states)
+        require_reproduced(parameters, self.likelihood, few)
+        self.verified = True
 
 
 def _require_same_rows(graph: UserGraph, table: xr.Dataset) -> None:
@@ -151,32 +199,70 @@ def _require_same_rows(graph: UserGraph, table: xr.Dataset) -> None:
         )
 
 
-def _states(graph: UserGraph, training: Training) -> list[Any]:
-    """Return the target's labels in the order of the codes that the model gave them."""
-    labels, codes = coding_of(training.table[training.target], graph.observed)
-    coding = dict(zip(labels, codes.tolist(), strict=True))
-    if training.states is not None and all(
-        training.states[code : code + 1] == [label] for label, code in coding.items()
-    ):
-        return training.states
-    if sorted(coding.values()) != list(range(len(labels))) or training.states is not None:
-        expected = "as 0, 1, 2, ..." if training.states is None else f"as in {training.states}"
+def _training(
+    graph: UserGraph,
+    table: xr.Dataset | None,
+    target: Hashable | None,
+    states: Sequence[Any] | None,
+) -> Training:
+    """Return the training cases of a model that was built already."""
+    table = _own_table(graph) if table is None else table
+    _require_same_rows(graph, table)
+    if target is None:
+        target = column_name(graph.outcome, list(table.data_vars))
+        target = "outcome" if target == "obs" else target  # that is the name of the rows
+    if states is not None and not graph.has_states:
         raise ValueError(
-            f"The model codes the target {training.target!r} as {coding}, but each state needs a "
-            f"code of its own, counted from 0 {expected}. Recode the column or the model."
+            f"states is for a Bernoulli or Categorical outcome, but {graph.outcome.name!r} is a "
+            "quantity. Leave it out."
         )
-    return sorted(labels, key=coding.__getitem__)
+    if states is None and graph.has_states and target not in table:
+        states = range(2 if graph.binary else _state_count(graph))
+    labels = None if states is None else _checked_states(graph, states)
+    if target not in table:
+        values = graph.observed if labels is None else labels[graph.observed.astype(int)]
+        table = table.assign({target: ("obs", values)})
+    training = Training.select(table, target, None)
+    return training if labels is None else replace(training, states=labels.tolist())
+
+
+def _state_count(graph: UserGraph) -> int:
+    from ...inference.graphs import NUMPY_MODE
+
+    return int(graph.parameters[0].shape[-1].eval(mode=NUMPY_MODE))
+
+
+def _checked_states(graph: UserGraph, states: Sequence[Any]) -> Any:
+    labels = label_array(states)
+    require_distinct(labels, "The states")
+    if graph.observed.max() >= len(labels) or (graph.binary and len(labels) != 2):
+        raise ValueError(
+            f"states is {listing(labels)}, but the outcome {graph.outcome.name!r} has codes "
+            f"up to {graph.observed.max()}. Give one label for each code, from 0 upward."
+        )
+    return labels
 
 
 def _own_table(graph: UserGraph) -> xr.Dataset:
     """Rebuild the training table from the model's data, with groups under their labels."""
-    columns = {}
-    for data, names in graph.inputs.items():
-        values, groups = data.get_value(), graph.group_labels(data)
-        if groups is not None and values.min() >= 0:
-            values = label_array(groups)[values]
+    held = {data: graph.value(data) for data in graph.rows}
+    for _, data, values in group_data(graph, []):
+        if data.ndim == 1 or graph.model.coords.get(
+            graph.model.named_vars_to_dims.get(data.name, [None])[-1]
+        ):
+            held[data] = values
+    columns: dict[Hashable, Any] = {}
+    for data, values in held.items():
+        if (groups := graph.group_labels(data)) is not None and values.min() >= 0:
+            values = label_array(groups)[values.astype(int)]
+        names = columns_of(graph, data)
         for name, column in zip(names, values.reshape(len(values), -1).T, strict=True):
-            columns[plain(name)] = ("obs", column)
+            if name in columns and not np.array_equal(columns[name][1], column):
+                raise ValueError(
+                    f"Two of the model's pm.Data hold different values for {name!r}. Pass the "
+                    "training table as data=, to show what the column itself held."
+                )
+            columns[name] = ("obs", column)
     dim = graph.model.named_vars_to_dims.get(graph.outcome.name, [None])[0]
     labels = graph.model.coords.get(dim)
     rows = np.arange(len(graph.observed)) if labels is None else label_array(labels)

@@ -1,140 +1,253 @@
-"""Finding the outcome, the row inputs and the group effects in a user's PyMC model."""
+"""Finding the outcome's parameters, the row inputs and the groups in a user's PyMC model."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pymc as pm
-from numpy.typing import NDArray
 from pytensor.graph.traversal import ancestors
-from pytensor.scalar import Cast
-from pytensor.tensor.random.basic import BernoulliRV, BinomialRV, CategoricalRV
-from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from ...core.errors import listing
-from ...inference.affine import run_graph
-from ...inference.linear_form import distribution_parameters
+from .axes import Trace, indexed_axis, is_random
+from .operations import Array, Node, Variable, kinds, scalar_kind
+from .program import Program, batched, is_generator
+
+ROWS_APART = (
+    "In this model a row's result depends on the other rows, so it cannot predict new ones: {}. "
+    "Pass every column through a pm.Data named after it; take a mean over rows, or a scale, from "
+    "the table (data['x'].values.mean()), not from the pm.Data; and give no parameter a dim of "
+    "rows."
+)
+CENSORING = (
+    "A censoring limit must be known before the outcome is: pass the length of follow-up, a "
+    "column that every case has, through pm.Data."
+)
 
 
 @dataclass(frozen=True)
-class GroupEffect:
-    """A place where the model picks from a `table` of effects by one row input."""
+class Grouping:
+    """The `picks` that one input makes from tables of effects, and the trace of their axis."""
 
-    output: Any
-    table: Any
-    axis: int
-    index: Any
+    picks: list[Variable]
+    trace: Trace
 
 
 @dataclass(frozen=True)
 class UserGraph:
-    """The part of a model that turns rows and parameters into the outcome's probabilities.
+    """The part of a model that turns rows and draws into the parameters of the outcome.
 
-    `inputs` gives the columns behind each ``pm.Data`` over rows. `indexes` are those inputs that
-    pick elements, and `effects` the picks that can be extended to a new group.
+    Attributes
+    ----------
+    outcome : variable
+        The observed variable, or the part of it that is predicted.
+    observed : array
+        Its values in training.
+    parameters : list
+        The inputs of its distribution and of any components. For states, the probabilities alone.
+    values : dict
+        What each shared variable held when the model was read; ``pm.set_data`` may change it.
+    rows : list
+        The inputs that have a value for each row.
     """
 
     model: pm.Model
-    outcome: Any
-    observed: NDArray[Any]
-    probability: Any
-    inputs: dict[Any, list[Hashable]]
-    indexes: set[Any]
-    effects: list[GroupEffect]
+    outcome: Variable
+    observed: Array
+    parameters: list[Variable]
+    values: dict[Variable, Array]
+    trace: Trace
+    rows: list[Variable]
+
+    @property
+    def has_states(self) -> bool:
+        return has_states(self.model, self.outcome)
 
     @property
     def binary(self) -> bool:
-        return not isinstance(self.outcome.owner.op, CategoricalRV)
+        return "CategoricalRV" not in kinds(self.outcome.owner.op)
 
-    def group_labels(self, index: Any) -> list[Any] | None:
+    def value(self, variable: Variable) -> Array:
+        """Return what an input held in training."""
+        return self.values[variable] if variable in self.values else variable.data
+
+    def is_data(self, variable: Variable) -> bool:
+        """Tell a variable that no parameter changes."""
+        return not any(map(is_random, ancestors([variable])))
+
+    @cached_property
+    def used(self) -> list[Variable]:
+        """The variables behind the parameters, back to the free ones."""
+        return list(ancestors(self.parameters, blockers=self.model.basic_RVs))
+
+    @cached_property
+    def indexes(self) -> set[Variable]:
+        """The inputs whose values are positions, though an offset may be added to them."""
+        pending = [index for pick in self._picks for index in pick.owner.inputs[1:]]
+        found = set(self.groupings)
+        while pending:
+            found.add(variable := pending.pop())
+            if scalar_kind(variable) in ("Cast", "Add", "Sub", "Mul"):
+                pending += [v for v in variable.owner.inputs if not v.dtype.startswith("float")]
+        return found
+
+    @cached_property
+    def groupings(self) -> dict[Variable, Grouping]:
+        """How each input that is an index picks: rows their groups, and groups their own."""
+        places: dict[Variable, list[tuple[Variable, int]]] = {}
+        for pick in self._picks:
+            for at, index in enumerate(pick.owner.inputs[1:], 1):
+                root = _root(index)
+                if root.ndim == 1 and (root in self.rows or root in self.values):
+                    places.setdefault(root, []).append((pick, indexed_axis(pick.owner, at)))
+        return {
+            index: Grouping(
+                [pick for pick, _ in picks],
+                Trace((pick.owner.inputs[0], axis) for pick, axis in picks),
+            )
+            for index, picks in places.items()
+        }
+
+    def group_labels(self, index: Variable) -> list[Any] | None:
         """Return the coords of the dim that `index` picks along, if the model names them."""
-        for effect in (effect for effect in self.effects if effect.index is index):
-            named = [effect.table, *ancestors([effect.table], blockers=self.model.free_RVs)]
-            for variable in (v for v in named if v.ndim == effect.table.ndim and v.name):
+        if index in self.groupings:
+            trace = self.groupings[index].trace
+            for variable in (v for v in trace.axes if v in trace.aligned):
                 dims = self.model.named_vars_to_dims.get(variable.name)
-                labels = self.model.coords.get(dims[effect.axis]) if dims else None
-                if labels is not None and len(labels) > index.get_value().max():
+                labels = self.model.coords.get(dims[trace.axes[variable]]) if dims else None
+                if labels is not None and len(labels) > self.value(index).max():
                     return list(labels)
         return None
 
+    def constants(self) -> dict[Variable, Array]:
+        """Return the shared values for a `Program`, in a model that has one row."""
+        named = self.model.named_vars_to_dims
+        dims = [named[v.name][0] for v in (self.outcome, *self.rows) if named.get(v.name)]
+        lengths = [self.model.dim_lengths[dim] for dim in dims if dim in self.model.dim_lengths]
+        return {v: batched(1 if v in lengths else x) for v, x in self.values.items()}
 
-def read_graph(model: Any, target: Hashable | None, columns: set[Hashable]) -> UserGraph:
-    """Analyse a model whose inputs are named after the `columns`, as far as those are known."""
-    if not isinstance(model, pm.Model):
-        raise ValueError(f"Expected a pymc.Model, but got a {type(model).__name__}.")
-    outcome = _outcome(model, target)
-    probability = distribution_parameters(outcome)[-1]
-    (observed,) = run_graph([model.rvs_to_values[outcome]])
+    @cached_property
+    def _picks(self) -> list[Variable]:
+        nodes = (v for v in ancestors(self.parameters) if v.owner)
+        picks = [v for v in nodes if "AdvancedSubtensor" in kinds(v.owner.op)]
+        return [v for v in picks if all(index.dtype != "bool" for index in v.owner.inputs[1:])]
+
+
+def read_graph(model: pm.Model, outcome: Variable, columns: Collection[Hashable]) -> UserGraph:
+    """Analyse a model whose inputs are ``pm.Data`` named after `columns`, where those are known."""
+    graph = traced(model, outcome, observed_values(model, outcome))
+    maybe = set(ancestors(graph.trace.unknown, blockers=model.basic_RVs))
+    for data in model.data_vars:
+        if data in graph.used and graph.values[data].shape[:1] == graph.observed.shape:
+            own, outcomes = (
+                model.named_vars_to_dims.get(v.name, [None])[0] for v in (data, outcome)
+            )
+            named = column_name(data, columns) in columns
+            if graph.trace.axes.get(data) == 0 or (
+                data in maybe and (named or None in (own, outcomes) or own == outcomes)
+            ):
+                graph.rows.append(data)
+    require_rows_apart(graph)
+    return graph
+
+
+def traced(model: pm.Model, outcome: Variable, observed: Array) -> UserGraph:
+    """Find the outcome's parameters and trace their rows. The caller adds the row inputs."""
     if observed.ndim != 1:
         raise ValueError(
             f"The outcome {outcome.name!r} has the shape {observed.shape}; it should hold one "
             "value for each row of a table."
         )
-    used = list(ancestors([probability], blockers=model.basic_RVs))
-    if others := [v.name for v in model.observed_RVs if v in used]:
+    places = list(_parameters(model, outcome))
+    if has_states(model, outcome):
+        places = places[-1:]
+    parameters = list(dict.fromkeys(variable for variable, _ in places))
+    shared = [v for v in ancestors([outcome, *model.data_vars]) if hasattr(v, "get_value")]
+    values = {v: v.get_value() for v in shared if not is_generator(v)}
+    trace = Trace([(v, 0) for v, over_rows in places if over_rows], model.basic_RVs)
+    graph = UserGraph(model, outcome, observed, parameters, values, trace, [])
+    if others := [v.name for v in model.observed_RVs if v in graph.used]:
         raise ValueError(
             f"The outcome depends on the observed variables {listing(others)}, which new rows "
             "cannot set. Pass those values through pm.Data."
         )
-    inputs = {
-        data: _columns_of(model, data)
-        for data in model.data_vars
-        if data in used and _runs_over_rows(model, data, outcome, len(observed), columns)
-    }
-    picks = [v for v in used if v.owner and isinstance(v.owner.op, AdvancedSubtensor)]
-    indexes = set(ancestors([i for v in picks for i in v.owner.inputs[1:]])) & set(inputs)
-    effects = [effect for pick in picks if (effect := _group_effect(model, pick, inputs))]
-    return UserGraph(model, outcome, observed, probability, inputs, indexes, effects)
-
-
-def _outcome(model: pm.Model, target: Hashable | None) -> Any:
-    def is_categorical(variable: Any) -> bool:
-        if isinstance(variable.owner.op, BinomialRV):
-            return bool((run_graph(distribution_parameters(variable)[:1])[0] == 1).all())
-        return isinstance(variable.owner.op, BernoulliRV | CategoricalRV)
-
-    found = [variable for variable in model.observed_RVs if is_categorical(variable)]
-    found = [variable for variable in found if variable.name == target] or found
-    if len(found) != 1:
+    if any(is_random(v) and v not in model.free_RVs for v in graph.used):
         raise ValueError(
-            "The model needs one observed Bernoulli or Categorical variable, or one of several "
-            f"named after the target; its observed variables are "
-            f"{listing(v.name for v in model.observed_RVs)}. For other outcomes, call "
-            "sample(model), compute each action's loss from the draws, and pass it to choose."
+            "The outcome's parameters depend on a random variable that is not in the model, so "
+            "the posterior has no draws of it. Give it a name, in place of .dist()."
         )
-    return found[0]
+    return graph
 
 
-def _runs_over_rows(
-    model: pm.Model, data: Any, outcome: Any, rows: int, columns: set[Hashable]
-) -> bool:
-    if data.get_value(borrow=True).shape[:1] != (rows,):
-        return False
-    own, outcomes = (model.named_vars_to_dims.get(v.name, [None])[0] for v in (data, outcome))
-    return data.name in columns or None in (own, outcomes) or own == outcomes
+def require_rows_apart(graph: UserGraph) -> None:
+    """Raise if the graph shows that a row cannot be predicted from its own inputs alone."""
+    for leaf in graph.trace.leaves:
+        if leaf not in graph.rows and (leaf.owner is None or leaf in graph.model.free_RVs):
+            what = f"{leaf.name!r}" if leaf.name else "an array outside pm.Data"
+            hint = f" {CENSORING}" if "CensoredRV" in kinds(graph.outcome.owner.op) else ""
+            raise ValueError(ROWS_APART.format(f"{what} has a value for each training row") + hint)
+    for data in graph.rows:
+        if graph.trace.mixes([data], graph.parameters):
+            raise ValueError(ROWS_APART.format(f"it combines the rows of {data.name!r}"))
 
 
-def _columns_of(model: pm.Model, data: Any) -> list[Hashable]:
-    if data.ndim == 1:
-        return [data.name]
-    dims = model.named_vars_to_dims.get(data.name)
-    labels = model.coords.get(dims[-1]) if dims and data.ndim == 2 else None
-    if labels is None:
+def observed_values(model: pm.Model, variable: Variable) -> Array:
+    """Return the data of an observed variable."""
+    value = model.rvs_to_values[variable]
+    if any(map(is_random, ancestors([value]))):
         raise ValueError(
-            f"pm.Data({data.name!r}) has several columns but does not name them. Give it "
-            "dims=('obs', 'feature') with the column names as the coords of 'feature', or use "
-            "one pm.Data for each column."
+            f"The observed values of {variable.name!r} depend on a parameter. Observe the target "
+            "column itself."
         )
-    return list(labels)
+    return Program([value], [], batch=1)()[0][..., 0]
 
 
-def _group_effect(model: pm.Model, pick: Any, inputs: dict[Any, Any]) -> GroupEffect | None:
-    table, *indices = pick.owner.inputs
-    axes = [axis for axis, entry in enumerate(pick.owner.op.idx_list) if entry != slice(None)]
-    index = indices[0]
-    while index.owner and isinstance(getattr(index.owner.op, "scalar_op", None), Cast):
+def column_name(variable: Variable, columns: Collection[Hashable] = ()) -> str:
+    """Return a variable's name, without the prefix that a named model gives it."""
+    return variable.name if variable.name in columns else variable.name.rpartition("::")[2]
+
+
+def has_states(model: pm.Model, variable: Variable) -> bool:
+    """Tell an outcome whose values are codes of states."""
+    names = kinds(variable.owner.op)
+    if "BinomialRV" in names:
+        trials = variable.owner.inputs[2]
+        inputs = [v for v in ancestors([trials]) if v in model.data_vars or is_random(v)]
+        fixed = not any(v.ndim or is_random(v) for v in inputs)
+        return fixed and bool(np.all(Program([trials], [], batch=1)()[0] == 1))
+    return bool(names & {"BernoulliRV", "CategoricalRV"})
+
+
+def size_of(node: Node) -> Variable | None:
+    """Return the input of a random variable that gives its size, if it has one."""
+    op = getattr(node.op, "base_rv_op", node.op)
+    sized = "RandomVariable" in kinds(op) or "[size]" in (op.extended_signature or "")
+    return op.size_param(node) if sized else None
+
+
+def is_component(model: pm.Model, variable: Variable) -> bool:
+    """Tell a distribution that another is made of, as a mixture is."""
+    return is_random(variable) and variable not in model.basic_RVs
+
+
+def _parameters(model: pm.Model, variable: Variable) -> Iterator[tuple[Variable, bool]]:
+    """Yield each parameter of a distribution, and whether its first axis is that of the rows."""
+    node = variable.owner
+    own = {}
+    if getattr(node.op, "ndims_params", None) is not None:
+        own = dict(zip(node.op.dist_params(node), node.op.ndims_params, strict=False))
+    for parameter in node.inputs:
+        if is_component(model, parameter):
+            yield from _parameters(model, parameter)
+        elif not is_generator(parameter) and parameter is not size_of(node):
+            yield parameter, parameter.ndim - own.get(parameter, 0) >= variable.ndim
+
+
+def _root(index: Variable) -> Variable:
+    """Return the input whose values an index holds, be they cast or picked from it."""
+    while scalar_kind(index) == "Cast" or (
+        index.owner and kinds(index.owner.op) & {"AdvancedSubtensor", "ViewOp"}
+    ):
         index = index.owner.inputs[0]
-    by_rows = any(v in inputs for v in ancestors([table], blockers=model.free_RVs))
-    if len(indices) != 1 or len(axes) != 1 or index not in inputs or index.ndim != 1 or by_rows:
-        return None
-    return GroupEffect(pick, table, axes[0], index)
+    return index

@@ -1,0 +1,215 @@
+"""Effects for groups that training never showed.
+
+A new group takes the place of a known one, chosen at random in each draw, in a copy of the model
+where the groups' variables are drawn afresh from their prior and their attributes are the row's.
+The hyperparameters stay those of the posterior. The same label always gets the same effects.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pytensor.graph.traversal import ancestors, toposort
+
+from ...core.samples import keyed_rng
+from ...fit.columns import spelling
+from .graph import UserGraph
+from .inputs import Cases, Inputs, Unseen
+from .operations import Array, Noise, Variable, kinds, scalar_kind
+from .program import Program, batched, generators
+
+
+@dataclass(frozen=True)
+class _Prior:
+    """How one index gets a new group: the variables to draw, by their axis, among `count` groups.
+
+    Groups that are `independent` are drawn one at a time.
+    """
+
+    variables: dict[Variable, int]
+    count: int
+    independent: bool
+
+
+class NewGroups:
+    """The values that the rows pick from the tables of effects, new groups included."""
+
+    def __init__(
+        self,
+        graph: UserGraph,
+        inputs: Inputs,
+        fixed: Mapping[Variable, Array],
+        draws: int,
+        seed: int,
+    ) -> None:
+        self.graph, self.inputs, self.fixed = graph, inputs, fixed
+        self.draws, self.seed = draws, seed
+        self._priors: dict[Variable, _Prior] = {}
+        self._programs: dict[Any, Any] = {}
+
+    def picks(self, cases: Cases) -> list[Variable]:
+        """Return the picks that new labels change, or raise if the model has no prior for those."""
+        for index, unseen in cases.unseen.items():
+            if index not in self._priors:
+                self._priors[index] = self._prior(index, unseen)
+        changed = [pick for index in cases.unseen for pick in self.graph.groupings[index].picks]
+        every = [pick for grouping in self.graph.groupings.values() for pick in grouping.picks]
+        inner = set(ancestors([v for pick in every for v in pick.owner.inputs]))
+        outer = [pick for pick in dict.fromkeys(every) if pick not in inner]
+        return [pick for pick in outer if not set(changed).isdisjoint(ancestors([pick]))]
+
+    def picked(self, pick: Variable, cases: Cases, rows: slice) -> Array:
+        """Return one pick for some rows."""
+        arrays = {variable: values[rows] for variable, values in cases.arrays.items()}
+        indexes = [index for index in cases.unseen if self._reaches(index, pick)]
+        known = arrays | {index: arrays[index].clip(0) for index in cases.unseen}
+        (values,) = self._program(pick, ())[0](*(by_case(known[v]) for v in self.graph.rows))
+        count = rows.stop - rows.start
+        values = np.broadcast_to(values, (*values.shape[:-2], count, self.draws)).astype(float)
+        keys = [arrays[index].clip(max=0) for index in indexes]
+        keys += [arrays[data] for data, index in self.inputs.attributes.items() if index in indexes]
+        new = np.flatnonzero(np.min(keys[: len(indexes)], axis=0) < 0)
+        alike = np.unique(np.column_stack(keys)[new], axis=0, return_inverse=True)[1]
+        for key in np.unique(alike):
+            members = new[alike == key]
+            codes = {index: int(arrays[index][members[0]]) for index in indexes}
+            labels = {i: cases.unseen[i].labels[-1 - c] for i, c in codes.items() if c < 0}
+            values[..., members, :] = self._afresh(
+                pick, labels, {v: x[members] for v, x in known.items()}
+            )
+        return values
+
+    def _afresh(
+        self, pick: Variable, labels: dict[Variable, Any], arrays: dict[Variable, Array]
+    ) -> Array:
+        """Return a pick for rows that have the same new labels and the same attributes."""
+        names = {index: (label is None, spelling(label)) for index, label in labels.items()}
+        program, attributes, sources = self._program(pick, tuple(labels))
+        values = {
+            variable: by_case(arrays[variable]) for variable in (*self.graph.rows, *attributes)
+        }
+        for index in labels:
+            rng, prior = keyed_rng(self.seed, "place", names[index]), self._priors[index]
+            places = rng.integers(prior.count, size=(1, 1, self.draws))
+            values[index] = batched([0]) if prior.independent else places
+        for data in attributes:
+            prior, own = self._priors[self.inputs.attributes[data]], values[data][..., :1, :]
+            values[data] = np.broadcast_to(
+                own, (1 if prior.independent else prior.count, *own.shape[1:])
+            )
+        noises = {}
+        for variable in set(sources):
+            own_priors = {
+                i: self._priors[i] for i in labels if variable in self._priors[i].variables
+            }
+            rng = keyed_rng(self.seed, variable.name, [names[index] for index in own_priors])
+            single = tuple(p.variables[variable] for p in own_priors.values() if p.independent)
+            noises[variable] = Noise(rng, (1, self.draws), single)
+        return program(*values.values(), *(noises[variable] for variable in sources))[0]
+
+    def _program(
+        self, pick: Variable, new: tuple[Variable, ...]
+    ) -> tuple[Program, list[Variable], list[Variable]]:
+        """Return a pick's program, its attributes, and the variable behind each generator."""
+        if (pick, new) not in self._programs:
+            redrawn = [variable for index in new for variable in self._priors[index].variables]
+            free = self.graph.model.free_RVs
+            sources = {
+                rng: variable
+                for variable in redrawn
+                for rng in generators([variable], [v for v in free if v is not variable])
+            }
+            attributes = [data for data, index in self.inputs.attributes.items() if index in new]
+            fixed = {v: values for v, values in self.fixed.items() if v not in redrawn}
+            program = Program([pick], [*self.graph.rows, *attributes, *sources], fixed)
+            self._programs[pick, new] = program, attributes, list(sources.values())
+        return self._programs[pick, new]
+
+    def _reaches(self, index: Variable, pick: Variable) -> bool:
+        return not set(self.graph.groupings[index].picks).isdisjoint(ancestors([pick]))
+
+    def _prior(self, index: Variable, unseen: Unseen) -> _Prior:
+        graph, grouping = self.graph, self.graph.groupings[index]
+        trace, model = grouping.trace, graph.model
+        if index in self.inputs.obstacles:
+            raise unseen.refusal(self.inputs.obstacles[index])
+        if trace.unknown:
+            raise unseen.refusal(
+                f"its groups cannot be followed through {trace.unknown[0].owner.op}. Give the "
+                "random variable a dim of groups, and keep that axis until it is indexed."
+            )
+        variables = {v: trace.axes[v] for v in model.free_RVs if v in trace.axes}
+        attributes = [data for data, own in self.inputs.attributes.items() if own is index]
+        sources = {*variables, *attributes}
+        if not self._only_picks(index) or any(
+            sources.isdisjoint(ancestors([table])) for table, _ in trace.roots
+        ):
+            raise unseen.not_an_index()
+        if constrained := self._constrained(variables):
+            raise unseen.refusal(
+                f"a Potential or a transform changes the prior of {constrained[0].name!r}, so it "
+                "cannot be drawn from. State that prior as a distribution."
+            )
+        tables = Program([table for table, _ in trace.roots], graph.rows, self.fixed)
+        try:
+            shapes = tables(*(by_case(graph.value(data)[:1]) for data in graph.rows))
+            count = min(x.shape[axis] for x, (_, axis) in zip(shapes, trace.roots, strict=True))
+            for variable in variables:
+                others = {v: x[..., :1] for v, x in self.fixed.items() if v is not variable}
+                rngs = generators([variable], list(others))
+                noise = Noise(np.random.default_rng(0), (1, 1))
+                Program([variable], rngs, others)(*[noise] * len(rngs))
+        except NotImplementedError as error:
+            raise unseen.refusal(f"{error}. Give the groups' effects a proper prior.") from error
+        independent = (
+            set(trace.leaves) <= sources
+            and not trace.mixes(attributes)
+            and all(
+                "RandomVariable" in kinds(v.owner.op)
+                and axis < v.ndim - v.owner.op.ndim_supp
+                and not trace.mixes([v])
+                for v, axis in variables.items()
+            )
+        )
+        return _Prior(variables, count, independent)
+
+    def _only_picks(self, index: Variable) -> bool:
+        """Tell whether the model does nothing with an index but pick with it."""
+        holders = {index}
+        for node in toposort(self.graph.parameters):
+            if holders.isdisjoint(node.inputs) or kinds(node.op) & {"Shape", "Shape_i"}:
+                continue
+            picks = "AdvancedSubtensor" in kinds(node.op)
+            if (
+                scalar_kind(node.outputs[0]) == "Cast"
+                or "ViewOp" in kinds(node.op)
+                or (picks and node.inputs[0] in holders)
+            ):
+                holders.update(node.outputs)
+            elif not picks:
+                return False
+        return holders.isdisjoint(self.graph.parameters)
+
+    def _constrained(self, variables: Mapping[Variable, int]) -> list[Variable]:
+        model = self.graph.model
+        weighed = set(ancestors(model.potentials, blockers=model.free_RVs))
+        transforms = {v: model.rvs_to_transforms.get(v) for v in variables}
+        return [
+            variable
+            for variable, transform in transforms.items()
+            if variable in weighed or narrows_support(variable, transform)
+        ]
+
+
+def narrows_support(variable: Variable, transform: Any) -> bool:
+    """Tell a transform that is not the default of its variable."""
+    from pymc.distributions.transforms import _default_transform
+
+    default = _default_transform(variable.owner.op, variable)
+    return transform is not None and type(transform) is not type(default)
+
+
+def by_case(values: Array) -> Array:
+    """Turn the rows of an input into a batch of tables that have one row each."""
+    return (values if values.ndim == 1 else values.T)[None, ..., None]

@@ -1,0 +1,171 @@
+"""Which observed variable holds the target, and in what codes or units."""
+
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from ...core.aliases import Floats
+from ...core.errors import listing
+from ...fit.columns import factorize
+from ...fit.training import Training, target_values
+from ...predictive import Distribution
+from .graph import CENSORING, UserGraph, column_name, has_states, observed_values
+from .inputs import coding_of, line_between
+from .likelihood import is_discrete
+from .operations import Array, Variable, kinds
+from .program import Program
+
+
+@dataclass(frozen=True)
+class Units:
+    """The model observes ``slope * y + shift``, or with an `offset` that of ``log(y + offset)``."""
+
+    slope: float = 1.0
+    shift: float = 0.0
+    offset: float | None = None
+
+    def forward(self, y: Any) -> Floats:
+        with np.errstate(all="ignore"):
+            return self.slope * (y if self.offset is None else np.log(y + self.offset)) + self.shift
+
+    def backward(self, observed: Any) -> Floats:
+        line = (observed - self.shift) / self.slope
+        with np.errstate(over="ignore"):
+            return line if self.offset is None else np.exp(line) - self.offset
+
+    def log_jacobian(self, y: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return np.log(abs(self.slope)) - (0 if self.offset is None else np.log(y + self.offset))
+
+
+class Rescaled(Distribution):
+    """A distribution of the observed values, in the units of the target."""
+
+    def __init__(self, base: Distribution, units: Units) -> None:
+        self.base, self.units, self.discrete = base, units, base.discrete
+        self.atoms = base.atoms if units.slope > 0 else base.atoms[::-1]
+
+    def log_density(self, y: Floats, *parameters: Floats) -> Floats:
+        observed, jacobian = self.units.forward(y), self.units.log_jacobian(y)
+        for atom, end in zip(self.base.atoms, self.base.support(*parameters), strict=True):
+            if atom:  # a mass is the same in any units, and rounding must not miss it
+                there = np.isclose(observed, end, rtol=1e-10, atol=1e-12)
+                observed, jacobian = np.where(there, end, observed), np.where(there, 0, jacobian)
+        with np.errstate(invalid="ignore"):
+            logs = self.base.log_density(observed, *parameters) + jacobian
+        return (
+            logs if self.units.offset is None else np.where(y > -self.units.offset, logs, -np.inf)
+        )
+
+    def draw(self, rng: np.random.Generator, size: int, *parameters: Floats) -> Floats:
+        return self.units.backward(self.base.draw(rng, size, *parameters))
+
+    def mean(self, *parameters: Floats) -> Floats | None:
+        mean = self.base.mean(*parameters) if self.units.offset is None else None
+        return None if mean is None else self.units.backward(mean)
+
+    def centre(self, *parameters: Floats) -> Floats:
+        return self.units.backward(self.base.centre(*parameters))
+
+    def support(self, *parameters: Floats) -> tuple[Any, Any]:
+        lower, upper = map(self.units.backward, self.base.support(*parameters))
+        return (lower, upper) if self.units.slope > 0 else (upper, lower)
+
+
+def find_outcome(model: Any, target: Hashable | None, table: xr.Dataset | None) -> Variable:
+    """Return the only observed variable, or the one that has the target's name or its values."""
+    if not isinstance(model, pm.Model):
+        raise ValueError(f"Expected a pymc.Model, but got a {type(model).__name__}.")
+    every = model.observed_RVs
+    found = [v for v in every if column_name(v, [target]) == target] or every
+    if len(found) > 1 and table is not None and target in table:
+        found = [v for v in every if _holds(model, v, table[[target]], target)]
+    elif len(found) > 1 and target is None:
+        found = [v for v in every if has_states(model, v)]
+    if len(found) != 1:
+        raise ValueError(
+            "The model needs one observed variable, or one of several named after the target; its "
+            f"observed variables are {listing(v.name for v in every)} and the target is {target!r}."
+        )
+    return found[0]
+
+
+def _holds(model: pm.Model, variable: Variable, table: xr.Dataset, target: Hashable) -> bool:
+    with suppress(ValueError):
+        observed = observed_values(model, variable)
+        if observed.shape != table[target].shape:
+            return False
+        if has_states(model, variable):
+            labels, codes = coding_of(table[target], observed)
+            return len(set(codes)) == len(labels)
+        return find_units(variable, observed, Training(table, target)) is not None
+    return False
+
+
+def find_states(graph: UserGraph, training: Training) -> list[Any]:
+    """Return the target's labels in the order of the codes that the model gave them."""
+    training.with_states().outcome()
+    labels, codes = coding_of(training.table[training.target], graph.observed)
+    coding = dict(zip(labels, codes.astype(int).tolist(), strict=True))
+    if training.states is not None and all(
+        training.states[code : code + 1] == [label] for label, code in coding.items()
+    ):
+        return training.states
+    if sorted(coding.values()) != list(range(len(labels))) or training.states is not None:
+        expected = "as 0, 1, 2, ..." if training.states is None else f"as in {training.states}"
+        raise ValueError(
+            f"The model codes the target {training.target!r} as {coding}, but each state needs a "
+            f"code of its own, counted from 0 {expected}. Recode the column or the model."
+        )
+    return sorted(labels, key=coding.__getitem__)
+
+
+def find_units(outcome: Variable, observed: Array, training: Training) -> Units:
+    """Verify that the model observes the target, as it is or in other units."""
+    y = target_values(training.table, training.target)
+    if np.allclose(y, observed, rtol=0 if is_discrete(outcome) else 1e-7, atol=0):
+        return Units()
+    if len(np.unique(y)) > 2:  # any change of two values is a line through them
+        if (line := line_between(y, observed)) is not None and line[0]:
+            if not is_discrete(outcome) or abs(line[0]) == 1:
+                return Units(*line)
+        elif not is_discrete(outcome):
+            for offset in (offset for offset in (0.0, 1.0) if y.min() > -offset):
+                if (line := line_between(np.log(y + offset), observed)) is not None and line[0]:
+                    return Units(*line, offset)
+    raise ValueError(
+        f"The values that {outcome.name!r} observes are not those of the target "
+        f"{training.target!r}, nor a rescaling or a logarithm of them that a distribution can "
+        "follow, so its predictions would not be of the target. Observe the column as it is, with "
+        "the rows in the table's order, or add the changed values as a column and make that the "
+        "target."
+    )
+
+
+def require_labelled(training: Training) -> None:
+    """Raise if the target has gaps, before PyMC takes them for parameters."""
+    column = training.table[training.target]
+    if column.dtype.kind == "f":
+        target_values(training.table, training.target)
+    elif (factorize(column)[0] < 0).any():
+        training.with_states().outcome()
+
+
+def require_foreseen_limits(graph: UserGraph) -> None:
+    """Raise for a censoring limit that is there only in the rows that it censored."""
+    if "CensoredRV" not in kinds(graph.outcome.owner.op):
+        return
+    limits: Sequence[Variable] = graph.outcome.owner.inputs[1:]
+    for limit in (limit for limit in limits if graph.is_data(limit)):
+        values = np.broadcast_to(Program([limit], [], batch=1)()[0][..., 0], graph.observed.shape)
+        censored = values == graph.observed
+        if censored.any() and not censored.all() and np.isinf(values[~censored]).all():
+            raise ValueError(
+                f"The censoring limit of {graph.outcome.name!r} is infinite except where it is the "
+                f"outcome itself, so it would give the outcome away. {CENSORING}"
+            )
