@@ -80,7 +80,7 @@ class UserModel(Family):
     @classmethod
     def from_bambi(cls, model: Any, idata: xr.DataTree | None, seed: Seed) -> Fit:
         """Describe a Bambi model, and sample it unless its draws are given."""
-        from .formulas import BambiModel
+        from .bambi_model import BambiModel
 
         return BambiModel.wrap(model, idata, seed)
 
@@ -92,7 +92,7 @@ class UserModel(Family):
                 "again: load(path, model=build), or --model FILE.py:build on the command line."
             )
         if settings.get("bambi"):
-            from .formulas import BambiModel
+            from .bambi_model import BambiModel
 
             return BambiModel.restore(settings, training, model)
         build = model if callable(model) and not isinstance(model, pm.Model) else None
@@ -113,7 +113,7 @@ class UserModel(Family):
         if outcome is None:
             outcome = find_outcome(model, training.target, training.table)
         graph = read_graph(model, outcome, list(training.table.data_vars))
-        _require_same_rows(graph, training.table)
+        require_same_rows(graph, training.table)
         require_foreseen_limits(graph)
         inputs = learn_inputs(graph, training)
         if build is not None:
@@ -124,8 +124,7 @@ class UserModel(Family):
 
     def with_draws(self, training: Training, idata: xr.DataTree, seed: int = 0) -> Fit:
         """Return the fit that has draws from elsewhere."""
-        posterior = self.model_draws(idata["posterior"].to_dataset())
-        self._verify(posterior)
+        posterior = self.verify(idata["posterior"].to_dataset())
         judged = idata.copy()
         judged["posterior"] = posterior
         diagnostics = diagnose(judged, [v.name for v in self.graph.model.free_RVs], "user", BROUGHT)
@@ -134,7 +133,7 @@ class UserModel(Family):
     def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
         model, idata, diagnostics = super().fit(training, sampling)
         if diagnostics.ok:
-            self._verify(idata["posterior"].to_dataset())
+            self.verify(idata["posterior"].to_dataset())
         return model, idata, diagnostics
 
     @property
@@ -145,16 +144,14 @@ class UserModel(Family):
         return self.graph.model
 
     def predictor(self, posterior: xr.Dataset, seed: int) -> Predictor:
-        posterior = self.model_draws(posterior)
-        self._verify(posterior)
+        posterior = self.verify(posterior)
         parameters = Parameters(self.graph, self.feeds, posterior, seed)
         if self.likelihood is None:
             return StatePredictor(parameters, self.feeds)
         return QuantityPredictor(parameters, self.feeds, self.likelihood, self._distribution())
 
     def fingerprint(self, posterior: xr.Dataset) -> list[float]:
-        posterior = self.model_draws(posterior)
-        self._verify(posterior)
+        posterior = self.verify(posterior)
         first = Parameters(self.graph, self.feeds, posterior.isel(chain=[0], draw=[0]), 0)
         count = len(self.graph.observed)
         rows = np.arange(0, count, max(count // 50, 1))
@@ -176,9 +173,11 @@ class UserModel(Family):
         assert self.likelihood is not None
         return self.likelihood if self.units == Units() else Rescaled(self.likelihood, self.units)
 
-    def _verify(self, posterior: xr.Dataset) -> None:
+    def verify(self, posterior: xr.Dataset) -> xr.Dataset:
+        """Return the draws of the model's variables, once predictions have matched PyMC's."""
+        posterior = self.model_draws(posterior)
         if self.verified:
-            return
+            return posterior
         graph, few = self.graph, some_draws(posterior)
         parameters = Parameters(graph, self.feeds, few, 0)
         example = parameters.in_training(np.arange(1))
@@ -189,9 +188,11 @@ class UserModel(Family):
             StatePredictor(parameters, self.feeds).block(example, 1, self.states)
         require_reproduced(parameters, self.likelihood, few)
         self.verified = True
+        return posterior
 
 
-def _require_same_rows(graph: UserGraph, table: xr.Dataset) -> None:
+def require_same_rows(graph: UserGraph, table: xr.Dataset) -> None:
+    """Raise unless the model observes as many rows as the table has."""
     if len(graph.observed) != table.sizes["obs"]:
         raise ValueError(
             f"The model observes {len(graph.observed):,} rows, but the table has "
@@ -207,7 +208,7 @@ def _training(
 ) -> Training:
     """Return the training cases of a model that was built already."""
     table = _own_table(graph) if table is None else table
-    _require_same_rows(graph, table)
+    require_same_rows(graph, table)
     if target is None:
         target = column_name(graph.outcome, list(table.data_vars))
         target = "outcome" if target == "obs" else target  # that is the name of the rows

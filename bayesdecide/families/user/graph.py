@@ -84,7 +84,7 @@ class UserGraph:
     @cached_property
     def indexes(self) -> set[Variable]:
         """The inputs whose values are positions, though an offset may be added to them."""
-        pending = [index for pick in self._picks for index in pick.owner.inputs[1:]]
+        pending = [index for pick in self.picks for index in pick.owner.inputs[1:]]
         found = set(self.groupings)
         while pending:
             found.add(variable := pending.pop())
@@ -96,7 +96,7 @@ class UserGraph:
     def groupings(self) -> dict[Variable, Grouping]:
         """How each input that is an index picks: rows their groups, and groups their own."""
         places: dict[Variable, list[tuple[Variable, int]]] = {}
-        for pick in self._picks:
+        for pick in self.picks:
             for at, index in enumerate(pick.owner.inputs[1:], 1):
                 root = _root(index)
                 if root.ndim == 1 and (root in self.rows or root in self.values):
@@ -128,7 +128,8 @@ class UserGraph:
         return {v: batched(1 if v in lengths else x) for v, x in self.values.items()}
 
     @cached_property
-    def _picks(self) -> list[Variable]:
+    def picks(self) -> list[Variable]:
+        """The variables that are picked from an array by an array of positions."""
         nodes = (v for v in ancestors(self.parameters) if v.owner)
         picks = [v for v in nodes if "AdvancedSubtensor" in kinds(v.owner.op)]
         return [v for v in picks if all(index.dtype != "bool" for index in v.owner.inputs[1:])]

@@ -49,12 +49,12 @@ class Likelihood(Distribution):
             ends = _support(variable)
             self._graphs = {
                 "draw": [variable],
-                "density": [rewrite_graph(density, ("canonicalize", "stabilize"), clone=True)],
-                "centre": [_centre(variable)],
+                "density": [_rewritten(density, "stabilize")],
+                "centre": [_undrawn(_centre(variable))],
                 "support": [pt.as_tensor(ends.lower), pt.as_tensor(ends.upper)],
             }
             with suppress(NotImplementedError, pm.exceptions.UndefinedMomentException):
-                self._graphs["mean"] = [mean(variable)]
+                self._graphs["mean"] = [_undrawn(mean(variable))]
         self._require_closed(graph)
         self.discrete = is_discrete(variable)
         self.atoms = (False, False) if self.discrete else ends.atoms
@@ -99,6 +99,14 @@ class Likelihood(Distribution):
             upper.item() if upper.size == 1 else upper,
         )
 
+    def log_tail(self, upper: bool, y: Floats, *parameters: Floats) -> Floats:
+        """Return the log probability of `y` or more if `upper`, and else of `y` or less."""
+        name = "above" if upper else "below"
+        if name not in self._graphs:
+            tail = (pm.logccdf if upper else pm.logcdf)(self._graphs["draw"][0], self._value)
+            self._graphs[name] = [_rewritten(tail, "stabilize")]
+        return self._run(name, parameters, y - (upper and self.discrete))[0]
+
     def _stand_in(self, graph: UserGraph, parameter: Variable, example: Array) -> Variable:
         """Return a parameter made of new inputs, or of constants if nothing changes it."""
         varying = {*graph.rows, *graph.model.free_RVs}
@@ -129,7 +137,7 @@ class Likelihood(Distribution):
         """Return a program and its number of generators. Threads that race build equal ones."""
         if (name, batch) not in self._programs:
             outputs = self._graphs[name]
-            more = {"density": [self._value], "draw": generators(outputs)}.get(name, [])
+            more = [self._value] if name in ("density", "above", "below") else generators(outputs)
             program = Program(outputs, [*self._inputs, *more], batch=batch)
             self._programs[name, batch] = program, len(more)
         return self._programs[name, batch]
@@ -165,13 +173,30 @@ def _for_one_row(
             return _for_one_row(model, old, stand_ins, own_size)
         return pt.constant(np.array(size)) if old is size_of(node) else stand_ins.get(old, old)
 
+    if "CustomSymbolicDistRV" in kinds(node.op):
+        # PyMC resizes this one with the parameters that it was first given, and insists on types.
+        own = {old: _typed_as(stand_ins[old], old) for old in node.inputs if old in stand_ins}
+        return graph_replace(change_dist_size(variable, size), own, strict=False)
     # PyMC rebuilds from a node's inputs, so this one need not agree with the types of its op.
     draft = Apply(node.op, [*map(replaced, node.inputs)], [old.type() for old in node.outputs])
     rebuilt = change_dist_size(draft.outputs[variable.index], size)
-    # A CustomDist goes back to the parameters that it was first given.
-    used = set(ancestors([rebuilt]))
-    left = {old: new for old, new in stand_ins.items() if old in used}
+    used = set(ancestors([rebuilt]))  # resizing a component that is such a CustomDist undid it
+    left = {old: _typed_as(new, old) for old, new in stand_ins.items() if old in used}
     return graph_replace(rebuilt, left, strict=False) if left else rebuilt
+
+
+def _typed_as(new: Variable, old: Variable) -> Variable:
+    view = pt.as_tensor(new).copy()
+    return Apply(view.owner.op, [new], [old.type()]).outputs[0]
+
+
+def _rewritten(variable: Variable, *rewrites: str) -> Variable:
+    return rewrite_graph(variable, ("ShapeOpt", "canonicalize", *rewrites), clone=True)
+
+
+def _undrawn(variable: Variable) -> Variable:
+    """Remove the random variables that are there only for their shapes."""
+    return _rewritten(variable) if any(map(is_random, ancestors([variable]))) else variable
 
 
 def _is_mixture(variable: Variable) -> bool:

@@ -212,4 +212,4 @@ def narrows_support(variable: Variable, transform: Any) -> bool:
 
 def by_case(values: Array) -> Array:
     """Turn the rows of an input into a batch of tables that have one row each."""
-    return (values if values.ndim == 1 else values.T)[None, ..., None]
+    return np.moveaxis(values, 0, -1)[None, ..., None]

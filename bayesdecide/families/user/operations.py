@@ -120,7 +120,7 @@ _FUNCTIONS: dict[str, Operation] = {
     "Log1mexp": _log1mexp,
     "Identity": lambda x: x,
     "Second": lambda like, x: np.broadcast_arrays(x, like)[0],
-    "Clip": lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    "Clip": lambda x, low, high: np.maximum(np.minimum(x, high), low),
     "RoundHalfAwayFromZero": lambda x: np.trunc(x + np.copysign(0.5, x)),
 }
 

@@ -108,6 +108,12 @@ def _constant(variable: Variable, batch: int) -> Any:
 def _function(node: Node, batch: int) -> Operation:
     if "OpFromGraph" not in kinds(node.op):
         return operation(node, batch)
+    if "TruncatedRV" in kinds(node.op) and any(
+        v.owner and "Scan" in kinds(v.owner.op) for v in ancestors(node.op.inner_outputs)
+    ):
+        from .truncation import TruncatedDraws
+
+        return TruncatedDraws(node)
     inner = Program(node.op.inner_outputs, node.op.inner_inputs, batch=batch)
     return inner if len(node.outputs) > 1 else lambda *values: inner(*values)[0]
 

@@ -38,21 +38,20 @@ def fitted(table, target, build, draws=20):
     return bd.Fit(family, training, idata, CONVERGED, 0, {"build": build})
 
 
-def evaluated(model, fit, variable, inputs=None):
-    """Return a variable of another model in each of the fit's draws, for each value of an input."""
-    inputs = inputs or {}
+def evaluated(model, fit, variable, points=None):
+    """Return a variable of another model in each of the fit's draws, or its density at points."""
     free = {v: v.type() for v in model.free_RVs}
+    output, value = graph_replace(variable, free, strict=False), variable.type()
     function = pm.compile(
-        [*free.values(), *inputs],
-        graph_replace(variable, free, strict=False),
+        [*free.values(), value],
+        output if points is None else pm.logp(output, value),
         mode=NUMPY_MODE,
         on_unused_input="ignore",
         allow_input_downcast=True,
     )
     draws = list(zip(*(fit.posterior[v.name].values[0] for v in free), strict=True))
+    unused = np.zeros([n or 1 for n in variable.type.shape])
     with np.errstate(all="ignore"):
-        if not inputs:
-            return np.array([function(*draw) for draw in draws])
-        return np.array(
-            [[function(*d, *x) for d in draws] for x in zip(*inputs.values(), strict=True)]
-        )
+        if points is None:
+            return np.array([function(*draw, unused) for draw in draws])
+        return np.array([[function(*draw, point) for draw in draws] for point in points])

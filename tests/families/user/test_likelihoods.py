@@ -66,6 +66,14 @@ LIKELIHOODS = {
         [pm.Normal.dist(m, s), pm.Gamma.dist(2, s), pm.Laplace.dist(n, 1)],
     ),
     "custom graph": lambda m, s, n: (pm.CustomDist, pt.log(m), s / 3, {"dist": log_normal}),
+    "censored custom graph": lambda m, s, n: (
+        pm.Censored,
+        pm.CustomDist.dist(pt.log(m), s / 3, dist=log_normal),
+        0.75,
+        None,
+    ),
+    "far tail": lambda m, s, n: (pm.Truncated, pm.Poisson.dist(m / 1000), 1, None),
+    "narrow window": lambda m, s, n: (pm.Truncated, pm.Gamma.dist(2 + s, 1 / m), 0.99, 1.01),
     "custom density": lambda m, s, n: (
         pm.CustomDist,
         m,
@@ -98,8 +106,7 @@ def test_density_support_mean_and_draws_are_pymcs(name):
 
     other = model_of(name, new)
     points = [-1, 0, 1, 2, 3, 7] + ([] if distribution.discrete else [0.25, 0.75, 2.5])
-    value = other["y"].type()
-    expected = evaluated(other, fit, pm.logp(other["y"], value), {value: np.outer(points, [1] * 3)})
+    expected = evaluated(other, fit, other["y"], np.outer(points, [1] * 3))
     found = distribution.log_density(np.array(points, float), *(x[..., None] for x in parameters))
     assert_allclose(found, expected.transpose(2, 1, 0), rtol=1e-6, atol=1e-7)
 
