@@ -14,8 +14,9 @@ import pandas as pd
 import xarray as xr
 
 from ...core.errors import listing
+from ...core.labels import spelling
 from ...core.tables import require_columns
-from ...fit.columns import Column, Values, flag_unfamiliar, read_labels, spelling
+from ...fit.columns import Column, Values, flag_unfamiliar, read_labels
 from .graph import UserGraph
 from .inputs import Cases, Feed, Lookup, Quantity, Unseen, coding_of, kind_for
 from .operations import Array, Variable

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from pytensor.graph.traversal import ancestors, toposort
 
+from ...core.labels import spelling
 from ...core.samples import keyed_rng
-from ...fit.columns import spelling
 from .graph import UserGraph
 from .inputs import Cases, Inputs, Unseen
 from .operations import Array, Noise, Variable, kinds, scalar_kind
