@@ -43,6 +43,11 @@ def labelled_probabilities(
     if is_frame(probabilities) or is_dask_frame(probabilities):
         probabilities = as_table(probabilities)
     elif isinstance(probabilities, pd.Series):
+        if known and len(probabilities) > len(known):
+            raise ValueError(
+                f"A Series holds a probability for each of the states {listing(known)}, but this "
+                "has more. If it holds one state's for each case, pass {state: probabilities}."
+            )
         probabilities = probabilities.to_dict()
     elif isinstance(probabilities, xr.DataArray) and "state" in set(probabilities.coords) - set(
         probabilities.dims

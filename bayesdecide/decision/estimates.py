@@ -24,6 +24,7 @@ from .chains import as_draws, require_mixed
 from .choices import choose
 from .loss_functions import Function, LossFunction, unwrapped
 from .loss_tables import zero_one_table
+from .optimum_errors import batch_error, batches
 from .pairing import bounds_reader
 from .policy import Policy
 from .quadrature.rules import DrawnOutcomes, by_amounts
@@ -31,7 +32,7 @@ from .search import Search
 
 _ATOM = 0.05  # a value that holds this share of the draws is no accident of the sampler
 _TOLERANCE = 1e-8
-_QUANTILES = np.linspace(0, 1, 33)
+_QUANTILES = np.linspace(0, 1, 25)
 
 
 def estimate(
@@ -182,21 +183,29 @@ def _searched(
     limits = bounds_reader(Policy.of(loss.function, bounds=bounds), cases)
     (best, mcse), at_bound = np.zeros((2, cases.size)), np.zeros(cases.size, bool)
 
-    def work(rows: slice) -> None:
-        y = read(rows)
+    def search(y: Floats, rows: slice) -> Search:
         rule = DrawnOutcomes(y).rule(np.arange(len(y)))
-
         low, high = np.broadcast_to(limits(rows)[..., 0], (len(y), 2)).T
         typical = np.sort(y)[:, (_QUANTILES * (y.shape[1] - 1)).astype(int)]
-        search = Search(
-            by_amounts(loss, rule, rows.start), low, high, typical, _TOLERANCE, cases, np.r_[rows]
-        )
-        best[rows] = search.minimum()
-        if bounds is not None:
-            mcse[rows], at_bound[rows] = (
-                search.describe(best[rows]).mcse,
-                search.at_bound(best[rows]),
-            )
+        objective = by_amounts(loss, rule, rows.start)
+        return Search(objective, low, high, typical, _TOLERANCE, cases, np.r_[rows])
+
+    def work(rows: slice) -> None:
+        y = read(rows)
+        whole = search(y, rows)
+        best[rows] = found = whole.minimum()
+        if bounds is None:
+            return
+
+        def change(step: Floats) -> Floats:
+            ends = found[:, None] + step[:, None] * [-1, 1]
+            return np.diff(
+                loss(y, ends.clip(whole.low[:, None], whole.high[:, None]), rows), axis=1
+            )[:, 0]
+
+        optima = [search(y[:, some], rows).minimum() for some in batches(y.shape[1])]
+        mcse[rows] = batch_error(np.array(optima), change) if optima else np.nan
+        at_bound[rows] = whole.at_bound(found)
 
     run_blocks(work, blocks, label="Estimating")
     return {"estimate": best} | ({} if bounds is None else {"mcse": mcse, "at_bound": at_bound})

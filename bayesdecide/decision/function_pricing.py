@@ -17,13 +17,14 @@ from ..kernels.intervals import Interval
 from ..losses.of_points import checked_quantile
 from ..predictive import Predictive, StatePredictive
 from .loss_functions import LossFunction
+from .optimum_errors import describe
 from .pricing import ListedPricing, Pricing, Summary
 from .quadrature.quantities import outcomes_of
 from .quadrature.rules import Indexes, Losses, Rule, by_amounts, refined
 from .search import Search
 from .simulation_kernel import uniforms
 
-_TOLERANCE = 2e-4
+_TOLERANCE = 5e-4
 _QUANTILES = np.array([0.005, 0.1, 0.3, 0.5, 0.7, 0.9, 0.995])
 # A block takes thousands of small NumPy calls, so it is far larger than the cache.
 _BLOCK_VALUES, _MOST_CASES = 2**20, 256
@@ -53,6 +54,15 @@ def _read_once(predictive: Any, rows: slice) -> Predictive:
     reader = "probabilities" if isinstance(predictive, StatePredictive) else "parameters"
     values = getattr(predictive, reader)(rows)
     return replace(predictive, **{reader: lambda _: values})
+
+
+def _refuse_tails(pricing: Pricing, bad: NDArray[np.bool_], places: Indexes) -> None:
+    if bad.any():
+        raise ValueError(
+            f"The risk of {pricing.name_case(int(places[bad.argmax()]))} hangs on outcomes with a "
+            "chance under one in a billion, so it may be infinite and cannot be computed. Cap the "
+            "loss, or let it grow more slowly in the tails."
+        )
 
 
 def _risk_draws(
@@ -114,12 +124,19 @@ class QuantityPricing(ListedPricing):
         outcomes = outcomes_of(self.predictive, rows, weights)
 
         def piece(rule: Rule) -> tuple[Floats, ...]:
-            found = _losses(self.loss, rule, self.ordered[None], rows.start)
-            mean = self.loss.checked(found.mean, rows.start + rule.cases, self.ordered)
-            two = found.pick(np.argsort(mean, axis=1, kind="stable")[:, :2])
-            gap = two.minus(two.pick(np.zeros((len(mean), 1), int))) if mean.shape[1] > 1 else two
-            error = np.hypot(gap.error, gap.noise)[:, -1]
-            return found.draws() if draws else mean, error, two.error.max(1), two.sd.max(1)
+            places, means, risks = rows.start + rule.cases, [], []
+            for some in row_blocks(len(self.ordered), _CACHED_VALUES // rule.nodes.size):
+                found = _losses(self.loss, rule, self.ordered[None, some], rows.start)
+                means.append(self.loss.checked(found.mean, places, self.ordered[some]))
+                risks.append(found.draws() if draws else found.mean)
+            order = np.argsort(np.hstack(means), axis=1, kind="stable")
+            two = _losses(
+                self.loss, rule, self.ordered[order[:, [0, min(1, order.shape[1] - 1)]]], rows.start
+            )
+            _refuse_tails(self, two.hangs_on_tails.any(axis=1), places)
+            gap = Losses(rule, two.values[:, 1:]).minus(Losses(rule, two.values[:, :1]))
+            error = np.hypot(gap.error, gap.noise)[:, 0]
+            return np.hstack(risks), error, two.error.max(axis=1), two.sd.max(axis=1)
 
         def work(cases: Indexes, level: int) -> tuple[list[Floats], Floats, Floats]:
             rule = outcomes.rule(cases, level)
@@ -166,7 +183,12 @@ class AmountPricing(Pricing):
             "risk_ci": (risk_ci, "ci_bound"),
             "at_bound": (at_bound,),
         }
-        return self._labelled(columns, interval)
+        if self.do is None:
+            return self._labelled(columns, interval)
+        unfamiliar = self.predictive.given({self.do: best}).unfamiliar
+        assert unfamiliar is not None
+        unfamiliar.announce()
+        return replace(self, unfamiliar=unfamiliar.cases)._labelled(columns, interval)
 
     def choose(self, rows: slice, weights: Floats | None = None) -> Floats:
         return self._optimum(rows, weights, draws=False)[0]
@@ -179,6 +201,10 @@ class AmountPricing(Pricing):
     def simulate(
         self, rows: slice, choices: NDArray[Any], seed: int, first_row: int
     ) -> tuple[Floats, Floats]:
+        limits = self.bounds(rows)
+        if (outside := ((choices < limits[:, 0]) | (choices > limits[:, 1])).any(axis=1)).any():
+            case = self.name_case(rows.start + int(outside.argmax()))
+            raise ValueError(f"The policy's amount for {case} is outside bounds=. Widen those.")
         totals = [self._simulated(rows, amounts, seed, first_row) for amounts in choices.T]
         return np.array([x[0] for x in totals]), np.array([x[1] for x in totals])
 
@@ -216,24 +242,19 @@ class AmountPricing(Pricing):
         outcomes = outcomes_of(self.predictive, rows, weights) if self.do is None else None
 
         def work(cases: Indexes, level: int) -> tuple[list[NDArray[Any]], Floats, Floats]:
-            limits, places = (low[cases], high[cases]), rows.start + cases
-            rule = outcomes.rule(cases, level) if outcomes else None
+            places, rule = rows.start + cases, outcomes.rule(cases, level) if outcomes else None
+            objective, typical = partial(self._intervened, places, level), np.empty((len(cases), 0))
+            search = Search(
+                objective, low[cases], high[cases], typical, _TOLERANCE, self.cases, places
+            )
             if rule:
                 coarse = rule.outcomes.coarse(rule) if level == 0 else rule
-                fine, rough = (by_amounts(self.loss, x, rows.start) for x in (rule, coarse))
-                search = Search(
-                    fine,
-                    *limits,
-                    _typical(coarse),
-                    _TOLERANCE,
-                    self.cases,
-                    places,
-                    rough if coarse is not rule else None,
-                )
-            else:
-                intervened = partial(self._intervened, places, level)
-                search = Search(
-                    intervened, *limits, np.empty((len(cases), 0)), _TOLERANCE, self.cases, places
+                fine, first_look = (by_amounts(self.loss, x, rows.start) for x in (rule, coarse))
+                search = replace(
+                    search,
+                    losses=fine,
+                    typical=_typical(coarse),
+                    rough=None if coarse is rule else first_look,
                 )
             best = self._closed_form(rule)
             if best is not None and not draws:
@@ -243,7 +264,8 @@ class AmountPricing(Pricing):
                     np.zeros(len(cases)),
                 )
             best = search.minimum() if best is None else best.clip(search.low, search.high)
-            found = search.describe(best, draws=draws)
+            found = describe(search, best, draws=draws)
+            _refuse_tails(self, found.hangs_on_tails, places)
             return [best, found.mcse, search.at_bound(best), found.draws], found.error, found.sd
 
         return refined(work, count)
@@ -253,9 +275,8 @@ class AmountPricing(Pricing):
         if rule and function is losses.squared:
             return np.vecdot(rule.nodes, rule.weights)
         if rule and function in (losses.absolute, losses.pinball) and rule.alternating is not None:
-            return rule.quantiles(np.array([checked_quantile(parameters.get("quantile", 0.5))]))[
-                :, 0
-            ]
+            level = checked_quantile(parameters.get("quantile", 0.5))
+            return rule.quantiles(np.array([level]))[:, 0]
         return None
 
 

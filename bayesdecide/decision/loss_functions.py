@@ -35,9 +35,14 @@ def unwrapped(
             f"loss is {given}; give one of {listing(losses.__all__)}, a function loss(y, action), "
             "or for states a table from loss_table({action: {state: cost}})."
         )
+    parameters = parameters or {}
     if isinstance(loss, partial) and not loss.args:
-        return loss.func, loss.keywords | (parameters or {})
-    return loss, parameters or {}
+        loss, parameters = loss.func, loss.keywords | parameters
+    if loss in SHAPES and parameters.keys() - (own := inspect.signature(SHAPES[loss]).parameters):
+        raise ValueError(
+            f"The {loss.__name__} loss takes {listing(own)}, not {listing(parameters)}."
+        )
+    return loss, parameters
 
 
 @dataclass(frozen=True)
@@ -128,31 +133,36 @@ class LossFunction:
         return self.function(y, action, **named, **self.parameters)
 
     def _on_arrays(self, arguments: list[NDArray[Any]], shape: tuple[int, ...]) -> Floats | None:
-        """Call it on whole arrays, and check on one element that it looks at no other."""
+        """Call it on whole arrays, and check on two elements that it looks at no others."""
         for values in arguments:
             values.flags.writeable = False  # they are views, so this spares only the function
         result = self._call(*arguments)
-        alone = np.asarray(self._call(*(x[-1:, -1:, -1:] for x in arguments)), dtype=float).item()
         result = np.asarray(result, dtype=float)
-        if result.ndim != 3 and result.ndim:
+        if result.ndim not in (0, 3):
             return None
         result = np.broadcast_to(result, shape)
-        return None if abs(result[-1, -1, -1] - alone) > 1e-9 * abs(alone) else result
+        for at in (0, -1):
+            end = slice(1) if at == 0 else slice(-1, None)
+            alone = np.asarray(self._call(*(x[end, end, end] for x in arguments)), float).item()
+            if abs(result[at, at, at] - alone) > 1e-9 * abs(alone):
+                return None
+        return result
 
     def _otherwise(self, arguments: list[NDArray[Any]], rows: Any) -> Floats | None:
         """Call a function that was written for DataArrays, or for single numbers."""
         try:
             return self._on_labelled(arguments, np.arange(self.cases.size)[rows])
         except _MISUSE as error:
-            failure = error
+            on_arrays = error
         try:
             return np.vectorize(self._on_numbers, otypes=[float])(*arguments)
-        except _MISUSE:
+        except (*_MISUSE, ArithmeticError) as error:
             raise ValueError(
-                f"The loss function failed ({failure}). It gets the outcome, the action, and the "
-                "columns that its other arguments name, as arrays that broadcast, and must return "
-                "a loss for each element. Put what differs between cases in a column."
-            ) from failure
+                f"The loss function failed on arrays ({on_arrays}) and on numbers ({error}). "
+                "It gets the outcome, the action, and the columns that its other arguments name, "
+                "as arrays that broadcast, and must return a loss for each element. Write it with "
+                "NumPy's functions, and put what differs between cases in a column."
+            ) from error
 
     def _on_numbers(self, *arguments: Any) -> float:
         return float(self._call(*arguments))

@@ -16,7 +16,7 @@ from ..core.labels import match, positions
 from ..core.layouts import Reader, block_reader, coords_within, empty_layout, precision_of
 from ..core.probabilities import Probabilities
 from ..core.samples import SampleDims, find_sample_dims
-from ..predictive import Predictive, StatePredictive, Unfamiliar
+from ..predictive import Predictive, StatePredictive
 from .chains import require_mixed
 from .function_pricing import AmountPricing, QuantityPricing
 from .interventions import InterventionPricing
@@ -46,7 +46,7 @@ def price(
                 "do= sets a model's inputs, so it needs a fit: call fit.decide(data, ...). For "
                 "probabilities from elsewhere, give those under each action a dim 'action'."
             )
-        policy.prepared(given.table, given.inputs)
+        policy.require_inputs(given.inputs)
         if policy.actions is None:
             return _priced(given, policy, sample_dims)
         return _intervened(_under_settings(given, policy), policy, sample_dims)
@@ -155,9 +155,8 @@ def _under_settings(predictive: Predictive, policy: Policy) -> list[Predictive]:
     """Predict the cases under each action. One that ignores the outcome borrows another's."""
     first = next(setting for setting in policy.do if setting is not None)
     each = [predictive.given(first if setting is None else setting) for setting in policy.do]
-    known = predictive.unfamiliar or Unfamiliar(np.zeros(predictive.count, bool))
-    others = (x.unfamiliar for x in each if x.unfamiliar and not known.notice)
-    next((other for other in others if other.notice), Unfamiliar(known.cases)).announce()
+    for unfamiliar in [x.unfamiliar for x in each if x.unfamiliar and x.unfamiliar.notice][:1]:
+        unfamiliar.announce()
     return each
 
 

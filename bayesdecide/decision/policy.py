@@ -100,18 +100,20 @@ class Policy:
             return replace(self, bounds=None)._with_bounds, self.bounds
         return replace(self, loss=self.costs["action"])._with_costs, self.costs
 
-    def prepared(self, table: xr.Dataset, inputs: Inputs) -> xr.Dataset:
-        """Check `do` against a model's inputs, and fill in the columns that every action sets."""
-        if self.do is None:
-            return table
-        if self.actions is None:
-            assert self.bounds is not None
-            _require_input(self.do, None, inputs)
-            return with_inputs(table, {self.do: float(self.bounds.isel(cell=0).max())})
-        settings = [setting for setting in self.do if setting is not None]
-        for setting in settings:
+    def require_inputs(self, inputs: Inputs) -> None:
+        """Raise unless a model with these inputs knows what `do` does."""
+        for setting in [{self.do: None}] if self.actions is None else filter(None, self.do):
             for name, value in setting.items():
                 _require_input(name, value, inputs)
+
+    def prepared(self, table: xr.Dataset) -> xr.Dataset:
+        """Fill in the columns that every action sets, so that the table need not have them."""
+        if self.actions is None:
+            assert self.bounds is not None
+            return with_inputs(
+                table, {self.do: float(self.bounds.values.mean() if self.bounds.size else 0)}
+            )
+        settings = [setting for setting in self.do if setting is not None]
         shared = {k: v for k, v in settings[0].items() if all(k in other for other in settings)}
         return with_inputs(table, shared)
 

@@ -279,10 +279,11 @@ class Fit:
         return Policy.of(loss, self.data if data is None else data, **options)
 
     def cases_under(self, policy: Policy, data: Table) -> Predictive | Deferred:
-        table = self._given(data)
-        if policy.do is not None:
-            table = policy.prepared(self._table(table), self._inputs)
-        return self._cases(table, policy.prior)
+        if policy.do is None:
+            return self._cases(self._given(data), policy.prior)
+        policy.require_inputs(self._inputs)
+        # What is unfamiliar depends on the actions, so the pricing gives any warning.
+        return self._cases(policy.prepared(self._table(data)), policy.prior, quiet=True)
 
     def cases(self, data: Table = None, *, prior: Any = None, log: bool = False) -> Any:
         """Return `predict` unevaluated, for functions that read it a block at a time.
@@ -395,11 +396,14 @@ class Fit:
         coords = {"obs": table["obs"].variable, **self._labels}
         return empty_layout({dim: len(labels) for dim, labels in coords.items()}, coords)
 
-    def _cases(self, table: xr.Dataset | None, prior: Any) -> Predictive | Deferred:
-        if table is None or not is_chunked(table):
-            return _announced(self.checked()._predictive(table, prior))
-        portable = self.checked().portable(prior is not None)
-        return Deferred(table, partial(Fit.scores, portable, prior=prior))
+    def _cases(
+        self, table: xr.Dataset | None, prior: Any, quiet: bool = False
+    ) -> Predictive | Deferred:
+        if table is not None and is_chunked(table):
+            portable = self.checked().portable(prior is not None)
+            return Deferred(table, partial(Fit._cases, portable, prior=prior, quiet=quiet))
+        predictive = self.checked()._predictive(table, prior)
+        return predictive if quiet else _announced(predictive)
 
     def _predictive(self, table: xr.Dataset | None, prior: Any) -> Predictive:
         """Predict a table that has been through `_given`."""

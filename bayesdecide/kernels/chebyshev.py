@@ -1,10 +1,10 @@
 """Chebyshev interpolation over a box, so that a function of 4,000 draws is run at a few points.
 
-The draws are (case, axis, draw) as `padded` gives them, the box is (case, axis, 2), and `sizes` has
-the number of polynomials along each axis. Their products are numbered in C order.
+The draws are (case, axis, draw), within [-1, 1] as `enclose` leaves them, and `sizes` has the
+number of polynomials along each axis. Their products are numbered in C order. Single precision is
+ample for how a function varies over the draws.
 """
 
-from collections.abc import Sequence
 from functools import cache, reduce
 from typing import Any
 
@@ -12,16 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
-from .compiling import kernel
-from .lanes import DOUBLE_WIDTH, load, store
+from .compiling import SUMS, kernel
+from .lanes import WIDTH, filled, load, store
 
 type Indexes = NDArray[np.intp]
+type Singles = NDArray[np.float32]
+
+_CORRELATED = 0.7
+_NEGLIGIBLE = 2e-6  # a coefficient's size, as a share of the largest
+_TILE = 4  # SIMD vectors at a time, so that their sums do not wait for one another
 
 
 @cache
 def points(sizes: tuple[int, ...]) -> Floats:
-    """Return where to evaluate, within [0, 1], as (axis, point)."""
-    axes = [(np.polynomial.chebyshev.chebpts1(size) + 1) / 2 for size in sizes]
+    """Return where to evaluate, as (axis, point)."""
+    axes = map(np.polynomial.chebyshev.chebpts1, sizes)
     return np.reshape(np.meshgrid(*axes, indexing="ij"), (len(sizes), -1))
 
 
@@ -35,30 +40,89 @@ def transform(sizes: tuple[int, ...]) -> Floats:
     return np.asarray(reduce(np.kron, each), dtype=float)
 
 
-def padded(axes: Sequence[Floats], cases: int, draws: int) -> Floats:
-    """Stack (case, draw) values, repeating the last draw to fill a whole number of SIMD tiles."""
-    stacked = np.empty((cases, len(axes), draws + -draws % DOUBLE_WIDTH))
-    for axis, values in enumerate(axes):
-        stacked[:, axis, :draws], stacked[:, axis, draws:] = values, values[:, -1:]
-    return stacked
+def padded_length(draws: int) -> int:
+    """Return the draws' length once they are padded to whole tiles."""
+    return draws + -draws % (_TILE * WIDTH)
+
+
+@kernel(fastmath=SUMS)
+def enclose(values: Floats, axis: int, draws: Singles, centres: Floats, spans: Floats) -> None:
+    """Add one axis of (case, draw) values, or one row for all cases, to the cases' boxes.
+
+    The values are then ``centres + spans @ draws``, with (case, axis) centres and (case, axis,
+    axis) spans. A box leans along any earlier axis that these follow closely, to have no empty
+    corners.
+    """
+    count, rest = values.shape[1], np.empty(values.shape[1])
+    for case in range(len(draws)):
+        own = values[min(case, len(values) - 1)]
+        for draw in range(count):
+            rest[draw] = own[draw] - own[0]
+        for earlier in range(axis):
+            x = draws[case, earlier]
+            slope = _slope(x[: min(count, 512)], rest)
+            if slope != 0:
+                spans[case, axis, earlier] = slope
+                for draw in range(count):
+                    rest[draw] -= slope * x[draw]
+        low, high = _extremes(rest)
+        reach = (high - low) / 2 if high - low > 1e-6 * np.abs(spans[case, axis]).sum() else 0.0
+        centres[case, axis], spans[case, axis, axis] = own[0] + (low + high) / 2, reach
+        middle, scale, x = (low + high) / 2, 1 / reach if reach else 0.0, draws[case, axis]
+        for draw in range(count):
+            x[draw] = (rest[draw] - middle) * scale
+        x[count:] = 0.0
+
+
+@kernel(fastmath=SUMS)
+def _slope(x: Singles, y: Floats) -> float:
+    """Return the slope of `y` on `x` if they are strongly correlated, and else 0."""
+    sx = sy = xx = xy = yy = 0.0
+    for at in range(len(x)):
+        sx, sy = sx + x[at], sy + y[at]
+        xx, xy, yy = xx + np.float64(x[at]) ** 2, xy + x[at] * y[at], yy + y[at] ** 2
+    xx, xy, yy = xx - sx * sx / len(x), xy - sx * sy / len(x), yy - sy * sy / len(x)
+    return xy / xx if xx > 0 and yy > 0 and xy * xy > _CORRELATED**2 * xx * yy else 0.0
 
 
 @kernel
-def means(draws: Floats, box: Floats, cases: Indexes, sizes: Indexes, weights: Floats) -> Floats:
-    """Return each polynomial's mean for some cases, under (case, draw) weights or one row."""
+def _extremes(values: Floats) -> tuple[float, float]:
+    """Return the least and the greatest. Running them side by side lets the loop vectorise."""
+    lows, highs = np.full(64, values[0]), np.full(64, values[0])
+    for first in range(0, len(values), 64):
+        some = values[first : first + 64]
+        for at in range(len(some)):
+            lows[at] = some[at] if some[at] < lows[at] else lows[at]
+            highs[at] = some[at] if some[at] > highs[at] else highs[at]
+    return lows.min(), highs.max()
+
+
+@kernel
+def means(
+    draws: Singles, cases: Indexes, sizes: Indexes, weights: Singles, needed: Floats
+) -> Floats:
+    """Return each polynomial's mean for some cases, under (case, draw) weights or one row.
+
+    Those whose (case, polynomial) coefficients are of no `needed` size get 0.
+    """
     last, others = sizes[-1], sizes[:-1].prod()
-    found, sums = np.empty((len(cases), others * last)), np.empty((others * last, DOUBLE_WIDTH))
-    left, right = np.ones((others, DOUBLE_WIDTH)), np.ones((last, DOUBLE_WIDTH))
+    found, sums = np.empty(needed.shape), np.empty((others * last, WIDTH), np.float32)
+    left, right = _ones(others), _ones(last)
     for at, case in enumerate(cases):
         sums[:] = 0.0
-        own, ends, shares = draws[case].ravel(), box[case], weights[min(case, len(weights) - 1)]
-        for first in range(0, draws.shape[2], DOUBLE_WIDTH):
-            _fill(own, ends, sizes, first, left, right)
+        own, shares = draws[case].ravel(), weights[min(case, len(weights) - 1)]
+        lengths = _lengths(needed[at], last)
+        for first in range(0, draws.shape[2], _TILE * WIDTH):
+            _fill(own, sizes, first, left, right)
             for outer in range(others):
-                weight = load(left, outer) * load(shares, first)
-                for inner in range(last):
-                    term = outer * last + inner
-                    store(sums, term, load(sums, term) + weight * load(right, inner))
+                a = load(left, _TILE * outer) * load(shares, first)
+                b = load(left, _TILE * outer + 1) * load(shares, first + WIDTH)
+                c = load(left, _TILE * outer + 2) * load(shares, first + 2 * WIDTH)
+                d = load(left, _TILE * outer + 3) * load(shares, first + 3 * WIDTH)
+                for inner in range(lengths[outer]):
+                    row, term = _TILE * inner, outer * last + inner
+                    near = load(sums, term) + a * load(right, row) + b * load(right, row + 1)
+                    store(sums, term, near + c * load(right, row + 2) + d * load(right, row + 3))
         for term in range(len(sums)):
             found[at, term] = sums[term].sum()
     return found
@@ -66,56 +130,82 @@ def means(draws: Floats, box: Floats, cases: Indexes, sizes: Indexes, weights: F
 
 @kernel
 def evaluate(
-    draws: Floats, box: Floats, cases: Indexes, sizes: Indexes, coefficients: Floats
-) -> Floats:
-    """Return (case, function, draw) values from (case, function, polynomial) coefficients."""
-    last, others, length = sizes[-1], sizes[:-1].prod(), draws.shape[2]
-    found = np.empty((len(cases), coefficients.shape[1], length))
-    left, right = np.ones((others, DOUBLE_WIDTH)), np.ones((last, DOUBLE_WIDTH))
+    draws: Singles, cases: Indexes, sizes: Indexes, coefficients: Floats, found: Floats
+) -> None:
+    """Write (case, function, draw) values from (case, function, polynomial) coefficients."""
+    last, others, functions = sizes[-1], sizes[:-1].prod(), coefficients.shape[1]
+    left, right, values = _ones(others), _ones(last), np.empty(_TILE * WIDTH, np.float32)
+    lengths, units = np.empty((functions, others), np.intp), np.empty(functions)
+    weights = np.empty(coefficients.shape[1:], np.float32)
     for at, case in enumerate(cases):
-        own, ends, weights, values = (
-            draws[case].ravel(),
-            box[case],
-            coefficients[at],
-            found[at].ravel(),
-        )
-        for first in range(0, length, DOUBLE_WIDTH):
-            _fill(own, ends, sizes, first, left, right)
-            for function in range(len(weights)):
-                total = load(left, 0) * 0.0
-                for outer in range(others):
-                    part = load(right, 0) * weights[function, outer * last]
-                    for inner in range(1, last):
-                        part = part + load(right, inner) * weights[function, outer * last + inner]
-                    total = total + part * load(left, outer)
-                store(values, function * length + first, total)
-    return found
+        for function in range(functions):
+            own = coefficients[at, function]
+            units[function] = max(np.abs(own[1:]).sum(), 1e-300)
+            weights[function] = own / units[function]
+            weights[function, 0] = 0.0
+            lengths[function] = _lengths(weights[function], last)
+        for first in range(0, found.shape[2], _TILE * WIDTH):
+            _fill(draws[case].ravel(), sizes, first, left, right)
+            for function in range(functions):
+                _sum_terms(weights[function], lengths[function], left, right, values)
+                level, unit = coefficients[at, function, 0], units[function]
+                written = found[at, function, first : first + _TILE * WIDTH]
+                for draw in range(len(written)):
+                    written[draw] = level + unit * values[draw]
 
 
 @kernel(forceinline=True)
-def _fill(
-    draws: Floats, box: Floats, sizes: Indexes, first: int, left: Floats, right: Floats
+def _sum_terms(
+    weights: Singles, lengths: Indexes, left: Singles, right: Singles, values: Singles
 ) -> None:
-    """Write a tile's polynomials of the last axis, and the others' products. Row 0 stays 1."""
+    last = len(weights) // len(lengths)
+    for part in range(_TILE):
+        total = filled(0)
+        for outer in range(len(lengths)):
+            inner_sum = filled(0)
+            for inner in range(lengths[outer]):
+                weight = weights[outer * last + inner]
+                inner_sum = inner_sum + load(right, _TILE * inner + part) * weight
+            total = total + inner_sum * load(left, _TILE * outer + part)
+        store(values, part * WIDTH, total)
+
+
+@kernel
+def _lengths(coefficients: NDArray[np.floating], last: int) -> Indexes:
+    """Return how many polynomials of the last axis matter, for each product of the others."""
+    lengths, least = np.zeros(len(coefficients) // last, np.intp), np.abs(coefficients).max()
+    for term in range(len(coefficients)):
+        if abs(coefficients[term]) > _NEGLIGIBLE * least:
+            lengths[term // last] = term % last + 1
+    return lengths
+
+
+@kernel
+def _ones(polynomials: int) -> Singles:
+    return np.ones((_TILE * polynomials, WIDTH), np.float32)
+
+
+@kernel(forceinline=True)
+def _fill(draws: Singles, sizes: Indexes, first: int, left: Singles, right: Singles) -> None:
+    """Write a tile's polynomials of the last axis, and the others' products. The first stay 1."""
     length, done = len(draws) // len(sizes), 1
     for axis in range(len(sizes) - 1, -1, -1):
-        if sizes[axis] > 1:
-            scale = 2 / (box[axis, 1] - box[axis, 0])
-            x = (load(draws, axis * length + first) - box[axis, 0]) * scale - 1.0
+        for part in range(_TILE if sizes[axis] > 1 else 0):
+            x = load(draws, axis * length + first + part * WIDTH)
             if axis == len(sizes) - 1:
-                _recur(x, right, 1, sizes[axis])
+                _recur(x, right, part, 1, sizes[axis])
             else:
-                _recur(x, left, done, sizes[axis])
-                done *= sizes[axis]
+                _recur(x, left, part, done, sizes[axis])
+        done *= 1 if axis == len(sizes) - 1 else sizes[axis]
 
 
 @kernel(inline="always")
-def _recur(x: Any, basis: Floats, done: int, size: int) -> None:
-    """Multiply the first `done` rows by each further polynomial of `x`."""
-    for row in range(done):
+def _recur(x: Any, basis: Singles, part: int, done: int, size: int) -> None:
+    """Multiply the first `done` polynomials by each further one of `x`."""
+    for row in range(part, _TILE * done, _TILE):
         before = load(basis, row)
         current = x * before
-        store(basis, done + row, current)
+        store(basis, _TILE * done + row, current)
         for degree in range(2, size):
             before, current = current, (x + x) * current - before
-            store(basis, degree * done + row, current)
+            store(basis, _TILE * degree * done + row, current)

@@ -6,12 +6,13 @@ from numpy.typing import NDArray
 from ..core.aliases import Floats
 from .autocorrelation import variance_and_ess
 from .compiling import kernel
+from .selection import sums_about
 
 
 def mean_error(draws: Floats) -> Floats:
     """Return the error of the mean over the last axis, which holds the chains end to end."""
-    centred = np.ascontiguousarray(draws - draws.mean(axis=-1, keepdims=True))
-    return _errors(centred.reshape(-1, draws.shape[-1])).reshape(draws.shape[:-1])
+    rows = np.asarray(draws, dtype=float).reshape(-1, draws.shape[-1])
+    return _errors(np.require(rows, requirements=["C", "W"])).reshape(draws.shape[:-1])
 
 
 @kernel
@@ -22,8 +23,11 @@ def spread_and_error(chain: NDArray[np.floating]) -> tuple[float, float]:
 
 
 @kernel
-def _errors(centred: Floats) -> Floats:
-    errors = np.empty(len(centred))
-    for row in range(len(centred)):
-        errors[row] = spread_and_error(centred[row : row + 1])[1]
+def _errors(rows: Floats) -> Floats:
+    errors, centred = np.empty(len(rows)), np.empty((1, rows.shape[1]))
+    for row in range(len(rows)):
+        mean = rows[row, 0] + sums_about(rows[row], rows[row, 0])[0] / rows.shape[1]
+        for draw in range(rows.shape[1]):
+            centred[0, draw] = rows[row, draw] - mean
+        errors[row] = spread_and_error(centred)[1]
     return errors

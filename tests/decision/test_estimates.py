@@ -1,6 +1,5 @@
 from functools import partial
 
-import arviz as az
 import numpy as np
 import pytest
 import xarray as xr
@@ -101,13 +100,24 @@ def test_an_action_may_be_on_another_scale_than_the_draws(unit, bounds):
     assert found / unit == pytest.approx(1003 / 40, rel=1e-4)
 
 
-def test_bounds_give_the_error_and_say_when_they_hold():
-    draws = xr.DataArray(
-        np.random.default_rng(0).normal([0, 9], 2, (4000, 2)), dims=("draw", "obs")
-    )
+def test_bounds_say_when_they_hold():
+    draws = xr.DataArray([DRAWS, DRAWS + 9], dims=("obs", "sample"))
     found = bd.estimate(draws, "squared", bounds=(-5, 5))
-    assert found.values == pytest.approx([draws[:, 0].mean().item(), 5])
+    assert found.values == pytest.approx([DRAWS.mean(), 5])
     assert found.at_bound.values.tolist() == [False, True]
-    assert found.mcse.values == pytest.approx(
-        [az.mcse(draws.values[None, :, 0]).item(), 0], rel=0.05
-    )
+    assert found.mcse[1] == 0
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        "squared",
+        lambda y, stock: np.maximum(4 * (y - stock), stock - y),
+        lambda y, wall: wall + 10 * (y > wall),
+        lambda y, guess: abs(y - guess) > 0.3,
+    ],
+)
+def test_the_error_is_the_spread_over_other_draws_also_where_the_loss_jumps(loss):
+    draws = xr.DataArray(np.random.default_rng(0).normal(size=(100, 1000)), dims=("obs", "draw"))
+    found = bd.estimate(draws, loss, bounds=(-5, 5))
+    assert found.mcse.values.mean() == pytest.approx(found.values.std(), rel=0.3)

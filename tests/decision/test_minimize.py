@@ -67,6 +67,10 @@ def test_the_error_is_the_spread_over_other_draws(names):
     [
         (waste, {"constraints": [lambda a, b: a + b - 500]}, "meet the constraints"),
         (waste, {"constraints": [lambda c: c]}, r"takes \['c'\]"),
+        (waste, {"constraints": [lambda a, b: a + b <= 140]}, "as 180 - a - b"),
+        (waste, {"constraints": {"type": "ineq"}}, "give a function"),
+        (lambda d, x, y: d["a"], {}, "Name its arguments"),
+        (lambda d, a, b: waste(d, a, b) + (np.inf if a + b > 140 else 0), {}, "such an edge"),
         (waste, {"bounds": {"a": (0, None), "b": (0, 1)}}, "finite"),
         (lambda d, a, b: waste(d, a, b).mean(), {}, "one loss for each draw"),
         (lambda d, a, b: np.c_[d["a"], d["b"]], {}, "1,000 chains"),
@@ -77,3 +81,35 @@ def test_the_error_is_the_spread_over_other_draws(names):
 def test_bad_input_names_its_cause(loss, options, message):
     with pytest.raises(ValueError, match=message):
         bd.minimize(loss, demands(0), **{"bounds": BOUNDS} | options)
+
+
+@pytest.mark.parametrize("bounds", [(0, 200), (0, 1e9), (-1e9, 1e9)])
+@pytest.mark.parametrize(
+    "constraint",
+    [
+        lambda a, b: 140 - a - b,
+        lambda a, b: 140**2 - (a + b) ** 2,
+        lambda a, b: np.exp(35) - np.exp((a + b) / 4),
+    ],
+)
+def test_neither_wide_bounds_nor_a_constraints_scale_move_the_optimum(bounds, constraint):
+    draws = demands(0, 400)
+    best = bd.minimize(
+        lambda d, a, b: (d["a"] - a) ** 2 + (d["b"] - b) ** 2,
+        draws,
+        bounds={"a": bounds, "b": bounds},
+        constraints=[constraint],
+    )
+    gap = draws["a"] - draws["b"]
+    assert_allclose(best.decision, [70 + gap.mean() / 2, 70 - gap.mean() / 2], atol=1e-3)
+    assert_allclose(best.decision_mcse, gap.std() / 2 / 20, rtol=0.5)
+    assert not best.at_bound.any()
+
+
+def test_one_heavy_term_does_not_hide_another_amount():
+    draws = demands(0)
+    best = bd.minimize(
+        lambda d, a, b: 1e6 * (d["a"] - a) ** 2 + (d["b"] - b) ** 2, draws, bounds=BOUNDS
+    )
+    assert_allclose(best.decision, [draws["a"].mean(), draws["b"].mean()], atol=0.01)
+    assert_allclose(best.decision_mcse, np.array([20, 30]) / np.sqrt(1000), rtol=0.5)

@@ -1,5 +1,6 @@
 """Loss functions, amounts and actions that change the outcome, on the built-in models."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -165,6 +166,29 @@ def test_an_infinite_loss_forbids_an_action_or_a_range(sales):
     assert_allclose(sales.decide(new, capped, bounds=(0, 200)).decision[1:], 95, atol=0.05)
 
 
+@pytest.mark.parametrize(("size", "cost"), [(6, 20), (10, 30), (3, 2)])
+def test_a_cost_for_each_pallet_finds_the_best_full_one(sales, size, cost):
+    def loss(y, stock, margin):
+        return waste(y, stock, margin) + cost * np.ceil(stock / size)
+
+    new = pd.DataFrame({"warm": np.linspace(-1.5, 1.5, 30), "margin": 9, "price": 50})
+    listed = sales.decide(new, loss, actions=range(60, 150)).risk.min("action")
+    assert_allclose(sales.decide(new, loss, bounds=(0, 200)).risk, listed, atol=0.05)
+
+
+def test_a_case_is_unfamiliar_at_the_amount_chosen():
+    rng = np.random.default_rng(0)
+    past = pd.DataFrame({"price": rng.uniform(20, 80, 300), "y": rng.random(300) < 0.5})
+    fit, new = bd.fit(past, "y", model="naive", seed=1), pd.DataFrame({"low": [-5000, 30]})
+    with warnings.catch_warnings(action="ignore", category=bd.UnfamiliarWarning):
+        far = fit.decide(new, lambda y, a: -a, bounds=("low", 1000), do="price")
+    near = fit.decide(
+        new.to_xarray().chunk(1), lambda y, a: abs(a - 50), bounds=("low", 80), do="price"
+    )
+    assert far.unfamiliar.all()
+    assert not near.unfamiliar.any()
+
+
 def test_the_deeper_of_two_dips_wins(sales):
     def loss(y, a):
         return 0 * y + np.minimum((a - 12.5) ** 2 + 1e-3, (a - 81) ** 2)
@@ -181,6 +205,12 @@ def test_the_deeper_of_two_dips_wins(sales):
         (lambda y, a: abs(y - y.mean() - a), {"bounds": (0, 1)}, "each element"),
         (lambda y, a: np.log(100 - y) + a, {"actions": [1]}, "NaN or -inf at obs=7"),
         (lambda y, a: y - a, {}, "keeps falling"),
+        (lambda y, a, margin: y * a * margin / margin.max(), {"actions": [1]}, "each element"),
+        (lambda y, a: -np.log(y - a) - a / 10, {"bounds": (0, 200)}, "NaN for some outcomes"),
+        (lambda y, a: y / float(a), {"actions": [0, 1]}, "division by zero"),
+        ("linex", {}, "hangs on outcomes"),
+        (lambda y, a: np.exp(a - y) - a, {"actions": [90, 91]}, "hangs on outcomes"),
+        (partial(bd.losses.pinball, q=0.9), {}, r"takes \['quantile'\]"),
         (waste, {"actions": [1], "bounds": (0, 1)}, "one or the other"),
         (waste, {"actions": [1, 1]}, "repeat"),
         (waste, {"actions": []}, "empty"),

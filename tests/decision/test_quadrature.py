@@ -182,3 +182,20 @@ def test_the_error_of_an_amount_is_its_spread_over_other_draws():
     mu = np.vstack([around(100, 0.08, seed) for seed in range(200)])
     found = bd.decide(predictive(NORMAL, mu, np.full((1, 1), 10.0)), waste, bounds=(0, 500))
     assert found.decision.values.std() == pytest.approx(found.decision_mcse.values.mean(), rel=0.2)
+
+
+def test_a_rare_and_distant_part_of_the_outcome_is_not_dropped():
+    class Inflated(FromScipy):
+        def log_density(self, y, rate):
+            return np.log(8e-4 * stats.poisson.pmf(y, rate) + (1 - 8e-4) * (y == 0))
+
+        def draw(self, rng, size, rate):
+            return rng.poisson(rate, size) * (rng.random(size) < 8e-4)
+
+        def centre(self, rate):
+            return 8e-4 * rate
+
+    cases = predictive(Inflated(lambda mu: stats.poisson(mu), POSITIVE), around(500, 0.001))
+    found = bd.decide(cases, lambda y, insure: np.where(insure, 0.1, y), actions=[0, 1])
+    assert found.decision == 1
+    assert abs(found.risk.sel(action=0) - 0.4) < 3 * found.margin_mcse < 0.4

@@ -19,7 +19,7 @@ from .rules import Indexes
 CELLS = 64
 NODES_A_CELL = (8, 64, 512)  # at each level
 _LOCATING_DRAWS = 32
-_ANY_SCALE = 2.0 ** np.arange(-60, 60, 1.5)
+_ANY_SCALE = 2.0 ** np.arange(-60, 60, 2.5)
 _KNOWN_SCALE = 2.0 ** np.arange(-6, 4, 0.75)
 _NORMAL_SPREAD = 1.887  # a normal's sd over its geometric mean distance from the centre
 _LARGEST_COUNT = 2.0**48  # sums of a few are still exact
@@ -112,7 +112,9 @@ class Grid:
         """An outcome in each (case, cell), and the width that turns its density into a mass."""
         if self.distribution.discrete:
             edges = self._integer_edges
-            return np.floor((edges[:, :-1] + edges[:, 1:] - 1) / 2), np.diff(edges)
+            # A middle between two integers goes down and up in turn, which leaves no bias.
+            middles = (edges[:, :-1] + edges[:, 1:] - np.arange(CELLS) % 2) // 2
+            return middles, np.diff(edges)
         middles = self._at(_middles(CELLS))
         widths = self.support.slope(middles) * self.scale * _WIDTHS
         # The outermost cells hold next to nothing, so they are free for the ends' own mass.
@@ -123,16 +125,17 @@ class Grid:
     def nodes(self, masses: Floats, level: int) -> tuple[Floats, Floats, Floats]:
         """Spread (case, cell) masses over nodes within the cells, by their neighbours' masses.
 
-        Return the nodes, their weights, and 1 where those sample the cell rather than list it.
+        Return the nodes, their weights, and the share of each cell's outcomes that they skip.
         """
         size = NODES_A_CELL[level]
         if self.distribution.discrete:
             middles, widths = self.cells
             used, steps = np.minimum(widths, size)[..., None], np.arange(size)
             shares = np.where(steps < used, widths[..., None] / used, 0.0)
-            nodes = self._integer_edges[:, :-1, None] + np.floor((steps + 0.5) * shares)
+            places = (steps + 0.5) * shares - 1e-6 * (steps % 2)  # ties go both ways, as above
+            nodes = self._integer_edges[:, :-1, None] + np.floor(places)
             weights = shares * _interpolated(middles, masses / widths, nodes)
-            return nodes, weights, (widths > size)[..., None].astype(float)
+            return nodes, weights, 1 - used / widths[..., None]
         fine = _middles(CELLS * size)
         nodes, sampled = self._at(fine).reshape(-1, CELLS, size), np.ones((1, CELLS, 1))
         weights = _interpolated(_middles(CELLS)[None], masses / size, fine.reshape(CELLS, size))

@@ -9,7 +9,8 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,87 +32,117 @@ _LEAST_SAVING, _MOST_DRAWS = 6, 4000  # points are worth it if that many times f
 
 @dataclass(frozen=True)
 class Parameters:
-    """A block's parameters over (case, axis, draw), and their range over (case, axis, 2)."""
+    """A block's parameters as they were `given`, and as positions within each case's box.
 
-    padded: Floats
-    box: Floats
+    The arrays are those of `chebyshev.enclose`. `weights` are the (case, draw) ones, if any.
+    """
+
+    given: Sequence[Floats]
+    weights: Floats | None
     draws: int
+    positions: NDArray[np.float32]
+    centres: Floats
+    spans: Floats
 
     @classmethod
-    def of(cls, given: Sequence[Floats], cases: int, draws: int) -> Self:
-        box = np.empty((cases, len(given), 2))
+    def of(cls, given: Sequence[Floats], weights: Floats | None, cases: int, draws: int) -> Self:
+        axes = len(given)
+        positions = np.empty((cases, axes, chebyshev.padded_length(draws)), np.float32)
+        centres, spans = np.empty((cases, axes)), np.zeros((cases, axes, axes))
         for axis, values in enumerate(given):
-            box[:, axis, 0], box[:, axis, 1] = values.min(axis=1), values.max(axis=1)
-        return cls(chebyshev.padded(given, cases, draws), box, draws)
+            values = np.require(
+                np.broadcast_to(values, (len(values), draws))
+                if values.shape[1] < draws
+                else values,
+                float,
+                ["C", "W"],
+            )
+            chebyshev.enclose(values, axis, positions, centres, spans)
+        return cls(given, weights, draws, positions, centres, spans)
 
-    def __getitem__(self, cases: Any) -> Floats:
-        return self.padded[cases, :, : self.draws]
+    def of_cases(self, cases: Indexes) -> Floats:
+        """Return the given values over (case, axis, draw)."""
+        values = np.empty((len(cases), len(self.given), self.draws))
+        for axis, own in enumerate(self.given):
+            values[:, axis] = own[cases] if len(own) > 1 else own
+        return values
 
 
-@dataclass(frozen=True)
 class Masses(ABC):
-    """The masses of some `cases` of a block."""
+    """The masses of some `cases` of a block.
+
+    `mean` is their (case, cell) mean over the draws, or NaN for a case whose cells are too wide to
+    resolve its draws.
+    """
 
     cases: Indexes
-    parameters: Parameters
+    mean: Floats
 
     @abstractmethod
-    def mean(self, weights: Floats | None) -> Floats:
-        """Return (case, cell) means over the draws, under the block's (case, draw) weights.
+    def weigh(self, values: Floats, mean: Floats, at: Indexes) -> Floats:
+        """Sum (case, action, cell) values times masses in each draw, for these of our cases.
 
-        They are NaN for a case whose cells are too wide to resolve its draws.
+        The sums are shifted to have the (case, action) `mean`, which finer nodes gave more exactly.
         """
 
-    @abstractmethod
-    def weigh(self, values: Floats, at: Indexes) -> Floats:
-        """Sum (case, action, cell) values times masses in each draw, for these of our cases."""
 
-
-@dataclass(frozen=True)
 class Interpolated(Masses):
     """Masses as (case, polynomial, cell) coefficients."""
 
-    terms: Floats
-    sizes: Indexes
+    def __init__(
+        self, parameters: Parameters, cases: Indexes, terms: Floats, sizes: Indexes
+    ) -> None:
+        self.parameters, self.cases, self.terms, self.sizes = parameters, cases, terms, sizes
+        weights, positions = parameters.weights, parameters.positions
+        shares = np.zeros((1 if weights is None else len(weights), positions.shape[2]), np.float32)
+        shares[:, : parameters.draws] = 1 if weights is None else weights
+        means = chebyshev.means(positions, cases, sizes, shares, abs(terms).sum(axis=2))
+        self.polynomials = means / means[:, :1]
+        self.mean = np.vecmat(self.polynomials, terms)
 
-    def mean(self, weights: Floats | None) -> Floats:
-        given = self.parameters
-        shares = np.zeros((1 if weights is None else len(weights), given.padded.shape[2]))
-        shares[:, : given.draws] = 1 / given.draws if weights is None else weights
-        means = chebyshev.means(given.padded, given.box, self.cases, self.sizes, shares)
-        return np.vecmat(means, self.terms)
-
-    def weigh(self, values: Floats, at: Indexes) -> Floats:
-        given, terms = self.parameters, self.terms if len(at) == len(self.terms) else self.terms[at]
-        sums = values @ terms.swapaxes(1, 2)
-        found = chebyshev.evaluate(given.padded, given.box, self.cases[at], self.sizes, sums)
-        return found[..., : given.draws]
+    def weigh(self, values: Floats, mean: Floats, at: Indexes) -> Floats:
+        sums = values @ (self.terms if len(at) == len(self.terms) else self.terms[at]).swapaxes(
+            1, 2
+        )
+        sums[..., 0] += mean - np.matvec(sums, self.polynomials[at])
+        found = np.empty((*mean.shape, self.parameters.draws))
+        chebyshev.evaluate(self.parameters.positions, self.cases[at], self.sizes, sums, found)
+        return found
 
 
-@dataclass(frozen=True)
 class Direct(Masses):
     """Masses that are evaluated in every draw, and again for each use, to spare memory."""
 
-    function: MassFunction
+    def __init__(self, parameters: Parameters, cases: Indexes, function: MassFunction) -> None:
+        self.parameters, self.cases, self.function = parameters, cases, function
 
-    def mean(self, weights: Floats | None) -> Floats:
+    @cached_property
+    def mean(self) -> Floats:  # type: ignore[override]
         means = []
-        for at, values in _pieces(self.function, self.cases, self.parameters[self.cases]):
-            own = None if weights is None else weights[self.cases[at]]
-            mean = average(values.swapaxes(1, 2), own)
-            means.append(np.where(_resolved(values)[:, None], mean, np.nan))
+        for case in self.cases[:, None]:
+            masses = self._masses(case)
+            mean = average(masses.swapaxes(1, 2), self._weights(case))
+            means.append(np.where(_resolved(masses)[:, None], mean, np.nan))
         return np.concatenate(means)
 
-    def weigh(self, values: Floats, at: Indexes) -> Floats:
-        pieces = _pieces(self.function, self.cases[at], self.parameters[self.cases[at]])
-        return np.concatenate([values[some] @ masses.swapaxes(1, 2) for some, masses in pieces])
+    def weigh(self, values: Floats, mean: Floats, at: Indexes) -> Floats:
+        cases = self.cases[at]
+        pairs = zip(values, cases[:, None], strict=True)
+        found = np.array([own @ self._masses(case)[0].T for own, case in pairs])
+        return found + (mean - average(found, self._weights(cases)))[..., None]
+
+    def _masses(self, cases: Indexes) -> Floats:
+        return _evaluated(self.function, cases, self.parameters.of_cases(cases))
+
+    def _weights(self, cases: Indexes) -> Floats | None:
+        return None if self.parameters.weights is None else self.parameters.weights[cases]
 
 
 def grouped_masses(function: MassFunction, parameters: Parameters) -> Iterator[Masses]:
     """Yield the masses of all the cases, in groups that need the same polynomials."""
-    box = parameters.box
     waiting: dict[tuple[int, ...], list[int]] = defaultdict(list)
-    for case, first in enumerate(np.where(box[..., 1] > box[..., 0], _FIRST_SIZE, 1).tolist()):
+    varying = parameters.spans.diagonal(axis1=1, axis2=2) > 0
+    for case, first in enumerate(np.where(varying, _FIRST_SIZE, 1).tolist()):
         waiting[tuple(first)].append(case)
     direct: list[int] = []
     while waiting:
@@ -120,28 +151,28 @@ def grouped_masses(function: MassFunction, parameters: Parameters) -> Iterator[M
         if not sizes or _LEAST_SAVING * math.prod(sizes) > min(parameters.draws, _MOST_DRAWS):
             direct += cases.tolist()
             continue
-        low, high = box[cases, :, :1], box[cases, :, 1:]
-        pieces = _pieces(function, cases, low + (high - low) * chebyshev.points(sizes))
-        found = [(chebyshev.transform(sizes) @ x, _resolved(x)) for _, x in pieces]
+        points = parameters.centres[cases, :, None] + parameters.spans[cases] @ chebyshev.points(
+            sizes
+        )
+        pieces = row_blocks(len(cases), _CACHED_POINTS // points.shape[2])
+        values = (_evaluated(function, cases[at], points[at]) for at in pieces)
+        found = [(chebyshev.transform(sizes) @ masses, _resolved(masses)) for masses in values]
         terms, whole = map(np.concatenate, zip(*found, strict=True))
         short = _last_terms(terms, sizes) > _LAST_TERM
         if (done := whole & ~short.any(axis=1)).any():
-            yield Interpolated(cases[done], parameters, terms[done], np.array(sizes))
+            yield Interpolated(parameters, cases[done], terms[done], np.array(sizes))
         direct += cases[~whole].tolist()
         grown = np.where(short, 2 * np.array(sizes) - 1, sizes)[whole & ~done]
         for case, more in zip(cases[whole & ~done].tolist(), grown.tolist(), strict=True):
             waiting[tuple(more)].append(case)
     if direct:
-        yield Direct(np.sort(direct), parameters, function)
+        yield Direct(parameters, np.sort(direct), function)
 
 
-def _pieces(
-    function: MassFunction, cases: Indexes, points: Floats
-) -> Iterator[tuple[slice, Floats]]:
-    """Evaluate at (case, axis, point) parameters, so few cases at a time that they stay cached."""
-    for at in row_blocks(len(cases), _CACHED_POINTS // points.shape[2]):
-        masses = function(cases[at], list(points[at].swapaxes(0, 1)[..., None]))
-        yield at, np.broadcast_to(masses, (len(masses), points.shape[2], masses.shape[2]))
+def _evaluated(function: MassFunction, cases: Indexes, points: Floats) -> Floats:
+    """Return the masses at (case, axis, point) parameters."""
+    masses = function(cases, list(points.swapaxes(0, 1)[..., None]))
+    return np.broadcast_to(masses, (len(cases), points.shape[2], masses.shape[2]))
 
 
 def _last_terms(terms: Floats, sizes: tuple[int, ...]) -> Floats:

@@ -11,9 +11,10 @@ from ...core.samples import keyed_rng
 from ...predictive import Predictive, QuantityPredictive, StatePredictive
 from .grid import CELLS, NODES_A_CELL, Grid
 from .masses import Direct, Masses, Parameters, grouped_masses
-from .rules import Indexes, Outcomes, Rule, StateOutcomes, average
+from .rules import Indexes, Outcomes, Rule, StateOutcomes
 
-_MASS_TOLERANCE = 1e-3
+# The cells' own error adds mass, on a skewed outcome. A lack of it may be a part that they miss.
+_LEAST_MASS, _MOST_MASS = 1 - 2e-4, 1 + 1e-3
 _NEGLIGIBLE = 1e-10  # a cell's mass, beyond which a loss need not even be defined
 _SIMULATED = 2**15  # outcomes for a case
 
@@ -47,7 +48,7 @@ class QuantityOutcomes(Outcomes):
     def __init__(self, predictive: QuantityPredictive, rows: slice, weights: Floats | None) -> None:
         self.distribution, self.weights = predictive.distribution, weights
         given, count = predictive.parameters(rows), rows.stop - rows.start
-        self.parameters = Parameters.of(given, count, predictive.draws)
+        self.parameters = Parameters.of(given, weights, count, predictive.draws)
         self.means = np.zeros((count, CELLS))
         self.simulated: dict[int, Floats] = {}
         self.parts: list[Masses] = []
@@ -56,22 +57,23 @@ class QuantityOutcomes(Outcomes):
             self.grid = Grid.around(self.distribution, given, count)
             for part in grouped_masses(self._grid_masses, self.parameters):
                 self._keep(part)
-                self.means[part.cases] = part.mean(weights)
+                self.means[part.cases] = part.mean
             self._coarsest = self.grid.nodes(self.means, 0)
-            lost = ~(abs(self._coarsest[1].sum(axis=(1, 2)) - 1) < _MASS_TOLERANCE)
+            mass = self._coarsest[1].sum(axis=(1, 2))
+            lost = ~((mass > _LEAST_MASS) & (mass < _MOST_MASS))
             for case in np.flatnonzero(lost).tolist():
                 self.simulated[case] = self._simulate(case, predictive.name_case(rows.start + case))
         if lost.any():
-            self._keep(Direct(np.flatnonzero(lost), self.parameters, self._simulated_masses))
+            self._keep(Direct(self.parameters, np.flatnonzero(lost), self._simulated_masses))
 
     def rule(self, cases: Indexes, level: int = 0) -> Rule:
         with np.errstate(all="ignore"):
             if level or len(cases) < len(self.means):
-                nodes, weights, sampled = self.grid.take(cases).nodes(self.means[cases], level)
+                nodes, weights, skipped = self.grid.take(cases).nodes(self.means[cases], level)
             else:
-                nodes, weights, sampled = self._coarsest
+                nodes, weights, skipped = self._coarsest
         weights = np.where(self.means[cases, :, None] > _NEGLIGIBLE, weights, 0.0)
-        signs = np.resize([1.0, -1.0], nodes.shape[2]) * sampled
+        signs = _alternation(nodes.shape[2]) * skipped
         nodes, weights = nodes.reshape(len(cases), -1), weights.reshape(len(cases), -1)
         noise, signs = np.zeros(len(cases)), signs.reshape(len(signs), -1)
         for at in np.flatnonzero(np.isin(cases, list(self.simulated))):
@@ -97,15 +99,11 @@ class QuantityOutcomes(Outcomes):
         in_cells /= weights.sum(axis=3).clip(min=1e-300)
         parts, places = self.places[:, rule.cases]
         if (parts == parts[0]).all():
-            found = self.parts[parts[0]].weigh(in_cells, places)
-        else:
-            found = np.empty((count, actions, self.parameters.draws))
-            for part in np.unique(parts):
-                own = parts == part
-                found[own] = self.parts[part].weigh(in_cells[own], places[own])
-        # The nodes give the mean more exactly than the cells do.
-        draw_weights = None if self.weights is None else self.weights[rule.cases]
-        found += (mean - average(found, draw_weights))[..., None]
+            return self.parts[parts[0]].weigh(in_cells, mean, places)
+        found = np.empty((count, actions, self.parameters.draws))
+        for part in np.unique(parts):
+            own = parts == part
+            found[own] = self.parts[part].weigh(in_cells[own], mean[own], places[own])
         return found
 
     def _keep(self, part: Masses) -> None:
@@ -126,7 +124,9 @@ class QuantityOutcomes(Outcomes):
         shares = np.full(draws, 1 / draws) if self.weights is None else self.weights[case]
         picks = np.searchsorted(shares.cumsum(), (np.arange(size) + 0.5) / size).clip(max=draws - 1)
         outcomes = None
-        if not np.isnan(parameters := self.parameters[case][:, picks]).any():
+        if not np.isnan(
+            parameters := self.parameters.of_cases(np.array([case]))[0][:, picks]
+        ).any():
             outcomes = np.sort(self.distribution.draw(keyed_rng(0, "nodes"), size, *parameters))
         if outcomes is None or not np.isfinite(outcomes).all():
             raise ValueError(
@@ -145,6 +145,13 @@ class QuantityOutcomes(Outcomes):
         logs = np.where(logs > -1e300, logs, -1e300)
         ratios = logs - special.logsumexp(logs, axis=1, keepdims=True)
         return special.softmax(ratios + np.log(weights.sum(axis=3)), axis=2)
+
+
+def _alternation(size: int) -> Floats:
+    """Return alternate signs for a cell's nodes, less at the ends so that a line sums to 0."""
+    signs = np.resize([1.0, -1.0], size)
+    signs[[0, -1]] *= 1 - size / 2 / (size - 1)
+    return signs
 
 
 def _strata(ordered: Floats, count: int) -> tuple[Floats, Floats]:

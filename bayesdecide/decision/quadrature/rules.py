@@ -19,6 +19,7 @@ type Indexes = NDArray[np.intp]
 type Objective = Callable[[Floats, Indexes], Iterable["Losses"]]
 
 LEVELS = 3
+_RARE = 5e-7  # shared among the nodes: about the last factor of 100 in chance that a rule covers
 _CACHED_VALUES = 2**16
 _TOLERANCE = 2e-3  # of the loss's sd; simulating an outcome for each of 4,000 draws errs by 16e-3
 
@@ -118,9 +119,16 @@ class Losses:
         with np.errstate(invalid="ignore"):
             return Losses(self.rule, self.values - other.values)
 
-    def pick(self, actions: Indexes) -> "Losses":
-        """Return the losses of some (case, action) positions."""
-        return Losses(self.rule, self.values[np.arange(len(actions))[:, None], actions])
+    @property
+    def hangs_on_tails(self) -> NDArray[np.bool_]:
+        """Whether the rule's least likely outcomes move the mean, as those left out would too."""
+        weights = self.rule.weights[:, None]
+        if self.rule.alternating is None:
+            return np.zeros(self.mean.shape, dtype=bool)
+        sizes, rare = abs(self._centred), weights < _RARE / weights.shape[2]
+        return np.vecdot(sizes, weights * rare) > 0.01 * (
+            abs(self.mean) + np.vecdot(sizes, weights)
+        )
 
     @cached_property
     def _centred(self) -> Floats:

@@ -127,7 +127,9 @@ class Likelihood(Distribution):
 
     def _require_closed(self, graph: UserGraph) -> None:
         used = ancestors(self._graphs["density"])
-        if any(is_random(v) and v.name in graph.model or v in graph.model.data_vars for v in used):
+        if any(
+            (is_random(v) and v.name in graph.model) or v in graph.model.data_vars for v in used
+        ):
             raise ValueError(
                 f"The density of {self._name!r} uses variables of the model that are not among "
                 "its parameters. Pass each to the CustomDist as an argument."

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from bayesdecide.inference.graphs import NUMPY_MODE
-
 from tests.families.user.helpers import evaluated, wrapped
 
 pytestmark = pytest.mark.filterwarnings(
