@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import xarray as xr
 
+from ..core.aliases import Floats
 from ..core.diagnostics import Diagnostics
 from ..core.errors import listing
 from ..inference.settings import Sampling
@@ -123,6 +124,10 @@ class Family(ABC):
     def model_draws(self, posterior: xr.Dataset) -> xr.Dataset:
         """Return the posterior in the variables of the PyMC model, if it is reported in others."""
         return posterior
+
+    def as_observed(self, y: Floats) -> Floats:
+        """Return values of the target in the units that the PyMC model observes."""
+        return y
 
     def prior_potentials(self, model: "pm.Model") -> list[Any]:
         """Return the Potentials known to belong to the prior. A user's own could be either."""

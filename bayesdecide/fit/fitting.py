@@ -41,7 +41,7 @@ def fit(
         ``"additive"`` learns a shape for each numeric feature and ``"logistic"`` a line; both
         take two or more states. ``"naive"``, ``"lda"`` and ``"qda"`` model the features too.
         ``"regression"`` predicts a quantity, with polynomials of ``degree=``.
-        Or a function ``build(data) -> pymc.Model``, whose inputs are
+        Or a function ``build(data) -> pymc.Model`` of any likelihood, whose inputs are
         ``pm.Data`` named after the columns.
     features : sequence, optional
         The columns to use; by default all but the target.
@@ -81,8 +81,8 @@ def fit(
 def load(path: FilePath, *, model: Any = None) -> Fit:
     """Open a fit that `Fit.save` wrote. No code in the file is run.
 
-    `model` is for a user's own model only: the ``build`` function, or the ``pymc.Model`` that
-    `Fit.from_pymc` wrapped.
+    `model` is for a user's own model only: the ``build`` function, or the model that
+    `Fit.from_pymc` or `Fit.from_bambi` wrapped.
     """
     return read_fit(path, model)
 
@@ -112,8 +112,8 @@ def refit(fitted: Fit, rows: NDArray[Any]) -> Fit:
     """Fit the same model, with the same states and settings, to some of its training rows."""
     if fitted.options is None:
         raise ValueError(
-            "A model from Fit.from_pymc cannot be fitted to other rows. Write it as a function "
-            "build(data), and call fit(data, target, model=build)."
+            "A model from Fit.from_pymc or Fit.from_bambi cannot be fitted to other rows. Write it "
+            "as a function build(data), and call fit(data, target, model=build)."
         )
     sizes = fitted.idata["posterior"].sizes
     sampling = Sampling(sizes["draw"], sizes["chain"], fitted.seed)

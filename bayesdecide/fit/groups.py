@@ -48,7 +48,7 @@ def with_groups(fit: "Fit", *names: str) -> xr.DataTree:
         )
     if "observed_data" not in idata.children and fit.target is not None:
         outcome, known = _outcome(fit)
-        observed = _labelled(fit.data["obs"].copy(data=outcome), known)
+        observed = _labelled(fit.data["obs"].copy(data=family.as_observed(outcome)), known)
         idata["observed_data"] = xr.Dataset({family.observed_name: observed})
     wanted = [name for name in offered if name in (names or USUAL) and name not in idata.children]
     _require_room(fit, wanted)
@@ -105,8 +105,10 @@ def _from_predictive(fit: "Fit", name: str, idata: xr.DataTree) -> xr.Dataset:
     made = xr.DataArray(
         _labelled(values, known).values, {**draws, **observed.coords}, [*draws, *observed.dims]
     )
-    if name == "posterior_predictive" and fit.kind == "states":
-        made = made.astype(observed.dtype)
+    if name == "posterior_predictive":
+        made = made.copy(data=fit.family.as_observed(made.values))
+        if fit.kind == "states":
+            made = made.astype(observed.dtype)
     return xr.Dataset({observed.name: made}, attrs=_SAMPLE_ATTRS)
 
 

@@ -71,8 +71,8 @@ def read_fit(path: FilePath, model: Any, *, rows: bool = True) -> Fit:
     found = family.fingerprint(posterior)
     if len(found) != len(saved) or not np.allclose(found, saved, 1e-6, equal_nan=True):
         raise ValueError(
-            "This model gives other probabilities for the training rows than the one that was "
-            "saved. Pass load the function that was fitted, unchanged, or fit again."
+            "This model gives other probabilities or densities for the training rows than the one "
+            "that was saved. Pass load the function that was fitted, unchanged, or fit again."
         )
     return kind.fit_class()(family, training, idata, diagnostics, seed, options)
 

@@ -1,10 +1,13 @@
 """A Bambi model as a family. Bambi is not imported: a user who has such a model has it."""
 
+import io
+import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, Self
 
+import cloudpickle
 import numpy as np
 import xarray as xr
 
@@ -69,6 +72,11 @@ class BambiModel(UserModel):
 
     @classmethod
     def _read(cls, model: Any, training: Training) -> Self:
+        if model.response_term.is_weighted:
+            raise ValueError(
+                "A weighted() response has no distribution of its own to predict from. Repeat "
+                "the rows by their weights, or write the model in PyMC."
+            )
         if not model.built:
             model.build()
         built, response = model.backend.model, model.response_term
@@ -84,6 +92,11 @@ class BambiModel(UserModel):
         if graph.has_states:
             return cls(graph, inputs, find_states(graph, training), Units(), bambi=model)
         return cls(graph, inputs, None, find_units(outcome, observed, training), bambi=model)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        stream = io.BytesIO()
+        _FormulaPickler(stream, self.bambi.formula).dump(vars(self))
+        return _unpickled, (stream.getvalue(),)
 
     @property
     def observed_name(self) -> str:
@@ -124,6 +137,24 @@ class BambiModel(UserModel):
 
         own = {item.name: getattr(predictive, item.name) for item in fields(predictive)}
         return CensoredPredictive(**own, tails=tails)
+
+
+class _FormulaPickler(cloudpickle.Pickler):
+    """A formula holds all the variables of its caller. A Dask worker gets only those it names."""
+
+    def __init__(self, stream: io.BytesIO, formula: Any) -> None:
+        super().__init__(stream)
+        self.names = set(re.findall(r"\w+", " ".join([formula.main, *formula.additionals])))
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value).__module__ == "formulae.environment" and hasattr(value, "namespace"):
+            found = value.namespace
+            return type(value), ([{name: found[name] for name in self.names if name in found}],)
+        return super().reducer_override(value)
+
+
+def _unpickled(state: bytes) -> BambiModel:
+    return BambiModel(**cloudpickle.loads(state))
 
 
 def _require_bambi(model: Any) -> None:

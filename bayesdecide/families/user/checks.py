@@ -141,7 +141,7 @@ def require_own_draws(model: pm.Model, idata: Any, posterior: xr.Dataset | None 
     """Raise if anything that was stored with the draws shows another model, or other data."""
     few = some_draws(require_posterior(idata) if posterior is None else posterior)
     _require_same_data(model, idata)
-    _require_shapes(model, few)
+    require_shapes(model, few)
     _require_deterministics(model, few)
     if "sample_stats" in idata.children:
         _require_density(model, few, idata["sample_stats"].to_dataset())
@@ -170,7 +170,8 @@ def _require_same_data(model: pm.Model, idata: xr.DataTree) -> None:
                     raise _foreign(f"{name!r} held other values in their {group}")
 
 
-def _require_shapes(model: pm.Model, posterior: xr.Dataset) -> None:
+def require_shapes(model: pm.Model, posterior: xr.Dataset) -> None:
+    """Raise unless the posterior has every free variable, in its shape."""
     draws = flat_draws(model, posterior, model.free_RVs)
     shapes = pm.compile([], [v.shape for v in model.free_RVs], mode=NUMPY_MODE)()
     for variable, values, shape in zip(model.free_RVs, draws, shapes, strict=True):

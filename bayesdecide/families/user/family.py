@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from ...core.aliases import Floats
 from ...core.diagnostics import BROUGHT, Diagnostics
 from ...core.errors import listing
 from ...core.labels import label_array, require_distinct
@@ -18,9 +19,10 @@ from ...fit.family import Family, Predictor
 from ...fit.fitted import Fit
 from ...fit.training import Training
 from ...inference.convergence import diagnose
+from ...inference.graphs import NUMPY_MODE
 from ...inference.settings import Sampling
 from ...predictive import Distribution
-from .checks import require_own_draws, require_reproduced, some_draws
+from .checks import require_own_draws, require_reproduced, require_shapes, some_draws
 from .graph import UserGraph, column_name, read_graph
 from .inputs import Inputs, columns_of, group_data, learn_inputs
 from .likelihood import Likelihood
@@ -30,7 +32,7 @@ from .outcomes import (
     find_outcome,
     find_states,
     find_units,
-    require_foreseen_limits,
+    require_no_leak,
     require_labelled,
 )
 from .predictor import Parameters, QuantityPredictor, StatePredictor
@@ -72,7 +74,7 @@ class UserModel(Family):
         outcome = find_outcome(model, target, table)
         require_own_draws(model, idata)
         graph = read_graph(model, outcome, [] if table is None else list(table.data_vars))
-        require_foreseen_limits(graph)
+        require_no_leak(graph)
         training = _training(graph, table, target, states)
         family = cls._of(model, training, outcome=outcome)
         return family.with_draws(replace(training, states=family.states), idata)
@@ -114,7 +116,7 @@ class UserModel(Family):
             outcome = find_outcome(model, training.target, training.table)
         graph = read_graph(model, outcome, list(training.table.data_vars))
         require_same_rows(graph, training.table)
-        require_foreseen_limits(graph)
+        require_no_leak(graph)
         inputs = learn_inputs(graph, training)
         if build is not None:
             inputs = probed(inputs, training, build)
@@ -151,6 +153,7 @@ class UserModel(Family):
         return QuantityPredictor(parameters, self.feeds, self.likelihood, self._distribution())
 
     def fingerprint(self, posterior: xr.Dataset) -> list[float]:
+        require_shapes(self.graph.model, self.model_draws(some_draws(posterior)))
         posterior = self.verify(posterior)
         first = Parameters(self.graph, self.feeds, posterior.isel(chain=[0], draw=[0]), 0)
         count = len(self.graph.observed)
@@ -165,6 +168,9 @@ class UserModel(Family):
 
     def inputs(self) -> list[Column]:
         return self.feeds.columns()
+
+    def as_observed(self, y: Floats) -> Floats:
+        return y if self.units == Units() else self.units.forward(y)
 
     def settings(self) -> dict[str, Any]:
         return {"outcome": self.graph.outcome.name}
@@ -228,8 +234,6 @@ def _training(
 
 
 def _state_count(graph: UserGraph) -> int:
-    from ...inference.graphs import NUMPY_MODE
-
     return int(graph.parameters[0].shape[-1].eval(mode=NUMPY_MODE))
 
 

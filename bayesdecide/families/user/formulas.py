@@ -175,7 +175,7 @@ def predictor_names(model: Any) -> tuple[set[Any], set[Any]]:
 def _given_in_response(model: Any) -> list[Any]:
     """Return trials and limits of truncation, which are known before the outcome is."""
     response = model.response_term
-    return [] if response.is_censored or response.is_weighted else response_arguments(model)[1:]
+    return [] if response.is_censored else response_arguments(model)[1:]
 
 
 def _parts(model: Any) -> Iterator[Part]:
@@ -210,7 +210,7 @@ def _filler(model: Any, values: Array) -> Part:
     if (values != values[0]).any():
         raise ValueError(
             f"The formula {model.formula.main!r} has a term that new rows cannot go through, such "
-            "as hsgp() or weighted(). Use bs() for a curve, or write the model in PyMC."
+            "as hsgp(). Use bs() for a curve, or write the model in PyMC."
         )
     return partial(_repeated, values[0])
 

@@ -125,7 +125,20 @@ class UserGraph:
         named = self.model.named_vars_to_dims
         dims = [named[v.name][0] for v in (self.outcome, *self.rows) if named.get(v.name)]
         lengths = [self.model.dim_lengths[dim] for dim in dims if dim in self.model.dim_lengths]
-        return {v: batched(1 if v in lengths else x) for v, x in self.values.items()}
+        shared = {v: batched(1 if v in lengths else x) for v, x in self.values.items()}
+        return shared | self.uniform
+
+    @cached_property
+    def uniform(self) -> dict[Variable, Array]:
+        """One row of each fixed array that is the same in all rows, such as a column of ones."""
+        found = {}
+        for leaf in self.trace.leaves:
+            if self.is_data(leaf) and set(self.rows).isdisjoint(ancestors([leaf])):
+                (values,) = Program([leaf], [])()
+                first = values.take([0], self.trace.axes[leaf])
+                if (values == first).all():
+                    found[leaf] = first
+        return found
 
     @cached_property
     def picks(self) -> list[Variable]:
@@ -184,7 +197,8 @@ def traced(model: pm.Model, outcome: Variable, observed: Array) -> UserGraph:
 def require_rows_apart(graph: UserGraph) -> None:
     """Raise if the graph shows that a row cannot be predicted from its own inputs alone."""
     for leaf in graph.trace.leaves:
-        if leaf not in graph.rows and (leaf.owner is None or leaf in graph.model.free_RVs):
+        given = leaf in graph.rows or leaf in graph.uniform
+        if not given and (leaf.owner is None or leaf in graph.model.free_RVs):
             what = f"{leaf.name!r}" if leaf.name else "an array outside pm.Data"
             hint = f" {CENSORING}" if "CensoredRV" in kinds(graph.outcome.owner.op) else ""
             raise ValueError(ROWS_APART.format(f"{what} has a value for each training row") + hint)

@@ -26,7 +26,7 @@ from ...fit.columns import (
 )
 from ...fit.training import Training
 from ...predictive import Unfamiliar
-from .graph import CENSORING, UserGraph, column_name
+from .graph import CENSORING, ROWS_APART, UserGraph, column_name
 from .operations import Array, Variable
 
 INSIDE = (
@@ -211,6 +211,8 @@ def learn_inputs(graph: UserGraph, training: Training) -> DataInputs:
     for data in graph.rows:
         _require_features(graph, data, training)
         inputs.feeds[data] = _learn_feeds(graph, data, graph.value(data), training.table)
+    if any(leaf.owner is None for leaf in graph.uniform):
+        _require_varying_columns(inputs, training)
     for index, data, fed in group_data(graph, training.features):
         try:
             _require_features(graph, data, training)
@@ -229,6 +231,16 @@ def learn_inputs(graph: UserGraph, training: Training) -> DataInputs:
                 "and take any mean over groups from the table."
             )
     return inputs
+
+
+def _require_varying_columns(inputs: DataInputs, training: Training) -> None:
+    """An array of one value is a constant, unless it may be a column that training never varied."""
+    used = [column.name for column in inputs.columns()]
+    for name in training.features:
+        if name not in used and not np.ptp(factorize(training.table[name])[0]):
+            raise ValueError(
+                ROWS_APART.format(f"an array outside pm.Data may hold the column {name!r}")
+            )
 
 
 def group_data(
@@ -297,13 +309,18 @@ def columns_of(
     return [plain(label) for label in labels]
 
 
+def target_as_input(data: Variable) -> ValueError:
+    """Return the error for a model that needs the outcome in order to predict it."""
+    return ValueError(
+        f"The model predicts the target from pm.Data({data.name!r}), which holds that very "
+        f"column. Use the target only as observed=. {CENSORING}"
+    )
+
+
 def _require_features(graph: UserGraph, data: Variable, training: Training) -> None:
     names = columns_of(graph, data, training.features)
     if training.target in names:
-        raise ValueError(
-            f"The model predicts {training.target!r} from pm.Data({data.name!r}), which holds that "
-            f"very column. Use the target only as observed=. {CENSORING}"
-        )
+        raise target_as_input(data)
     if absent := [name for name in names if name not in training.features]:
         raise ValueError(
             f"pm.Data({data.name!r}) has a value for each row, but {listing(absent)} is "

@@ -24,7 +24,7 @@ from ...core.aliases import Floats
 from ...predictive import Distribution
 from .axes import is_random
 from .graph import UserGraph, is_component, size_of
-from .operations import Array, Noise, Variable, kinds
+from .operations import Array, Noise, Variable, kinds, spread
 from .program import Program, generators
 
 _COUNTS = {"PoissonRV", "NegBinomialRV", "GeometricRV", "HyperGeometricRV", "DiscreteWeibullRV"}
@@ -50,7 +50,7 @@ class Likelihood(Distribution):
             self._graphs = {
                 "draw": [variable],
                 "density": [_rewritten(density, "stabilize")],
-                "centre": [_undrawn(_centre(variable))],
+                "centre": [_undrawn(pt.clip(_centre(variable), ends.lower, ends.upper))],
                 "support": [pt.as_tensor(ends.lower), pt.as_tensor(ends.upper)],
             }
             with suppress(NotImplementedError, pm.exceptions.UndefinedMomentException):
@@ -69,10 +69,14 @@ class Likelihood(Distribution):
 
     def log_density(self, y: Floats, *parameters: Floats) -> Floats:
         (logs,) = self._run("density", parameters, y)
-        logs = np.broadcast_arrays(logs, y, *parameters)[0]
+        logs = spread(logs, y, *parameters)
         if self.discrete and (between := y != np.floor(y)).any():
             return np.where(between, -np.inf, logs)
-        return logs if logs.flags.owndata or logs.flags.c_contiguous else logs.copy()
+        return (
+            logs
+            if logs.flags.c_contiguous and logs.flags.writeable and logs.size > 1
+            else logs.copy()
+        )
 
     def draw(self, rng: np.random.Generator, size: int, *parameters: Floats) -> Array:
         try:
@@ -154,7 +158,7 @@ class Likelihood(Distribution):
 
     def _full(self, name: str, parameters: Sequence[Floats]) -> Floats:
         (values,) = self._run(name, parameters)
-        return np.broadcast_arrays(values.astype(float, copy=False), *parameters)[0]
+        return spread(values.astype(float, copy=False), *parameters)
 
 
 def _for_one_row(
@@ -258,6 +262,15 @@ def _support(variable: Variable) -> _Ends:
     if "BernoulliRV" in names:
         return _Ends(0.0, 1.0)
     return _of_transform(variable)
+
+
+def narrows_support(model: pm.Model, variable: Variable) -> bool:
+    """Tell a free variable whose transform, such as an order, is not its default."""
+    transform = model.rvs_to_transforms[variable]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        default = _default_transform(variable.owner.op, variable)
+    return transform is not None and type(transform) is not type(default)
 
 
 def _of_transform(variable: Variable) -> _Ends:

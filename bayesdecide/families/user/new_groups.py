@@ -16,6 +16,7 @@ from ...core.labels import spelling
 from ...core.samples import keyed_rng
 from .graph import UserGraph
 from .inputs import Cases, Inputs, Unseen
+from .likelihood import narrows_support
 from .operations import Array, Noise, Variable, kinds, scalar_kind
 from .program import Program, batched, generators
 
@@ -194,20 +195,7 @@ class NewGroups:
     def _constrained(self, variables: Mapping[Variable, int]) -> list[Variable]:
         model = self.graph.model
         weighed = set(ancestors(model.potentials, blockers=model.free_RVs))
-        transforms = {v: model.rvs_to_transforms.get(v) for v in variables}
-        return [
-            variable
-            for variable, transform in transforms.items()
-            if variable in weighed or narrows_support(variable, transform)
-        ]
-
-
-def narrows_support(variable: Variable, transform: Any) -> bool:
-    """Tell a transform that is not the default of its variable."""
-    from pymc.distributions.transforms import _default_transform
-
-    default = _default_transform(variable.owner.op, variable)
-    return transform is not None and type(transform) is not type(default)
+        return [v for v in variables if v in weighed or narrows_support(model, v)]
 
 
 def by_case(values: Array) -> Array:

@@ -99,6 +99,12 @@ def whole(values: Array, dtype: Any = np.int64) -> Array:
     return converted
 
 
+def spread(values: Array, *others: Any) -> Array:
+    """Broadcast values against some others, without a copy."""
+    shape = np.broadcast(values, *others).shape
+    return values if shape == values.shape else np.broadcast_to(values, shape)
+
+
 def _softplus(x: Array) -> Array:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
@@ -112,15 +118,15 @@ def _switch(condition: Array, yes: Array, no: Array) -> Array:
     count = np.count_nonzero(condition)
     if 0 < count < condition.size:
         return np.where(condition, yes, no)
-    return np.broadcast_arrays(yes if count else no, condition, yes, no)[0]
+    return spread(yes if count else no, condition, yes, no)
 
 
 _FUNCTIONS: dict[str, Operation] = {
     "Softplus": _softplus,
     "Log1mexp": _log1mexp,
     "Identity": lambda x: x,
-    "Second": lambda like, x: np.broadcast_arrays(x, like)[0],
-    "Clip": lambda x, low, high: np.maximum(np.minimum(x, high), low),
+    "Second": lambda like, x: spread(x, like),
+    "Clip": lambda x, low, high: np.where(x < low, low, np.minimum(x, high)),
     "RoundHalfAwayFromZero": lambda x: np.trunc(x + np.copysign(0.5, x)),
 }
 

@@ -1,6 +1,6 @@
 """Which observed variable holds the target, and in what codes or units."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pytensor.graph.traversal import ancestors
 
 from ...core.aliases import Floats
 from ...core.errors import listing
@@ -15,10 +16,12 @@ from ...fit.columns import factorize
 from ...fit.training import Training, target_values
 from ...predictive import Distribution
 from .graph import CENSORING, UserGraph, column_name, has_states, observed_values
-from .inputs import coding_of, line_between
+from .inputs import coding_of, line_between, target_as_input
 from .likelihood import is_discrete
 from .operations import Array, Variable, kinds
 from .program import Program
+
+_FEW = 10  # fewer rows may share a limit by chance
 
 
 @dataclass(frozen=True)
@@ -156,16 +159,21 @@ def require_labelled(training: Training) -> None:
         training.with_states().outcome()
 
 
-def require_foreseen_limits(graph: UserGraph) -> None:
-    """Raise for a censoring limit that is there only in the rows that it censored."""
+def require_no_leak(graph: UserGraph) -> None:
+    """Raise for an input that is the outcome, or a limit that is one only where it censored."""
+    observed_from = set(ancestors([graph.model.rvs_to_values[graph.outcome]]))
+    for data in graph.rows:
+        if data in observed_from and np.array_equal(graph.value(data), graph.observed):
+            raise target_as_input(data)
     if "CensoredRV" not in kinds(graph.outcome.owner.op):
         return
-    limits: Sequence[Variable] = graph.outcome.owner.inputs[1:]
-    for limit in (limit for limit in limits if graph.is_data(limit)):
+    for limit in filter(graph.is_data, graph.outcome.owner.inputs[1:]):
         values = np.broadcast_to(Program([limit], [], batch=1)()[0][..., 0], graph.observed.shape)
         censored = values == graph.observed
-        if censored.any() and not censored.all() and np.isinf(values[~censored]).all():
-            raise ValueError(
-                f"The censoring limit of {graph.outcome.name!r} is infinite except where it is the "
-                f"outcome itself, so it would give the outcome away. {CENSORING}"
-            )
+        others = np.unique(values[~censored])
+        if censored.any() and len(others) == 1 and others[0] not in values[censored]:
+            if np.isinf(others[0]) or min(censored.sum(), (~censored).sum()) >= _FEW:
+                raise ValueError(
+                    f"The censoring limit of {graph.outcome.name!r} is {others[0]} except where "
+                    f"it is the outcome itself, so it would give the outcome away. {CENSORING}"
+                )

@@ -1,7 +1,6 @@
 """Predicting with a user's PyMC model: its own graph, run on each row alone for all draws."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -81,6 +80,7 @@ class StatePredictor:
 
     def __init__(self, parameters: Parameters, inputs: Inputs) -> None:
         self.parameters, self.inputs, self.graph = parameters, inputs, parameters.graph
+        self._logs: dict[bool, Sequence[Variable]] = {}
 
     def __call__(self, table: xr.Dataset, layout: xr.DataArray) -> Predictive:
         cases = self.inputs.read(table)
@@ -91,7 +91,7 @@ class StatePredictor:
             return require_probabilities(block, rows, layout)
 
         def logs(rows: slice) -> Floats:
-            values = self.parameters.of(cases, self._logs)(rows)
+            values = self.parameters.of(cases, self._log_graphs(bool(cases.unseen)))(rows)
             block = self.block(values, rows.stop - rows.start, layout["state"].values)
             if not (block <= 1e-9).all():
                 return np.log(probabilities(rows))  # which names the case that has none
@@ -119,10 +119,13 @@ class StatePredictor:
             np.subtract(1, block[:, 1], out=block[:, 0])
         return block
 
-    @cached_property
-    def _logs(self) -> Sequence[Variable]:
-        pair = log_pair(self.graph.parameters[0], self.graph.model.free_RVs)
-        return pair if self.graph.binary else pair[:1]
+    def _log_graphs(self, new_groups: bool) -> Sequence[Variable]:
+        """New groups take the place of picks, which must then stay as they are."""
+        if new_groups not in self._logs:
+            kept = self.graph.model.free_RVs + self.graph.picks * new_groups
+            pair = log_pair(self.graph.parameters[0], kept)
+            self._logs[new_groups] = pair if self.graph.binary else pair[:1]
+        return self._logs[new_groups]
 
 
 class QuantityPredictor:

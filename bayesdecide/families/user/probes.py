@@ -37,6 +37,7 @@ from .operations import Array, Variable
 type Build = Callable[[xr.Dataset], pm.Model]
 type Slot = tuple[Variable, int]  # a pm.Data and one of its columns
 
+_SIDES = ("between", "fractions", "above", "below", "past 0")
 _SUBSET = 200
 _COPIES = 24
 _REACH = np.array([0.01, 0.1, 0.5, 1, 2, 5, 10, 100, 1000])  # in lengths of the training range
@@ -59,7 +60,7 @@ def probed(inputs: DataInputs, training: Training, build: Build) -> DataInputs:
     if not prober.feeds or not prober.follows_its_table():
         return inputs
     numeric = [slot for slot in prober.feeds if slot in prober.lines]
-    regions = {side: prober.held(numeric, side) for side in ("between", "above", "below", "past 0")}
+    regions = {side: prober.held(numeric, side) for side in _SIDES}
     feeds = {data: list(own) for data, own in inputs.feeds.items()}
     for data, at in numeric:
         found = {side: region[data, at] for side, region in regions.items()}
@@ -116,7 +117,10 @@ class _Prober:
         for slot in (slot for slot in slots if self.feeds[slot].name in changes):
             column, changed = changes[self.feeds[slot].name]
             numbers = numbers_of(column, self.lines[slot].kind)
-            holds = self._on_line(slot, numbers, fed[slot], changed) if fed else changed & False
+            # A function that checks its table may reject a mix of values that are each usual.
+            holds = changed & (side == "between")
+            if fed is not None:
+                holds = self._on_line(slot, numbers, fed[slot], changed)
             found[slot] = numbers[changed], holds[changed]
         if len(changes) > 1 and fed is None:  # find which column it could not take
             for half in (names[: len(names) // 2], names[len(names) // 2 :]):
@@ -126,16 +130,18 @@ class _Prober:
     def limited(self, slot: Slot, found: dict[str, tuple[Floats, Array]]) -> Feed:
         """Return the feed of a slot, for as far as its probes bore it out."""
         line, numbers = self.lines[slot], self.numbers[self.feeds[slot].name]
-        between, holds = found["between"]
-        if not holds.all():
-            if len(np.unique(numbers)) <= 2 and isinstance(self.feeds[slot], Lookup):
-                return self.feeds[slot]
-            if (numbers % 1).any() or not holds[between % 1 == 0].all():
+        inside, fractions = found["between"][1].all(), found["fractions"][1].all()
+        if not (inside and fractions) and isinstance(self.feeds[slot], Lookup):
+            return self.feeds[slot]
+        if not inside:
+            if len(np.unique(numbers)) > 2:
                 raise not_a_rescaling(line.name)
-            line = replace(line, whole=True)
+            labels = np.unique(numbers)
+            return Lookup(line.name, labels.tolist(), line.slope * labels + line.shift)
         below = [np.concatenate(x) for x in zip(found["below"], found["past 0"], strict=True)]
         return replace(
             line,
+            whole=not fractions,
             upper=_last_held(numbers.max(), *found["above"]),
             lower=-_last_held(-numbers.min(), -below[0], below[1]),
         )
@@ -217,22 +223,26 @@ class _Prober:
 
     def _on_line(self, slot: Slot, numbers: Floats, fed: Array, changed: Array) -> Array:
         """Tell the rows that lie on the line through those that were not `changed`."""
-        kept = ~changed
-        line = line_between(numbers[kept], fed[kept]) if np.ptp(numbers[kept]) else (1.0, 0.0)
-        if line is None or (line[0] == 0) != (self.lines[slot].slope == 0):
-            return np.zeros(len(fed), bool)
-        slope, shift = line
-        reach = np.abs(numbers - numbers[kept].mean()) + np.ptp(numbers[kept])
-        return np.abs(slope * numbers + shift - fed) <= 1e-5 * abs(slope) * reach + 1e-7 * abs(fed)
+        x, y = numbers[~changed], fed[~changed].astype(float)
+        low, high = x.argmin(), x.argmax()
+        with np.errstate(all="ignore"):
+            slope = (y[high] - y[low]) / np.ptp(x) if np.ptp(x) else 1.0
+            error = np.abs(y[low] + slope * (numbers - x[low]) - fed)
+            allowed = 1e-5 * abs(slope) * (np.abs(numbers - x[low]) + np.ptp(x)) + 1e-7 * abs(
+                fed * 1.0
+            )
+        return (error <= allowed) & ((slope == 0) == (self.lines[slot].slope == 0))
 
 
 def _probes(numbers: Floats, side: str) -> Floats:
-    """Return values that training did not hold. Past a whole column's ends they are whole too."""
+    """Return values that training did not hold. Whole numbers get fractions apart."""
     low, high = numbers.min(), numbers.max()
     span, whole = high - low or max(abs(high), 1), not (numbers % 1).any()
+    inside = low + (high - low) * (np.arange(1, 12) * 0.618034 % 1)
     if side == "between":
-        inside = low + span * (np.arange(1, 12) * 0.618034 % 1)
-        return np.append(inside, inside.round()) if whole else inside
+        return np.setdiff1d(inside.round() if whole else inside, [low, high])
+    if side == "fractions":
+        return inside if whole else np.zeros(0)
     steps = np.ceil(span * _REACH) if whole else span * _REACH
     if side == "above":
         return high + steps

@@ -17,9 +17,10 @@ CONVERGED = Diagnostics("exact", 1.0, 1000.0, 1000.0, 0)
 
 
 def prior_draws(model, draws):
-    values = pm.draw(model.free_RVs, draws, random_seed=0, mode=NUMPY_MODE)
+    variables = model.free_RVs + model.deterministics
+    values = pm.draw(variables, draws, random_seed=0, mode=NUMPY_MODE)
     posterior = xr.Dataset(coords={"chain": [0], "draw": range(draws)})
-    for variable, x in zip(model.free_RVs, values, strict=True):
+    for variable, x in zip(variables, values, strict=True):
         unnamed = [f"{variable.name}_{axis}" for axis in range(variable.ndim)]
         dims = model.named_vars_to_dims.get(variable.name, unnamed)
         labels = {dim: list(model.coords[dim]) for dim in dims if model.coords.get(dim)}

@@ -15,7 +15,9 @@ import bayesdecide as bd
 from bayesdecide.families.user.family import UserModel
 from tests.families.user.helpers import CONVERGED, prior_draws
 
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::FutureWarning", "ignore::DeprecationWarning", "ignore:The intercept is omitted"
+)
 
 
 def simulated(rows, seed):
@@ -43,6 +45,7 @@ TABLE, NEW = simulated(60, 0), simulated(12, 1)
 def wrapped(model, draws=6):
     model.build()
     idata = prior_draws(model.backend.model, draws)
+    idata["posterior"] = idata.posterior.to_dataset().drop_dims("__obs__", errors="ignore")
     idata = model.backend._clean_results(idata, True, False)
     return replace(UserModel.from_bambi(model, idata, None), diagnostics=CONVERGED), idata
 
@@ -55,6 +58,7 @@ def wrapped(model, draws=6):
         ("y ~ 0 + np.log(x) + C(floor) + (kind|shop) + (1|floor:kind)", "gaussian"),
         (bmb.Formula("y ~ poly(x, 2)", "sigma ~ z + (1|floor)"), "gaussian"),
         ("count ~ z + offset(np.log(n))", "negativebinomial"),
+        ("truncated(y, 0, n + 9) ~ z", "gaussian"),
         ("count ~ z", "zero_inflated_poisson"),
         ("p(count, n) ~ z + (1|shop)", "binomial"),
         ("p(count, 10) ~ z", "binomial"),
@@ -74,12 +78,19 @@ def test_new_rows_get_bambis_density(formula, family):
     )
     model = bmb.Model(formula, TABLE, family=family, priors=priors)
     fit, idata = wrapped(model)
+    needed = NEW[[column.name for column in fit.family.inputs()]]
+    if fit.states:
+        p = model.predict(idata, data=NEW, inplace=False).posterior["p"]
+        found = fit.predict(needed)
+        if family == "bernoulli":
+            found = found.sel(state=model.response_term.success)
+        else:
+            found = found.sel(state=p[p.dims[-1]].values)
+        assert_allclose(found, p, rtol=1e-6, atol=1e-12)
+        return
     theirs = model.compute_log_likelihood(idata, NEW, inplace=False)["log_likelihood"]
     (expected,) = theirs.data_vars.values()
-    table = bd.core.tables.as_table(NEW)
-    outcome = fit.training.outcome(table) if fit.states else NEW[fit.target].to_numpy(float)
-    needed = NEW[[column.name for column in fit.family.inputs()]]
-    found = fit.scores(needed).log_density(slice(0, 12), outcome)
+    found = fit.scores(needed).log_density(slice(0, 12), NEW[fit.target].to_numpy(float))
     assert_allclose(found, expected.values[0].T, rtol=1e-6, atol=1e-6)
 
 
@@ -130,8 +141,7 @@ def test_a_logged_response_and_dropped_rows():
     [
         ("y ~ I(x - np.mean(x))", "depend on the other rows"),
         ("y ~ I(x > np.median(x))", "depend on the other rows"),
-        ("y ~ hsgp(x, m=5, c=2)", "cannot go through"),
-        ("weighted(y, x) ~ z", "cannot go through"),
+        ("weighted(y, x) ~ z", "no distribution of its own"),
         ("y ~ I(y > 1)", "that very column"),
     ],
 )

@@ -56,9 +56,9 @@ LIKELIHOODS = {
     "truncated normal": lambda m, s, n: (pm.Truncated, pm.Normal.dist(m, s), 0, n),
     "truncated gamma": lambda m, s, n: (pm.Truncated, pm.Gamma.dist(2, 1 / m), 0.5, n),
     "truncated weibull": lambda m, s, n: (pm.Truncated, pm.Weibull.dist(1 + s, m), None, n),
-    "censored": lambda m, s, n: (pm.Censored, pm.Weibull.dist(1 + s, 3 * m), None, n),
+    "censored": lambda m, s, n: (pm.Censored, pm.Weibull.dist(1 + s, 9 * m), None, n),
     "tobit": lambda m, s, n: (pm.Censored, pm.Normal.dist(m - 1, s), 0, None),
-    "censored counts": lambda m, s, n: (pm.Censored, pm.Poisson.dist(3 * m), None, n),
+    "censored counts": lambda m, s, n: (pm.Censored, pm.Poisson.dist(9 * m), None, n),
     "mixture": lambda m, s, n: (pm.NormalMixture, weights(), m[:, None] + np.arange(3), s),
     "unlike mixture": lambda m, s, n: (
         pm.Mixture,
@@ -117,8 +117,8 @@ def test_density_support_mean_and_draws_are_pymcs(name):
     ours = distribution.draw(rng, 3000, *first)
     assert stats.ks_2samp(ours, theirs, method="asymp").pvalue > 1e-3
     lower, upper = distribution.support(*first)
-    assert lower <= theirs.min()
-    assert theirs.max() <= upper
+    assert lower <= min(ours.min(), theirs.min())
+    assert max(ours.max(), theirs.max()) <= upper
     assert lower <= distribution.centre(*first) <= upper
     if not distribution.discrete:
         assert distribution.atoms == ((theirs == lower).any(), name == "censored")
