@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, Self
@@ -166,7 +166,7 @@ def _training(model: Any) -> Training:
     """Return the rows that Bambi kept, with the response's column as the target."""
     response, frame = model.response_term, model.data
     arguments = response_arguments(model)
-    names: set[Hashable] = names_in(arguments[0]) if arguments else response.term.var_names
+    names = names_in(arguments[0]) if arguments else response.term.var_names
     if len(targets := names & set(frame.columns)) != 1:
         raise ValueError(
             f"The response {response.name!r} should be made of one column, the target. Add it to "

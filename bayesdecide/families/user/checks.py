@@ -163,7 +163,7 @@ def _require_same_data(model: pm.Model, idata: xr.DataTree) -> None:
     for group in (group for group in held if group in idata.children):
         for name, values in held[group].items():
             if name in idata[group].data_vars:
-                stored = idata[group][name].values
+                stored = np.asarray(idata[group][name])
                 if stored.size != values.size or not np.allclose(
                     stored.ravel(), values.ravel(), rtol=1e-6, atol=0, equal_nan=True
                 ):

@@ -32,8 +32,8 @@ from .outcomes import (
     find_outcome,
     find_states,
     find_units,
-    require_no_leak,
     require_labelled,
+    require_no_leak,
 )
 from .predictor import Parameters, QuantityPredictor, StatePredictor
 from .probes import Build, built, probed

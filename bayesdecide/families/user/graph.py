@@ -10,6 +10,7 @@ import pymc as pm
 from pytensor.graph.traversal import ancestors
 
 from ...core.errors import listing
+from ...inference.graphs import NUMPY_MODE
 from .axes import Trace, indexed_axis, is_random
 from .operations import Array, Node, Variable, kinds, scalar_kind
 from .program import Program, batched, is_generator
@@ -70,7 +71,7 @@ class UserGraph:
 
     def value(self, variable: Variable) -> Array:
         """Return what an input held in training."""
-        return self.values[variable] if variable in self.values else variable.data
+        return variable.data if "Constant" in kinds(variable) else self.values[variable]
 
     def is_data(self, variable: Variable) -> bool:
         """Tell a variable that no parameter changes."""
@@ -173,7 +174,13 @@ def traced(model: pm.Model, outcome: Variable, observed: Array) -> UserGraph:
             f"The outcome {outcome.name!r} has the shape {observed.shape}; it should hold one "
             "value for each row of a table."
         )
-    places = list(_parameters(model, outcome))
+    if getattr(outcome.owner.op, "ndim_supp", 0):
+        raise ValueError(
+            f"The outcome {outcome.name!r} has one joint distribution over its rows, so a row "
+            "cannot be predicted alone. Give each row a distribution of its own, or call "
+            "sample(model) and pass each action's loss to choose."
+        )
+    places = list(_parameters(model, outcome, len(observed)))
     if has_states(model, outcome):
         places = places[-1:]
     parameters = list(dict.fromkeys(variable for variable, _ in places))
@@ -246,7 +253,7 @@ def is_component(model: pm.Model, variable: Variable) -> bool:
     return is_random(variable) and variable not in model.basic_RVs
 
 
-def _parameters(model: pm.Model, variable: Variable) -> Iterator[tuple[Variable, bool]]:
+def _parameters(model: pm.Model, variable: Variable, rows: int) -> Iterator[tuple[Variable, bool]]:
     """Yield each parameter of a distribution, and whether its first axis is that of the rows."""
     node = variable.owner
     own = {}
@@ -254,9 +261,13 @@ def _parameters(model: pm.Model, variable: Variable) -> Iterator[tuple[Variable,
         own = dict(zip(node.op.dist_params(node), node.op.ndims_params, strict=False))
     for parameter in node.inputs:
         if is_component(model, parameter):
-            yield from _parameters(model, parameter)
+            yield from _parameters(model, parameter, rows)
         elif not is_generator(parameter) and parameter is not size_of(node):
-            yield parameter, parameter.ndim - own.get(parameter, 0) >= variable.ndim
+            over_rows = parameter.ndim - own.get(parameter, 0) >= variable.ndim
+            if over_rows and kinds(node.op) & {"CustomDistRV", "CustomSymbolicDistRV"}:
+                # Its function may take a vector whole, without saying so in a signature.
+                over_rows = parameter.shape[0].eval(mode=NUMPY_MODE) in (1, rows)
+            yield parameter, over_rows
 
 
 def _root(index: Variable) -> Variable:

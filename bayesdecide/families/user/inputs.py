@@ -264,18 +264,9 @@ def group_data(
 
 def _unread_attributes(inputs: DataInputs, index: Variable, training: Training) -> list[Hashable]:
     """Name the columns that the groups' effects may use in a way that new rows cannot follow."""
-    graph, trace = inputs.graph, inputs.graph.groupings[index].trace
-    behind = [v for v in trace.ancestors() if v in graph.model.data_vars and v.ndim]
-    nested = {data for data, own in inputs.attributes.items() if own is not index}
-    loose = [
-        v
-        for v in behind
-        if v not in inputs.attributes
-        and (v in trace.axes or v in graph.rows or column_name(v) in training.features)
-    ]
-    shared = [v for v in nested if v in trace.axes]
-    if loose or shared:
-        return [column_name(v) for v in (*loose, *shared)]
+    trace = inputs.graph.groupings[index].trace
+    if loose := [v for v in trace.ancestors() if _is_loose(inputs, index, v, training)]:
+        return [column_name(data) for data in loose]
     constants = [v.data for v in trace.leaves if hasattr(v, "data") and np.ptp(v.data * 1.0) > 0]
     if not constants:
         return []
@@ -283,6 +274,16 @@ def _unread_attributes(inputs: DataInputs, index: Variable, training: Training) 
     groups = factorize(training.table[own])[0]
     others = {name: factorize(training.table[name])[0] for name in training.features if name != own}
     return [name for name, codes in others.items() if np.ptp(codes) and _follows(codes, groups)]
+
+
+def _is_loose(inputs: DataInputs, index: Variable, data: Variable, training: Training) -> bool:
+    """Tell a ``pm.Data`` behind the groups' effects that a new group's row does not fill."""
+    if data not in inputs.graph.model.data_vars or not data.ndim:
+        return False
+    over_groups = data in inputs.graph.groupings[index].trace.axes
+    if data in inputs.attributes:
+        return over_groups and inputs.attributes[data] is not index
+    return over_groups or column_name(data) in training.features
 
 
 def _follows(values: Array, keys: Array) -> bool:

@@ -85,8 +85,8 @@ class Likelihood(Distribution):
             (drawn,) = program(*values, *[Noise(rng, (size,))] * count)
         except NotImplementedError as error:
             raise ValueError(
-                f"The outcome {self._name!r} cannot be drawn from ({error}). Give a CustomDist "
-                "dist= or random=."
+                f"The outcome {self._name!r} cannot be drawn from. Give a CustomDist dist= or "
+                "random=."
             ) from error
         return np.broadcast_to(drawn[0], size)
 
@@ -130,8 +130,9 @@ class Likelihood(Distribution):
         return joined.reshape(example.shape)
 
     def _require_closed(self, graph: UserGraph) -> None:
+        own = {variable.name for variable in (*graph.model.basic_RVs, *graph.model.data_vars)}
         used = ancestors(self._graphs["density"])
-        if any(is_random(v) and v.name in graph.model or v in graph.model.data_vars for v in used):
+        if any(v.name in own and (is_random(v) or v in graph.model.data_vars) for v in used):
             raise ValueError(
                 f"The density of {self._name!r} uses variables of the model that are not among "
                 "its parameters. Pass each to the CustomDist as an argument."

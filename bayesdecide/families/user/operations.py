@@ -8,7 +8,7 @@ only loses its speed: it is then run by PyTensor itself, for one element of the 
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial, reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -39,12 +39,7 @@ class Noise:
 
 def kinds(op: Any) -> set[str]:
     """Return the names of an operation's class and of its bases."""
-    return _class_names(type(op))
-
-
-@cache
-def _class_names(kind: type) -> set[str]:
-    return {base.__name__ for base in kind.__mro__}
+    return {base.__name__ for base in type(op).__mro__}
 
 
 def scalar_kind(variable: Variable) -> str | None:
@@ -160,7 +155,7 @@ def _elementwise(node: Node) -> Operation:
 
 
 def _folded(function: Operation, xs: list[Array], out: Array | None) -> Array:
-    """Apply a function, reusing `out` if it fits. A long sum or product starts with its smallest."""
+    """Apply a function, reusing `out` if it fits. A long sum or product starts small."""
     if not isinstance(function, np.ufunc):
         return function(*xs)
     if len(xs) > function.nin:

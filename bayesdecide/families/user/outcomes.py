@@ -84,6 +84,11 @@ def find_outcome(model: Any, target: Hashable | None, table: xr.Dataset | None) 
     """Return the only observed variable, or the one that has the target's name or its values."""
     if not isinstance(model, pm.Model):
         raise ValueError(f"Expected a pymc.Model, but got a {type(model).__name__}.")
+    if any("XTensorType" in kinds(variable.type) for variable in model.basic_RVs):
+        raise ValueError(
+            "A model written with pymc.dims cannot predict new rows. Write it with PyMC's "
+            "ordinary distributions, or call sample(model) and pass each action's loss to choose."
+        )
     every = model.observed_RVs
     found = [v for v in every if column_name(v, [target]) == target] or every
     if len(found) > 1 and table is not None and target in table:
@@ -171,9 +176,10 @@ def require_no_leak(graph: UserGraph) -> None:
         values = np.broadcast_to(Program([limit], [], batch=1)()[0][..., 0], graph.observed.shape)
         censored = values == graph.observed
         others = np.unique(values[~censored])
-        if censored.any() and len(others) == 1 and others[0] not in values[censored]:
-            if np.isinf(others[0]) or min(censored.sum(), (~censored).sum()) >= _FEW:
-                raise ValueError(
-                    f"The censoring limit of {graph.outcome.name!r} is {others[0]} except where "
-                    f"it is the outcome itself, so it would give the outcome away. {CENSORING}"
-                )
+        if not censored.any() or len(others) != 1 or others[0] in values[censored]:
+            continue
+        if np.isinf(others[0]) or min(censored.sum(), (~censored).sum()) >= _FEW:
+            raise ValueError(
+                f"The censoring limit of {graph.outcome.name!r} is {others[0]} except where it is "
+                f"the outcome itself, so it would give the outcome away. {CENSORING}"
+            )

@@ -101,7 +101,7 @@ class StatePredictor:
             layout=layout, probabilities=probabilities, exact_logs=logs, unfamiliar=cases.unfamiliar
         )
 
-    def block(self, values: list[Array], count: int, states: Sequence[Any]) -> Floats:
+    def block(self, values: list[Array], count: int, states: Sequence[Any] | Array) -> Floats:
         """Arrange probabilities, or their logarithms, as a new (case, state, draw) array."""
         block = np.empty((count, len(states), self.parameters.draws))
         by_state = [x.reshape(-1, *x.shape[-2:]).swapaxes(0, 1) for x in values]

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from bayesdecide.inference.graphs import NUMPY_MODE
-
 from tests.families.user.helpers import evaluated, wrapped
 
 pytestmark = pytest.mark.filterwarnings(
@@ -71,6 +70,12 @@ LIKELIHOODS = {
         pm.CustomDist.dist(pt.log(m), s / 3, dist=log_normal),
         0.75,
         None,
+    ),
+    "custom with a vector": lambda m, s, n: (
+        pm.CustomDist,
+        m,
+        pm.LogNormal("v", 0, 0.2, shape=2),
+        {"dist": lambda m, v, size: pm.Normal.dist(m * v[0], v[1], size=size)},
     ),
     "far tail": lambda m, s, n: (pm.Truncated, pm.Poisson.dist(m / 1000), 1, None),
     "narrow window": lambda m, s, n: (pm.Truncated, pm.Gamma.dist(2 + s, 1 / m), 0.99, 1.01),

@@ -187,7 +187,7 @@ def centred_in_the_graph(g, by_town, **_):
             "'u'",
         ),
         (centred_in_the_graph, "mean over groups"),
-        (lambda g, **_: pm.Normal("e", dims="name")[g] + (g == 0), "only as an index"),
+        (lambda g, **_: pm.Normal("e", dims="name")[g] + pt.eq(g, 0), "only as an index"),
         (lambda g, sd, **_: sd * pt.as_tensor(np.ones(4))[g], "only as an index"),
         (lambda g, **_: pm.Normal("e", shape=(2, 2)).flatten()[g], "cannot be followed"),
         (weighed, "Potential"),

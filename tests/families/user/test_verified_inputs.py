@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import bayesdecide as bd
+from bayesdecide.families.user import operations
 from tests.families.user.helpers import fitted, wrapped
 
 rng = np.random.default_rng(0)
@@ -208,6 +209,37 @@ def test_a_limit_that_is_made_of_the_outcome_is_refused(limit):
         pm.Censored("y", pm.Exponential.dist(pm.HalfNormal("b")), None, limit(Y), observed=Y)
     with pytest.raises(ValueError, match="censoring limit must be known before"):
         wrapped(model)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "message"),
+    [
+        (lambda b: pm.MvNormal("y", b, np.eye(40), observed=Y), "one joint distribution"),
+        (lambda b: pm.Normal("y", b, observed=np.c_[Y, Y]), "one value for each row"),
+        (lambda b: pm.Normal("y", b + pm.Normal.dist(), observed=Y), "not in the model"),
+        (
+            lambda b: pm.CustomDist("y", 1.0, logp=lambda y, s: -abs(y - b) / s, observed=Y),
+            "not among its parameters",
+        ),
+        (
+            lambda b: pm.CustomDist("y", b, logp=lambda y, b: -abs(y - b - y.mean()), observed=Y),
+            "for one row alone",
+        ),
+        (lambda b: pm.CustomDist("y", b, logp=lambda y, b: -abs(y - b), observed=Y), "random="),
+    ],
+)
+def test_an_outcome_that_cannot_be_predicted_is_refused(outcome, message):
+    with pm.Model() as model:
+        outcome(pm.Normal("b"))
+    with pytest.raises(ValueError, match=message):
+        wrapped(model).predict()
+
+
+def test_an_operation_without_a_rule_is_run_by_pytensor(monkeypatch):
+    monkeypatch.delitem(operations._RULES, "Join")
+    fit = line(use=lambda x: pt.stack([x, x * pm.Normal("c")]).max(axis=0))
+    expected = np.maximum(2, 2 * fit.posterior["c"]) * fit.posterior["b"]
+    assert_allclose(fit.predict(pd.DataFrame({"x": [2]}), noise=False)[..., 0], expected)
 
 
 def test_one_column_feeds_several_inputs():
