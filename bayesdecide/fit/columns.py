@@ -46,7 +46,7 @@ class Column:
     """
 
     name: Hashable
-    kind: str  # what the column holds: "number", "date", "duration" or "label"
+    kind: str  # what the column holds: "number", "date", "duration", "label" or "boolean"
     levels: list[Any] | None
     has_gaps: bool
 

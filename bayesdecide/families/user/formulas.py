@@ -17,8 +17,9 @@ from ...core.errors import listing
 from ...core.labels import spelling
 from ...core.tables import require_columns
 from ...fit.columns import Column, Values, flag_unfamiliar, read_labels
+from .feeds import Feed, Lookup, Quantity, coding_of, kind_for
 from .graph import UserGraph
-from .inputs import Cases, Feed, Lookup, Quantity, Unseen, coding_of, kind_for
+from .inputs import Cases, Unseen
 from .operations import Array, Variable
 
 type Part = Callable[[pd.DataFrame], Array]

@@ -15,8 +15,9 @@ from ...core.errors import listing
 from ...fit.columns import factorize
 from ...fit.training import Training, target_values
 from ...predictive import Distribution
+from .feeds import coding_of, line_between
 from .graph import CENSORING, UserGraph, column_name, has_states, observed_values
-from .inputs import coding_of, line_between, target_as_input
+from .inputs import target_as_input
 from .likelihood import is_discrete
 from .operations import Array, Variable, kinds
 from .program import Program

@@ -19,19 +19,18 @@ from ...core.errors import listing
 from ...core.tables import copy_table
 from ...fit.columns import factorize
 from ...fit.training import Training
-from .inputs import (
+from .feeds import (
     INSIDE,
-    DataInputs,
     Feed,
     Lookup,
     Quantity,
     coding_of,
-    columns_of,
     kind_for,
     line_between,
     not_a_rescaling,
     numbers_of,
 )
+from .inputs import DataInputs, columns_of
 from .operations import Array, Variable
 
 type Build = Callable[[xr.Dataset], pm.Model]

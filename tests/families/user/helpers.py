@@ -17,12 +17,14 @@ CONVERGED = Diagnostics("exact", 1.0, 1000.0, 1000.0, 0)
 
 
 def prior_draws(model, draws):
-    variables = model.free_RVs + model.deterministics
+    dims_of = model.named_vars_to_dims
+    effects = [v for v in model.deterministics if "__obs__" not in dims_of.get(v.name, ())]
+    variables = model.free_RVs + effects
     values = pm.draw(variables, draws, random_seed=0, mode=NUMPY_MODE)
     posterior = xr.Dataset(coords={"chain": [0], "draw": range(draws)})
     for variable, x in zip(variables, values, strict=True):
         unnamed = [f"{variable.name}_{axis}" for axis in range(variable.ndim)]
-        dims = model.named_vars_to_dims.get(variable.name, unnamed)
+        dims = dims_of.get(variable.name, unnamed)
         labels = {dim: list(model.coords[dim]) for dim in dims if model.coords.get(dim)}
         posterior[variable.name] = xr.DataArray(x[None], labels, ["chain", "draw", *dims])
     return xr.DataTree.from_dict({"posterior": posterior})

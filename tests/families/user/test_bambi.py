@@ -45,7 +45,6 @@ TABLE, NEW = simulated(60, 0), simulated(12, 1)
 def wrapped(model, draws=6):
     model.build()
     idata = prior_draws(model.backend.model, draws)
-    idata["posterior"] = idata.posterior.to_dataset().drop_dims("__obs__", errors="ignore")
     idata = model.backend._clean_results(idata, True, False)
     return replace(UserModel.from_bambi(model, idata, None), diagnostics=CONVERGED), idata
 
@@ -58,7 +57,6 @@ def wrapped(model, draws=6):
         ("y ~ 0 + np.log(x) + C(floor) + (kind|shop) + (1|floor:kind)", "gaussian"),
         (bmb.Formula("y ~ poly(x, 2)", "sigma ~ z + (1|floor)"), "gaussian"),
         ("count ~ z + offset(np.log(n))", "negativebinomial"),
-        ("truncated(y, 0, n + 9) ~ z", "gaussian"),
         ("count ~ z", "zero_inflated_poisson"),
         ("p(count, n) ~ z + (1|shop)", "binomial"),
         ("p(count, 10) ~ z", "binomial"),
@@ -124,6 +122,19 @@ def test_a_censored_response_predicts_the_time_and_scores_the_tails():
         [side == "left", side == "right"], [normal.logcdf(y), normal.logsf(y)], normal.logpdf(y)
     )
     assert_allclose(fit.scores(NEW).log_density(slice(0, 12), y[:, 0]), expected, rtol=1e-6)
+
+
+def test_a_limit_of_truncation_comes_from_its_column():
+    fit, idata = wrapped(bmb.Model("truncated(y, -50, n + 9) ~ z", TABLE))
+    draws = {name: values.values[0] for name, values in idata.posterior.items()}
+    mean, sd = draws["Intercept"] + draws["z"] * NEW[["z"]].to_numpy(), draws["sigma"]
+    found = fit.scores(NEW.assign(n=-6)).log_density(slice(0, 12), np.full(12, 2.0))
+    assert_allclose(
+        found,
+        stats.truncnorm.logpdf(2, *(np.array([-50, 3])[:, None, None] - mean) / sd, mean, sd),
+        rtol=1e-6,
+        atol=1e-6,
+    )
 
 
 def test_a_logged_response_and_dropped_rows():

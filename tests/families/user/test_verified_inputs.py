@@ -82,6 +82,13 @@ def test_whole_and_boolean_columns_take_fractions(name):
     assert_allclose(fed(line(name, use=lambda x: x * x * 2), **{name: [0.5, 1.0]}), [0.5, 2])
 
 
+@pytest.mark.parametrize("name", ["dose", "flag"])
+def test_an_action_may_set_a_column_of_two_values_to_a_fraction(name):
+    fit = line(name)
+    result = fit.decide(TABLE[:1], lambda y: y, do={"half": {name: 0.5}, "none": {name: 0}})
+    assert_allclose(result["risk"][0], [fit.posterior["b"].mean() / 2, 0], atol=1e-4)
+
+
 def test_a_rescaling_of_two_values_is_verified_between_them():
     mean = TABLE["dose"].mean()
     assert_allclose(fed(line("dose", lambda x, _: x - x.mean()), dose=[0.25]), 0.25 - mean)

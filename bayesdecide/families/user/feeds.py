@@ -1,0 +1,167 @@
+"""How one column becomes the values of a ``pm.Data`` in a user's model.
+
+`build` may have coded labels or rescaled numbers before it handed them to ``pm.Data``. Comparing
+each with its training column shows how, so that new rows get the same treatment.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ...core.aliases import Floats
+from ...core.errors import listing, plain
+from ...fit.columns import (
+    Column,
+    Values,
+    factorize,
+    kind_of,
+    quantities,
+    read_labels,
+)
+from .graph import UserGraph
+from .operations import Array, Variable
+
+INSIDE = (
+    "Pass the column as it is and transform it inside the model, as in pm.math.log(pm.Data(...))."
+)
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A column of numbers that reaches the model as ``slope * column + shift``.
+
+    That was found to fail below `lower`, above `upper` or, if `whole`, for fractions.
+    """
+
+    name: Hashable
+    kind: str
+    slope: float = 1.0
+    shift: float = 0.0
+    lower: float = -np.inf
+    upper: float = np.inf
+    whole: bool = False
+
+    def describe(self) -> Column:
+        return Column(self.name, self.kind, None, False)
+
+    def read(self, column: xr.DataArray) -> Values:
+        numbers = numbers_of(column, self.kind)
+        if (gaps := np.isnan(numbers)).any():
+            raise ValueError(
+                f"The column {self.name!r} has gaps at obs {listing(column['obs'].values[gaps])}, "
+                "and the model has no prior for one. Fill them in, or use a built-in model."
+            )
+        unverified = (numbers < self.lower) | (numbers > self.upper)
+        if self.whole:
+            unverified |= numbers != np.floor(numbers)
+        if unverified.any():
+            raise ValueError(
+                f"The column {self.name!r} holds {plain(column.values[unverified.argmax()])!r}. "
+                "The model's function rejects such values, or changes them in another way than "
+                f"those of training, before they reach pm.Data. {INSIDE}"
+            )
+        return Values(self.slope * numbers + self.shift, [])
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """A column of labels, each of which reaches the model as its code."""
+
+    name: Hashable
+    labels: list[Any]
+    codes: Array
+
+    def describe(self) -> Column:
+        return Column(self.name, "label", self.labels, False)
+
+    def read(self, column: xr.DataArray) -> Values:
+        return read_labels(column, self.labels)
+
+
+type Feed = Quantity | Lookup
+
+
+def as_quantity(column: xr.DataArray, fed: Array) -> Quantity | None:
+    """Learn a rescaling. Any change of two values is one, so those count only if unchanged."""
+    if (kind := kind_for(column)) == "label":
+        return None
+    numbers = numbers_of(column, kind)
+    if np.array_equal(numbers, fed):
+        return Quantity(column.name, kind)
+    if len(pd.unique(numbers)) <= 2:
+        return None
+    if (line := line_between(numbers, fed)) is None:
+        raise not_a_rescaling(column.name)
+    return Quantity(column.name, kind, *line)
+
+
+def not_a_rescaling(name: Hashable) -> ValueError:
+    """Return the error for a ``pm.Data`` that new rows cannot fill."""
+    return ValueError(
+        f"pm.Data({name!r}) holds values that are not those of the column, nor a rescaling of "
+        f"them, so new rows cannot be treated alike. {INSIDE}"
+    )
+
+
+def as_lookup(graph: UserGraph, data: Variable, column: xr.DataArray, fed: Array) -> Lookup:
+    """Learn the code of each label."""
+    labels, codes = coding_of(column, fed)
+    if data in graph.indexes and codes.min() < 0:
+        raise ValueError(
+            f"pm.Data({column.name!r}) codes {labels[codes.argmin()]!r} as {codes.min()}, which "
+            "would index another group from the end. Give it a group of its own."
+        )
+    if (groups := graph.group_labels(data)) is not None:
+        # Groups that the model declares are known even if no training row was in them.
+        for spelt in (groups, list(range(len(groups)))):
+            if [spelt[int(code)] for code in codes] == labels:
+                return Lookup(column.name, spelt, np.arange(len(groups)))
+    return Lookup(column.name, labels, codes)
+
+
+def kind_for(column: xr.DataArray) -> str:
+    """Say what a column holds, with "boolean" apart from other labels."""
+    return "boolean" if column.dtype == bool else kind_of(column)
+
+
+def numbers_of(column: xr.DataArray, kind: str) -> Floats:
+    """Return a column as floats. Booleans may come as text, or as any number."""
+    if kind != "boolean":
+        return quantities(column, kind)
+    if column.dtype == object:
+        values = read_labels(column, [False, True])
+        if set(values.unseen) <= {None}:
+            return np.where(values.data < 0, np.nan, values.data)
+    return quantities(column)
+
+
+def coding_of(column: xr.DataArray, fed: Array) -> tuple[list[Any], Array]:
+    """Return the column's distinct labels, and the one value that stands for each in `fed`."""
+    positions, labels = factorize(column)
+    if (positions < 0).any():
+        labels.append(None)
+    codes = np.empty(len(labels), fed.dtype)
+    codes[positions] = fed
+    if (differs := codes[positions] != fed).any():
+        raise ValueError(
+            f"The model gives the label {plain(column.values[differs.argmax()])!r} of "
+            f"{column.name!r} different values in different rows. Build it from that column "
+            "alone, with the rows in the table's order."
+        )
+    return labels, codes
+
+
+def line_between(numbers: Floats, fed: Array) -> tuple[float, float] | None:
+    """Return the slope and the shift that turn `numbers` into `fed`, if there are any."""
+    values = fed.astype(float)
+    if not (np.isfinite(numbers).all() and np.isfinite(values).all() and np.ptp(numbers)):
+        return None
+    low, high = numbers.argmin(), numbers.argmax()
+    slope = (values[high] - values[low]) / (numbers[high] - numbers[low])
+    shift = values[low] - slope * numbers[low]
+    error = abs(slope * numbers + shift - values).max()
+    return (slope, shift) if error <= 1e-6 * np.ptp(values) else None
