@@ -85,7 +85,7 @@ def test_whole_and_boolean_columns_take_fractions(name):
 @pytest.mark.parametrize("name", ["dose", "flag"])
 def test_an_action_may_set_a_column_of_two_values_to_a_fraction(name):
     fit = line(name)
-    result = fit.decide(TABLE[:1], lambda y: y, do={"half": {name: 0.5}, "none": {name: 0}})
+    result = fit.decide(TABLE[:1], lambda y, _: y, do={"half": {name: 0.5}, "none": {name: 0}})
     assert_allclose(result["risk"][0], [fit.posterior["b"].mean() / 2, 0], atol=1e-4)
 
 
