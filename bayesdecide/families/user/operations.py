@@ -8,7 +8,7 @@ only loses its speed: it is then run by PyTensor itself, for one element of the 
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial, reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -39,12 +39,7 @@ class Noise:
 
 def kinds(op: Any) -> set[str]:
     """Return the names of an operation's class and of its bases."""
-    return _class_names(type(op))
-
-
-@cache
-def _class_names(kind: type) -> set[str]:
-    return {base.__name__ for base in kind.__mro__}
+    return {base.__name__ for base in type(op).__mro__}
 
 
 def scalar_kind(variable: Variable) -> str | None:
@@ -99,6 +94,12 @@ def whole(values: Array, dtype: Any = np.int64) -> Array:
     return converted
 
 
+def spread(values: Array, *others: Any) -> Array:
+    """Broadcast values against some others, without a copy."""
+    shape = np.broadcast(values, *others).shape
+    return values if shape == values.shape else np.broadcast_to(values, shape)
+
+
 def _softplus(x: Array) -> Array:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
@@ -112,15 +113,15 @@ def _switch(condition: Array, yes: Array, no: Array) -> Array:
     count = np.count_nonzero(condition)
     if 0 < count < condition.size:
         return np.where(condition, yes, no)
-    return np.broadcast_arrays(yes if count else no, condition, yes, no)[0]
+    return spread(yes if count else no, condition, yes, no)
 
 
 _FUNCTIONS: dict[str, Operation] = {
     "Softplus": _softplus,
     "Log1mexp": _log1mexp,
     "Identity": lambda x: x,
-    "Second": lambda like, x: np.broadcast_arrays(x, like)[0],
-    "Clip": lambda x, low, high: np.maximum(np.minimum(x, high), low),
+    "Second": lambda like, x: spread(x, like),
+    "Clip": lambda x, low, high: np.where(x < low, low, np.minimum(x, high)),
     "RoundHalfAwayFromZero": lambda x: np.trunc(x + np.copysign(0.5, x)),
 }
 
@@ -154,7 +155,7 @@ def _elementwise(node: Node) -> Operation:
 
 
 def _folded(function: Operation, xs: list[Array], out: Array | None) -> Array:
-    """Apply a function, reusing `out` if it fits. A long sum or product starts with its smallest."""
+    """Apply a function, reusing `out` if it fits. A long sum or product starts small."""
     if not isinstance(function, np.ufunc):
         return function(*xs)
     if len(xs) > function.nin:

@@ -1,6 +1,6 @@
 """Which observed variable holds the target, and in what codes or units."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -8,17 +8,21 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pytensor.graph.traversal import ancestors
 
 from ...core.aliases import Floats
 from ...core.errors import listing
 from ...fit.columns import factorize
 from ...fit.training import Training, target_values
 from ...predictive import Distribution
+from .feeds import coding_of, line_between
 from .graph import CENSORING, UserGraph, column_name, has_states, observed_values
-from .inputs import coding_of, line_between
+from .inputs import target_as_input
 from .likelihood import is_discrete
 from .operations import Array, Variable, kinds
 from .program import Program
+
+_FEW = 10  # fewer rows may share a limit by chance
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,11 @@ def find_outcome(model: Any, target: Hashable | None, table: xr.Dataset | None) 
     """Return the only observed variable, or the one that has the target's name or its values."""
     if not isinstance(model, pm.Model):
         raise ValueError(f"Expected a pymc.Model, but got a {type(model).__name__}.")
+    if any("XTensorType" in kinds(variable.type) for variable in model.basic_RVs):
+        raise ValueError(
+            "A model written with pymc.dims cannot predict new rows. Write it with PyMC's "
+            "ordinary distributions, or call sample(model) and pass each action's loss to choose."
+        )
     every = model.observed_RVs
     found = [v for v in every if column_name(v, [target]) == target] or every
     if len(found) > 1 and table is not None and target in table:
@@ -156,16 +165,22 @@ def require_labelled(training: Training) -> None:
         training.with_states().outcome()
 
 
-def require_foreseen_limits(graph: UserGraph) -> None:
-    """Raise for a censoring limit that is there only in the rows that it censored."""
+def require_no_leak(graph: UserGraph) -> None:
+    """Raise for an input that is the outcome, or a limit that is one only where it censored."""
+    observed_from = set(ancestors([graph.model.rvs_to_values[graph.outcome]]))
+    for data in graph.rows:
+        if data in observed_from and np.array_equal(graph.value(data), graph.observed):
+            raise target_as_input(data)
     if "CensoredRV" not in kinds(graph.outcome.owner.op):
         return
-    limits: Sequence[Variable] = graph.outcome.owner.inputs[1:]
-    for limit in (limit for limit in limits if graph.is_data(limit)):
+    for limit in filter(graph.is_data, graph.outcome.owner.inputs[1:]):
         values = np.broadcast_to(Program([limit], [], batch=1)()[0][..., 0], graph.observed.shape)
         censored = values == graph.observed
-        if censored.any() and not censored.all() and np.isinf(values[~censored]).all():
+        others = np.unique(values[~censored])
+        if not censored.any() or len(others) != 1 or others[0] in values[censored]:
+            continue
+        if np.isinf(others[0]) or min(censored.sum(), (~censored).sum()) >= _FEW:
             raise ValueError(
-                f"The censoring limit of {graph.outcome.name!r} is infinite except where it is the "
-                f"outcome itself, so it would give the outcome away. {CENSORING}"
+                f"The censoring limit of {graph.outcome.name!r} is {others[0]} except where it is "
+                f"the outcome itself, so it would give the outcome away. {CENSORING}"
             )

@@ -15,7 +15,9 @@ import bayesdecide as bd
 from bayesdecide.families.user.family import UserModel
 from tests.families.user.helpers import CONVERGED, prior_draws
 
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::FutureWarning", "ignore::DeprecationWarning", "ignore:The intercept is omitted"
+)
 
 
 def simulated(rows, seed):
@@ -74,12 +76,19 @@ def test_new_rows_get_bambis_density(formula, family):
     )
     model = bmb.Model(formula, TABLE, family=family, priors=priors)
     fit, idata = wrapped(model)
+    needed = NEW[[column.name for column in fit.family.inputs()]]
+    if fit.states:
+        p = model.predict(idata, data=NEW, inplace=False).posterior["p"]
+        found = fit.predict(needed)
+        if family == "bernoulli":
+            found = found.sel(state=model.response_term.success)
+        else:
+            found = found.sel(state=p[p.dims[-1]].values)
+        assert_allclose(found, p, rtol=1e-6, atol=1e-12)
+        return
     theirs = model.compute_log_likelihood(idata, NEW, inplace=False)["log_likelihood"]
     (expected,) = theirs.data_vars.values()
-    table = bd.core.tables.as_table(NEW)
-    outcome = fit.training.outcome(table) if fit.states else NEW[fit.target].to_numpy(float)
-    needed = NEW[[column.name for column in fit.family.inputs()]]
-    found = fit.scores(needed).log_density(slice(0, 12), outcome)
+    found = fit.scores(needed).log_density(slice(0, 12), NEW[fit.target].to_numpy(float))
     assert_allclose(found, expected.values[0].T, rtol=1e-6, atol=1e-6)
 
 
@@ -115,6 +124,19 @@ def test_a_censored_response_predicts_the_time_and_scores_the_tails():
     assert_allclose(fit.scores(NEW).log_density(slice(0, 12), y[:, 0]), expected, rtol=1e-6)
 
 
+def test_a_limit_of_truncation_comes_from_its_column():
+    fit, idata = wrapped(bmb.Model("truncated(y, -50, n + 9) ~ z", TABLE))
+    draws = {name: values.values[0] for name, values in idata.posterior.items()}
+    mean, sd = draws["Intercept"] + draws["z"] * NEW[["z"]].to_numpy(), draws["sigma"]
+    found = fit.scores(NEW.assign(n=-6)).log_density(slice(0, 12), np.full(12, 2.0))
+    assert_allclose(
+        found,
+        stats.truncnorm.logpdf(2, *(np.array([-50, 3])[:, None, None] - mean) / sd, mean, sd),
+        rtol=1e-6,
+        atol=1e-6,
+    )
+
+
 def test_a_logged_response_and_dropped_rows():
     table = TABLE.assign(z=TABLE["z"].mask(TABLE.index < 5))
     fit, idata = wrapped(bmb.Model("np.log(y) ~ z", table, dropna=True))
@@ -130,8 +152,7 @@ def test_a_logged_response_and_dropped_rows():
     [
         ("y ~ I(x - np.mean(x))", "depend on the other rows"),
         ("y ~ I(x > np.median(x))", "depend on the other rows"),
-        ("y ~ hsgp(x, m=5, c=2)", "cannot go through"),
-        ("weighted(y, x) ~ z", "cannot go through"),
+        ("weighted(y, x) ~ z", "no distribution of its own"),
         ("y ~ I(y > 1)", "that very column"),
     ],
 )
