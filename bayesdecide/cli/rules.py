@@ -27,7 +27,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--measure", action="append", default=[], metavar="NAME", help="one more measure, or 'all'")
     add("--top", type=int, metavar="K", help="keep the best K rules; no support is needed then")
     add("--by", metavar="NAME", help="the measure that ranks the rules (default: lift)")
-    add("--credible", action="store_true", help="keep only rules that luck does not explain")
+    add("--credible", action="store_true", help="keep rules that luck and size do not explain")
+    add("--ignore-size", action="store_true", help="--credible, even if basket size explains them")
     add("--fdr", type=float, metavar="Q", help="--credible with this false share (default: 0.05)")
     add("--prune", action="store_true", help="drop rules that a simpler one makes redundant")
     add("--limit", type=int, metavar="N", help="the most itemsets or rules before giving up")
@@ -82,8 +83,9 @@ def _mine(arguments: argparse.Namespace) -> Any:
     given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
     measures = measure_names([*measure_names(arguments.measure), arguments.by or "lift"])
     rules = mining.apriori(_read(arguments), measures=measures, **given)
-    if arguments.credible or arguments.fdr is not None:
-        rules = mining.credible(rules, **({} if arguments.fdr is None else {"fdr": arguments.fdr}))
+    if arguments.credible or arguments.ignore_size or arguments.fdr is not None:
+        level = {} if arguments.fdr is None else {"fdr": arguments.fdr}
+        rules = mining.credible(rules, ignore_size=arguments.ignore_size, **level)
     return mining.prune(rules) if arguments.prune else rules
 
 

@@ -7,10 +7,8 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from ..core.blocks import row_blocks
 from .results import SIDES, code_rows, item_labels, require
-
-_BLOCK_ROWS = 500_000
+from .tuples import label_tuples
 
 
 def mined_frame(result: xr.Dataset) -> pd.DataFrame:
@@ -21,28 +19,20 @@ def mined_frame(result: xr.Dataset) -> pd.DataFrame:
     if dim not in result.dims:  # one selected row
         result = result.reset_coords(list(sources.values())).expand_dims(dim)
     labels = item_labels(result)
-    labels = np.fromiter(pd.Index(labels) if labels.dtype.kind in "Mm" else labels.tolist(), object)
-    columns = {name: _tuples(code_rows(result, codes), labels) for name, codes in sources.items()}
+    names = list(pd.Index(labels)) if labels.dtype.kind in "Mm" else labels.tolist()
+    columns = {name: label_tuples(code_rows(result, of), names) for name, of in sources.items()}
     for name in result.data_vars:
         variable = result.variables[name]
         if variable.dims == (dim,):
-            columns[str(name)] = variable.values
+            columns[str(name)] = _own_column(str(name), variable.values)
         elif set(variable.dims) == {dim, "ci_bound"}:
             for at, bound in enumerate(result.get_index("ci_bound")):
-                columns[f"{name}_{bound}"] = variable.isel(ci_bound=at).values
-    for name in {"count", "length"} & set(columns):
-        if not np.isnan(columns[name]).any():  # `where` turns whole numbers into floats
-            columns[name] = columns[name].astype(np.int64)
-    return pd.DataFrame(columns, index=result.get_index(dim))
+                columns[f"{name}_{bound}"] = variable.isel(ci_bound=at).values.copy()
+    # A copy would visit every tuple again.
+    return pd.DataFrame(columns, index=result.get_index(dim), copy=False)
 
 
-def _tuples(codes: NDArray[Any], labels: NDArray[np.object_]) -> NDArray[np.object_]:
-    tuples = np.empty(len(codes), object)
-    for block in row_blocks(len(codes), _BLOCK_ROWS):
-        ordered = np.sort(codes[block], axis=1)
-        lengths = (ordered >= 0).sum(axis=1)
-        for length in np.unique(lengths):
-            rows = np.flatnonzero(lengths == length)
-            columns = labels[ordered[rows, -length:].T].tolist()
-            tuples[block.start + rows] = np.fromiter(zip(*columns, strict=True), object, len(rows))
-    return tuples
+def _own_column(name: str, values: NDArray[Any]) -> NDArray[Any]:
+    """Copy a variable. Whole numbers, which ``where`` turns into floats, are whole again."""
+    whole = name in ("count", "length") and not np.isnan(values).any()
+    return values.astype(np.int64 if whole else values.dtype)

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from ..core.errors import LimitError
+from .basket_sizes import count_by_size, size_coords
 from .descent import CLOSED, FREQUENT, MAXIMAL, Goal
 from .encoding import encode
 from .measures import MEASURES, measure_names
@@ -117,7 +118,7 @@ def apriori(
     Dataset
         ``count``, ``support``, ``confidence`` and ``lift`` on the dim ``rule``. The coordinates
         ``antecedent`` and ``consequent`` hold positions in ``item``, padded with -1; `to_frame`
-        gives the labels. Those on ``subset`` hold the counts that `credible` and `prune` need.
+        gives the labels. The other coordinates hold the counts that `credible` and `prune` need.
 
     Examples
     --------
@@ -169,6 +170,7 @@ def _rule_dataset(
     coords: dict[str, Any] = {
         "subset_items": (("subset", "subset_slot"), sets.codes),
         "subset_count": ("subset", sets.counts),
+        **size_coords(count_by_size(plan.coded, frequent.source_codes)),
     }
     for side, at, count in zip(SIDES, rows.T[1:], (counts.x, counts.y), strict=True):
         codes = np.ascontiguousarray(sets.codes[:, : sets.lengths.take(at).max(initial=1)])

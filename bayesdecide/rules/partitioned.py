@@ -7,8 +7,8 @@ group of its first item, and all its baskets are there, so no count is a guess.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import batched, pairwise
+from functools import partial, reduce
+from itertools import batched, chain, pairwise
 from operator import attrgetter
 from typing import Any, Self
 
@@ -19,6 +19,7 @@ from ..core.blocks import progress
 from ..core.partitions import computed, kept, later, shared
 from ..kernels.compiling import kernel
 from .basket_codes import Coded, join, shared_labels
+from .basket_sizes import SizeCounts, add_counts, count_by_size, count_part_by_size
 from .counting import count_sets
 from .descent import FREQUENT, Goal
 from .expansion import Sets
@@ -120,6 +121,16 @@ def _count_sets(frequent: _SpreadFrequent, codes: NDArray[Any]) -> NDArray[np.in
     for parts in batched(frequent.spread.parts, _WAVE):
         total += sum(computed([later(_count_part, ranking, wanted, part) for part in parts]))
     return total
+
+
+@count_by_size.register
+def _count_by_size(coded: Spread, items: NDArray[np.intp]) -> SizeCounts:
+    count, wanted = partial(count_part_by_size, labels=len(coded.labels)), shared(items)
+    waves = (
+        computed([later(count, part, wanted) for part in parts])
+        for parts in batched(coded.parts, _WAVE)
+    )
+    return reduce(add_counts, chain.from_iterable(waves))
 
 
 def _groups(frequent: _SpreadFrequent) -> list[range]:

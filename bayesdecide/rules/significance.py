@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from ..core.aliases import Floats
 from ..core.blocks import map_blocks, row_blocks
+from ..core.errors import warn
 from ..core.samples import Seed, resolve_seed
 from ..kernels.compiling import kernel
 from ..kernels.intervals import Interval
+from .basket_sizes import expected_counts, has_sizes
 from .lookup import Index, find, index_sets, key_of
 from .posterior import intervals
 from .results import item_labels, on_rule_dim, read_rules, read_subsets, require
@@ -26,16 +29,19 @@ def credible(
     rules: xr.Dataset,
     *,
     fdr: float = 0.05,
+    ignore_size: bool = False,
     ci_prob: float | None = None,
     ci_kind: str | None = None,
     seed: Seed = 0,
 ) -> xr.Dataset:
-    """Keep the rules that beat every simpler sub-rule by more than luck would.
+    """Keep the rules that beat every simpler sub-rule by more than luck and basket size would.
 
     X -> Y must have a higher lift than X' -> Y and X -> Y' for every proper subset X' and Y', the
-    empty one included. Its p-value is the largest of those one-sided Fisher tests. A weighted
-    Benjamini-Hochberg step then corrects for every rule that the search could have formed, not
-    only those that passed its thresholds, giving each length half the weight of the one before.
+    empty one included. Its p-value is the largest of those one-sided Fisher tests. Big baskets
+    hold more of everything, so each test is against the odds ratio that the sizes of the baskets
+    alone would give, or against 1 if that is more. A weighted Benjamini-Hochberg step then corrects
+    for every rule that the search could have formed, not only those that passed its thresholds,
+    giving each length half the weight of the one before.
 
     Parameters
     ----------
@@ -43,6 +49,9 @@ def credible(
         From `apriori`; it may have been filtered.
     fdr : float
         The share of the kept rules that may be false, on average.
+    ignore_size : bool
+        Test against plain independence. Use it where the number of items is itself an effect of
+        what is sought, as among a handful of symptoms.
     ci_prob, ci_kind : optional
         The mass and kind of the intervals. ArviZ's rcParams give the defaults.
     seed : int or Generator
@@ -53,7 +62,8 @@ def credible(
     Dataset
         The kept rules, highest ``shrunk_lift`` first. That is (count + 5) / (expected count + 5),
         the posterior mean of lift under a Gamma(5, 5) prior. Also added: ``support_ci``,
-        ``confidence_ci`` and ``lift_ci`` (rule, ci_bound), ``p_value`` and ``q_value``.
+        ``confidence_ci`` and ``lift_ci`` (rule, ci_bound), ``p_value`` and ``q_value``. Every
+        lift includes the part that is due to size; ``size_lift`` is what size alone would give.
 
     Examples
     --------
@@ -66,7 +76,8 @@ def credible(
     rules, fdr, interval = on_rule_dim(rules), share(fdr, "fdr"), Interval.resolve(ci_prob, ci_kind)
     require(rules, _SEARCH)
     left, right, counts = read_rules(rules)
-    log_p = _log_p_values(rules, left, right, math.log(fdr))
+    by_size = not ignore_size and _knows_sizes(rules)
+    log_p, size_lift = _test(rules, math.log(fdr), by_size)
     lengths = (left >= 0).sum(axis=1) + (right >= 0).sum(axis=1)
     log_q = _step_up(log_p + _log_multiplicity(rules.attrs, int(lengths.max(initial=1)))[lengths])
     shrunk = (counts.xy + _PRIOR_COUNT) / (counts.x * counts.y / counts.n + _PRIOR_COUNT)
@@ -75,18 +86,56 @@ def credible(
     result = rules.isel(rule=kept).drop_dims("ci_bound", errors="ignore")
     bounds = intervals(read_rules(result), interval, resolve_seed(seed))
     result = result.assign(shrunk_lift=("rule", shrunk[kept])).assign(bounds.data_vars)
-    return result.assign(
+    result = result.assign(
         p_value=("rule", np.exp(log_p[kept])), q_value=("rule", np.exp(log_q[kept]))
-    ).assign_attrs(fdr=fdr)
+    ).drop_vars("size_lift", errors="ignore")
+    if by_size:
+        result["size_lift"] = "rule", size_lift[kept]
+    return result.assign_attrs(fdr=fdr)
 
 
-def _log_p_values(rules: xr.Dataset, left: Any, right: Any, log_fdr: float) -> Floats:
+def _knows_sizes(rules: xr.Dataset) -> bool:
+    if not (known := has_sizes(rules)):
+        warn(
+            "These rules do not carry the sizes of their baskets, so some that are kept may only "
+            "show that big baskets hold more. Mine them again, or pass ignore_size=True."
+        )
+    return known
+
+
+class _Subsets(NamedTuple):
+    """The itemsets' counts, and those expected from basket sizes: NaN where size is left aside.
+
+    The last of each is that of the empty set.
+    """
+
+    index: Index
+    counts: NDArray[np.int64]
+    expected: Floats
+
+
+def _test(rules: xr.Dataset, log_fdr: float, by_size: bool) -> tuple[Floats, Floats]:
+    """Return each rule's log p-value, and the lift that basket sizes alone would give it."""
+    left, right, own = read_rules(rules)
     codes, counts = read_subsets(rules)
-    index, baskets = index_sets(codes, len(item_labels(rules))), int(rules.attrs["n_baskets"])
+    index = index_sets(codes, len(item_labels(rules)))
+    subsets = _Subsets(index, np.append(counts, own.n), np.full(len(codes) + 1, np.nan))
+    log_p, size_lift = _log_p_values(subsets, left, right, log_fdr), np.ones(len(left))
+    # Size can only raise a p-value, so its model is needed just for the rules that are left.
+    if by_size and len(passed := np.flatnonzero(log_p <= log_fdr)):
+        left, right = left[passed], right[passed]
+        needed = _subsets_of(index, left, right)
+        subsets.expected[needed] = expected_counts(rules, codes[needed])
+        subsets.expected[-1] = own.n
+        log_p[passed] = _log_p_values(subsets, left, right, log_fdr)
+        size_lift[passed] = _size_lifts(subsets, left, right)
+    return log_p, size_lift
 
+
+def _log_p_values(subsets: _Subsets, left: Any, right: Any, log_fdr: float) -> Floats:
     def test(rows: slice) -> Floats:
-        forward = _worst_test(index, counts, baskets, left[rows], right[rows], 0, log_fdr)
-        backward = _worst_test(index, counts, baskets, right[rows], left[rows], 1, log_fdr)
+        forward = _worst_test(subsets, left[rows], right[rows], 0, log_fdr)
+        backward = _worst_test(subsets, right[rows], left[rows], 1, log_fdr)
         return np.maximum(forward, backward)
 
     blocks = row_blocks(len(left), _BLOCK_RULES)
@@ -128,34 +177,26 @@ def _step_up(log_weighted: Floats) -> Floats:
 
 
 @kernel
-def _worst_test(
-    index: Index, counts: Any, baskets: int, side: Any, other: Any, least: int, log_fdr: float
-) -> Any:
+def _worst_test(subsets: _Subsets, side: Any, other: Any, least: int, log_fdr: float) -> Any:
     """Return each rule's largest log p against the subsets of `side` from mask `least` up.
 
     It is infinite once one test fails at the level `log_fdr`, as such a rule is never kept.
     """
-    item_keys, keys, slots = index
+    (item_keys, keys, slots), counts, expected = subsets
     worst = np.full(len(side), -np.inf)
     for rule in range(len(side)):
         ours, theirs = key_of(item_keys, side, rule), key_of(item_keys, other, rule)
         both, whole = find(keys, slots, ours + theirs), find(keys, slots, ours)
-        length = 0
-        while length < side.shape[1] and side[rule, length] >= 0:
-            length += 1
-        for mask in range((1 << length) - 2, least - 1, -1):
-            part = np.uint64(0)
-            for column in range(length):
-                if (mask >> column) & 1:
-                    part += item_keys[side[rule, column]]
-            hits, alone = find(keys, slots, part + theirs), find(keys, slots, part)
-            if min(both, whole, hits) < 0 or (mask and alone < 0):
+        for mask in range((1 << _length(side, rule)) - 2, least - 1, -1):
+            part = _part_key(item_keys, side, rule, mask)
+            hits = find(keys, slots, part + theirs)
+            alone = find(keys, slots, part) if mask else len(keys)
+            if min(both, whole, hits, alone) < 0:
                 worst[rule] = np.nan
                 break
-            total = counts[alone] if mask else baskets
-            worst[rule] = max(
-                worst[rule], _log_tail(counts[both], counts[whole], counts[hits], total)
-            )
+            odds = _null_odds(expected[both], expected[whole], expected[hits], expected[alone])
+            log_p = _log_tail(counts[both], counts[whole], counts[hits], counts[alone], odds)
+            worst[rule] = max(worst[rule], log_p)
             if worst[rule] > log_fdr:
                 worst[rule] = np.inf
                 break
@@ -163,23 +204,80 @@ def _worst_test(
 
 
 @kernel
-def _log_tail(seen: int, drawn: int, marked: int, total: int) -> float:
-    """Return log P(K >= seen), K being the marked ones among `drawn` of `total`: Fisher's test."""
-    rest = total - marked - drawn
-    log_first = (
-        _log_choose(marked, seen)
-        + _log_choose(total - marked, drawn - seen)
-        - _log_choose(total, drawn)
-    )
-    tail = term = 1.0
-    for count in range(seen, min(drawn, marked)):
-        term *= (marked - count) * (drawn - count) / ((count + 1) * (rest + count + 1))
-        tail += term
-        if term < 1e-17 * tail or tail > 1e250:
-            break
-    return 0.0 if tail > 1e250 else min(log_first + math.log(tail), 0.0)
+def _subsets_of(index: Index, left: Any, right: Any) -> Any:
+    """Return the rows of the itemsets that the tests of these rules look up."""
+    item_keys, keys, slots = index
+    used = np.zeros(len(keys) + 1, np.bool_)  # the last stands for any set that is not listed
+    for side, other in ((left, right), (right, left)):
+        for rule in range(len(side)):
+            theirs = key_of(item_keys, other, rule)
+            for mask in range(1 << _length(side, rule)):
+                part = _part_key(item_keys, side, rule, mask)
+                used[find(keys, slots, part)] = used[find(keys, slots, part + theirs)] = True
+    return np.flatnonzero(used[:-1])
 
 
 @kernel
-def _log_choose(n: int, k: int) -> float:
-    return math.lgamma(n + 1.0) - math.lgamma(k + 1.0) - math.lgamma(n - k + 1.0)
+def _size_lifts(subsets: _Subsets, left: Any, right: Any) -> Any:
+    (item_keys, keys, slots), _, expected = subsets
+    lifts = np.empty(len(left))
+    for rule in range(len(left)):
+        x, y = key_of(item_keys, left, rule), key_of(item_keys, right, rule)
+        apart = expected[find(keys, slots, x)] * expected[find(keys, slots, y)]
+        lifts[rule] = max(expected[find(keys, slots, x + y)] * expected[-1] / apart, 1.0)
+    return lifts
+
+
+@kernel(forceinline=True)
+def _length(codes: Any, row: int) -> int:
+    length = 0
+    while length < codes.shape[1] and codes[row, length] >= 0:
+        length += 1
+    return length
+
+
+@kernel(forceinline=True)
+def _part_key(item_keys: Any, codes: Any, row: int, mask: int) -> Any:
+    """Return the key of the items in a row whose columns are the bits of `mask`."""
+    key = np.uint64(0)
+    for column in range(min(codes.shape[1], 63)):
+        if (mask >> column) & 1:
+            key += item_keys[codes[row, column]]
+    return key
+
+
+@kernel
+def _null_odds(both: float, drawn: float, marked: float, total: float) -> float:
+    """Return the odds ratio of an expected table, or 1 if that is more: a rule must beat both."""
+    if math.isnan(total):
+        return 1.0
+    # A cell that size leaves empty is zero only up to rounding.
+    least = 1e-9 * total
+    agree = both * max(total - drawn - marked + both, least)
+    return max(agree / (max(drawn - both, least) * max(marked - both, least)), 1.0)
+
+
+@kernel
+def _log_tail(seen: int, drawn: int, marked: int, total: int, odds: float) -> float:
+    """Return log P(K >= seen), K being the marked ones among `drawn` of `total`.
+
+    This is Fisher's test of the odds ratio `odds`. Terms are summed outwards from the one seen.
+    """
+    rest = total - marked - drawn
+    upper = term = 1.0
+    for count in range(seen, min(drawn, marked)):
+        term *= odds * (marked - count) * (drawn - count) / ((count + 1) * (rest + count + 1))
+        upper += term
+        if upper > 1e250:
+            return 0.0
+        if term < 1e-17 * upper:
+            break
+    lower, term, log_scale = 0.0, 1.0, 0.0
+    for count in range(seen, max(-rest, 0), -1):
+        term *= count * (rest + count) / (odds * (marked - count + 1) * (drawn - count + 1))
+        lower += term
+        if lower > 1e250:
+            lower, term, log_scale = 1.0, term / lower, log_scale + math.log(lower)
+        if term < 1e-17 * lower:
+            break
+    return math.log(upper) - log_scale - math.log(lower + upper * math.exp(-log_scale))
