@@ -32,8 +32,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--fdr", type=float, metavar="Q", help="--credible with this false share (default: 0.05)")
     add("--prune", action="store_true", help="drop rules that a simpler one makes redundant")
     add("--limit", type=int, metavar="N", help="the most itemsets or rules before giving up")
-    add("--basket", metavar="COLUMN", help="the basket ids of a table with a row for each item")
-    add("--item", metavar="COLUMN", help="the items of such a table")
+    text = "the basket ids of a table with a row for each item; repeat it if several name a basket"
+    add("--basket", action="append", metavar="COLUMN", help=text)
+    add("--item", action="append", metavar="COLUMN", help="the items of such a table")
     add("--table", action="store_true", help="each row of a table is a basket: one-hot, or any")
     add("--bins", type=int, metavar="N", help="how many bins --table cuts numbers into")
     add_plots(parser)
@@ -94,10 +95,10 @@ def _read(arguments: argparse.Namespace) -> Any:
     from ..io.tables import read_table
     from ..rules import baskets, read_baskets
 
-    options, columns = (
-        reading_options(arguments),
-        {"basket": arguments.basket, "item": arguments.item},
-    )
+    item, *more = arguments.item or [None]
+    if more:
+        raise ValueError(f"--item was given {len(more) + 1} times. Name one column of items.")
+    options, columns = reading_options(arguments), {"basket": arguments.basket, "item": item}
     options["chunks"] = PART_ROWS if arguments.scheduler else None
     if arguments.table or arguments.bins is not None:
         return baskets(read_table(arguments.baskets, **options), bins=arguments.bins, **columns)

@@ -28,13 +28,17 @@ from .basket_text import (
     split_preamble,
     text_blocks,
 )
+from .quantities import names_a_sum, warn_of_sums
 
 type Cleaner = Callable[[list[str]], list[str | None]]
 
 _LEAST_BLOCK, _MOST_BLOCK = 1 << 20, 1 << 23
+_SAMPLE_LINES = 200
 _HEADING = re.compile(
     r"(?i)(items?|products?|articles?|baskets?|transactions?|column|col|v|x)(\(s\))?[ _.]?\d*"
 )
+_NUMBER = re.compile(r"-?\d[\d.,]*")
+_SUM_ALONE = re.compile(r"(?i)(grand )?\w+:?|.*: *\d.*")
 _MARKS = ({"0", "1"}, {"false", "true"})
 _IF_A_TABLE = (
     "If the file has a row for each item bought, name its two columns with basket and item "
@@ -50,10 +54,11 @@ def read_lines(path: FilePath, options: Options) -> Coded:
         read = _read_sheet if table_suffix(file) in sheets.SUFFIXES else _read_delimited
         coded = _without_empty_lines(read(file, options))
         if options.header:
-            coded = _without_first_line(coded)
+            coded = _lines(coded, min(coded.size, 1), coded.size)
         if not coded.size:
             raise ValueError("The file holds no baskets.")
         coded = _merge_spellings(coded, options.case)
+        coded = _without_sums(coded)
         if options.header is None:
             _refuse_header(coded)
         if options.header is not False:
@@ -72,6 +77,7 @@ def _read_sheet(path: Path, options: Options) -> Coded:
                 f"Name the mark between items, as in {option('sep', ',')}."
             )
         filled = ["".join(row).split(options.sep) for row in filled]
+    _refuse_amounts(filled[:_SAMPLE_LINES], options.header)
     return _relabel(encode_lists(filled), _cleaner(options, {}))
 
 
@@ -84,6 +90,8 @@ def _read_delimited(path: Path, options: Options) -> Coded:
     sep = options.sep or declared or (BLANKS if names else find_separator(first, path))
     if sep == "\t" and not options.sep and _only_numbers(first):
         sep = BLANKS
+    top = first[:_LEAST_BLOCK].decode(errors="ignore").replace('"', "").split("\n", _SAMPLE_LINES)
+    _refuse_amounts([line.split(sep) for line in top[:-1] if line], options.header)
     clean, parts, lines = _cleaner(options, names), [], 0
     for text in chain([first], blocks):
         parts.append(_read_block(text, sep, clean, lines))
@@ -136,8 +144,24 @@ def _without_empty_lines(coded: Coded) -> Coded:
     return coded._replace(starts=coded.starts[np.append(True, np.diff(coded.starts) > 0)])
 
 
-def _without_first_line(coded: Coded) -> Coded:
-    rest = recode(coded.starts[min(coded.size, 1) :], coded.codes, coded.labels)
+def _without_sums(coded: Coded) -> Coded:
+    """Drop a last line of numbers under a word of its own: a total, in whatever language."""
+    last = coded.codes[coded.starts[-2] : coded.starts[-1]]
+    word, *rest = coded.labels[last].tolist()
+    if coded.size < 3 or coded.counts[last[0]] > 1 or not all(map(_NUMBER.fullmatch, rest)):
+        return coded
+    # "Total cereal" is an item, but not "Total: 12".
+    is_sum = names_a_sum(word) and bool(rest or _SUM_ALONE.fullmatch(word))
+    if not is_sum and rest and not _NUMBER.fullmatch(word) and (coded.counts[last] == 1).all():
+        is_sum = sum(map(bool, map(_NUMBER.fullmatch, coded.labels))) == len(rest)
+    if not is_sum:
+        return coded
+    warn_of_sums([word])
+    return _lines(coded, 0, coded.size - 1)
+
+
+def _lines(coded: Coded, start: int, stop: int) -> Coded:
+    rest = recode(coded.starts[start : stop + 1], coded.codes, coded.labels)
     used = rest.counts > 0
     return recode(rest.starts, rest.codes, rest.labels[used], np.where(used, used.cumsum() - 1, -1))
 
@@ -158,9 +182,21 @@ def _refuse_header(coded: Coded) -> None:
         )
 
 
+def _refuse_amounts(lines: list[list[str]], header: bool | None) -> None:
+    """Refuse a column for each item: no basket lists the item 0 over and over."""
+    zeros = sum(line.count("0") + line.count("0.0") > 1 for line in lines)
+    if header is not False and 2 * zeros > len(lines) > 3:
+        raise ValueError(
+            "Most lines repeat the number 0, as in a one-hot table or one of quantities. Read it "
+            f"with read_table (--table). If these are items, pass {option('header', False)}."
+        )
+
+
 def _refuse_table(coded: Coded, header: bool | None) -> None:
     """Refuse lines whose cells are not items: the marks of a one-hot table, or whole baskets."""
-    lines = [coded.labels[coded.codes[a:b]].tolist() for a, b in pairwise(coded.starts[:200])]
+    lines = [
+        coded.labels[coded.codes[a:b]].tolist() for a, b in pairwise(coded.starts[:_SAMPLE_LINES])
+    ]
     if len(lines) < 3:
         return
     marks = len(coded.labels) == 2 and {label.lower() for label in coded.labels} in _MARKS

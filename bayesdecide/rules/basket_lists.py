@@ -95,7 +95,7 @@ def _encode_objects(rows: Sequence[Any]) -> Coded:
 
 
 def without_marks(coded: Coded, lengths: NDArray[Any]) -> Coded:
-    """Return the baskets, unless the lists of these `lengths` were rows of a one-hot matrix."""
+    """Return the baskets, unless the lists of these `lengths` were the rows of a matrix."""
     # Rows of one length that must repeat their items are not lists of the items 0 and 1.
     marks = len(coded.labels) == 2 and set(coded.labels.tolist()) == {0, 1}
     matrix = marks and len(lengths) > 3 and lengths.min() == lengths.max() > 2
@@ -104,4 +104,16 @@ def without_marks(coded: Coded, lengths: NDArray[Any]) -> Coded:
             f"The baskets hold only {listing(coded.labels)}. If they are the rows of a one-hot "
             "matrix, pass it as a NumPy array or a data frame."
         )
+    if 4 * len(coded.codes) < 3 * lengths.sum() and _are_amounts(coded, lengths):
+        raise ValueError(
+            "The rows are equally long and repeat the number 0, so they seem to hold quantities "
+            "and not items. Pass numpy.array(rows) > 0; or, if 0 is padding, remove it."
+        )
     return coded
+
+
+def _are_amounts(coded: Coded, lengths: NDArray[Any]) -> bool:
+    if coded.labels.dtype.kind not in "iufO" or len(lengths) <= 3:
+        return False
+    zeros = coded.counts[coded.labels == 0].sum()
+    return bool(lengths.min() == lengths.max() > 2 and 2 * zeros > len(lengths))

@@ -7,6 +7,7 @@ fitted to the items' counts in the class, so an item may suit big baskets more t
 """
 
 from functools import singledispatch
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,8 +22,9 @@ type Integers = NDArray[np.int64]
 type Complexes = NDArray[np.complex128]
 
 _COORDS = ("basket_size", "basket_size_count", "size_class_start", "size_class_count")
-# The least size of each class. The smallest baskets share one, as their size is the rule itself.
-_CLASS_STARTS = np.append(0, np.ceil(2 ** np.arange(2, 21, 0.5))).astype(np.int64)
+# The least size of each class. Sizes 1 and 2 share one, as there a pair is the whole basket.
+_CLASS_STARTS = np.unique(np.append(0, np.round(3 * 2 ** np.arange(0, 19, 1 / 8)))).astype(np.int64)
+_LEAST_BASKETS = 30
 _NODES, _PERIOD_SDS = 12, 8
 _MOST_STEPS, _TOLERANCE, _MOST_LOGIT = 200, 0.01, 25.0
 
@@ -99,11 +101,26 @@ def expected_counts(rules: xr.Dataset, sets: NDArray[np.signedinteger]) -> Float
     table = rules[_COORDS[3]].transpose(..., "item").values.reshape(len(starts), -1)
     table = table[:, np.argsort(rules["item_code"].values)].astype(np.int64)
 
-    def in_class(at: int) -> Floats:
-        own = (_class_of(sizes) == _class_of(starts[at])) & (sizes > 0)
-        return _expected_in_class(sizes[own], baskets[own], table[at], sets)
+    classes, baskets = np.searchsorted(starts, sizes, "right") - 1, baskets * (sizes > 0)
 
-    return sum(map_blocks(in_class, range(len(starts)), label="Sizes"), np.zeros(len(sets)))
+    def in_classes(run: slice) -> Floats:
+        own = (classes >= run.start) & (classes < run.stop) & (baskets > 0)
+        return _expected_in_class(sizes[own], baskets[own], table[run].sum(axis=0), sets)
+
+    held = np.bincount(classes, baskets)
+    # Baskets that are all the same, such as a kit, say no more about size than one of them does.
+    alike = (table == held[:, None]).sum(axis=1) * held == np.bincount(classes, baskets * sizes)
+    runs = _joined(np.where(alike, np.minimum(held, 1), held))
+    return sum(map_blocks(in_classes, runs, label="Sizes"), np.zeros(len(sets)))
+
+
+def _joined(baskets: Floats) -> list[slice]:
+    """Join neighbouring classes: weights fitted to a few baskets would explain any pattern away."""
+    cuts = [len(baskets)]
+    for at in range(len(baskets) - 1, 0, -1):
+        if min(baskets[at : cuts[0]].sum(), baskets[:at].sum()) >= _LEAST_BASKETS:
+            cuts.insert(0, at)
+    return [slice(*pair) for pair in pairwise([0, *cuts])]
 
 
 def _class_of(sizes: Any) -> Any:

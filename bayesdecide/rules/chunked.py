@@ -72,8 +72,11 @@ def _lengths(part: Coded) -> Any:
 
 
 def _scatter(count: int, table: xr.Dataset) -> list[xr.Dataset]:
-    basket, _ = table.data_vars
-    where = pd.util.hash_array(table[basket].values) % np.uint64(count)
+    *keys, _ = table.data_vars
+    mixed = np.zeros(table.sizes["obs"], np.uint64)
+    for key in keys:
+        mixed = mixed * np.uint64(31) + pd.util.hash_array(table[key].values)
+    where = mixed % np.uint64(count)
     return [table.isel(obs=np.flatnonzero(where == at)) for at in range(count)]
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import NDArray
 
 from ..core.blocks import map_blocks
 from ..core.errors import listing
@@ -26,10 +27,15 @@ from .basket_parquet import list_readers
 from .chunked import chunked_arrays, from_chunked_baskets, from_chunked_long, from_collection
 from .matrix_items import from_dense, from_sparse, from_sparse_frame, is_one_hot, is_sparse_frame
 from .partitioned import Spread
+from .quantities import is_row_of_sums, warn_of_sums, without_sums
 from .results import coded_dataset, item_labels
-from .table_items import from_long, long_columns, table_reading
+from .table_items import basket_columns, from_long, long_columns, table_reading
 
 type Bins = int | Mapping[Any, Any] | None
+type Columns = Hashable | list[Hashable]
+
+_LINE_OPTIONS = ("sep", "header", "skip", "missing", "case", "encoding", "sheet", "chunks")
+_MINED_COLUMNS = ("items", "itemsets", "antecedent", "antecedents", "consequent")
 
 
 class Encoded(NamedTuple):
@@ -41,7 +47,7 @@ class Encoded(NamedTuple):
 
 
 def baskets(
-    data: Any, *, basket: Hashable = None, item: Any = None, bins: Bins = None
+    data: Any, *, basket: Columns = None, item: Any = None, bins: Bins = None
 ) -> xr.Dataset:
     """Hold baskets in a sparse Dataset. An item counts once in a basket, and a gap is no item.
 
@@ -49,10 +55,11 @@ def baskets(
     ----------
     data : lists, table or matrix
         Lists of items, also in a Series or a mapping; a long table, with `basket` and `item`; a
-        one-hot table or array; a SciPy sparse matrix; or any other table, whose cells become items
-        such as ``housing=rent`` and ``age=[27, 33)``.
+        one-hot table or array; a table of quantities; a SciPy sparse matrix; or any other table,
+        whose cells become items such as ``housing=rent`` and ``age=[27, 33)``.
     basket, item : optional
-        The two columns of a long table. For a matrix, `item` lists the labels of its columns.
+        The columns of a long table; `basket` may list several, such as a customer and a day. For
+        a matrix, `item` lists the labels of its columns.
     bins : int or mapping, optional
         Numbers are cut at their quantiles into this many bins, by default 4. A mapping gives a
         column its own number of bins, a list of edges, or ``"values"`` for an item a value.
@@ -73,7 +80,7 @@ def baskets(
 
 
 def read_baskets(
-    path: FilePath, *, basket: Hashable = None, item: Hashable = None, **options: Any
+    path: FilePath, *, basket: Columns = None, item: Hashable = None, **options: Any
 ) -> xr.Dataset:
     """Read baskets from a text file, which may be compressed, a spreadsheet or Parquet.
 
@@ -84,11 +91,12 @@ def read_baskets(
         without items are skipped, and items are text, without the spaces around them. Parquet,
         a file or a folder, may hold a column of lists.
     basket, item : optional
-        The two columns of a long table, with a row for each item bought. `item` alone picks one
-        of several columns of lists.
+        The columns of a long table, with a row for each item bought; `basket` may list several.
+        `item` alone picks one of several columns of lists.
     **options
         ``sep``, ``header``, ``skip``, ``missing``, ``case``, ``encoding``, ``sheet`` and
-        ``chunks``, as in `read_table`. An error names the one that a file calls for.
+        ``chunks``, as in `read_table`, and for a long table ``names``. An error names the one
+        that a file calls for.
 
     Returns
     -------
@@ -102,6 +110,13 @@ def read_baskets(
     >>> read_baskets(path).length.values.tolist()
     [2, 1]
     """
+    allowed = _LINE_OPTIONS if basket is None else (*_LINE_OPTIONS, "names")
+    if unused := [name for name in options if name not in allowed]:
+        raise ValueError(
+            f"{listing(unused)} cannot apply to baskets, whose items are read as text. Leave that "
+            f"out, or read a table with read_table (--table). The options are "
+            f"{listing(allowed, most=10)}."
+        )
     if basket is None and format_of(Path(path)) == "parquet":
         chunks, readers = options.pop("chunks", None), list_readers(path, item)
         if options:
@@ -113,13 +128,14 @@ def read_baskets(
         chunks = options.pop("chunks", None)
         found = _as_dataset(Encoded(read_lines(path, Options(**options))))
         return found.chunk(obs=chunks, entry=8 * chunks) if chunks else found
-    if basket is not None and item is not None:
-        options = {"columns": [basket, item], "categorical": [basket, item], **options}
-    return baskets(read_table(path, **options), basket=basket, item=item)
+    names = basket_columns(basket, item)
+    table = read_table(path, columns=names, categorical=names, **options)
+    return baskets(table, basket=basket, item=item)
 
 
-def encode(data: Any, *, basket: Hashable = None, item: Any = None, bins: Bins = None) -> Encoded:
+def encode(data: Any, *, basket: Columns = None, item: Any = None, bins: Bins = None) -> Encoded:
     """Do the work of `baskets`, without building its Dataset."""
+    _refuse_mined(data)
     if is_table(data):
         encoded = _from_table(data, basket, item, bins)
     elif basket is not None or bins is not None:
@@ -148,13 +164,30 @@ def is_table(data: Any) -> bool:
     return is_frame(data) or is_dask_frame(data)
 
 
-def _from_table(data: Table, basket: Hashable, item: Any, bins: Bins) -> Encoded:
+def _refuse_mined(data: Any) -> None:
+    """Refuse itemsets or rules, also as a frame or its column of tuples."""
+    if isinstance(data, xr.Dataset):
+        mined = "item_code" in data.coords and "entry" not in data.dims
+        mined &= bool({"itemset", "rule"} & {*data.coords, *data.dims})
+    elif isinstance(data, pd.Series):
+        mined = data.index.name in ("itemset", "rule") and data.name in _MINED_COLUMNS
+    else:
+        columns = set(data.columns) if is_frame(data) else set()
+        mined = "support" in columns and not columns.isdisjoint(_MINED_COLUMNS)
+    if mined:
+        raise ValueError(
+            "Expected baskets, but got itemsets or rules that were mined from them. Pass the "
+            "baskets themselves: apriori finds the itemsets that it needs."
+        )
+
+
+def _from_table(data: Table, basket: Columns, item: Any, bins: Bins) -> Encoded:
     if basket is not None or item is not None:
         table = long_columns(as_table(data), basket, item, bins)
         return Encoded(*(from_chunked_long if is_chunked(table) else from_long)(table))
     if bins is None and is_sparse_frame(data):
         return Encoded(from_sparse_frame(data), row_labels(data.index))
-    table = as_table(data)
+    table = without_sums(as_table(data))
     read, edges = table_reading(table, bins)
     coded = Spread.of(Partitions(table).map(read)) if is_chunked(table) else read(table)
     attrs = {} if edges is None else {"bins": json.dumps(edges)}
@@ -171,12 +204,20 @@ def _is_matrix(data: Any, item: Any) -> bool:
 def _from_matrix(data: Any, item: Any) -> Encoded:
     matrix = data if isinstance(data, xr.DataArray) else xr.DataArray(data)
     matrix = matrix.transpose(..., "item", missing_dims="ignore")
+    if not is_chunked(matrix) and matrix.dtype.kind in "iuf" and _ends_in_sums(matrix.values):
+        warn_of_sums(matrix.get_index(matrix.dims[0])[-1:])
+        matrix = matrix[:-1]
     ids, columns = (matrix.get_index(dim) for dim in matrix.dims)
     labels = columns if item is None else item
     if not is_chunked(matrix):
         return Encoded(from_dense(matrix.values, labels), row_labels(ids))
     rows = Partitions(xr.DataArray(matrix.data, dims=("obs", "item")))
     return Encoded(Spread.of(rows.map(lambda x: from_dense(x.values, labels))), row_labels(ids))
+
+
+def _ends_in_sums(matrix: NDArray[Any]) -> bool:
+    counted = (matrix[-1:] > 1).any()
+    return bool(counted and is_row_of_sums(matrix[-1], matrix.sum(axis=0), len(matrix)))
 
 
 def _from_lists(data: Any) -> Encoded:

@@ -52,8 +52,8 @@ def is_one_hot(values: NDArray[Any]) -> bool:
 
 
 def from_one_hot(table: xr.Dataset) -> Coded:
-    """Read a table whose every column `is_one_hot`."""
-    held = [np.where(pd.isna(x.values), 0, x.values).nonzero()[0] for x in table.values()]
+    """Read a table with a column for each item, which is there where its value is positive."""
+    held = [np.flatnonzero(np.where(pd.isna(x.values), 0, x.values) > 0) for x in table.values()]
     return _from_holders(held, table.sizes["obs"], label_array(table))
 
 

@@ -74,7 +74,7 @@ def recommend(
 
 def _encode_like(rules: xr.Dataset, data: Any) -> Encoded:
     if "bins" not in rules.attrs:
-        return encode(data)
+        return encode(_as_present(data, item_labels(rules)))
     edges = json.loads(rules.attrs["bins"])
     if is_table(data):
         table = as_table(data)
@@ -87,6 +87,15 @@ def _encode_like(rules: xr.Dataset, data: Any) -> Encoded:
             "itself, which is then binned as the mined one was."
         )
     return encoded
+
+
+def _as_present(data: Any, labels: NDArray[Any]) -> Any:
+    """Read numbers under the rules' items as quantities: a few rows would not show that."""
+    if not is_table(data):
+        return data
+    table = as_table(data)
+    numbers = all(column.dtype.kind in "biuf" for column in table.values())
+    return table > 0 if numbers and not set(table).isdisjoint(labels.tolist()) else data
 
 
 def _in_terms_of(coded: Coded, labels: NDArray[Any]) -> Coded:

@@ -1,6 +1,7 @@
 """Baskets from tables: long, ragged, or a ``column=value`` item for each cell."""
 
-from collections.abc import Callable, Hashable, Mapping
+import re
+from collections.abc import Callable, Container, Hashable, Mapping
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -15,37 +16,78 @@ from ..core.tables import is_numeric, require_columns
 from .basket_codes import Coded, recode, starts_of
 from .basket_lists import are_gaps, encode_lists, number_items
 from .matrix_items import from_one_hot, is_one_hot
+from .quantities import holds_quantities, names_a_sum, warn_of_sums
 from .settings import whole_number
 
 type Edges = dict[str, list[float]]
 
 _BINS = 4
+_DIGIT = re.compile(r"\d")
+
+
+def basket_columns(basket: Any, item: Any, known: Container[Any] = ()) -> list[Any]:
+    """Return the names of a long table's columns: those that name the basket, then the item's."""
+    several = pd.api.types.is_list_like(basket) and not (
+        isinstance(basket, tuple) and basket in known
+    )
+    names = [*(basket if several else [basket]), item]
+    named = all(name is not None and isinstance(name, Hashable) for name in names)
+    if not named or len(set(names)) < max(len(names), 2):
+        raise ValueError(
+            f"A long table needs both basket= and item=, but got {basket!r} and {item!r}. item "
+            "names one of its columns, and basket another or a list of others."
+        )
+    return names
 
 
 def long_columns(table: xr.Dataset, basket: Any, item: Any, bins: Any) -> xr.Dataset:
-    """Return the two columns of a table with a row for each item bought: basket, then item."""
-    named = all(name is not None and isinstance(name, Hashable) for name in (basket, item))
-    if not named or basket == item or bins is not None:
-        raise ValueError(
-            "A long table needs both basket= and item=, each naming one of its columns, "
-            f"{listing(table.data_vars, most=30)}, and takes no bins=."
-        )
-    require_columns(table, [basket, item], "as basket and item")
-    return table[[basket, item]]
+    """Return the `basket_columns` of a table with a row for each item bought."""
+    names = basket_columns(basket, item, table.data_vars)
+    if bins is not None:
+        raise ValueError("A long table takes no bins=. Leave out bins, or basket and item.")
+    require_columns(table, names, "as basket and item")
+    return table[names]
 
 
 def from_long(table: xr.Dataset) -> tuple[Coded, Any]:
     """Group the result of `long_columns`. Returns the baskets and their labels."""
-    basket, item = table.data_vars
-    rows, ids = pd.factorize(table[basket].values)
-    if (gaps := np.append(are_gaps(ids), True)[rows]).any():
-        raise ValueError(
-            f"{gaps.sum():,} rows have no {basket!r}, the first being row "
-            f"{plain(table['obs'].values[gaps.argmax()])!r}. Drop them, or fill in their basket."
-        )
+    *keys, item = table.data_vars
     codes, labels, renumber = number_items(table[item].values)
+    if len(sums := _rows_of_sums(table[keys[0]].values, renumber[codes] < 0)):
+        warn_of_sums(table[keys[0]].values[sums])
+        return from_long(table.isel(obs=np.delete(np.arange(len(codes)), sums)))
+    rows, ids = _number_baskets(table, keys)
     starts = starts_of(np.bincount(rows, minlength=len(ids)))
     return recode(starts, codes[np.argsort(rows, kind="stable")], labels, renumber), ids
+
+
+def _rows_of_sums(ids: NDArray[Any], empty: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Find rows without an item whose basket is called a total, or is a word among numbers."""
+    rows = np.flatnonzero(empty)
+    if ids.dtype != object or not len(rows):
+        return rows[:0]
+    numbered = not empty.all() and all(_DIGIT.search(str(x)) for x in pd.unique(ids[~empty]))
+    rows = rows[~are_gaps(ids[rows])]
+    return rows[[names_a_sum(x) or (numbered and not _DIGIT.search(str(x))) for x in ids[rows]]]
+
+
+def _number_baskets(table: xr.Dataset, keys: list[Any]) -> tuple[NDArray[np.intp], Any]:
+    """Return each row's basket, and the baskets' labels: tuples, if several columns name them."""
+    numbered = [pd.factorize(table[key].values) for key in keys]
+    for key, (rows, ids) in zip(keys, numbered, strict=True):
+        if (gaps := np.append(are_gaps(ids), True)[rows]).any():
+            raise ValueError(
+                f"{gaps.sum():,} rows have no {key!r}, the first being row "
+                f"{plain(table['obs'].values[gaps.argmax()])!r}. Drop them, or fill in their "
+                "basket."
+            )
+    if len(keys) == 1:
+        return rows, ids
+    for own, ids in numbered[:-1]:
+        rows = pd.factorize(rows * len(ids) + own)[0]
+    _, first = np.unique(rows, return_index=True)
+    parts = [pd.Index(ids[own[first]], tupleize_cols=False) for own, ids in numbered]
+    return rows, np.fromiter(zip(*parts, strict=True), object, len(first))
 
 
 def table_reading(
@@ -58,7 +100,7 @@ def table_reading(
         head = [column.values for column in table.head(obs=100_000).compute().values()]
         if len(head) == 1 and any(map(pd.api.types.is_list_like, head[0][:100])):
             return _from_list_column, None
-        if all(is_one_hot(column.values) for column in table.values()):
+        if all(is_one_hot(column.values) for column in table.values()) or holds_quantities(table):
             return from_one_hot, None
         if _is_ragged(head):
             return _from_ragged, None

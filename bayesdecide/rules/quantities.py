@@ -1,0 +1,98 @@
+"""Telling a table of quantities from other tables, and a row of sums from a basket."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from ..core.errors import listing, plain, warn
+from ..core.tables import is_numeric
+
+_SUM = re.compile(r"(?i)\b((sub)?tota+l(s|e|t)?|sum(me|ma|a)?|somme|gesamt\w*|\w*ergebnis)\b")
+_LEAST_ROWS, _SAMPLE_ROWS = 5, 100_000
+
+
+def names_a_sum(label: Any) -> bool:
+    """Tell a label that a spreadsheet gives to a total or a subtotal."""
+    return bool(_SUM.search(str(label)))
+
+
+def warn_of_sums(labels: Any) -> None:
+    """Say that the rows with these labels were left out."""
+    warn(f"A row of sums is no basket. Left out: {listing(labels)}.")
+
+
+def is_row_of_sums(last: NDArray[Any], totals: NDArray[Any], rows: int) -> bool:
+    """Tell whether the `last` of these many `rows` is the sum of the others, in any language."""
+    if rows < _LEAST_ROWS or np.count_nonzero(last) < 2 or not last.max() > 1:
+        return False
+    return np.allclose(2.0 * last, totals, rtol=1e-6, atol=0)
+
+
+def without_sums(table: xr.Dataset) -> xr.Dataset:
+    """Return a table without a last row that adds up the numbers above it."""
+    rows = table.sizes["obs"]
+    numbers = table[[name for name, column in table.items() if is_numeric(column)]]
+    if rows < _LEAST_ROWS or len(numbers) < 2:
+        return table
+    last = {name: x.item() for name, x in numbers.isel(obs=-1).compute().items()}
+    last = {name: value for name, value in last.items() if not np.isnan(value)}
+    if not any(value > 1 for value in last.values()):
+        return table
+    totals = [total.item() for total in numbers[list(last)].sum().compute().values()]
+    if not is_row_of_sums(np.array([*last.values()], float), np.array(totals, float), rows):
+        return table
+    warn_of_sums([plain(table["obs"].values[-1])])
+    return table.isel(obs=slice(-1))
+
+
+def holds_quantities(table: xr.Dataset) -> bool:
+    """Tell a column for each item, with the amount bought, and warn that it is read as such.
+
+    Raises if such columns stand beside one of ids or of sums.
+    """
+    # Rows from all over, since a table may be sorted.
+    sample = table.isel(obs=slice(None, None, table.sizes["obs"] // _SAMPLE_ROWS + 1)).compute()
+    columns, names = list(sample.values()), list(sample)
+    if _are_amounts(columns):
+        warn(
+            "The table seems to hold quantities, so an item is in a basket where its value is "
+            "above 0. Pass table > 0 to say so, or bins=4 (--bins 4) for items such as 'tea=2'."
+        )
+        return True
+    if len(columns) > 2 and _are_ids(columns[0]) and _are_amounts(columns[1:]):
+        problem = f"{names[0]!r} seems to name the baskets. Make it the index (--index)"
+    elif len(columns) > 2 and _are_amounts(columns[:-1]) and _adds_up(columns):
+        problem = f"{names[-1]!r} is the sum of the others. Drop it"
+    else:
+        return False
+    raise ValueError(
+        f"The table seems to have a column for each item, but {problem}, or pass bins=4 "
+        "(--bins 4) for items such as 'tea=0'."
+    )
+
+
+def _are_amounts(columns: list[xr.DataArray]) -> bool:
+    """Tell numbers that are often 0 or missing in every column, and hardly ever negative."""
+    if len(columns) < 2 or not columns[0].size:
+        return False
+    if not all(is_numeric(column) or column.dtype == bool for column in columns):
+        return False
+    absent = np.array([1 - (column.values > 0).mean() for column in columns])
+    returns = max((column.values < 0).mean() for column in columns)
+    return bool(returns < 0.1 and absent.min() > (0 if absent.mean() >= 1 / 2 else 1 / 3))
+
+
+def _are_ids(column: xr.DataArray) -> bool:
+    index = pd.Index(column.values)
+    if len(index) < 2 * _LEAST_ROWS or not index.is_unique:
+        return False
+    return not is_numeric(column) or (index.dtype.kind in "iu" and index.is_monotonic_increasing)
+
+
+def _adds_up(columns: list[xr.DataArray]) -> bool:
+    *parts, last = columns
+    return is_numeric(last) and np.allclose(np.nansum([x.values for x in parts], 0), last.values)
