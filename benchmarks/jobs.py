@@ -538,7 +538,7 @@ def credible_and_rule_draws(size: int) -> Sides:
     xy, x, y = (rules[name].values for name in ("count", "antecedent_count", "consequent_count"))
 
     def ours() -> Any:
-        kept = bd.credible(rules).sortby("rule")
+        kept = bd.credible(rules, ignore_size=True).sortby("rule")
         return kept["q_value"], bd.rule_draws(kept, seed=1)["confidence"].values
 
     def check(found: tuple[xr.DataArray, np.ndarray], q: np.ndarray) -> None:

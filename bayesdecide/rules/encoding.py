@@ -167,13 +167,14 @@ def is_table(data: Any) -> bool:
 def _refuse_mined(data: Any) -> None:
     """Refuse itemsets or rules, also as a frame or its column of tuples."""
     if isinstance(data, xr.Dataset):
-        mined = "item_code" in data.coords and "entry" not in data.dims
-        mined &= bool({"itemset", "rule"} & {*data.coords, *data.dims})
-    elif isinstance(data, pd.Series):
-        mined = data.index.name in ("itemset", "rule") and data.name in _MINED_COLUMNS
+        mined = "item_code" in data.coords and not {"itemset", "rule"}.isdisjoint(data.coords)
+    elif isinstance(data, pd.Series | pd.DataFrame):
+        frame = pd.DataFrame(data.head(1))
+        marked = "support" in frame or frame.index.name in ("itemset", "rule")
+        cells = frame.filter(_MINED_COLUMNS).to_numpy().ravel()
+        mined = marked and any(map(pd.api.types.is_list_like, cells))
     else:
-        columns = set(data.columns) if is_frame(data) else set()
-        mined = "support" in columns and not columns.isdisjoint(_MINED_COLUMNS)
+        mined = False
     if mined:
         raise ValueError(
             "Expected baskets, but got itemsets or rules that were mined from them. Pass the "

@@ -8,7 +8,8 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from .results import SIDES, code_rows, item_labels, require
-from .tuples import label_tuples
+
+_FEW_ROWS = 1_000
 
 
 def mined_frame(result: xr.Dataset) -> pd.DataFrame:
@@ -20,7 +21,7 @@ def mined_frame(result: xr.Dataset) -> pd.DataFrame:
         result = result.reset_coords(list(sources.values())).expand_dims(dim)
     labels = item_labels(result)
     names = list(pd.Index(labels)) if labels.dtype.kind in "Mm" else labels.tolist()
-    columns = {name: label_tuples(code_rows(result, of), names) for name, of in sources.items()}
+    columns = {name: _tuples(code_rows(result, of), names) for name, of in sources.items()}
     for name in result.data_vars:
         variable = result.variables[name]
         if variable.dims == (dim,):
@@ -30,6 +31,19 @@ def mined_frame(result: xr.Dataset) -> pd.DataFrame:
                 columns[f"{name}_{bound}"] = variable.isel(ci_bound=at).values.copy()
     # A copy would visit every tuple again.
     return pd.DataFrame(columns, index=result.get_index(dim), copy=False)
+
+
+def _tuples(codes: NDArray[np.signedinteger], labels: list[Any]) -> NDArray[np.object_]:
+    if codes.max(initial=-1) >= len(labels):
+        raise ValueError("Some item codes have no label. Pass the Dataset as it was mined.")
+    if len(codes) <= _FEW_ROWS:  # not worth loading Numba for
+        rows = (
+            tuple([labels[code] for code in sorted(row) if code >= 0]) for row in codes.tolist()
+        )
+        return np.fromiter(rows, object, len(codes))
+    from .tuples import label_tuples
+
+    return label_tuples(codes, labels)
 
 
 def _own_column(name: str, values: NDArray[Any]) -> NDArray[Any]:

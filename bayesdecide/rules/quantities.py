@@ -57,16 +57,16 @@ def holds_quantities(table: xr.Dataset) -> bool:
     # Rows from all over, since a table may be sorted.
     sample = table.isel(obs=slice(None, None, table.sizes["obs"] // _SAMPLE_ROWS + 1)).compute()
     columns, names = list(sample.values()), list(sample)
-    if _are_amounts(columns):
+    if len(columns) > 2 and _are_ids(columns[0]) and _are_amounts(columns[1:]):
+        problem = f"{names[0]!r} seems to name the baskets. Make it the index (--index)"
+    elif len(columns) > 3 and _are_amounts(columns[:-1]) and _adds_up(columns):
+        problem = f"{names[-1]!r} is the sum of the others. Drop it"
+    elif _are_amounts(columns):
         warn(
             "The table seems to hold quantities, so an item is in a basket where its value is "
             "above 0. Pass table > 0 to say so, or bins=4 (--bins 4) for items such as 'tea=2'."
         )
         return True
-    if len(columns) > 2 and _are_ids(columns[0]) and _are_amounts(columns[1:]):
-        problem = f"{names[0]!r} seems to name the baskets. Make it the index (--index)"
-    elif len(columns) > 2 and _are_amounts(columns[:-1]) and _adds_up(columns):
-        problem = f"{names[-1]!r} is the sum of the others. Drop it"
     else:
         return False
     raise ValueError(
@@ -95,4 +95,6 @@ def _are_ids(column: xr.DataArray) -> bool:
 
 def _adds_up(columns: list[xr.DataArray]) -> bool:
     *parts, last = columns
-    return is_numeric(last) and np.allclose(np.nansum([x.values for x in parts], 0), last.values)
+    if not is_numeric(last) or last.size < _LEAST_ROWS:
+        return False
+    return np.allclose(np.nansum([part.values for part in parts], axis=0), last.values)

@@ -28,9 +28,10 @@ _clear_error = types.ExternalFunction("PyErr_Clear", types.void())
 
 
 def label_tuples(codes: NDArray[np.signedinteger], labels: list[Any]) -> NDArray[np.object_]:
-    """Return a tuple for each row of `codes`, in the order of `labels`. Padding is left out."""
-    if codes.max(initial=-1) >= len(labels):
-        raise ValueError("Some item codes have no label. Pass the Dataset as it was mined.")
+    """Return a tuple for each row of `codes`, in the order of `labels`. Padding is left out.
+
+    Every code must have a label: the loop does not check.
+    """
     objects, tuples = np.fromiter(labels, object, len(labels)), np.empty(len(codes), object)
     # A tuple of text or numbers is in no cycle, which the collector would find out at some cost.
     acyclic = not any(map(gc.is_tracked, labels))

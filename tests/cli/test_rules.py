@@ -71,3 +71,22 @@ def test_groceries(public_data, tmp_path):
     frame = pd.read_csv(tmp_path / "out.csv")
     assert len(frame) == 5_668
     assert frame.antecedent[0] == "{Instant food products, soda}"
+
+
+def test_a_basket_named_by_two_columns(tmp_path, capsys):
+    (tmp_path / "a.csv").write_text("who,day,sku\n1,mon,a\n1,tue,b\n2,mon,a\n2,mon,b\n")
+    flags = ["rules", str(tmp_path / "a.csv"), *THRESHOLDS, "--basket", "who", "--basket", "day"]
+    assert main([*flags, "--item", "sku"]) == 0
+    assert "from 3 baskets" in capsys.readouterr().err
+    assert main([*flags, "--item", "sku", "--item", "day"]) == 1
+    assert "one column of items" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("flag", "rules"), [("--credible", 0), ("--ignore-size", 12)])
+def test_size_explains_rules_unless_it_is_ignored(tmp_path, capsys, flag, rules):
+    (tmp_path / "a.csv").write_text(
+        50 * "a,b,c\na,b,d\na,c,d\nb,c,d\n" + 200 * "a\nb\nc\nd\n" + 2000 * "e\n"
+    )
+    limits = ["--min-count", "5", "--min-confidence", "0", "--max-length", "2"]
+    assert main(["rules", str(tmp_path / "a.csv"), *limits, flag]) == 0
+    assert capsys.readouterr().err.startswith(f"{rules} rules")

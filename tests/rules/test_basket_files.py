@@ -148,3 +148,18 @@ def test_online_retail(public_data):
     found = bd.read_baskets(path, basket="InvoiceNo", item="StockCode")
     assert found.obs.values.tolist() == expected.index.tolist()
     assert as_lists(found) == list(map(list, expected))
+
+
+@pytest.mark.parametrize("columns", [{}, {"basket": "order", "item": "sku"}])
+@pytest.mark.parametrize(
+    "name", ["index", "columns", "categorical", "numeric", "decimal", "dayfirst", "seperator"]
+)
+def test_options_that_could_do_nothing_are_refused(read, columns, name):
+    with pytest.raises(ValueError, match=f"'{name}'. cannot apply"):
+        read("order,sku\n1,a\n", **columns, **{name: "sku"})
+
+
+def test_names_serve_only_a_long_table(read):
+    assert read("1,a\n1,b\n", basket="id", item="sku", names=["id", "sku"]) == [["a", "b"]]
+    with pytest.raises(ValueError, match="cannot apply"):
+        read(CLEAN, names=["a", "b", "c"])

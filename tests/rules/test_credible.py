@@ -1,3 +1,4 @@
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -9,6 +10,7 @@ import bayesdecide as bd
 from tests.rules.reference import as_rules
 
 PLANTED = [{0, 1}, {2, 3}, {4, 5}, {6, 7, 8}]
+plain = partial(bd.credible, ignore_size=True)
 
 
 def planted(seed, baskets=3000):
@@ -27,7 +29,7 @@ def subsets(items):
 
 def test_p_values_are_the_worst_fisher_test_against_a_sub_rule():
     held = planted(0, 6000)
-    kept = bd.credible(bd.apriori(held, min_count=10, min_confidence=0, max_consequent=None))
+    kept = plain(bd.apriori(held, min_count=10, min_confidence=0, max_consequent=None))
 
     def fisher(part, whole, other):
         inside = held[held[:, list(part)].all(axis=1)]
@@ -49,7 +51,7 @@ def test_pairs_are_corrected_for_every_pair_that_could_be_formed():
         for a, b in combinations(held.T, 2)
     ]
     q = np.sort(stats.false_discovery_control(p))
-    kept = bd.credible(bd.apriori(held, min_count=1, min_confidence=0, max_length=2))
+    kept = plain(bd.apriori(held, min_count=1, min_confidence=0, max_length=2))
     np.testing.assert_allclose(np.sort(kept.q_value)[::2], q[q <= 0.05], rtol=1e-8)
 
 
@@ -77,15 +79,15 @@ def test_shuffled_groceries_keep_nothing(groceries, max_length):
 
 
 def test_real_groceries_keep_far_more_pairs_than_bonferroni(groceries):
-    kept = bd.credible(bd.apriori(groceries, min_count=10, min_confidence=0, max_length=2))
+    kept = plain(bd.apriori(groceries, min_count=10, min_confidence=0, max_length=2))
     assert len({x | y for x, y in as_rules(kept)}) == pytest.approx(1_265, abs=10)
-    every = bd.credible(bd.apriori(groceries, min_count=1, min_confidence=0, max_length=2))
+    every = plain(bd.apriori(groceries, min_count=1, min_confidence=0, max_length=2))
     assert (every.p_value < 0.05 / (169 * 168 / 2)).sum() == 2 * 413
 
 
 def test_three_lucky_baskets_do_not_top_the_list():
     shop = 3 * [["p", "q"]] + 300 * [["a", "b"]] + 700 * [["a"], ["b"]] + 8297 * [[]]
-    frame = bd.to_frame(bd.credible(bd.apriori(shop, min_count=3, min_confidence=0)))
+    frame = bd.to_frame(plain(bd.apriori(shop, min_count=3, min_confidence=0)))
     assert frame["count"].tolist() == [300, 300, 3, 3]
     assert frame.shrunk_lift.iloc[0] == pytest.approx(305 / 105)
 

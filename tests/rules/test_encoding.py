@@ -1,3 +1,4 @@
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -151,3 +152,16 @@ def test_single_precision_numbers_are_binned_and_named_as_typed():
     table = pd.DataFrame({"x": [0.6, 0.7], "y": [0.1, 0.1]}, dtype=np.float32)
     expected = [["x=(-inf, 0.7)", "y=0.1"], ["x=[0.7, inf)", "y=0.1"]]
     assert as_lists(bd.baskets(table, bins={"x": [0.7]})) == expected
+
+
+@pytest.mark.parametrize("parts", [None, 3])
+def test_several_columns_name_a_basket(parts):
+    days = pd.to_datetime(["2024-01-01", "2024-01-02"])
+    rows = [(1, 0, "a"), (2, 0, "b"), (1, 1, "c"), (1, 0, "b"), (2, 1, "a"), (1, 1, "c")]
+    table = pd.DataFrame([(m, days[d], i) for m, d, i in rows], columns=["member", "day", "sku"])
+    data = dd.from_pandas(table, parts) if parts else table
+    found = bd.baskets(data, basket=["member", "day"], item="sku").compute()
+    expected = table.groupby(["member", "day"]).sku.agg(set).to_dict()
+    assert dict(zip(found.obs.values, map(set, as_lists(found)), strict=True)) == expected
+    with pytest.raises(ValueError, match="no 'day'"):
+        bd.baskets(table.assign(day=table.day.shift()), basket=["member", "day"], item="sku")

@@ -81,6 +81,8 @@ def test_rules_equal_the_eager_ones(options):
     )
     pd.testing.assert_frame_equal(rows_of(chunked), rows_of(eager))
     pd.testing.assert_frame_equal(rows_of(bd.prune(chunked)), rows_of(bd.prune(eager)))
+    for name in ("basket_size", "basket_size_count", "size_class_count"):
+        np.testing.assert_array_equal(chunked[name], eager[name])
 
 
 def test_bins_are_those_of_the_whole_table():
