@@ -1,6 +1,6 @@
 """Mining beside PyFIM, rusket and mlxtend.
 
-python benchmarks/mining.py [itemsets] [rules] [simulated] [command]
+python benchmarks/mining.py [itemsets] [tuples] [rules] [simulated] [command]
 
 Each peer tries both its Eclat and its FP-growth, and the fastest of them all is the one compared.
 The peers return labels. We are timed both to integer codes and, through `to_frame`, to labels.
@@ -160,6 +160,21 @@ def itemset_row(path: Path, support: float) -> dict[str, Any]:
     return row
 
 
+def tuple_row(path: Path, support: float) -> dict[str, Any]:
+    """Time lists of text to a tuple of labels for every itemset, which is what PyFIM returns."""
+    lists = split(path)
+    count = least_count(support, len(lists))
+    best = fastest(lambda algorithm: pyfim(algorithm, lists, count), ("eclat", "fpgrowth"))
+    (seconds, ours), (peer, theirs) = race(
+        partial(labelled, partial(bd.itemsets, lists, min_count=count)),
+        partial(pyfim, best, lists, count),
+    )
+    assert all(type(items) is tuple for items in ours["items"].to_numpy())
+    assert_same_itemsets(ours, theirs, len(lists))
+    row = {"data": f"{path.name.split('.')[0]} {support}", "itemsets": f"{len(ours):,}"}
+    return row | {"s": seconds, "PyFIM s": peer, "labels x": peer / seconds}
+
+
 def rule_row(path: Path, support: float, confidence: float) -> dict[str, Any]:
     """Time rules from lists beside PyFIM."""
     import fim
@@ -221,6 +236,7 @@ def main() -> None:
         folder, public = Path(name), DATA / "baskets"
         parts = {
             "itemsets": lambda: with_means([itemset_row(public / f, s) for f, s in PUBLIC]),
+            "tuples": lambda: with_means([tuple_row(public / f, s) for f, s in PUBLIC]),
             "rules": lambda: with_means([rule_row(public / f, *rest) for f, *rest in RULES]),
             "simulated": lambda: [itemset_row(*case) for case in simulate(folder)],
             "command": lambda: [process_row(folder)],

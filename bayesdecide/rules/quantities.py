@@ -35,14 +35,15 @@ def is_row_of_sums(last: NDArray[Any], totals: NDArray[Any], rows: int) -> bool:
 def without_sums(table: xr.Dataset) -> xr.Dataset:
     """Return a table without a last row that adds up the numbers above it."""
     rows = table.sizes["obs"]
-    numbers = table[[name for name, column in table.items() if is_numeric(column)]]
+    numbers = [name for name in table.data_vars if table.variables[name].dtype.kind in "iuf"]
     if rows < _LEAST_ROWS or len(numbers) < 2:
         return table
-    last = {name: x.item() for name, x in numbers.isel(obs=-1).compute().items()}
-    last = {name: value for name, value in last.items() if not np.isnan(value)}
+    end = table.isel(obs=-1).compute().variables
+    last = {name: value for name in numbers if not np.isnan(value := end[name].item())}
     if not any(value > 1 for value in last.values()):
         return table
-    totals = [total.item() for total in numbers[list(last)].sum().compute().values()]
+    last = {name: value for name, value in last.items() if is_numeric(table[name])}
+    totals = [total.item() for total in table[list(last)].sum().compute().values()]
     if not is_row_of_sums(np.array([*last.values()], float), np.array(totals, float), rows):
         return table
     warn_of_sums([plain(table["obs"].values[-1])])
