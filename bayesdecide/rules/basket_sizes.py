@@ -153,7 +153,7 @@ def _fit(items: _Lumped) -> tuple[Complexes, Complexes]:
         # Items compete for a basket's places, so a whole step would overshoot by up to as much.
         logits += 0.7 * (wanted - _logits(expected / total))
         if items.others:
-            left = items.sizes @ items.baskets - items.repeats @ expected
+            left = float(items.sizes @ items.baskets - items.repeats @ expected)
             rate *= (items.others / max(left, items.others / 10)) ** 0.7
     return weights, factors
 

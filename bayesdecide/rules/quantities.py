@@ -39,7 +39,7 @@ def without_sums(table: xr.Dataset) -> xr.Dataset:
     if rows < _LEAST_ROWS or len(numbers) < 2:
         return table
     end = table.isel(obs=-1).compute().variables
-    last = {name: value for name in numbers if not np.isnan(value := end[name].item())}
+    last = {name: value for name in numbers if not np.isnan(value := end[name].values.item())}
     if not any(value > 1 for value in last.values()):
         return table
     last = {name: value for name, value in last.items() if is_numeric(table[name])}

@@ -109,7 +109,7 @@ class _Subsets(NamedTuple):
     The last of each is that of the empty set.
     """
 
-    index: Index
+    lookup: Index
     counts: NDArray[np.int64]
     expected: Floats
 
