@@ -95,8 +95,8 @@ def read_baskets(
         `item` alone picks one of several columns of lists.
     **options
         ``sep``, ``header``, ``skip``, ``missing``, ``case``, ``encoding``, ``sheet`` and
-        ``chunks``, as in `read_table`, and for a long table ``names``. An error names the one
-        that a file calls for.
+        ``chunks``, as in `read_table`, and for a long table ``names`` and ``totals``. An error
+        names the one that a file calls for.
 
     Returns
     -------
@@ -110,7 +110,7 @@ def read_baskets(
     >>> read_baskets(path).length.values.tolist()
     [2, 1]
     """
-    allowed = _LINE_OPTIONS if basket is None else (*_LINE_OPTIONS, "names")
+    allowed = _LINE_OPTIONS if basket is None else (*_LINE_OPTIONS, "names", "totals")
     if unused := [name for name in options if name not in allowed]:
         raise ValueError(
             f"{listing(unused)} cannot apply to baskets, whose items are read as text. Leave that "
