@@ -163,3 +163,11 @@ def test_names_serve_only_a_long_table(read):
     assert read("1,a\n1,b\n", basket="id", item="sku", names=["id", "sku"]) == [["a", "b"]]
     with pytest.raises(ValueError, match="cannot apply"):
         read(CLEAN, names=["a", "b", "c"])
+
+
+def test_options_of_another_format_are_refused(read, tmp_path):
+    with pytest.raises(ValueError, match="no use for sheet"):
+        read(CLEAN, sheet="May")
+    RAGGED.to_excel(tmp_path / "shop.xlsx", header=False, index=False)
+    with pytest.raises(ValueError, match="no use for encoding"):
+        bd.read_baskets(tmp_path / "shop.xlsx", encoding="cp1252")
