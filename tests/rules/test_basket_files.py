@@ -148,3 +148,26 @@ def test_online_retail(public_data):
     found = bd.read_baskets(path, basket="InvoiceNo", item="StockCode")
     assert found.obs.values.tolist() == expected.index.tolist()
     assert as_lists(found) == list(map(list, expected))
+
+
+@pytest.mark.parametrize("columns", [{}, {"basket": "order", "item": "sku"}])
+@pytest.mark.parametrize(
+    "name", ["index", "columns", "categorical", "numeric", "decimal", "dayfirst", "seperator"]
+)
+def test_options_that_could_do_nothing_are_refused(read, columns, name):
+    with pytest.raises(ValueError, match=f"'{name}'. cannot apply"):
+        read("order,sku\n1,a\n", **columns, **{name: "sku"})
+
+
+def test_names_serve_only_a_long_table(read):
+    assert read("1,a\n1,b\n", basket="id", item="sku", names=["id", "sku"]) == [["a", "b"]]
+    with pytest.raises(ValueError, match="cannot apply"):
+        read(CLEAN, names=["a", "b", "c"])
+
+
+def test_options_of_another_format_are_refused(read, tmp_path):
+    with pytest.raises(ValueError, match="no use for sheet"):
+        read(CLEAN, sheet="May")
+    RAGGED.to_excel(tmp_path / "shop.xlsx", header=False, index=False)
+    with pytest.raises(ValueError, match="no use for encoding"):
+        bd.read_baskets(tmp_path / "shop.xlsx", encoding="cp1252")
