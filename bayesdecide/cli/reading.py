@@ -23,9 +23,10 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "decimal": ("the decimal mark, . or ,", {"choices": [".", ","], "metavar": "MARK"}),
     "dayfirst": ("whether 01/02/2024 is the first of February", _SWITCH),
     "case": ("for labels that differ only in letter case", {"choices": ["merge", "keep"]}),
-    "encoding": ("the encoding, if it is not UTF-8", {}),
+    "encoding": ("the encoding, if it is not Unicode or Western Windows text", {}),
     "skip": ("lines to pass over at the top", {"type": int, "metavar": "N"}),
     "sheet": ("the sheet of a workbook", {"metavar": "NAME"}),
+    "totals": ("whether the last row sums up the others, and is to be left out", _SWITCH),
 }
 
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from copy import copy
 from enum import IntEnum, auto
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
+from .amounts import split_amounts
 
 # Gaps in any column. "None" is not one: it is an ordinary answer to many questions.
 GAPS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "?")
@@ -32,6 +34,7 @@ class Shape(IntEnum):
     VOID = auto()  # a gap among numbers, but maybe a label among labels
     BOOLEAN = auto()
     DATE = auto()
+    MONTH = auto()  # Jun-2010, 2010-06
     DAY_FIRST = auto()
     MONTH_FIRST = auto()
     EITHER_DATE = auto()
@@ -42,6 +45,7 @@ class Shape(IntEnum):
 NUMBERS = [shape for shape in Shape if Shape.INTEGER <= shape <= Shape.COMMA]
 DATES = [shape for shape in Shape if Shape.DATE <= shape <= Shape.EITHER_DATE]
 WORDS = [Shape.CODE, Shape.WORD]
+PROOF = {".": Shape.POINT, ",": Shape.COMMA}  # the shape that proves each decimal mark
 
 
 def _number(point: str, group: str) -> str:
@@ -62,6 +66,7 @@ _SPELT = (
     rf"|{_MONTH}{_BETWEEN}{{1,2}}{_DAY}(, \d\d|{_BETWEEN}{{1,2}}\d{{4}})"
     rf"|\d{{4}}{_BETWEEN}{_MONTH}{_BETWEEN}\d\d?)"
 )
+_RECENT = r"(19|20)\d\d"
 _LOW, _HIGH = r"(0?[1-9]|1[0-2])", r"(1[3-9]|2\d|3[01])"
 
 # The year may come first in these too, so they never prove an order.
@@ -72,6 +77,8 @@ def _slashed(first: str, second: str) -> str:
     return rf"({first}/{second}/(\d\d|\d{{4}})|{first}-{second}-\d{{4}}){_TIME}"
 
 
+_VOID = r"(?i:na|n/a|n\.a\.|#n/a|<na>|-?nan|nat|null|none|\?|\.|\\N)"
+
 # A cell has the first shape that it matches.
 _PATTERNS = {
     Shape.DIGITS: r"0\d+|[+-]?\d{16,}",
@@ -81,11 +88,15 @@ _PATTERNS = {
     Shape.NEUTRAL: r"[+-]?(\d+[eE][+-]?\d+|[1-9]\d{0,2}([ ']\d{3})+|(?i:inf|infinity))",
     Shape.POINT: _number(r"\.", ","),
     Shape.COMMA: _number(",", r"\."),
-    Shape.VOID: r"(?i:na|n/a|n\.a\.|#n/a|<na>|-?nan|nat|null|none|\?|\.|\\N)",
+    Shape.VOID: _VOID,
     Shape.BOOLEAN: "(?i:true|false)",
     Shape.DATE: (
         rf"(\d{{4}}(-\d\d?-|/\d\d?/|\.\d\d?\.)\d\d?|\d\d?\.\d\d?\.\d{{4}}"
         rf"|{_SPELT}){_TIME}"
+    ),
+    Shape.MONTH: (
+        rf"{_MONTH}({_BETWEEN}{{0,2}}{_RECENT}|-\d\d)|{_RECENT}([/-](0[1-9]|1[0-2])|[ -]{_MONTH})"
+        rf"|{_LOW}/{_RECENT}"
     ),
     Shape.DAY_FIRST: _slashed(_HIGH, _LOW),
     Shape.MONTH_FIRST: _slashed(_LOW, _HIGH),
@@ -93,6 +104,7 @@ _PATTERNS = {
     Shape.CODE: r"[A-Z]{1,2}\d{5,}|\d{5,}[A-Z]{1,2}",
 }
 _UNTIDY = r"[^!-~ ]|^[ ']| $|  "
+_WIDE_NUMBER = r"[\x{ff0b}-\x{ff0e}\x{ff10}-\x{ff19}\d.,-]+"  # as an East Asian keyboard types it
 _TIDYING = {
     r"[\x00\x{200b}\x{feff}]": "",
     r"[\p{Zs}\t]+": " ",
@@ -118,7 +130,8 @@ def tidy(texts: Any) -> Any:
         return texts
     if not pc.all(pc.string_is_ascii(texts)).as_py():
         # Arrow's own utf8_normalize leaves accents decomposed, whichever form is asked for.
-        texts = pa.array([unicodedata.normalize("NFC", text) for text in texts.to_pylist()])
+        forms = np.where(matches(texts, _WIDE_NUMBER), "NFKC", "NFC").tolist()
+        texts = pa.array([*map(unicodedata.normalize, forms, texts.to_pylist())])
     for pattern, replacement in _TIDYING.items():
         texts = pc.replace_substring_regex(texts, pattern, replacement)
     return pc.utf8_trim_whitespace(texts)
@@ -134,8 +147,9 @@ def shapes(texts: Any, gaps: tuple[str, ...] = GAPS) -> NDArray[np.int8]:
     found = np.full(len(texts), Shape.WORD, np.int8)
     is_gap = np.asarray(pc.is_in(texts, pa.array(["", *gaps], texts.type)))
     found[is_gap] = Shape.GAP
-    # One pass sets plain words aside, so that a million names do not meet every pattern.
-    left = np.flatnonzero(~is_gap & matches(texts, "|".join(_PATTERNS.values())))
+    left = np.flatnonzero(~is_gap)
+    # Words are set aside at once, so that a million names do not meet every pattern.
+    left = left[matches(texts.take(left), r".*\d.*|(?i:[+-]?inf.*|true|false)|" + _VOID)]
     for shape, pattern in _PATTERNS.items():
         if not len(left):
             break
@@ -154,12 +168,11 @@ def to_numbers(texts: Any, decimal: str) -> Floats:
 
 def to_dates(texts: Any, dayfirst: bool) -> NDArray[np.datetime64]:
     """Read texts that all have a date's shape, in UTC. One that is on no calendar gives NaT."""
-    try:
-        return np.asarray(texts.cast(pa.timestamp("us")))
-    except pa.ArrowInvalid:
-        pass
     day_and_month = r"^(\d\d?[/.-]\d\d?[/.-]|\D*\d\d?\D+)"
     rewrites = {
+        r"^([A-Za-z]+)[ ./,-]*(\d\d|\d{4})$": r"1 \1 \2",  # a month is its first day
+        r"^(\d{4})[ /-](\d\d|[A-Za-z]+)$": r"\1-\2-01",
+        r"^(\d\d?)/(\d{4})$": r"\2-\1-01",
         r"^(\d\d)\.(\d\d)\.(\d\d)($|[T ])": r"\1/\2/\3\4",
         day_and_month + r"(69|[7-9]\d)($|[T ])": r"\119\2\3",  # two-digit years, as in strptime
         day_and_month + r"(\d\d)($|[T ])": r"\120\2\3",
@@ -184,31 +197,32 @@ def label_text(label: Any) -> str:
 
 
 class Cells:
-    """One column of a block of rows, as text.
+    """One column of a block of rows: text, or floats that the parser has already read.
 
-    Plain numbers are cast in one go. Anything else is worked out once for each distinct text.
+    Plain numbers and ISO dates are cast in one go. Anything else is worked out once for each
+    distinct text.
     """
 
-    def __init__(self, texts: pa.ChunkedArray, start: int | None, gaps: tuple[str, ...]) -> None:
+    def __init__(self, texts: Any, start: int | None = None, gaps: tuple[str, ...] = GAPS) -> None:
         self.texts, self.start, self.gaps = texts, start, gaps
 
     @cached_property
     def plain(self) -> tuple[Shape, NDArray[Any]] | None:
-        """The shape and the values, if the cells are all plain numbers or gaps."""
-        head = self.texts[:200].combine_chunks()
+        """The shape and the values, if the cells are all gaps or plain values of one type."""
+        if pa.types.is_floating(self.texts.type):
+            return Shape.POINT, np.require(self.texts.to_numpy(), requirements="W")
+        head = self.texts[:200].combine_chunks().cast(pa.string())
         trimmed = pc.ascii_trim_whitespace(head)
         gaps = pa.array(["", *self.gaps])
         sample = trimmed.filter(pc.invert(pc.is_in(trimmed, gaps)))
-        if not len(sample) or _decimals(sample) is None:
+        if (shape := _plain_shape(sample)) is None:
             return None
         texts = self.texts if trimmed.equals(head) else pc.ascii_trim_whitespace(self.texts)
-        # The sample has to prove that the point is a decimal one: 1.234 does not.
-        pointed = sample.filter(pc.match_substring(sample, "."))
-        has_point = len(pointed) and not matches(pointed, _PATTERNS[Shape.EITHER_POINT]).all()
-        read = _decimals if has_point else _integers
-        if len(sample) < len(head) or (values := read(texts)) is None:
-            values = read(pc.if_else(pc.is_in(texts, gaps), None, texts))
-        return None if values is None else (Shape.POINT if has_point else Shape.INTEGER, values)
+        if len(sample) < len(head) or (shape == Shape.DATE and self.gaps != GAPS):
+            texts = pc.if_else(pc.is_in(texts, gaps), None, texts)
+        if (values := _cast(texts, shape)) is None:
+            values = _cast(pc.if_else(pc.is_in(texts, gaps), None, texts), shape)
+        return None if values is None else (shape, np.require(values.to_numpy(), requirements="W"))
 
     @cached_property
     def coded(self) -> tuple[NDArray[np.int32], Any]:
@@ -221,29 +235,74 @@ class Cells:
         """The shape of each distinct text."""
         return shapes(self.coded[1], self.gaps)
 
+    @cached_property
+    def amounts(self) -> tuple["Cells", NDArray[Any]]:
+        """The cells without their units, and the unit of each distinct text, or None."""
+        codes, texts = self.coded
+        units = np.full(len(texts), None)
+        some = np.flatnonzero((self.shapes == Shape.WORD) & matches(texts, r".{0,8}[\d-].*"))
+        if not len(some):
+            return self, units
+        places, numbers, found = split_amounts(texts.take(some))
+        forms = shapes(numbers, ())
+        sound = np.isin(forms, NUMBERS) & (forms != Shape.DIGITS)
+        places = some[places[sound]]
+        units[places] = found[sound]
+        bare = copy(self)
+        bare.plain, bare.shapes = None, self.shapes.copy()
+        bare.shapes[places] = forms[sound]
+        bare.coded = codes, pc.replace_with_mask(texts, pd.notna(units), numbers.filter(sound))
+        return bare, units
+
+    @cached_property
+    def dates(self) -> NDArray[np.datetime64]:
+        """The date of each distinct text that shows its own order of day and month, or NaT."""
+        dates = np.full(len(self.shapes), "NaT", "datetime64[us]")
+        for shape in set(DATES) - {Shape.EITHER_DATE}:
+            if (here := self.shapes == shape).any():
+                dates[here] = to_dates(self.coded[1].filter(here), shape == Shape.DAY_FIRST)
+        return dates
+
+    def numbers(self, decimal: str) -> NDArray[Any]:
+        """Return each row's number under this decimal mark, or NaN if it has none."""
+        if self.plain and self.plain[0] in (Shape.INTEGER, PROOF[decimal]):
+            return self.plain[1]
+        if pa.types.is_floating(self.texts.type):
+            return np.full(len(self.texts), np.nan)
+        codes, texts = self.coded
+        other = PROOF["." if decimal == "," else ","]
+        present = np.isin(self.shapes, NUMBERS) & (self.shapes != other)
+        values = np.full(len(texts), np.nan)
+        values[present] = to_numbers(texts.filter(present), decimal)
+        return values[codes]
+
     def place(self, distinct: Any) -> str:
         """Name one of the distinct texts and the first row that holds it, counting from 1."""
-        codes, texts = self.coded
-        text = repr(texts[int(distinct)].as_py()[:60])
-        if self.start is None:
-            return text
-        return f"{text} in row {self.start + int(np.argmax(codes == distinct)) + 1}"
+        row = int(np.argmax(self.coded[0] == distinct))
+        text = repr(self.texts[row].as_py().strip()[:60])
+        return text if self.start is None else f"{text} in row {self.start + row + 1}"
 
 
-def _decimals(texts: Any) -> NDArray[Any] | None:
+def _plain_shape(sample: Any) -> Shape | None:
+    """Tell what Arrow could cast a column to, from its first cells."""
+    if not len(sample):
+        return None
+    if _cast(sample, Shape.POINT) is None:
+        return None if _cast(sample, Shape.DATE) is None else Shape.DATE
+    # The sample has to prove that the point is a decimal one: 1.234 does not.
+    pointed = sample.filter(pc.match_substring(sample, "."))
+    return Shape.INTEGER if matches(pointed, _PATTERNS[Shape.EITHER_POINT]).all() else Shape.POINT
+
+
+def _cast(texts: Any, shape: Shape) -> Any:
+    kinds = {Shape.POINT: pa.float64(), Shape.INTEGER: pa.int64(), Shape.DATE: pa.timestamp("us")}
     try:
-        return np.require(texts.cast(pa.float64()).to_numpy(False), requirements="W")
+        values = texts.cast(kinds[shape])
     except pa.ArrowInvalid:
         return None
-
-
-def _integers(texts: pa.ChunkedArray) -> NDArray[Any] | None:
-    try:
-        values = texts.cast(pa.int64())
-    except pa.ArrowInvalid:
-        return None
-    lengths = pc.binary_length(texts)
-    padded = pc.and_(pc.starts_with(texts, "0"), pc.greater(lengths, 1))
-    if pc.max(lengths).as_py() > 15 or pc.any(padded).as_py():
-        return None
-    return np.require(values.to_numpy(), requirements="W")
+    if shape == Shape.INTEGER:
+        lengths = pc.binary_length(texts)
+        padded = pc.and_(pc.starts_with(texts, "0"), pc.greater(lengths, 1))
+        if pc.max(lengths).as_py() > 15 or pc.any(padded).as_py():
+            return None
+    return values

@@ -5,17 +5,18 @@ import io
 import re
 from collections import deque
 from collections.abc import Collection, Iterator
-from itertools import islice
+from dataclasses import replace
+from itertools import islice, takewhile
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from ..core.errors import listing
-from .formats import not_text, open_text_stream, table_suffix
-from .layout import HEAD_ROWS, Row, find_layout, is_comment
+from .cells import GAPS, Cells, Shape
+from .formats import not_text, open_bytes, open_text_stream, table_suffix
+from .layout import HEAD_ROWS, Row, count_footnotes, find_layout, is_comment
 from .options import BLANKS, Options, option
 
 BLOCK_CHARACTERS = 1 << 23
@@ -27,8 +28,9 @@ class DelimitedFile:
     """A CSV file or the like: its `names`, and its rows as blocks of text columns."""
 
     def __init__(self, path: Path, options: Options, expected: Collection[str]) -> None:
-        self.path, self.options = path, options
-        with open_text_stream(self.path, self.options) as stream:
+        options.refuse("A text file", "sheet")
+        with open_text_stream(path, options) as stream:
+            self.path, self.options = path, replace(options, encoding=stream.encoding)
             lines = list(islice(stream, options.skip, options.skip + HEAD_ROWS))
         opening = "".join(lines[:1])
         if opening.count("\0") > 1:
@@ -41,14 +43,63 @@ class DelimitedFile:
         layout = find_layout([row for _, row in head], options, expected)
         self.names, self.index = layout.names, layout.index
         self._above = head[layout.above - 1][0] if layout.above else options.skip
+        self._head = [row for _, row in head[layout.above :] if len(row) == len(self.names)]
 
     def blocks(self) -> Iterator[pa.Table]:
         """Yield the rows below the header, with the columns in the order of `names`."""
         with open_text_stream(self.path, self.options) as stream:
             above = sum(1 for _ in islice(stream, self._above))
-            while text := _next_block(stream):
+            text = _next_block(stream)
+            while text:
+                following = _next_block(stream)
+                if len(following) < BLOCK_CHARACTERS:  # the last block has all the notes below
+                    text, following = self._without_footnotes(text + following), ""
                 yield self._parse(self._regular(text), above)
-                above += text.count("\n")
+                above, text = above + text.count("\n"), following
+
+    def at_once(self, plain: Collection[int]) -> pa.Table | None:
+        """Return all the rows if Arrow can read the file as it is, which is much quicker.
+
+        The columns at the `plain` places come as floats, if they begin with plain decimals.
+        """
+        if self.sep == BLANKS or self.options.encoding not in ("utf-8", "utf-8-sig"):
+            return None
+        head = text_table(self._head, len(self.names))
+        starts = [Cells(column).plain for column in head.columns]
+        floats = [at for at in plain if (start := starts[at]) and start[0] == Shape.POINT]
+        try:
+            with open_bytes(self.path, "r") as raw:
+                table = self._arrow(
+                    self.path if self.path.suffix == ".csv" else raw, floats, self._above
+                )
+        except (pa.ArrowException, OSError, EOFError):
+            return None
+        last = [str(cell or "") for row in table[-1:].to_pylist() for cell in row.values()]
+        odd = (_holds(column, text) for column in table.columns for text in (b"\n", b"\r", b'"'))
+        # A row of NA alone is a case and one of bare separators is not, but both are nulls here.
+        blank = len(floats) == len(last) and all(column.null_count for column in table.columns)
+        return None if blank or any(odd) or count_footnotes([["0"], [], last], len(last)) else table
+
+    def _arrow(
+        self, source: Any, floats: Collection[int] = (), skip: int = 0, **parsing: Any
+    ) -> Any:
+        types = {
+            str(at): pa.float64() if at in floats else pa.string() for at in range(len(self.names))
+        }
+        return pyarrow.csv.read_csv(
+            source,
+            pyarrow.csv.ReadOptions(column_names=list(types), skip_rows=skip),
+            pyarrow.csv.ParseOptions(delimiter=self.sep, **parsing),
+            pyarrow.csv.ConvertOptions(column_types=types, null_values=["", *GAPS]),
+        )
+
+    def _without_footnotes(self, text: str) -> str:
+        lines = text.rsplit("\n", HEAD_ROWS)
+        # A line with an odd number of quotes is part of a cell.
+        whole = list(takewhile(lambda line: line.count('"') % 2 == 0, lines[:-HEAD_ROWS:-1]))
+        tail = [row for _, row in self._rows(self._regular("\n".join(whole[::-1]) + "\n"), 0)]
+        notes = count_footnotes(tail, len(self.names))
+        return "\n".join([*lines[:-notes], ""]) if notes else text
 
     def _regular(self, text: str) -> str:
         """Remove the blanks outside quotes that Arrow would take for data."""
@@ -67,20 +118,12 @@ class DelimitedFile:
         return '"'.join(parts)
 
     def _parse(self, text: str, above: int) -> pa.Table:
-        places = [str(at) for at in range(len(self.names))]
         quoted = '"' in text
         try:
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(text.encode()),
-                pyarrow.csv.ReadOptions(column_names=places),
-                pyarrow.csv.ParseOptions(delimiter=self.sep, newlines_in_values=quoted),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(places, pa.string()), check_utf8=False
-                ),
-            )
+            table = self._arrow(pa.BufferReader(text.encode()), newlines_in_values=quoted)
         except pa.ArrowInvalid:
-            table = text_table(list(self._whole_rows(text, above)), len(places))
-        if quoted and _spans_lines(table, text):
+            table = text_table(list(self._whole_rows(text, above)), len(self.names))
+        if quoted and any(_holds(column, b"\n") for column in table.columns):
             # A stray quote makes one cell of the rows after it, and Arrow does not mind.
             deque(self._rows(text, above, strict=True), maxlen=0)
         return table
@@ -121,11 +164,10 @@ def text_table(rows: list[Row], width: int) -> pa.Table:
     return pa.table({str(at): pa.array(cells, pa.string()) for at, cells in enumerate(columns)})
 
 
-def _spans_lines(table: pa.Table, text: str) -> bool:
-    """Tell whether any cell holds a line break."""
-    if text.endswith("\n") and len(table) == text.count("\n"):
-        table = table.slice(len(table) - 1)  # each row took one line, but the last may be open
-    return any(pc.any(pc.match_substring(column, "\n")).as_py() for column in table.columns)
+def _holds(column: pa.ChunkedArray, byte: bytes) -> bool:
+    """Tell whether a byte is anywhere in a column of text, by searching its buffers whole."""
+    buffers = (chunk.buffers()[2] for chunk in column.chunks if chunk.type == pa.string())
+    return any(byte in buffer.to_pybytes() for buffer in buffers if buffer)
 
 
 def _next_block(stream: TextIO) -> str:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, TextIO
 
+import chardet
 import pyarrow as pa
 
 from .options import Options, option
@@ -24,6 +25,8 @@ FORMATS = {
     ".nc": "netcdf",
 }
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
+# A table's few words do not tell one code page from another, so only the Western one is offered.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 def is_compressed(path: Path) -> bool:
@@ -60,8 +63,9 @@ def open_bytes(path: Path, mode: Literal["r", "w"]) -> Iterator[Any]:
 def open_text_stream(path: Path, options: Options) -> Iterator[TextIO]:
     """Open a text file, and word the errors that reading it may meet."""
     try:
+        encoding = options.encoding or _encoding(path)
         with open_bytes(path, "r") as raw:
-            yield io.TextIOWrapper(raw, options.encoding or "utf-8-sig")
+            yield io.TextIOWrapper(raw, encoding)
     except UnicodeError:
         raise not_text(options) from None
     except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
@@ -72,11 +76,19 @@ def open_text_stream(path: Path, options: Options) -> Iterator[TextIO]:
 
 def not_text(options: Options) -> ValueError:
     """Return the error for a file in another encoding."""
-    western = option("encoding", "cp1252", options.flag_prefix)
     return ValueError(
-        f"The file is not {options.encoding or 'UTF-8'} text. Save it as CSV in UTF-8, or name its "
-        f"encoding: {western} for a Western Windows file, 'utf-16' for Excel's Unicode text."
+        f"The file is not text in {options.encoding or 'one known encoding'}. Save it as CSV in "
+        f"UTF-8, or name its encoding, as in {option('encoding', 'cp1250', options.flag_prefix)}."
     )
+
+
+def _encoding(path: Path) -> str:
+    """Ask chardet about the first block that is more than ASCII, which may lie deep in the file."""
+    with open_bytes(path, "r") as raw:
+        blocks = iter(lambda: raw.read(1 << 17), b"")
+        sample = next((b for b in blocks if not b.isascii() or b"\0" in b[:9]), b"") + raw.read(8)
+    found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)
+    return found["encoding"] or "utf-8"
 
 
 def _gzip(path: Path, mode: str) -> Any:

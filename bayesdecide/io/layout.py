@@ -1,4 +1,4 @@
-"""Finding the table in the first rows of a text file or a sheet: titles, header and names."""
+"""Finding the table in a text file or a sheet: titles, header and names, and the notes below."""
 
 import re
 from collections import Counter
@@ -10,10 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from ..core.errors import listing
-from .cells import WORDS, Shape, shapes, tidy, tidy_list
+from .amounts import is_unit
+from .cells import WORDS, Cells, Shape, tidy_list
 from .options import Options, option
 
 HEAD_ROWS = 200
+_NOTE = re.compile(r"\w:( |$)|^[*(©†]|^# |^[-=_#`]{3}")
 
 type Row = list[str]
 
@@ -69,9 +71,36 @@ def is_comment(row: Row) -> bool:
     return opening.startswith("#") and (len(row) == 1 or opening[1:2] in ("", " ", "#"))
 
 
-def is_total(text: str) -> bool:
-    """Tell the first cell of a row that sums up the others."""
-    return bool(re.fullmatch(r"(?i)\s*((grand )?totals?|sum):?\s*", text))
+def count_footnotes(tail: list[Row], width: int) -> int:
+    """Count the last rows that are notes below a table, and the empty ones among them."""
+    rows = [[cell.strip() for cell in row] for row in tail]
+    start = len(rows)
+    while (
+        start and width > 1 and (not any(rows[start - 1]) or _may_be_note(rows[start - 1], width))
+    ):
+        start -= 1
+    # Where a case can be as empty as a note, it takes an empty row or a note's marks to tell.
+    spaced = start > 1 and not any(rows[start - 2])
+    worded = start and not _is_value(_shapes(rows[start - 1][:1])).any()
+    for at, row in enumerate(rows[start:], start):
+        text = next(filter(None, row), "")
+        prose = text.count(" ") > 1 and (len(row) < width or (not worded and row[0] == text))
+        apart = at > start and not spaced and not any(rows[at - 1])
+        if _NOTE.search(text) or prose or (apart and (" " in text or len(row) == 1)):
+            return len(rows) - at
+    return 0
+
+
+def _may_be_note(row: Row, width: int) -> bool:
+    text = next(filter(None, row))
+    if not re.search(r"[^\W\d]{2}|^[-=_*#`]{3}", text) or _is_value(_shapes([text])).any():
+        return False
+    if _filled(row) == 1:
+        return True
+    sentence = len(row) != width and text.count(" ") > 2
+    return sentence or (
+        bool(_NOTE.search(text)) and (len(row) != width or 2 * _filled(row) <= width)
+    )
 
 
 def _filled(row: Row) -> int:
@@ -84,7 +113,9 @@ def _width(rows: list[Row]) -> int:
 
 
 def _shapes(row: Row) -> np.ndarray:
-    return shapes(tidy(pa.array(row, pa.string())))
+    cells = Cells(pa.chunked_array([row], pa.string()))
+    amounts = [unit is not None and is_unit(unit) for unit in cells.amounts[1]]
+    return np.where(amounts, Shape.NEUTRAL, cells.shapes)[cells.coded[0]]
 
 
 def _is_value(found: np.ndarray) -> np.ndarray:
@@ -130,6 +161,8 @@ def _votes(first: Row, body: list[Row]) -> tuple[int, int]:
     """Count the columns with a word above values, and those that start with a value."""
     top = _shapes(first)
     below = _shapes([cell for row in body for cell in row]).reshape(len(body), len(first))
+    # A month above anything but months is a column's name.
+    top[(top == Shape.MONTH) & ~(below == Shape.MONTH).any(axis=0)] = Shape.WORD
     of_values = _is_value(below).sum(axis=0) > np.isin(below, WORDS).sum(axis=0)
     return int((np.isin(top, WORDS) & of_values).sum()), int(_is_value(top).sum())
 

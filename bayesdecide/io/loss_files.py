@@ -1,7 +1,7 @@
 """Loss files: a row for each action, a column for each state, and costs that may scale by case."""
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,23 +13,37 @@ import xarray as xr
 from ..core.errors import listing, plain
 from ..core.labels import REJECT, require_distinct
 from ..core.tables import Table, as_table, is_numeric, require_columns
+from .amounts import is_currency
 from .atomic import FilePath
-from .cells import NUMBERS, Cells, Shape, shapes, tidy_list
+from .cells import NUMBERS, Cells, Shape, tidy_list
 from .columns import Column, settle
-from .layout import is_total
 from .options import Options
 from .reader import about_file, open_text
 from .spellings import KnownLabels, respelt
+from .totals import is_total
 
 _COLUMN_NAME = re.compile(r"[^\W\d][^*=+]*")
+# A sign starts a term, except in an exponent, after "*", and as the hyphen of capital-gain.
+_SIGN = re.compile(r"(?<=[^\s*(])(?:\s+(?=[+-])|(?<![\d.][eE])\s*(?=\+))")
+_MINUS_AFTER_NUMBER = re.compile(r"((?:^|[\s*])\W{0,2}\d[\d.,]*)-(?=.)")
+_ACTIONS = re.compile(r"(?i)(action|decision)s?( ?[\\/].*)?")
+_NOTES = re.compile(r"(?i)(note|comment|remark|description|reason|source|explanation|memo)s?|")
+
+type Term = tuple[str, str | None]  # the text of a number, and the column that it multiplies
 
 
 @dataclass(frozen=True)
 class Cost:
-    """A number, or that number times a column of the cases."""
+    """A number, or that number times a column of the cases; `plus` holds any further terms."""
 
     factor: float
     column: str | None = None
+    plus: tuple["Cost", ...] = ()
+
+    @property
+    def terms(self) -> tuple["Cost", ...]:
+        """This term and the further ones."""
+        return (self, *self.plus)
 
 
 @dataclass(frozen=True)
@@ -41,7 +55,8 @@ class LossFile:
     @property
     def columns(self) -> list[str]:
         """The columns of the cases that the costs need."""
-        used = (cost.column for row in self.cells.values() for cost in row.values())
+        costs = (cost for row in self.cells.values() for cost in row.values())
+        used = (term.column for cost in costs for term in cost.terms)
         return [name for name in dict.fromkeys(used) if name is not None]
 
     def costs(
@@ -59,7 +74,10 @@ class LossFile:
         require_columns(table, own.values(), "by the loss file")
         amounts = {name: _amounts(table[own[name]]) for name in own}
         return {
-            action: {labels[header]: _value(cost, amounts) for header, cost in row.items()}
+            action: {
+                labels[header]: sum(_value(term, amounts) for term in cost.terms)
+                for header, cost in row.items()
+            }
             for action, row in self.cells.items()
         }
 
@@ -76,13 +94,19 @@ class LossFile:
 
 
 def read_loss_file(
-    path: FilePath, *, decimal: str | None = None, encoding: str | None = None
+    path: FilePath,
+    *,
+    states: Collection[Any] = (),
+    decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
 ) -> LossFile:
     r"""Read a loss table from a CSV file or a workbook.
 
     It has a column ``action`` and a column for each state. A cell is a number (``inf`` forbids the
-    action), ``number * column``, ``column * number``, ``column`` or ``-column``. It is matched
-    against these forms and never evaluated. A row named ``reject`` is the reject action.
+    action), a multiple of a column of the cases, or a sum such as ``150 - 0.085 * amount``. It is
+    matched against these forms and never evaluated. A row named ``reject`` is the reject action.
+    Given the model's `states`, a column of notes is told from them whatever its name.
 
     Examples
     --------
@@ -94,39 +118,51 @@ def read_loss_file(
     >>> loss.costs([1, 2], pd.DataFrame({"amount": [800]}))["approve"][2].values
     array([400.])
     """
-    options = Options(
-        header=True, numeric=["cost"], decimal=decimal, encoding=encoding, flag_prefix="loss-"
-    )
+    options = Options(header=True, decimal=decimal, encoding=encoding, sheet=sheet)
+    options.numeric, options.flag_prefix = ["cost"], "loss-"
     with about_file(path) as file:
         source = open_text(file, options, ["action"])
         rows = [tidy_list([*row.values()]) for t in source.blocks() for row in t.to_pylist()]
-        texts = _by_action(source.names, [row for row in rows if any(row)])
-        split = {
-            (action, state): _split(text, f"The cost of {action!r} under {state!r}")
-            for action, row in texts.items()
-            for state, text in row.items()
-        }
-        factors = _factors([number for number, _ in split.values()], source.sep, options)
+        texts = _by_action(source.names, [row for row in rows if any(row)], states)
+        split = {(a, s): _terms(text) for a, row in texts.items() for s, text in row.items()}
+        if wrong := [(a, s) for (a, s), terms in split.items() if not terms]:
+            faults = (f"The cost of {a!r} under {s!r} is {texts[a][s][:60]!r}." for a, s in wrong)
+            raise ValueError(
+                f"{' '.join(faults)} Write a number such as 0, 2.5 or inf, a number times a column "
+                "of the cases, such as 0.4 * amount, or a sum such as 150 - 0.085 * amount."
+            )
+        numbers = [number for terms in split.values() for number, _ in terms]
+        factors = iter(_factors(numbers, source.sep, options))
         cells: dict[str, dict[str, Cost]] = {action: {} for action in texts}
-        for ((action, state), (_, column)), factor in zip(split.items(), factors, strict=True):
-            cells[action][state] = Cost(factor, column)
+        for (action, state), terms in split.items():
+            first, *others = (Cost(next(factors), column) for _, column in terms)
+            cells[action][state] = Cost(first.factor, first.column, tuple(others))
         return LossFile(cells)
 
 
-def _by_action(names: list[str], rows: list[list[str]]) -> dict[str, dict[str, str]]:
-    folded = [name.casefold() for name in names]
-    if "action" not in folded:
+def _by_action(
+    names: list[str], rows: list[list[str]], known: Collection[Any]
+) -> dict[str, dict[str, str]]:
+    columns = {at: [row[at] for row in rows] for at in range(len(names))}
+    used = [at for at, name in enumerate(names) if name or any(columns[at])]
+    keys = [at for at in used if _ACTIONS.fullmatch(names[at])]
+    if not keys and names[used[0]]:
         raise ValueError(
             f"A loss file needs a column 'action' and one for each state, but has {listing(names)}."
         )
-    key = folded.index("action")
-    used = [at for at, name in enumerate(names) if at != key and (name or any(r[at] for r in rows))]
-    actions = [REJECT if row[key].casefold() == REJECT else row[key] for row in rows]
+    used.remove(key := (keys or used)[0])
+    used = [at for at in used if not _is_notes(names[at], columns[at], known, len(used))]
+    actions = [REJECT if text.casefold() == REJECT else text for text in columns[key]]
     states = [names[at] for at in used]
     if not actions or not states or "" in actions or "" in states:
         raise ValueError(
             "A loss file needs a named row for each action and a named column for each state, "
             f"but has the actions {listing(actions)} and the states {listing(states)}."
+        )
+    if not keys and {*map(str.casefold, actions)} == {*map(str.casefold, states)}:
+        raise ValueError(
+            f"Rows and columns are both named {listing(states)}, so either may be the actions. "
+            "Give each action a row, and write 'action' in the empty corner."
         )
     if is_total(actions[-1]):
         raise ValueError(
@@ -138,35 +174,65 @@ def _by_action(names: list[str], rows: list[list[str]]) -> dict[str, dict[str, s
     return {a: {names[at]: row[at] for at in used} for a, row in zip(actions, rows, strict=True)}
 
 
-def _split(text: str, what: str) -> tuple[str, str | None]:
-    """Split a cell into the text of its number and the name of its column, if it has one."""
-    plain_signs = text.replace("\N{MINUS SIGN}", "-").replace("\N{MULTIPLICATION SIGN}", "*")
-    parts = [re.sub(r"^([+-]) ", r"\1", part.strip()) for part in plain_signs.split("*")]
-    found = shapes(pa.array(parts))
-    numbers = [part for part, shape in zip(parts, found, strict=True) if shape in NUMBERS]
-    others = [part for part, shape in zip(parts, found, strict=True) if shape not in NUMBERS]
-    if len(numbers) == 1 and not others:
-        return numbers[0], None
-    if len(numbers) <= 1 and len(others) == 1 and not {Shape.GAP, Shape.VOID} & set(found):
-        number, name = (numbers or ["1"])[0], others[0].removeprefix("+")
-        if name.startswith("-"):
-            number = number[1:] if number.startswith("-") else "-" + number.removeprefix("+")
-        if _COLUMN_NAME.fullmatch(name := name.removeprefix("-")):
-            return number, name
-    raise ValueError(
-        f"{what} is {text[:60]!r}. Write a number such as 0, 2.5 or inf, or a number times a "
-        "column of the cases, such as 0.4 * amount."
-    )
+def _is_notes(name: str, texts: list[str], states: Collection[Any], columns: int) -> bool:
+    """Tell a column of remarks. A word alone may also be a column of the cases, and so a cost."""
+    costs = [_terms(text) for text in texts]
+    priced = any(column is None for terms in costs for _, column in terms)
+    if len(states):
+        is_state = KnownLabels(states, case=None).find(name, None) is not None
+        return not is_state and not (priced and all(costs))
+    if _NOTES.fullmatch(name):
+        return not (priced and all(costs))
+    return not priced and not all(costs) and columns > 2
+
+
+def _terms(text: str) -> list[Term]:
+    """Split a cell into its terms; there are none if it has another form."""
+    text = re.sub("[\N{MINUS SIGN}\N{EN DASH}]", "-", text)
+    text = re.sub(r"\N{MULTIPLICATION SIGN}|(?<=%) of |(?<=[\d%]) x ", "*", text)
+    if not _is_number(text):
+        text = _MINUS_AFTER_NUMBER.sub(r"\1 - ", text)
+    terms = [_term(part) for part in ([text] if _is_number(text) else _SIGN.split(text))]
+    found = [term for term in terms if term]
+    is_range = sum(column is None for _, column in found) > 1  # 5 - 10
+    return [] if is_range or len(found) < len(terms) else found
+
+
+def _term(text: str) -> Term | None:
+    negative, numbers, names = False, [], []
+    for part in text.split("*"):
+        part = part.strip()
+        negative ^= part.startswith("-")
+        part = re.sub(r"^[+-] ?", "", part)
+        (numbers if _is_number(part) else names).append(part)
+    number, name = (numbers or ["1"])[0], (names or [None])[0]
+    if len(numbers) > 1 or len(names) > 1 or (name is None and number.endswith("%")):
+        return None
+    if name is not None and (not _COLUMN_NAME.fullmatch(name) or _shape(name) < Shape.BOOLEAN):
+        return None
+    if negative and re.search(r"^[(+-]|[(+-] ?\d|-$", re.sub(r"[eE][+-]", "", number)):
+        return None
+    return "-" * negative + number, name
+
+
+def _shape(text: str) -> Shape:
+    return Shape(Cells(pa.chunked_array([[text]])).shapes[0])
+
+
+def _is_number(text: str) -> bool:
+    unit = Cells(pa.chunked_array([[text]])).amounts[1][0]
+    return _shape(text) in NUMBERS or unit in ("", "%") or is_currency(unit or "")
 
 
 def _factors(numbers: list[str], sep: str, options: Options) -> list[float]:
-    """Read the numbers as one column, so that they share a decimal mark."""
+    """Read the numbers as one column, so that they share a decimal mark and a currency."""
     column = Column("cost", options)
     column.subject = "The loss table"
-    cells = Cells(pa.chunked_array([numbers]), None, column.gaps)
+    cells = Cells(pa.chunked_array([[number.rstrip("% ") for number in numbers]]))
     column.observe(cells)
     settle([column], sep)
-    return (column.convert(cells) + 0.0).tolist()
+    scales = [100 if number.endswith("%") else 1 for number in numbers]
+    return (column.convert(cells) / scales + 0.0).tolist()
 
 
 def _amounts(column: xr.DataArray) -> xr.DataArray:

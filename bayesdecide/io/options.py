@@ -1,10 +1,16 @@
 """The options of `read_table`, checked once and passed around as one value."""
 
 import codecs
+import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import xarray as xr
+
+from ..core.tables import as_table
+
+READ_AS = "read_as"  # the attr in which a column records how it was read, as JSON
 BLANKS = " "  # as a separator: any run of spaces and tabs
 _SEPARATOR_NAMES = {r"\s+": BLANKS, r"\t": "\t", "tab": "\t", "space": BLANKS}
 
@@ -35,6 +41,8 @@ class Options:
     encoding: str | None = None
     skip: int = 0
     sheet: str | None = None
+    totals: bool | None = None
+    like: Any = None
     flag_prefix: str = ""  # of this file's own flags, where a command reads two files
 
     def __post_init__(self) -> None:
@@ -53,6 +61,8 @@ class Options:
         self._require("case", "merge", "keep")
         self._require("header", True, False)
         self._require("dayfirst", True, False)
+        self._require("totals", True, False)
+        self.like = _columns_of(self.like)
         if self.header is not None and not isinstance(self.header, bool):
             raise ValueError("header is True or False. To pass over lines above it, use skip.")
         if not isinstance(self.skip, int) or self.skip < 0:
@@ -66,6 +76,29 @@ class Options:
                 f"{self.encoding!r} is no known encoding. Try 'utf-8', 'cp1252' or 'utf-16'."
             ) from None
 
+    def recall(self, name: str) -> dict[str, Any]:
+        """Return how the column of this name in `like` was read, or else what its type shows."""
+        if name not in self.like:
+            return {}
+        kinds = {"i": "numbers", "u": "numbers", "f": "numbers", "M": "dates"}
+        column = self.like[name]
+        # The type has the last word, since a column may have been converted after it was read.
+        kind = {"kind": kinds[column.dtype.kind]} if column.dtype.kind in kinds else {}
+        return json.loads(column.attrs.get(READ_AS, "{}")) | kind
+
+    def refuse(self, what: str, *names: str) -> None:
+        """Raise if any of these options was given, since they mean nothing for `what`."""
+        if given := [name for name in names if getattr(self, name) != getattr(Options, name)]:
+            raise ValueError(f"{what} has no use for {' or '.join(given)}. Leave that out.")
+
     def _require(self, name: str, *allowed: Any) -> None:
         if (value := getattr(self, name)) not in (None, *allowed):
             raise ValueError(f"{name} must be {allowed[0]!r} or {allowed[1]!r}, not {value!r}.")
+
+
+def _columns_of(like: Any) -> dict[str, xr.Variable]:
+    if like is None or isinstance(like, dict):
+        return like or {}
+    if not isinstance(like, xr.Dataset) and isinstance(getattr(like, "data", None), xr.Dataset):
+        like = like.data
+    return {str(name): column.variable for name, column in as_table(like).items()}

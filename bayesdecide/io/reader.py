@@ -1,9 +1,8 @@
 """From the blocks of a file, in any format, to tables."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +14,19 @@ import xarray as xr
 
 from ..core.errors import LimitError, listing
 from ..core.labels import require_distinct
-from ..core.tables import CATEGORICAL, as_table
+from ..core.tables import as_table
 from . import sheets
 from .atomic import FilePath
 from .cells import Cells, Shape
 from .columns import Column, RowLabels, settle
 from .delimited import DelimitedFile
 from .formats import format_of, table_suffix
-from .layout import is_total, numbered
-from .options import Options, option
+from .layout import numbered
+from .options import Options
+from .output_cells import is_text
 from .spellings import respelt
-from .typed import NetcdfFile, ParquetFile, holds_numbers, to_variable
+from .totals import without_totals
+from .typed import NetcdfFile, ParquetFile, TypedColumn, holds_numbers
 
 
 @contextmanager
@@ -46,11 +47,9 @@ def about_file(path: FilePath, *, folder: bool = False) -> Iterator[Path]:
 class Block:
     """Some rows of a file. Its columns of text are `Cells`, which keep what they work out."""
 
-    def __init__(self, table: pa.Table, start: int, columns: dict[str, Column]) -> None:
+    def __init__(self, table: pa.Table, start: int, columns: dict[str, Any]) -> None:
         self.start, self.size = start, len(table)
-        self.columns: dict[str, Any] = dict(zip(table.column_names, table.columns, strict=True))
-        for name, column in columns.items():
-            self.columns[name] = Cells(as_text(self.columns[name]), start, column.gaps)
+        self.columns = {name: cells_of(table[name], c, start) for name, c in columns.items()}
 
 
 class Reader:
@@ -70,6 +69,9 @@ class Reader:
                 f"There is no column {listing(absent)}. "
                 f"The columns are {listing(self.names, most=30)}."
             )
+        recalled = {name: respelt(name, self.names) for name in options.like}
+        taken = {*self._stored.values(), *(name for name in recalled if name in self.names)}
+        self._stored |= {name: own for name, own in recalled.items() if own not in taken}
         self.index = options.index or ("obs" if "obs" in self.names else self.source.index)
         chosen = options.columns
         if chosen is None:
@@ -83,94 +85,93 @@ class Reader:
                 f"A column named 'obs' labels the rows, so {self.index!r} cannot. Rename it, or "
                 "leave index out."
             )
-        self.columns = {name: column for name in self.wanted if (column := self._column(name))}
+        self.columns = {name: self._column(name) for name in self.wanted}
+        self.texts = {n: column for n, column in self.columns.items() if isinstance(column, Column)}
 
-    def stored(self, name: str) -> str:
+    def stored(self, name: Any) -> str:
         """Return the file's own spelling of a column's name."""
         return self._stored.get(name, name)
 
-    def _column(self, name: str) -> Column | None:
-        """Return what reads a column's text, or None if the file's own type stands."""
-        options = self.options
-        if not isinstance(self.source, ParquetFile | NetcdfFile):
+    def _column(self, name: str) -> Column | TypedColumn:
+        options, source = self.options, self.source
+        if not isinstance(source, ParquetFile | NetcdfFile):
             return (RowLabels if name == self.index else Column)(name, options)
         if name == self.index:
-            return None
-        numeric = name in (options.numeric or ())
-        if name in (options.categorical or ()) or (
-            numeric and not holds_numbers(self.source.schema.field(self.stored(name)).type)
-        ):
-            # These formats mark their own gaps, so NA is a label; nan is a float's NaN as text.
-            return Column(name, replace(options, missing=["nan", *(options.missing or ())]))
-        return None
+            return TypedColumn(source, self.stored(name), {})
+        # These formats mark their own gaps, so NA is a label; nan is a float's NaN as text.
+        column = Column(name, options, gaps=("nan",))
+        kind = source.schema.field(self.stored(name)).type
+        numbers = column.wanted == "numbers" and not holds_numbers(kind)
+        if column.forced or numbers or (column.wanted == "dates" and is_text(kind)):
+            return column
+        return TypedColumn(source, self.stored(name), column.record)
 
     def blocks(self, rows: int | None) -> Iterator[Block]:
         """Yield blocks of this many rows, or one block of them all."""
         start = 0
-        for table in _cut(self._tables(), rows):
+        for table in _cut(self._tables(whole=rows is None), rows):
             yield Block(table, start, self.columns)
             start += len(table)
         if not start:
             raise ValueError(f"The file has the columns {listing(self.names)}, but no rows.")
 
-    def _tables(self) -> Iterator[pa.Table]:
+    def _tables(self, *, whole: bool) -> Iterator[pa.Table]:
         names = self.wanted or self.names[:1]  # a table without columns has no length
-        stored = list(map(self.stored, names))
-        if isinstance(self.source, ParquetFile | NetcdfFile):
-            for table in self.source.blocks(list(dict.fromkeys(stored))):
+        stored, source = list(map(self.stored, names)), self.source
+        if isinstance(source, ParquetFile | NetcdfFile):
+            for table in source.blocks(list(dict.fromkeys(stored))):
                 yield table.select(stored).rename_columns(names)
             return
-        last = None
-        for table in map(_without_empty_rows, self.source.blocks()):
-            last = table if len(table) else last
+        clean = None
+        if whole and isinstance(source, DelimitedFile):
+            fussy = {self.stored(name) for name, c in self.texts.items() if not c.takes_plain}
+            clean = source.at_once([at for at, name in enumerate(self.names) if name not in fussy])
+
+        def rows() -> Iterator[pa.Table]:
+            tables = source.blocks() if clean is None else [clean]
+            return filter(len, map(_without_empty_rows, tables))
+
+        known = [column.known for column in self.texts.values() if column.known]
+        for table in without_totals(rows, self.options.totals, known):
             yield table.rename_columns(self.names).select(stored).rename_columns(names)
-        if last:
-            labels = [self.stored(name) for name in self.options.categorical or ()]
-            _refuse_totals(last.rename_columns(self.names), labels)
 
     def survey(self, blocks: Iterator[Block]) -> Block:
-        """Show every block to the columns, settle them, and return the last block."""
+        """Show every block to the columns of text, settle them, and return the last block."""
         for block in blocks:
-            self._each(block, lambda column, cells: column.observe(cells))
-            if not self.columns:
+            _each(self.texts, block.columns.__getitem__, "observe")
+            if not self.texts:
                 break
-        settle(self.columns.values(), getattr(self.source, "sep", ","))
+        settle(self.texts.values(), getattr(self.source, "sep", ","))
         return block
 
     def convert(self, block: Block) -> xr.Dataset:
         """Turn a block into a table, giving up its text column by column."""
-        values = self._each(block, lambda column, cells: column.convert(cells), release=True)
-        values |= {
-            name: to_variable(block.columns[name]) for name in self.wanted if name not in values
-        }
+        values = _each(self.columns, block.columns.pop, "convert")
         if self.index:
             labels = pd.Index(np.asarray(values.pop(self.index)), copy=False)
         else:
             first, step = getattr(self.source, "start", 0), getattr(self.source, "step", 1)
             first += step * block.start
             labels = pd.RangeIndex(first, first + step * block.size, step)
-        kept = [name for name in self.wanted if name in values and not self._is_spare(name)]
         # The columns already have a table's form; `as_table` would go through each label again.
-        rows = as_table(pd.DataFrame(index=labels))
-        return rows.assign({name: self._variable(name, values[name]) for name in kept})
-
-    def _variable(self, name: str, values: Any) -> xr.Variable:
-        if isinstance(values, xr.Variable):
-            return values
-        marked = {CATEGORICAL: 1} if self.columns[name].forced else {}
-        return xr.Variable("obs", values, marked, fastpath=True)
+        variables = {
+            name: xr.Variable("obs", column, self.columns[name].attrs, fastpath=True)
+            for name, column in values.items()
+            if not self._is_spare(name)
+        }
+        return as_table(pd.DataFrame(index=labels)).assign(variables)
 
     def _is_spare(self, name: str) -> bool:
         """Tell a column with neither a name nor a value, as a trailing separator leaves."""
-        return name in self.unnamed and set(+self.columns[name].counts) == {Shape.GAP}
+        unnamed = name in self.unnamed and name in self.texts
+        return unnamed and set(+self.texts[name].seen.counts) == {Shape.GAP}
 
-    def _each(
-        self, block: Block, job: Callable[[Column, Cells], Any], *, release: bool = False
-    ) -> dict[str, Any]:
-        fetch = block.columns.pop if release else block.columns.__getitem__
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            results = pool.map(lambda name: job(self.columns[name], fetch(name)), self.columns)
-            return dict(zip(self.columns, results, strict=True))
+
+def _each(columns: Mapping[str, Any], fetch: Callable[[str], Any], step: str) -> dict[str, Any]:
+    """Have each column take a step on its cells, side by side."""
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        results = pool.map(lambda name: getattr(columns[name], step)(fetch(name)), columns)
+        return dict(zip(columns, results, strict=True))
 
 
 def open_text(path: Path, options: Options, expected: list[str]) -> DelimitedFile | sheets.Sheet:
@@ -186,8 +187,8 @@ def _open(
     kind = format_of(path)
     if kind not in ("parquet", "netcdf"):
         return open_text(path, options, expected)
-    if options.names is not None:
-        raise ValueError("A file of this format names its own columns. Leave names out.")
+    unused = ("names", "sep", "header", "encoding", "skip", "sheet", "totals")
+    options.refuse("A file of this format, which has its own names and types,", *unused)
     return ParquetFile(path) if kind == "parquet" else NetcdfFile(path)
 
 
@@ -203,10 +204,16 @@ def _cut(tables: Iterable[pa.Table], rows: int | None) -> Iterator[pa.Table]:
         yield pa.concat_tables(held)
 
 
-def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Spell a column of any type, with empty text for a gap."""
-    texts = column.cast(pa.string())
-    return texts.fill_null("") if texts.null_count else texts
+def cells_of(
+    values: pa.ChunkedArray, column: Column | TypedColumn, start: int | None = None
+) -> Any:
+    """Return a block's values as their column takes them: as they are, or spelt as text."""
+    if isinstance(column, TypedColumn):
+        return values
+    if not (column.takes_plain and values.type == pa.float64()):
+        values = values.cast(pa.string())
+        values = values.fill_null("") if values.null_count else values
+    return Cells(values, start, column.gaps)
 
 
 def _without_empty_rows(table: pa.Table) -> pa.Table:
@@ -215,28 +222,11 @@ def _without_empty_rows(table: pa.Table) -> pa.Table:
         return table
     empty = None
     for column in table.columns:
-        blank = pc.or_(pc.equal(column, ""), pc.ascii_is_space(column))
+        if is_text(column.type):
+            blank = pc.or_(pc.equal(column, ""), pc.ascii_is_space(column))
+        else:
+            blank = column.is_null()
         empty = blank if empty is None else pc.and_(empty, blank)
         if not pc.any(empty).as_py():
             return table
     return table.filter(pc.invert(empty))
-
-
-def _refuse_totals(table: pa.Table, labels: list[str]) -> None:
-    """Refuse a last row that sums up the others, since it is no case."""
-    name, column = next(
-        (
-            pair
-            for pair in zip(table.column_names, table.columns, strict=True)
-            if pair[1][-1].as_py()
-        ),
-        (None, None),
-    )
-    if column is None or name in labels:
-        return
-    text = column[-1].as_py()
-    if is_total(text) and pc.index(column, text).as_py() == len(column) - 1:
-        raise ValueError(
-            f"The last row starts with {text!r}, so it seems to be a row of totals. Delete it or, "
-            f"if it is a case, pass {option('categorical', str(name))}."
-        )

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from ..core.errors import listing
 from .delimited import text_table
-from .layout import HEAD_ROWS, find_layout
-from .options import Options
+from .layout import HEAD_ROWS, count_footnotes, find_layout
+from .options import Options, option
 
 SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 
@@ -20,22 +20,29 @@ class Sheet:
     sep = ","  # as in a CSV file with commas, 1.234 has a decimal point
 
     def __init__(self, path: Path, options: Options, expected: Collection[str]) -> None:
+        options.refuse("A workbook", "sep", "encoding")
         mark = options.decimal or "."
         rows = [
             [cell_text(value, mark) for value in row]
-            for row in cell_values(path, options.sheet)[options.skip :]
+            for row in cell_values(path, options.sheet, expected, options.flag_prefix)[
+                options.skip :
+            ]
         ]
         layout = find_layout(rows[:HEAD_ROWS], options, expected)
         self.names, self.index = layout.names, layout.index
-        self._table = text_table([r for r in rows[layout.above :] if any(r)], len(self.names))
+        body = rows[layout.above :]
+        body = body[: len(body) - count_footnotes(body[-HEAD_ROWS:], len(self.names))]
+        self._table = text_table([row for row in body if any(row)], len(self.names))
 
     def blocks(self) -> Iterator[pa.Table]:
         """Yield the rows below the header, with the columns in the order of `names`."""
         yield self._table
 
 
-def cell_values(path: Path, name: str | None) -> list[list[Any]]:
-    """Return the cells of a sheet, by default the first that holds any."""
+def cell_values(
+    path: Path, name: str | None, expected: Collection[str] = (), flag_prefix: str = ""
+) -> list[list[Any]]:
+    """Return the cells of a sheet: by default the one that holds a table of `expected` columns."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
@@ -44,13 +51,30 @@ def cell_values(path: Path, name: str | None) -> list[list[Any]]:
                 raise ValueError(f"There is no sheet {name!r}, only {listing(book.sheet_names)}.")
             shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
             titles = shown if name is None else [name]
-            sheets = (book.get_sheet_by_name(title, load_merged_cells=False) for title in titles)
-            sheet = next((sheet for sheet in sheets if sheet.height), None)
-            if sheet is None or sheet.start is None:
+            sheets = [book.get_sheet_by_name(title, load_merged_cells=False) for title in titles]
+            if len(meant := _likely([sheet for sheet in sheets if sheet.height], expected)) > 1:
+                raise ValueError(
+                    f"The sheets {listing((sheet.name for sheet in meant), most=30)} each hold a "
+                    f"table. Choose one, as in {option('sheet', meant[0].name, flag_prefix)}."
+                )
+            if not meant:
                 return []
+            (sheet,) = meant
             return [[""] * sheet.width] * sheet.start[0] + sheet.to_python(preserve_errors=True)
     except CalamineError as error:
         raise ValueError(f"The file is damaged, or is not a workbook: {error}.") from None
+
+
+def _likely(sheets: list[Any], expected: Collection[str]) -> list[Any]:
+    """Set aside the sheets that lack the expected names, and those with just a column of notes."""
+
+    def has_names(sheet: Any) -> bool:
+        cells = (cell for row in sheet.to_python(nrows=HEAD_ROWS) for cell in row)
+        texts = {cell_text(cell, ".").strip().casefold() for cell in cells}
+        return {str(name).casefold() for name in expected} <= texts
+
+    sheets = [sheet for sheet in sheets if has_names(sheet)] or sheets
+    return [sheet for sheet in sheets if min(sheet.height, sheet.width) > 1] or sheets
 
 
 def cell_text(value: Any, decimal: str) -> str:

@@ -29,6 +29,8 @@ def read_table(
     encoding: str | None = None,
     skip: int = 0,
     sheet: str | None = None,
+    totals: bool | None = None,
+    like: Any = None,
     chunks: int | None = None,
 ) -> xr.Dataset:
     r"""Read a CSV, TSV, Parquet, xlsx or netCDF file as a table.
@@ -67,11 +69,17 @@ def read_table(
         Whether labels that differ only in letter case are one. By default words are merged and
         codes raise an error.
     encoding : str, optional
-        The encoding of a text file, if it is not UTF-8.
+        The encoding of a text file, if it is not Unicode or Western Windows text.
     skip : int
         Lines to pass over at the top.
     sheet : str, optional
-        The sheet of a workbook, by default the first that holds anything.
+        The sheet of a workbook, if several hold a table.
+    totals : bool, optional
+        Whether the last row sums up the others, and is to be left out.
+    like : table or Fit, optional
+        Read each column as the one of its name was read there: with the same kind and missing
+        codes, and the same decimal mark and order of day and month unless the file shows its own.
+        Another unit is an error.
     chunks : int, optional
         Return a Dask-backed table with about this many rows in a chunk. Parquet stays on disk
         until it is needed; other formats are read first.
@@ -79,7 +87,8 @@ def read_table(
     Returns
     -------
     Dataset
-        A variable on ``obs`` for each column. Gaps are NaN, or NaT among dates.
+        A variable on ``obs`` for each column. Gaps are NaN, or NaT among dates. The attr
+        ``read_as`` of a column records, as JSON, how its text was read.
 
     Examples
     --------

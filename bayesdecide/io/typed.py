@@ -1,5 +1,6 @@
 """Parquet and netCDF files, whose columns already have types."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,11 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import xarray as xr
+from numpy.typing import NDArray
 
 from ..core.tables import CATEGORICAL, as_table
+from .columns import number_codes
+from .options import READ_AS
 
 BLOCK_ROWS = 1 << 16
+_EXACT = 2**53  # the whole numbers that a float holds
 
 
 class ParquetFile:
@@ -49,10 +55,7 @@ class ParquetFile:
             first = self.start
             stored = [name for name in names if name != self._range]
             for batch in self._batches(stored):
-                columns = {
-                    name: batch[name].dictionary_encode() if name in self.coded else batch[name]
-                    for name in stored
-                }
+                columns = {name: batch[name] for name in stored}
                 if self._range in names:
                     columns[self._range] = first + self.step * np.arange(len(batch))
                 first += self.step * len(batch)
@@ -61,6 +64,11 @@ class ParquetFile:
     def _batches(self, names: list[str]) -> Iterator[pa.RecordBatch]:
         for group in self.row_groups():
             yield from group.to_batches(self.files.schema, names, batch_size=BLOCK_ROWS)
+
+    def has(self, rows: pc.Expression, name: str) -> bool:
+        """Tell whether any row meets a condition on a column. Its statistics mostly say."""
+        with undamaged():
+            return name != self._range and self.files.count_rows(filter=rows) > 0
 
     def row_groups(self) -> Iterator[Any]:
         """Yield the pieces that can be read alone, in order."""
@@ -71,10 +79,12 @@ class ParquetFile:
 def _parquet_files(path: Path) -> Any:
     import pyarrow.dataset
 
+    # In nanoseconds, which is the default, Spark's 9999-12-31 would overflow in silence.
+    parquet = pyarrow.dataset.ParquetFileFormat(coerce_int96_timestamp_unit="us")
     if path.is_file():
         with path.open("rb"):  # a refused permission is not damage
-            return pyarrow.dataset.dataset(path, format="parquet")
-    found = pyarrow.dataset.dataset(path, format="parquet", partitioning="hive")
+            return pyarrow.dataset.dataset(path, format=parquet)
+    found = pyarrow.dataset.dataset(path, format=parquet, partitioning="hive")
     if not found.files:
         raise ValueError("This folder holds no Parquet files. Give the name of a file.")
     # part.10 comes after part.9, and a column may be whole numbers in some files only.
@@ -82,7 +92,7 @@ def _parquet_files(path: Path) -> Any:
     schemas = [found.schema, *(file.physical_schema for file in found.get_fragments())]
     schema = pa.unify_schemas(schemas, promote_options="permissive")
     return pyarrow.dataset.dataset(
-        files, schema, "parquet", partitioning="hive", partition_base_dir=str(path)
+        files, schema, parquet, partitioning="hive", partition_base_dir=str(path)
     )
 
 
@@ -100,11 +110,11 @@ def undamaged() -> Iterator[None]:
 class NetcdfFile:
     """A netCDF file on one dim, with the same members as `ParquetFile`."""
 
-    start, step = 0, 1
+    start, step, coded = 0, 1, ()
 
     def __init__(self, path: Path) -> None:
         try:
-            data = xr.load_dataset(path)
+            data = xr.load_dataset(path, decode_times=xr.coders.CFDatetimeCoder(time_unit="us"))
         except (OSError, ValueError):
             raise ValueError("The file is damaged, or is not netCDF.") from None
         if not data.data_vars:
@@ -122,20 +132,49 @@ class NetcdfFile:
         """Yield the named columns."""
         yield self._table.select(names)
 
+    def has(self, rows: pc.Expression, name: str) -> bool:
+        """Tell whether any row meets a condition on a column."""
+        return len(self._table.select([name]).filter(rows)) > 0
+
+
+class TypedColumn:
+    """A column whose type stands. Its dtype is chosen for the whole file, so all pieces agree."""
+
+    def __init__(self, source: ParquetFile | NetcdfFile, name: str, record: dict[str, Any]) -> None:
+        kind, field = source.schema.field(name).type, pc.field(name)
+        coded = pa.types.is_dictionary(kind)
+        self.attrs: dict[str, Any] = {CATEGORICAL: 1} if coded or name in source.coded else {}
+        self.attrs |= {READ_AS: json.dumps(record, ensure_ascii=False)} if record else {}
+        self.missing = record.get("missing", [])
+        self.type = kind = kind.value_type if coded else kind
+        exact = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+        self.has_nulls = exact and source.has(field.is_null(), name)
+        if holds_numbers(kind):
+            self.missing = number_codes(self.missing)
+            if pa.types.is_decimal(kind) or (exact and (self.has_nulls or self.missing)):
+                size = pc.abs(field.cast(pa.float64(), safe=False))
+                ids = not getattr(kind, "scale", 0) and source.has(size >= float(_EXACT), name)
+                self.type = pa.string() if ids else pa.float64()  # a float would round an id
+        elif pa.types.is_date(kind):
+            self.type = pa.timestamp("us")
+        elif pa.types.is_null(kind):
+            self.type = pa.float64()
+
+    def convert(self, column: pa.ChunkedArray) -> NDArray[Any]:
+        """Return the values of one block."""
+        if pa.types.is_decimal(column.type):  # the direct cast does not give the nearest float
+            column = column.cast(pa.string())
+        series = column.cast(self.type).to_pandas()
+        if pa.types.is_boolean(self.type):
+            return series.to_numpy(object if self.has_nulls else bool, copy=True)
+        if self.missing and series.dtype.kind in "fO":
+            series = series.mask(series.isin(self.missing))
+        return as_table(series.to_frame("cells"))["cells"].values
+
 
 def holds_numbers(kind: pa.DataType) -> bool:
     """Tell a type that needs no parsing to be numeric."""
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
-
-
-def to_variable(column: pa.ChunkedArray) -> xr.Variable:
-    """Convert a typed column to the form that it has in a table."""
-    if pa.types.is_integer(column.type) and column.null_count:
-        try:
-            column = column.cast(pa.float64())
-        except pa.ArrowInvalid:  # ids that a float would round
-            column = column.cast(pa.string())
-    return as_table(pa.table({"cells": column}).to_pandas())["cells"].variable
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
 def _arrow(column: xr.DataArray) -> pa.Array:

@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 from datetime import datetime
 
 import pandas as pd
@@ -62,6 +63,23 @@ LABELS = {"categorical": ["x"]}
         (["Aa", "AA"], {"case": "keep"}, "O", ["Aa", "AA"]),
         (["Aa", "AA", "AA"], {"case": "merge"}, "O", ["AA"] * 3),
         (["36 months", "60 months"], {}, "O", ["36 months", "60 months"]),
+        (["$1,200", "$80", "-$5", "$-6", "7"], {}, "f", [1200, 80, -5, -6, 7]),
+        (["CHF 1,200", "CHF 2,300"], {}, "f", [1200, 2300]),
+        (["1.200 €", "800 EUR"], {"delimiter": ";"}, "f", [1200, 800]),
+        (["R$ 1.200,50", "-R$ 3,00", ""], {}, "f", [1200.5, -3, None]),
+        (["KES 1,200.50", "KES 30.00"], {}, "f", [1200.5, 30]),
+        (["12 345,5 zł", "7 zł"], {}, "f", [12345.5, 7]),
+        ([" $ (300.50)", "($2.00)", " $ -   ", "$4.25-"], {}, "f", [-300.5, -2, 0, -4.25]),
+        (["(300)", "20"], {}, "i", [-300, 20]),
+        (["12%", "-50 %", "0", "(25%)"], {}, "f", [0.12, -0.5, 0, -0.25]),
+        (["12,5%", "NA"], {}, "f", [0.125, None]),
+        (["39.1 mm", "40mm", "None"], {}, "f", [39.1, 40, None]),
+        (["1 day", *(f"{n} days" for n in range(2, 20))], {}, "i", [*range(1, 20)]),
+        (["36 months", "60 months"], {"numeric": ["x"]}, "i", [36, 60]),
+        (["$5", "$98"], {"missing": [98]}, "f", [5, None]),
+        (["$5", "$6"], LABELS, "O", ["$5", "$6"]),
+        (["Feb-2024", "February 2024", "2024-02", "2/2024", "Feb-24"], {}, "M", [FEBRUARY] * 5),
+        (["2024-Feb", "2024/02", "FEB2024", "2024-02-01"], {}, "M", [FEBRUARY] * 4),
         (["1", "2"], LABELS, "O", ["1", "2"]),
         (["1.0", "", "2.0"], LABELS, "O", ["1", None, "2"]),
         (["1", "3+", "01"], LABELS, "O", ["1", "3+", "01"]),
@@ -101,8 +119,18 @@ def test_kinds_and_values(path, cells, options, kind, expected):
         (["1,234"], {}, r"'1,234' in row 1.*--decimal"),
         (["1.234"], {"other": "1,2"}, "--decimal"),
         (["1.5"], {"decimal": ","}, "'1.5' in row 1"),
-        (["$1,200", "$80"], {}, "with a unit"),
-        (["12%", "8%"], {}, "with a unit"),
+        (["$1,200", "€80"], {}, r"'\$1,200' in row 1 and '€80' in row 2.*one unit"),
+        (["12 kg", "30 lb"], {}, "one unit"),
+        ([f"{n} {'days' if n % 2 else 'weeks'}" for n in range(2, 30)], {}, "one unit"),
+        (["12%", "0.08"], {}, "without a unit"),
+        (["12 kg", "13", "14"], {}, "without a unit"),
+        (["$1.5m", "$2m"], {}, "in full"),
+        ([f"{n}K" for n in range(20, 60)], {}, "in full"),
+        (["1.659 €", "1.702 €"], {}, "--decimal"),
+        (["1,659 €", "1,702 €"], {"delimiter": ";"}, "--decimal"),
+        (["$5", "$6", "ask"], {}, "'ask' in row 3"),
+        (["$5", "$(-6)", "$7"], {}, "in row 2"),
+        ([*range(18, 90), "90+"], {}, r"'90\+'"),
         (["01/02/2024"], {}, r"'01/02/2024' in row 1.*--no-dayfirst"),
         (["13/02/2024", "02/13/2024"], {}, "not all day first"),
         (["13/02/2024"], {"dayfirst": False}, "not all month first"),
@@ -160,7 +188,20 @@ def test_dates_in_pairs_of_digits_need_their_order(path):
 
 @pytest.mark.parametrize(
     "cells",
-    [["Sep 10-12", "Oct 14-16"], ["1-2-10", "1-3-10"], [*map(str, range(36, 48)), *"SML" * 9]],
+    [
+        ["Sep 10-12", "Oct 14-16"],
+        ["1-2-10", "1-3-10"],
+        [*map(str, range(36, 48)), *"SML" * 9],
+        ["0", "1", "2", "3+", "0"],
+        ["1", "2", "3", "4", "5 or more", "6-9", ">9"],
+        ["2009-10", "2010-11", "2011-12", "2012-13"],
+        ["< 1 year", "1 year", "2 years", "3 years", "10+ years"],
+        ["$0", "$1-$10", "$10+"],
+        [f"{row}{seat}" for row in range(1, 30) for seat in "AB"],
+        [f"SKU {n}" for n in range(100, 140)],
+        [f"{n}th" for n in range(4, 21)],
+        ["1-", "2+", "2-", "3-"],
+    ],
 )
 def test_ranges_codes_and_sizes_stay_labels(path, cells):
     assert values(read(path, cells)) == cells
@@ -174,3 +215,14 @@ def test_amounts_do_not_become_labels_when_most_people_gave_none(path):
     cells = [*range(1000, 1040), *["refused", "unknown", "not asked", "tbd"] * 20]
     with pytest.raises(ValueError, match="should hold numbers, but has 'refused'"):
         read(path, cells)
+
+
+def test_one_message_names_every_bad_column(path):
+    path.write_text(
+        "id,a,b,c,d,fine\np,1,$5,01/02/2024,2024-02-30,x\n,2,€6,02/02/2024,2024-02-01,y\n"
+        "r,oops,$7,03/02/2024,2024-02-02,z\n",
+        encoding="utf-8",
+    )
+    with pytest.raises(ValueError, match="5 columns") as caught:
+        read_table(path, index="id")
+    assert re.findall(r"- Column '(\w+)'", str(caught.value)) == ["id", "a", "b", "d", "c"]

@@ -40,6 +40,18 @@ def one_cell(read, text):
         ("- amount", Cost(-1, "amount")),
         ("-amount * -2", Cost(2, "amount")),
         ("2 * capital-gain", Cost(2, "capital-gain")),
+        ("$1,200", Cost(1200)),
+        ("-€ 5", Cost(-5)),
+        ("($5.50)", Cost(-5.5)),
+        ("$ -", Cost(0)),
+        ("2.5% of amount", Cost(0.025, "amount")),
+        ("150 - 0.085 * amount", Cost(150, None, (Cost(-0.085, "amount"),))),
+        ("$150-0.085*amount", Cost(150, None, (Cost(-0.085, "amount"),))),
+        ("-a + 1e+2", Cost(-1, "a", (Cost(100),))),
+        ("a * -2 - b*1e-1+3", Cost(-2, "a", (Cost(-0.1, "b"), Cost(3)))),
+        ("0.5 * amount -20", Cost(0.5, "amount", (Cost(-20),))),
+        ("20 -amount", Cost(20, None, (Cost(-1, "amount"),))),
+        ("0,5 * fee - 1,5 * q1", Cost(0.5, "fee", (Cost(-1.5, "q1"),))),
     ],
 )
 def test_the_forms_of_a_cell(read, text, cost):
@@ -48,7 +60,7 @@ def test_the_forms_of_a_cell(read, text, cost):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "NaN", "2 * 3", "a * b", "2 ** a", "2 a", "1 + a", "=2*a", "2 * a + 1", "5%", "2 *"],
+    ["", "NaN", "2 * 3", "a * b", "2 ** a", "2 a", "5-10", "=2*a", "2 * a +", "5%", "2 *"],
 )
 def test_any_other_cell_is_named(read, text):
     with pytest.raises(ValueError, match="The cost of 'approve' under 'bad'"):
@@ -74,6 +86,9 @@ def test_any_factor_comes_back_exactly(read, factor, form):
     [
         "action,1,2\napprove,0,0.5 * amount\nreject,1.5,2\n",
         "\ufeffCosts;;\r\nAction;2;1;\r\n approve ;0,5 * amount;0;\r\nREJECT;2;1,5;\r\n;;;\r\n",
+        ",1,2,\napprove,$0,50% * amount,as agreed\nreject,$1.50,$2,\n\nSource: finance\n",
+        "Decision,Notes,1,2\napprove,agreed,0,amount - 0.5 * amount\nreject,old,1.5,2\n",
+        "action,1,2,why\napprove,0,0.5 * amount,\nreject,1.5,2,a review takes 2 days\n",
         "# costs\n1.0\t2.0\taction\n0\tamount * .5\tapprove\n1.5\t2\tReject",
     ],
 )
@@ -121,6 +136,10 @@ def test_a_mismatch_names_both_sides(read, header):
         ("action,a,b\n,1,2\n", "row for each action"),
         ("action,a,b\nreject,1,2\nReject,1,2\n", r"actions repeat \['reject'\]"),
         ("action,a,b\nx,-1,2\ny,-1,0\nTotal,-2,2\n", "row of totals"),
+        ("action,a,b\nx,-1,2\ny,-1,0\nGesamt,-2,2\n", "row of totals"),
+        (",a,b\na,0,2\nb,1,0\n", "either may be the actions"),
+        ("action,a,b\nx,$1,€2\n", "one unit"),
+        ("action,a,b\nx,1,?\ny,2 2,1\n", "'x' under 'b'.*'y' under 'a'"),
         ("action,a,a\nx,1,2\n", r"states repeat \['a'\]"),
         ("action;a;b\nx;1.200;2\n", "'1.200'.*decimal"),
         ("action,a,b\nx,0,5,2\ny,1,1\n", "Line 2 has 4 cells"),
@@ -155,3 +174,17 @@ def test_a_workbook(tmp_path):
     frame.to_excel(tmp_path / "loss.xlsx", index=False)
     cells = read_loss_file(tmp_path / "loss.xlsx").cells
     assert cells == {"x": {"1": Cost(1.125), "2": Cost(2, "amount")}}
+
+
+def test_a_sum_of_terms_is_priced_by_case(read):
+    loss = read("action,a\nx,150 - 0.085 * amount + fee\n")
+    cost = loss.costs(["a"], pd.DataFrame({"amount": [1000, 0], "fee": [1, 2]}))["x"]["a"]
+    assert cost.values.tolist() == pytest.approx([66, 152])
+
+
+def test_the_states_tell_notes_from_costs(read):
+    loss = read("action,good,bad,owner\nx,0,amount,Ann\ny,1,0,Bo\n", states=["good", "bad"])
+    assert loss.columns == ["amount"]
+    unknown = read("action,good,bad,late\nx,0,5,2\ny,1,0,1\n", states=["good", "bad"])
+    with pytest.raises(ValueError, match="late"):
+        unknown.costs(["good", "bad"])

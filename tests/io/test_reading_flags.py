@@ -19,5 +19,5 @@ def test_only_the_flags_given_become_options():
 
 
 def test_each_option_has_a_flag():
-    set_by_commands = {"path", "columns", "chunks"}
+    set_by_commands = {"path", "columns", "chunks", "like"}
     assert set(vars(parse())) == set(inspect.signature(read_table).parameters) - set_by_commands

@@ -64,6 +64,11 @@ def saved(tmp_path):
         "Loans,,\n,,\n" + CLEAN,
         "Loans, 2024\n" + CLEAN.replace(",", ";"),
         "# Loans, all of them, by town\n# second line\n" + CLEAN,
+        CLEAN + "\n\nTotal amount funded: 1330\n",
+        CLEAN + "Source: the bank, 2024\n* provisional\n",
+        CLEAN + ",,\nEnd of report,,\nExported by:,,\n",
+        CLEAN + "(3 rows affected)",
+        CLEAN + "\nConfidential\n",
         "sep=;\n" + CLEAN.replace(",", ";"),
         "".join(f",{line}\n" for line in CLEAN.splitlines()),
     ],
@@ -94,11 +99,17 @@ def test_an_archive_must_hold_one_file(tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
-def test_another_encoding_has_to_be_named(saved, encoding):
-    path = saved(CLEAN.encode(encoding))
+def test_text_as_excel_saves_it(saved, encoding):
+    assert lists(read_table(saved(CLEAN.encode(encoding)))) == EXPECTED
+    late = "a,b\n" + "x,1\n" * 50_000 + "Tromsø £,2\n"
+    assert read_table(saved(late.encode(encoding))).a.values[-1] == "Tromsø £"
+
+
+def test_another_encoding_can_be_named(saved):
+    path = saved("town,n\nŁódź,1\n".encode("cp1250"))
+    assert lists(read_table(path, encoding="cp1250"))["town"] == ["Łódź"]
     with pytest.raises(ValueError, match="--encoding"):
-        read_table(path)
-    assert lists(read_table(path, encoding=encoding)) == EXPECTED
+        read_table(path, encoding="utf-8")
 
 
 AB = {"names": ["a", "b"]}
@@ -116,6 +127,10 @@ AB = {"names": ["a", "b"]}
         ("A,B\nx,y\n", AB, {"a": ["x"], "b": ["y"]}),
         ("2020,2021\n3,4\n", {"header": True}, {"2020": [3], "2021": [4]}),
         ("town,1,7\nx,3,4\n", {"columns": ["town"]}, {"town": ["x"]}),
+        ("a,b\nx,1\nAnn Mary Lee,\n", {}, {"a": ["x", "Ann Mary Lee"], "b": [1, None]}),
+        ("x,$5\ny,$7\n", {}, {"column_1": ["x", "y"], "column_2": [5, 7]}),
+        ("a,Jan-2020\nx,3\n", {}, {"a": ["x"], "Jan-2020": [3]}),
+        ("a,b\n1.5,2.5\nNA,NA\n,\n", {}, {"a": [1.5, None], "b": [2.5, None]}),
         ("a,b\n1,x\n", {}, {"a": [1], "b": ["x"]}),
         ("a\n1\n\n2\n", {}, {"a": [1, 2]}),
         ('a\n1\n""\n2\n', {}, {"a": [1, None, 2]}),
@@ -160,6 +175,8 @@ def test_layouts(saved, text, options, expected):
         ("a,b\n1,2\n,3\n", {"index": "a"}, "row 2"),
         ("obs,b\n1,2\n", {"index": "b"}, "'obs' labels the rows"),
         ("a,b\nx,2\ny,3\nTotal,5\n", {}, "row of totals"),
+        ("a,b,c\nx,1,2\ny,2,3\nNew York", {}, "Line 4 has 1 cells"),
+        ("a,b\n1,2\n", {"sheet": "x"}, "no use for sheet"),
         ("a,b\n1,2\n", {"sep": "::"}, "one character"),
         ("a,b\n1,2\n", {"header": 0}, "True or False"),
         ("a,b\n1,2\n", {"encoding": "klingon"}, "no known encoding"),
@@ -342,3 +359,13 @@ def test_parquet_takes_the_same_options_whole_or_in_chunks(tmp_path, chunks):
     found = read_table(path, categorical=labels, numeric=["n"], chunks=chunks)
     expected = {"code": ["1", "2", "10"], "s": ["own", "NA", "rent"], "n": [1, 2.5, None]}
     assert lists(found) == expected
+
+
+def test_several_sheets_that_could_be_meant_are_named(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "a.xlsx") as book:
+        pd.DataFrame({"About": ["Loans by month"]}).to_excel(book, sheet_name="About", index=False)
+        pd.DataFrame({"x": [1], "y": [2]}).to_excel(book, sheet_name="Jan", index=False)
+        pd.DataFrame({"x": [3], "z": [4]}).to_excel(book, sheet_name="Feb", index=False)
+    with pytest.raises(ValueError, match=r"\['Jan', 'Feb'\].*--sheet"):
+        read_table(path)
+    assert lists(read_table(path, columns=["x", "z"])) == {"x": [3], "z": [4]}

@@ -1,0 +1,163 @@
+"""Finding a row of sums by its arithmetic, so that its label may be in any language, or absent."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..core.aliases import Floats
+from ..core.errors import listing
+from .cells import Cells
+from .options import option
+from .spellings import KnownLabels
+
+# The word settles what the sums alone would leave in doubt, as in a table of three rows.
+_TOTAL = (
+    "(grand |sub-?)?totals?|total(e|t)|totaal|sum|summ[ae]|somme|s[ou]ma|gesamt(summe|ergebnis)?"
+    "|insgesamt|razem|celkem|toplam|yhteensä|összesen|i alt|итого|всего|合計|合计|总计|합계"
+)
+_SAMPLE = 1000  # rows at each end of a table
+_MANY_TERMS = 8  # so many numbers do not add up to the next by chance
+_ROUNDING = 1e-4  # the terms may be shown with fewer digits than went into the sum
+
+type Tables = Callable[[], Iterator[pa.Table]]
+
+
+@dataclass
+class Sum:
+    """A cell that equals the sum of the rest of its column, or of the cells above it."""
+
+    value: float
+    terms: int
+    exact: bool
+
+
+def is_total(text: str) -> bool:
+    """Tell the label of a row that sums up the others."""
+    return bool(re.fullmatch(rf"(?i)\s*({_TOTAL}) ?:?\s*", text))
+
+
+def without_totals(
+    tables: Tables, totals: bool | None, known: Collection[KnownLabels]
+) -> Iterator[pa.Table]:
+    """Yield the blocks, less a last row that is surely sums. Raise at a row that may be."""
+    blocks = tables()
+    if (last := next(blocks, None)) is None:
+        return
+    head, count = last[:_SAMPLE], len(last)
+    for block in blocks:
+        yield last
+        last, count = block, count + len(block)
+    if totals is None:
+        ends = pa.concat_tables([head, last[-min(_SAMPLE, len(last)) :]])
+        whole = count <= 2 * _SAMPLE
+        again = (lambda: iter([last])) if count == len(last) else tables
+        sums = _find_sums(again) if whole or _has_outsized_end(ends) else {}
+        sums.setdefault(count - 1, (_texts(last, len(last) - 1), {}))
+        verdicts = [_judge(at, *sums[at], count, head, known) for at in sorted(sums)]
+        totals = verdicts[-1]
+    yield last[: len(last) - 1] if totals else last
+
+
+def _texts(table: pa.Table, row: int) -> list[str]:
+    cells = (column[row].as_py() for column in table.columns)
+    return ["" if cell is None else str(cell).strip() for cell in cells]
+
+
+def _numbers(column: Any) -> Iterator[Floats]:
+    """Yield a column's numbers under each decimal mark, as none is settled; 0 for the rest."""
+    cells = Cells(column)
+    bare = cells if cells.plain else cells.amounts[0]
+    if cells.plain and cells.plain[1].dtype.kind == "M":
+        return
+    for mark in "." if cells.plain else ".,":
+        values = bare.numbers(mark)
+        yield np.where(np.abs(values) < 1e100, values, 0.0)
+
+
+def _has_outsized_end(ends: pa.Table) -> bool:
+    """Tell whether the first row or one of the last has a number that dwarfs those near it."""
+    for column in ends.columns:
+        for sizes in map(np.abs, _numbers(column)):
+            outer, inner = max(sizes[0], sizes[-3:].max()), sizes[1:-3]
+            if outer > 0 and outer >= min(inner.sum(), 3 * inner.max()):
+                return True
+    return False
+
+
+def _find_sums(tables: Tables) -> dict[int, tuple[list[str], dict[int, Sum]]]:
+    """Return, by row, its texts and the columns in which it has a sum."""
+    found: dict[int, tuple[list[str], dict[int, Sum]]] = {}
+    so_far: dict[tuple[int, int], tuple[float, int]] = defaultdict(lambda: (0.0, 0))
+    firsts, top, start = {}, [], 0
+
+    def note(row: int, texts: list[str], at: int, value: float, total: float, terms: int) -> None:
+        exact = bool(np.isclose(value, total, rtol=1e-9, atol=0))
+        found.setdefault(row, (texts, {}))[1].setdefault(at, Sum(value, terms, exact))
+
+    for table in tables():
+        top = top or _texts(table, 0)
+        for at, column in enumerate(table.columns):
+            readings = list(_numbers(column)) or [np.zeros(len(table))]
+            for key, values in (((at, 0), readings[0]), ((at, 1), readings[-1])):
+                firsts.setdefault(key, values[0])
+                totals = np.cumsum(np.append(so_far[key][0], values))
+                terms = np.cumsum(np.append(so_far[key][1], values != 0))
+                hits = np.isclose(values, totals[:-1], _ROUNDING, 0) & (terms[:-1] > 1)
+                hits = np.flatnonzero(hits & (values != 0))
+                for row in {*hits[:20].tolist(), *hits[-3:].tolist()}:
+                    note(start + row, _texts(table, row), at, values[row], totals[row], terms[row])
+                so_far[key] = totals[-1], terms[-1]
+        start += len(table)
+    for key, (total, terms) in so_far.items():
+        if terms > 2 and firsts[key] and np.isclose(2 * firsts[key], total, _ROUNDING, 0):
+            note(0, top, key[0], firsts[key], total - firsts[key], terms - 1)
+    return found
+
+
+def _judge(
+    row: int,
+    texts: list[str],
+    sums: dict[int, Sum],
+    count: int,
+    head: pa.Table,
+    known: Collection[KnownLabels],
+) -> bool:
+    """Tell a last row that is surely sums from a case, and raise at a row that may be either."""
+    others = [_texts(head, at) for at in range(min(len(head), 50)) if at != row]
+    fresh = [
+        text
+        for at, text in enumerate(texts)
+        if at not in sums
+        and all(text != other[at] for other in others)
+        and all(labels.find(text, None) is None for labels in known)
+    ]
+    labels = [text for text in texts if re.search(r"^[^\W\d]", text) and text != "NA"]
+    named = any(re.search(rf"(?i)(^| )({_TOTAL})($|[ :])", text) for text in fresh)
+    numbers = sum(bool(re.fullmatch(r"\W*[\d.,]*[1-9][\d.,]*\W*", text)) for text in texts)
+    terms = max((found.terms for found in sums.values()), default=0)
+    # A case has labels that other cases have too, and numbers that are no sums.
+    apart = all(text in fresh for text in labels) and numbers <= len(sums)
+    is_last = row == count - 1
+    if is_last and terms > 2:
+        proved = any(found.exact and found.terms >= _MANY_TERMS for found in sums.values())
+        if named or (proved and (apart or len(sums) > 1) and (labels or "" in texts or terms > 20)):
+            return True
+    large = any(abs(found.value) >= 20 or found.value % 1 for found in sums.values())
+    if is_last:
+        doubt = terms >= _MANY_TERMS and (large or apart)
+        doubt |= apart and (("" in fresh and terms > 1) or (terms > 2 and large))
+        doubt |= any(is_total(text) for text in fresh if text == next(filter(None, texts), None))
+    else:
+        doubt = apart and large and terms > 4 and ("" in fresh or len(sums) > 1 or terms > 20)
+    if doubt or (named and sums):
+        leave_out = f"pass {option('totals', True)}" if is_last else "delete it"
+        raise ValueError(
+            f"Row {row + 1}, {listing(texts, most=6)}, seems to be a row of totals. If so, "
+            f"{leave_out}; if it is a case, pass {option('totals', False)}."
+        )
+    return False

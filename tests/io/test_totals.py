@@ -1,0 +1,89 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from bayesdecide.io import delimited
+from bayesdecide.io.tables import iter_table, read_table
+
+
+def book(rows):
+    rng = np.random.default_rng(rows)
+    return pd.DataFrame(
+        {
+            "home": rng.choice(["own", "rent"], rows),
+            "income": rng.lognormal(7, 1, rows).round(2),
+            "years": rng.integers(1, 30, rows),
+        }
+    )
+
+
+def sums(cases, label):
+    return pd.DataFrame([[label, round(cases.income.sum(), 2), cases.years.sum()]], None, [*cases])
+
+
+@pytest.fixture
+def path(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 20_000)
+    return tmp_path / "table.csv"
+
+
+@pytest.mark.parametrize("rows", [12, 5000])
+@pytest.mark.parametrize("label", ["Total", "Jumlah", "المجموع", ""])
+@pytest.mark.parametrize("style", [{}, {"sep": ";", "decimal": ","}])
+def test_a_last_row_of_sums_is_left_out(path, rows, label, style):
+    cases = book(rows)
+    text = pd.concat([cases, sums(cases, label)]).to_csv(index=False, **style)
+    path.write_text(text + "\nSource: the bank\n" * (label == "Total"), encoding="utf-8")
+    assert read_table(path).income.values.tolist() == cases.income.tolist()
+    pieces = iter_table(path, rows=700, columns=["home"], categorical={"home": ["own", "rent"]})
+    assert sum(piece.sizes["obs"] for piece in pieces) == rows
+    assert read_table(path, totals=False).sizes["obs"] == rows + 1
+
+
+def test_sums_of_money_below_ids_and_beside_a_mean(path):
+    rows = [f'{at},"${1000 + at:,}.50",{at}%' for at in range(1, 5)]
+    path.write_text("\n".join(["id,amount,rate", *rows, 'Grand total,"$4,012.00",2.5%']))
+    assert read_table(path, index="id").obs.values.tolist() == [1, 2, 3, 4]
+
+
+def test_sums_in_a_workbook(tmp_path):
+    cases = book(10)
+    pd.concat([cases, sums(cases, None)]).to_excel(tmp_path / "a.xlsx", index=False)
+    assert read_table(tmp_path / "a.xlsx").sizes["obs"] == 10
+
+
+@pytest.mark.parametrize("rows", [30, 5000])
+def test_sums_elsewhere_are_named(path, rows):
+    cases = book(rows)
+    top, bottom, total = cases[:10], cases[10:], sums(cases, "Alle")
+    for row, parts in {
+        1: [total, cases],
+        11: [top, sums(top, "Nord"), bottom, sums(bottom, "Süd"), total],
+        rows + 1: [cases, total, cases[:1].assign(home="Mittel")],
+    }.items():
+        pd.concat(parts).to_csv(path, index=False)
+        with pytest.raises(ValueError, match=rf"Row {row}, .*--no-totals"):
+            next(iter_table(path))
+
+
+def test_what_may_be_chance_is_asked_about(path):
+    path.write_text("name,amount\nAl,100\nBo,200\nCy,300\nDi,600\n")
+    with pytest.raises(ValueError, match=r"--totals.*--no-totals"):
+        read_table(path)
+    assert read_table(path, totals=True).amount.values.tolist() == [100, 200, 300]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b\n1,10\n2,20\n3,30\n",
+        "home,n\nown,100\nrent,200\nown,300\nrent,600\n",
+        "home,n,age\nown,100,31\nrent,200,45\nown,300,28\nother,600,52\n",
+        "brand,litres\nTotal,30\nShell,41\nTotal,25\n",
+        "dose\n" + "".join(f"{2**n}\n" for n in range(12)),
+        "a,b\n" + "1,0\n" * 3 + "3,0\n",
+    ],
+)
+def test_cases_that_happen_to_add_up_are_kept(path, text):
+    path.write_text(text)
+    assert read_table(path).sizes["obs"] == text.count("\n") - 1
