@@ -197,7 +197,7 @@ def label_text(label: Any) -> str:
 
 
 class Cells:
-    """One column of a block of rows: text, or floats that the parser has already read.
+    """One column of a block of rows: text, which may be coded, or floats that are already read.
 
     Plain numbers and ISO dates are cast in one go. Anything else is worked out once for each
     distinct text.
@@ -210,8 +210,10 @@ class Cells:
     def plain(self) -> tuple[Shape, NDArray[Any]] | None:
         """The shape and the values, if the cells are all gaps or plain values of one type."""
         if pa.types.is_floating(self.texts.type):
-            return Shape.POINT, np.require(self.texts.to_numpy(), requirements="W")
-        head = self.texts[:200].combine_chunks().cast(pa.string())
+            return Shape.POINT, _joined(self.texts)
+        if pa.types.is_dictionary(self.texts.type):
+            return None
+        head = self.texts[:200].combine_chunks()
         trimmed = pc.ascii_trim_whitespace(head)
         gaps = pa.array(["", *self.gaps])
         sample = trimmed.filter(pc.invert(pc.is_in(trimmed, gaps)))
@@ -222,13 +224,13 @@ class Cells:
             texts = pc.if_else(pc.is_in(texts, gaps), None, texts)
         if (values := _cast(texts, shape)) is None:
             values = _cast(pc.if_else(pc.is_in(texts, gaps), None, texts), shape)
-        return None if values is None else (shape, np.require(values.to_numpy(), requirements="W"))
+        return None if values is None else (shape, _joined(values))
 
     @cached_property
-    def coded(self) -> tuple[NDArray[np.int32], Any]:
+    def coded(self) -> tuple[NDArray[np.int64], Any]:
         """The distinct texts, tidied, in order of appearance, after each row's place among them."""
         encoded = pc.dictionary_encode(self.texts).combine_chunks()
-        return np.asarray(encoded.indices), tidy(encoded.dictionary)
+        return np.asarray(encoded.indices.cast(pa.int64())), tidy(encoded.dictionary)
 
     @cached_property
     def shapes(self) -> NDArray[np.int8]:
@@ -300,9 +302,22 @@ def _cast(texts: Any, shape: Shape) -> Any:
         values = texts.cast(kinds[shape])
     except pa.ArrowInvalid:
         return None
-    if shape == Shape.INTEGER:
-        lengths = pc.binary_length(texts)
-        padded = pc.and_(pc.starts_with(texts, "0"), pc.greater(lengths, 1))
-        if pc.max(lengths).as_py() > 15 or pc.any(padded).as_py():
-            return None
-    return values
+    return None if shape == Shape.INTEGER and any(map(_has_id, texts.chunks)) else values
+
+
+def _has_id(texts: pa.StringArray) -> bool:
+    """Tell whether whole numbers include a padded or a very long one, from Arrow's own buffers."""
+    _, offsets, data = texts.buffers()
+    starts = np.frombuffer(offsets, np.int32)[texts.offset : texts.offset + len(texts) + 1]
+    if not len(texts) or starts[0] == starts[-1]:
+        return False
+    lengths, firsts = np.diff(starts), np.frombuffer(data, np.uint8).take(starts[:-1], mode="clip")
+    odd = (lengths > 15) | ((firsts == ord("0")) & (lengths > 1))
+    return bool(odd.any() and pc.any(texts.filter(odd).is_valid()).as_py())
+
+
+def _joined(values: pa.ChunkedArray) -> NDArray[Any]:
+    """Copy once, into memory that Arrow has just freed; `to_numpy` may give a read-only view."""
+    parts = [chunk.to_numpy(zero_copy_only=False) for chunk in values.chunks]
+    dtype = np.result_type(*{part.dtype for part in parts})
+    return np.concatenate(parts, out=np.frombuffer(pa.allocate_buffer(8 * len(values)), dtype))

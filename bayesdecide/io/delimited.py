@@ -5,23 +5,24 @@ import io
 import re
 from collections import deque
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, TextIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from ..core.errors import listing
 from .cells import GAPS, Cells, Shape
-from .formats import not_text, open_bytes, open_text_stream, table_suffix
+from .formats import DAMAGE, is_compressed, not_text, open_bytes, open_text_stream, table_suffix
 from .layout import HEAD_ROWS, Row, count_footnotes, find_layout, is_comment
 from .options import BLANKS, Options, option
 
 BLOCK_CHARACTERS = 1 << 23
 _SEPARATORS = ",;\t|"
 _LONGEST_CELL_LINES = 1000
+_CODED = pa.dictionary(pa.int32(), pa.string())
 
 
 class DelimitedFile:
@@ -29,8 +30,8 @@ class DelimitedFile:
 
     def __init__(self, path: Path, options: Options, expected: Collection[str]) -> None:
         options.refuse("A text file", "sheet")
-        with open_text_stream(path, options) as stream:
-            self.path, self.options = path, replace(options, encoding=stream.encoding)
+        with open_text_stream(path, options, head=True) as stream:
+            self.path, self.options, self._encoding = path, options, stream.encoding
             lines = list(islice(stream, options.skip, options.skip + HEAD_ROWS))
         opening = "".join(lines[:1])
         if opening.count("\0") > 1:
@@ -60,37 +61,31 @@ class DelimitedFile:
     def at_once(self, plain: Collection[int]) -> pa.Table | None:
         """Return all the rows if Arrow can read the file as it is, which is much quicker.
 
-        The columns at the `plain` places come as floats, if they begin with plain decimals.
+        Labels come coded, and decimals come as floats if they are at one of the `plain` places.
         """
-        if self.sep == BLANKS or self.options.encoding not in ("utf-8", "utf-8-sig"):
+        if self.sep == BLANKS or self._encoding not in ("utf-8", "utf-8-sig"):
             return None
         head = text_table(self._head, len(self.names))
-        starts = [Cells(column).plain for column in head.columns]
-        floats = [at for at in plain if (start := starts[at]) and start[0] == Shape.POINT]
+        types = [_type_for(column, at in plain) for at, column in enumerate(head.columns)]
         try:
             with open_bytes(self.path, "r") as raw:
-                table = self._arrow(
-                    self.path if self.path.suffix == ".csv" else raw, floats, self._above
-                )
-        except (pa.ArrowException, OSError, EOFError):
+                source = raw if is_compressed(self.path) else pa.OSFile(str(self.path))
+                table = self._arrow(source, types, self._above)
+        except (pa.ArrowException, *DAMAGE):
             return None
         last = [str(cell or "") for row in table[-1:].to_pylist() for cell in row.values()]
-        odd = (_holds(column, text) for column in table.columns for text in (b"\n", b"\r", b'"'))
+        odd = (_holds(column, b'\n\r"') for column in table.columns)
         # A row of NA alone is a case and one of bare separators is not, but both are nulls here.
-        blank = len(floats) == len(last) and all(column.null_count for column in table.columns)
-        return None if blank or any(odd) or count_footnotes([["0"], [], last], len(last)) else table
+        unclear = any(odd) or _empty_rows(table) is not None
+        return None if unclear or count_footnotes([["0"], [], last], len(last)) else table
 
-    def _arrow(
-        self, source: Any, floats: Collection[int] = (), skip: int = 0, **parsing: Any
-    ) -> Any:
-        types = {
-            str(at): pa.float64() if at in floats else pa.string() for at in range(len(self.names))
-        }
+    def _arrow(self, source: Any, types: list[pa.DataType], skip: int = 0, **parsing: Any) -> Any:
+        named = {str(at): kind for at, kind in enumerate(types)}
         return pyarrow.csv.read_csv(
             source,
-            pyarrow.csv.ReadOptions(column_names=list(types), skip_rows=skip),
+            pyarrow.csv.ReadOptions(column_names=list(named), skip_rows=skip),
             pyarrow.csv.ParseOptions(delimiter=self.sep, **parsing),
-            pyarrow.csv.ConvertOptions(column_types=types, null_values=["", *GAPS]),
+            pyarrow.csv.ConvertOptions(column_types=named, null_values=["", *GAPS]),
         )
 
     def _without_footnotes(self, text: str) -> str:
@@ -118,15 +113,15 @@ class DelimitedFile:
         return '"'.join(parts)
 
     def _parse(self, text: str, above: int) -> pa.Table:
-        quoted = '"' in text
+        quoted, types = '"' in text, [pa.string()] * len(self.names)
         try:
-            table = self._arrow(pa.BufferReader(text.encode()), newlines_in_values=quoted)
+            table = self._arrow(pa.BufferReader(text.encode()), types, newlines_in_values=quoted)
         except pa.ArrowInvalid:
             table = text_table(list(self._whole_rows(text, above)), len(self.names))
         if quoted and any(_holds(column, b"\n") for column in table.columns):
             # A stray quote makes one cell of the rows after it, and Arrow does not mind.
             deque(self._rows(text, above, strict=True), maxlen=0)
-        return table
+        return without_empty_rows(table)
 
     def _whole_rows(self, text: str, above: int) -> Iterator[Row]:
         """Go through a block that Arrow refused, to pass over what is no row or name what is."""
@@ -164,10 +159,48 @@ def text_table(rows: list[Row], width: int) -> pa.Table:
     return pa.table({str(at): pa.array(cells, pa.string()) for at, cells in enumerate(columns)})
 
 
-def _holds(column: pa.ChunkedArray, byte: bytes) -> bool:
-    """Tell whether a byte is anywhere in a column of text, by searching its buffers whole."""
-    buffers = (chunk.buffers()[2] for chunk in column.chunks if chunk.type == pa.string())
-    return any(byte in buffer.to_pybytes() for buffer in buffers if buffer)
+def without_empty_rows(table: pa.Table) -> pa.Table:
+    """Drop rows of bare separators."""
+    empty = _empty_rows(table)
+    return table if empty is None else table.filter(pc.invert(empty))
+
+
+def _empty_rows(table: pa.Table) -> Any:
+    """Mark the empty rows, if there are any. In a table of one column, an empty cell is a gap."""
+    if table.num_columns == 1 or any(_is_filled(column) for column in table.columns):
+        return None
+    empty = True
+    for column in table.columns:
+        texts = column.is_null() if column.type == pa.float64() else _is_blank(column)
+        if not pc.any(empty := pc.and_(texts, empty)).as_py():
+            return None
+    return empty
+
+
+def _is_filled(column: pa.ChunkedArray) -> bool:
+    """Tell a column without an empty cell, where that takes no pass over it."""
+    if column.type == _CODED:
+        return not any(pc.any(_is_blank(chunk.dictionary)).as_py() for chunk in column.chunks)
+    return column.type == pa.float64() and not column.null_count
+
+
+def _is_blank(texts: Any) -> Any:
+    texts = texts.cast(pa.string())
+    return pc.or_(pc.equal(texts, ""), pc.ascii_is_space(texts))
+
+
+def _type_for(head: pa.ChunkedArray, plain: bool) -> pa.DataType:
+    if start := Cells(head).plain:
+        return pa.float64() if plain and start[0] == Shape.POINT else pa.string()
+    repeats = 2 * len(head.unique()) < len(head) and (Cells(head).shapes != Shape.GAP).any()
+    return _CODED if repeats else pa.string()
+
+
+def _holds(column: pa.ChunkedArray, marks: bytes) -> bool:
+    """Tell whether any of these bytes is in a column's text, by searching its buffers whole."""
+    chunks = (getattr(chunk, "dictionary", chunk) for chunk in column.chunks)
+    buffers = (chunk.buffers()[2] for chunk in chunks if chunk.type == pa.string())
+    return any(mark in text for text in map(bytes, filter(None, buffers)) for mark in marks)
 
 
 def _next_block(stream: TextIO) -> str:

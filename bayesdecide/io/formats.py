@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, TextIO
 
@@ -25,6 +26,7 @@ FORMATS = {
     ".nc": "netcdf",
 }
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
+DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 # A table's few words do not tell one code page from another, so only the Western one is offered.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
@@ -60,15 +62,15 @@ def open_bytes(path: Path, mode: Literal["r", "w"]) -> Iterator[Any]:
 
 
 @contextmanager
-def open_text_stream(path: Path, options: Options) -> Iterator[TextIO]:
-    """Open a text file, and word the errors that reading it may meet."""
+def open_text_stream(path: Path, options: Options, *, head: bool = False) -> Iterator[TextIO]:
+    """Open a text file, or only its `head`, and word the errors that reading it may meet."""
     try:
-        encoding = options.encoding or _encoding(path)
+        encoding = options.encoding or _encoding(path, 64 if head else None)
         with open_bytes(path, "r") as raw:
             yield io.TextIOWrapper(raw, encoding)
     except UnicodeError:
         raise not_text(options) from None
-    except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+    except DAMAGE as error:
         if getattr(error, "errno", None):
             raise
         raise ValueError(f"The file is damaged or cut short: {error}.") from None
@@ -82,11 +84,12 @@ def not_text(options: Options) -> ValueError:
     )
 
 
-def _encoding(path: Path) -> str:
+def _encoding(path: Path, most: int | None) -> str:
     """Ask chardet about the first block that is more than ASCII, which may lie deep in the file."""
     with open_bytes(path, "r") as raw:
-        blocks = iter(lambda: raw.read(1 << 17), b"")
-        sample = next((b for b in blocks if not b.isascii() or b"\0" in b[:9]), b"") + raw.read(8)
+        blocks = islice(iter(lambda: raw.read(1 << 17), b""), most)
+        sample = next((b for b in blocks if not b.isascii() or b"\0" in b[:9]), b"")
+        sample += raw.read(8) if sample else b""  # the rest of its last character
     found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)
     return found["encoding"] or "utf-8"
 

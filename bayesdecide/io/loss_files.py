@@ -16,9 +16,10 @@ from ..core.tables import Table, as_table, is_numeric, require_columns
 from .amounts import is_currency
 from .atomic import FilePath
 from .cells import NUMBERS, Cells, Shape, tidy_list
-from .columns import Column, settle
+from .columns import Column
 from .options import Options
 from .reader import about_file, open_text
+from .settling import settle
 from .spellings import KnownLabels, respelt
 from .totals import is_total
 
@@ -199,13 +200,15 @@ def _terms(text: str) -> list[Term]:
 
 
 def _term(text: str) -> Term | None:
-    negative, numbers, names = False, [], []
+    negative = False
+    numbers: list[str] = []
+    names: list[str] = []
     for part in text.split("*"):
         part = part.strip()
         negative ^= part.startswith("-")
         part = re.sub(r"^[+-] ?", "", part)
         (numbers if _is_number(part) else names).append(part)
-    number, name = (numbers or ["1"])[0], (names or [None])[0]
+    number, name = (numbers or ["1"])[0], next(iter(names), None)
     if len(numbers) > 1 or len(names) > 1 or (name is None and number.endswith("%")):
         return None
     if name is not None and (not _COLUMN_NAME.fullmatch(name) or _shape(name) < Shape.BOOLEAN):

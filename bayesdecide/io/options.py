@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
 import xarray as xr
 
 from ..core.tables import as_table
@@ -84,6 +85,8 @@ class Options:
         column = self.like[name]
         # The type has the last word, since a column may have been converted after it was read.
         kind = {"kind": kinds[column.dtype.kind]} if column.dtype.kind in kinds else {}
+        if not kind and pd.api.types.infer_dtype(column[:100].values) == "string":
+            kind = {"kind": "labels"}
         return json.loads(column.attrs.get(READ_AS, "{}")) | kind
 
     def refuse(self, what: str, *names: str) -> None:

@@ -31,7 +31,7 @@ def read_lazily(reader: Reader, source: ParquetFile, rows: int) -> xr.Dataset:
         sizes[-1] += size
     first = reader.convert(reader.survey(reader.blocks(rows)))
     columns = {}
-    for name in first.data_vars:
+    for name in map(str, first.data_vars):
         read = partial(_read, source.files.schema, reader.stored(name), reader.columns[name])
         parts = [later(partial(read, run)) for run in runs]
         columns[name] = chunked_variable(parts, sizes, first[name].variable[:0])

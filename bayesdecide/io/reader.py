@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import xarray as xr
 
 from ..core.errors import LimitError, listing
@@ -18,12 +17,13 @@ from ..core.tables import as_table
 from . import sheets
 from .atomic import FilePath
 from .cells import Cells, Shape
-from .columns import Column, RowLabels, settle
+from .columns import Column, RowLabels
 from .delimited import DelimitedFile
 from .formats import format_of, table_suffix
 from .layout import numbered
 from .options import Options
 from .output_cells import is_text
+from .settling import settle
 from .spellings import respelt
 from .totals import without_totals
 from .typed import NetcdfFile, ParquetFile, TypedColumn, holds_numbers
@@ -98,8 +98,7 @@ class Reader:
             return (RowLabels if name == self.index else Column)(name, options)
         if name == self.index:
             return TypedColumn(source, self.stored(name), {})
-        # These formats mark their own gaps, so NA is a label; nan is a float's NaN as text.
-        column = Column(name, options, gaps=("nan",))
+        column = Column(name, options, is_typed=True)
         kind = source.schema.field(self.stored(name)).type
         numbers = column.wanted == "numbers" and not holds_numbers(kind)
         if column.forced or numbers or (column.wanted == "dates" and is_text(kind)):
@@ -128,8 +127,7 @@ class Reader:
             clean = source.at_once([at for at, name in enumerate(self.names) if name not in fussy])
 
         def rows() -> Iterator[pa.Table]:
-            tables = source.blocks() if clean is None else [clean]
-            return filter(len, map(_without_empty_rows, tables))
+            return filter(len, source.blocks() if clean is None else [clean])
 
         known = [column.known for column in self.texts.values() if column.known]
         for table in without_totals(rows, self.options.totals, known):
@@ -210,23 +208,6 @@ def cells_of(
     """Return a block's values as their column takes them: as they are, or spelt as text."""
     if isinstance(column, TypedColumn):
         return values
-    if not (column.takes_plain and values.type == pa.float64()):
-        values = values.cast(pa.string())
-        values = values.fill_null("") if values.null_count else values
+    if column.is_typed:
+        values = values.cast(pa.string()).fill_null("")
     return Cells(values, start, column.gaps)
-
-
-def _without_empty_rows(table: pa.Table) -> pa.Table:
-    """Drop rows of bare separators. In a table of one column, an empty cell is a gap."""
-    if table.num_columns == 1:
-        return table
-    empty = None
-    for column in table.columns:
-        if is_text(column.type):
-            blank = pc.or_(pc.equal(column, ""), pc.ascii_is_space(column))
-        else:
-            blank = column.is_null()
-        empty = blank if empty is None else pc.and_(empty, blank)
-        if not pc.any(empty).as_py():
-            return table
-    return table.filter(pc.invert(empty))

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..core.errors import listing
-from .delimited import text_table
+from .delimited import text_table, without_empty_rows
 from .layout import HEAD_ROWS, count_footnotes, find_layout
 from .options import Options, option
 
@@ -32,7 +32,7 @@ class Sheet:
         self.names, self.index = layout.names, layout.index
         body = rows[layout.above :]
         body = body[: len(body) - count_footnotes(body[-HEAD_ROWS:], len(self.names))]
-        self._table = text_table([row for row in body if any(row)], len(self.names))
+        self._table = without_empty_rows(text_table([*filter(any, body)], len(self.names)))
 
     def blocks(self) -> Iterator[pa.Table]:
         """Yield the rows below the header, with the columns in the order of `names`."""

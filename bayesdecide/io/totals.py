@@ -60,7 +60,10 @@ def without_totals(
         sums.setdefault(count - 1, (_texts(last, len(last) - 1), {}))
         verdicts = [_judge(at, *sums[at], count, head, known) for at in sorted(sums)]
         totals = verdicts[-1]
-    yield last[: len(last) - 1] if totals else last
+    if totals:  # a coded column would keep the row's label among its own
+        types = [getattr(kind, "value_type", kind) for kind in last.schema.types]
+        last = last[: len(last) - 1].cast(pa.schema(zip(last.column_names, types, strict=True)))
+    yield last
 
 
 def _texts(table: pa.Table, row: int) -> list[str]:
@@ -93,7 +96,9 @@ def _find_sums(tables: Tables) -> dict[int, tuple[list[str], dict[int, Sum]]]:
     """Return, by row, its texts and the columns in which it has a sum."""
     found: dict[int, tuple[list[str], dict[int, Sum]]] = {}
     so_far: dict[tuple[int, int], tuple[float, int]] = defaultdict(lambda: (0.0, 0))
-    firsts, top, start = {}, [], 0
+    firsts: dict[tuple[int, int], float] = {}
+    top: list[str] = []
+    start = 0
 
     def note(row: int, texts: list[str], at: int, value: float, total: float, terms: int) -> None:
         exact = bool(np.isclose(value, total, rtol=1e-9, atol=0))
@@ -113,9 +118,9 @@ def _find_sums(tables: Tables) -> dict[int, tuple[list[str], dict[int, Sum]]]:
                     note(start + row, _texts(table, row), at, values[row], totals[row], terms[row])
                 so_far[key] = totals[-1], terms[-1]
         start += len(table)
-    for key, (total, terms) in so_far.items():
-        if terms > 2 and firsts[key] and np.isclose(2 * firsts[key], total, _ROUNDING, 0):
-            note(0, top, key[0], firsts[key], total - firsts[key], terms - 1)
+    for key, (total, count) in so_far.items():
+        if count > 2 and firsts[key] and np.isclose(2 * firsts[key], total, _ROUNDING, 0):
+            note(0, top, key[0], firsts[key], total - firsts[key], count - 1)
     return found
 
 

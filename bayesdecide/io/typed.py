@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from ..core.tables import CATEGORICAL, as_table
 from .columns import number_codes
 from .options import READ_AS
+from .output_cells import is_text
 
 BLOCK_ROWS = 1 << 16
 _EXACT = 2**53  # the whole numbers that a float holds
@@ -144,9 +145,10 @@ class TypedColumn:
         kind, field = source.schema.field(name).type, pc.field(name)
         coded = pa.types.is_dictionary(kind)
         self.attrs: dict[str, Any] = {CATEGORICAL: 1} if coded or name in source.coded else {}
+        self.type = kind = kind.value_type if coded else kind
+        record = ({"kind": "labels"} if is_text(kind) else {}) | record
         self.attrs |= {READ_AS: json.dumps(record, ensure_ascii=False)} if record else {}
         self.missing = record.get("missing", [])
-        self.type = kind = kind.value_type if coded else kind
         exact = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
         self.has_nulls = exact and source.has(field.is_null(), name)
         if holds_numbers(kind):

@@ -1,0 +1,100 @@
+"""What the columns of a file settle together: the decimal mark, and the order of day and month."""
+
+import re
+from collections.abc import Callable, Iterable
+
+from .amounts import is_currency
+from .cells import PROOF, Shape
+from .columns import Column
+from .options import option
+
+_ORDERS = {True: Shape.DAY_FIRST, False: Shape.MONTH_FIRST}
+
+
+def settle(columns: Iterable[Column], sep: str) -> None:
+    """Settle every column. One that proves a decimal mark or a date order helps the others.
+
+    One error names all the columns that cannot be settled.
+    """
+    columns, faults = list(columns), []
+
+    def each(kind: str | None, step: Callable[[Column], None]) -> None:
+        for column in (column for column in columns if kind in (None, column.kind)):
+            try:
+                step(column)
+            except ValueError as error:
+                faults.append(str(error))
+
+    def proved[T](kind: str, proofs: dict[T, Shape]) -> set[T]:
+        tallies = [column.seen.counts for column in columns if column.kind == kind]
+        return {fact for fact, shape in proofs.items() if any(t[shape] for t in tallies)}
+
+    each(None, lambda column: column.settle_kind())
+    marks, orders = proved("numbers", PROOF), proved("dates", _ORDERS)
+    each("numbers", lambda column: _settle_decimal(column, marks, sep))
+    each("dates", lambda column: _settle_date_order(column, orders))
+    if faults:
+        heading = [f"{len(faults)} columns cannot be read."] if len(faults) > 1 else []
+        raise ValueError("\n- ".join(heading + faults))
+
+
+def _settle_decimal(column: Column, marks: set[str], sep: str) -> None:
+    """Choose the decimal mark, given the `marks` that the file's columns have proved."""
+    given, seen = column.options.decimal, column.seen
+    own = [mark for mark, shape in PROOF.items() if seen.counts[shape]]
+    if own and own != [given or own[0]]:
+        wrong = PROOF["." if given == "," else ","]
+        raise ValueError(
+            f"{column.subject} has {seen.examples[wrong]}, but its decimal mark is "
+            f"{given or '.'!r}{'' if given else ' elsewhere'}. Use one mark throughout."
+        )
+    doubts = [s for s in (Shape.EITHER_COMMA, Shape.EITHER_POINT) if seen.counts[s]]
+    mark = given or next(iter(own), None)
+    if not mark and (marks == {"."} or (marks == {","} and sep != ",")):
+        (mark,) = marks
+    if not mark and not marks:
+        # Semicolons where there were commas mean that another program saved this file.
+        same = (column.before.get("sep") == ";") == (sep == ";")
+        mark = (same and column.before.get("decimal")) or _mark_of_money(column, doubts, sep)
+    usual = doubts == [Shape.EITHER_POINT] and sep not in ";\t" and not is_currency(column.unit)
+    if not mark and doubts and (marks or not usual):
+        choices = (option("decimal", mark, column.options.flag_prefix) for mark in PROOF)
+        raise ValueError(
+            f"{column.subject} has {seen.examples[doubts[0]]}, whose mark may set off "
+            f"decimals or thousands. Name the decimal mark: {' or '.join(choices)}."
+        )
+    column.decimal = mark or "."
+    column.record |= {"decimal": mark, "sep": sep} if mark else {}
+
+
+def _mark_of_money(column: Column, doubts: list[Shape], sep: str) -> str | None:
+    """Money has no three decimals in ``$1,200``, nor in ``1.200 €`` beside ``800 €``."""
+    if not is_currency(column.unit) or len(doubts) != 1:
+        return None
+    hundreds = any(re.fullmatch(r"-?\d{3}", value) for value in column.seen.values)
+    if doubts == [Shape.EITHER_POINT]:
+        return "," if hundreds else None
+    pointed = column.unit in ("$", "£", "¥", "₹", "CHF") and sep != ";"
+    return "." if hundreds or pointed else None
+
+
+def _settle_date_order(column: Column, orders: set[bool]) -> None:
+    """Choose between day first and month first, given the `orders` that the file has proved."""
+    given, seen = column.options.dayfirst, column.seen
+    own = {order for order, shape in _ORDERS.items() if seen.counts[shape]}
+    chosen = own | {given} if given is not None else own
+    if len(chosen) > 1:
+        raise ValueError(
+            f"{column.subject} has {' and '.join(seen.examples[_ORDERS[o]] for o in own)}, "
+            f"so its dates are not all {'month' if given is False else 'day'} first."
+        )
+    recalled = {order for order in _ORDERS if order == column.before.get("dayfirst")}
+    if len(chosen := chosen or orders or recalled) == 1:
+        (column.dayfirst,) = chosen
+        column.record["dayfirst"] = column.dayfirst
+    elif seen.counts[Shape.EITHER_DATE]:
+        raise ValueError(
+            f"{column.subject} has {seen.examples[Shape.EITHER_DATE]}, where the day or "
+            f"the month may come first. Pass {option('dayfirst', True)} or "
+            f"{option('dayfirst', False)}; or, for codes, {option('categorical', column.name)}."
+        )
