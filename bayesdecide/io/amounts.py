@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 _CURRENCY = (
-    r"[A-Za-z]{0,3}[$¢£¥₠-₿฿]|(?:kr|Kr|zł|Kč|Ft|Fr|Rs|Rp|RM|lei)\.?|AED|ARS|AUD|BRL|CAD|CHF|CLP"
+    r"[A-Za-z]{0,3}[$¢£¥₠-₿฿円元원]|(?:kr|Kr|zł|Kč|Ft|Fr|Rs|Rp|RM|lei)\.?|AED|ARS|AUD|BRL|CAD|CHF|CLP"
     "|CNY|CZK|DKK|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY|KRW|MXN|MYR|NGN|NOK|NZD|PLN|RON|RUB|SAR|SEK|SGD"
     "|THB|TWD|UAH|USD|ZAR"
 )
@@ -16,7 +16,7 @@ _MEASURE = "(?i:[km]g|lb|oz|[kcm]m|mi|ft|sq ?ft|ml|kwh|km/h|mph)|g|m[²2]?|l|°[
 _LETTER = r"[^\x00-@\[-`{-~]"  # or any sign beyond ASCII; far quicker to compile than \p{L}
 _WORD = rf"(?:{_LETTER}|/)(?:{_LETTER}|[/.]){{0,9}}(?: [a-z]{{1,5}}\.?)?"
 _AMOUNT = (
-    rf"^(?P<a>[(+−-]?) ?(?P<before>{_CURRENCY}|[A-Z]{{3}} |) ?(?P<b>[(+−-]?) ?"  # noqa: RUF001
+    rf"^(?P<a>[(+−-]?) ?(?P<before>{_CURRENCY}|[A-Z]{{3}} |R |) ?(?P<b>[(+−-]?) ?"  # noqa: RUF001
     r"(?P<number>\d(?:[\d.,' ]*\d)?|[.,]\d+|-)(?P<c>[)-]?) ?"
     rf"(?P<after>%|{_CURRENCY}|m[23]|{_WORD}|)(?P<d>\)?)$"
 )

@@ -15,7 +15,8 @@ from .cells import WORDS, Cells, Shape, tidy_list
 from .options import Options, option
 
 HEAD_ROWS = 200
-_NOTE = re.compile(r"\w:( |$)|^[*(©†]|^# |^[-=_#`]{3}")
+_NOTE = re.compile(r"(?i)(source|note|quelle|fuente|fonte)s? ?:|[*©†#] ")
+_MARKS = re.compile(r"\w:( |$)|^[*(©†]|^# |^[-=_#`]{3}")
 
 type Row = list[str]
 
@@ -75,18 +76,23 @@ def count_footnotes(tail: list[Row], width: int) -> int:
     """Count the last rows that are notes below a table, and the empty ones among them."""
     rows = [[cell.strip() for cell in row] for row in tail]
     start = len(rows)
-    while (
-        start and width > 1 and (not any(rows[start - 1]) or _may_be_note(rows[start - 1], width))
-    ):
+    while start and (not any(rows[start - 1]) or _may_be_note(rows[start - 1], width)):
         start -= 1
-    # Where a case can be as empty as a note, it takes an empty row or a note's marks to tell.
-    spaced = start > 1 and not any(rows[start - 2])
-    worded = start and not _is_value(_shapes(rows[start - 1][:1])).any()
+    if width == 1 or not start:
+        return 0
+    spaced = start > 1 and not any(rows[start - 2])  # so an empty row sets nothing apart
+    below_values = _is_value(_shapes(rows[start - 1][:1])).any()
     for at, row in enumerate(rows[start:], start):
         text = next(filter(None, row), "")
-        prose = text.count(" ") > 1 and (len(row) < width or (not worded and row[0] == text))
-        apart = at > start and not spaced and not any(rows[at - 1])
-        if _NOTE.search(text) or prose or (apart and (" " in text or len(row) == 1)):
+        marked, words = bool(_MARKS.search(text)), len(text.split())
+        if at > start and not spaced and not any(rows[at - 1]):
+            is_note = marked or words > 1 or len(row) < width
+        elif len(row) != width:
+            is_note = marked or words > 2
+        else:  # it has the cells of a case, so it must be unlike any
+            wordy = words > (1 if below_values else 2 if marked else 4)
+            is_note = _filled(row) == 1 and text == row[0] and (wordy or bool(_NOTE.match(text)))
+        if text and is_note:
             return len(rows) - at
     return 0
 
@@ -95,12 +101,11 @@ def _may_be_note(row: Row, width: int) -> bool:
     text = next(filter(None, row))
     if not re.search(r"[^\W\d]{2}|^[-=_*#`]{3}", text) or _is_value(_shapes([text])).any():
         return False
-    if _filled(row) == 1:
+    if _filled(row) == 1 or 2 * len(row) <= width:
         return True
-    sentence = len(row) != width and text.count(" ") > 2
-    return sentence or (
-        bool(_NOTE.search(text)) and (len(row) != width or 2 * _filled(row) <= width)
-    )
+    if len(row) != width:
+        return text.count(" ") > 2 or bool(_MARKS.search(text))
+    return text.endswith(":") and 2 * _filled(row) <= width
 
 
 def _filled(row: Row) -> int:

@@ -17,6 +17,7 @@ _FEW_AMOUNTS, FEW_UNITS = 12, 5  # "36 months" is a label, and so is "12 Mill La
 _BAND = re.compile(
     r"(?i)(([<>≤≥]=?|over|under|(more|less) than) ?\W?\d+"
     r"|\W?\d+\W? ?(\+|or \w+|([-\u2013/]|to) ?\W?\d+))\W?( [a-z]+)?"
+    r"|[a-z]{3}-\d"  # beside May-5, Jun-15 is a day and no month
 )
 
 
@@ -69,7 +70,7 @@ class Tally:
         """Tell classes such as ``0, 1, 2, 3+``, and seasons such as ``2011-12, 2012-13``."""
         bands = [word for word in self.words if re.search(r"\d", word)]
         classes = self.count([Shape.INTEGER, Shape.MONTH]) == self.count(NUMBERS + DATES)
-        few = len(self.values) < _MANY_VALUES
+        few = len(self.values) < _MANY_VALUES or not self.count(NUMBERS)
         return bool(bands) and classes and few and all(map(_BAND.fullmatch, bands))
 
     def is_amounts(self, units: Collection[str]) -> bool:

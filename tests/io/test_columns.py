@@ -200,6 +200,7 @@ def test_dates_in_pairs_of_digits_need_their_order(path):
         [f"{row}{seat}" for row in range(1, 30) for seat in "AB"],
         [f"SKU {n}" for n in range(100, 140)],
         [f"{n}th" for n in range(4, 21)],
+        ["May-5", "Jun-15", "Jul-20"],
         ["1-", "2+", "2-", "3-"],
     ],
 )
