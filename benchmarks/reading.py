@@ -1,7 +1,8 @@
 """Reading and writing a simulated loan book as CSV, beside pyarrow and pandas.
 
 Run ``python benchmarks/reading.py [ROWS]``. Every reader ends with dates as dates. The peers check
-none of the cells; ``read_table`` gets no option.
+none of the cells; ``read_table`` gets no option, and should take at most 1.25 times as long as
+``pyarrow.csv`` to pandas.
 """
 
 import sys

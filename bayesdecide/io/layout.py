@@ -88,7 +88,7 @@ def count_footnotes(tail: list[Row], width: int) -> int:
         if at > start and not spaced and not any(rows[at - 1]):
             is_note = marked or words > 1 or len(row) < width
         elif len(row) != width:
-            is_note = marked or words > 2
+            is_note = marked or words > (1 if below_values else 3)
         else:  # it has the cells of a case, so it must be unlike any
             wordy = words > (1 if below_values else 2 if marked else 4)
             is_note = _filled(row) == 1 and text == row[0] and (wordy or bool(_NOTE.match(text)))

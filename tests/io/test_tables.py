@@ -182,7 +182,7 @@ def test_layouts(saved, text, options, expected):
         ("a,b\n1,2\n,3\n", {"index": "a"}, "row 2"),
         ("obs,b\n1,2\n", {"index": "b"}, "'obs' labels the rows"),
         ("a,b\nx,2\ny,3\nTotal,5\n", {}, "row of totals"),
-        ("a,b,c\nx,1,2\ny,2,3\nNew York", {}, "Line 4 has 1 cells"),
+        ("a,b,c\nx,1,2\ny,2,3\nNew York City", {}, "Line 4 has 1 cells"),
         ("a,b\n1,2\n", {"sheet": "x"}, "no use for sheet"),
         ("a,b\n1,2\n", {"sep": "::"}, "one character"),
         ("a,b\n1,2\n", {"header": 0}, "True or False"),
