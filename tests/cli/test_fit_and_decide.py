@@ -142,6 +142,7 @@ def test_the_loss_file_is_read_by_its_own_flags_and_not_those_of_the_cases(folde
     assert main(decide.split()) == 0
     assert_allclose(pd.read_parquet("flat.pq")["risk_prêter"], 1.5)
     Path("flat.csv").write_bytes("action;good;bad\nprêter;1.500;1.500\n".encode("cp1252"))
+    decide += " --loss-encoding utf-8"
     for flag, value in (("--loss-encoding", "cp1252"), ("--loss-decimal", ",")):
         assert main(decide.split()) == 1
         assert flag in capsys.readouterr().err

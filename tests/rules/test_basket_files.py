@@ -53,6 +53,7 @@ def test_compressed_files_and_other_encodings(read):
     assert read(gzip.compress(CLEAN.encode()), "shop.csv.gz") == SHOP
     assert read(bz2.compress(CLEAN.encode()), "shop.csv.bz2") == SHOP
     assert read(CLEAN.encode("utf-16"), encoding="utf-16") == SHOP
+    assert read(CLEAN.encode("cp1252")) == read(CLEAN.encode("utf-16-le")) == SHOP
 
 
 def test_a_spreadsheet(tmp_path):
@@ -91,8 +92,6 @@ def test_a_header_is_refused_until_it_is_named(read, header):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN.encode("cp1252"), "not UTF-8"),
-        (CLEAN.encode("utf-16-le"), "not UTF-8"),
         ("a,b;c\nd;e,f\n", "separator may be"),
         ("whole milk\nrye bread\n", "one item or several"),
         ('a,b\n"a,b\nc,d\n', "Line 2 has a quote"),
