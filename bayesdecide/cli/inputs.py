@@ -54,6 +54,7 @@ def add_fit_and_cases(parser: argparse.ArgumentParser, cases: str, *, required: 
         "--loss-decimal", choices=[".", ","], metavar="MARK", help="--decimal, for the loss file"
     )
     parser.add_argument("--loss-encoding", metavar="ENCODING", help="--encoding, for the loss file")
+    parser.add_argument("--loss-sheet", metavar="NAME", help="--sheet, for the loss file")
     parser.add_argument(
         "--abstain", metavar="NAME", help="the loss file's action that abstains, if not 'reject'"
     )
@@ -126,7 +127,9 @@ def open_policy(arguments: argparse.Namespace, fit: "Fit") -> PolicyArguments:
                 "predicts a quantity. In Python, fit.decide and evaluate take a loss function."
             )
         reading = {"decimal": arguments.loss_decimal, "encoding": arguments.loss_encoding}
-        loss = read_loss_file(arguments.loss, **reading)
+        loss = read_loss_file(
+            arguments.loss, states=fit.states, sheet=arguments.loss_sheet, **reading
+        )
     elif arguments.abstain is not None or arguments.reject_unfamiliar:
         raise ValueError("--abstain and --reject-unfamiliar need the cost of that: give --loss.")
     if isinstance(prior, list):
@@ -140,7 +143,7 @@ def open_policy(arguments: argparse.Namespace, fit: "Fit") -> PolicyArguments:
 def read_cases(
     arguments: argparse.Namespace, fit: "Fit", policy: PolicyArguments, *, target: bool = False
 ) -> Iterator["xr.Dataset"]:
-    """Stream the columns that the fit and the loss need, typed as they were in training."""
+    """Stream the columns that the fit and the loss need, read as they were in training."""
     from ..io.tables import iter_table
 
     inputs = fit.family.inputs()
@@ -150,9 +153,13 @@ def read_cases(
     if target and fit.target is not None:
         kinds[fit.target] = "label" if fit.states else "number"
         labels |= {fit.target: fit.states} if fit.states else {}
+    # `like` asks for numbers where the fit had them. `numeric` would waive its check of units.
+    known = {name for name, column in fit.data.items() if column.dtype.kind in "iuf"}
+    numbers = [name for name in kinds if kinds[name] == "number" and name not in known]
     typed: dict[str, Any] = {
         "columns": list(kinds),
         "categorical": dict.fromkeys(arguments.categorical or (), ()) | labels,
-        "numeric": [name for name in kinds if kinds[name] == "number"] + (arguments.numeric or []),
+        "numeric": numbers + (arguments.numeric or []),
+        "like": fit,
     }
     return iter_table(arguments.cases, **reading_options(arguments) | typed)

@@ -151,6 +151,21 @@ def test_the_loss_file_is_read_by_its_own_flags_and_not_those_of_the_cases(folde
     assert_allclose(pd.read_parquet("flat.pq")["risk_prêter"], 1500)
 
 
+def test_cases_are_read_as_the_training_file_was(folder, capsys):
+    loans = pd.read_csv("loans.csv")[["age", "amount", "status"]]
+    coded = loans.assign(age=loans.age.mask(loans.index % 9 == 0, 999))
+    coded.assign(amount=loans.amount.map("{} €".format)).to_csv("coded.csv", index=False)
+    fit = "fit coded.csv --target status --model logistic --missing 999 -o coded.nc"
+    assert main(fit.split()) == 0
+    decide = "decide coded.nc later.csv --loss loss.csv -o later.pq"
+    Path("later.csv").write_text("age,amount\n999,€5000\n,5000\n", encoding="utf-8")
+    assert main(decide.split()) == 0
+    assert_allclose(*pd.read_parquet("later.pq")["probability_bad"])
+    Path("later.csv").write_text("age,amount\n30,$5000\n")
+    assert main(decide.split()) == 1
+    assert "was in '€'" in capsys.readouterr().err
+
+
 def test_letter_case_in_headers_and_in_the_loss_file_changes_nothing(folder):
     pd.read_csv("new.csv").rename(columns=str.upper).to_csv("upper.csv", index=False)
     Path("titled.csv").write_text(LOSS.replace("amount", "Amount").replace("bad", "Bad"))
