@@ -37,7 +37,7 @@ def unwrapped(
         )
     parameters = parameters or {}
     if isinstance(loss, partial) and not loss.args:
-        loss, parameters = loss.func, loss.keywords | parameters
+        parameters, loss = loss.keywords | parameters, loss.func
     if loss in SHAPES and parameters.keys() - (own := inspect.signature(SHAPES[loss]).parameters):
         raise ValueError(
             f"The {loss.__name__} loss takes {listing(own)}, not {listing(parameters)}."
