@@ -121,6 +121,15 @@ def exact_mean(values: Floats) -> float:
     return origin + total / len(values)
 
 
+@kernel
+def exact_means(rows: Floats) -> Floats:
+    """Return the mean of each row, as `summarise` takes it."""
+    means = np.empty(len(rows))
+    for row in range(len(rows)):
+        means[row] = exact_mean(rows[row])
+    return means
+
+
 @kernel(forceinline=True)
 def expect(chances: Floats, cost: Floats, risks: Floats) -> None:
     """Write the expected cost in each draw. An impossible state adds 0, whatever it costs."""

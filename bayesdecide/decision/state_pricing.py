@@ -1,6 +1,5 @@
 """Listed actions, priced by their cost in each state."""
 
-from copy import copy
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Self
@@ -41,11 +40,8 @@ class StatePricing(ListedPricing):
 
     def block(self, rows: slice) -> Self:
         probabilities, costs = self.predictive.probabilities(rows), self.costs(rows)
-        # Plain copies keep what is cached, and take a twentieth of the time of `replace`.
-        block, predictive = copy(self), copy(self.predictive)
-        vars(predictive)["probabilities"] = lambda _: probabilities
-        vars(block).update(predictive=predictive, costs=lambda _: costs)
-        return block
+        predictive = _changed(self.predictive, probabilities=lambda _: probabilities)
+        return _changed(self, predictive=predictive, costs=lambda _: costs)
 
     def read(self, rows: slice) -> tuple[Floats, Floats]:
         probabilities = self.predictive.probabilities(rows)
@@ -112,3 +108,10 @@ class StatePricing(ListedPricing):
     @property
     def _labels(self) -> dict[str, Any]:
         return super()._labels | {"state": ("state", self.states)}
+
+
+def _changed[T](original: T, **fields: Any) -> T:
+    """Do `dataclasses.replace` in a small part of its time, and keep what is cached."""
+    changed = object.__new__(type(original))
+    vars(changed).update(vars(original), **fields)
+    return changed

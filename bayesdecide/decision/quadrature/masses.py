@@ -121,7 +121,8 @@ class Direct(Masses):
         means = []
         for case in self.cases[:, None]:
             masses = self._masses(case)
-            mean = average(masses.swapaxes(1, 2), self._weights(case))
+            weights = self._weights(case)
+            mean = masses.mean(axis=1) if weights is None else np.vecmat(weights, masses)
             means.append(np.where(_resolved(masses)[:, None], mean, np.nan))
         return np.concatenate(means)
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ...core.aliases import Floats
 from ...core.blocks import row_blocks
+from ..risk_kernel import exact_means
 
 type Indexes = NDArray[np.intp]
 
@@ -202,5 +203,6 @@ class DrawnOutcomes(Outcomes):
 def average(draws: Floats, weights: Floats | None) -> Floats:
     """Average (case, ..., draw) values over the draws, under (case, draw) weights that sum to 1."""
     if weights is None:
-        return draws.mean(axis=-1)
+        rows = np.require(draws, float, ["C", "W"]).reshape(-1, draws.shape[-1])
+        return exact_means(rows).reshape(draws.shape[:-1])
     return np.vecdot(draws, np.expand_dims(weights, tuple(range(1, draws.ndim - 1))))
