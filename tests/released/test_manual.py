@@ -7,7 +7,10 @@ from pathlib import Path
 import pytest
 
 RELEASE = "97caa70"
-PAGES = "classifiers deciding evaluation files information models own-models plots portfolios rules scale"
+PAGES = (
+    "classifiers deciding evaluation files information models own-models plots portfolios rules "
+    "scale"
+)
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES.split())])
