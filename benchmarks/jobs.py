@@ -304,7 +304,7 @@ def save_and_load(size: int) -> Sides:
     fit, path = fitted(size), Path(FOLDER.name, "fit.nc")
 
     def ours() -> Any:
-        fit.save(path)
+        fit.save(path, data=True)
         loaded = bd.load(path)
         return loaded.data, loaded.idata.posterior.to_dataset()
 

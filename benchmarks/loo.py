@@ -69,7 +69,7 @@ def row(table: pd.DataFrame, model: str, folder: Path) -> dict[str, object]:
     error = draws.std(DRAWS).values / np.sqrt(draws.size / len(table)) + 1e-6
     assert_within(found - chance, error, "the probabilities", limit=1)
     assert_close(result["risk"], cost(found, table["income"].to_numpy() == ">50K"))
-    fit.save(folder / "fit.nc")
+    fit.save(folder / "fit.nc", data=True)
     return {
         "model": model,
         "rows": len(table),

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from .cluster import connected, each_piece
 from .inputs import PolicyArguments, add_fit_and_cases, open_fit, open_policy, read_cases
 from .outputs import show_saved, warning_once
+from .reading import reading_options
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,16 +29,21 @@ def run(arguments: argparse.Namespace) -> None:
     from ..frames import to_frame
     from ..io.output import check_output, write_tables
 
-    check_output(arguments.output, [arguments.fit, arguments.cases, arguments.loss])
+    inputs = [arguments.fit, arguments.cases, arguments.loss, arguments.data]
+    check_output(arguments.output, filter(None, inputs))
     fit = open_fit(arguments)
     policy = open_policy(arguments, fit)
     tally = Tally()
 
     def frames(results: Iterator["xr.Dataset"]) -> Iterator["pd.DataFrame"]:
         nonlocal tally
+        identifiers = _identifiers(arguments, fit, policy)
         for result in results:
             tally += summary(result)
-            yield to_frame(result).rename_axis(arguments.index or "obs")
+            frame = to_frame(result).rename_axis(arguments.index or "obs")
+            if (column := next(identifiers, None)) is not None and column.name not in frame:
+                frame.insert(0, column.name, column.values[: len(frame)])
+            yield frame
 
     with connected(arguments.scheduler) as client, warning_once():
         worker = fit.portable(with_target=bool(arguments.prior)) if client else fit
@@ -54,6 +60,25 @@ def run(arguments: argparse.Namespace) -> None:
             show_saved(
                 save_decision_plots(fit, cases, loss, result, arguments.plots, **policy.options)
             )
+
+
+def _identifiers(
+    arguments: argparse.Namespace, fit: "Fit", policy: PolicyArguments
+) -> Iterator["xr.DataArray"]:
+    """Yield the pieces of the unused column that names the cases, exactly as it is written."""
+    from ..core.errors import warn
+    from ..io.identifiers import find_identifier
+    from ..io.tables import iter_table
+
+    used = [fit.target, *policy.columns, *(column.name for column in fit.family.inputs())]
+    options = reading_options(arguments) | {"categorical": None, "numeric": None}
+    try:
+        if name := find_identifier(arguments.cases, used, **options):
+            options["index"] = name
+            for piece in iter_table(arguments.cases, columns=[], **options):
+                yield piece["obs"].rename(name)
+    except ValueError as error:
+        warn(f"The output has no column of identifiers. {error}")
 
 
 def _decide(fit: "Fit", policy: PolicyArguments, cases: "xr.Dataset") -> "xr.Dataset":

@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.cases and arguments.folds is not None:
         raise ValueError("--folds splits the training cases. Leave out either it or CASES.")
     if arguments.output:
-        inputs = [arguments.fit, arguments.cases, arguments.loss]
+        inputs = [arguments.fit, arguments.cases, arguments.loss, arguments.data]
         check_output(arguments.output, [path for path in inputs if path])
     fit = open_fit(arguments)
     if arguments.loss and fit.kind == "none":

@@ -1,9 +1,10 @@
 """Fit a model to a table of past cases, and save it."""
 
 import argparse
+from dataclasses import replace
 
 from .cluster import add_scheduler, connected
-from .inputs import own_model
+from .inputs import own_model, training_source
 from .outputs import add_plots, show_saved
 from .reading import add_reading_options, listed, reading_options
 
@@ -24,6 +25,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--degree", type=int, metavar="N", help="of a regression's polynomials")
     parser.add_argument("--draws", type=int, metavar="N", help="in each of 4 chains; default 1000")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="default 0")
+    parser.add_argument(
+        "--keep-data", action="store_true", help="save the training rows in the fit too"
+    )
     add_plots(parser)
     add_scheduler(parser)
     add_reading_options(parser)
@@ -49,7 +53,8 @@ def run(arguments: argparse.Namespace) -> None:
             arguments.train, columns=columns, chunks=chunks, **reading_options(arguments)
         )
         fitted = fit(table, arguments.target, model=model, seed=arguments.seed, **options)
-        fitted.save(arguments.output)
+        fitted.training = replace(fitted.training, source=training_source(arguments))
+        fitted.save(arguments.output, data=arguments.keep_data)
         print(f"{fitted}\nSaved to {arguments.output}")
         if arguments.plots:
             from ..plots.reports import save_fit_plots

@@ -1,9 +1,12 @@
 """What the commands that use a saved fit read: the fit, a loss file and the cases."""
 
 import argparse
+import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from ..fit.fitted import Fit
+    from ..fit.training import Training
     from ..io.loss_files import LossFile
 
 
@@ -70,6 +74,9 @@ def add_fit_and_cases(parser: argparse.ArgumentParser, cases: str, *, required: 
     parser.add_argument(
         "--model", metavar="FILE.py:FUNCTION", help="your own model, if the fit is of one"
     )
+    parser.add_argument(
+        "--data", metavar="TRAIN", help="the training table, if it is needed and has moved"
+    )
     add_plots(parser)
     add_scheduler(parser)
     add_reading_options(parser)
@@ -104,13 +111,44 @@ def own_model(spec: str) -> Callable[..., Any]:
     return build
 
 
+def training_source(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Say how to read the training file again, even if it moves together with the fit."""
+    train, output = (Path(x).expanduser().resolve() for x in (arguments.train, arguments.output))
+    beside = [os.path.relpath(train, output.parent)] if train.drive == output.drive else []
+    return {"paths": [*beside, str(train)], "options": reading_options(arguments)}
+
+
 def open_fit(arguments: argparse.Namespace) -> "Fit":
-    """Load the saved fit. Only plots, a prior and leaving cases out need its training rows."""
+    """Load the saved fit. Only leaving cases out needs its training rows; plots can show them."""
     from ..fit.storage import read_fit
 
     model = arguments.model and own_model(arguments.model)
-    rows = bool(arguments.plots or arguments.prior or not arguments.cases)
-    return read_fit(arguments.fit, model, rows=rows)
+    return read_fit(arguments.fit, model, partial(_training_rows, arguments))
+
+
+def _training_rows(arguments: argparse.Namespace, training: "Training") -> "xr.Dataset | None":
+    from ..fit.fitting import read_training
+
+    if arguments.data:
+        options = {} if arguments.cases else reading_options(arguments)
+        return read_training(arguments.data, training, **options)
+    if training.has_rows or (arguments.cases and not arguments.plots):
+        return None
+    folder = Path(arguments.fit).expanduser().resolve().parent
+    paths = [(folder / path).resolve() for path in (training.source or {}).get("paths", [])]
+    found = f"{paths[0]} is gone" if paths else "it does not say where they are"
+    for path in filter(Path.exists, dict.fromkeys(paths)):
+        try:
+            with warnings.catch_warnings(action="ignore"):  # fitting gave them
+                return training.with_rows(read_training(path, training)).table
+        except (ValueError, OSError):
+            found = f"{path} no longer holds them"
+    if arguments.cases:
+        return None
+    raise ValueError(
+        f"Leaving cases out needs the training rows. The fit was saved without them, and {found}. "
+        "Name the training table with --data, or give held-out CASES."
+    )
 
 
 def open_policy(arguments: argparse.Namespace, fit: "Fit") -> PolicyArguments:

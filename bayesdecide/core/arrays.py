@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from .dask_frames import computed_column
 from .errors import listing
 from .labels import label_array, match
 from .partitions import broadcast_data
@@ -18,6 +19,8 @@ def as_array(values: Any, name: str, dim: Hashable = "obs") -> xr.DataArray:
     """Return one value, or one for each case, as a DataArray. Unlabelled values lie on `dim`."""
     if isinstance(values, xr.DataArray):
         return with_obs(values)
+    if hasattr(type(values), "to_delayed") and isinstance(getattr(values, "_meta", 0), pd.Series):
+        values = computed_column(values, name)
     if isinstance(values, pd.Series):
         return xr.DataArray(values.to_numpy(), coords={dim: (dim, row_labels(values.index))})
     array = np.asarray(values)

@@ -167,7 +167,7 @@ def chunked_variable(parts: Sequence[Any], sizes: Sequence[int], like: xr.Variab
     axis = like.get_axis_num("obs") if like.ndim > 1 else 0
     arrays = [
         da.from_delayed(
-            later(partial(np.asarray, dtype=like.dtype), part),
+            later(partial(_exactly_as, like.dtype), part),
             (*like.shape[:axis], size, *like.shape[axis + 1 :]),
             meta=np.empty((0,) * like.ndim, like.dtype),
         )
@@ -202,6 +202,20 @@ def no_rows(value: Any) -> Any:
         if variable.chunks is not None and "obs" in variable.dims:
             data[name] = variable.copy(data=np.empty(variable.shape, variable.dtype))
     return _like(data.compute(), value)
+
+
+def _exactly_as(dtype: np.dtype[Any], part: Any) -> Any:
+    values = np.asarray(part)
+    if np.can_cast(values.dtype, dtype):
+        return values.astype(dtype, copy=False)
+    with np.errstate(invalid="ignore"):
+        cast = values.astype(dtype)
+    if ((cast != values) & ((cast == cast) | (values == values))).any():
+        raise ValueError(
+            f"A partition holds {values.dtype} values that the column's type, {dtype}, would "
+            "change. Give the column one type in all partitions."
+        )
+    return cast
 
 
 def _own_chunks(arguments: Any) -> tuple[int, ...]:

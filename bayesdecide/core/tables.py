@@ -1,7 +1,6 @@
 """Tables: one form, a Dataset on ``obs`` with NumPy columns, whatever the user passed."""
 
 from collections.abc import Hashable, Iterable
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -9,9 +8,9 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from .dask_frames import lazy_table
 from .errors import listing
 from .labels import label_array, require_distinct
-from .partitions import computed, join_lazily, later
 
 type Table = Any  # an xr.Dataset on one dim, or a pandas or Polars data frame
 
@@ -51,6 +50,18 @@ def as_table(data: Table) -> xr.Dataset:
     require_distinct(frame.columns, "The table's columns")
     columns = {name: _column(column) for name, column in frame.items()}
     return _assemble(columns, frame.index)
+
+
+def with_settled_kinds(table: xr.Dataset) -> xr.Dataset:
+    """Convert the chunked columns of objects that prove to be numbers or dates.
+
+    `as_table` computes nothing, so it leaves that to each partition.
+    """
+    for name, column in table.items():
+        if column.chunks and column.dtype == object and not _holds_text(column[:100].values):
+            whole = _column(pd.Series(column.values, dtype=object), column.attrs)
+            table = table.assign({name: whole.chunk(column.chunksizes)})
+    return table
 
 
 def copy_table(table: xr.Dataset) -> xr.Dataset:
@@ -95,15 +106,8 @@ def _from_dataset(data: xr.Dataset) -> xr.Dataset:
 
 
 def _from_dask_frame(frame: Any) -> xr.Dataset:
-    """Read the row labels, since xarray needs their number, and leave the columns lazy."""
-    indexes = computed([later(attrgetter("index"), part) for part in frame[[]].to_delayed()])
-    # A nullable column may have gaps in some partitions only, so it gets the dtype for gaps.
-    nullable = [name for name, dtype in frame.dtypes.items() if not isinstance(dtype, np.dtype)]
-    gaps = as_table(frame._meta[nullable].reset_index(drop=True).reindex([0]))
-    like = as_table(frame._meta).assign({name: gaps[name].variable[:0] for name in nullable})
-    parts = [later(as_table, part) for part in frame.to_delayed()]
-    table = join_lazily(parts, [len(index) for index in indexes], like)
-    return table.assign_coords(obs=("obs", row_labels(indexes[0].append(indexes[1:]))))
+    table, labels = lazy_table(frame, as_table)
+    return table.assign_coords(obs=("obs", row_labels(labels)))
 
 
 def _is_plain(variable: xr.Variable) -> bool:
@@ -127,6 +131,8 @@ def _assemble(columns: dict[Hashable, xr.Variable], index: pd.Index) -> xr.Datas
 
 
 def _column(series: pd.Series, attrs: dict[Any, Any] | None = None) -> xr.Variable:
+    if isinstance(series.dtype, pd.ArrowDtype):
+        series = series.array.__arrow_array__().to_pandas()
     marked = {CATEGORICAL: 1} if isinstance(series.dtype, pd.CategoricalDtype) else {}
     return xr.Variable("obs", _values(series), (attrs or {}) | marked, fastpath=True)
 
@@ -138,6 +144,8 @@ def _values(series: pd.Series) -> NDArray[Any]:
             return pd.to_numeric(series.where(series.notna(), np.nan)).to_numpy()
         if kind in ("date", "datetime"):
             series = pd.to_datetime(series, utc=True)
+        if kind == "timedelta":
+            series = pd.to_timedelta(series)
     if isinstance(series.dtype, pd.DatetimeTZDtype):
         series = series.dt.tz_convert(None)
     if isinstance(series.dtype, pd.StringDtype) and len(series) > 1000:

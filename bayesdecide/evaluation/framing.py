@@ -83,7 +83,7 @@ def frame_task(fit: Fit, data: Table, policy: Policy) -> Task:
     policy = policy_of_rows(policy, table["obs"], known)
     predictive = fit.scores(table if known.all() else table.isel(obs=known), prior=policy.prior)
     if isinstance(predictive, QuantityPredictive):
-        past = target_values(fit.data, fit.target)
+        past = fit.training.targets()
         return QuantityTask(predictive, policy, outcome[known], known, past=past)
     assert isinstance(predictive, StatePredictive)
     kind = StateTask if predictive.kind == "states" else DensityTask

@@ -25,7 +25,7 @@ def under_prior(predictive: Predictive, prior: Any, training: Training) -> State
     if old is None:
         if training.target is None:
             raise ValueError("prior= swaps the base rate of a classifier, and this fit has none.")
-        old = np.bincount(training.outcome(), minlength=len(states)).astype(float)[:, None]
+        old = training.state_counts().astype(float)[:, None]
     if not (old > 0).all():
         raise ValueError("prior= needs training cases of every state, to know the old base rate.")
     with np.errstate(divide="ignore"):

@@ -85,6 +85,17 @@ class Family(ABC):
             )
         return options
 
+    def without_rows(self, fit: "Fit") -> Self:
+        """Return a family that predicts the same and holds no training row.
+
+        What it needs of them goes into `settings`, or through `Training.summary`.
+        """
+        return self
+
+    def saved_rows(self, fit: "Fit") -> xr.Dataset | None:
+        """Return the part of the training table without which `restore` cannot work, if any."""
+        return None
+
     @classmethod
     def fit_class(cls) -> "type[Fit]":
         """Return `Fit`, or a subclass with the methods that only this model has."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
@@ -104,7 +105,7 @@ class Fit:
 
     @cached_property
     def model(self) -> "pm.Model":
-        return self.family.build(self.training)
+        return self.family.build(self.training.require_rows())
 
     @property
     def idata(self) -> xr.DataTree:
@@ -121,7 +122,7 @@ class Fit:
 
     @property
     def data(self) -> xr.Dataset:
-        return self.training.table
+        return self.training.require_rows().table
 
     @property
     def target(self) -> Hashable | None:
@@ -330,11 +331,15 @@ class Fit:
         interval = Interval.resolve(ci_prob, ci_kind)
         return self.checked()._explainer(self._table(data), interval)
 
-    def save(self, path: FilePath) -> None:
-        """Write the fit, with its training table, as one netCDF file that ArviZ opens too."""
+    def save(self, path: FilePath, *, data: bool = False) -> None:
+        """Write the fit as one netCDF file that ArviZ opens too.
+
+        A built-in model is saved without its training rows and their labels, unless `data` asks
+        for them. Your own model keeps the columns that it reads, and a coin its counts.
+        """
         from .storage import write_fit
 
-        write_fit(self, path)
+        write_fit(self, path, data=data)
 
     def checked(self) -> Self:
         """Return this fit, or raise `ConvergenceError` if its posterior failed the checks."""
@@ -343,13 +348,32 @@ class Fit:
         return self
 
     def portable(self, with_target: bool = False) -> Self:
-        """Return what a Dask worker needs: the posterior, and of training at most the target."""
-        table = no_rows(self.data)
-        if with_target and self.target is not None:
-            table = self.data[[self.target]].compute()
+        """Return a fit that predicts the same from its posterior alone, as a Dask worker does.
+
+        `with_target` adds what `prior=` and a quantity's baseline need of the training target.
+        """
+        if with_target and self.kind == "states":
+            with suppress(ValueError):  # a fit that takes no prior= says so when it is given one
+                self._predictive(no_rows(self.training.table), "uniform")
+        training = self.training.without_rows()
+        if with_target and self.kind == "quantity":
+            training.summaries["targets"] = self.training.targets()
+        family = self.family.without_rows(self)
         idata = xr.DataTree.from_dict({"posterior": self.posterior})
-        training = replace(self.training, table=table)
-        return replace(self, training=training, _idata=idata, options=None)
+        return replace(self, family=family, training=training, _idata=idata, options=None)
+
+    def without_rows(self) -> Self:
+        """Return `portable` with every summary that explaining, plotting and evaluating read."""
+        training = self.training
+        training.fingerprint()
+        training.margins()
+        if self.kind == "states":
+            training.state_counts()
+        if self.kind == "quantity":
+            training.targets(coarse=True)
+        with suppress(ValueError):  # only a scorecard explains
+            self.family.explainer(self._predictor, training)
+        return self.portable(with_target=self.kind == "states")
 
     def __repr__(self) -> str:
         sizes = self.idata["posterior"].sizes
@@ -357,7 +381,7 @@ class Fit:
         states = f", states {listing(self.states)}" if self.states else ""
         return (
             f"Fit: {self.family.name} model{target}{states}\n"
-            f"  {self.data.sizes['obs']:,} cases, {len(self.family.inputs())} features, "
+            f"  {self.training.cases:,} cases, {len(self.family.inputs())} features, "
             f"{sizes['chain']} chains of {sizes['draw']:,} draws\n  {self.diagnostics}"
         )
 

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from os import PathLike
 from typing import Any
 
 from numpy.typing import NDArray
@@ -78,13 +79,29 @@ def fit(
     return train(name, Training.select(data, target, features), options, sampling)
 
 
-def load(path: FilePath, *, model: Any = None) -> Fit:
-    """Open a fit that `Fit.save` wrote. No code in the file is run.
+def load(path: FilePath, *, model: Any = None, data: Table | FilePath = None) -> Fit:
+    """Open a fit that `Fit.save` wrote, and check its checksum. No code in the file is run.
 
-    `model` is for a user's own model only: the ``build`` function, or the model that
-    `Fit.from_pymc` or `Fit.from_bambi` wrapped.
+    Parameters
+    ----------
+    model : optional
+        For a user's own model only: the ``build`` function, or the model that
+        `Fit.from_pymc` or `Fit.from_bambi` wrapped.
+    data : table or path, optional
+        The training table, for what needs its rows: `loo_risk`, ``fit.model``, ``fit.data``,
+        `Fit.with_groups`, and predicting the training cases. Any other table is refused.
     """
-    return read_fit(path, model)
+    if isinstance(data, str | PathLike):
+        return read_fit(path, model, lambda training: read_training(data, training))
+    return read_fit(path, model, lambda _: data)
+
+
+def read_training(path: FilePath, training: Training, **options: Any) -> Table:
+    """Read a fit's columns from a file, as they were first read."""
+    from ..io.tables import read_table
+
+    given = (training.source["options"] if training.source else {"like": training.table}) | options
+    return read_table(path, columns=list(map(str, training.table.data_vars)), **given)
 
 
 def train(name: str, training: Training, options: dict[str, Any], sampling: Sampling) -> Fit:

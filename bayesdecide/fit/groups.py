@@ -39,6 +39,7 @@ def with_groups(fit: "Fit", *names: str) -> xr.DataTree:
     """
     if unknown := [name for name in names if name not in GROUPS]:
         raise ValueError(f"There is no group {listing(unknown)}; choose from {listing(GROUPS)}.")
+    fit.training.require_rows()
     idata, family = fit.checked().idata.copy(), fit.family
     offered = family.groups(fit)
     if refused := [name for name in names if name not in offered]:

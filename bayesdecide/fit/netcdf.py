@@ -5,9 +5,8 @@ JSON in the attr ``bayesdecide``.
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import date, datetime, time, timedelta
-from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ import pandas as pd
 import xarray as xr
 
 from ..core.errors import plain
-from ..core.partitions import PART_VALUES
 
 ATTR = "bayesdecide"
 
@@ -30,15 +28,24 @@ def from_json(text: str) -> Any:
     return json.loads(text, object_hook=_untagged)
 
 
-def pack_columns(table: xr.Dataset) -> Iterator[xr.Dataset]:
-    """Number the columns, whose names may be anything, and store their labels as codes.
+def schema_of(table: xr.Dataset) -> list[Any]:
+    """Describe a table without its rows: each column's name, dtype and attrs."""
+    return [[name, column.dtype.str, column.attrs] for name, column in table.items()]
 
-    They come a few at a time, so that a chunked table is never in memory whole.
-    """
-    width = max(PART_VALUES // max(table.sizes["obs"], 1), 1)
-    for batch in batched(enumerate(table.data_vars), width):
-        some = table[[name for _, name in batch]].compute()
-        yield xr.Dataset({f"column_{at}": _packed(some[name]) for at, name in batch})
+
+def empty_table(schema: list[Any]) -> xr.Dataset:
+    """Return the table of no rows that `schema_of` describes."""
+    columns = {
+        name: xr.Variable("obs", np.empty(0, dtype), attrs, fastpath=True)
+        for name, dtype, attrs in schema
+    }
+    return xr.Dataset(columns, {"obs": pd.RangeIndex(0)})
+
+
+def pack_table(table: xr.Dataset) -> xr.Dataset:
+    """Number the columns, whose names may be anything, and store their labels as codes."""
+    columns = {f"column_{at}": _packed(column) for at, column in enumerate(table.values())}
+    return pack_group(table.coords.to_dataset()).assign(columns)
 
 
 def _packed(column: xr.DataArray) -> xr.Variable:
@@ -46,11 +53,13 @@ def _packed(column: xr.DataArray) -> xr.Variable:
     if values.dtype == object:
         values, labels = pd.factorize(values)
         values, notes["labels"] = values.astype(np.int32), list(labels)
+    elif values.dtype.kind in "Mm":
+        values, notes["dtype"] = values.view(np.int64), values.dtype.str
     return xr.Variable("obs", values, {ATTR: to_json(notes)})
 
 
 def unpack_table(packed: xr.Dataset) -> xr.Dataset:
-    """Undo `pack_columns`, given all the columns with their packed row labels."""
+    """Undo `pack_table`."""
     packed = unpack_group(packed)
     columns = {}
     for at in range(len(packed.data_vars)):
@@ -58,6 +67,8 @@ def unpack_table(packed: xr.Dataset) -> xr.Dataset:
         values, notes = column.values, from_json(column.attrs[ATTR])
         if "labels" in notes:
             values = np.fromiter([*notes["labels"], np.nan], dtype=object)[values]
+        if "dtype" in notes:
+            values = values.view(notes["dtype"])
         columns[notes["name"]] = xr.Variable("obs", values, notes["attrs"], fastpath=True)
     return xr.Dataset(columns, coords=packed.coords)
 

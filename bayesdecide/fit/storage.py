@@ -1,103 +1,164 @@
 """The saved form of a fit: one netCDF file that ArviZ opens, with no code in it.
 
-The groups are those of ``idata``, plus ``training_data``, the table that the model is rebuilt
-from. The root's attrs hold the format's version, and the rest of the fit as JSON.
+The groups are those of ``idata``, plus ``training_data`` if any rows are kept. The root's attrs
+hold the format's version, and the rest of the fit as JSON. A checksum follows the last netCDF byte.
 """
 
-from collections.abc import Iterator
+import hashlib
+import mmap
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ..core.diagnostics import Diagnostics
-from ..io.atomic import FilePath, replacing
+from ..core.tables import Table
+from ..io.atomic import FilePath, check_destination, netcdf_bytes, replacing
 from .family import family_class
 from .fitted import Fit
-from .netcdf import from_json, pack_columns, pack_group, to_json, unpack_group, unpack_table
-from .training import Training
+from .netcdf import (
+    empty_table,
+    from_json,
+    pack_group,
+    pack_table,
+    schema_of,
+    to_json,
+    unpack_group,
+    unpack_table,
+)
+from .training import Training, target_values
 
-FORMAT = 1
+FORMAT = 2
 _VERSION, _RECORD, _TABLE = "bayesdecide_format", "bayesdecide_fit", "/training_data"
+_SEAL, _DIGITS = b"\nbayesdecide sha256 ", 64
+
+type Groups = dict[str, xr.Dataset]
 
 
-def write_fit(fit: Fit, path: FilePath) -> None:
-    """Write the file whole, or leave what was there."""
-    options = fit.options and {k: v for k, v in fit.options.items() if not callable(v)}
-    notes = {
+def write_fit(fit: Fit, path: FilePath, *, data: bool = False) -> None:
+    """Write the file whole, or leave what was there. With `data`, it holds the training table."""
+    check_destination(path)
+    groups = {node.path: node.to_dataset(inherit=False) for node in fit.idata.subtree}
+    table = fit.data if data else fit.family.saved_rows(fit)
+    if table is None:
+        fit = replace(fit.without_rows(), options=fit.options)
+        rows = {"schema": schema_of(fit.training.table), "summaries": fit.training.summaries}
+        if "/observed_data" in groups:
+            rows["observed"] = groups["/observed_data"].attrs
+        notes = _notes(fit) | rows
+        groups = {name: group for name, group in groups.items() if "obs" not in group.dims}
+    else:
+        notes = _notes(fit)
+        groups = _relabelled(groups, fit.data.get_index("obs"), table.get_index("obs"))
+    groups = {name: pack_group(group) for name, group in groups.items()}
+    groups["/"].attrs.update({_VERSION: FORMAT, _RECORD: to_json(notes)})
+    if table is not None:
+        groups[_TABLE] = pack_table(table)
+    content = netcdf_bytes(xr.DataTree.from_dict(groups))
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.write(content)
+        file.write(_seal_of(content))
+
+
+def _notes(fit: Fit) -> dict[str, Any]:
+    return {
         "family": fit.family.name,
         "settings": fit.family.settings(),
         "fingerprint": fit.family.fingerprint(fit.posterior),
         "target": fit.training.target,
         "states": fit.training.states,
+        "source": fit.training.source,
         "diagnostics": asdict(fit.diagnostics),
         "seed": fit.seed,
-        "options": options,
+        "options": fit.options and {k: v for k, v in fit.options.items() if not callable(v)},
     }
-    groups = {node.path: pack_group(node.to_dataset(inherit=False)) for node in fit.idata.subtree}
-    groups["/"].attrs.update({_VERSION: FORMAT, _RECORD: to_json(notes)})
-    table = fit.training.table
-    groups[_TABLE] = pack_group(table.coords.to_dataset())
-    with replacing(path) as scratch:
-        xr.DataTree.from_dict(groups).to_netcdf(scratch, engine="h5netcdf")
-        for columns in pack_columns(table):
-            columns.to_netcdf(scratch, mode="a", group=_TABLE, engine="h5netcdf")
 
 
-def read_fit(path: FilePath, model: Any, *, rows: bool = True) -> Fit:
+def read_fit(
+    path: FilePath, model: Any, find_rows: Callable[[Training], Table] | None = None
+) -> Fit:
     """Read the file into memory, so that it can be overwritten afterwards.
 
-    Without `rows`, a family that may have learned from more than memory holds gets no cases.
+    `find_rows` sees what the file holds of training, and may return the training table.
     """
-    with _opened(Path(path).expanduser()) as tree, _undamaged(path):
-        notes = from_json(tree.attrs[_RECORD])
-        groups = {node.path: node.to_dataset(inherit=False) for node in tree.subtree}
-        if not rows and family_class(notes["family"]).partitioned:
-            groups = {name: _without_cases(group) for name, group in groups.items()}
-        groups = {name: group.load() for name, group in groups.items()}
-        training = Training(unpack_table(groups.pop(_TABLE)), notes["target"], notes["states"])
-        idata = xr.DataTree.from_dict({name: unpack_group(g) for name, g in groups.items()})
-        name, settings, seed, options = (
-            notes[k] for k in ("family", "settings", "seed", "options")
-        )
-        diagnostics = Diagnostics(**notes["diagnostics"])
-        posterior, saved = idata["posterior"].to_dataset(), notes["fingerprint"]
-    kind = family_class(name)
-    options = kind.restored_options(options, model)
-    family = kind.restore(settings, training, model)
-    found = family.fingerprint(posterior)
+    notes, groups, training = _read(Path(path).expanduser())
+    kind = family_class(notes["family"])
+    options = kind.restored_options(notes["options"], model)
+    if find_rows and (data := find_rows(training)) is not None:
+        old, training = training.table.get_index("obs"), training.with_rows(data)
+        groups = _relabelled(groups, old, training.table.get_index("obs"))
+        if "observed" in notes:
+            groups["/observed_data"] = _observed(training).assign_attrs(notes["observed"])
+    family, idata = kind.restore(notes["settings"], training, model), xr.DataTree.from_dict(groups)
+    found, saved = family.fingerprint(idata["posterior"].to_dataset()), notes["fingerprint"]
     if len(found) != len(saved) or not np.allclose(found, saved, 1e-6, equal_nan=True):
         raise ValueError(
             "This model gives other probabilities or densities for the training rows than the one "
             "that was saved. Pass load the function that was fitted, unchanged, or fit again."
         )
-    return kind.fit_class()(family, training, idata, diagnostics, seed, options)
+    return kind.fit_class()(family, training, idata, notes["diagnostics"], notes["seed"], options)
+
+
+def _read(path: Path) -> tuple[dict[str, Any], Groups, Training]:
+    with _opened(path) as tree, _undamaged(path):
+        notes = from_json(tree.attrs[_RECORD])
+        notes["diagnostics"] = Diagnostics(**notes["diagnostics"])
+        groups = {node.path: node.to_dataset(inherit=False).load() for node in tree.subtree}
+        packed = groups.pop(_TABLE, None)
+        table = empty_table(notes["schema"]) if packed is None else unpack_table(packed)
+        training = Training(table, notes["target"], notes["states"], source=notes.get("source"))
+        training.summaries.update(notes.get("summaries", {}))
+        return notes, {name: unpack_group(group) for name, group in groups.items()}, training
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[xr.DataTree]:
-    """Open a fit in the format that this version reads."""
+    """Open a fit in a format that this version reads."""
     if not path.is_file():
         raise ValueError(f"There is no file {path}. Give the path that the fit was saved under.")
     with ExitStack() as opened:
         file = opened.enter_context(path.open("rb"))  # HDF5 would keep a damaged file locked
         with _undamaged(path):
-            tree = xr.open_datatree(file, engine="h5netcdf", decode_timedelta=True)
+            sealed = _verify(file)  # first, since HDF5 may hang or crash on damaged bytes
+            times = xr.coders.CFDatetimeCoder(time_unit="us")  # nanoseconds end in the year 2262
+            tree = xr.open_datatree(
+                file, engine="h5netcdf", decode_times=times, decode_timedelta=True
+            )
         opened.enter_context(tree)
         if (version := tree.attrs.get(_VERSION)) is None:
             raise ValueError(
                 f"{path} is a netCDF file, but not a fit that bayesdecide saved. To use a PyMC "
                 "trace, open it with ArviZ and wrap it with Fit.from_pymc."
             )
-        if str(version) != str(FORMAT):
+        if str(version) not in ("1", str(FORMAT)):
             raise ValueError(
-                f"{path} has the format {version}, and this bayesdecide reads format {FORMAT}. "
-                "Upgrade bayesdecide to open it."
+                f"{path} has the format {version}, and this bayesdecide reads formats up to "
+                f"{FORMAT}. Upgrade bayesdecide to open it."
             )
+        if not sealed and str(version) != "1":
+            raise _damage(path, "its checksum is missing")
         yield tree
+
+
+def _verify(file: BinaryIO) -> bool:
+    """Tell whether a file ends in a checksum, and raise if that is not its own."""
+    length = len(_SEAL) + _DIGITS
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        if not (seal := content[-length:]).startswith(_SEAL):
+            return False
+        with memoryview(content)[:-length] as sealed:
+            if seal != _seal_of(sealed):
+                raise ValueError("its checksum does not match")
+    return True
+
+
+def _seal_of(content: bytes | memoryview) -> bytes:
+    return _SEAL + hashlib.sha256(content).hexdigest().encode()
 
 
 @contextmanager
@@ -105,11 +166,35 @@ def _undamaged(path: FilePath) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
-        raise ValueError(
-            f"{path} is not a saved fit, or it is truncated or damaged ({error}). "
-            "Copy it again, or fit and save again."
-        ) from error
+        raise _damage(path, error) from error
 
 
-def _without_cases(group: xr.Dataset) -> xr.Dataset:
-    return group.drop_vars("obs", errors="ignore").isel(obs=slice(0), missing_dims="ignore")
+def _damage(path: FilePath, reason: Any) -> ValueError:
+    return ValueError(
+        f"{path} is not a saved fit, or it is truncated or damaged ({reason}). "
+        "Copy it again, or fit and save again."
+    )
+
+
+def _relabelled(groups: Groups, old: pd.Index, new: pd.Index) -> Groups:
+    """Replace the row labels, on whichever dims a model put them."""
+    if not len(old) or old.equals(new):
+        return groups
+
+    def holds_rows(dim: Any, index: pd.Index) -> bool:
+        if len(index) != len(old) or dim in ("chain", "draw"):
+            return False
+        return dim == "obs" or index.equals(old) or index.equals(old.astype(str))
+
+    return {
+        name: group.assign_coords(
+            {dim: (dim, new.to_numpy()) for dim, x in group.indexes.items() if holds_rows(dim, x)}
+        )
+        for name, group in groups.items()
+    }
+
+
+def _observed(training: Training) -> xr.Dataset:
+    if training.states:
+        return training.observed(training.outcome(allow_unlabelled=True).astype(np.int64))
+    return training.observed(target_values(training.table, training.target))

@@ -1,7 +1,7 @@
 """The cases that a model learns from."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from ..core.aliases import Floats
 from ..core.errors import LimitError, listing
 from ..core.labels import require_distinct, sorted_labels
-from ..core.tables import Table, as_table, copy_table, require_columns
+from ..core.partitions import no_rows
+from ..core.tables import Table, as_table, copy_table, require_columns, with_settled_kinds
 from .columns import factorize, quantities, read_labels
+from .summaries import Margin, coarsened, fingerprint
 
 MAX_STATES = 100
 MAX_FEATURES = 2000
@@ -21,11 +23,17 @@ _MOST_FRACTIONS = 20
 
 @dataclass(frozen=True)
 class Training:
-    """A private copy of the features and the target, and the target's states if it has any."""
+    """A private copy of the features and the target, and the target's states if it has any.
+
+    The table of a loaded fit may have no rows. All that is then known of them is in `summaries`.
+    `source` says where a command read the table.
+    """
 
     table: xr.Dataset
     target: Hashable | None
     states: list[Any] | None = None
+    source: dict[str, Any] | None = field(default=None, kw_only=True)
+    summaries: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
     def select(
@@ -51,11 +59,86 @@ class Training:
             )
         if not table.sizes["obs"]:
             raise ValueError("The table has no rows to learn from.")
-        return cls(copy_table(table[features + targets]), target)
+        return cls(copy_table(with_settled_kinds(table[features + targets])), target)
 
     @property
     def features(self) -> list[Hashable]:
         return [name for name in self.table.data_vars if name != self.target]
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self.table.sizes["obs"])
+
+    @property
+    def cases(self) -> int:
+        return self.summary("cases", lambda: self.table.sizes["obs"])
+
+    def require_rows(self) -> Self:
+        """Return these cases, or raise if the rows were left behind."""
+        if not self.has_rows:
+            raise ValueError(
+                "This needs the training rows, and the fit was saved without them. Give new cases, "
+                "or load(path, data=training_table), or save it with data=True."
+            )
+        return self
+
+    def summary(self, name: str, take: Callable[[], Any]) -> Any:
+        """Return what `take` finds in the rows. It is taken once, and outlasts them.
+
+        A saved fit holds it as JSON, so an array comes back as a list.
+        """
+        if name not in self.summaries:
+            self.require_rows()
+            self.summaries[name] = take()
+        return self.summaries[name]
+
+    def state_counts(self) -> NDArray[np.intp]:
+        """Return the number of cases of each state."""
+
+        def count() -> Any:
+            codes = self.outcome(allow_unlabelled=True)
+            return np.bincount(codes[codes >= 0], minlength=len(self.states or []))
+
+        return np.asarray(self.summary("state_counts", count))
+
+    def targets(self, *, coarse: bool = False) -> Floats:
+        """Return a numeric target, or without the rows a sample of the same mean and quantiles."""
+        if self.has_rows and not coarse:
+            return target_values(self.table, self.target)
+        return np.asarray(self.summary("targets", lambda: coarsened(self.targets())))
+
+    def margins(self) -> dict[Hashable, Margin]:
+        """Return each feature's distribution."""
+        columns = (self.table[name].compute() for name in self.features)
+        saved = self.summary("margins", lambda: [asdict(Margin.of(x)) for x in columns])
+        return {name: Margin(**margin) for name, margin in zip(self.features, saved, strict=True)}
+
+    def fingerprint(self) -> str:
+        """Return the hash by which the table is known again."""
+        return self.summary("fingerprint", lambda: fingerprint(self.table))
+
+    def without_rows(self) -> Self:
+        """Return the columns' names, types and attrs, with the summaries taken so far."""
+        bare = replace(self, table=no_rows(self.table))
+        bare.summaries.update(self.summaries, cases=self.cases)
+        return bare
+
+    def with_rows(self, data: Table) -> Self:
+        """Take the rows and their labels from a table, which must hold the training values."""
+        table, names = as_table(data), list(self.table.data_vars)
+        require_columns(table, names, "as training data")
+        table = copy_table(with_settled_kinds(table[names]).compute())
+        for name in names:
+            table.variables[name].attrs = self.table[name].attrs
+        if (rows := table.sizes["obs"]) != self.cases or fingerprint(table) != self.fingerprint():
+            found = "other values, or another order" if rows == self.cases else f"{rows:,}"
+            raise ValueError(
+                f"This is not the table that was fitted: that had {self.cases:,} rows, and this "
+                f"has {found}. Give the same rows in the same order, read in the same way."
+            )
+        whole = replace(self, table=table)
+        whole.summaries.update(self.summaries)
+        return whole
 
     def with_states(self) -> Self:
         """Find the states of the target, unless they are known already."""

@@ -1,12 +1,21 @@
 """Writing a file so that it is either whole or not there."""
 
+import errno
+import io
 import os
+import signal
+import sys
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any, NoReturn
 
 type FilePath = str | os.PathLike[str]
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 def check_destination(path: FilePath, *, inputs: Iterable[FilePath] = ()) -> None:
@@ -28,7 +37,11 @@ def replacing(path: FilePath) -> Iterator[Path]:
     """Yield a scratch path of the same name, which replaces `path` once it is fully written."""
     check_destination(path)
     target = Path(path).expanduser().resolve()
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".bayesdecide-") as folder:
+    with (
+        _unwinding_on_signals(),
+        _naming(target),
+        tempfile.TemporaryDirectory(dir=target.parent, prefix=".bayesdecide-") as folder,
+    ):
         scratch = Path(folder, Path(path).name)
         yield scratch
         with scratch.open("rb+") as written:
@@ -36,3 +49,46 @@ def replacing(path: FilePath) -> Iterator[Path]:
         if target.exists():
             scratch.chmod(target.stat().st_mode)
         scratch.replace(target)
+
+
+def netcdf_bytes(data: Any) -> bytes:
+    """Return a Dataset or DataTree as a file's content. HDF5 crashes after a write that fails."""
+    buffer, dask = io.BytesIO(), sys.modules.get("dask")
+    # Under a Dask client, xarray would ask the cluster for a lock on the buffer.
+    with dask.config.set(scheduler="sync") if dask else nullcontext():
+        data.to_netcdf(buffer, engine="h5netcdf")
+    return buffer.getvalue()
+
+
+@contextmanager
+def _naming(target: Path) -> Iterator[None]:
+    """Report a full disk under the name that the user gave."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        reason = os.strerror(error.errno or 0)
+        message = f"Cannot write {target}: {reason}. Make room, or write it elsewhere."
+        raise OSError(error.errno, message) from None
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Turn a signal that would end the process at once into SystemExit, so that cleanup runs."""
+    main = threading.current_thread() is threading.main_thread()
+    unhandled = [
+        number for number in _ENDINGS if main and signal.getsignal(number) == signal.SIG_DFL
+    ]
+    for number in unhandled:
+        signal.signal(number, _exit)
+    try:
+        yield
+    finally:
+        for number in unhandled:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _exit(number: int, _: Any) -> NoReturn:
+    signal.signal(number, signal.SIG_IGN)  # a second one must not cut the cleanup short
+    raise SystemExit(128 + number)

@@ -102,6 +102,6 @@ class Options:
 def _columns_of(like: Any) -> dict[str, xr.Variable]:
     if like is None or isinstance(like, dict):
         return like or {}
-    if not isinstance(like, xr.Dataset) and isinstance(getattr(like, "data", None), xr.Dataset):
-        like = like.data
+    if hasattr(type(like), "without_rows"):  # a fit, whose columns outlast its rows
+        like = like.training.table
     return {str(name): column.variable for name, column in as_table(like).items()}

@@ -1,7 +1,9 @@
 """Writing tables: CSV, TSV, Parquet, xlsx or netCDF by suffix, and never half a file."""
 
+import io
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,7 @@ import xarray as xr
 
 from ..core.errors import LimitError, listing
 from ..core.tables import Table, is_frame
-from .atomic import FilePath, check_destination, replacing
+from .atomic import FilePath, check_destination, netcdf_bytes, replacing
 from .formats import COMPRESSIONS, FORMATS, is_compressed, open_bytes, table_suffix
 from .output_cells import defuse, is_text, to_arrow
 
@@ -179,7 +181,7 @@ def _write_netcdf(tables: Iterable[pa.Table], names: list[str], path: Path) -> N
         schema = _common(schema, table.schema)
     whole = pa.concat_tables(table.cast(schema) for table in held)
     columns = {name: ("obs", _for_netcdf(whole[name])) for name in names}
-    xr.Dataset(columns).to_netcdf(path, engine="h5netcdf")
+    path.write_bytes(netcdf_bytes(xr.Dataset(columns)))
 
 
 def _for_netcdf(column: pa.ChunkedArray) -> Any:
@@ -212,11 +214,19 @@ def _write_xlsx(tables: Iterable[pa.Table], names: list[str], path: Path) -> Non
             text.quotePrefix = True  # so that it is still text after the cell is edited
         return text
 
-    for table in _pieces(held):
-        columns = [_in_utc(column).to_pylist() for column in table.columns]
-        for row in zip(*columns, strict=True):
-            sheet.append([cell(value) for value in row])
-    book.save(path)
+    try:
+        for table in _pieces(held):
+            columns = [_in_utc(column).to_pylist() for column in table.columns]
+            for row in zip(*columns, strict=True):
+                sheet.append([cell(value) for value in row])
+        sheet.close()
+    except OSError:
+        # On a full disk, a stream or an archive left open would fail again when it is collected.
+        with suppress(OSError):
+            sheet._writer.close()
+        raise
+    book.save(archive := io.BytesIO())
+    path.write_bytes(archive.getvalue())
 
 
 def _in_utc(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -1,32 +1,83 @@
 """How every Numba kernel is compiled. Importing this module loads Numba."""
 
+import hashlib
+import inspect
+import re
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import event
+from numba.core import caching, event
 
 # For ``fastmath=``: sums may be reordered, so that they vectorise. Infinities keep their meaning.
 SUMS = {"reassoc", "contract"}
 
+_RELATIVE_IMPORT = re.compile(r"^from (\.+)([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+
 
 def kernel(loop: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """Compile a serial loop on its first call, cached on disk and free of the GIL.
+    """Compile a serial loop on its first call, free of the GIL, and cache it on disk if possible.
 
     Numba's own threads are unsafe after a fork and under other threads, so kernels run over
-    blocks in a thread pool instead. The cache does not notice a change in another file: a kernel
-    that calls one from there is stale until its own file is touched.
+    blocks in a thread pool instead.
     """
     if loop is None:
         return partial(kernel, **options)
-    return numba.njit(loop, nogil=True, cache=True, error_model="numpy", **options)
+    compiled = numba.njit(loop, nogil=True, error_model="numpy", **options)
+    with suppress(RuntimeError, OSError):  # no folder can be written
+        compiled._cache = _Cache(loop)
+    return compiled
+
+
+class _CacheFiles(caching.CompileResultCacheImpl):
+    """Names the cached code after all of its source. Numba heeds only the kernel's own file."""
+
+    def __init__(self, loop: Callable[..., Any]) -> None:
+        self._digest = _source_digest(Path(inspect.getfile(loop)))
+        super().__init__(loop)
+
+    def get_filename_base(self, fullname: str, abiflags: str) -> str:
+        return super().get_filename_base(f"{fullname}-{self._digest}", abiflags)
+
+
+class _Cache(caching.FunctionCache):
+    _impl_class = _CacheFiles
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):  # a full disk costs only the next run's time
+            super().save_overload(sig, data)
+
+
+@cache
+def _source_digest(module: Path) -> str:
+    """Hash a module and all that it imports from its package, directly or not."""
+    files = [module]
+    for file in files:
+        files += [other for other in _read(file)[1] if other not in files]
+    return hashlib.sha256(b"".join(_read(file)[0] for file in files)).hexdigest()[:16]
+
+
+@cache
+def _read(module: Path) -> tuple[bytes, list[Path]]:
+    """Return a module's hash, and the files of its relative imports."""
+    source, imported = module.read_bytes(), []
+    for dots, name, members in _RELATIVE_IMPORT.findall(source.decode()):
+        base = module.parents[len(dots) - 1].joinpath(*name.split("."))
+        inner = ["__init__", *re.findall(r"\w+", members)] if base.is_dir() else []
+        imported += [base / f"{member}.py" for member in inner] or [base.with_suffix(".py")]
+    return hashlib.sha256(source).digest(), [file for file in imported if file.is_file()]
 
 
 @cache
 def _announce() -> None:
-    print("bayesdecide: compiling kernels, once for this installation...", file=sys.stderr)
+    cached = isinstance(kernel(lambda: None)._cache, _Cache)
+    once = "once for this installation..."
+    always = "on every run until NUMBA_CACHE_DIR names a folder that can be written..."
+    print(f"bayesdecide: compiling kernels, {once if cached else always}", file=sys.stderr)
 
 
 class _CompileNotice(event.Listener):

@@ -14,8 +14,8 @@ from ..core.errors import listing
 from ..core.labels import position, positions
 from ..core.tables import as_table
 from ..decision.loss_tables import Loss, abstaining, checked_loss, zero_one_table
-from ..fit.columns import Column
 from ..fit.fitted import Fit
+from ..fit.summaries import Margin
 from .drawing import MOST_ACTIONS, Panel, action_looks, figure, look, wrapped
 from .inputs import find, require_fit, spread_rows
 
@@ -77,15 +77,16 @@ def regions(
             f"Regions need two different numeric features, but got "
             f"{listing([x, y])}; this fit has {listing(axis_features(fit), most=30)}."
         )
-    others = {c.name: c for c in fit.family.inputs() if c.name not in (x, y)}
+    others = [column.name for column in fit.family.inputs() if column.name not in (x, y)]
     if at:
-        find(list(others), at, "values in at= for")
+        find(others, at, "values in at= for")
     loss = zero_one_table(fit.states) if loss is None else checked_loss(loss)
     if "obs" in loss.dims:
         raise ValueError("These costs differ by case. Take one case's, as in loss.isel(obs=0).")
-    axes = {"x": _span(fit.data[x].values), "y": _span(fit.data[y].values)}
+    margins = fit.training.margins()
+    axes = {"x": _span(margins[x]), "y": _span(margins[y])}
     across, up = np.meshgrid(*axes.values(), indexing="ij")
-    fixed = {name: at[name] if name in at else _typical(fit, c) for name, c in others.items()}
+    fixed = {name: margins[name].typed([margins[name].typical])[0] for name in others} | dict(at)
     grid = as_table(pd.DataFrame({x: across.ravel(), y: up.ravel(), **fixed}))
     result = fit.decide(grid, loss.drop_vars("obs", errors="ignore"), **options).drop_vars("obs")
     result = result.coarsen(obs=_STEPS).construct(obs=("x", "y"))
@@ -95,7 +96,8 @@ def regions(
 def axis_features(fit: Fit) -> list[Hashable]:
     """Return the features that can be an axis: numbers that vary."""
     numbers = [column.name for column in fit.family.inputs() if column.kind == "number"]
-    return [name for name in numbers if pd.Series(fit.data[name].values).nunique() > 1]
+    margins = fit.training.margins() if numbers else {}
+    return [name for name in numbers if len(set(margins[name].quantiles)) > 1]
 
 
 def draw_regions(panel: Panel, fit: Fit, data: xr.Dataset) -> None:
@@ -119,7 +121,8 @@ def draw_regions(panel: Panel, fit: Fit, data: xr.Dataset) -> None:
                 panel.draw("contourf", x, y, height, levels=levels, color=style.color, alpha=alpha)
         if lead.min() < 0 < lead.max():
             panel.draw("contour", x, y, lead, levels=[0], color="B2")
-    _draw_cases(panel, fit, data, styles)
+    if fit.training.has_rows:
+        _draw_cases(panel, fit, data, styles)
     for at, (action, style) in enumerate(styles.items()):
         if (chosen := decided == at).any():
             if len(np.unique(decided)) <= MOST_ACTIONS:  # this band is only for the legend
@@ -151,17 +154,7 @@ def _draw_cases(panel: Panel, fit: Fit, data: xr.Dataset, styles: dict[Any, Any]
             panel.points(x[rows], y[rows], style, size=20, alpha=0.75, width=1, label=state)
 
 
-def _span(values: Any) -> Any:
-    low, high = np.nanquantile(values, [0.01, 0.99])
-    least, most = np.nanmin(values), np.nanmax(values)
+def _span(margin: Margin) -> Any:
+    least, low, high, most = margin.quantile([0, 0.01, 0.99, 1])
     reach = (high - low) / 4 or most - least
     return np.linspace(max(least, low - reach), min(most, high + reach), _STEPS)
-
-
-def _typical(fit: Fit, column: Column) -> Any:
-    known = pd.Series(fit.data[column.name].values).dropna()
-    if known.empty:
-        return np.nan
-    if column.kind == "label":
-        return known.value_counts().index[0]
-    return known.sort_values().iloc[len(known) // 2]

@@ -1,17 +1,19 @@
 """What a scorecard learned: a case's reasons, and each feature's shape."""
 
+import warnings
 from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from arviz_plots import PlotCollection
 
+from ..core.errors import UnfamiliarWarning
 from ..families.scorecard.family import Scorecard
-from ..fit.columns import Column, factorize, kind_of, quantities
+from ..fit.columns import kind_of, quantities
 from ..fit.fitted import Fit
+from ..fit.summaries import Margin
 from ..fit.terms import Spikes
 from .drawing import (
     Look,
@@ -25,7 +27,7 @@ from .drawing import (
     with_interval,
     wrapped,
 )
-from .inputs import case_name, find, one_case, require_fit, require_result, require_top, spread_rows
+from .inputs import case_name, find, one_case, require_fit, require_result, require_top
 
 _MOST_PANELS, _MOST_LEVELS, _STEPS = 12, 10, 80
 
@@ -102,7 +104,7 @@ def plot_shapes(
         chosen = [features] if isinstance(features, str) else list(dict.fromkeys(features))
     data = _shapes(fit, card, find(fit.training.features, chosen, "features"))
     if state is None and len(fit.states) == 2:
-        state = fit.states[np.bincount(fit.training.outcome(), minlength=2).argmin()]
+        state = fit.states[fit.training.state_counts().argmin()]
     data = data if state is None else data.isel(state=[_state_at(data, state)])
     span = float(data["contribution_ci"].min()), float(data["contribution_ci"].max())
     panels = {
@@ -115,7 +117,9 @@ def plot_shapes(
 
 def strongest_features(fit: Fit) -> list[Hashable]:
     """Order a scorecard's features by how much their contributions vary over training cases."""
-    parts = fit.explain(fit.data.isel(obs=spread_rows(fit.data.sizes["obs"], 200)))["contribution"]
+    table = {name: ("obs", x.spread(200)) for name, x in fit.training.margins().items()}
+    with warnings.catch_warnings(action="ignore", category=UnfamiliarWarning):
+        parts = fit.explain(xr.Dataset(table))["contribution"]
     spread = abs(parts).mean(("obs", "state")).values
     return parts["feature"].values[np.argsort(-spread, kind="stable")].tolist()
 
@@ -125,14 +129,17 @@ def _state_at(data: xr.Dataset, state: Any) -> int:
 
 
 def _shapes(fit: Fit, card: Scorecard, chosen: Any) -> xr.Dataset:
-    points = [_points(fit, card, at) for at in chosen]
+    margins = fit.training.margins()
+    points = [_points(margins[card.columns[at].name], card, at) for at in chosen]
     length = max(len(kinds) for _, kinds in points)
-    table = fit.data.isel(obs=np.zeros(length, dtype=int)).assign_coords(obs=np.arange(length))
+    table = xr.Dataset(
+        {name: ("obs", x.typed([x.typical] * length)) for name, x in margins.items()}
+    )
     values = np.full((len(chosen), length), None)
     kinds = np.full(values.shape, "", dtype="U7")
     for row, (at, (own, own_kinds)) in enumerate(zip(chosen, points, strict=True)):
         name = card.columns[at].name
-        table[name] = ("obs", np.resize(own, length), table[name].attrs)
+        table[name] = ("obs", np.resize(own, length))
         values[row, : len(own)], kinds[row, : len(own)] = list(own), own_kinds
     data = fit.explain(table).isel(feature=chosen).drop_vars("baseline").rename(obs="point")
     dims = ("feature", "point")
@@ -140,34 +147,25 @@ def _shapes(fit: Fit, card: Scorecard, chosen: Any) -> xr.Dataset:
     return data.where(data["kind"] != "").transpose(*dims, ...)
 
 
-def _points(fit: Fit, card: Scorecard, at: int) -> tuple[Any, list[str]]:
+def _points(margin: Margin, card: Scorecard, at: int) -> tuple[Any, list[str]]:
     """Return the values at which to read a feature's shape, in its own type, and their kinds."""
-    column: Column = card.columns[at]
-    source = fit.data[column.name]
-    codes, distinct = factorize(source)
-    firsts = np.unique(codes, return_index=True)[1]
-    gap, firsts = source.values[firsts[: int(column.has_gaps)]], firsts[int(column.has_gaps) :]
-    if column.levels is not None:
-        commonest = np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")[:_MOST_LEVELS]
-        parts = {"level": source.values[firsts[commonest]]}
-    elif len(distinct) <= 15:
-        parts = {"value": np.sort(source.values[firsts])}
+    parts: dict[str, Any]
+    if card.columns[at].levels is not None:
+        parts = {"level": margin.values[:_MOST_LEVELS]}
+    elif margin.values:
+        parts = {"value": sorted(margin.values)}
     else:
-        numbers = quantities(source, column.kind)
-        low, high = np.nanquantile(numbers, [0.005, 0.995])
-        low, high = (low, high) if low < high else (np.nanmin(numbers), np.nanmax(numbers))
+        low, high = margin.quantile([0.005, 0.995])
+        low, high = (low, high) if low < high else margin.quantile([0, 1])
         own = [term.shape for term in card.terms if term.column == at]
         spikes = [x for shape in own if isinstance(shape, Spikes) for x in shape.values]
         # Irrational steps keep the curve off the round values that have an effect of their own.
         curve = low + (high - low) * np.linspace(np.pi / 1e4, 1 - np.sqrt(7) / 1e4, _STEPS)
-        if column.kind != "number":
-            days = pd.to_timedelta(curve, "D").round("s").to_numpy().astype("m8[s]")
-            curve = days + np.datetime64(0, "s") if column.kind == "date" else days
-        shown = np.isin(numbers[firsts], spikes) & (numbers[firsts] <= high + (high - low) / 2)
-        shown &= numbers[firsts] >= low - (high - low) / 2
-        parts = {"curve": curve, "value": source.values[firsts[shown]]}
-    parts["missing"] = gap
-    return np.concatenate([*parts.values()]), [kind for kind in parts for _ in parts[kind]]
+        shown = sorted(x for x in spikes if abs(x - (low + high) / 2) <= high - low)
+        parts = {"curve": curve, "value": shown}
+    parts["missing"] = [np.nan] * (margin.missing > 0)
+    values = margin.typed([value for part in parts.values() for value in part])
+    return values, [kind for kind in parts for _ in parts[kind]]
 
 
 def _draw_shape(panel: Panel, shape: xr.Dataset, span: tuple[float, float]) -> None:

@@ -15,7 +15,7 @@ def fit():
 @pytest.fixture
 def cases(fit, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    fit.save("fit.nc")
+    fit.save("fit.nc", data=True)
     (tmp_path / "loss.csv").write_text(LOSS)
     table = bd.simulate_loans(200, seed=2).to_pandas()
     table.to_csv("cases.csv", index=False)
@@ -93,7 +93,7 @@ def test_a_bad_policy_is_one_message(cases, capsys, flags, message):
 
 def test_a_quantity_is_scored_without_a_loss_file(cases, capsys):
     line = bd.fit(cases, "income", model="regression", features=["age"], seed=1)
-    line.save("line.nc")
+    line.save("line.nc", data=True)
     assert main(["evaluate", "line.nc", "cases.csv", "--plots", "plots"]) == 0
     assert f"{bd.evaluate(line, cases).mse.item():.4g}" in capsys.readouterr().out
     assert main(["decide", "line.nc", "cases.csv", "--loss", "loss.csv", "-o", "out.csv"]) == 1

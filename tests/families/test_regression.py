@@ -90,7 +90,7 @@ def test_gaps_are_learned_and_unfamiliar_values_widen_the_draws(fit):
 
 def test_it_survives_saving(fit, tmp_path):
     fit.save(tmp_path / "fit.nc")
-    again = bd.load(tmp_path / "fit.nc")
+    again = bd.load(tmp_path / "fit.nc", data=fit.data)
     xr.testing.assert_identical(again.predict(), fit.predict())
     assert bd.loo_risk(again, folds=2).risk == bd.loo_risk(fit, folds=2).risk
     assert "sigma" in az.summary(again.idata).index

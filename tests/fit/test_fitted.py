@@ -14,7 +14,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bayesdecide as bd
-from bayesdecide.fit import netcdf
 
 LOSS = {"approve": {"good": 0, "bad": 5}, "decline": {"good": 1, "bad": 0}, "reject": 0.6}
 
@@ -90,7 +89,7 @@ def test_later_changes_to_the_table_do_not_reach_the_fit():
 
 def test_arviz_opens_the_file_and_it_can_be_overwritten(fit, saved):
     assert az.summary(az.from_netcdf(saved)).equals(az.summary(fit.idata))
-    loaded = bd.load(saved)
+    loaded = bd.load(saved, data=fit.data)
     xr.testing.assert_identical(loaded.idata, fit.idata)
     assert loaded.diagnostics == fit.diagnostics
     assert [v.name for v in loaded.model.free_RVs] == ["intercept", "coefficient"]
@@ -121,8 +120,11 @@ def test_awkward_labels_survive_saving(states, index, tmp_path):
     )
     fit = bd.fit(table, "state", prior_scale={7: 2}, seed=1)
     fit.save(tmp_path / "fit.nc")
+    xr.testing.assert_equal(bd.load(tmp_path / "fit.nc").explain(table), fit.explain())
+    xr.testing.assert_equal(bd.load(tmp_path / "fit.nc", data=table).data, fit.data)
+    fit.save(tmp_path / "fit.nc", data=True)
     loaded = bd.load(tmp_path / "fit.nc")
-    loaded.save(tmp_path / "fit.nc")
+    loaded.save(tmp_path / "fit.nc", data=True)
     assert [(type(s), s) for s in loaded.states] == [(type(s), s) for s in fit.states]
     assert loaded.options == {"prior_scale": {7: 2}}
     xr.testing.assert_equal(loaded.data, fit.data)
@@ -141,16 +143,15 @@ def test_awkward_labels_survive_saving(states, index, tmp_path):
 def test_bins_periods_and_times_survive_saving(labels, tmp_path):
     both = pd.Series([*labels] * 6, dtype=object)
     table = pd.DataFrame({"x": both.sort_values().to_numpy(), "y": both.to_numpy()}, index=both)
-    bd.fit(table, "y", model="naive", seed=1).save(tmp_path / "fit.nc")
+    bd.fit(table, "y", model="naive", seed=1).save(tmp_path / "fit.nc", data=True)
     result = bd.load(tmp_path / "fit.nc").decide(table, bd.zero_one_table(labels))
     assert result["state"].values.tolist() == list(labels)
     assert bd.load(tmp_path / "fit.nc").data["obs"].values.tolist() == both.tolist()
 
 
-def test_a_chunked_table_is_saved_a_few_columns_at_a_time(monkeypatch, tmp_path):
+def test_a_chunked_table_is_summarised_a_column_at_a_time(tmp_path):
     loans = bd.simulate_loans(200, seed=1)
     fit = bd.fit(loans.chunk(obs=80), "status", model="logistic", seed=1)
-    monkeypatch.setattr(netcdf, "PART_VALUES", 400)
     widths = []
 
     def scheduler(graph, keys, **options):
@@ -159,8 +160,8 @@ def test_a_chunked_table_is_saved_a_few_columns_at_a_time(monkeypatch, tmp_path)
 
     with dask.config.set(scheduler=scheduler):
         fit.save(tmp_path / "fit.nc")
-    assert max(widths) == 2
-    xr.testing.assert_equal(bd.load(tmp_path / "fit.nc").data, loans)
+    assert max(widths) == 1
+    xr.testing.assert_equal(bd.load(tmp_path / "fit.nc", data=loans).data, loans)
 
 
 def test_a_number_and_its_text_are_one_label_in_training_too():
@@ -181,10 +182,10 @@ def test_other_files_get_a_clear_error(saved, tmp_path):
     xr.Dataset({"x": 1}).to_netcdf(path)
     with pytest.raises(ValueError, match="not a fit that bayesdecide saved"):
         bd.load(path)
-    path.write_bytes(whole)
+    path.write_bytes(whole[: whole.rindex(b"\nbayesdecide sha256")])
     with h5py.File(path, "r+") as file:
-        file.attrs["bayesdecide_format"] = 2
-    with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
+        file.attrs["bayesdecide_format"] = 3
+    with pytest.raises(ValueError, match=r"format 3.*Upgrade"):
         bd.load(path)
     with pytest.raises(ValueError, match="no file"):
         bd.load(tmp_path / "absent.nc")
@@ -194,9 +195,9 @@ def test_a_kill_during_save_leaves_the_old_file_whole(saved, tmp_path):
     path = tmp_path / "fit.nc"
     path.write_bytes(saved.read_bytes())
     script = """
-import os, signal, sys, h5netcdf, bayesdecide as bd
+import os, signal, sys, bayesdecide as bd
 fit = bd.load(sys.argv[1])
-h5netcdf.Variable.__setitem__ = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+os.fsync = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 fit.save(sys.argv[1])
 """
     assert subprocess.run([sys.executable, "-c", script, path]).returncode == -9

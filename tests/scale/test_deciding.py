@@ -100,7 +100,7 @@ def test_a_fit_over_partitions_has_the_eager_draws(monkeypatch, tmp_path, model,
         loans["status"] = loans["status"].where(loans["age"] < 55, "retired")
     with dask.config.set(scheduler="sync"):
         chunked = bd.fit(loans.chunk(obs=111), "status", model=model, seed=1)
-        chunked.save(tmp_path / "fit.nc")
+        chunked.save(tmp_path / "fit.nc", data=True)
     eager = bd.fit(loans, "status", model=model, seed=1)
     xr.testing.assert_identical(chunked.idata, eager.idata)
     xr.testing.assert_equal(bd.load(tmp_path / "fit.nc").data, eager.data)

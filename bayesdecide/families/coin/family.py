@@ -18,6 +18,7 @@ from ...predictive import StatePredictive, Unfamiliar
 if TYPE_CHECKING:
     import pymc as pm
 
+    from ...fit.fitted import Fit
     from .fitted import CoinFit
 
 
@@ -96,6 +97,9 @@ class Coin(Family):
 
     def inputs(self) -> list[Column]:
         return [] if self.dim is None else [Column(self.dim, "label", [], False)]
+
+    def saved_rows(self, fit: "Fit") -> xr.Dataset:
+        return fit.data
 
     def settings(self) -> dict[str, Any]:
         return asdict(self)

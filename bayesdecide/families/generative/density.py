@@ -85,7 +85,7 @@ class GenerativePredictor:
         encoding: Encoding,
         draws: Parameters,
         prior: Belief,
-        training: Rows,
+        training: Rows | Reference,
         seed: int,
         *,
         latent: bool,
@@ -115,7 +115,7 @@ class GenerativePredictor:
 
     def outliers(self, reading: Reading, rate: float) -> tuple[Floats, NDArray[np.bool_]]:
         """Return each case's p-value, and whether it is unfamiliar at this rate of false alarms."""
-        p_values = self._reference.p_values(reading.rows)
+        p_values = self.reference.p_values(reading.rows)
         return p_values, (p_values <= rate) | reading.unseen.cases
 
     def log_joint(self, reading: Reading, *, relative: bool = False) -> Callable[[slice], Floats]:
@@ -150,7 +150,9 @@ class GenerativePredictor:
         return Density(self.draws)
 
     @cached_property
-    def _reference(self) -> Reference:
+    def reference(self) -> Reference:
+        if isinstance(self.training, Reference):
+            return self.training
         return Reference(self.training, self.draws, self.prior, self.seed)
 
     def _add_unseen(self, values: list[Values], cases: slice, joint: Floats) -> None:

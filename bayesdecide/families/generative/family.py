@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 import xarray as xr
@@ -22,6 +22,7 @@ from .density import GenerativePredictor
 from .encoding import Encoding, Rows
 from .gibbs import exact_draws, gibbs_draws
 from .modes import class_mode, cluster_mode
+from .outliers import Reference
 from .priors import fitted_prior, pulled
 from .variables import as_datatree, from_posterior
 
@@ -61,6 +62,7 @@ class Generative(Family):
     prior: Belief
     start: Start | None = None
     latent = False
+    reference: Reference | None = None  # of the outliers, once the rows are gone
 
     @classmethod
     def learn(cls, training: Training) -> tuple[Self, Training]:  # type: ignore[override]
@@ -146,22 +148,31 @@ class Generative(Family):
     def predictor(self, posterior: xr.Dataset, seed: int) -> GenerativePredictor:
         draws = from_posterior(posterior, self.encoding, self.prior)
         return GenerativePredictor(
-            self.encoding, draws, self.prior, self.rows, seed, latent=self.latent
+            self.encoding, draws, self.prior, self.reference or self.rows, seed, latent=self.latent
         )
+
+    def without_rows(self, fit: "Fit") -> Self:
+        reference = cast(GenerativePredictor, fit._predictor).reference
+        rows = _rows(self.encoding, fit.training.without_rows())
+        return replace(self, rows=rows, start=None, reference=reference)
 
     def inputs(self) -> list[Column]:
         return self.encoding.columns
 
     def settings(self) -> dict[str, Any]:
         prior = [[array.shape, array.ravel().tolist()] for array in self.prior[:-1]]
-        return {"encoding": asdict(self.encoding), "prior": prior}
+        kept = {"reference": self.reference.settings()} if self.reference else {}
+        return {"encoding": asdict(self.encoding), "prior": prior} | kept
 
     @classmethod
     def restore(cls, settings: dict[str, Any], training: Training, model: Any) -> Self:
         columns = [Column(**column) for column in settings["encoding"]["columns"]]
         encoding = Encoding(**settings["encoding"] | {"columns": columns})
         arrays = [np.reshape(values, shape) for shape, values in settings["prior"]]
-        return cls(encoding, _rows(encoding, training), Belief._make([*arrays, encoding.edges]))
+        family = cls(encoding, _rows(encoding, training), Belief._make([*arrays, encoding.edges]))
+        if "reference" in settings:
+            family.reference = Reference.restore(settings["reference"], family.prior)
+        return family
 
 
 class Naive(Generative):

@@ -37,7 +37,7 @@ class GenerativeFit(Fit):
 
     def prior(self) -> xr.DataArray:
         """Return P(state), each state's share of all cases, over (chain, draw, state)."""
-        layout = self._layout(self.data.isel(obs=[0])).isel(obs=0, drop=True)
+        layout = self._layout(xr.Dataset(coords={"obs": [0]})).isel(obs=0, drop=True)
         layout = layout.transpose(*SAMPLE_DIMS, "state").rename("prior")
         return layout.copy(data=self._generative.draws.share.reshape(layout.shape).copy())
 

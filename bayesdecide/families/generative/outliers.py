@@ -6,6 +6,7 @@ each scored by a fit that left it out, so it holds where the data are not Gaussi
 
 import math
 from functools import reduce
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import logsumexp
@@ -30,7 +31,7 @@ class Reference:
     """The surprise of held-out training cases, against which new cases are ranked."""
 
     def __init__(self, rows: Rows, draws: Parameters, prior: Belief, seed: int) -> None:
-        self.edges, self.shared = prior.edges, prior.shared
+        self.edges, self.shared, self.cases = prior.edges, prior.shared, rows.cases
         rng = keyed_rng(seed, "outliers")
         folds = np.array_split(rng.permutation(rows.cases), min(_FOLDS, rows.cases))
         point = Parameters(*(array.mean(axis=0, keepdims=True) for array in draws))
@@ -44,6 +45,21 @@ class Reference:
         self.ranked = np.sort(np.concatenate(held_out))
         low, high = (f(rows.numbers, axis=-1, keepdims=True) for f in (np.nanmin, np.nanmax))
         self.low, self.high = low - _FAR * (high - low), high + _FAR * (high - low)
+
+    def settings(self) -> dict[str, Any]:
+        """Return what `restore` needs: a fit, the sorted scores and the limits, but no case."""
+        arrays = [self.ranked, self.low, self.high, *self.fitted]
+        return {"cases": self.cases, "arrays": [[x.shape, x.ravel().tolist()] for x in arrays]}
+
+    @classmethod
+    def restore(cls, settings: dict[str, Any], prior: Belief) -> Self:
+        """Rebuild from `settings`, without the training cases."""
+        self = cls.__new__(cls)
+        self.edges, self.shared, self.cases = prior.edges, prior.shared, settings["cases"]
+        arrays = (np.reshape(values, shape) for shape, values in settings["arrays"])
+        self.ranked, self.low, self.high, *fitted = arrays
+        self.fitted = Parameters(*fitted)
+        return self
 
     def p_values(self, rows: Rows) -> Floats:
         """Return for each case the chance of one at least as surprising."""

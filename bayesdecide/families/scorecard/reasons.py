@@ -19,10 +19,11 @@ class Reasons:
 
     def __init__(self, predictor: LinearPredictor, training: Training) -> None:
         self.predictor, self.states = predictor, training.states or []
-        self.averages = [
+        means = (
             self._design(at, column.read(training.table[column.name].compute())).mean(axis=0)
             for at, column in enumerate(predictor.columns)
-        ]
+        )
+        self.averages = [np.asarray(x) for x in training.summary("design_means", lambda: [*means])]
         terms = predictor.terms
         self.owners = np.repeat([t.column for t in terms], [t.shape.count for t in terms])
 

@@ -1,16 +1,18 @@
 """A user's own PyMC model as a family."""
 
+import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import xarray as xr
 
 from ...core.aliases import Floats
 from ...core.diagnostics import BROUGHT, Diagnostics
-from ...core.errors import listing
+from ...core.errors import listing, warn
 from ...core.labels import label_array, require_distinct
 from ...core.samples import Seed
 from ...core.tables import Table, as_table
@@ -175,6 +177,31 @@ class UserModel(Family):
     def settings(self) -> dict[str, Any]:
         return {"outcome": self.graph.outcome.name}
 
+    def saved_rows(self, fit: Fit) -> xr.Dataset:
+        """Keep the columns that the model reads, and no row label, if it is the same on those."""
+        table, build = _unlabelled(fit.data), (fit.options or {}).get("build")
+        needed = {fit.target, *(column.name for column in self.inputs())}
+        spare = [name for name in table.data_vars if name not in needed]
+        if build is None:
+            return table.drop_vars(spare)
+        for names in (spare, *([name] for name in spare)):
+            fewer = table.drop_vars(names, errors="ignore")
+            table = fewer if len(fewer) < len(table) and _builds(build, fewer) else table
+        for kept in (table, _unlabelled(fit.data)):
+            if kept.equals(fit.data) or self._is_same_on(kept, fit, build):
+                return kept
+        warn("The model's function reads the row labels, so the saved fit holds them.")
+        return fit.data
+
+    def _is_same_on(self, table: xr.Dataset, fit: Fit, build: Build) -> bool:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                other = self.restore(self.settings(), replace(fit.training, table=table), build)
+            ours, theirs = (x.fingerprint(fit.posterior) for x in (self, other))
+            return np.allclose(ours, theirs, 1e-9, equal_nan=True)
+        except Exception:  # the user's function may raise anything
+            return False
+
     def _distribution(self) -> Distribution:
         assert self.likelihood is not None
         return self.likelihood if self.units == Units() else Rescaled(self.likelihood, self.units)
@@ -204,6 +231,22 @@ def require_same_rows(graph: UserGraph, table: xr.Dataset) -> None:
             f"The model observes {len(graph.observed):,} rows, but the table has "
             f"{table.sizes['obs']:,}. Drop rows from the table, not inside the model."
         )
+
+
+def _unlabelled(table: xr.Dataset) -> xr.Dataset:
+    """Replace the row labels. Plain numbers could pass for the old labels of other rows."""
+    rows = range(table.sizes["obs"])
+    if table.get_index("obs").equals(pd.RangeIndex(len(rows))):
+        return table
+    return table.assign_coords(obs=np.array([f"row {at}" for at in rows], object))
+
+
+def _builds(build: Build, table: xr.Dataset) -> bool:
+    try:
+        built(build, table)
+    except Exception:  # the user's function may raise anything
+        return False
+    return True
 
 
 def _training(

@@ -101,7 +101,7 @@ def test_a_saved_fit_is_the_same(simulate, tmp_path, model):
     fit.save(tmp_path / "fit.nc")
     loaded, loss = bd.load(tmp_path / "fit.nc"), bd.zero_one_table(fit.states)
     xr.testing.assert_identical(loaded.decide(table, loss), fit.decide(table, loss))
-    xr.testing.assert_identical(loaded.outliers(), fit.outliers())
+    xr.testing.assert_identical(loaded.outliers(table), fit.outliers())
     assert repr(loaded) == repr(fit)
     assert all(map(np.array_equal, loaded.family.prior, fit.family.prior))
 
@@ -110,7 +110,7 @@ def test_fitting_loading_and_predicting_do_not_import_pymc(tmp_path):
     code = (
         "import sys, bayesdecide as bd\n"
         "bd.fit(bd.simulate_loans(200, seed=1), 'status', model='naive').save('fit.nc')\n"
-        "bd.load('fit.nc').predict()\n"
+        "bd.load('fit.nc').predict(bd.simulate_loans(5, seed=1))\n"
         "assert not {'pymc', 'pytensor'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

@@ -1,0 +1,118 @@
+"""What stands in for the training rows in a fit that holds none."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ..core.aliases import Floats
+from ..core.labels import spelling
+from .columns import factorize, kind_of, quantities
+
+_FEW_VALUES = 15
+_CHANCES = np.array([0, 0.005, 0.01, *np.arange(1, 20) / 20, 0.99, 0.995, 1])
+_BINS, _LEAST_IN_BIN, _POINTS_IN_BIN = (100, 20, 10, 4, 2), 5, 10
+
+
+@dataclass(frozen=True)
+class Margin:
+    """One column's distribution. Dates and durations are in days.
+
+    `values` and `counts` list the labels, or a quantity's few values, the commonest first.
+    """
+
+    kind: str
+    values: list[Any]
+    counts: list[int]
+    quantiles: list[float]
+    missing: float  # the share of the rows
+
+    @classmethod
+    def of(cls, column: xr.DataArray) -> Self:
+        """Summarise a column that is in memory."""
+        quantiles: list[float] = []
+        if (kind := kind_of(column)) == "label":
+            codes, values = factorize(column)
+            counts = np.bincount(codes[codes >= 0], minlength=len(values))
+        else:
+            numbers = quantities(column, kind)
+            numbers = numbers[~np.isnan(numbers)]
+            distinct, counts = np.unique(numbers, return_counts=True)
+            values = distinct.tolist() if len(distinct) <= _FEW_VALUES else []
+            quantiles = np.quantile(numbers, _CHANCES).tolist() if len(numbers) else []
+        order = np.argsort(-counts[: len(values)], kind="stable")
+        missing = 1 - int(counts.sum()) / column.size
+        return cls(kind, [values[at] for at in order], counts[order].tolist(), quantiles, missing)
+
+    def quantile(self, chances: Any) -> Any:
+        """Return quantiles of the values that are not missing."""
+        return np.interp(chances, _CHANCES, self.quantiles)
+
+    @property
+    def typical(self) -> Any:
+        """The commonest label, or a value from the middle."""
+        if self.kind == "label":
+            return self.values[0] if self.values else np.nan
+        if not self.values:
+            return self.quantile(0.5) if self.quantiles else np.nan
+        return min(self.values, key=lambda value: abs(value - self.quantile(0.5)))
+
+    def spread(self, count: int) -> NDArray[Any]:
+        """Return so many values, distributed like the column."""
+        present = round(count * (1 - self.missing))
+        chances = (np.arange(present) + 0.5) / max(present, 1)
+        if self.values:
+            places = np.searchsorted(np.cumsum(self.counts) / sum(self.counts), chances)
+            values = [self.values[at] for at in places]
+        else:
+            values = list(self.quantile(chances)) if present else []
+        return self.typed([*values, *[np.nan] * (count - present)])
+
+    def typed(self, values: Any) -> NDArray[Any]:
+        """Return labels, numbers or days as a column of this kind holds them."""
+        if self.kind == "label":
+            return np.fromiter(values, object)
+        numbers = np.asarray(values, float)
+        if self.kind == "number":
+            return numbers
+        times = (numbers * 86_400e6).round().astype("m8[us]")
+        return times + np.datetime64(0, "us") if self.kind == "date" else times
+
+
+def coarsened(y: Floats) -> Floats:
+    """Return a sample with the mean of `y` and its round quantiles, and nothing finer.
+
+    It is made of the edges and means of up to 100 bins, each with five or more of the values.
+    """
+    bins = next((count for count in _BINS if count * _LEAST_IN_BIN <= len(y)), _BINS[-1])
+    y, chances = np.sort(y), np.arange(bins + 1) / bins
+    sums = np.interp(chances * len(y), np.arange(len(y) + 1), np.r_[0, np.cumsum(y - y.mean())])
+    means = y.mean() + np.diff(sums) * bins / len(y)
+    edges = np.quantile(y, chances[1:-1], method="averaged_inverted_cdf")
+    low, high = np.r_[means[0], edges], np.r_[edges, means[-1]]
+    inner = (_POINTS_IN_BIN * means - low - high) / (_POINTS_IN_BIN - 2)
+    inner[1:-1] = inner[1:-1].clip(low[1:-1], high[1:-1])
+    points = np.column_stack([low, *[inner] * (_POINTS_IN_BIN - 2), high])
+    # What the clipping took from the mean goes to an end, where it moves no edge.
+    lost = y.mean() - points.mean()
+    points[(-1, -1) if lost > 0 else (0, 0)] += lost * points.size
+    return np.sort(points, axis=None)
+
+
+def fingerprint(table: xr.Dataset) -> str:
+    """Hash a table's values, whatever types hold them and whatever labels the rows."""
+    digest = hashlib.sha256()
+    for column in table.values():
+        values: NDArray[Any]
+        if (kind := kind_of(column)) == "label":
+            values, labels = factorize(column.compute())
+            digest.update(json.dumps([spelling(label) for label in labels]).encode())
+        else:
+            values = column.values if kind == "number" else quantities(column.compute(), kind)
+        # Zero has two bit patterns, and NaN many.
+        digest.update(np.where(np.isnan(values), np.nan, values + 0.0).astype("<f8").tobytes())
+    return digest.hexdigest()
