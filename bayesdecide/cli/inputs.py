@@ -192,7 +192,7 @@ def read_cases(
         kinds[fit.target] = "label" if fit.states else "number"
         labels |= {fit.target: fit.states} if fit.states else {}
     # `like` asks for numbers where the fit had them. `numeric` would waive its check of units.
-    known = {name for name, column in fit.data.items() if column.dtype.kind in "iuf"}
+    known = {name for name, column in fit.training.table.items() if column.dtype.kind in "iuf"}
     numbers = [name for name in kinds if kinds[name] == "number" and name not in known]
     typed: dict[str, Any] = {
         "columns": list(kinds),

@@ -102,6 +102,6 @@ class Options:
 def _columns_of(like: Any) -> dict[str, xr.Variable]:
     if like is None or isinstance(like, dict):
         return like or {}
-    if hasattr(type(like), "without_rows"):  # a fit, whose columns outlast its rows
-        like = like.training.table
+    of_fit = getattr(getattr(like, "training", None), "table", None)  # it may have no rows
+    like = of_fit if isinstance(of_fit, xr.Dataset) else like
     return {str(name): column.variable for name, column in as_table(like).items()}
