@@ -1,21 +1,24 @@
 """Feature columns as training showed them, and new values read against that."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
+from scipy.special import rel_entr
 
 from ..core.aliases import Floats
 from ..core.errors import LimitError, listing, plain
 from ..core.labels import positions, sorted_labels, spelling, whole
 from ..core.tables import is_numeric, require_columns
 from ..predictive import Unfamiliar
+from .extents import Extent
 
 MAX_LEVELS = 2000
+_G_LIMIT = 24  # of the likelihood ratio test: one batch in a million passes it by luck
 
 
 @dataclass(frozen=True)
@@ -24,10 +27,17 @@ class Values:
 
     ``data`` holds floats with NaN for gaps, or positions among the column's levels. A position
     ``-1 - i`` stands for ``unseen[i]``, which training never showed; None there is a gap.
+
+    If any number lies outside the training range, `excess` is that of `Extent.excess`, and `far`
+    marks the rows that are unfamiliar for it. `usual_missing` is training's share of missing
+    values, if these cases have far more.
     """
 
     data: NDArray[Any]
     unseen: list[Any]
+    excess: Floats | None = None
+    far: NDArray[np.bool_] | None = None
+    usual_missing: float | None = None
 
     def unfamiliar(self, rows: slice = slice(None)) -> NDArray[np.intp]:
         """Return for each row its position in `unseen`, or -1."""
@@ -43,39 +53,88 @@ class Column:
 
     A gap is a level like any other, None. A quantity that never varied is a category of one
     level, since nothing says on what scale to read another value.
+
+    The `wild` values are read as missing, so that they cannot flatten the rest of the column, and
+    `has_gaps` counts them. `missing` of the training `rows` were empty.
     """
 
     name: Hashable
     kind: str  # what the column holds: "number", "date", "duration", "label" or "boolean"
     levels: list[Any] | None
     has_gaps: bool
+    extent: Extent | None = None
+    wild: Sequence[float] = ()
+    missing: int = 0
+    rows: int = 0
+
+    def __post_init__(self) -> None:
+        if isinstance(self.extent, dict):  # as a saved fit holds it
+            object.__setattr__(self, "extent", Extent(**self.extent))
 
     @classmethod
     def learn(cls, column: xr.DataArray) -> Self:
         """Describe a training column."""
-        kind = kind_of(column)
-        if kind != "label":
+        kind, rows = kind_of(column), column.size
+        if kind == "label":
+            codes, distinct = factorize(column)
+            missing = int(np.count_nonzero(codes < 0))
+            _refuse_identifiers(column.name, len(distinct), rows - missing)
+            levels = sorted_labels(distinct)
+        else:
             numbers = quantities(column, kind)
             present = numbers[~np.isnan(numbers)]
-            gaps = len(present) < len(numbers)
+            missing, levels = rows - len(present), present[:1].tolist()
             if len(present) and present.min() < present.max():
-                return cls(column.name, kind, None, gaps)
-            return cls(column.name, kind, present[:1].tolist() + [None] * gaps, gaps)
-        codes, distinct = factorize(column)
-        _refuse_identifiers(column.name, len(distinct), int((codes >= 0).sum()))
-        gaps = bool((codes < 0).any())
-        return cls(column.name, kind, sorted_labels(distinct) + [None] * gaps, gaps)
+                extent = Extent.learn(present)
+                gaps = bool(missing or extent.outliers)
+                return cls(column.name, kind, None, gaps, extent, extent.outliers, missing, rows)
+        levels = [*levels, None] if missing else levels
+        return cls(column.name, kind, levels, bool(missing), missing=missing, rows=rows)
+
+    def keeping(self, values: Sequence[float]) -> Self:
+        """Return the column for a model that takes these of its wild values as they are."""
+        if not self.wild:
+            return self
+        wild = [value for value in self.wild if value not in values]
+        return replace(self, wild=wild, has_gaps=bool(self.missing or wild))
 
     def read(self, column: xr.DataArray) -> Values:
-        """Check new values, and find those that training never showed."""
+        """Check new values, and find those that are unlike any in training."""
         if self.kind != "label":
             numbers = quantities(column, self.kind)
             if self.levels is None:
-                return Values(
-                    numbers, [None] if not self.has_gaps and np.isnan(numbers).any() else []
-                )
+                return self._read_numbers(numbers)
             column = column.copy(data=numbers)
-        return read_labels(column, self.levels or [])
+        values = read_labels(column, self.levels or [])
+        if not self.missing or not self.levels or self.levels[-1] is not None:
+            return values
+        return replace(values, usual_missing=self._usual(values.data == len(self.levels) - 1))
+
+    def _read_numbers(self, numbers: Floats) -> Values:
+        empty = np.isnan(numbers)
+        expected = self.missing if self.rows else self.has_gaps
+        values = Values(numbers, [None] if not expected and empty.any() else [])
+        if self.missing:
+            values = replace(values, usual_missing=self._usual(empty))
+        if self.extent is None or (excess := self.extent.excess(numbers)) is None:
+            return values
+        far = abs(excess) > 1
+        if self.extent.outliers:
+            # The model has learned what these mean, so nothing is extrapolated.
+            excess[np.isin(numbers, self.extent.outliers)] = 0
+            far &= ~np.isin(numbers, self.extent.codes)
+            numbers = np.where(np.isin(numbers, self.wild), np.nan, numbers)
+        return replace(values, data=numbers, excess=excess, far=far if far.any() else None)
+
+    def _usual(self, empty: NDArray[np.bool_]) -> float | None:
+        """Return training's share of missing values if these have more by far, and not by luck."""
+        count, usual = int(np.count_nonzero(empty)), self.missing / self.rows
+        share = count / max(len(empty), 1)
+        if count < 10 or share < usual + 0.05 or share * (1 - usual) < 3 * usual * (1 - share):
+            return None
+        table = np.array([[count, len(empty) - count], [self.missing, self.rows - self.missing]])
+        expected = np.outer(table.sum(axis=1), table.sum(axis=0) / table.sum())
+        return usual if 2 * rel_entr(table, expected).sum() > _G_LIMIT else None
 
 
 def read_columns(columns: Sequence[Column], table: xr.Dataset) -> list[Values]:
@@ -90,20 +149,38 @@ def flag_unfamiliar(
     rows: int,
     treatment: str = "Those values get effects drawn from the prior.",
 ) -> Unfamiliar:
-    """Mark the rows that hold an unseen value, with one notice that names them all."""
+    """Mark the rows that hold an unseen or a far value, with one notice that names them all.
+
+    `treatment` says what the model does with an unseen value.
+    """
     flagged = np.zeros(rows, dtype=bool)
-    found = []
+    found, leaps = [], []
     for name, column in zip(names, values, strict=True):
         if column.unseen:
             flagged |= column.unfamiliar() >= 0
             labels = [label for label in column.unseen if label is not None]
             parts = [listing(labels, most=5)] * bool(labels) + ["a gap"] * (None in column.unseen)
             found.append(f"{' and '.join(parts)} in {name!r}")
-    notice = (
-        f"Training never showed {'; '.join(found)}. The {flagged.sum():,} of {rows:,} cases "
-        f"affected are marked 'unfamiliar'. {treatment}"
-    )
-    return Unfamiliar(flagged, notice if found else None)
+        if column.usual_missing is not None:
+            leaps.append(f"{name!r} ({100 * column.usual_missing:.2g}% in training)")
+    sentences = [f"Training never showed {'; '.join(found)}."] if found else []
+    far = {name: v.far for name, v in zip(names, values, strict=True) if v.far is not None}
+    if far:
+        flagged |= np.any(list(far.values()), axis=0)
+        sentences.append(f"Some values of {listing(far)} lie far outside the training range.")
+    if sentences:
+        sentences.append(
+            f"The {flagged.sum():,} of {rows:,} cases affected are marked 'unfamiliar'."
+        )
+    if found:
+        sentences.append(treatment)
+    if leaps:
+        # With no count in it, the pieces of a long table all give the same warning.
+        sentences.append(
+            f"Far more values are missing than usual in {', '.join(leaps)}. They get what a "
+            "missing value meant in training, so check that the data arrived whole."
+        )
+    return Unfamiliar(flagged, " ".join(sentences) or None)
 
 
 def read_labels(column: xr.DataArray, levels: list[Any]) -> Values:
@@ -128,7 +205,7 @@ def factorize(column: xr.DataArray) -> tuple[NDArray[np.intp], list[Any]]:
     except TypeError as error:
         raise ValueError(
             f"The column {column.name!r} holds lists or other values that are neither numbers "
-            "nor labels. Leave it out with features=."
+            "nor labels. Leave it out with exclude=."
         ) from error
     distinct = [whole(plain(label)) for label in found]
     blank = np.array([isinstance(x, str) and not x.strip() for x in distinct], dtype=bool)
@@ -187,9 +264,14 @@ def _refuse_values(column: xr.DataArray, bad: NDArray[np.bool_], wanted: str) ->
     )
 
 
+def nearly_all_distinct(levels: int, rows: int) -> bool:
+    """Tell whether so many labels in so many rows can only be names of the rows."""
+    return levels > 20 and levels > 0.9 * rows
+
+
 def _refuse_identifiers(name: Hashable, levels: int, rows: int) -> None:
-    remedy = "Leave it out with features=, or make it the row labels with index=."
-    if levels > 20 and levels > 0.9 * rows:
+    remedy = "Leave it out with exclude= or features=, or make it the row labels with index=."
+    if nearly_all_distinct(levels, rows):
         raise ValueError(
             f"The column {name!r} has {levels:,} different labels in {rows:,} rows, so it looks "
             f"like an identifier and says nothing of new cases. {remedy} If it holds numbers or "

@@ -13,6 +13,7 @@ from ..core.errors import LimitError, listing
 from ..core.labels import require_distinct, sorted_labels
 from ..core.tables import Table, as_table, copy_table, require_columns
 from .columns import factorize, quantities, read_labels
+from .copies import copy_groups
 
 MAX_STATES = 100
 MAX_FEATURES = 2000
@@ -29,7 +30,11 @@ class Training:
 
     @classmethod
     def select(
-        cls, data: Table, target: Hashable | None, features: Sequence[Hashable] | None
+        cls,
+        data: Table,
+        target: Hashable | None,
+        features: Sequence[Hashable] | None,
+        exclude: Sequence[Hashable] | None = None,
     ) -> Self:
         """Take the target and the features, by default every other column, from a table."""
         table = as_table(data)
@@ -39,7 +44,9 @@ class Training:
         require_columns(table, targets, "as the target")
         if features is None:
             features = [name for name in table.data_vars if name != target]
-        features = [features] if np.isscalar(features) else list(features)
+        features, exclude = _names(features), _names(exclude)
+        require_columns(table, exclude, "to exclude")
+        features = [name for name in features if name not in exclude]
         require_columns(table, features, "as features")
         require_distinct(features, "The features")
         if target in features:
@@ -80,6 +87,13 @@ class Training:
         """Return some of the cases, with all of the states."""
         return replace(self, table=self.table.isel(obs=rows))
 
+    def copies(self) -> NDArray[np.intp]:
+        """Return for each row the position of its first copy, or its own if it is the first.
+
+        Rows that are equal by chance, as in a table of a few categories, are not copies.
+        """
+        return copy_groups(self.table, self.features, self.target)
+
     def observed(self, outcome: NDArray[Any]) -> xr.Dataset:
         """Return the ``observed_data`` group of a built-in model with this outcome in each case."""
         variables = {"outcome": ("obs", outcome.copy())}
@@ -109,6 +123,10 @@ class Training:
                 "'lda' or 'qda'), which learns from them too."
             )
         return values.data
+
+
+def _names(given: Any) -> list[Hashable]:
+    return [] if given is None else [given] if np.isscalar(given) else list(given)
 
 
 def target_values(table: xr.Dataset, target: Hashable, *, allow_gaps: bool = False) -> Floats:

@@ -61,6 +61,7 @@ class Scorecard(Family):
         training = training.with_states()
         training.outcome()
         columns = [Column.learn(training.table[name].compute()) for name in training.features]
+        columns = [cls._adapted(column) for column in columns]
         _refuse_too_many(columns, len(training.states or []))
 
         def data(at: int) -> NDArray[Any]:
@@ -70,6 +71,11 @@ class Scorecard(Family):
         intercept_scale = _positive(intercept_scale, "intercept_scale")
         terms, unseen = cls._terms(training, columns, data, scales, intercept_scale)
         return cls(columns, terms, unseen, intercept_scale), training
+
+    @staticmethod
+    def _adapted(column: Column) -> Column:
+        """Return the column as this model reads it."""
+        return column
 
     @staticmethod
     @abstractmethod
@@ -166,6 +172,11 @@ class Additive(Scorecard):
     """A curve for each quantity and an effect for each level, shrunk as far as the data say."""
 
     name = "additive"
+
+    @staticmethod
+    def _adapted(column: Column) -> Column:
+        """A special code gets a knot of its own, and need not share the missing values' effect."""
+        return column.keeping(column.extent.codes) if column.extent else column
 
     @staticmethod
     def _terms(
