@@ -20,6 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--features", type=listed, metavar="A,B", help="the columns to use; by default all others"
     )
+    parser.add_argument("--exclude", type=listed, metavar="A,B", help="columns to leave out")
     parser.add_argument("--prior-scale", type=float, metavar="SD", help="in log odds")
     parser.add_argument("--degree", type=int, metavar="N", help="of a regression's polynomials")
     parser.add_argument("--draws", type=int, metavar="N", help="in each of 4 chains; default 1000")
@@ -39,9 +40,8 @@ def run(arguments: argparse.Namespace) -> None:
     sources = [arguments.train, *([model.__code__.co_filename] if callable(model) else [])]
     check_destination(arguments.output, inputs=sources)
     columns = arguments.features and [*arguments.features, arguments.target]
-    given = {
-        name: getattr(arguments, name) for name in ("features", "prior_scale", "degree", "draws")
-    }
+    names = "features", "exclude", "prior_scale", "degree", "draws"
+    given = {name: getattr(arguments, name) for name in names}
     options = {name: value for name, value in given.items() if value is not None}
     with connected(arguments.scheduler) as client:
         chunks = client and PART_ROWS

@@ -1,6 +1,6 @@
 """Predicting where the states' base rates are not those of training."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,25 +9,29 @@ import pandas as pd
 import xarray as xr
 
 from ..core.aliases import Floats
+from ..core.blocks import map_blocks
 from ..core.errors import listing
 from ..core.labels import label_array, match, position
 from ..core.probabilities import invalid_probabilities
+from ..core.samples import keyed_rng
 from ..kernels.softmax import log_softmax, softmax
 from ..predictive import Predictive, StatePredictive
 from .training import Training
 
+_MOST_ROWS = 4096  # enough to tell how the mean probability moves from draw to draw
 
-def under_prior(predictive: Predictive, prior: Any, training: Training) -> StatePredictive:
-    """Swap the base rate: P'(k|x) is proportional to P(k|x) P'(k) / P(k), in every draw."""
+
+def under_prior(
+    predictive: Predictive, prior: Any, states: list[Any], base_rate: Callable[[], Floats]
+) -> StatePredictive:
+    """Swap the base rate: P'(k|x) is proportional to P(k|x) P'(k) / P(k), in every draw.
+
+    `base_rate` gives P(k) over (state, draw), for a model that has no parameter for it.
+    """
     if not isinstance(predictive, StatePredictive):
         raise ValueError("prior= swaps the base rate of a classifier; a quantity has none.")
-    states, old, logs = training.states or [], predictive.base_rate, predictive.log_probabilities
-    if old is None:
-        if training.target is None:
-            raise ValueError("prior= swaps the base rate of a classifier, and this fit has none.")
-        old = np.bincount(training.outcome(), minlength=len(states)).astype(float)[:, None]
-    if not (old > 0).all():
-        raise ValueError("prior= needs training cases of every state, to know the old base rate.")
+    logs = predictive.log_probabilities
+    old = base_rate() if predictive.base_rate is None else predictive.base_rate
     with np.errstate(divide="ignore"):
         shift = np.log(prior_rates(prior, states))[:, None] - np.log(old)
     return replace(
@@ -35,6 +39,38 @@ def under_prior(predictive: Predictive, prior: Any, training: Training) -> State
         probabilities=lambda rows: softmax(logs(rows) + shift),
         exact_logs=lambda rows: log_softmax(logs(rows) + shift),
     )
+
+
+def training_base_rate(
+    training: Training, predict: Callable[[xr.Dataset], Any], seed: int
+) -> Floats:
+    """Return each state's rate in the training population, over (state, draw).
+
+    It is the draw's mean probability over the training cases, so it moves with the intercept, and
+    dividing by it cancels the doubt about a base rate that is being replaced. The cases are only a
+    sample of their population, which adds the error of a mean.
+    """
+    if training.target is None:
+        raise ValueError("prior= swaps the base rate of a classifier, and this fit has none.")
+    counts = np.bincount(training.outcome(), minlength=len(training.states or []))
+    if not counts.all():
+        raise ValueError("prior= needs training cases of every state, to know the old base rate.")
+    rng, rows = keyed_rng(seed, "base rate"), int(counts.sum())
+    some = np.sort(rng.choice(rows, min(rows, _MOST_ROWS), replace=False))
+    predictive = predict(training.table.isel(obs=some))
+
+    def sums(block: slice) -> tuple[Floats, Floats]:
+        probabilities = predictive.probabilities(block)
+        return probabilities.sum(axis=0), probabilities.mean(axis=-1)
+
+    by_draw, by_case = zip(*map_blocks(sums, predictive.blocks()), strict=True)
+    rates, cases = np.sum(by_draw, axis=0), np.concatenate(by_case)
+    relative = cases / cases.mean(axis=0)
+    errors = rng.multivariate_normal(
+        np.zeros(len(counts)), np.cov(relative.T) / rows, rates.shape[1], check_valid="ignore"
+    )
+    rates *= np.exp(errors - errors.mean(axis=0)).T
+    return rates * (counts / rows / rates.mean(axis=1))[:, None]
 
 
 def prior_rates(prior: Any, states: list[Any]) -> Floats:

@@ -124,7 +124,12 @@ class Column:
             excess[np.isin(numbers, self.extent.outliers)] = 0
             far &= ~np.isin(numbers, self.extent.codes)
             numbers = np.where(np.isin(numbers, self.wild), np.nan, numbers)
-        return replace(values, data=numbers, excess=excess, far=far if far.any() else None)
+        return replace(
+            values,
+            data=numbers,
+            excess=excess if excess.any() else None,
+            far=far if far.any() else None,
+        )
 
     def _usual(self, empty: NDArray[np.bool_]) -> float | None:
         """Return training's share of missing values if these have more by far, and not by luck."""

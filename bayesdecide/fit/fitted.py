@@ -4,10 +4,12 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from textwrap import fill
 from typing import TYPE_CHECKING, Any, Self
 
 import xarray as xr
 
+from ..core.aliases import Floats
 from ..core.diagnostics import ConvergenceError, Diagnostics
 from ..core.errors import listing, quiet_arviz, warn
 from ..core.labels import label_array
@@ -31,7 +33,7 @@ from ..predictive import (
     QuantityPredictive,
     StatePredictive,
 )
-from .base_rates import under_prior
+from .base_rates import training_base_rate, under_prior
 from .family import Explainer, Family, Predictor, family_class
 from .training import Training
 
@@ -63,6 +65,7 @@ class Fit:
     diagnostics: Diagnostics
     seed: int
     options: dict[str, Any] | None  # of `Family.learn`; None if it cannot be fitted to other rows
+    _base_rate: Floats | None = None  # kept once `prior=` has needed it
 
     @staticmethod
     def from_pymc(
@@ -343,9 +346,11 @@ class Fit:
         return self
 
     def portable(self, with_target: bool = False) -> Self:
-        """Return what a Dask worker needs: the posterior, and of training at most the target."""
+        """Return what a Dask worker needs: the posterior, and at most the target or its rates."""
         table = no_rows(self.data)
-        if with_target and self.target is not None:
+        if with_target and self.states:
+            self._predictive(table, "uniform")  # finds the base rate while the rows are at hand
+        elif with_target and self.target is not None:
             table = self.data[[self.target]].compute()
         idata = xr.DataTree.from_dict({"posterior": self.posterior})
         training = replace(self.training, table=table)
@@ -355,10 +360,14 @@ class Fit:
         sizes = self.idata["posterior"].sizes
         target = "" if self.target is None else f" of {self.target!r}"
         states = f", states {listing(self.states)}" if self.states else ""
+        names = [column.name for column in self.family.inputs()]
+        features = fill(f"features {listing(names, most=60)}", 98).replace("\n", "\n  ")
         return (
             f"Fit: {self.family.name} model{target}{states}\n"
-            f"  {self.data.sizes['obs']:,} cases, {len(self.family.inputs())} features, "
-            f"{sizes['chain']} chains of {sizes['draw']:,} draws\n  {self.diagnostics}"
+            f"  {self.data.sizes['obs']:,} cases, {len(names)} features, "
+            f"{sizes['chain']} chains of {sizes['draw']:,} draws\n  "
+            + (f"{features}\n  " if names else "")
+            + str(self.diagnostics)
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -410,9 +419,15 @@ class Fit:
         table = self.data if table is None else table.compute() if is_chunked(table) else table
         predictive = self._predictor(table, self._layout(table))
         if prior is not None:
-            predictive = under_prior(predictive, prior, self.training)
+            predictive = under_prior(predictive, prior, self.states, self._training_base_rate)
         again = partial(self._predictive, prior=prior)
         return replace(predictive, table=table, predict=again, inputs=self._inputs)
+
+    def _training_base_rate(self) -> Floats:
+        if self._base_rate is None:
+            predict = partial(self._predictive, prior=None)
+            self._base_rate = training_base_rate(self.training, predict, self.seed)
+        return self._base_rate
 
     def _loaded(self, table: xr.Dataset | None, prior: Any, noise: bool, seed: int) -> xr.DataArray:
         predictive = _announced(self._predictive(table, prior))

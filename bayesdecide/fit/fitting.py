@@ -14,6 +14,7 @@ from ..inference.settings import CHAINS, DRAWS, Sampling
 from ..io.atomic import FilePath
 from .family import BUILT_IN, family_class, unknown_model
 from .fitted import Fit
+from .screening import announce_suspects, with_codes_as_labels, without_identifiers
 from .storage import read_fit
 from .training import Training
 
@@ -24,6 +25,7 @@ def fit(
     *,
     model: str | Callable[..., Any] = "additive",
     features: Sequence[Hashable] | None = None,
+    exclude: Sequence[Hashable] | None = None,
     draws: int = DRAWS,
     chains: int = CHAINS,
     seed: Seed = None,
@@ -44,7 +46,10 @@ def fit(
         Or a function ``build(data) -> pymc.Model`` of any likelihood, whose inputs are
         ``pm.Data`` named after the columns.
     features : sequence, optional
-        The columns to use; by default all but the target.
+        The columns to use; by default all but the target and, with a notice, any row number or
+        identifier. A ``build`` function gets those too.
+    exclude : sequence, optional
+        Columns to leave out.
     draws, chains : int
         The least number of draws in each chain, and the number of chains.
     seed : int or Generator, optional
@@ -75,7 +80,22 @@ def fit(
     if target is None:
         raise ValueError("target is None; give the name of the column to predict.")
     sampling = Sampling(draws, chains, resolve_seed(seed))
-    return train(name, Training.select(data, target, features), options, sampling)
+    if callable(model):
+        training = Training.select(data, target, features, exclude)
+    else:
+        training = with_codes_as_labels(chosen_columns(data, target, features, exclude))
+    return train(name, training, options, sampling)
+
+
+def chosen_columns(
+    data: Table,
+    target: Hashable | None,
+    features: Sequence[Hashable] | None,
+    exclude: Sequence[Hashable] | None,
+) -> Training:
+    """Select what a built-in model learns from. An identifier stays only if it is asked for."""
+    training = Training.select(data, target, features, exclude)
+    return without_identifiers(training) if features is None else training
 
 
 def load(path: FilePath, *, model: Any = None) -> Fit:
@@ -87,8 +107,15 @@ def load(path: FilePath, *, model: Any = None) -> Fit:
     return read_fit(path, model)
 
 
-def train(name: str, training: Training, options: dict[str, Any], sampling: Sampling) -> Fit:
-    """Fit the family of this name, and raise unless it converged."""
+def train(
+    name: str,
+    training: Training,
+    options: dict[str, Any],
+    sampling: Sampling,
+    *,
+    quiet: bool = False,
+) -> Fit:
+    """Fit the family of this name, and raise unless it converged. `quiet` names no column."""
     kind = family_class(name)
     accepted = [
         option for option in inspect.signature(kind.learn).parameters if option != "training"
@@ -101,6 +128,8 @@ def train(name: str, training: Training, options: dict[str, Any], sampling: Samp
     if not kind.partitioned:
         training = replace(training, table=training.table.compute())
     family, training = kind.learn(training, **options)
+    if not quiet:
+        announce_suspects(training, family.inputs())
     model, idata, diagnostics = family.fit(training, sampling)
     fitted = kind.fit_class()(family, training, idata, diagnostics, sampling.seed, options)
     if model is not None:
@@ -117,4 +146,6 @@ def refit(fitted: Fit, rows: NDArray[Any]) -> Fit:
         )
     sizes = fitted.idata["posterior"].sizes
     sampling = Sampling(sizes["draw"], sizes["chain"], fitted.seed)
-    return train(fitted.family.name, fitted.training.rows(rows), fitted.options, sampling)
+    return train(
+        fitted.family.name, fitted.training.rows(rows), fitted.options, sampling, quiet=True
+    )

@@ -17,7 +17,7 @@ from ..kernels.compiling import kernel
 from ..kernels.lanes import DOUBLE_WIDTH, load, store
 from ..predictive import Unfamiliar
 from .columns import Column, Values, flag_unfamiliar, read_columns
-from .terms import Term, design_matrix
+from .terms import Curve, Term, design_matrix
 
 _WINDOW = 2**12  # rows encoded at a time
 
@@ -54,6 +54,7 @@ class LinearPredictor:
             len(unfamiliar.cases),
         )
         doubtful = {at: column for at, column in enumerate(values) if column.unseen}
+        drifts = [self.drift(at, v.excess) for at, v in enumerate(values) if v.excess is not None]
         _, others, draws = self.coefficients.shape
 
         def read(rows: slice) -> Floats:
@@ -64,6 +65,9 @@ class LinearPredictor:
                 which = column.unfamiliar(rows)
                 for new in np.unique(which[which >= 0]):
                     logits[which == new, 1:] += self.prior_effect(at, column.unseen[new])
+            for weights, effects in drifts:
+                for case, side in zip(*weights[rows].nonzero(), strict=True):
+                    logits[case, 1:] += weights[rows.start + case, side] * effects[side]
             return logits
 
         return read, unfamiliar
@@ -80,6 +84,40 @@ class LinearPredictor:
         _, logits, draws = self.coefficients.shape
         effects = rng.normal(0, self.unseen_scales[column] / np.sqrt(2), (logits + 1, draws))
         return effects[1:] - effects[0]
+
+    def drift(self, column: int, excess: Floats) -> tuple[Floats, Floats]:
+        """Return how a column's effect may depart from its terms beyond the training range.
+
+        That is (case, side) weights times (side, state, draw) effects of mean 0. A departure
+        starts smoothly, so an ordinary new maximum feels little, and then grows with the distance.
+        """
+        sides = np.maximum(excess[:, None] * [-1, 1], 0)
+        effects = np.stack([self._departure(column, side) for side in (0, 1)])
+        return sides * (sides / (1 + sides)), effects - effects.mean(axis=-1, keepdims=True)
+
+    def coefficients_of(self, column: int) -> Floats:
+        """Return those of a column's terms, over (coefficient, state, draw)."""
+        owners = np.repeat([t.column for t in self.terms], [t.shape.count for t in self.terms])
+        return self.coefficients[1:][owners == column]
+
+    def _departure(self, column: int, side: int) -> Floats:
+        """Draw the departure for each margin by which a value passes one end of the range."""
+        name, extent = self.columns[column].name, self.columns[column].extent
+        terms = [term for term in self.terms if term.column == column]
+        if extent is None or not terms:
+            return np.zeros(self.coefficients.shape[1:])
+        end = (extent.low, extent.high)[side]
+        points = np.array([extent.centre, end, end + (2 * side - 1) * extent.margins[side]])
+        design = design_matrix(terms, {column: points}, 3, intercept=False).toarray()
+        rise, trend = np.tensordot(np.diff(design, axis=0), self.coefficients_of(column), 1)
+        if any(isinstance(term.shape, Curve) for term in terms):
+            # A curve ends level. It might have gone on as it came, or turned back.
+            scale = self.unseen_scales[column]
+            spread = np.hypot(scale, np.sqrt(np.mean(rise**2)))
+            return self.prior_effect(column, ("beyond", side)) / scale * spread / 2
+        # A line goes on, at a fraction or a multiple of its slope that never reverses it.
+        factor = keyed_rng(self.seed, name, "beyond", side).gamma(2, 1 / 2, trend.shape[-1])
+        return trend * (factor - 1)
 
 
 def _windowed(

@@ -105,7 +105,7 @@ SHAPES = {shape.__name__: shape for shape in (Levels, Line, Gap, Curve, Spikes)}
 class Term:
     """A shape of the column at a position, and the prior covariance of its coefficients.
 
-    `prior` is a matrix, or the one variance of independent coefficients.
+    `prior` is a matrix, or the variance of independent coefficients: one for all, or one each.
     """
 
     column: int
@@ -113,9 +113,8 @@ class Term:
     prior: Any
 
     def covariance(self) -> Floats:
-        return (
-            np.asarray(self.prior) if np.ndim(self.prior) else self.prior * np.eye(self.shape.count)
-        )
+        prior = np.asarray(self.prior)
+        return prior if prior.ndim == 2 else prior * np.eye(self.shape.count)
 
 
 def design_matrix(

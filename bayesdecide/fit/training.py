@@ -45,7 +45,7 @@ class Training:
         if features is None:
             features = [name for name in table.data_vars if name != target]
         features, exclude = _names(features), _names(exclude)
-        require_columns(table, exclude, "to exclude")
+        require_columns(table, exclude, "by exclude=")
         features = [name for name in features if name not in exclude]
         require_columns(table, features, "as features")
         require_distinct(features, "The features")

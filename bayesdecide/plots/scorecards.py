@@ -1,5 +1,6 @@
 """What a scorecard learned: a case's reasons, and each feature's shape."""
 
+import warnings
 from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any, cast
@@ -9,6 +10,8 @@ import pandas as pd
 import xarray as xr
 from arviz_plots import PlotCollection
 
+from ..core.aliases import Floats
+from ..core.errors import UnfamiliarWarning
 from ..families.scorecard.family import Scorecard
 from ..fit.columns import Column, factorize, kind_of, quantities
 from ..fit.fitted import Fit
@@ -115,9 +118,16 @@ def plot_shapes(
 
 def strongest_features(fit: Fit) -> list[Hashable]:
     """Order a scorecard's features by how much their contributions vary over training cases."""
-    parts = fit.explain(fit.data.isel(obs=spread_rows(fit.data.sizes["obs"], 200)))["contribution"]
+    some = fit.data.isel(obs=spread_rows(fit.data.sizes["obs"], 200))
+    parts = _explained(fit, some)["contribution"]
     spread = abs(parts).mean(("obs", "state")).values
     return parts["feature"].values[np.argsort(-spread, kind="stable")].tolist()
+
+
+def _explained(fit: Fit, table: xr.Dataset) -> xr.Dataset:
+    """Explain rows that are the plot's own choice, and so call for no warning."""
+    with warnings.catch_warnings(action="ignore", category=UnfamiliarWarning):
+        return fit.explain(table)
 
 
 def _state_at(data: xr.Dataset, state: Any) -> int:
@@ -134,7 +144,7 @@ def _shapes(fit: Fit, card: Scorecard, chosen: Any) -> xr.Dataset:
         name = card.columns[at].name
         table[name] = ("obs", np.resize(own, length), table[name].attrs)
         values[row, : len(own)], kinds[row, : len(own)] = list(own), own_kinds
-    data = fit.explain(table).isel(feature=chosen).drop_vars("baseline").rename(obs="point")
+    data = _explained(fit, table).isel(feature=chosen).drop_vars("baseline").rename(obs="point")
     dims = ("feature", "point")
     data = data.assign_coords(value=(dims, values), kind=(dims, kinds))
     return data.where(data["kind"] != "").transpose(*dims, ...)
@@ -144,22 +154,22 @@ def _points(fit: Fit, card: Scorecard, at: int) -> tuple[Any, list[str]]:
     """Return the values at which to read a feature's shape, in its own type, and their kinds."""
     column: Column = card.columns[at]
     source = fit.data[column.name]
-    codes, distinct = factorize(source)
+    codes = factorize(source)[0]
     firsts = np.unique(codes, return_index=True)[1]
-    gap, firsts = source.values[firsts[: int(column.has_gaps)]], firsts[int(column.has_gaps) :]
+    gap, firsts = source.values[firsts[codes[firsts] < 0]], firsts[codes[firsts] >= 0]
+    if column.wild:
+        firsts = firsts[~np.isin(quantities(source, column.kind)[firsts], column.wild)]
     if column.levels is not None:
         commonest = np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")[:_MOST_LEVELS]
         parts = {"level": source.values[firsts[commonest]]}
-    elif len(distinct) <= 15:
+    elif len(firsts) <= 15:
         parts = {"value": np.sort(source.values[firsts])}
     else:
         numbers = quantities(source, column.kind)
-        low, high = np.nanquantile(numbers, [0.005, 0.995])
-        low, high = (low, high) if low < high else (np.nanmin(numbers), np.nanmax(numbers))
+        curve = _curve(numbers[~np.isnan(numbers)], column)
+        low, high = curve[0], curve[-1]
         own = [term.shape for term in card.terms if term.column == at]
         spikes = [x for shape in own if isinstance(shape, Spikes) for x in shape.values]
-        # Irrational steps keep the curve off the round values that have an effect of their own.
-        curve = low + (high - low) * np.linspace(np.pi / 1e4, 1 - np.sqrt(7) / 1e4, _STEPS)
         if column.kind != "number":
             days = pd.to_timedelta(curve, "D").round("s").to_numpy().astype("m8[s]")
             curve = days + np.datetime64(0, "s") if column.kind == "date" else days
@@ -168,6 +178,24 @@ def _points(fit: Fit, card: Scorecard, at: int) -> tuple[Any, list[str]]:
         parts = {"curve": curve, "value": source.values[firsts[shown]]}
     parts["missing"] = gap
     return np.concatenate([*parts.values()]), [kind for kind in parts for _ in parts[kind]]
+
+
+def _curve(numbers: Floats, column: Column) -> Floats:
+    """Spread points evenly over a column's values or, if it is skewed, over its cases."""
+    if column.extent:
+        numbers = numbers[(numbers >= column.extent.low) & (numbers <= column.extent.high)]
+    # Irrational steps keep the curve off the round values that have an effect of their own.
+    steps = np.linspace(np.pi / 1e4, 1 - np.sqrt(7) / 1e4, _STEPS)
+    distinct, counts = np.unique(numbers, return_counts=True)
+    # A very common value, such as 0, is one point and leaves the axis to the others.
+    shares = np.cumsum(counts := np.minimum(counts, len(numbers) / 50)) - counts / 2
+    shares = (shares - shares[0]) / np.ptp(shares)
+    low, lower, upper, high = np.interp([0.005, 0.25, 0.75, 0.995], shares, distinct)
+    low, high = min(low, np.quantile(numbers, 0.005)), max(high, np.quantile(numbers, 0.995))
+    if upper - lower > (high - low) / 8:
+        return low + (high - low) * steps
+    first, last = np.interp([low, high], distinct, shares)
+    return np.interp(first + (last - first) * steps, shares, distinct)
 
 
 def _draw_shape(panel: Panel, shape: xr.Dataset, span: tuple[float, float]) -> None:
@@ -189,7 +217,8 @@ def _draw_shape(panel: Panel, shape: xr.Dataset, span: tuple[float, float]) -> N
     panel.limits("y" if upright else "x", span[0] - margin, span[1] + margin)
     if upright:
         panel.guide(y=0)
-        panel.describe(x="value", y=odds, title=shape["feature"].item(), width=24)
+        label = "value, spaced by cases" if _is_uneven(shape) else "value"
+        panel.describe(x=label, y=odds, title=shape["feature"].item(), width=24)
     else:
         panel.guide(x=0)
         names = np.where(shape["kind"] == "missing", "(missing)", shape["value"])
@@ -202,9 +231,16 @@ def _places(panel: Panel, shape: xr.Dataset) -> Any:
     known = shape["kind"].values != "missing"
     values = np.array(shape["value"].values[known].tolist())
     places = quantities(column := xr.DataArray(values), kind_of(column))
+    curve, uneven = places[shape["kind"].values[known] == "curve"], _is_uneven(shape)
+    if uneven:
+        places = np.interp(places, curve, np.arange(len(curve)))
     if values.dtype.kind == "M":
         ends = [places.argmin(), abs(places - places.mean()).argmin(), places.argmax()]
         panel.ticks("x", places[ends], np.datetime_as_string(values[ends], "D"), size=9)
+    elif uneven:
+        ticks = np.unique([_roundest(*part[[0, -1]]) for part in np.array_split(curve, 10)[::3]])
+        at = np.interp(ticks, curve, np.arange(len(curve)))
+        panel.ticks("x", at, [f"{tick:.7g}" for tick in ticks], size=9)
     else:
         ticks = round_numbers(places.min(), places.max(), 3 if abs(places).max() >= 1e4 else 4)
         panel.ticks("x", ticks, [f"{tick:.7g}" for tick in ticks], size=10)
@@ -215,6 +251,19 @@ def _places(panel: Panel, shape: xr.Dataset) -> Any:
     panel.text(beyond, top, "missing", size=9, vertical_align="bottom")
     panel.limits("x", places.min() - 0.05 * np.ptp(places), beyond + 0.15 * np.ptp(places))
     return np.append(places, beyond)
+
+
+def _is_uneven(shape: xr.Dataset) -> bool:
+    """Tell whether a curve's points follow the cases, so that the axis is to follow them too."""
+    steps = np.diff(shape["value"].values[shape["kind"].values == "curve"])
+    return len(steps) > 0 and bool(steps.max() > 2 * steps.min())
+
+
+def _roundest(low: float, high: float) -> float:
+    """Return the number with the fewest digits between two others, or a hair below them."""
+    low -= (high - low) / 50
+    texts = (f"{(low + high) / 2:.{digits}g}" for digits in range(1, 18))
+    return 0.0 if low <= 0 <= high else next(x for x in map(float, texts) if low <= x <= high)
 
 
 def _draw_quantity(panel: Panel, own: xr.Dataset, x: Any, style: Look, label: Any) -> None:

@@ -11,8 +11,7 @@ from ...core.labels import label_array
 from ...core.samples import Seed, resolve_seed
 from ...core.tables import Table
 from ...fit.fitted import Fit
-from ...fit.fitting import train
-from ...fit.training import Training
+from ...fit.fitting import chosen_columns, train
 from ...inference.settings import CHAINS, DRAWS, Sampling
 from ...predictive import SAMPLE_DIMS, Draws
 from .density import GenerativePredictor, Reading
@@ -139,6 +138,7 @@ def cluster(
     *,
     model: str = "qda",
     features: Sequence[Hashable] | None = None,
+    exclude: Sequence[Hashable] | None = None,
     draws: int = DRAWS,
     chains: int = CHAINS,
     seed: Seed = None,
@@ -155,7 +155,7 @@ def cluster(
     model : str
         ``"qda"`` gives each cluster its own covariance, ``"lda"`` one to them all, and ``"naive"``
         makes the features independent within a cluster.
-    features, draws, chains, seed : optional
+    features, exclude, draws, chains, seed : optional
         As in `fit`.
 
     Returns
@@ -172,7 +172,7 @@ def cluster(
     array([0, 0, 0, 0, 0, 0, 1, 1, 1, 1])
     """
     sampling = Sampling(draws, chains, resolve_seed(seed))
-    training = Training.select(data, None, features)
+    training = chosen_columns(data, None, features, exclude)
     return cast(
         GenerativeFit, train("cluster", training, {"k": plain(k), "model": model}, sampling)
     )

@@ -187,12 +187,21 @@ class Additive(Scorecard):
         intercept_scale: float,
     ) -> tuple[list[Term], list[float]]:
         from .likelihood import scorecard_likelihood
-        from .shrinkage import additive_terms
+        from .shrinkage import Cases, additive_terms
 
-        likelihood = partial(scorecard_likelihood, training, columns)
-        states = len(training.states or [])
+        # Copies agree with each other, which would pass for detail worth learning.
+        first = training.copies()
+        originals = first == np.arange(len(first))
+        rows = slice(None) if originals.all() else np.flatnonzero(originals)
+        training = training if originals.all() else training.rows(originals)
+        cases = Cases(
+            lambda at: data(at)[rows],
+            training.outcome(),
+            len(training.states or []),
+            partial(scorecard_likelihood, training, columns),
+        )
         with one_blas_thread():
-            return additive_terms(columns, data, states, likelihood, scales, intercept_scale)
+            return additive_terms(columns, cases, scales, intercept_scale)
 
 
 def _scales(prior_scale: PriorScale, features: Sequence[Hashable]) -> list[float | None]:

@@ -47,8 +47,8 @@ def scorecard_model(
 
 def _coefficients(terms: Sequence[Term], across: Any) -> Any:
     dims = ("feature", "state")
-    if len(across) == 1 and not any(np.ndim(term.prior) for term in terms):
-        variances = np.repeat([term.prior for term in terms], [term.shape.count for term in terms])
+    if len(across) == 1 and all(np.ndim(term.prior) < 2 for term in terms):
+        variances = np.concatenate([np.broadcast_to(t.prior, t.shape.count) for t in terms])
         return pm.Normal("coefficient", 0, np.sqrt(variances)[:, None], dims=dims)
     factor = linalg.block_diag(*(linalg.cholesky(term.covariance(), lower=True) for term in terms))
     mean = np.zeros((len(factor), len(across)))

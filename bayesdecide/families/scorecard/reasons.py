@@ -23,8 +23,6 @@ class Reasons:
             self._design(at, column.read(training.table[column.name].compute())).mean(axis=0)
             for at, column in enumerate(predictor.columns)
         ]
-        terms = predictor.terms
-        self.owners = np.repeat([t.column for t in terms], [t.shape.count for t in terms])
 
     def of(self, table: xr.Dataset, interval: Interval) -> xr.Dataset:
         """Summarise each column's part of the log odds, for `Fit.explain`."""
@@ -33,13 +31,13 @@ class Reasons:
         summary = np.empty((table.sizes["obs"], len(values), len(self.states), 3))
         baseline = self.predictor.coefficients[0].copy()
         for at, column in enumerate(values):
-            own = self.predictor.coefficients[1:][self.owners == at]
+            own = self.predictor.coefficients_of(at)
             baseline += np.tensordot(self.averages[at], own, 1)
             # Cases that share a value share its contribution.
-            distinct, places = np.unique(column.data, return_inverse=True)
-            summary[:, at] = self._column(at, Values(distinct, column.unseen), own, interval)[
-                places
-            ]
+            _, firsts, places = np.unique(column.data, return_index=True, return_inverse=True)
+            excess = None if column.excess is None else column.excess[firsts]
+            distinct = Values(column.data[firsts], column.unseen, excess)
+            summary[:, at] = self._column(at, distinct, own, interval)[places]
         dims = ("obs", "feature", "state")
         return xr.Dataset(
             {
@@ -63,7 +61,16 @@ class Reasons:
     def _column(self, at: int, values: Values, own: Floats, interval: Interval) -> Floats:
         """Return each value's mean and bounds, over (value, state, 3)."""
         design, average = self._design(at, values), self.averages[at]
-        if len(own) == 1 and not values.unseen:
+        if values.excess is not None and len(own) == 1 and not values.excess.all():
+            # The values within the range keep the short cut below.
+            summary, outside = (
+                self._column(at, Values(values.data, values.unseen), own, interval),
+                values.excess != 0,
+            )
+            beyond = Values(values.data[outside], values.unseen, values.excess[outside])
+            summary[outside] = self._column(at, beyond, own, interval)
+            return summary
+        if len(own) == 1 and not values.unseen and values.excess is None:
             # One coefficient's interval need only be scaled.
             odds = _against_rest(own)
             unit = np.concatenate([odds.mean(axis=-1, keepdims=True), interval.bounds(odds)], -1)
@@ -73,6 +80,9 @@ class Reasons:
         # The row of 0 is for the familiar values, whose position is -1.
         unseen = sparse.eye_array(len(new) + 1, len(new), format="csr")[values.unfamiliar()]
         design = sparse.hstack([np.ones((design.shape[0], 1)), design, unseen], "csr")
+        if values.excess is not None:
+            weights, drifts = self.predictor.drift(at, values.excess)
+            design, effects = sparse.hstack([design, weights], "csr"), np.r_[effects, drifts]
         if len(self.states) > 2:
             return _summarise(design, _against_rest(effects), interval)
         second = _summarise(design, effects, interval)

@@ -17,8 +17,9 @@ from scipy.special import ndtri
 from ...core.aliases import Floats
 from ...fit.columns import Column
 from ...fit.terms import Curve, Gap, Levels, Shape, Spikes, Term, line_through, state_covariance
-from ...inference.laplace import MAX_PARAMETERS, Posterior, find_mode
+from ...inference.laplace import MAX_PARAMETERS, Mode, Posterior, find_mode
 from ...inference.likelihood import Likelihood
+from .tails import level_variances
 
 # The standard deviation, in log odds, that each kind of pattern has until data say otherwise.
 _START = {"line": 0.3, "warp": 0.3, "bend": 0.2, "kink": 0.05, "spike": 0.1, "level": 0.5}
@@ -28,6 +29,16 @@ _COEFFICIENT_BUDGET = 1200
 _MOST_KNOTS = 32
 _MOST_SPIKES = 128
 _LEAST_REPEATS = 5
+
+
+@dataclass(frozen=True)
+class Cases:
+    """The training rows, one of each set of copies. `data` reads the column at a position."""
+
+    data: Callable[[int], NDArray[Any]]
+    outcome: NDArray[np.int32]
+    states: int
+    likelihood: Callable[[list[Term]], Likelihood]
 
 
 @dataclass
@@ -44,8 +55,11 @@ class _Block:
     shape: Shape
     patterns: list[_Pattern]
     log_bayes_factor: float = 0.0
+    variances: Floats | None = None  # of each level, once the exceptional ones are known
 
     def term(self) -> Term:
+        if self.variances is not None:
+            return Term(self.column, self.shape, self.variances)
         if not isinstance(self.shape, Curve):
             return Term(self.column, self.shape, self.patterns[0].variance)
         eye = np.eye(self.shape.count)
@@ -57,23 +71,22 @@ class _Block:
 
 def additive_terms(
     columns: Sequence[Column],
-    data: Callable[[int], NDArray[Any]],
-    states: int,
-    likelihood: Callable[[list[Term]], Likelihood],
+    cases: Cases,
     fixed_scales: Sequence[float | None],
     intercept_scale: float,
 ) -> tuple[list[Term], list[float]]:
     """Return the terms, and for each column the prior scale of a value that training lacked."""
-    quantities = sum(column.levels is None for column in columns)
+    states, quantities = cases.states, sum(column.levels is None for column in columns)
     allowance = _COEFFICIENT_BUDGET // ((states - 1) * max(quantities, 1))
     blocks = [
         block
         for at, column in enumerate(columns)
-        for block in _blocks(at, column, data(at), allowance, fixed_scales[at])
+        for block in _blocks(at, column, cases.data(at), allowance, fixed_scales[at])
     ]
     pooled = {kind: scale**2 for kind, scale in _START.items()}
     if (1 + sum(block.shape.count for block in blocks)) * (states - 1) <= MAX_PARAMETERS:
-        _learn(blocks, pooled, likelihood([b.term() for b in blocks]), states, intercept_scale)
+        likelihood = cases.likelihood([block.term() for block in blocks])
+        _free_exceptions(blocks, _learn(blocks, pooled, likelihood, states, intercept_scale), cases)
     else:
         for pattern in (p for block in blocks for p in block.patterns if p.learned):
             pattern.variance = pooled[pattern.kind]
@@ -185,7 +198,7 @@ def _learn(
     likelihood: Likelihood,
     states: int,
     intercept_scale: float,
-) -> None:
+) -> Mode:
     """Alternate between the posterior's mode and the variances, until the variances settle."""
     across = state_covariance(states)
 
@@ -204,6 +217,21 @@ def _learn(
         after = np.array([p.variance for block in blocks for p in block.patterns])
         if np.abs(np.log(after / before)).max(initial=0) < 0.3:
             break
+    return mode
+
+
+def _free_exceptions(blocks: list[_Block], mode: Mode, cases: Cases) -> None:
+    """Give each level of a category its own variance, wider if it looks like an exception."""
+    logits = cases.states - 1
+    stop = logits
+    for block in blocks:
+        count, pattern = block.shape.count, block.patterns[0]
+        start, stop = stop, stop + count * logits
+        if isinstance(block.shape, Levels) and pattern.learned and count > 2:
+            cells = cases.data(block.column) * np.intp(cases.states) + cases.outcome
+            counts = np.bincount(cells, minlength=count * cases.states).reshape(count, -1)
+            places = np.arange(start, stop).reshape(count, logits)
+            block.variances = level_variances(pattern.variance, counts, mode, places)
 
 
 def _update(

@@ -1,0 +1,61 @@
+"""Heavy tails for the effects of a category's levels.
+
+An effect comes from the category's own Normal or, rarely, from a wide one. Each level's variance
+moves toward the wide one as far as its cases call for. The prior that is sampled stays Gaussian.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, logit, logsumexp
+
+from ...core.aliases import Floats
+from ...inference.laplace import Mode
+
+_WIDE = 2.5**2  # the variance of an exception, in log odds
+_EXCEPTIONS, _LEVELS = 1.0, 20.0  # the prior on their share: as if one level in twenty had been
+_GRID = np.linspace(-4, 4, 41)
+
+
+def level_variances(
+    variance: float, counts: NDArray[np.intp], mode: Mode, places: NDArray[np.intp]
+) -> Floats | None:
+    """Return each level's prior variance, or None if the shared one is wide already.
+
+    `counts` is over (level, state), and `places` finds the (level, logit) effects in the mode.
+    """
+    if variance >= _WIDE:
+        return None
+    wide, usual = (_log_evidence(v, counts, mode, places) for v in (_WIDE, variance))
+    log_factors = logsumexp(wide - usual, axis=1) - np.log(counts.shape[1])
+    share = _EXCEPTIONS / _LEVELS
+    for _ in range(20):
+        chances = expit(log_factors + logit(share))
+        share = (chances.sum() + _EXCEPTIONS) / (len(chances) + _LEVELS)
+    return variance * (_WIDE / variance) ** chances
+
+
+def _log_evidence(
+    variance: float, counts: NDArray[np.intp], mode: Mode, places: NDArray[np.intp]
+) -> Floats:
+    """Integrate each level's effect on each state against the rest, over (level, state).
+
+    The likelihood is binomial, with the gradient and curvature found at the mode. A Gaussian
+    one would be far out for a level that shrinkage has kept from its cases.
+    """
+    sizes, gradient = counts.sum(axis=1, keepdims=True), mode.gradient[places]
+    curvature = mode.curvature[places[:, :, None], places[:, None, :]]
+    curvature = np.c_[curvature.sum(axis=(1, 2)), curvature.diagonal(axis1=1, axis2=2)]
+    fitted = ((counts - np.c_[-gradient.sum(axis=1), gradient]) / sizes).clip(1e-9, 1 - 1e-9)
+    effects = np.pad(mode.theta[places], ((0, 0), (1, 0)))
+    effects -= (effects.sum(axis=1, keepdims=True) - effects) / places.shape[1]
+    # Unlike cases respond to a shift less than like ones of the same mean would.
+    damping = (curvature / (sizes * fitted * (1 - fitted))).clip(0.01, 1)
+    # The grid is as fine as the prior or the cases need, whichever is the sharper.
+    peak = effects + (logit((counts + 0.5) / (sizes + 1)) - logit(fitted)) / damping
+    sharpness = damping * (counts + 0.5) * (sizes - counts + 0.5) / (sizes + 1)
+    precision = sharpness + 1 / variance
+    width = 2 / np.sqrt(precision)
+    tried = peak * sharpness / precision + width * _GRID[:, None, None]
+    logits = logit(fitted) + damping * (tried - effects)
+    logs = (counts * logits - sizes * np.logaddexp(0, logits)) / damping - tried**2 / variance / 2
+    return logsumexp(logs, axis=0) + np.log(width / np.sqrt(variance))

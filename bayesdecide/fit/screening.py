@@ -1,0 +1,253 @@
+"""Columns that are not the features they seem: identifiers, integer codes, and leaks."""
+
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from ..core.aliases import Floats
+from ..core.errors import listing, warn
+from ..core.tables import CATEGORICAL, is_numeric
+from .columns import MAX_LEVELS, Column, factorize, kind_of, nearly_all_distinct, quantities
+from .training import Training
+
+_SAMPLE = 5000  # the rows of a first look
+_LEAST_VALUES = 30  # fewer integers are neither identifiers nor codes
+
+_ID_WORDS = {"id", "key", "index", "row", "rownames", "number", "no", "nr", "unnamed", "ref"}
+_CODE_WORDS = {"id", "code", "zip", "zipcode", "postcode", "branch", "store", "shop", "merchant"}
+_TIME_WORDS = {"t", "time", "hour", "day", "week", "month", "quarter", "year", "age", "period"}
+_AMOUNT_AS_TEXT = re.compile(r"\W*\d[\d, ]*[.,]\d+\W*|\d{4}-\d\d-\d\d([ T].*)?|\d+/\d+/\d+( .*)?")
+
+
+def without_identifiers(training: Training) -> Training:
+    """Leave out the columns that only name the rows, with a notice."""
+    sample = _sample(training)
+    found = [name for name in training.features if _is_identifier(training, sample[name])]
+    if not found:
+        return training
+    warn(
+        f"Left out {listing(found)}: with a different value in each row, like a row number or an "
+        "identifier, such a column says nothing of new cases. If it is a real quantity, list it in "
+        "features=. exclude= leaves it out without this notice."
+    )
+    return replace(training, table=training.table.drop_vars(found))
+
+
+def with_codes_as_labels(training: Training) -> Training:
+    """Mark as labels the columns of many integers that stand for groups, with a notice."""
+    sample = _sample(training)
+    found = [name for name in training.features if _holds_codes(training, sample[name])]
+    if not found:
+        return training
+    warn(
+        f"Took the integers in {listing(found)} for labels, since neighbouring values do not have "
+        "like outcomes. Make such a column categorical to say so, or float to keep it a quantity."
+    )
+    marked = {name: training.table[name].assign_attrs({CATEGORICAL: 1}) for name in found}
+    return replace(training, table=training.table.assign(marked))
+
+
+def announce_suspects(training: Training, columns: Sequence[Column]) -> None:
+    """Name the columns of a model that hold wild values, and those that give the outcome away."""
+    if wild := [f"{_shown(column)} in {column.name!r}" for column in columns if column.wild]:
+        warn(
+            f"Read as missing: {'; '.join(wild)}. Such values lie so far from the rest that they "
+            "would flatten their column. Correct them, or take logarithms if they are real."
+        )
+    names = [name for name in training.features if any(name == c.name for c in columns)]
+    # With one feature, a sharp relation is what the user set out to fit.
+    if training.target is None or len(names) < 2 or training.table.sizes["obs"] < 100:
+        return
+    sample = _sample(training)
+    if training.states:
+        outcome = factorize(sample[training.target])[0]
+        known = outcome >= 0
+        leaks = [name for name in names if _tells_state(_bins(sample[name])[known], outcome[known])]
+    else:
+        leaks = [name for name in names if _tells_value(sample[name], sample[training.target])]
+    if leaks:
+        warn(
+            f"Each of {listing(leaks)} nearly gives {training.target!r} away by itself. If it is "
+            "known only after the outcome, new cases will do far worse than this fit promises: "
+            "leave it out with exclude=."
+        )
+
+
+def _shown(column: Column) -> str:
+    if column.kind == "date":
+        return listing((np.datetime64(int(days), "D") for days in column.wild), most=3)
+    return listing(column.wild, most=3)
+
+
+def _sample(training: Training) -> xr.Dataset:
+    """Return the table in memory, or some rows from all over it."""
+    table, rows = training.table, training.table.sizes["obs"]
+    if rows > _SAMPLE:
+        table = table.isel(obs=np.sort(np.random.default_rng(0).choice(rows, _SAMPLE, False)))
+    return table.compute()
+
+
+def _last_word(name: Hashable) -> str:
+    """Return "id" for customer_id, CustomerID or id2."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(name))
+    return words[-1].lower() if words else "unnamed"
+
+
+def _integers(column: xr.DataArray) -> NDArray[Any] | None:
+    """Return the values that are not missing, if they are whole numbers."""
+    if not is_numeric(column):
+        return None
+    values = column.values
+    if values.dtype.kind != "f":
+        return values
+    values = values[np.isfinite(values)]
+    return values if (values == values.round()).all() else None
+
+
+def _is_identifier(training: Training, sample: xr.DataArray) -> bool:
+    name = sample.name
+    if kind_of(sample) == "label":
+        labels = factorize(sample)[1]
+        # Amounts and dates that were read as text are refused later, with the remedy.
+        if len(labels) <= 20 or all(_AMOUNT_AS_TEXT.fullmatch(str(x)) for x in labels[:3]):
+            return False
+        return len(labels) > sample.size / 10 and _names_the_rows(training, name, exactly=False)
+    values = _integers(sample)
+    if values is None or len(distinct := np.unique(values)) < max(_LEAST_VALUES, len(values) / 10):
+        return False
+    word = _last_word(name)
+    if word in _TIME_WORDS or (distinct[0] >= 1500 and distinct[-1] <= 2100 and word != "id"):
+        return False
+    named = word in _ID_WORDS and isinstance(name, str)
+    if not (named or len(training.features) > 1) or not _names_the_rows(training, name):
+        return False
+    # Amounts that lie this close together would have come out equal here and there.
+    whole = _integers(training.table[name].compute())
+    return whole is not None and (named or np.sum(1 / np.diff(np.unique(whole))) > 20)
+
+
+def _names_the_rows(training: Training, name: Hashable, *, exactly: bool = True) -> bool:
+    """Tell whether a value comes twice only where the whole row does."""
+    table = training.table
+    codes = pd.factorize(table[name].values)[0]
+    rows = np.flatnonzero(codes >= 0)
+    if not exactly and nearly_all_distinct(codes.max() + 1, len(rows)):
+        return True
+    # The codes count up in order of appearance.
+    firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))[codes[rows]]
+    later, firsts = rows[rows != firsts], firsts[rows != firsts]
+    if not len(later):
+        return True
+    others = (pd.factorize(table[other].values)[0] for other in table if other != name)
+    varied = False
+    for other in others:
+        if (other[later] != other[firsts]).any():
+            return False
+        varied |= other.max() > codes.max() / 2
+    # Columns that follow from this one, as a price band does from a price, make no copies.
+    return varied and _last_word(name) in _ID_WORDS
+
+
+def _holds_codes(training: Training, sample: xr.DataArray) -> bool:
+    values, word = _integers(sample), _last_word(sample.name)
+    if values is None or word in _TIME_WORDS:
+        return False
+    if sample.dtype.kind == "f" and len(values) == sample.size:  # no gap made floats of them
+        return False
+    distinct = np.unique(values).astype(float)
+    if not _LEAST_VALUES <= len(distinct) <= min(MAX_LEVELS, len(values) / 2):
+        return False
+    named = word in _CODE_WORDS
+    if not named and np.median(np.diff(distinct)) > 2:
+        return False
+    x, y = quantities(training.table[sample.name].compute()), _responses(training)
+
+    def jumps(rows: Any) -> bool:
+        known = np.isfinite(x[rows]) & np.isfinite(y[:, rows]).all(axis=0)
+        codes, levels = pd.factorize(x[rows][known], sort=True)
+        return _LEAST_VALUES <= len(levels) <= MAX_LEVELS and any(
+            _is_rough(codes, response[rows][known], named) for response in y
+        )
+
+    return jumps(slice(None)) and jumps(np.unique(training.copies()))
+
+
+def _responses(training: Training) -> Floats:
+    """Return the ranks of a numeric target, or an indicator of each of the commonest states."""
+    target = training.table[training.target].compute()
+    codes, states = factorize(target)
+    if is_numeric(target) and len(states) > 2:
+        return pd.Series(target.values).rank(pct=True).to_numpy()[None]
+    order = np.argsort(-np.bincount(codes[codes >= 0]))[: min(max(len(states) - 1, 1), 3)]
+    return np.where(codes >= 0, codes == order[:, None], np.nan)
+
+
+def _is_rough(codes: NDArray[np.intp], y: Floats, named: bool) -> bool:
+    """Tell whether the mean of y jumps from value to value, by more than it follows any curve.
+
+    Differences between neighbours cancel a curve. What noise leaves of them has a known size.
+    """
+    counts = np.bincount(codes)
+    means, noise = np.bincount(codes, y) / counts, y.var()
+    if not noise > 0:
+        return False
+    weights = 1 / (1 / counts[1:] + 1 / counts[:-1])
+    squares = np.diff(means) ** 2 * weights / noise
+    within = np.mean((y - means[codes]) ** 2) * len(y) / max(len(y) - len(counts), 1) / noise
+    rough = (squares.sum() - within * len(squares)) / (2 * weights.sum())
+    between = counts @ (means - y.mean()) ** 2 / noise - within * (len(counts) - 1)
+    smooth = between / len(y) - rough
+    # A few values that stand out are spikes, and a rare outcome makes the squares heavy-tailed.
+    error = np.sqrt(1.5 * len(squares) * max(squares.var(), 2 * within**2)) / (2 * weights.sum())
+    if named:
+        return bool(smooth < max(2 * rough, 0) + 3 * error)
+    return bool(rough > 3 * error and rough > smooth / 2 and counts.max() < len(y) / 4)
+
+
+def _bins(column: xr.DataArray) -> NDArray[np.intp]:
+    """Number the labels, or runs of about 1% of the values. Equal values stay together."""
+    if (kind := kind_of(column)) == "label":
+        return factorize(column)[0] + 1
+    values = quantities(column, kind)
+    edges = np.unique(np.sort(values)[:: max(10, len(values) // 100)])
+    # An edge is a bin of its own, so that a common value is not mixed with its neighbours.
+    common = np.isin(values, edges) & pd.Series(values).duplicated(keep=False).to_numpy()
+    return np.where(np.isnan(values), 0, 1 + 2 * np.searchsorted(edges, values) + common)
+
+
+def _tells_state(bins: NDArray[np.intp], outcome: NDArray[np.intp]) -> bool:
+    """Tell whether the bins leave a tenth of the entropy, or are filled in for one state only."""
+    totals = np.bincount(outcome)
+    if len(outcome) - totals.max(initial=0) < 10:
+        return False
+    table = np.zeros((bins.max() + 1, len(totals)))
+    np.add.at(table, (bins, outcome), 1)
+    shares, sizes = totals[outcome] / len(outcome), table.sum(axis=1)
+    left_out = (table[bins, outcome] - 1 + shares / 10) / (sizes[bins] - 0.9)
+    if np.log(left_out).sum() > 0.1 * np.log(shares).sum():
+        return True
+    filled = totals - table[sizes.argmax()]
+    state = filled.argmax()
+    return bool(
+        sizes.max() >= len(outcome) / 2
+        and totals[state] <= len(outcome) / 2
+        and filled[state] >= max(20, 0.3 * totals[state], 0.99 * filled.sum())
+    )
+
+
+def _tells_value(column: xr.DataArray, target: xr.DataArray) -> bool:
+    """Tell whether a column ranks the cases as a numeric target does."""
+    if not is_numeric(column) or not is_numeric(target):
+        return False
+    pairs = np.array([column.values, target.values], float)
+    pairs = pairs[:, np.isfinite(pairs).all(axis=0)]
+    if pairs.shape[1] < 100 or not np.ptp(pairs, axis=1).all():
+        return False
+    ranks = pd.DataFrame(pairs[:, :: max(pairs.shape[1] // 500, 1)].T).corr("spearman")
+    return bool(abs(ranks.to_numpy()[0, 1]) > 0.998)
