@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
+from scipy.special import fdtrc
 
 from ..core.aliases import Floats
 from ..core.errors import listing, warn
@@ -17,9 +18,12 @@ from .columns import MAX_LEVELS, Column, factorize, kind_of, nearly_all_distinct
 from .training import Training
 
 _SAMPLE = 5000  # the rows of a first look
+_TIES = 12  # where so many are expected, an amount has none once in 100,000 tables
+_RUNS = 15
 _LEAST_VALUES = 30  # fewer integers are neither identifiers nor codes
 
-_ID_WORDS = {"id", "key", "index", "row", "rownames", "number", "no", "nr", "unnamed", "ref"}
+_ID_WORDS = {"id", "key", "index", "row", "rownames", "unnamed", "number", "no", "nr", "ref"}
+_ID_WORDS |= {"account", "application", "case", "client", "customer", "patient", "user", "userid"}
 _CODE_WORDS = {"id", "code", "zip", "zipcode", "postcode", "branch", "store", "shop", "merchant"}
 _TIME_WORDS = {"t", "time", "hour", "day", "week", "month", "quarter", "year", "age", "period"}
 _AMOUNT_AS_TEXT = re.compile(r"\W*\d[\d, ]*[.,]\d+\W*|\d{4}-\d\d-\d\d([ T].*)?|\d+/\d+/\d+( .*)?")
@@ -117,7 +121,7 @@ def _is_identifier(training: Training, sample: xr.DataArray) -> bool:
         # Amounts and dates that were read as text are refused later, with the remedy.
         if len(labels) <= 20 or all(_AMOUNT_AS_TEXT.fullmatch(str(x)) for x in labels[:3]):
             return False
-        return len(labels) > sample.size / 10 and _names_the_rows(training, name, exactly=False)
+        return len(labels) > sample.size / 10 and _names_the_rows(training, name, nearly=True)
     values = _integers(sample)
     if values is None or len(distinct := np.unique(values)) < max(_LEAST_VALUES, len(values) / 10):
         return False
@@ -125,19 +129,28 @@ def _is_identifier(training: Training, sample: xr.DataArray) -> bool:
     if word in _TIME_WORDS or (distinct[0] >= 1500 and distinct[-1] <= 2100 and word != "id"):
         return False
     named = word in _ID_WORDS and isinstance(name, str)
-    if not (named or len(training.features) > 1) or not _names_the_rows(training, name):
+    if word == "id" and len(distinct) > min(MAX_LEVELS, len(values) / 2):
+        return True  # even if it comes twice here and there
+    if not (named or len(training.features) > 1) or not _names_the_rows(training, name, named):
         return False
-    # Amounts that lie this close together would have come out equal here and there.
     whole = _integers(training.table[name].compute())
-    return whole is not None and (named or np.sum(1 / np.diff(np.unique(whole))) > 20)
+    return whole is not None and (named or _expected_ties(whole) > _TIES)
 
 
-def _names_the_rows(training: Training, name: Hashable, *, exactly: bool = True) -> bool:
-    """Tell whether a value comes twice only where the whole row does."""
+def _expected_ties(values: NDArray[Any]) -> float:
+    """Return how many pairs would be equal, were integers this close together drawn at random."""
+    steps = np.diff(np.unique(values).astype(np.int64))
+    places = np.cumsum(np.r_[0, steps // max(np.gcd.reduce(steps), 1)].clip(0, 11))
+    # For each pair that ties, two differ by 1, two by 2, and so on.
+    return np.sum(np.searchsorted(places, places + 10, "right") - np.arange(len(places)) - 1) / 20
+
+
+def _names_the_rows(training: Training, name: Hashable, nearly: bool) -> bool:
+    """Tell whether a value comes twice only where the whole row does or, if `nearly`, seldom."""
     table = training.table
     codes = pd.factorize(table[name].values)[0]
     rows = np.flatnonzero(codes >= 0)
-    if not exactly and nearly_all_distinct(codes.max() + 1, len(rows)):
+    if nearly and nearly_all_distinct(codes.max() + 1, len(rows)):
         return True
     # The codes count up in order of appearance.
     firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))[codes[rows]]
@@ -163,6 +176,8 @@ def _holds_codes(training: Training, sample: xr.DataArray) -> bool:
     distinct = np.unique(values).astype(float)
     if not _LEAST_VALUES <= len(distinct) <= min(MAX_LEVELS, len(values) / 2):
         return False
+    if word == "id":
+        return len(pd.unique(training.table[sample.name].values)) <= MAX_LEVELS
     named = word in _CODE_WORDS
     if not named and np.median(np.diff(distinct)) > 2:
         return False
@@ -191,23 +206,25 @@ def _responses(training: Training) -> Floats:
 def _is_rough(codes: NDArray[np.intp], y: Floats, named: bool) -> bool:
     """Tell whether the mean of y jumps from value to value, by more than it follows any curve.
 
-    Differences between neighbours cancel a curve. What noise leaves of them has a known size.
+    It is a nested analysis of variance: cases within values, within runs of neighbouring values.
+    A column that is `named` like a code need only show no clear curve.
     """
     counts = np.bincount(codes)
-    means, noise = np.bincount(codes, y) / counts, y.var()
-    if not noise > 0:
+    runs = np.arange(len(counts)) * _RUNS // len(counts)
+    sums, sizes = np.bincount(codes, y), np.bincount(runs, counts)
+    means, run_means = sums / counts, np.bincount(runs, sums) / sizes
+    squares, freedom = counts * (means - run_means[runs]) ** 2, len(counts) - _RUNS
+    spare = max(len(y) - len(counts), 1)
+    within, among = np.sum((y - means[codes]) ** 2) / spare, squares.sum() / freedom
+    across = sizes @ (run_means - y.mean()) ** 2 / (_RUNS - 1)
+    if not within > 0 or not among > 0:
         return False
-    weights = 1 / (1 / counts[1:] + 1 / counts[:-1])
-    squares = np.diff(means) ** 2 * weights / noise
-    within = np.mean((y - means[codes]) ** 2) * len(y) / max(len(y) - len(counts), 1) / noise
-    rough = (squares.sum() - within * len(squares)) / (2 * weights.sum())
-    between = counts @ (means - y.mean()) ** 2 / noise - within * (len(counts) - 1)
-    smooth = between / len(y) - rough
-    # A few values that stand out are spikes, and a rare outcome makes the squares heavy-tailed.
-    error = np.sqrt(1.5 * len(squares) * max(squares.var(), 2 * within**2)) / (2 * weights.sum())
+    rough, smooth = (among - within) * len(counts), (across - among) * _RUNS
     if named:
-        return bool(smooth < max(2 * rough, 0) + 3 * error)
-    return bool(rough > 3 * error and rough > smooth / 2 and counts.max() < len(y) / 4)
+        return bool(smooth < 2 * rough or fdtrc(_RUNS - 1, freedom, across / among) > 1e-3)
+    # A few values that stand out are spikes in a quantity.
+    spiked = np.sort(squares)[-3:].sum() > 0.8 * (among - within) * freedom
+    return bool(fdtrc(freedom, spare, among / within) < 1e-3 and smooth < rough / 4 and not spiked)
 
 
 def _bins(column: xr.DataArray) -> NDArray[np.intp]:

@@ -31,6 +31,7 @@ from .drawing import (
 from .inputs import case_name, find, one_case, require_fit, require_result, require_top, spread_rows
 
 _MOST_PANELS, _MOST_LEVELS, _STEPS = 12, 10, 80
+_BEYOND = 40  # steps past a curve's ends within which a spike is still shown
 
 
 def plot_reasons(
@@ -167,14 +168,13 @@ def _points(fit: Fit, card: Scorecard, at: int) -> tuple[Any, list[str]]:
     else:
         numbers = quantities(source, column.kind)
         curve = _curve(numbers[~np.isnan(numbers)], column)
-        low, high = curve[0], curve[-1]
+        low, high = _extended(curve)[[0, -1]]
         own = [term.shape for term in card.terms if term.column == at]
         spikes = [x for shape in own if isinstance(shape, Spikes) for x in shape.values]
         if column.kind != "number":
             days = pd.to_timedelta(curve, "D").round("s").to_numpy().astype("m8[s]")
             curve = days + np.datetime64(0, "s") if column.kind == "date" else days
-        shown = np.isin(numbers[firsts], spikes) & (numbers[firsts] <= high + (high - low) / 2)
-        shown &= numbers[firsts] >= low - (high - low) / 2
+        shown = np.isin(x := numbers[firsts], spikes) & (low <= x) & (x <= high)
         parts = {"curve": curve, "value": source.values[firsts[shown]]}
     parts["missing"] = gap
     return np.concatenate([*parts.values()]), [kind for kind in parts for _ in parts[kind]]
@@ -196,6 +196,11 @@ def _curve(numbers: Floats, column: Column) -> Floats:
         return low + (high - low) * steps
     first, last = np.interp([low, high], distinct, shares)
     return np.interp(first + (last - first) * steps, shares, distinct)
+
+
+def _extended(curve: Floats) -> Floats:
+    before, after = np.diff(curve)[[0, -1]] * _BEYOND
+    return np.r_[curve[0] - before, curve, curve[-1] + after]
 
 
 def _draw_shape(panel: Panel, shape: xr.Dataset, span: tuple[float, float]) -> None:
@@ -233,7 +238,9 @@ def _places(panel: Panel, shape: xr.Dataset) -> Any:
     places = quantities(column := xr.DataArray(values), kind_of(column))
     curve, uneven = places[shape["kind"].values[known] == "curve"], _is_uneven(shape)
     if uneven:
-        places = np.interp(places, curve, np.arange(len(curve)))
+        places = np.interp(
+            places, _extended(curve), [-_BEYOND, *range(_STEPS), _STEPS - 1 + _BEYOND]
+        )
     if values.dtype.kind == "M":
         ends = [places.argmin(), abs(places - places.mean()).argmin(), places.argmax()]
         panel.ticks("x", places[ends], np.datetime_as_string(values[ends], "D"), size=9)
