@@ -1,6 +1,7 @@
 """Rows that are copies of one another, as after oversampling or where a customer comes twice."""
 
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,8 +21,9 @@ def copy_groups(
 ) -> Indexes:
     """Return for each row the position of the first row that it is a copy of, or its own.
 
-    Rows are copies if their features are equal, independent columns would hardly ever have made
-    them so, and such rows agree in their outcomes. Cases that only share a place or a dose do not.
+    Rows are copies if their features are equal and independent columns would hardly ever have made
+    them so. Cases that only share a place or a dose are not: their outcomes differ, and their
+    groups are few or large.
     """
     own = np.arange(table.sizes["obs"])
     first = _first_equal(table, features)
@@ -29,8 +31,11 @@ def copy_groups(
     if len(originals) == len(own):
         return own
     twins = np.full(len(originals), float(len(originals)))
+    personal = False  # whether some column tells most of the different rows apart
     for name in features:
-        twins *= _chance_of_value(table[name].compute()[originals])
+        chances = _chance_of_value(table[name].values[originals])
+        twins *= chances
+        personal |= bool(np.median(chances) * len(originals) <= 1)
     sizes = np.bincount(first)[originals]
     # A value that a large part of the table shares is a spike, such as a balance of 0.
     unlikely = (twins < _UNLIKELY) & (sizes <= max(len(own) / 20, 10))
@@ -38,7 +43,10 @@ def copy_groups(
     if len(copied) <= 3 * by_chance + 5 * np.sqrt(by_chance):
         return own
     groups = np.where(np.isin(first, copied), first, own)
-    return groups if target is None or _agree(factorize(table[target])[0], groups) else own
+    customers = personal and len(originals) >= 100 and len(own) <= 10 * len(originals)
+    if customers or target is None:
+        return groups
+    return groups if _agree(factorize(table[target])[0], groups) else own
 
 
 def _first_equal(table: xr.Dataset, features: Sequence[Hashable]) -> Indexes:
@@ -57,9 +65,9 @@ def _first_equal(table: xr.Dataset, features: Sequence[Hashable]) -> Indexes:
     return first
 
 
-def _chance_of_value(column: xr.DataArray) -> Floats:
+def _chance_of_value(values: NDArray[Any]) -> Floats:
     """Return for each row the chance that another has its value."""
-    codes, distinct = pd.factorize(column.values, use_na_sentinel=False)
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)
     counts = np.bincount(codes).astype(float)
     if distinct.dtype.kind in "iuf" and len(distinct) > 20:
         # A number seen once is the less likely to recur, the more unused ones lie around it.

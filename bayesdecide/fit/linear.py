@@ -89,10 +89,13 @@ class LinearPredictor:
         """Return how a column's effect may depart from its terms beyond the training range.
 
         That is (case, side) weights times (side, state, draw) effects of mean 0. A departure
-        starts smoothly, so an ordinary new maximum feels little, and then grows with the distance.
+        starts smoothly and then grows with the distance. That of a line starts only where values
+        are far, since the doubt about its slope already grows.
         """
-        sides = np.maximum(excess[:, None] * [-1, 1], 0)
-        effects = np.stack([self._departure(column, side) for side in (0, 1)])
+        terms = [term for term in self.terms if term.column == column]
+        level = any(isinstance(term.shape, Curve) for term in terms)
+        sides = np.maximum(excess[:, None] * [-1, 1] - (0 if level else 1), 0)
+        effects = np.stack([self._departure(column, terms, side, level) for side in (0, 1)])
         return sides * (sides / (1 + sides)), effects - effects.mean(axis=-1, keepdims=True)
 
     def coefficients_of(self, column: int) -> Floats:
@@ -100,17 +103,16 @@ class LinearPredictor:
         owners = np.repeat([t.column for t in self.terms], [t.shape.count for t in self.terms])
         return self.coefficients[1:][owners == column]
 
-    def _departure(self, column: int, side: int) -> Floats:
+    def _departure(self, column: int, terms: list[Term], side: int, level: bool) -> Floats:
         """Draw the departure for each margin by which a value passes one end of the range."""
         name, extent = self.columns[column].name, self.columns[column].extent
-        terms = [term for term in self.terms if term.column == column]
         if extent is None or not terms:
             return np.zeros(self.coefficients.shape[1:])
         end = (extent.low, extent.high)[side]
         points = np.array([extent.centre, end, end + (2 * side - 1) * extent.margins[side]])
         design = design_matrix(terms, {column: points}, 3, intercept=False).toarray()
         rise, trend = np.tensordot(np.diff(design, axis=0), self.coefficients_of(column), 1)
-        if any(isinstance(term.shape, Curve) for term in terms):
+        if level:
             # A curve ends level. It might have gone on as it came, or turned back.
             scale = self.unseen_scales[column]
             spread = np.hypot(scale, np.sqrt(np.mean(rise**2)))

@@ -129,8 +129,10 @@ def _is_identifier(training: Training, sample: xr.DataArray) -> bool:
     if word in _TIME_WORDS or (distinct[0] >= 1500 and distinct[-1] <= 2100 and word != "id"):
         return False
     named = word in _ID_WORDS and isinstance(name, str)
-    if word == "id" and len(distinct) > min(MAX_LEVELS, len(values) / 2):
-        return True  # even if it comes twice here and there
+    if word == "id":
+        # One that comes again and again names groups, and is a label.
+        count = len(pd.unique(training.table[name].values))
+        return count > MAX_LEVELS or count > len(np.unique(training.copies())) / 2
     if not (named or len(training.features) > 1) or not _names_the_rows(training, name, named):
         return False
     whole = _integers(training.table[name].compute())
@@ -163,8 +165,8 @@ def _names_the_rows(training: Training, name: Hashable, nearly: bool) -> bool:
         if (other[later] != other[firsts]).any():
             return False
         varied |= other.max() > codes.max() / 2
-    # Columns that follow from this one, as a price band does from a price, make no copies.
-    return varied and _last_word(name) in _ID_WORDS
+    # Coarse columns may just follow from this one, as a price band does from a price.
+    return varied
 
 
 def _holds_codes(training: Training, sample: xr.DataArray) -> bool:

@@ -201,3 +201,13 @@ def test_a_model_file_that_fails_gets_one_message(folder, tmp_path, capsys, sour
         main(["fit", "loans.csv", "--target", "status", "--model", str(model), "-o", "m.nc"]) == 1
     )
     assert message in capsys.readouterr().err
+
+
+def test_columns_are_excluded_and_the_rest_listed(folder, capsys):
+    assert (
+        main(["fit", "loans.csv", "--target", "status", "--exclude", "age,amount", "-o", "few.nc"])
+        == 0
+    )
+    shown = capsys.readouterr().out
+    assert "'income'" in shown
+    assert not {"age", "amount"} & set(bd.load("few.nc").data)

@@ -68,7 +68,9 @@ def test_bounds_may_be_columns_or_labelled_and_say_when_they_hold(sales):
 
 
 def test_the_best_price_of_a_line_is_half_way_to_its_root(sales):
-    free, dear = (sales.predict(NEW.assign(price=p), noise=False) for p in (0, 1))
+    cheap, dear = (sales.predict(NEW.assign(price=p), noise=False) for p in (50, 51))
+    free = cheap + 50 * (cheap - dear)
+    dear = free + dear - cheap
     exact = (free.mean(DRAWS) / (free - dear).mean(DRAWS) + 20) / 2
     found = sales.decide(NEW, revenue, bounds=(20, 80), do="price")
     assert_allclose(found.decision, exact, atol=0.01)

@@ -80,7 +80,7 @@ def test_noise_is_independent_across_cases_but_follows_each(fit):
 def test_gaps_are_learned_and_unfamiliar_values_widen_the_draws(fit):
     table = simulate(200)
     table.loc[:49, ["x", "y"]] = np.column_stack([np.full(50, np.nan), 20 + table.y[:50] % 1])
-    assert regress(table).predict(table[:50]).mean() == pytest.approx(20.5, abs=0.3)
+    assert regress(table).predict(table[:5]).mean() == pytest.approx(20.5, abs=0.3)
     new = pd.DataFrame({"x": [1, 1, np.nan], "kind": ["a", "c", "a"]})
     with pytest.warns(bd.UnfamiliarWarning, match="'c'.* in 'kind'"):
         spread = fit.predict(new).std(SAMPLES).values

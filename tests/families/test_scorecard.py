@@ -161,7 +161,9 @@ def test_integer_codes_match_however_they_are_typed():
     ("change", "options", "message"),
     [
         (lambda t: t.assign(status="good"), {}, "only the states"),
-        (lambda t: t.assign(id=[f"L{i}" for i in range(len(t))]), {}, "'id'.*identifier"),
+        (lambda t: t.assign(id=[f"L{i}" for i in t.index]), {"features": "id"}, "'id'.*identifier"),
+        (lambda t: t.assign(sum=[f"{i},50" for i in t.index]), {}, "'sum'.*convert"),
+        (lambda t: t, {"exclude": ["Age"]}, "'Age'.*exclude"),
         (lambda t: t.assign(status=t["status"].mask(t.index < 3)), {}, "3 rows have no label"),
         (lambda t: t.assign(status=t["income"] + 0.5), {}, "regression"),
         (lambda t: t.assign(age=t["age"].mask(t.index == 5, np.inf)), {}, "'age'.*obs=5"),
@@ -208,8 +210,21 @@ def test_additive_is_near_a_line_on_few_data_and_level_outside_them():
     grid = np.linspace(x.min(), x.max(), 30)
     odds = mean(logit(fit.predict(pd.DataFrame({"x": grid})).sel(state=True)))
     assert np.corrcoef(grid, odds)[0, 1] > 0.995
-    far = fit.predict(pd.DataFrame({"x": [x.max(), 1e9]}))
-    assert_allclose(far.sel(obs=0), far.sel(obs=1))
+    beyond = mean(logit(fit.predict(pd.DataFrame({"x": [x.max(), x.max() + 1]})).sel(state=True)))
+    assert_allclose(beyond[0], beyond[1])
+
+
+@pytest.mark.parametrize("states", [2, 3])
+def test_one_bad_level_among_many_is_not_shrunk_away(states):
+    # Every other shop has 5 bad loans in 100, so a Normal prior would learn that shops are alike.
+    usual = ["bad"] * 5 + ["good"] * 60 + ["good", "late"][states - 2 :][:1] * 35
+    y = ["bad"] * 8 + ["good"] * 4 + usual * 40
+    shop = np.repeat([f"s{at}" for at in range(41)], [12] + [100] * 40)
+    fit = bd.fit(pd.DataFrame({"shop": shop, "y": y}), "y", seed=1)
+    found = mean(fit.predict(pd.DataFrame({"shop": ["s0", "s1"]}))).sel(state="bad")
+    assert 0.45 < found[0] < 8 / 12
+    assert found[1] == pytest.approx(0.05, abs=0.005)
+    assert fit.diagnostics.sampler == "split_hmc"
 
 
 def test_contributions_add_up_to_the_log_odds(fit, loans):
@@ -223,7 +238,9 @@ def test_contributions_add_up_to_the_log_odds(fit, loans):
 
 @pytest.mark.parametrize("model", ["logistic", "additive"])
 @pytest.mark.parametrize("states", [2, 3])
-@pytest.mark.parametrize("values", [[0.3, -2.0, np.nan], ["a", "new", "b", "other"]])
+@pytest.mark.parametrize(
+    "values", [[0.3, -2.0, np.nan], [0.3, 2.5, -9.0, 12.0], ["a", "new", "b", "other"]]
+)
 @pytest.mark.filterwarnings("ignore::bayesdecide.UnfamiliarWarning")
 def test_a_lone_features_reasons_are_its_centred_log_odds(model, states, values):
     x = np.random.default_rng(0).normal(size=60)

@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
+from scipy.special import logit
 
 import bayesdecide as bd
 from bayesdecide.fit.base_rates import under_prior
-from bayesdecide.fit.training import Training
 from bayesdecide.predictive import StatePredictive
 
 LOANS = bd.simulate_loans(300, seed=1)
@@ -18,19 +18,35 @@ def fit(request):
 
 
 def test_elkans_example():
-    training = Training.select(pd.DataFrame({"y": ["no", "yes"]}), "y", None).with_states()
     scores = StatePredictive(layout=None, probabilities=lambda rows: np.array([[[0.7], [0.3]]]))
-    moved = under_prior(scores, {"yes": 0.1, "no": 0.9}, training)
+    moved = under_prior(
+        scores, {"yes": 0.1, "no": 0.9}, ["no", "yes"], lambda: np.full((2, 1), 0.5)
+    )
     assert moved.probabilities(slice(0, 1))[0, 1, 0] == pytest.approx(1 / 22)
 
 
 def test_the_odds_move_with_the_base_rate(fit):
-    old = fit.prior() if hasattr(fit, "prior") else LOANS.status.to_series().value_counts()
-    old = old if isinstance(old, xr.DataArray) else old.rename_axis("state").to_xarray()
-    for prior, bad in [("uniform", 0.5), ({"good": 0.9, "bad": 0.1}, 0.1), ({"bad": 0.1}, 0.1)]:
-        expected = bd.bayes_rule({"bad": bad}, fit.predict() / old).posterior
+    def odds(prior):
         found = fit.predict(prior=prior)
-        assert_allclose(found, expected.sel(state=found.state).transpose(*found.dims))
+        return np.log(found.sel(state="bad") / found.sel(state="good"))
+
+    share = float((LOANS.status == "bad").mean())
+    for prior, bad in [("uniform", 0.5), ({"good": 0.9, "bad": 0.1}, 0.1), ({"bad": 0.1}, 0.1)]:
+        shift = odds(prior) - odds(None)
+        assert_allclose(shift.std("obs"), 0, atol=1e-9)
+        assert shift.mean() == pytest.approx(logit(bad) - logit(share), abs=0.02)
+
+
+@pytest.mark.parametrize("model", ["logistic", "additive"])
+def test_a_known_base_rate_leaves_only_the_doubt_about_the_likelihood_ratio(model):
+    counts = {("a", "bad"): 400, ("b", "bad"): 100, ("a", "good"): 1000, ("b", "good"): 4000}
+    table = pd.DataFrame(np.repeat(list(counts), list(counts.values()), axis=0), columns=["x", "y"])
+    fit, new = bd.fit(table, "y", model=model, seed=1), pd.DataFrame({"x": ["a", "b"]})
+    found = fit.predict(new, prior="uniform")
+    # The standard error of the log of a ratio of two proportions.
+    expected = np.sqrt([1 / 400 + 1 / 1000, 1 / 100 + 1 / 4000] - np.array(1 / 500 + 1 / 5000))
+    assert_allclose(logit(found.sel(state="bad")).std(("chain", "draw")), expected, rtol=0.07)
+    assert_allclose(fit.predict(new.to_xarray().chunk(1), prior="uniform"), found)
 
 
 def test_decide_takes_the_prior_too(fit):

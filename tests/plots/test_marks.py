@@ -75,6 +75,17 @@ def test_a_logistic_shape_has_the_coefficients_slope(fit, loans, marks):
     assert set(marks(plot, "yticks")[0]["labels"]) == {"own", "rent", "family"}
 
 
+def test_the_shape_of_a_skewed_column_is_spaced_by_its_cases():
+    rng = np.random.default_rng(0)
+    income = np.r_[1e15, rng.lognormal(10, 2, 999)]
+    table = pd.DataFrame({"income": income, "y": rng.random(1000) < 0.3})
+    with pytest.warns(UserWarning, match="Read as missing"):
+        fit = bd.fit(table, "y", draws=250, seed=1)
+    points = plots.plot_shapes(fit, backend="none").data["value"].values.astype(float)
+    for share in (0.25, 0.5, 0.75):
+        assert np.mean(points < np.quantile(income, share)) == pytest.approx(share, abs=0.03)
+
+
 def test_shapes_take_dates_flags_constants_and_special_values(marks):
     rng = np.random.default_rng(1)
     special = rng.random(400) < 0.3
