@@ -33,11 +33,11 @@ class Setting:
 
 
 SETTINGS = [
-    Setting("200 rows", 200, 120),
-    Setting("10,000 rows", 10_000, 50),
-    Setting("rare outcome, 3,000 rows", 3000, 70, intercept=-4.8),
-    Setting("60 levels, most rare, 1,000 rows", 1000, 50, branches=60, skew=1.0),
-    Setting("200 integer codes, 3,000 rows", 3000, 15, branches=200, integer_codes=True),
+    Setting("200 rows", 200, 200),
+    Setting("10,000 rows", 10_000, 60),
+    Setting("rare outcome, 3,000 rows", 3000, 100, intercept=-4.8),
+    Setting("60 levels, most rare, 1,000 rows", 1000, 70, branches=60, skew=1.0),
+    Setting("200 integer codes, 3,000 rows", 3000, 40, branches=200, integer_codes=True),
 ]
 
 

@@ -75,9 +75,16 @@ class Extent:
 
 def _ends(ordered: Floats) -> tuple[Floats, Floats]:
     """Return the lowest distinct values and the highest, each from the outermost inward."""
-    distinct = ordered[np.r_[True, ordered[1:] != ordered[:-1]]]
+    return _first_distinct(ordered), _first_distinct(ordered[::-1])
+
+
+def _first_distinct(ordered: Floats) -> Floats:
     most = 3 * _TAIL + _MOST_WILD
-    return distinct[:most], distinct[::-1][:most]
+    for some in (ordered[: 4 * most], ordered):  # the first try spares most columns a pass
+        distinct = some[np.append(True, some[1:] != some[:-1])]
+        if len(distinct) >= most:
+            break
+    return distinct[:most]
 
 
 def _tail_index(distances: Floats) -> float:

@@ -13,6 +13,7 @@ from scipy.special import fdtrc
 
 from ..core.aliases import Floats
 from ..core.errors import listing, warn
+from ..core.partitions import is_chunked
 from ..core.tables import CATEGORICAL, is_numeric
 from .columns import MAX_LEVELS, Column, factorize, kind_of, nearly_all_distinct, quantities
 from .training import Training
@@ -71,6 +72,9 @@ def announce_suspects(training: Training, columns: Sequence[Column]) -> None:
     sample = _sample(training)
     if training.states:
         outcome = factorize(sample[training.target])[0]
+        if np.bincount(outcome + 1).max() > len(outcome) - 50:  # a rare outcome needs more rows
+            sample = _sample(training, 40 * _SAMPLE)
+            outcome = factorize(sample[training.target])[0]
         known = outcome >= 0
         leaks = [name for name in names if _tells_state(_bins(sample[name])[known], outcome[known])]
     else:
@@ -89,12 +93,12 @@ def _shown(column: Column) -> str:
     return listing(column.wild, most=3)
 
 
-def _sample(training: Training) -> xr.Dataset:
+def _sample(training: Training, most: int = _SAMPLE) -> xr.Dataset:
     """Return the table in memory, or some rows from all over it."""
     table, rows = training.table, training.table.sizes["obs"]
-    if rows > _SAMPLE:
-        table = table.isel(obs=np.sort(np.random.default_rng(0).choice(rows, _SAMPLE, False)))
-    return table.compute()
+    if rows > most:
+        table = table.isel(obs=np.sort(np.random.default_rng(0).choice(rows, most, False)))
+    return table.compute() if is_chunked(table) else table
 
 
 def _last_word(name: Hashable) -> str:
@@ -118,8 +122,7 @@ def _is_identifier(training: Training, sample: xr.DataArray) -> bool:
     name = sample.name
     if kind_of(sample) == "label":
         labels = factorize(sample)[1]
-        # Amounts and dates that were read as text are refused later, with the remedy.
-        if len(labels) <= 20 or all(_AMOUNT_AS_TEXT.fullmatch(str(x)) for x in labels[:3]):
+        if len(labels) <= 20 or _spell_quantities(labels):
             return False
         return len(labels) > sample.size / 10 and _names_the_rows(training, name, nearly=True)
     values = _integers(sample)
@@ -137,6 +140,13 @@ def _is_identifier(training: Training, sample: xr.DataArray) -> bool:
         return False
     whole = _integers(training.table[name].compute())
     return whole is not None and (named or _expected_ties(whole) > _TIES)
+
+
+def _spell_quantities(labels: list[Any]) -> bool:
+    """Tell amounts and dates that were read as text. They are refused later, with the remedy."""
+    if all(_AMOUNT_AS_TEXT.fullmatch(str(label)) for label in labels[:3]):
+        return True
+    return 0 < sum(not str(label).isdigit() for label in labels) <= len(labels) / 20  # stray words
 
 
 def _expected_ties(values: NDArray[Any]) -> float:
@@ -234,10 +244,12 @@ def _bins(column: xr.DataArray) -> NDArray[np.intp]:
     if (kind := kind_of(column)) == "label":
         return factorize(column)[0] + 1
     values = quantities(column, kind)
-    edges = np.unique(np.sort(values)[:: max(10, len(values) // 100)])
-    # An edge is a bin of its own, so that a common value is not mixed with its neighbours.
-    common = np.isin(values, edges) & pd.Series(values).duplicated(keep=False).to_numpy()
-    return np.where(np.isnan(values), 0, 1 + 2 * np.searchsorted(edges, values) + common)
+    ordered = np.sort(values)
+    edges = np.arange(0, len(values) - 1, max(10, len(values) // 100))
+    # A value that repeats gets a bin to itself, so that it is not mixed with its neighbours.
+    common = ordered[edges][ordered[edges] == ordered[edges + 1]]
+    cuts = np.unique(np.r_[ordered[edges], np.nextafter(common, np.inf)])
+    return np.where(np.isnan(values), 0, np.searchsorted(cuts, values, "right"))
 
 
 def _tells_state(bins: NDArray[np.intp], outcome: NDArray[np.intp]) -> bool:
@@ -245,8 +257,8 @@ def _tells_state(bins: NDArray[np.intp], outcome: NDArray[np.intp]) -> bool:
     totals = np.bincount(outcome)
     if len(outcome) - totals.max(initial=0) < 10:
         return False
-    table = np.zeros((bins.max() + 1, len(totals)))
-    np.add.at(table, (bins, outcome), 1)
+    cells = np.bincount(bins * len(totals) + outcome, minlength=(bins.max() + 1) * len(totals))
+    table = cells.reshape(-1, len(totals))
     shares, sizes = totals[outcome] / len(outcome), table.sum(axis=1)
     left_out = (table[bins, outcome] - 1 + shares / 10) / (sizes[bins] - 0.9)
     if np.log(left_out).sum() > 0.1 * np.log(shares).sum():

@@ -163,6 +163,7 @@ def test_integer_codes_match_however_they_are_typed():
         (lambda t: t.assign(status="good"), {}, "only the states"),
         (lambda t: t.assign(id=[f"L{i}" for i in t.index]), {"features": "id"}, "'id'.*identifier"),
         (lambda t: t.assign(sum=[f"{i},50" for i in t.index]), {}, "'sum'.*convert"),
+        (lambda t: t.assign(sum=["n/a", *map(str, t.index[1:])]), {}, "'sum'.*convert"),
         (lambda t: t, {"exclude": ["Age"]}, "'Age'.*exclude"),
         (lambda t: t.assign(status=t["status"].mask(t.index < 3)), {}, "3 rows have no label"),
         (lambda t: t.assign(status=t["income"] + 0.5), {}, "regression"),
