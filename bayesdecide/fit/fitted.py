@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from textwrap import fill
 from typing import TYPE_CHECKING, Any, Self
 
 import xarray as xr
@@ -32,7 +33,7 @@ from ..predictive import (
     QuantityPredictive,
     StatePredictive,
 )
-from .base_rates import under_prior
+from .base_rates import training_base_rate, under_prior
 from .family import Explainer, Family, Predictor, family_class
 from .training import Training
 
@@ -379,10 +380,14 @@ class Fit:
         sizes = self.idata["posterior"].sizes
         target = "" if self.target is None else f" of {self.target!r}"
         states = f", states {listing(self.states)}" if self.states else ""
+        names = [column.name for column in self.family.inputs()]
+        features = fill(f"features {listing(names, most=60)}", 98).replace("\n", "\n  ")
         return (
             f"Fit: {self.family.name} model{target}{states}\n"
-            f"  {self.training.cases:,} cases, {len(self.family.inputs())} features, "
-            f"{sizes['chain']} chains of {sizes['draw']:,} draws\n  {self.diagnostics}"
+            f"  {self.training.cases:,} cases, {len(names)} features, "
+            f"{sizes['chain']} chains of {sizes['draw']:,} draws\n  "
+            + (f"{features}\n  " if names else "")
+            + str(self.diagnostics)
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -434,7 +439,9 @@ class Fit:
         table = self.data if table is None else table.compute() if is_chunked(table) else table
         predictive = self._predictor(table, self._layout(table))
         if prior is not None:
-            predictive = under_prior(predictive, prior, self.training)
+            plain = partial(self._predictive, prior=None)
+            base_rate = partial(training_base_rate, self.training, plain, self.seed)
+            predictive = under_prior(predictive, prior, self.states, base_rate)
         again = partial(self._predictive, prior=prior)
         return replace(predictive, table=table, predict=again, inputs=self._inputs)
 

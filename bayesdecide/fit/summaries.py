@@ -13,7 +13,7 @@ from ..core.aliases import Floats
 from ..core.labels import spelling
 from .columns import factorize, kind_of, quantities
 
-_FEW_VALUES = 15
+_FEW_VALUES = 20
 _CHANCES = np.array([0, 0.005, 0.01, *np.arange(1, 20) / 20, 0.99, 0.995, 1])
 _BINS, _LEAST_IN_BIN, _POINTS_IN_BIN = (100, 20, 10, 4, 2), 5, 10
 

@@ -61,6 +61,7 @@ class Scorecard(Family):
         training = training.with_states()
         training.outcome()
         columns = [Column.learn(training.table[name].compute()) for name in training.features]
+        columns = [cls._adapted(column) for column in columns]
         _refuse_too_many(columns, len(training.states or []))
 
         def data(at: int) -> NDArray[Any]:
@@ -70,6 +71,11 @@ class Scorecard(Family):
         intercept_scale = _positive(intercept_scale, "intercept_scale")
         terms, unseen = cls._terms(training, columns, data, scales, intercept_scale)
         return cls(columns, terms, unseen, intercept_scale), training
+
+    @staticmethod
+    def _adapted(column: Column) -> Column:
+        """Return the column as this model reads it."""
+        return column
 
     @staticmethod
     @abstractmethod
@@ -168,6 +174,11 @@ class Additive(Scorecard):
     name = "additive"
 
     @staticmethod
+    def _adapted(column: Column) -> Column:
+        """A special code gets a knot of its own, and need not share the missing values' effect."""
+        return column.keeping(column.extent.codes) if column.extent else column
+
+    @staticmethod
     def _terms(
         training: Training,
         columns: list[Column],
@@ -176,12 +187,21 @@ class Additive(Scorecard):
         intercept_scale: float,
     ) -> tuple[list[Term], list[float]]:
         from .likelihood import scorecard_likelihood
-        from .shrinkage import additive_terms
+        from .shrinkage import Cases, additive_terms
 
-        likelihood = partial(scorecard_likelihood, training, columns)
-        states = len(training.states or [])
+        # Copies agree with each other, which would pass for detail worth learning.
+        first = training.copies()
+        originals = first == np.arange(len(first))
+        rows = slice(None) if originals.all() else np.flatnonzero(originals)
+        training = training if originals.all() else training.rows(originals)
+        cases = Cases(
+            lambda at: data(at)[rows],
+            training.outcome(),
+            len(training.states or []),
+            partial(scorecard_likelihood, training, columns),
+        )
         with one_blas_thread():
-            return additive_terms(columns, data, states, likelihood, scales, intercept_scale)
+            return additive_terms(columns, cases, scales, intercept_scale)
 
 
 def _scales(prior_scale: PriorScale, features: Sequence[Hashable]) -> list[float | None]:
