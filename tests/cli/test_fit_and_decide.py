@@ -166,7 +166,9 @@ def test_cases_are_read_as_the_training_file_was(folder, capsys):
 
 
 def test_letter_case_in_headers_and_in_the_loss_file_changes_nothing(folder):
-    pd.read_csv("new.csv").rename(columns=str.upper).to_csv("upper.csv", index=False)
+    pd.read_csv("new.csv", dtype={"id": str}).rename(columns=str.upper).to_csv(
+        "upper.csv", index=False
+    )
     Path("titled.csv").write_text(LOSS.replace("amount", "Amount").replace("bad", "Bad"))
     assert main(["decide", "fit.nc", "new.csv", "--loss", "loss.csv", "-o", "a.csv"]) == 0
     assert main(["decide", "fit.nc", "upper.csv", "--loss", "titled.csv", "-o", "b.csv"]) == 0

@@ -38,7 +38,7 @@ def test_a_column_records_how_it_was_read_and_none_of_its_cells(first):
 
 @pytest.mark.parametrize("rows", [0, 2])
 def test_a_new_file_is_read_the_same_way(read, first, rows, tmp_path):
-    fit = SimpleNamespace(data=first.isel(obs=slice(rows)))
+    fit = SimpleNamespace(training=SimpleNamespace(table=first.isel(obs=slice(rows))))
     new = read("LATE;amount;day;zip;other\n98;1.234;03/04/2024;10001;98\n", like=fit)
     assert np.isnan(new.late.item())
     assert (new.amount.item(), new.zip.item(), new.other.item()) == (1234, "10001", 98)
