@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .cluster import connected, each_piece
 from .inputs import PolicyArguments, add_fit_and_cases, open_fit, open_policy, read_cases
@@ -71,7 +71,7 @@ def _identifiers(
     from ..io.tables import iter_table
 
     used = [fit.target, *policy.columns, *(column.name for column in fit.family.inputs())]
-    options = reading_options(arguments) | {"categorical": None, "numeric": None}
+    options: dict[str, Any] = reading_options(arguments) | {"categorical": None, "numeric": None}
     try:
         if name := find_identifier(arguments.cases, used, **options):
             options["index"] = name

@@ -22,7 +22,7 @@ from ...inference.sampling import sample_checked
 from ...inference.settings import CHAINS, DRAWS, Sampling
 from ...predictive import Predictive, QuantityPredictive
 from .checks import require_own_draws, require_posterior
-from .family import UserModel, require_same_rows
+from .family import UserModel, require_same_rows, unlabelled
 from .formulas import FormulaInputs, names_in, predictor_names, response_arguments
 from .graph import observed_values, require_rows_apart, traced
 from .operations import Array
@@ -118,6 +118,11 @@ class BambiModel(UserModel):
 
     def settings(self) -> dict[str, Any]:
         return {"bambi": True}
+
+    def saved_rows(self, fit: Fit) -> xr.Dataset:
+        """Keep the columns that the formula names, a censoring status among them."""
+        used = set().union(*predictor_names(self.bambi), self.bambi.response_term.term.var_names)
+        return unlabelled(fit.data[[name for name in fit.data.data_vars if name in used]])
 
     def _censored(self, plain: Predictor, table: xr.Dataset, layout: xr.DataArray) -> Predictive:
         predictive: Any = plain(table, layout)

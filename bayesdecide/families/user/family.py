@@ -179,24 +179,23 @@ class UserModel(Family):
 
     def saved_rows(self, fit: Fit) -> xr.Dataset:
         """Keep the columns that the model reads, and no row label, if it is the same on those."""
-        table, build = _unlabelled(fit.data), (fit.options or {}).get("build")
+        table, build = unlabelled(fit.data), (fit.options or {}).get("build")
         needed = {fit.target, *(column.name for column in self.inputs())}
         spare = [name for name in table.data_vars if name not in needed]
-        if build is None:
-            return table.drop_vars(spare)
         for names in (spare, *([name] for name in spare)):
             fewer = table.drop_vars(names, errors="ignore")
-            table = fewer if len(fewer) < len(table) and _builds(build, fewer) else table
-        for kept in (table, _unlabelled(fit.data)):
-            if kept.equals(fit.data) or self._is_same_on(kept, fit, build):
+            if len(fewer) < len(table) and (build is None or _builds(build, fewer)):
+                table = fewer
+        for kept in (table, unlabelled(fit.data)):
+            if kept.equals(fit.data) or self._is_same_on(kept, fit, build or self.graph.model):
                 return kept
-        warn("The model's function reads the row labels, so the saved fit holds them.")
+        warn("The model reads the row labels, so the saved fit holds them.")
         return fit.data
 
-    def _is_same_on(self, table: xr.Dataset, fit: Fit, build: Build) -> bool:
+    def _is_same_on(self, table: xr.Dataset, fit: Fit, model: Build | pm.Model) -> bool:
         try:
             with warnings.catch_warnings(action="ignore"):
-                other = self.restore(self.settings(), replace(fit.training, table=table), build)
+                other = self.restore(self.settings(), replace(fit.training, table=table), model)
             ours, theirs = (x.fingerprint(fit.posterior) for x in (self, other))
             return np.allclose(ours, theirs, 1e-9, equal_nan=True)
         except Exception:  # the user's function may raise anything
@@ -233,7 +232,7 @@ def require_same_rows(graph: UserGraph, table: xr.Dataset) -> None:
         )
 
 
-def _unlabelled(table: xr.Dataset) -> xr.Dataset:
+def unlabelled(table: xr.Dataset) -> xr.Dataset:
     """Replace the row labels. Plain numbers could pass for the old labels of other rows."""
     rows = range(table.sizes["obs"])
     if table.get_index("obs").equals(pd.RangeIndex(len(rows))):
