@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -91,6 +92,9 @@ def test_the_totals_of_parts_add_up_to_the_whole(fit, applicants):
 
 
 def test_log_loss_is_exact_where_the_probability_rounds_to_zero(fit, applicants):
+    # With no known range the line goes on as it is, so the logits have a closed form.
+    columns = [replace(column, extent=None) for column in fit.family.columns]
+    fit = replace(fit, family=replace(fit.family, columns=columns))
     case = applicants.isel(obs=[0]).assign(income=("obs", [1e8]), status=("obs", ["bad"]))
     posterior, income = fit.idata.posterior, fit.data.income.values
     slope = posterior["coefficient"].sel(feature="income").values.ravel()
