@@ -205,4 +205,4 @@ def test_columns_are_excluded_and_the_rest_listed(folder, capsys):
     )
     shown = capsys.readouterr().out
     assert "'income'" in shown
-    assert not {"age", "amount"} & set(bd.load("few.nc").data)
+    assert not {"age", "amount"} & set(bd.load("few.nc").training.table)
