@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from textwrap import fill
 from typing import TYPE_CHECKING, Any, Self
 
 import xarray as xr
@@ -31,7 +33,7 @@ from ..predictive import (
     QuantityPredictive,
     StatePredictive,
 )
-from .base_rates import under_prior
+from .base_rates import training_base_rate, under_prior
 from .family import Explainer, Family, Predictor, family_class
 from .training import Training
 
@@ -104,7 +106,7 @@ class Fit:
 
     @cached_property
     def model(self) -> "pm.Model":
-        return self.family.build(self.training)
+        return self.family.build(self.training.require_rows())
 
     @property
     def idata(self) -> xr.DataTree:
@@ -121,7 +123,7 @@ class Fit:
 
     @property
     def data(self) -> xr.Dataset:
-        return self.training.table
+        return self.training.require_rows().table
 
     @property
     def target(self) -> Hashable | None:
@@ -330,11 +332,15 @@ class Fit:
         interval = Interval.resolve(ci_prob, ci_kind)
         return self.checked()._explainer(self._table(data), interval)
 
-    def save(self, path: FilePath) -> None:
-        """Write the fit, with its training table, as one netCDF file that ArviZ opens too."""
+    def save(self, path: FilePath, *, data: bool = False) -> None:
+        """Write the fit as one netCDF file that ArviZ opens too.
+
+        A built-in model is saved without its training rows and their labels, unless `data` asks
+        for them. Your own model keeps the columns that it reads, and a coin its counts.
+        """
         from .storage import write_fit
 
-        write_fit(self, path)
+        write_fit(self, path, data=data)
 
     def checked(self) -> Self:
         """Return this fit, or raise `ConvergenceError` if its posterior failed the checks."""
@@ -343,22 +349,45 @@ class Fit:
         return self
 
     def portable(self, with_target: bool = False) -> Self:
-        """Return what a Dask worker needs: the posterior, and of training at most the target."""
-        table = no_rows(self.data)
-        if with_target and self.target is not None:
-            table = self.data[[self.target]].compute()
+        """Return a fit that predicts the same from its posterior alone, as a Dask worker does.
+
+        `with_target` adds what `prior=` and a quantity's baseline need of the training target.
+        """
+        if with_target and self.kind == "states":
+            with suppress(ValueError):  # a fit that takes no prior= says so when it is given one
+                self._predictive(no_rows(self.training.table), "uniform")
+        training = self.training.without_rows()
+        if with_target and self.kind == "quantity":
+            training.summaries["targets"] = self.training.targets()
+        family = self.family.without_rows(self)
         idata = xr.DataTree.from_dict({"posterior": self.posterior})
-        training = replace(self.training, table=table)
-        return replace(self, training=training, _idata=idata, options=None)
+        return replace(self, family=family, training=training, _idata=idata, options=None)
+
+    def without_rows(self) -> Self:
+        """Return `portable` with every summary that explaining, plotting and evaluating read."""
+        training = self.training
+        training.fingerprint()
+        training.margins()
+        if self.kind == "states":
+            training.state_counts()
+        if self.kind == "quantity":
+            training.targets(coarse=True)
+        with suppress(ValueError):  # only a scorecard explains
+            self.family.explainer(self._predictor, training)
+        return self.portable(with_target=self.kind == "states")
 
     def __repr__(self) -> str:
         sizes = self.idata["posterior"].sizes
         target = "" if self.target is None else f" of {self.target!r}"
         states = f", states {listing(self.states)}" if self.states else ""
+        names = [column.name for column in self.family.inputs()]
+        features = fill(f"features {listing(names, most=60)}", 98).replace("\n", "\n  ")
         return (
             f"Fit: {self.family.name} model{target}{states}\n"
-            f"  {self.data.sizes['obs']:,} cases, {len(self.family.inputs())} features, "
-            f"{sizes['chain']} chains of {sizes['draw']:,} draws\n  {self.diagnostics}"
+            f"  {self.training.cases:,} cases, {len(names)} features, "
+            f"{sizes['chain']} chains of {sizes['draw']:,} draws\n  "
+            + (f"{features}\n  " if names else "")
+            + str(self.diagnostics)
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -410,7 +439,9 @@ class Fit:
         table = self.data if table is None else table.compute() if is_chunked(table) else table
         predictive = self._predictor(table, self._layout(table))
         if prior is not None:
-            predictive = under_prior(predictive, prior, self.training)
+            plain = partial(self._predictive, prior=None)
+            base_rate = partial(training_base_rate, self.training, plain, self.seed)
+            predictive = under_prior(predictive, prior, self.states, base_rate)
         again = partial(self._predictive, prior=prior)
         return replace(predictive, table=table, predict=again, inputs=self._inputs)
 

@@ -1,0 +1,284 @@
+"""Columns that are not the features they seem: identifiers, integer codes, and leaks."""
+
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+from scipy.special import fdtrc
+
+from ..core.aliases import Floats
+from ..core.errors import listing, warn
+from ..core.partitions import is_chunked
+from ..core.tables import CATEGORICAL, is_numeric
+from .columns import MAX_LEVELS, Column, factorize, kind_of, nearly_all_distinct, quantities
+from .training import Training
+
+_SAMPLE = 5000  # the rows of a first look
+_TIES = 12  # where so many are expected, an amount has none once in 100,000 tables
+_RUNS = 15
+_LEAST_VALUES = 30  # fewer integers are neither identifiers nor codes
+
+_ID_WORDS = {"id", "key", "index", "row", "rownames", "unnamed", "number", "no", "nr", "ref"}
+_ID_WORDS |= {"account", "application", "case", "client", "customer", "patient", "user", "userid"}
+_CODE_WORDS = {"id", "code", "zip", "zipcode", "postcode", "branch", "store", "shop", "merchant"}
+_TIME_WORDS = {"t", "time", "hour", "day", "week", "month", "quarter", "year", "age", "period"}
+_AMOUNT_AS_TEXT = re.compile(r"\W*\d[\d, ]*[.,]\d+\W*|\d{4}-\d\d-\d\d([ T].*)?|\d+/\d+/\d+( .*)?")
+
+
+def without_identifiers(training: Training) -> Training:
+    """Leave out the columns that only name the rows, with a notice."""
+    sample = _sample(training)
+    found = [name for name in training.features if _is_identifier(training, sample[name])]
+    if not found:
+        return training
+    warn(
+        f"Left out {listing(found)}: with a different value in each row, like a row number or an "
+        "identifier, such a column says nothing of new cases. If it is a real quantity, list it in "
+        "features=. exclude= leaves it out without this notice."
+    )
+    return replace(training, table=training.table.drop_vars(found))
+
+
+def with_codes_as_labels(training: Training) -> Training:
+    """Mark as labels the columns of many integers that stand for groups, with a notice."""
+    sample = _sample(training)
+    found = [name for name in training.features if _holds_codes(training, sample[name])]
+    if not found:
+        return training
+    warn(
+        f"Took the integers in {listing(found)} for labels, since neighbouring values do not have "
+        "like outcomes. Make such a column categorical to say so, or float to keep it a quantity."
+    )
+    marked = {name: training.table[name].assign_attrs({CATEGORICAL: 1}) for name in found}
+    return replace(training, table=training.table.assign(marked))
+
+
+def announce_suspects(training: Training, columns: Sequence[Column]) -> None:
+    """Name the columns of a model that hold wild values, and those that give the outcome away."""
+    if wild := [f"{_shown(column)} in {column.name!r}" for column in columns if column.wild]:
+        warn(
+            f"Read as missing: {'; '.join(wild)}. Such values lie so far from the rest that they "
+            "would flatten their column. Correct them, or take logarithms if they are real."
+        )
+    names = [name for name in training.features if any(name == c.name for c in columns)]
+    # With one feature, a sharp relation is what the user set out to fit.
+    if training.target is None or len(names) < 2 or training.table.sizes["obs"] < 100:
+        return
+    sample = _sample(training)
+    if training.states:
+        outcome = factorize(sample[training.target])[0]
+        if np.bincount(outcome + 1).max() > len(outcome) - 50:  # a rare outcome needs more rows
+            sample = _sample(training, 40 * _SAMPLE)
+            outcome = factorize(sample[training.target])[0]
+        known = outcome >= 0
+        leaks = [name for name in names if _tells_state(_bins(sample[name])[known], outcome[known])]
+    else:
+        leaks = [name for name in names if _tells_value(sample[name], sample[training.target])]
+    if leaks:
+        warn(
+            f"Each of {listing(leaks)} nearly gives {training.target!r} away by itself. If it is "
+            "known only after the outcome, new cases will do far worse than this fit promises: "
+            "leave it out with exclude=."
+        )
+
+
+def _shown(column: Column) -> str:
+    if column.kind == "date":
+        return listing((np.datetime64(int(days), "D") for days in column.wild), most=3)
+    return listing(column.wild, most=3)
+
+
+def _sample(training: Training, most: int = _SAMPLE) -> xr.Dataset:
+    """Return the table in memory, or some rows from all over it."""
+    table, rows = training.table, training.table.sizes["obs"]
+    if rows > most:
+        table = table.isel(obs=np.sort(np.random.default_rng(0).choice(rows, most, False)))
+    return table.compute() if is_chunked(table) else table
+
+
+def _last_word(name: Hashable) -> str:
+    """Return "id" for customer_id, CustomerID or id2."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(name))
+    return words[-1].lower() if words else "unnamed"
+
+
+def _integers(column: xr.DataArray) -> NDArray[Any] | None:
+    """Return the values that are not missing, if they are whole numbers."""
+    if not is_numeric(column):
+        return None
+    values = column.values
+    if values.dtype.kind != "f":
+        return values
+    values = values[np.isfinite(values)]
+    return values if (values == values.round()).all() else None
+
+
+def _is_identifier(training: Training, sample: xr.DataArray) -> bool:
+    name = sample.name
+    if kind_of(sample) == "label":
+        labels = factorize(sample)[1]
+        if len(labels) <= 20 or _spell_quantities(labels):
+            return False
+        return len(labels) > sample.size / 10 and _names_the_rows(training, name, nearly=True)
+    values = _integers(sample)
+    if values is None or len(distinct := np.unique(values)) < max(_LEAST_VALUES, len(values) / 10):
+        return False
+    word = _last_word(name)
+    if word in _TIME_WORDS or (distinct[0] >= 1500 and distinct[-1] <= 2100 and word != "id"):
+        return False
+    named = word in _ID_WORDS and isinstance(name, str)
+    if word == "id":
+        # One that comes again and again names groups, and is a label.
+        count = len(pd.unique(training.table[name].values))
+        return count > MAX_LEVELS or count > len(np.unique(training.copies())) / 2
+    if not (named or len(training.features) > 1) or not _names_the_rows(training, name, named):
+        return False
+    whole = _integers(training.table[name].compute())
+    return whole is not None and (named or _expected_ties(whole) > _TIES)
+
+
+def _spell_quantities(labels: list[Any]) -> bool:
+    """Tell amounts and dates that were read as text. They are refused later, with the remedy."""
+    if all(_AMOUNT_AS_TEXT.fullmatch(str(label)) for label in labels[:3]):
+        return True
+    return 0 < sum(not str(label).isdigit() for label in labels) <= len(labels) / 20  # stray words
+
+
+def _expected_ties(values: NDArray[Any]) -> float:
+    """Return how many pairs would be equal, were integers this close together drawn at random."""
+    steps = np.diff(np.unique(values).astype(np.int64))
+    places = np.cumsum(np.r_[0, steps // max(np.gcd.reduce(steps), 1)].clip(0, 11))
+    # For each pair that ties, two differ by 1, two by 2, and so on.
+    return np.sum(np.searchsorted(places, places + 10, "right") - np.arange(len(places)) - 1) / 20
+
+
+def _names_the_rows(training: Training, name: Hashable, nearly: bool) -> bool:
+    """Tell whether a value comes twice only where the whole row does or, if `nearly`, seldom."""
+    table = training.table
+    codes = pd.factorize(table[name].values)[0]
+    rows = np.flatnonzero(codes >= 0)
+    if nearly and nearly_all_distinct(codes.max() + 1, len(rows)):
+        return True
+    # The codes count up in order of appearance.
+    firsts = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))[codes[rows]]
+    later, firsts = rows[rows != firsts], firsts[rows != firsts]
+    if not len(later):
+        return True
+    others = (pd.factorize(table[other].values)[0] for other in table if other != name)
+    varied = False
+    for other in others:
+        if (other[later] != other[firsts]).any():
+            return False
+        varied |= other.max() > codes.max() / 2
+    # Coarse columns may just follow from this one, as a price band does from a price.
+    return varied
+
+
+def _holds_codes(training: Training, sample: xr.DataArray) -> bool:
+    values, word = _integers(sample), _last_word(sample.name)
+    if values is None or word in _TIME_WORDS:
+        return False
+    if sample.dtype.kind == "f" and len(values) == sample.size:  # no gap made floats of them
+        return False
+    distinct = np.unique(values).astype(float)
+    if not _LEAST_VALUES <= len(distinct) <= min(MAX_LEVELS, len(values) / 2):
+        return False
+    if word == "id":
+        return len(pd.unique(training.table[sample.name].values)) <= MAX_LEVELS
+    named = word in _CODE_WORDS
+    if not named and np.median(np.diff(distinct)) > 2:
+        return False
+    x, y = quantities(training.table[sample.name].compute()), _responses(training)
+
+    def jumps(rows: Any) -> bool:
+        known = np.isfinite(x[rows]) & np.isfinite(y[:, rows]).all(axis=0)
+        codes, levels = pd.factorize(x[rows][known], sort=True)
+        return _LEAST_VALUES <= len(levels) <= MAX_LEVELS and any(
+            _is_rough(codes, response[rows][known], named) for response in y
+        )
+
+    return jumps(slice(None)) and jumps(np.unique(training.copies()))
+
+
+def _responses(training: Training) -> Floats:
+    """Return the ranks of a numeric target, or an indicator of each of the commonest states."""
+    target = training.table[training.target].compute()
+    codes, states = factorize(target)
+    if is_numeric(target) and len(states) > 2:
+        return pd.Series(target.values).rank(pct=True).to_numpy()[None]
+    order = np.argsort(-np.bincount(codes[codes >= 0]))[: min(max(len(states) - 1, 1), 3)]
+    return np.where(codes >= 0, codes == order[:, None], np.nan)
+
+
+def _is_rough(codes: NDArray[np.intp], y: Floats, named: bool) -> bool:
+    """Tell whether the mean of y jumps from value to value, by more than it follows any curve.
+
+    It is a nested analysis of variance: cases within values, within runs of neighbouring values.
+    A column that is `named` like a code need only show no clear curve.
+    """
+    counts = np.bincount(codes)
+    runs = np.arange(len(counts)) * _RUNS // len(counts)
+    sums, sizes = np.bincount(codes, y), np.bincount(runs, counts)
+    means, run_means = sums / counts, np.bincount(runs, sums) / sizes
+    squares, freedom = counts * (means - run_means[runs]) ** 2, len(counts) - _RUNS
+    spare = max(len(y) - len(counts), 1)
+    within, among = np.sum((y - means[codes]) ** 2) / spare, squares.sum() / freedom
+    across = sizes @ (run_means - y.mean()) ** 2 / (_RUNS - 1)
+    if not within > 0 or not among > 0:
+        return False
+    rough, smooth = (among - within) * len(counts), (across - among) * _RUNS
+    if named:
+        return bool(smooth < 2 * rough or fdtrc(_RUNS - 1, freedom, across / among) > 1e-3)
+    # A few values that stand out are spikes in a quantity.
+    spiked = np.sort(squares)[-3:].sum() > 0.8 * (among - within) * freedom
+    return bool(fdtrc(freedom, spare, among / within) < 1e-3 and smooth < rough / 4 and not spiked)
+
+
+def _bins(column: xr.DataArray) -> NDArray[np.intp]:
+    """Number the labels, or runs of about 1% of the values. Equal values stay together."""
+    if (kind := kind_of(column)) == "label":
+        return factorize(column)[0] + 1
+    values = quantities(column, kind)
+    ordered = np.sort(values)
+    edges = np.arange(0, len(values) - 1, max(10, len(values) // 100))
+    # A value that repeats gets a bin to itself, so that it is not mixed with its neighbours.
+    common = ordered[edges][ordered[edges] == ordered[edges + 1]]
+    cuts = np.unique(np.r_[ordered[edges], np.nextafter(common, np.inf)])
+    return np.where(np.isnan(values), 0, np.searchsorted(cuts, values, "right"))
+
+
+def _tells_state(bins: NDArray[np.intp], outcome: NDArray[np.intp]) -> bool:
+    """Tell whether the bins leave a tenth of the entropy, or are filled in for one state only."""
+    totals = np.bincount(outcome)
+    if len(outcome) - totals.max(initial=0) < 10:
+        return False
+    cells = np.bincount(bins * len(totals) + outcome, minlength=(bins.max() + 1) * len(totals))
+    table = cells.reshape(-1, len(totals))
+    shares, sizes = totals[outcome] / len(outcome), table.sum(axis=1)
+    left_out = (table[bins, outcome] - 1 + shares / 10) / (sizes[bins] - 0.9)
+    if np.log(left_out).sum() > 0.1 * np.log(shares).sum():
+        return True
+    filled = totals - table[sizes.argmax()]
+    state = filled.argmax()
+    return bool(
+        sizes.max() >= len(outcome) / 2
+        and totals[state] <= len(outcome) / 2
+        and filled[state] >= max(20, 0.3 * totals[state], 0.99 * filled.sum())
+    )
+
+
+def _tells_value(column: xr.DataArray, target: xr.DataArray) -> bool:
+    """Tell whether a column ranks the cases as a numeric target does."""
+    if not is_numeric(column) or not is_numeric(target):
+        return False
+    pairs = np.array([column.values, target.values], float)
+    pairs = pairs[:, np.isfinite(pairs).all(axis=0)]
+    if pairs.shape[1] < 100 or not np.ptp(pairs, axis=1).all():
+        return False
+    ranks = pd.DataFrame(pairs[:, :: max(pairs.shape[1] // 500, 1)].T).corr("spearman")
+    return bool(abs(ranks.to_numpy()[0, 1]) > 0.998)
