@@ -18,6 +18,7 @@ from ..predictive import Unfamiliar
 from .extents import Extent
 
 MAX_LEVELS = 2000
+_STRAY_SHARE = 0.01
 _G_LIMIT = 24  # of the likelihood ratio test: one batch in a million passes it by luck
 
 
@@ -172,6 +173,8 @@ def flag_unfamiliar(
     far = {name: v.far for name, v in zip(names, values, strict=True) if v.far is not None}
     if far:
         flagged |= np.any(list(far.values()), axis=0)
+    # Any large batch holds a few far values by chance. They are marked, and call for no warning.
+    if far and (found or flagged.mean() > _STRAY_SHARE):
         sentences.append(f"Some values of {listing(far)} lie far outside the training range.")
     if sentences:
         sentences.append(

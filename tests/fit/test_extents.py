@@ -89,6 +89,12 @@ def test_far_values_are_unfamiliar_and_less_certain(model, dated, tmp_path):
     assert_allclose(reasons.baseline + reasons.contribution.sum("feature"), draws.mean(DRAWS))
 
 
+def test_a_stray_far_value_in_a_large_batch_is_marked_without_a_warning():
+    fit, new = bd.fit(loans(), "y", model="logistic", draws=250, seed=1), loans(seed=1)
+    new.loc[7, "x"] = 50
+    assert fit.decide(new, bd.zero_one_table(fit.states)).unfamiliar.values.nonzero() == ([7],)
+
+
 def test_an_amount_is_unfamiliar_only_if_the_chosen_one_is_far():
     rng = np.random.default_rng(0)
     price = rng.uniform(40, 60, 500)
