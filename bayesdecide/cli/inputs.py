@@ -60,7 +60,9 @@ def add_fit_and_cases(parser: argparse.ArgumentParser, cases: str, *, required: 
     parser.add_argument("--loss-encoding", metavar="ENCODING", help="--encoding, for the loss file")
     parser.add_argument("--loss-sheet", metavar="NAME", help="--sheet, for the loss file")
     parser.add_argument(
-        "--abstain", metavar="NAME", help="the loss file's action that abstains, if not 'reject'"
+        "--abstain",
+        metavar="NAME",
+        help="the loss file's action that abstains; by default a 'reject' of one cost in every state",
     )
     parser.add_argument(
         "--prior",

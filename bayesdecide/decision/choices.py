@@ -1,6 +1,7 @@
 """Choosing from draws of each action's loss."""
 
 from collections.abc import Hashable, Mapping
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..core.labels import label_array
 from ..core.samples import SampleDims, find_sample_dims
 from ..core.tables import as_table, is_frame
 from ..kernels.intervals import Interval
+from ..kernels.monte_carlo import mean_error
 from . import risk_aversion
 from .chains import as_draws
 from .loss_tables import checked_loss
@@ -59,7 +61,8 @@ def choose(
         With `expected_shortfall`, that measure replaces the mean in ``risk``, ``regret``, ``evpi``
         and ``margin_mcse``. With `utility`, every loss is restated as minus its utility, and
         ``certainty_equivalent`` (action) is the sure loss that is as bad as the action. Both add
-        ``mean_loss`` (action).
+        ``mean_loss`` (action) and the loss's own interval ``loss_ci``. The criterion is one number
+        for all the draws, so its ``risk_ci`` is its Monte Carlo interval.
 
     Examples
     --------
@@ -76,20 +79,32 @@ def choose(
         raise ValueError("Both expected_shortfall and utility are given. Choose one criterion.")
     dims = find_sample_dims(losses, named=sample_dims)
     result = _least_mean(losses, dims, interval)
-    mean_loss = result["risk"]
+    plain = {"mean_loss": result["risk"], "loss_ci": result["risk_ci"]}
     if utility is not None:
-        result = _least_mean(risk_aversion.disutility_draws(losses, utility), dims, interval)
+        result = _least_criterion(risk_aversion.disutility_draws(losses, utility), dims, interval)
         sure = risk_aversion.certainty_equivalent(losses, result["risk"], utility, dims)
-        return result.assign(mean_loss=mean_loss, certainty_equivalent=sure)
+        return result.assign(plain | {"certainty_equivalent": sure})
     if expected_shortfall is not None:
         level = expected_shortfall
         risk_aversion.require_level(level, "expected_shortfall")
-        tail = _least_mean(risk_aversion.shortfall_draws(losses, level, dims), dims, interval)
+        tail = _least_criterion(risk_aversion.shortfall_draws(losses, level, dims), dims, interval)
         known = risk_aversion.shortfall_if_known(losses, level, dims)
         regret = (tail["risk"] - known.variable).clip(min=0)
-        result.update(tail[["decision", "risk", "margin_mcse"]])
-        return result.assign(regret=regret, evpi=regret.min("action"), mean_loss=mean_loss)
+        result.update(tail[["decision", "risk", "risk_ci", "margin_mcse"]])
+        return result.assign(plain | {"regret": regret, "evpi": regret.min("action")})
     return result
+
+
+def _least_criterion(draws: xr.DataArray, dims: list[Hashable], interval: Interval) -> xr.Dataset:
+    """Choose from draws whose mean is a criterion, and whose spread means nothing else."""
+    result = _least_mean(draws, dims, interval)
+    risk = result["risk"]
+    values = draws.transpose(*risk.dims, *dims).values.astype(float).reshape(*risk.shape, -1)
+    error = mean_error(np.where(np.isfinite(risk.values)[..., None], values, 0))
+    reach = np.nan_to_num(error)[..., None] * NormalDist().inv_cdf((1 + interval.prob) / 2)
+    return result.assign(
+        risk_ci=result["risk_ci"].copy(data=risk.values[..., None] + reach * [-1, 1])
+    )
 
 
 def _least_mean(losses: xr.DataArray, dims: list[Hashable], interval: Interval) -> xr.Dataset:

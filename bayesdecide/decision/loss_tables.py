@@ -12,6 +12,7 @@ from ..core.arrays import stack_cells
 from ..core.errors import listing, plain
 from ..core.labels import REJECT, label_array, locate, position, require_distinct
 from ..core.partitions import is_chunked
+from ..core.samples import find_sample_dims
 
 type Cost = Any  # a number, an array over obs, or a DataArray of draws
 type Loss = xr.DataArray | Mapping[Any, Any]
@@ -30,10 +31,11 @@ def loss_table(
         DataArray of draws over sample dims. A gain is a negative cost, and ``inf`` forbids the
         action wherever that state is possible.
     reject : cost, optional
-        What it costs to abstain and refer the case to a person. It adds the action ``"reject"``.
+        What it costs to abstain and refer the case to a person, or ``{state: cost}`` if they may
+        be wrong. It adds the action ``"reject"``, which wins ties and takes unfamiliar cases.
     abstain : label, optional
-        Another name for that action, which `costs` or `reject` prices. It wins ties and takes
-        unfamiliar cases, and ``"reject"`` is then an action like any other.
+        The name of that action, which `costs` or `reject` prices. With neither argument, a
+        ``"reject"`` in `costs` abstains only if it costs the same in every state.
 
     Returns
     -------
@@ -48,7 +50,8 @@ def loss_table(
     >>> loss.sel(state="bad").values
     array([5. , 0. , 0.4])
     """
-    rows = _rows(costs, reject, REJECT if abstain is None else plain(abstain))
+    abstain = REJECT if abstain is None and reject is not None else plain(abstain)
+    rows = _rows(costs, reject, abstain)
     states = _states(rows)
     rows = {action: _states_as_mapping(row, states) for action, row in rows.items()}
     cells = {
@@ -70,9 +73,9 @@ def loss_table(
                 f"abstain is {abstain!r}, but the actions are {listing(rows)}. Name one of them, "
                 "or give its cost as reject=."
             )
-        # A coordinate, unlike an attr, outlasts arithmetic on the table.
-        table = table.assign_coords(abstain=("action", np.arange(len(rows)) == at))
-    return checked_loss(table, lazy=True)
+        table = with_abstaining(table, at)
+    checked_loss(table, lazy=True, mark=False)
+    return table
 
 
 def zero_one_table(states: Iterable[Any], *, reject: Cost = None) -> xr.DataArray:
@@ -96,11 +99,16 @@ def zero_one_table(states: Iterable[Any], *, reject: Cost = None) -> xr.DataArra
 
 
 def checked_loss(
-    loss: Loss, dims: tuple[str, ...] = ("action", "state"), *, lazy: bool = False
+    loss: Loss,
+    dims: tuple[str, ...] = ("action", "state"),
+    *,
+    lazy: bool = False,
+    mark: bool = True,
 ) -> xr.DataArray:
     """Return `loss` as a DataArray, after checking its labels on `dims` and its values.
 
     A chunked loss is computed, unless `lazy` leaves the check of its values to each partition.
+    With `mark`, a ``"reject"`` that the user left undeclared is settled here, from all its costs.
     """
     if isinstance(loss, Mapping) and "state" in dims:
         loss = loss_table(loss)
@@ -118,31 +126,67 @@ def checked_loss(
         require_distinct(loss.indexes[dim], f"The {dim!r} labels of the loss")
     if loss.dtype.kind not in "biuf":
         raise ValueError(f"The loss holds values of type {loss.dtype}, but costs are numbers.")
-    if is_chunked(loss):
-        return loss if lazy else checked_loss(loss.compute(), dims)
-    if loss.size and not loss.values.min() > -np.inf:
+    loss = loss if lazy or not is_chunked(loss) else loss.compute()
+    if not is_chunked(loss) and loss.size and not loss.values.min() > -np.inf:
         raise ValueError(
             f"The loss is NaN or -inf at {locate(~(loss > -np.inf))}. "
             "Give a number there, or inf to forbid the action."
         )
+    if mark and "action" in dims and is_undeclared(loss):
+        return with_abstaining(loss, abstaining(loss))
     return loss
 
 
 def abstaining(actions: xr.DataArray | xr.Dataset) -> int:
-    """Return the position of the action that abstains, or -1, from anything with that dim."""
-    if "abstain" not in actions.coords:
-        return (
-            position(actions["action"].values, REJECT)
-            if actions["action"].dtype.kind in "UO"
-            else -1
-        )
-    marked = np.flatnonzero(actions["abstain"].values == 1)
-    return int(marked[0]) if len(marked) else -1
+    """Return the position of the action that abstains, or -1, from anything with that dim.
+
+    The coordinate ``abstain`` says which. Without it, only the costs can show that a ``"reject"``
+    is no refusal: it must cost the same in every state, or else in every draw, or else everywhere.
+    """
+    if not is_undeclared(actions):
+        marked = np.flatnonzero(actions["abstain"].values == 1) if _is_marked(actions) else []
+        return int(marked[0]) if len(marked) else -1
+    if isinstance(actions, xr.Dataset) or actions.dtype.kind not in "biuf":
+        return -1
+    at = position(actions["action"].values, REJECT)
+    costs = actions.isel(action=at)
+    dims = ["state"] if "state" in costs.dims else find_sample_dims(costs) or costs.dims
+    same = not costs.size or (costs.variable == costs.variable[dict.fromkeys(dims, 0)]).all()
+    return at if same else -1
+
+
+def is_undeclared(actions: xr.DataArray | xr.Dataset) -> bool:
+    """Tell whether an action is called ``"reject"``, and nothing says if that means to abstain."""
+    labels = actions["action"].values
+    return not _is_marked(actions) and labels.dtype.kind in "UO" and position(labels, REJECT) >= 0
+
+
+def with_abstaining(actions: xr.DataArray, at: int) -> xr.DataArray:
+    """Mark the action that abstains, or with -1 none. Unlike an attr, this outlasts arithmetic."""
+    return actions.assign_coords(abstain=("action", np.arange(actions.sizes["action"]) == at))
+
+
+def require_abstaining(actions: xr.DataArray | None) -> None:
+    """Raise unless some action can take the unfamiliar cases."""
+    if actions is not None and abstaining(actions) >= 0:
+        return
+    found = "amounts" if actions is None else listing(actions["action"].values)
+    if actions is not None and position(actions["action"].values, REJECT) >= 0:
+        found += ", and the cost of 'reject' depends on the outcome, so it may mean to decline"
+    raise ValueError(
+        f"reject_unfamiliar needs an action that abstains, but the actions are {found}. Name it "
+        "with abstain= in loss_table (--abstain on the command line), or add one with reject=. "
+        "A loss function needs an action 'reject' that costs the same whatever happens."
+    )
 
 
 def tie_order(actions: xr.DataArray | xr.Dataset) -> NDArray[np.intp]:
     """Return the actions' positions in their order of precedence: abstaining, then as listed."""
     return np.argsort(np.arange(actions.sizes["action"]) != abstaining(actions), kind="stable")
+
+
+def _is_marked(actions: xr.DataArray | xr.Dataset) -> bool:
+    return "abstain" in actions.coords and actions["abstain"].dims == ("action",)
 
 
 def _by_state(row: Any) -> bool:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..core.aliases import Floats
 from ..core.arrays import stack_cells
 from ..core.errors import listing
-from ..core.labels import match, positions
+from ..core.labels import REJECT, match, position, positions
 from ..core.layouts import Reader, block_reader, coords_within, empty_layout, precision_of
 from ..core.probabilities import Probabilities
 from ..core.samples import SampleDims, find_sample_dims
@@ -21,7 +21,7 @@ from .chains import require_mixed
 from .function_pricing import AmountPricing, QuantityPricing
 from .interventions import InterventionPricing
 from .loss_functions import LossFunction
-from .loss_tables import checked_loss, tie_order
+from .loss_tables import checked_loss, is_undeclared, require_abstaining, tie_order, with_abstaining
 from .policy import Policy
 from .pricing import Pricing
 from .probabilities import as_predictive, as_predictives
@@ -98,7 +98,7 @@ def _priced(predictive: Predictive, policy: Policy, sample_dims: SampleDims) -> 
     loss = LossFunction.bind(policy.loss, cases, predictive.table)
     shared: dict[str, Any] = {"cases": cases, "samples": samples, "predictive": predictive}
     shared["unfamiliar"] = predictive.unfamiliar.cases if predictive.unfamiliar else None
-    actions = policy.actions
+    actions = _declared(policy, predictive).actions
     if actions is None and policy.bounds is None and isinstance(predictive, StatePredictive):
         actions = predictive.layout["state"].rename(state="action")
     if actions is None:
@@ -114,6 +114,34 @@ def _priced(predictive: Predictive, policy: Policy, sample_dims: SampleDims) -> 
         )
 
     return StatePricing(costs=costs, precision=predictive.precision, **shared)
+
+
+def _declared(policy: Policy, predictive: Predictive) -> Policy:
+    """Settle whether a function's "reject" abstains: it does if no outcome changes its cost."""
+    actions = policy.actions
+    if actions is None or not is_undeclared(actions):
+        return policy
+    assert callable(policy.loss) or isinstance(policy.loss, str)
+    cases = _within(predictive.layout, predictive.case_sizes)
+    loss = LossFunction.bind(policy.loss, cases, predictive.table)
+    at = position(actions.values, REJECT)
+
+    def is_fixed(rows: slice) -> bool:
+        if isinstance(predictive, StatePredictive):
+            outcomes = predictive.states[None]
+        else:
+            outcomes = predictive.draw(rows, 0)
+        costs = loss(outcomes, actions.values[None, [at]], rows)
+        return bool((costs == costs[..., :1]).all())
+
+    if predictive.count or not (loss.columns or predictive.kind == "quantity"):
+        fixed = all(map(is_fixed, predictive.blocks() or [slice(0, 1)]))
+    else:
+        fixed = policy.reject_unfamiliar
+    actions = with_abstaining(actions, at if fixed else -1)
+    if policy.reject_unfamiliar:
+        require_abstaining(actions)
+    return replace(policy, actions=actions)
 
 
 def _by_table(predictive: StatePredictive, policy: Policy, sample_dims: SampleDims) -> StatePricing:
@@ -173,6 +201,7 @@ def _by_action(labels: xr.DataArray, each: list[Predictive], policy: Policy) -> 
 
 
 def _intervened(each: list[Predictive], policy: Policy, sample_dims: SampleDims) -> Pricing:
+    policy = _declared(policy, each[0])
     assert policy.actions is not None
     parts: list[Any] = []
     for at in tie_order(policy.actions):

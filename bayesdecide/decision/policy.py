@@ -14,7 +14,13 @@ from ..core.labels import label_array, locate, positions, require_distinct
 from ..core.tables import Table, as_table, require_columns
 from ..predictive import Inputs, with_inputs
 from .loss_functions import Function, unwrapped
-from .loss_tables import abstaining, checked_loss
+from .loss_tables import (
+    abstaining,
+    checked_loss,
+    is_undeclared,
+    require_abstaining,
+    with_abstaining,
+)
 
 type Do = Hashable | Mapping[Any, Mapping[Hashable, Any]] | None
 
@@ -73,12 +79,9 @@ class Policy:
             loss = on_obs(checked_loss(loss, lazy=True), data)
             listed, limits = loss["action"], None
         policy = cls(loss, listed, limits, None, prior, reject_unfamiliar)
-        if reject_unfamiliar and policy.abstain < 0:
-            found = "amounts" if listed is None else listing(listed.values)
-            raise ValueError(
-                f"reject_unfamiliar needs the action 'reject', but the actions are {found}. Give "
-                "the loss table a reject= cost, or name the action that abstains with abstain=."
-            )
+        # Whether a function's "reject" abstains shows only once it meets some outcomes.
+        if reject_unfamiliar and (listed is None or not is_undeclared(listed)):
+            require_abstaining(listed)
         return policy if do is None else replace(policy, do=policy._settings(do))
 
     @property
@@ -190,7 +193,9 @@ def _listed(actions: Any, bounds: Any, do: Do) -> xr.DataArray | None:
     if not len(labels):
         raise ValueError("actions is empty. List one or more.")
     require_distinct(labels, "The actions")
-    return xr.Dataset(coords={"action": labels})["action"]
+    listed = xr.Dataset(coords={"action": labels})["action"]
+    declared = getattr(actions, "dims", ()) == ("action",) and "abstain" in actions.coords
+    return with_abstaining(listed, abstaining(actions)) if declared else listed
 
 
 def _bounds(bounds: Any, data: Table) -> xr.DataArray:

@@ -20,8 +20,8 @@ from ..decision.pricing import ListedPricing
 from ..decision.quadrature.rules import DrawnOutcomes, Indexes, Losses
 from ..decision.search import Search
 from ..predictive import StatePredictive
+from .moments import Design, Mean
 from .tasks import DecisionTask, Task
-from .uncertainty import Moments
 
 _TOLERANCE = 1e-8
 _QUANTILES = np.linspace(0, 1, 65)  # of the decisions; bounds by case can make many shallow dips
@@ -32,26 +32,26 @@ class Constants:
     """What each of some actions costs, and what the decisions save against it."""
 
     actions: NDArray[Any]
-    risk: Moments
-    savings: Moments
+    risk: Mean
+    savings: Mean
 
     @classmethod
-    def of(cls, actions: NDArray[Any], costs: Floats, paid: Floats, weights: Floats | None) -> Self:
+    def of(cls, actions: NDArray[Any], costs: Floats, paid: Floats, design: Design) -> Self:
         """Reduce (case, action) costs, given what was `paid` for each case."""
         with np.errstate(invalid="ignore"):
             saved = costs - paid[:, None]
-        return cls(actions, Moments.of(costs, weights), Moments.of(saved, weights))
+        return cls(actions, design.mean(costs), design.mean(saved))
 
     def __add__(self, other: "Constants") -> "Constants":
         return Constants(self.actions, self.risk + other.risk, self.savings + other.savings)
 
     def figures(self) -> dict[str, Any]:
         """Return the result's variables for the cheapest action."""
-        best = self.risk.mean.argmin()
+        best = self.risk.value.argmin()
         return {
             "baseline_action": self.actions[best],
-            "baseline_risk": self.risk.mean[best],
-            "savings": self.savings.mean[best],
+            "baseline_risk": self.risk.value[best],
+            "savings": self.savings.value[best],
             "savings_se": self.savings.se[best],
         }
 
@@ -62,7 +62,7 @@ class _Part(NamedTuple):
     bounds: Floats  # (case, 2), or one row for all
     decided: Floats
     paid: Floats
-    weights: Floats | None
+    design: Design
 
     def costs(self, amount: float) -> Floats:
         """Return the (case, 1) costs of an amount, held within each case's bounds."""
@@ -85,7 +85,7 @@ class Amounts:
             best = self._search().minimum()
         except ValueError:
             return {}
-        each = (Constants.of(best, x.costs(best[0]), x.paid, x.weights) for x in self.parts)
+        each = (Constants.of(best, x.costs(best[0]), x.paid, x.design) for x in self.parts)
         return reduce(add, each).figures()
 
     def _search(self) -> Search:
@@ -93,7 +93,7 @@ class Amounts:
         only, rule = np.arange(1), DrawnOutcomes(np.zeros((1, 1))).rule(np.arange(1))
 
         def risk(amount: float) -> Floats:
-            return reduce(add, (Moments.of(x.costs(amount), x.weights) for x in self.parts)).mean
+            return reduce(add, (x.design.mean(x.costs(amount)) for x in self.parts)).value
 
         def objective(amounts: Floats, cases: Indexes) -> list[Losses]:
             risks = np.array([risk(amount) for amount in amounts.flat])
@@ -117,7 +117,7 @@ def baseline_of(task: Task, scored: xr.Dataset) -> Constants | Amounts | None:
         return _constants(task, best, best, paid)
     predictive, bounds = task.predictive, pricing.bounds(slice(0, pricing.count))[..., 0]
     y = predictive.states[task.outcome] if isinstance(predictive, StatePredictive) else task.outcome
-    return Amounts((_Part(pricing.loss, y, bounds, scored["decision"].values, paid, task.weights),))
+    return Amounts((_Part(pricing.loss, y, bounds, scored["decision"].values, paid, task.design),))
 
 
 def _best_in_training(task: Task, pricing: AmountPricing) -> Floats | None:
@@ -138,7 +138,6 @@ def _constants(
 ) -> Constants:
     def part(rows: slice) -> Constants:
         costs = task.pricing.charge(rows, choices[None], task.outcome[rows])
-        weights = None if task.weights is None else task.weights[rows]
-        return Constants.of(actions, costs, paid[rows], weights)
+        return Constants.of(actions, costs, paid[rows], task.design[rows])
 
     return reduce(add, map(part, task.charging_blocks()))

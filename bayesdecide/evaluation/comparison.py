@@ -13,6 +13,7 @@ from ..core.errors import listing
 from ..core.labels import label_array, locate, match, positions
 from ..core.tables import Table, as_table, require_columns
 from ..decision.policy import Do, Policy, on_obs
+from ..decision.pricing import ListedPricing
 from ..fit.fitted import Fit
 from ..predictive import QuantityPredictive, StatePredictive
 from .framing import (
@@ -25,11 +26,13 @@ from .framing import (
     states_of,
 )
 from .loo import FOLDS, Validation, require_kept_columns
-from .tasks import Task
-from .totals import Totals
-from .uncertainty import Moments
+from .moments import Design, Mean, bessel
+from .tasks import StateTask, Task
+from .totals import MEASURES, Totals
+from .uncertainty import Cells, mean_bounds
 
 _SIMULATIONS = 20_000
+_FALSE_CALLS = 0.05  # the chance of telling any model from the best, if all are as good
 
 
 def compare(
@@ -72,8 +75,9 @@ def compare(
     DataFrame
         A row for each model: ``risk`` and ``se``; ``difference`` from the best, and
         ``difference_se``, which pairs the cases; ``p_best``, the probability that its true risk is
-        the least, by a normal approximation; ``log_loss``, unless it would set a mass against a
-        density; ``method``; and ``training_risk``, unless `data` is given.
+        the least, by a normal approximation; ``too_close``, which marks the models that these
+        cases cannot tell from the best, and then the best too; ``log_loss``, unless it would set a
+        mass against a density; ``method``; and ``training_risk``, unless `data` is given.
 
     Examples
     --------
@@ -104,11 +108,13 @@ def compare(
     alike = _same_footing(tasks)
     _require_same_cases(tasks)
     results = _validated(runs, folds) if data is None else list(map(_held_out, tasks.values()))
-    table = _ranked(results, pd.Index(list(fits), name="model", tupleize_cols=False))
+    table = _ranked(
+        results, list(tasks.values()), pd.Index(list(fits), name="model", tupleize_cols=False)
+    )
     return table if alike else table.drop(columns="log_loss")
 
 
-def _ranked(results: list[xr.Dataset], names: pd.Index) -> pd.DataFrame:
+def _ranked(results: list[xr.Dataset], tasks: list[Task], names: pd.Index) -> pd.DataFrame:
     first, sides = results[0], ("one fit", "another")
     losses = np.column_stack([match(result["loss"], first, names=sides) for result in results])
     shown = [x for x in ("risk", "se", "training_risk", "log_loss", "method") if x in first]
@@ -116,13 +122,47 @@ def _ranked(results: list[xr.Dataset], names: pd.Index) -> pd.DataFrame:
     best = table["risk"].to_numpy().argmin()
     with np.errstate(invalid="ignore"):
         gaps = np.where(losses == losses[:, [best]], 0, losses - losses[:, [best]])
-    weights = first["weight"].values if "weight" in first else np.ones(len(gaps))
-    gaps, weights = gaps[weights > 0], weights[weights > 0]
-    moments = Moments.of(gaps, weights)
-    table.insert(2, "difference", moments.mean)
-    table.insert(3, "difference_se", moments.se)
-    table.insert(4, "p_best", _chance_of_least(gaps, weights, moments))
+    design = tasks[0].design
+    mean = design.mean(gaps)
+    table.insert(2, "difference", mean.value)
+    table.insert(3, "difference_se", mean.se)
+    table.insert(4, "p_best", _chance_of_least(gaps, design, mean))
+    possible = [_possible(*pair, first) for pair in zip(tasks, results, strict=True)]
+    prob = 1 - _FALSE_CALLS / max(len(names) * (len(names) - 1) / 2, 1)
+    close = np.array(
+        [
+            at != best and not _lower_bound(gap, design, possible[at], possible[best], prob) > 0
+            for at, gap in enumerate(gaps.T)
+        ]
+    )
+    close[best] = close.any()
+    table.insert(5, "too_close", close)
     return table.sort_values("risk", kind="stable")
+
+
+def _possible(task: Task, result: xr.Dataset, first: xr.Dataset) -> xr.DataArray | None:
+    """Return what each decision would cost in each state, on the labels of the first result."""
+    if task.rule or not isinstance(task, StateTask):
+        return None
+    choice, listed = result["decision"].values, "action" in result.dims
+    if isinstance(task.pricing, ListedPricing):
+        choice = positions(task.pricing.ordered, choice)
+    costs = result["probability"].copy(data=task.costs_by_state(choice))
+    costs = costs.assign_coords(choice=("obs", choice if listed else np.zeros(len(choice), int)))
+    return match(costs, first["probability"], names=("one fit", "another"))
+
+
+def _lower_bound(
+    gaps: Floats, design: Design, ours: xr.DataArray | None, best: xr.DataArray | None, prob: float
+) -> float:
+    """Return the least plausible mean of a model's `gaps` from the best."""
+    cells = None
+    if ours is not None and best is not None:
+        own, other = ours["choice"].values, best["choice"].values
+        pairs, distinct = pd.factorize(own * (other.max() + 1) + other)
+        with np.errstate(invalid="ignore"):
+            cells = Cells.of(ours.values - best.values, pairs, len(distinct))
+    return mean_bounds(design.mean(gaps, skew=True), prob, cells)[0]
 
 
 def _require_fits(fits: Mapping[Hashable, Any], loss: Any, bounds: Any) -> None:
@@ -253,21 +293,26 @@ def _validated(runs: Mapping[Hashable, Validation], folds: int | None) -> list[x
 
 def _held_out(task: Task) -> xr.Dataset:
     scored = task.score(task.forecast())
-    return Totals.of(task, scored).finish().assign(loss=scored["loss"], method="held_out")
+    result = Totals.of(task, scored).finish().assign(method="held_out")
+    return scored.drop_vars(MEASURES, errors="ignore").assign(result)
 
 
-def _chance_of_least(gaps: Floats, weights: Floats, moments: Moments) -> Floats:
+def _chance_of_least(gaps: Floats, design: Design, mean: Mean) -> Floats:
     """Return each column's chance of the least true mean. Equal columns share theirs."""
     chances = np.zeros(gaps.shape[1])
-    if moments.count < 2:
+    if mean.summed("count") < 1.5:
         return chances + np.nan
-    finite = np.isfinite(moments.se)
+    finite = np.isfinite(mean.se)
     kinds, _ = pd.factorize(pd.Series([gap.tobytes() for gap in gaps.T[finite]], dtype=object))
     distinct = np.flatnonzero(finite)[np.unique(kinds, return_index=True)[1]]
-    away = (gaps[:, distinct] - moments.mean[distinct]) * (weights / weights.mean())[:, None]
-    factor = np.linalg.qr(away, mode="r")
+    away = [
+        (gaps[rows][:, distinct] - mean.strata[stratum].mean[distinct])
+        * np.sqrt(bessel(count) * (1 if weights is None else weights[1][:, None]))
+        for stratum, rows, count, weights in design.parts(len(gaps))
+    ]
+    factor = np.linalg.qr(np.concatenate(away), mode="r") / mean.summed("weight")
     noise = np.random.default_rng(0).standard_normal((_SIMULATIONS, len(factor))) @ factor
-    means = moments.mean[distinct] + noise / np.sqrt(moments.count * (moments.count - 1))
+    means = mean.value[distinct] + noise
     wins = np.bincount(means.argmin(axis=1), minlength=len(distinct)) / _SIMULATIONS
     chances[finite] = (wins / np.bincount(kinds))[kinds]
     return chances

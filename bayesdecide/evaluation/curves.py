@@ -5,6 +5,7 @@ training cases, or ``(y, probabilities)`` as `losses.log` does, for predictions 
 A fit takes `prior` and `reject_unfamiliar` as it does in `evaluate` and `loo_risk`.
 """
 
+from collections.abc import Callable
 from functools import partial, reduce
 from numbers import Integral
 from typing import Any
@@ -17,12 +18,16 @@ from ..core.errors import listing
 from ..core.labels import positions
 from ..decision.loss_tables import Loss, abstaining, zero_one_table
 from ..decision.policy import Policy
+from ..kernels.intervals import CI_BOUND, Interval
 from .binning import sum_between, sum_either_side
+from .moments import Mean, Moments
 from .predictions import Predictions, predictions
 from .tasks import bayes_choices
-from .uncertainty import Moments, normal_interval, share_of
+from .uncertainty import Cells, Sums, mean_interval, share_bounds
 
 _POINTS = 101
+RARE = 0.05  # hundredths are too coarse for a threshold below this
+_PER_DECADE = 24
 
 
 def calibration(
@@ -64,17 +69,19 @@ def calibration(
     if not isinstance(bins, Integral) or bins < 1:
         raise ValueError(f"bins is {bins!r}; give a whole number of 1 or more.")
     given = predictions(fit, data, prior, reject_unfamiliar).familiar()
-    sums = np.empty((2, 3, len(given.states), bins))
-    counts = np.empty(sums.shape[2:], dtype=int)
+    prob, each = Interval.resolve(ci_prob).prob, []
     for state, chances in enumerate(given.probability.values.T):
         edges = np.quantile(chances, np.arange(1, bins) / bins, method="inverted_cdf")
-        in_bins = partial(sum_between, edges, chances)
-        sums[:, :, state] = given.sums(in_bins, [None, given.truth == state, chances])
-        counts[state] = sums[0, 0, state] if given.weights is None else in_bins([None])[0]
+        in_bins = partial(sum_between, edges)
+        strata = given.sums(in_bins, chances, [None, given.truth == state, chances])
+        weight, _, total = _weighted(strata)
+        counts = weight if given.design.weights is None else in_bins(chances, [None])[0]
+        predicted = total / np.where(weight > 0, weight, np.nan)
+        each.append((*share_bounds(strata, prob), predicted, counts.astype(int)))
+    observed, bounds, predicted, counts = map(np.array, zip(*each, strict=True))
     coords = {"state": given.probability["state"].values, "bin": np.arange(bins)}
-    first, second = (xr.DataArray(values, coords, ("sum", *coords)) for values in sums)
-    return share_of("observed", first, second, ci_prob).assign(
-        predicted=first[2] / first[0].where(first[0] > 0), cases=xr.DataArray(counts, coords)
+    return _share_curve("observed", observed, bounds, coords, prob).assign(
+        predicted=(tuple(coords), predicted), cases=(tuple(coords), counts)
     )
 
 
@@ -114,11 +121,11 @@ def reject_curve(
     ends = np.flatnonzero(np.diff(ordered, append=np.inf) > max(given.precision, 1e-12)) + 1
     kept = np.unique(ends[np.searchsorted(ends, np.linspace(0, len(doubt), _POINTS)[1:])])[::-1]
     cuts = ordered[kept - 1]
-    sums = given.sums(lambda x: sum_either_side(cuts, doubt, x)[0], [None, wrong, doubt])
-    coords = {"reject_rate": (1 - sums[0][0] / everyone.weight).clip(0)}
-    first, second = (xr.DataArray(values, coords, ("sum", "reject_rate")) for values in sums)
-    return share_of("error", first, second, ci_prob).assign(
-        expected_error=first[2] / first[0],
+    strata = given.sums(lambda *x: sum_either_side(cuts, *x)[0], doubt, [None, wrong, doubt])
+    (weight, _, expected), prob = _weighted(strata), Interval.resolve(ci_prob).prob
+    coords = {"reject_rate": (1 - weight / everyone.weight).clip(0)}
+    return _share_curve("error", *share_bounds(strata, prob), coords, prob).assign(
+        expected_error=("reject_rate", expected / weight),
         cases=("reject_rate", kept),
         reject_cost=("reject_rate", (cuts + np.append(ordered, 1)[kept]) / 2),
     )
@@ -166,16 +173,15 @@ def net_benefit(
     at = given.position(1 if state is None and binary else state)
     chances, ill = given.probability.values[:, at], given.truth == at
     cuts = np.nextafter(grid - _slack(grid, given.precision), -1)  # so that a tie is beyond its cut
-    # The last cut lies below every case, which is to treat all.
-    sums = given.sums(lambda x: sum_either_side(np.append(cuts, -1), chances, x)[1], [None, ill])
-    odds, curve = grid / (1 - grid), xr.Dataset()
-    for name, columns in [("net_benefit", slice(-1)), ("treat_all", slice(-1, None))]:
-        powers = []
-        for values in sums:
-            hits, false = values[1, columns], values[0, columns] - values[1, columns]
-            powers.append([values[0, -1], hits - odds * false, hits + odds**2 * false])
-        curve = curve.assign(_mean_curve(name, Moments.of_sums(len(ill), *powers), grid, ci_prob))
-    curve["treated"] = "threshold", sums[0][0, :-1] / given.weight
+    strata = given.sums(partial(_both_sides, cuts), chances, [None, ill])
+    treated = np.column_stack([-grid / (1 - grid), np.ones(len(grid))])
+    curve = xr.Dataset()
+    for name, below in [("net_benefit", 0 * treated), ("treat_all", treated)]:
+        gains = np.stack([below, treated], axis=1)
+        cells = Cells.weighted(gains if at else gains[..., ::-1], 1)
+        mean = _mean_of(strata, partial(_powers_of_table, gains))
+        curve = curve.assign(_mean_curve(name, mean, cells, grid, ci_prob))
+    curve["treated"] = "threshold", _weighted(strata)[0, 1] / given.weight
     return curve.assign_attrs(state=str(given.states[at]))
 
 
@@ -204,7 +210,8 @@ def cost_curve(
     state : label, optional
         The state whose probability is cut; by default the one that is the dearer to miss.
     thresholds : array, optional
-        From 0 to 1; by default every hundredth.
+        From 0 to 1. By default every hundredth, with finer steps towards an end if the Bayes
+        threshold or a state's share is within 0.05 of it.
 
     Returns
     -------
@@ -223,51 +230,84 @@ def cost_curve(
     grid = _thresholds(thresholds, include_one=True)
     given = predictions(fit, data, prior, reject_unfamiliar, loss)
     assert given.costs is not None
-    states, actions, cases = given.states, given.costs["action"].values, np.arange(len(given.truth))
+    states, actions = given.states, given.costs["action"].values
     pair = threshold_actions(given.costs)
     if len(states) != 2 or len(pair) != 2:
         raise ValueError(
             f"One threshold divides two actions for two states, but the states are "
-            f"{listing(states)} and the actions {listing(actions)}. Use evaluate or reject_curve."
+            f"{listing(states)} and the actions {listing(actions)}. If one of three abstains, name it "
+            "with abstain= in loss_table. Otherwise use evaluate or reject_curve."
         )
-    sizes = {"obs": len(cases), "action": len(actions), "state": 2}
+    sizes = {"obs": given.costs.sizes.get("obs", 1), "action": len(actions), "state": 2}
     costs = given.costs.astype(float, copy=False).variable.set_dims(sizes).values
-    realised = costs[cases, :, given.truth]
-    paid = realised[cases, given.chosen]
-    if given.referred is not None:
-        realised[given.referred] = paid[given.referred, None]
-    saved = _typical_saving(costs[:, pair], given.weights)
+    paid = costs[np.arange(len(costs)), given.chosen, given.truth]
+    saved = _typical_saving(costs[:, pair], given.design.weights if len(costs) > 1 else None)
     state = given.named if state is None else state
     at = int(abs(saved).argmax()) if state is None else given.position(state)
-    below, above = pair if saved[at] > saved[1 - at] else pair[::-1]
-    curve = _cost_by_threshold(given, at, realised[:, below], realised[:, above], grid, ci_prob)
-    curve["bayes_risk"] = Moments.of(paid, given.weights).mean
+    sides = pair if saved[at] > saved[1 - at] else pair[::-1]
     with np.errstate(invalid="ignore", divide="ignore"):
-        curve["bayes_threshold"] = np.clip(1 / (1 - saved[at] / saved[1 - at]), 0, 1) + 0.0
-    return curve.assign_attrs(state=str(states[at]), action=str(actions[above]))
+        crossing = np.clip(1 / (1 - saved[at] / saved[1 - at]), 0, 1) + 0.0
+    chances = np.ascontiguousarray(given.probability.values[:, at])
+    if thresholds is None:
+        grid = _refined(grid, crossing, [chances.mean(), np.mean(given.truth == at)])
+    either = costs[:, sides]
+    if given.referred is not None and given.referred.any():
+        either = np.where(
+            given.referred[:, None, None], costs[:, [abstaining(given.costs)]], either
+        )
+    mean, cells = _cost_by_threshold(given, chances, either, grid + _slack(grid, given.precision))
+    curve = _mean_curve("risk", mean, cells, grid, ci_prob)
+    curve = curve.assign(bayes_risk=given.design.mean(paid).value, bayes_threshold=crossing)
+    return curve.assign_attrs(state=str(states[at]), action=str(actions[sides[1]]))
 
 
 def threshold_actions(loss: xr.DataArray) -> list[int]:
-    """Return the positions of the actions that do not abstain."""
-    return [at for at in range(loss.sizes["action"]) if at != abstaining(loss)]
+    """Return the positions of the actions, less the one that abstains if there are over two."""
+    count = loss.sizes["action"]
+    return [at for at in range(count) if count == 2 or at != abstaining(loss)]
 
 
 def _cost_by_threshold(
-    given: Predictions, state: int, low: Floats, high: Floats, grid: Floats, ci_prob: float | None
-) -> xr.Dataset:
-    """Return the mean cost, where a case costs `low` up to a threshold and `high` beyond it."""
-    # Costs are taken from a typical one, so that their squares keep their digits.
-    first = np.append(low[:1000], high[:1000])
-    origin = np.median(first[np.isfinite(first)]) if np.isfinite(first).any() else 0.0
-    low, high = low - origin, high - origin
-    cuts, chances = grid + _slack(grid, given.precision), given.probability.values[:, state]
+    given: Predictions, chances: Floats, costs: Floats, cuts: Floats
+) -> tuple[Mean, Cells]:
+    """Return the mean of (case, side of the cut, state) costs. One case may stand for all."""
+    sides = np.column_stack([chances.min() <= cuts, chances.max() > cuts])[..., None]
+    # The cells of a few thousand cases stand for all: they only size a case that was not seen.
+    cells = Cells(Cells.weighted(costs[:: len(costs) // 4096 + 1], 1).sums.sum(1)[:, None] * sides)
+    if len(costs) == 1:
+        strata = given.sums(partial(_both_sides, cuts), chances, [None, given.truth == 1])
+        return _mean_of(strata, partial(_powers_of_table, costs)), cells
+    realised = np.where(given.truth == 1, costs[..., 1].T, costs[..., 0].T)
+    # Costs are taken from a typical one, so that their powers keep their digits.
+    first = realised[:, :1000][np.isfinite(realised[:, :1000])]
+    origin = float(np.median(first)) if first.size else 0.0
+    realised -= origin
+    squares = realised * realised
+    columns = [None, *realised, *squares, *(squares * realised)]
+    strata = given.sums(partial(_both_sides, cuts), chances, columns)
+    return _mean_of(strata, lambda x: [x[0, :, 0].sum(), *(x[1::2, 0] + x[2::2, 1])], origin), cells
 
-    def powers(columns: list[Any]) -> Any:
-        under, over = sum_either_side(cuts, chances, columns[1:])
-        return [len(low) if columns[0] is None else columns[0].sum(), *(under[:2] + over[2:])]
 
-    moments = Moments.of_sums(len(low), *given.sums(powers, [None, low, low**2, high, high**2]))
-    return _mean_curve("risk", moments, grid, ci_prob, origin)
+def _both_sides(cuts: Floats, chances: Floats, columns: list[Any]) -> Floats:
+    return np.stack(sum_either_side(cuts, chances, columns), axis=1)
+
+
+def _powers_of_table(values: Floats, sums: Floats) -> list[Any]:
+    """Sum the powers of (cut, side, state) values, given the sums of all cases and of state 1."""
+    weights = np.transpose([np.maximum(sums[0] - sums[1], 0), sums[1]])
+    values = np.where(weights > 0, values, 0)
+    return [sums[0, :, 0].sum(), *((weights * values**k).sum(axis=(1, 2)) for k in (1, 2, 3))]
+
+
+def _mean_of(strata: list[Sums], powers: Callable[[Floats], Any], origin: float = 0.0) -> Mean:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return Mean(
+            {x.stratum: Moments.of_sums(x.cases, [*map(powers, x.values)], origin) for x in strata}
+        )
+
+
+def _weighted(strata: list[Sums]) -> Floats:
+    return np.sum([x.values[0] for x in strata], axis=0)
 
 
 def _typical_saving(costs: Floats, weights: Floats | None) -> Floats:
@@ -289,17 +329,34 @@ def _thresholds(thresholds: Any, *, include_one: bool) -> Floats:
     return grid
 
 
+def _refined(grid: Floats, crossing: float, shares: list[float]) -> Floats:
+    """Add thresholds in geometric steps towards an end that the crossing or a share is near."""
+    marks, added = np.array([crossing, *shares]), [grid]
+    for end in (0, 1):
+        near = abs(marks - end)
+        if (least := near[near > 0].min(initial=1)) < RARE:
+            powers = np.arange(_PER_DECADE + 1, -_PER_DECADE * np.log10(max(least / 30, 1e-12)))
+            steps = np.array([float(f"{x:.2g}") for x in 10 ** (-powers / _PER_DECADE)])
+            added += [abs(end - steps), marks[:1][near[:1] < RARE]]
+    return np.unique(np.concatenate(added).round(15))
+
+
 def _slack(grid: Floats, precision: float) -> Floats:
     """Return how far rounding may have moved a probability that equals each threshold."""
     return np.minimum(precision, 1e-3 * np.minimum(grid, 1 - grid))
 
 
 def _mean_curve(
-    name: str, moments: Moments, grid: Floats, ci_prob: float | None, origin: Any = 0.0
+    name: str, mean: Mean, cells: Cells, grid: Floats, ci_prob: float | None
 ) -> xr.Dataset:
-    """Label means and their errors, from the moments of values less `origin`."""
-    mean = xr.DataArray(origin + moments.mean, {"threshold": grid})
-    se = mean.copy(data=moments.se)
-    return xr.Dataset(
-        {name: mean, f"{name}_se": se, f"{name}_ci": normal_interval(mean, se, ci_prob)}
-    )
+    value = xr.DataArray(mean.value, {"threshold": grid})
+    bounds = mean_interval(mean, value, ci_prob, cells)
+    return xr.Dataset({name: value, f"{name}_se": ("threshold", mean.se), f"{name}_ci": bounds})
+
+
+def _share_curve(
+    name: str, share: Floats, bounds: Floats, coords: dict[str, Any], prob: float
+) -> xr.Dataset:
+    interval = (*coords, "ci_bound"), bounds, {"ci_prob": prob}
+    variables = {name: (tuple(coords), share), f"{name}_ci": interval}
+    return xr.Dataset(variables, coords | {"ci_bound": CI_BOUND})

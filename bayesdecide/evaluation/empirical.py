@@ -12,7 +12,8 @@ from ..core.arrays import as_array, require_numbers
 from ..core.errors import listing
 from ..core.labels import label_array, locate, match, sorted_labels
 from ..losses.inputs import case_dims
-from .uncertainty import Moments, normal_interval
+from .moments import Design
+from .uncertainty import mean_interval
 
 
 def empirical_risk(
@@ -26,7 +27,8 @@ def empirical_risk(
     """Return the mean loss, sum(w l) / sum(w), with its standard error.
 
     The standard error is sqrt(n / (n - 1) sum(w^2 (l - risk)^2)) / sum(w), which without weights
-    is sd / sqrt(n). It is NaN for a single case.
+    is sd / sqrt(n). It is NaN for a single case. The interval allows for skew and a long tail,
+    and is unbounded if all the losses are equal.
 
     Parameters
     ----------
@@ -60,11 +62,9 @@ def empirical_risk(
         raise ValueError(f"The loss is NaN or -inf at {bad}. Drop that case or score it.")
     weights = None if weights is None else _checked_weights(weights, losses, dim)
     if groups is None:
-        result = _weighted(losses, weights, dim, "the cases")
-    else:
-        result = _by_group(losses, weights, _for_each_case(groups, "the groups", losses, dim), dim)
-    result["risk_ci"] = normal_interval(result["risk"], result["se"], ci_prob)
-    return result
+        return _weighted(losses, weights, dim, ci_prob, "the cases")
+    groups = _for_each_case(groups, "the groups", losses, dim)
+    return _by_group(losses, weights, groups, dim, ci_prob)
 
 
 def _case_dim(losses: xr.DataArray, dim: Hashable | None) -> Hashable:
@@ -94,23 +94,30 @@ def _checked_weights(weights: Any, losses: xr.DataArray, dim: Hashable) -> Float
     return weights.values.astype(float)
 
 
-def _weighted(losses: xr.DataArray, weights: Floats | None, dim: Hashable, what: str) -> xr.Dataset:
+def _weighted(
+    losses: xr.DataArray, weights: Floats | None, dim: Hashable, ci_prob: float | None, what: str
+) -> xr.Dataset:
     if weights is not None and not weights.any():
         raise ValueError(f"The weights of {what} are all 0. Give some a positive weight.")
     values = losses.transpose(dim, ...).values.astype(float, copy=False)
     # Their scale means nothing, and could take their squares out of range.
-    moments = Moments.of(values, None if weights is None else weights / weights.max())
+    mean = Design(None if weights is None else weights / weights.max()).mean(values, skew=True)
     like = losses.isel({dim: 0}, drop=True)
     variables = {
-        "risk": (like.dims, moments.mean),
-        "se": (like.dims, moments.se),
-        "cases": moments.count,
+        "risk": (like.dims, mean.value),
+        "se": (like.dims, mean.se),
+        "cases": round(mean.summed("count")),
+        "risk_ci": mean_interval(mean, like, ci_prob),
     }
     return xr.Dataset(variables, like.coords)
 
 
 def _by_group(
-    losses: xr.DataArray, weights: Floats | None, groups: xr.DataArray, dim: Hashable
+    losses: xr.DataArray,
+    weights: Floats | None,
+    groups: xr.DataArray,
+    dim: Hashable,
+    ci_prob: float | None,
 ) -> xr.Dataset:
     if (gaps := groups.isnull()).any():
         raise ValueError(f"The group of {locate(gaps)} is a gap. Give such cases a label too.")
@@ -120,5 +127,7 @@ def _by_group(
     parts = []
     for label in labels:
         own = None if weights is None else weights[rows[label]]
-        parts.append(_weighted(losses[{dim: rows[label]}], own, dim, f"the group {label!r}"))
+        parts.append(
+            _weighted(losses[{dim: rows[label]}], own, dim, ci_prob, f"the group {label!r}")
+        )
     return xr.concat(parts, "group").assign_coords(group=label_array(labels))

@@ -23,10 +23,10 @@ from ..fit.fitted import Fit
 from ..kernels.intervals import Interval
 from ..predictive import Unfamiliar
 from .framing import frame_task, policy_of_rows, require_scorable, scoring_policy
+from .moments import Design
 from .psis import k_limit, loo_weights
 from .tasks import Forecast, Task, at_mean_costs, joined
 from .totals import MEASURES, Totals
-from .uncertainty import Moments
 
 FOLDS = 10
 _MOST_EXACT_REFITS = 100  # where nothing is sampled, a refit costs little
@@ -134,7 +134,8 @@ class Validation:
         if policy.prior is not None:
             shares = np.bincount(task.outcome, minlength=len(fit.states)) / len(task.outcome)
             rates = prior_rates(policy.prior, fit.states)
-            task = replace(task, weights=rates[task.outcome] / shares[task.outcome])
+            weights = rates[task.outcome] / shares[task.outcome]
+            task = replace(task, design=Design(weights, task.outcome))
         if policy.reject_unfamiliar and (seen := task.predictive.unfamiliar):
             # Reweighting the draws does not make the model forget a level.
             unfamiliar = Unfamiliar(seen.cases | _alone(fit)[task.known])
@@ -171,12 +172,12 @@ class Validation:
         scored, fitted = self.task.score(forecast), self.task.score(training)
         result = Totals.of(self.task, scored).finish(ci_prob)
         for name, each in [("training_risk", "loss"), ("training_log_loss", "log_loss")]:
-            result[name] = Moments.of(fitted[each].values, self.task.weights).mean
+            result[name] = self.task.design.mean(fitted[each].values).value
         refitted = forecast["refitted"]
         result = result.assign(method=method, reliable=refitted[self._bad].all())
-        scored = scored.drop_vars(MEASURES, errors="ignore")
-        if self.task.weights is not None:
-            scored["weight"] = "obs", self.task.weights
+        scored = scored.drop_vars([*MEASURES, "choice"], errors="ignore")
+        if self.task.design.weights is not None:
+            scored["weight"] = "obs", self.task.design.weights
         return result.assign(
             scored.assign(pareto_k=("obs", diagnosis["k"]), refitted=("obs", refitted))
         )

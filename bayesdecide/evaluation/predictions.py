@@ -1,7 +1,7 @@
 """What a curve is drawn from: each case's true state and probabilities, from a fit or as given."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +10,6 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from .. import losses
-from ..core.aliases import Floats
 from ..core.errors import listing, plain
 from ..core.labels import label_array, match, position
 from ..core.layouts import precision_of
@@ -29,7 +28,9 @@ from .framing import (
     states_of,
 )
 from .loo import Validation
+from .moments import Design
 from .tasks import StateTask, at_mean_costs, bayes_choices
+from .uncertainty import Sums
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Predictions:
         Over (obs, state), with the rounding error `precision` as they were given.
     named : label, optional
         The state whose probability was given alone, if one was.
-    weights : array, optional
+    design : Design
         How much each case counts.
     referred : array, optional
         The cases that are rejected as unfamiliar, whatever their probabilities.
@@ -56,7 +57,7 @@ class Predictions:
     probability: xr.DataArray
     precision: float
     named: Any = None
-    weights: Floats | None = None
+    design: Design = field(default_factory=Design)
     referred: NDArray[np.bool_] | None = None
     costs: xr.DataArray | None = None
     chosen: NDArray[np.intp] | None = None
@@ -68,7 +69,7 @@ class Predictions:
     @property
     def weight(self) -> float:
         """The sum of the weights."""
-        return len(self.truth) if self.weights is None else self.weights.sum()
+        return len(self.truth) if self.design.weights is None else self.design.weights.sum()
 
     def position(self, state: Any) -> int:
         """Find the state that a threshold applies to."""
@@ -84,16 +85,22 @@ class Predictions:
             return self
         if not (kept := ~self.referred).any():
             raise ValueError("Every case is unfamiliar, so rejecting those leaves none to draw.")
-        weights = None if self.weights is None else self.weights[kept]
         cases = self.truth[kept], self.probability[kept]
-        return type(self)(*cases, self.precision, self.named, weights)
+        return type(self)(*cases, self.precision, self.named, self.design[kept])
 
-    def sums(self, add_up: Callable[[list[Any]], Any], columns: list[Any]) -> list[Any]:
-        """Add up columns under the weights, and under their squares. None is a column of ones."""
-        if (weights := self.weights) is None:
-            return [add_up(columns)] * 2
-        columns = [np.where(weights > 0, 1 if x is None else x, 0) for x in columns]
-        return [add_up([x * factor for x in columns]) for factor in (weights, weights**2)]
+    def sums(self, add_up: Callable[..., Any], keys: Any, columns: list[Any]) -> list[Sums]:
+        """Call ``add_up(keys, columns)`` in each stratum under each power of the weights.
+
+        A column of None is one of ones.
+        """
+        strata = []
+        for stratum, rows, count, weights in self.design.parts(len(keys)):
+            if weights is None:
+                return [Sums(stratum, count, [count] * 3, [add_up(keys, columns)] * 3)]
+            own = [1 if x is None else x[rows] for x in columns]
+            values = np.split(add_up(keys[rows], [x * w for w in weights for x in own]), 3)
+            strata.append(Sums(stratum, count, [w.sum() for w in weights], values))
+        return strata
 
 
 def predictions(
@@ -123,7 +130,7 @@ def _of_fit(fit: Fit, data: Any, policy: Policy) -> Predictions:
     probability = xr.DataArray(forecast["probability"], coords, ("obs", "state"))
     referred = forecast.get("unfamiliar") if policy.reject_unfamiliar else None
     precision = task.predictive.precision
-    given = Predictions(task.outcome, probability, precision, None, task.weights, referred)
+    given = Predictions(task.outcome, probability, precision, None, task.design, referred)
     if policy.costs is None:
         return given
     pricing: Any = task.pricing

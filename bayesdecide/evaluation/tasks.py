@@ -7,7 +7,7 @@ whose predictive is read.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -31,6 +31,8 @@ from ..decision.quadrature.quantities import mean_draws
 from ..decision.quadrature.rules import average
 from ..decision.state_pricing import StatePricing
 from ..predictive import Predictive, QuantityPredictive, StatePredictive
+from .moments import Design
+from .uncertainty import Cells
 
 type Forecast = dict[str, NDArray[Any]]  # a row for each case
 
@@ -80,6 +82,17 @@ def log_loss(logs: Floats, weights: Floats | None) -> Floats:
         return 0 - peak - np.log(average(np.exp(ratios, out=ratios), weights))
 
 
+def _score_cells(rule: str, probability: Floats) -> Cells:
+    """Return the score of a case of each state, as the model expects such a case to be."""
+    if rule == "log_loss":
+        scores = -np.log(np.maximum(probability, _SMALLEST))
+    else:
+        squares = np.einsum("ij,ij->i", probability, probability)[:, None]
+        scores = (squares - 2 * probability + 1) / (2 if probability.shape[1] == 2 else 1)
+    terms = [[probability, *[scores] * power] for power in range(3)]
+    return Cells(np.array([[np.einsum(",".join(["ij"] * len(x)) + "->j", *x)] for x in terms]))
+
+
 def joined(parts: list[Forecast]) -> Forecast:
     """Put the forecasts of successive cases end to end."""
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -108,8 +121,8 @@ class Task(ABC):
         Quantities, or positions among the states.
     known : array
         Which rows of the user's table these are: those that have an outcome.
-    weights : array, optional
-        How much each case counts in a mean.
+    design : Design
+        How much each case counts in a mean and in its error.
     past : array, optional
         The training targets of a quantity.
     """
@@ -118,7 +131,7 @@ class Task(ABC):
     policy: Policy
     outcome: NDArray[Any]
     known: NDArray[np.bool_]
-    weights: Floats | None = None
+    design: Design = field(default_factory=Design)
     past: Floats | None = None
 
     @property
@@ -142,6 +155,10 @@ class Task(ABC):
 
     def cost_draws(self, scored: xr.Dataset) -> Floats | None:
         """Return the weighted total cost under each draw of the costs, if they are uncertain."""
+        return None
+
+    def cells(self, scored: xr.Dataset) -> Cells | None:
+        """Return what the cases could have cost, if their outcomes can be listed."""
         return None
 
     def _on_cases(self, **columns: Any) -> xr.Dataset:
@@ -264,7 +281,30 @@ class StateTask(DecisionTask):
         likeliest = bayes_choices(scored["probability"], zero_one, self.predictive.precision)
         scored["error"] = "obs", 1.0 * (likeliest != self.outcome)
         scored["brier"] = losses.brier(scored["outcome"], scored["probability"])
-        return self._decided(scored, forecast["choice"])
+        return self._decided(scored.assign(choice=("obs", forecast["choice"])), forecast["choice"])
+
+    def cells(self, scored: xr.Dataset) -> Cells:
+        if self.rule:
+            return _score_cells(self.rule, scored["probability"].values)
+        pricing, choice, costs = self.pricing, scored["choice"].values, self.policy.costs
+        if not isinstance(pricing, StatePricing):
+            return Cells.of(self.costs_by_state(choice), np.zeros(len(choice), np.intp), 1)
+        if costs is None or "obs" in costs.dims:
+            return Cells.of(self.costs_by_state(choice), choice, pricing.actions.size)
+        taken = np.bincount(choice, minlength=pricing.actions.size)
+        return Cells.weighted(pricing.costs(slice(0, 1))[0].mean(axis=-1), taken[:, None])
+
+    def costs_by_state(self, choice: NDArray[Any]) -> Floats:
+        """Return what each case's choice would cost in each state."""
+
+        def block(rows: slice) -> Floats:
+            pricing, own = self.pricing, choice[rows]
+            if isinstance(pricing, AmountPricing):
+                return pricing.loss(self.predictive.states[None], own[:, None], rows)[:, 0]
+            costs = cast(StatePricing, pricing).costs(rows)
+            return costs[np.arange(len(costs)), own].mean(axis=-1)
+
+        return np.concatenate([block(rows) for rows in self.charging_blocks()])
 
     def cost_draws(self, scored: xr.Dataset) -> Floats | None:
         if (costs := self.policy.costs) is None or not find_sample_dims(costs):
@@ -272,7 +312,7 @@ class StateTask(DecisionTask):
         states = empty_layout({"state": costs.sizes["state"]}, {"state": self.predictive.states})
         costs = match(costs, states, names=("the loss table", "the probabilities"))
         chosen = positions(costs["action"].values, scored["decision"].values)
-        weights = np.ones(len(chosen)) if self.weights is None else self.weights
+        weights = np.ones(len(chosen)) if self.design.weights is None else self.design.weights
         if "obs" in costs.dims:
             picks = {"action": chosen, "state": self.outcome, "obs": np.arange(len(chosen))}
         else:

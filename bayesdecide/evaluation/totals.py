@@ -9,7 +9,7 @@ import xarray as xr
 from ..core.labels import positions
 from .baselines import baseline_of
 from .tasks import NO_CASES, Task
-from .uncertainty import Moments, normal_interval
+from .uncertainty import mean_interval
 
 # Each is the mean of the cases' own values of the same name.
 MEASURES = ("log_loss", "brier", "error", "reject_rate", "mse")
@@ -19,7 +19,7 @@ MEASURES = ("log_loss", "brier", "error", "reject_rate", "mse")
 class Totals:
     """All that `evaluate` keeps of a table. Those of its parts add up to that of the whole.
 
-    `sums` holds by name whatever adds up: `Moments`, counts and the baseline.
+    `sums` holds by name whatever adds up: each `Mean`, counts, `Cells` and the baseline.
     """
 
     unlabelled: int = 0
@@ -33,7 +33,11 @@ class Totals:
             return cls(unlabelled)
         scored = task.score(task.forecast()) if scored is None else scored
         means = [name for name in ("loss", *MEASURES) if name in scored]
-        sums = {name: Moments.of(scored[name].values, task.weights) for name in means} | {
+        sums: dict[str, Any] = {
+            x: task.design.mean(scored[x].values, skew=x == "loss") for x in means
+        }
+        sums |= {
+            "cells": task.cells(scored),
             "cases": len(task.outcome),
             "confusion": _confusion(scored) if {"action", "state"} <= set(scored.dims) else None,
             "cost_draws": task.cost_draws(scored),
@@ -52,15 +56,15 @@ class Totals:
         if not self.sums:
             raise ValueError(NO_CASES)
         loss = self.sums["loss"]
-        result = xr.Dataset({"risk": loss.mean, "se": loss.se})
-        result["risk_ci"] = normal_interval(result["risk"], result["se"], ci_prob)
+        result = xr.Dataset({"risk": loss.value, "se": loss.se})
+        result["risk_ci"] = mean_interval(loss, result["risk"], ci_prob, self.sums.get("cells"))
         if "cost_draws" in self.sums:
-            finite = np.isfinite(loss.total)
-            result["cost_sd"] = self.sums["cost_draws"].std() / loss.weight if finite else np.inf
+            spread = self.sums["cost_draws"].std() if np.isfinite(loss.value) else np.inf
+            result["cost_sd"] = spread / loss.summed("weight")
         if "baseline" in self.sums:
             result = result.assign(self.sums["baseline"].figures())
         for name in (name for name in MEASURES if name in self.sums):
-            result[name], result[f"{name}_se"] = self.sums[name].mean, self.sums[name].se
+            result[name], result[f"{name}_se"] = self.sums[name].value, self.sums[name].se
         if "confusion" in self.sums:
             result["confusion"] = self.sums["confusion"]
         return result.assign(cases=self.sums["cases"], unlabelled=self.unlabelled)

@@ -1,127 +1,164 @@
-"""Standard errors and intervals of means and shares, over a sample of cases."""
+"""Intervals of means and shares, over a sample of cases.
+
+A mean's interval is that of the Bayesian bootstrap (Rubin 1981), which for a loss table is a
+Dirichlet over the confusion counts. Its quantiles come from its first three moments, as those of a
+shifted gamma. A sample may lack the costly case altogether, so each bound adds prior counts of its
+own, as Fay and Feuer (1997) do for a weighted sum of rare events.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from functools import reduce
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 from scipy import special
 
 from ..core.aliases import Floats
 from ..kernels.intervals import CI_BOUND, Interval
+from .moments import Mean
+
+# The prior counts of a bound: a case beyond it, and one on the far side if the sample leans that
+# way. Jeffreys's halves cover 82% where two misses are expected; these are near the mid-p interval.
+_OUTWARD, _INWARD = 0.7, 0.35
+# Where no cost is known beforehand, the case beyond lies this many times as far out as the skew
+# suggests, because a sample from a long tail seldom reaches the part that moves the mean.
+_LONG_TAIL = 3.0
+_LEAST_SKEW = 1e-4  # a gamma this even is a normal
 
 
 @dataclass(frozen=True)
-class Moments:
-    """What the weighted mean of values x over (case, ...) and its standard error need.
+class Cells:
+    """What the cases that got each action would have cost in each state, whichever occurred.
 
-    The mean is sum(w x) / sum(w), and its variance n / (n - 1) sum(w^2 (x - mean)^2) / sum(w)^2.
-    The moments of parts add up to those of the whole.
-
-    Attributes
-    ----------
-    count : int
-        The number n of cases that have weight.
-    weight, total
-        sum(w) and sum(w x).
-    squared_weight, centre, scatter
-        sum(w^2), the mean of x under those weights, and sum(w^2 (x - centre)^2).
+    `sums` holds those of 1, the cost and its square, over (3, ..., action, state).
     """
 
-    count: int
-    weight: float
-    total: Floats
-    squared_weight: float
-    centre: Floats
-    scatter: Floats
+    sums: Floats
 
     @classmethod
-    def of(cls, values: Floats, weights: Floats | None = None) -> Self:
-        """Reduce the first axis. A case of no weight adds nothing, whatever its value."""
-        with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
-            if weights is None:
-                count, total = len(values), values.sum(axis=0)
-                away = values - total / count
-                return cls(count, count, total, count, total / count, _dot(away, away))
-            values, weights = values[weights > 0], weights[weights > 0]
-            squares = np.square(weights)
-            centre = _dot(squares, values) / squares.sum()
-            scatter = _dot(squares, np.square(values - centre))
-            total = _dot(weights, values)
-        return cls(len(values), weights.sum(), total, squares.sum(), centre, scatter)
+    def of(cls, costs: Floats, actions: NDArray[np.intp], count: int) -> Self:
+        """Reduce (case, state) costs by each case's position among `count` actions."""
+        finite = np.isfinite(costs)
+        costs = np.where(finite, costs, 0)
+        powers = [finite.T, costs.T, np.square(costs.T)]
+        sums = [[np.bincount(actions, column, count) for column in power] for power in powers]
+        return cls(np.swapaxes(sums, 1, 2))
 
     @classmethod
-    def of_sums(cls, count: int, by_weight: Sequence[Any], by_square: Sequence[Any]) -> Self:
-        """Start from the sums of 1 and x under the weights, and of 1, x and x^2 under w^2."""
-        (weight, total), (squared_weight, first, second) = by_weight[:2], by_square
-        with np.errstate(invalid="ignore"):
-            scatter = np.maximum(second - first**2 / squared_weight, 0)
-        return cls(count, weight, total, squared_weight, first / squared_weight, scatter)
+    def weighted(cls, costs: Floats, weights: Any) -> Self:
+        """Give each of some costs over (..., action, state) a weight. Infinite ones get none."""
+        finite = np.isfinite(costs)
+        costs, weights = np.where(finite, costs, 0), finite * weights
+        return cls(np.array([weights, weights * costs, weights * costs**2]))
 
-    def __add__(self, other: "Moments") -> "Moments":
-        if not self.count or not other.count:
-            return self if self.count else other
-        squared_weight = self.squared_weight + other.squared_weight
-        share = other.squared_weight / squared_weight
-        with np.errstate(invalid="ignore", over="ignore"):
-            step = other.centre - self.centre
-            return Moments(
-                self.count + other.count,
-                self.weight + other.weight,
-                self.total + other.total,
-                squared_weight,
-                self.centre + share * step,
-                self.scatter + other.scatter + self.squared_weight * share * np.square(step),
-            )
+    def __add__(self, other: "Cells") -> "Cells":
+        return Cells(self.sums + other.sums)
 
-    @property
-    def mean(self) -> Floats:
-        return self.total / self.weight
-
-    @property
-    def se(self) -> Floats:
-        """The standard error of the mean: infinite with it, and NaN for one case."""
-        if self.count < 2:
-            return np.where(np.isfinite(self.total), np.nan, np.inf)
-        with np.errstate(invalid="ignore", over="ignore"):
-            squares = self.scatter + self.squared_weight * np.square(self.centre - self.mean)
-            se = np.sqrt(squares * self.count / (self.count - 1)) / self.weight
-        return np.where(np.isfinite(self.total), se, np.inf)
+    def reach(self, mean: Floats, state: int | None, side: int) -> Floats:
+        """Return the largest root mean square distance of a cell on one side of a mean."""
+        count, total, squares = self.sums if state is None else self.sums[..., [state]]
+        away = side * (total / count - np.asarray(mean)[..., None, None])
+        spread = np.maximum(squares / count - np.square(total / count), 0)
+        return np.where(away > 0, np.sqrt(away**2 + spread), 0).max(axis=(-2, -1))
 
 
-def _dot(first: Floats, second: Floats) -> Floats:
-    return np.einsum("i...,i...->...", first, second)
+def mean_bounds(mean: Mean, prob: float, cells: Cells | None = None) -> Floats:
+    """Return the interval of a mean over a last axis. It always holds the mean.
+
+    Equal values with no `cells` say nothing of how far another may lie, so they bound nothing.
+    """
+    value, se = mean.value, mean.se
+    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        reaches = np.stack([side * _reach(mean, prob, cells, side) for side in (-1, 1)], axis=-1)
+    if cells is None:
+        reaches[se <= 1e-15 * abs(value) / np.sqrt(mean.summed("count"))] = -np.inf, np.inf
+    reaches[np.isnan(se)] = np.nan
+    reaches[~np.isfinite(value)] = 0
+    return np.asarray(value)[..., None] + reaches
 
 
-def _normal_score(ci_prob: float | None) -> xr.DataArray:
-    """Return the standard normal's interval, over ``ci_bound``."""
+def _reach(mean: Mean, prob: float, cells: Cells | None, side: int) -> Floats:
+    """Return how far one bound lies from the mean. `side` is -1 for the lower, and 1."""
+    count, weight, strata = mean.summed("count"), mean.summed("weight"), mean.strata
+    second = sum(np.maximum(x.squares[2], 0) for x in strata.values()) / weight**2
+    third = side * sum(x.cubes[3] for x in strata.values()) / weight**3
+    # What one case of the kind that skews the sample adds to the mean. None adds over its error.
+    lean = np.where(second > 0, np.clip(third / second, -np.sqrt(second), np.sqrt(second)), 0)
+    outward, inward = np.maximum(lean, 0), np.minimum(lean, 0)
+    if cells is None:
+        outward = _LONG_TAIL * outward
+    else:
+        unseen = (
+            cells.reach(x.mean, state, side) * x.squares[0] / x.weight / weight * _damping(x.count)
+            for state, x in strata.items()
+        )
+        outward = reduce(np.maximum, unseen, outward)
+    shift, more_second, more_third = (
+        _OUTWARD * outward**k + _INWARD * inward**k for k in (1, 2, 3)
+    )
+    sd = np.sqrt(second + more_second)
+    skew = np.where(sd > 0, 2 * (third + more_third) / sd**3, 0) * count / (count + 2)
+    # Student's t allows for the error of the variance.
+    tail = special.ndtr(special.stdtrit(max(count - len(strata), 1), (1 - prob) / 2))
+    return np.maximum(shift * _damping(count) + sd * _gamma_score(skew, max(tail, 1e-15)), 0)
+
+
+def _damping(count: float) -> float:
+    """Return the share of its distance that is left once a new case has moved the mean."""
+    return count / (count + _OUTWARD)
+
+
+def _gamma_score(skew: Floats, tail: float) -> Floats:
+    """Return what a gamma of mean 0, variance 1 and this skewness exceeds with chance `tail`."""
+    skew = np.where(abs(skew) > _LEAST_SKEW, skew, _LEAST_SKEW)
+    shape = 4 / skew**2
+    return (special.gammainccinv(shape, np.where(skew > 0, tail, 1 - tail)) - shape) * skew / 2
+
+
+def mean_interval(
+    mean: Mean, like: xr.DataArray, ci_prob: float | None, cells: Cells | None = None
+) -> xr.DataArray:
+    """Return the interval of a mean that is labelled as `like`, with a last dim ``ci_bound``."""
     prob = Interval.resolve(ci_prob).prob
-    bounds = special.ndtri([(1 - prob) / 2, (1 + prob) / 2])
-    return xr.DataArray(bounds, {"ci_bound": CI_BOUND}, attrs={"ci_prob": prob})
+    bounds = xr.DataArray(mean_bounds(mean, prob, cells), like.coords, (*like.dims, "ci_bound"))
+    return bounds.assign_coords(ci_bound=CI_BOUND).assign_attrs(ci_prob=prob)
 
 
-def normal_interval(mean: xr.DataArray, se: xr.DataArray, ci_prob: float | None) -> xr.DataArray:
-    """Return the interval of a mean, with a last dim ``ci_bound``."""
-    z = _normal_score(ci_prob)
-    return (mean + se.where(np.isfinite(mean), 0) * z).assign_attrs(z.attrs)
+class Sums(NamedTuple):
+    """Sums over some of a stratum's cases under w, w^2 and w^3, and its `totals` of those."""
+
+    stratum: int | None
+    cases: float
+    totals: Sequence[float]
+    values: Sequence[Any]
 
 
-def share_of(
-    name: str, by_weight: xr.DataArray, by_square: xr.DataArray, ci_prob: float | None
-) -> xr.Dataset:
-    """Return a proportion with Wilson's interval, which keeps its width at 0 and at 1.
+def share_bounds(strata: Sequence[Sums], prob: float) -> tuple[Floats, Floats]:
+    """Return a proportion and Wilson's interval, which keeps its width at 0 and at 1.
 
-    The first dim of each array holds the sums over all cases and over the hits: of the weights,
-    and of their squares. The interval is that of as many unweighted cases as would give the same
-    variance.
+    The first two sums are over all the cases that count and over the hits. The interval is that
+    of as many unweighted cases as would give the same variance.
     """
-    z, weight = _normal_score(ci_prob), by_weight[0].where(by_weight[0] > 0)
-    share = (by_weight[1] / weight).clip(0, 1)
-    squares = by_square[1] * (1 - share) ** 2 + (by_square[0] - by_square[1]) * share**2
-    # At 0 and at 1 there is no variance to match, and the weights alone say what the cases count.
-    mixed = (share > 0) & (share < 1)
-    cases = weight**2 * (share * (1 - share) / squares.where(mixed)).fillna(1 / by_square[0])
-    reach = np.sqrt(cases * share * (1 - share) + z**2 / 4) * z
-    bounds = ((cases * share + z**2 / 2 + reach) / (cases + z**2)).clip(0, 1)
-    return xr.Dataset({name: share, f"{name}_ci": bounds.assign_attrs(z.attrs)})
+    z = special.ndtri([(1 - prob) / 2, (1 + prob) / 2])
+    (weight, hits), (squared_weight, _) = sum(np.array(x.values[:2])[:, :2] for x in strata)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        share = np.clip(hits / weight, 0, 1)
+        squares = np.maximum(sum(_residual_squares(x, share) for x in strata), 1e-100)
+        # At 0 and at 1 there is no variance to match, and the weights say what the cases count.
+        mixed = (share > 0) & (share < 1)
+        cases = weight**2 * np.where(mixed, share * (1 - share) / squares, 1 / squared_weight)
+        cases, hit = cases[..., None], share[..., None]
+        reach = np.sqrt(cases * hit * (1 - hit) + z**2 / 4) * z
+        return share, np.clip((cases * hit + z**2 / 2 + reach) / (cases + z**2), 0, 1)
+
+
+def _residual_squares(sums: Sums, share: Floats) -> Floats:
+    """Return a stratum's scatter of r, which is hit - share in the cases that count, or else 0."""
+    (weight, hits), (squared_weight, squared_hits) = (x[:2] for x in sums.values[:2])
+    mean = (hits - share * weight) / sums.totals[0]
+    first = squared_hits - share * squared_weight
+    second = squared_hits * (1 - share) ** 2 + (squared_weight - squared_hits) * share**2
+    return second - 2 * mean * first + mean**2 * sums.totals[1]

@@ -106,7 +106,7 @@ def read_loss_file(
 
     It has a column ``action`` and a column for each state. A cell is a number (``inf`` forbids the
     action), a multiple of a column of the cases, or a sum such as ``150 - 0.085 * amount``. It is
-    matched against these forms and never evaluated. A row named ``reject`` is the reject action.
+    matched against these forms and never evaluated. The name ``reject`` may be in any case.
     Given the model's `states`, a column of notes is told from them whatever its name.
 
     Examples

@@ -6,7 +6,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from arviz_plots import PlotCollection
+from numpy.typing import NDArray
+from scipy import special
 
+from ..core.aliases import Floats
+from ..evaluation.curves import RARE
 from .drawing import GUIDE, INK, Panel, bounds, figure, finite, look, looks, with_interval, wrapped
 from .inputs import find, require_result
 
@@ -72,20 +76,35 @@ def plot_reject_curve(curve: xr.Dataset, *, backend: str | None = None) -> PlotC
 def plot_cost_curve(curve: xr.Dataset, *, backend: str | None = None) -> PlotCollection:
     """Show the realised cost against the threshold, and that of the Bayes decisions.
 
-    `curve` is from `cost_curve`.
+    `curve` is from `cost_curve`. If the best threshold is near 0 or 1, the axis is in log odds.
     """
     require_result(curve, ["threshold", "risk", "risk_ci", "bayes_threshold"], "cost_curve")
 
     def draw(panel: Panel) -> None:
-        panel.curve(curve["threshold"], curve["risk"], curve["risk_ci"], label="one threshold")
-        place = curve["bayes_threshold"], curve["bayes_risk"]
+        x, crossing = curve["threshold"].values, curve["bayes_threshold"].item()
+        least = x[curve["risk"].values.argmin()]
+        inner = (x > 0) & (x < 1)
+        if inner.sum() > 1 and any(0 < min(t, 1 - t) < RARE for t in (crossing, least)):
+            x, crossing = _logit_x(panel, x, inner), special.logit(crossing)
+        panel.curve(x, curve["risk"], curve["risk_ci"], label="one threshold")
+        place = crossing, curve["bayes_risk"]
         panel.points(*place, INK._replace(marker="C4"), size=70, label="Bayes decisions")
-        if np.isfinite(place[0]):
-            panel.guide(x=place[0].item())
+        if np.isfinite(crossing):
+            panel.guide(x=crossing)
         rule = f"{curve.attrs['action']} above this probability of {curve.attrs['state']}"
         panel.describe(x=rule, y=with_interval("cost a case", curve["risk_ci"]), width=56)
 
     return figure(curve, {"cost": draw}, backend)
+
+
+def _logit_x(panel: Panel, shares: Floats, inner: NDArray[np.bool_]) -> Floats:
+    """Return places on an x axis that stretches towards 0 and 1, and tick it."""
+    decades = 10.0 ** -np.arange(1, 13)
+    ticks = np.sort([*decades, 0.5, *(1 - decades)])
+    ticks = ticks[(ticks >= shares[inner].min()) & (ticks <= shares[inner].max())]
+    ticks = ticks[:: len(ticks) // 9 + 1]
+    panel.ticks("x", special.logit(ticks), [f"{tick:.12g}" for tick in ticks])
+    return special.logit(shares)
 
 
 def plot_net_benefit(curve: xr.Dataset, *, backend: str | None = None) -> PlotCollection:

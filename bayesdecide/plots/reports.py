@@ -84,7 +84,7 @@ def save_evaluation_plots(
         plots["calibration"] = partial(plot_calibration, curves.calibration(given))
         plots["reject_curve"] = partial(plot_reject_curve, curves.reject_curve(given))
         if len(fit.states) == 2:
-            rarer = fit.states[np.bincount(given.truth, given.weights, 2).argmin()]
+            rarer = fit.states[np.bincount(given.truth, given.design.weights, 2).argmin()]
             plots["net_benefit"] = partial(plot_net_benefit, curves.net_benefit(given, state=rarer))
     costs = given.costs
     if len(fit.states) == 2 and costs is not None and len(curves.threshold_actions(costs)) == 2:

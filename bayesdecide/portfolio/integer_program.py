@@ -28,6 +28,7 @@ type Choices = NDArray[np.intp]
 
 SOLVER_SECONDS = 60
 _FIRST_CORE = 48
+_LEAP = 1e3  # from one regret to the next, beyond which the two are solved on scales of their own
 _ROUNDING = 1e-9  # in units of a typical weight, or of a typical regret
 
 
@@ -37,9 +38,9 @@ def solve(risk: Floats, limits: list[Limit], ties: Ties, tolerance: float) -> Ch
     for limit in limits:
         lowest = np.where(allowed, limit.usage, np.inf).min(axis=1).sum()
         limit.require_reachable(lowest, np.where(allowed, limit.usage, -np.inf).max(axis=1).sum())
-    program = _Program.of(risk, limits)
-    choices = _optimum(program, tolerance)
+    choices = _least(risk, limits, tolerance)
     if choices is not None:
+        program = _Program.of(risk, limits)
         _settle_ties(risk, *ties, program.usage, program.tally(choices)[1], choices)
         return choices
     clash = limits
@@ -60,14 +61,45 @@ def unit_worth(
     if limit.most == np.inf:
         return 0.0
     # A sliver more budget picks the rate of the next case, not that of the last one served.
-    step = 1 if limit.is_count else 1e-4 * _typical(limit.usage)
+    step = 1 if limit.is_count else 1e-4 * _scale(limit)
     wider = [replace(limit, most=limit.most + step), *(x for x in limits if x is not limit)]
     if not limit.is_count:
-        program = _Program.of(risk, wider, tighten=False)
-        return float(program.prices()[0] * program.unit / _typical(limit.usage))
+        finer = _without_huge(risk, choices)
+        unused = finer is not None and not finer[1].any()
+        program = _Program.of(finer[0] if finer and unused else risk, wider, tighten=False)
+        return float(program.prices()[0] * program.unit / _scale(limit))
     cases = np.arange(len(risk))
-    saved = risk[cases, choices] - risk[cases, _optimum(_Program.of(risk, wider), tolerance)]
+    saved = risk[cases, choices] - risk[cases, _least(risk, wider, tolerance)]
     return max(float(saved.sum()), 0.0)
+
+
+def _least(risk: Floats, limits: list[Limit], tolerance: float) -> Choices | None:
+    """Solve on the scale of a typical regret, and again on that of any far smaller ones."""
+    choices = _optimum(_Program.of(risk, limits), tolerance)
+    if choices is None or (finer := _without_huge(risk, choices)) is None:
+        return choices
+    better, cases = _least(finer[0], limits, tolerance), np.arange(len(risk))
+    if better is None or (risk[cases, better] - risk[cases, choices]).sum() > 0:
+        return choices
+    return better
+
+
+def _without_huge(risk: Floats, choices: Choices) -> tuple[Floats, NDArray[np.bool_]] | None:
+    """Forbid the actions of huge regret, if they set the scale, and say which cases chose one.
+
+    Those cases keep their choice. The solver's tolerances hid the differences among the rest.
+    """
+    regret = risk - risk.min(axis=1, keepdims=True)
+    sizes = regret[(regret > 0) & (regret < np.inf)]
+    if not sizes.size or sizes.min() > np.median(sizes) / _LEAP:
+        return None
+    sizes = np.sort(sizes)[: len(sizes) // 2 + 1]
+    if not len(leaps := np.flatnonzero(sizes[1:] / _LEAP > sizes[:-1])):
+        return None
+    huge = regret > sizes[leaps[-1]]
+    chosen = np.arange(risk.shape[1]) == choices[:, None]
+    held = huge[chosen]
+    return np.where(np.where(held[:, None], ~chosen, huge), np.inf, risk), held
 
 
 @dataclass(frozen=True)
@@ -84,7 +116,7 @@ class _Program:
         """Scale risks and weights to about 1, as the solver's tolerances assume."""
         rows, room = [], []
         for limit in limits:
-            scale, step = _typical(limit.usage), _common_divisor(limit.usage) if tighten else 0
+            scale, step = _scale(limit), _common_divisor(limit.usage) if tighten else 0
             for sign, bound in ((1, limit.most), (-1, -limit.least)):
                 if bound < np.inf:
                     rows.append(np.broadcast_to(sign * limit.usage / scale, risk.shape))
@@ -131,6 +163,13 @@ class _Program:
 def _typical(values: Floats) -> float:
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     return float(np.median(sizes)) if sizes.size else 1.0
+
+
+def _scale(limit: Limit) -> float:
+    """Return a typical weight, among those that are not far too large for the limit."""
+    room = max((abs(end) for end in (limit.least, limit.most) if np.isfinite(end)), default=0)
+    fitting = limit.usage[abs(limit.usage) <= _LEAP * room]
+    return _typical(fitting if fitting.any() else limit.usage)
 
 
 def _common_divisor(usage: Floats) -> float:

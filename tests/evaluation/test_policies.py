@@ -8,7 +8,7 @@ from scipy import special, stats
 from sklearn import metrics
 
 import bayesdecide as bd
-from bayesdecide.evaluation.uncertainty import Moments
+from bayesdecide.evaluation.moments import Design
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesdecide.core.errors.UnfamiliarWarning")
 
