@@ -62,7 +62,7 @@ def add_fit_and_cases(parser: argparse.ArgumentParser, cases: str, *, required: 
     parser.add_argument(
         "--abstain",
         metavar="NAME",
-        help="the loss file's action that abstains; by default a 'reject' of one cost in every state",
+        help="the action that abstains; by default a 'reject' of one cost in every state",
     )
     parser.add_argument(
         "--prior",

@@ -16,6 +16,7 @@ from ..decision.policy import Do, Policy, on_obs
 from ..decision.pricing import ListedPricing
 from ..fit.fitted import Fit
 from ..predictive import QuantityPredictive, StatePredictive
+from .copies import shared_groups
 from .framing import (
     frame_task,
     is_unlabelled,
@@ -100,7 +101,10 @@ def compare(
     if data is None:
         _require_fits(fits, loss, bounds)
         policy = scoring_policy(loss, next(iter(own.values())).data, **options)
-        runs = {name: Validation.of(fit, policy) for name, fit in own.items()}
+        runs = {
+            name: Validation.of(fit, policy, groups)
+            for (name, fit), groups in zip(own.items(), shared_groups([*own.values()]), strict=True)
+        }
         tasks = {name: run.task for name, run in runs.items()}
     else:
         tasks = _held_out_tasks(fits, data, scoring_policy(loss, data, **options), target, states)

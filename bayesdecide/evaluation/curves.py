@@ -235,8 +235,8 @@ def cost_curve(
     if len(states) != 2 or len(pair) != 2:
         raise ValueError(
             f"One threshold divides two actions for two states, but the states are "
-            f"{listing(states)} and the actions {listing(actions)}. If one of three abstains, name it "
-            "with abstain= in loss_table. Otherwise use evaluate or reject_curve."
+            f"{listing(states)} and the actions {listing(actions)}. If one of three abstains, "
+            "name it with abstain= in loss_table. Otherwise use evaluate or reject_curve."
         )
     sizes = {"obs": given.costs.sizes.get("obs", 1), "action": len(actions), "state": 2}
     costs = given.costs.astype(float, copy=False).variable.set_dims(sizes).values
@@ -312,9 +312,12 @@ def _weighted(strata: list[Sums]) -> Floats:
 
 def _typical_saving(costs: Floats, weights: Floats | None) -> Floats:
     """Return what the second of two actions saves in each state, over cases that allow both."""
-    finite = np.isfinite(costs).all(axis=(1, 2))
-    shares = (finite if finite.any() else ~finite) * (1.0 if weights is None else weights)
-    first, second = np.average(costs[shares > 0], axis=0, weights=shares[shares > 0])
+    shares = np.ones(len(costs)) if weights is None else weights
+    if not np.isfinite(costs).all():
+        finite = np.isfinite(costs).all(axis=(1, 2))
+        counted = (shares > 0) & (finite if finite.any() else True)
+        costs, shares = costs[counted], shares[counted]
+    first, second = np.einsum("i,ijk->jk", shares, costs) / shares.sum()
     with np.errstate(invalid="ignore"):
         return np.where(first == second, 0, first - second)
 

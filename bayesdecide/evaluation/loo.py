@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
@@ -16,12 +17,14 @@ from ..core.blocks import map_blocks, progress
 from ..core.errors import UnfamiliarWarning, listing, warn
 from ..decision.loss_functions import required_columns
 from ..decision.policy import Do, Policy
+from ..decision.quadrature.rules import Indexes
 from ..fit import fitting as fitters
 from ..fit.base_rates import prior_rates
 from ..fit.columns import factorize
 from ..fit.fitted import Fit
 from ..kernels.intervals import Interval
 from ..predictive import Unfamiliar
+from .copies import Copies
 from .framing import frame_task, policy_of_rows, require_scorable, scoring_policy
 from .moments import Design
 from .psis import k_limit, loo_weights
@@ -50,7 +53,8 @@ def loo_risk(
     Pareto smoothed importance sampling (PSIS) reweights the draws by 1 / p(case | draw), which
     gives the posterior without that case. That fails where Pareto k is above 0.7 and the weights
     are uneven, and then the model is fitted again without the case. With over 10 such cases (100
-    if the draws are exact), 10-fold cross-validation runs instead.
+    if the draws are exact), 10-fold cross-validation runs instead. Rows that are copies of one
+    another are left out together, and count as one case in the errors.
 
     Parameters
     ----------
@@ -111,36 +115,46 @@ def require_kept_columns(fit: Fit, loss: Any, bounds: Any) -> None:
         )
 
 
-def _alone(fit: Fit) -> NDArray[np.bool_]:
-    """Mark each training case that alone has some level, or a missing value in some column."""
-    alone = np.zeros(fit.data.sizes["obs"], dtype=bool)
+def _alone(fit: Fit, groups: Indexes) -> NDArray[np.bool_]:
+    """Mark each training case whose group alone has some level, or a gap in some column."""
+    alone = np.zeros(len(groups), dtype=bool)
     for column in fit.family.inputs():
         codes = factorize(fit.data[column.name])[0] + 1
-        alone |= (np.bincount(codes)[codes] == 1) & ((codes == 0) | (column.levels is not None))
+        holders = np.bincount(
+            np.unique(codes.astype(np.int64) * len(groups) + groups) // len(groups)
+        )
+        alone |= (holders[codes] == 1) & ((codes == 0) | (column.levels is not None))
     return alone
 
 
 @dataclass(frozen=True)
 class Validation:
-    """A fit and the task of its own labelled cases, which lie at `rows` of the training table."""
+    """A fit and the task of its own labelled cases, which lie at `rows` of the training table.
+
+    Training rows with the same number in `groups` are left out together.
+    """
 
     fit: Fit
     task: Task
-    rows: NDArray[np.intp]
+    rows: Indexes
+    groups: Indexes
 
     @classmethod
-    def of(cls, fit: Fit, policy: Policy) -> "Validation":
+    def of(cls, fit: Fit, policy: Policy, groups: Indexes | None = None) -> "Validation":
+        """By default the groups are the fit's own copies."""
         task = frame_task(fit, fit.data, policy)
+        groups = fit.training.copies() if groups is None else groups
+        copies = np.bincount(groups[task.known])[groups[task.known]]
+        design = Design(copies=copies if copies.max(initial=1) > 1 else None)
         if policy.prior is not None:
             shares = np.bincount(task.outcome, minlength=len(fit.states)) / len(task.outcome)
             rates = prior_rates(policy.prior, fit.states)
-            weights = rates[task.outcome] / shares[task.outcome]
-            task = replace(task, design=Design(weights, task.outcome))
+            design = Design(rates[task.outcome] / shares[task.outcome], task.outcome, design.copies)
         if policy.reject_unfamiliar and (seen := task.predictive.unfamiliar):
             # Reweighting the draws does not make the model forget a level.
-            unfamiliar = Unfamiliar(seen.cases | _alone(fit)[task.known])
+            unfamiliar = Unfamiliar(seen.cases | _alone(fit, groups)[task.known])
             task = replace(task, predictive=replace(task.predictive, unfamiliar=unfamiliar))
-        return cls(fit, task, np.flatnonzero(task.known))
+        return cls(fit, replace(task, design=design), np.flatnonzero(task.known), groups)
 
     @property
     def can_refit(self) -> bool:
@@ -150,7 +164,7 @@ class Validation:
     def needs_folds(self) -> bool:
         """Whether there are too many bad cases to refit each."""
         exact = self.fit.diagnostics.sampler == "exact"
-        return len(self._bad) > (_MOST_EXACT_REFITS if exact else FOLDS)
+        return len(np.unique(self._group[self._bad])) > (_MOST_EXACT_REFITS if exact else FOLDS)
 
     def forecast(self, folds: int | None, refit: bool) -> tuple[str, Forecast]:
         """Return the method's name, and each case's forecast without that case."""
@@ -196,10 +210,17 @@ class Validation:
         fitted = None
         if self.task.policy.prior is not None:
             fitted = frame_task(self.fit, self.table, Policy(losses.log))
+        copies = None
+        if self.task.design.copies is not None:
+            alike = self.fit.training.copies()[self.rows]
+            copies = Copies.of(fitted or self.task, self._group, alike)
 
         def work(rows: slice) -> list[Forecast]:
             block = self.task.block(rows)
             logs = (fitted.block(rows) if fitted else block).log_joint()
+            if copies and (copied := copies.sizes[rows] > 1).any():
+                logs = logs.copy()
+                logs[copied] = copies.log_joint(self._group[rows][copied])
             weights, k, sound = loo_weights(logs, efficiency)
             return [block.forecast(None), block.forecast(weights), {"k": k, "sound": sound}]
 
@@ -207,10 +228,15 @@ class Validation:
         return [joined(list(kind)) for kind in zip(*parts, strict=True)]
 
     @cached_property
-    def _bad(self) -> NDArray[np.intp]:
+    def _group(self) -> Indexes:
+        """The group of each of the task's cases."""
+        return self.groups[self.rows]
+
+    @cached_property
+    def _bad(self) -> Indexes:
         return np.flatnonzero(~self._weighted[2]["sound"])
 
-    def _plan(self, folds: int | None, refit: bool) -> tuple[str, list[NDArray[np.intp]]]:
+    def _plan(self, folds: int | None, refit: bool) -> tuple[str, list[Indexes]]:
         """Return the method's name, and the groups of cases to fit the model without."""
         if folds is not None:
             return "kfold", self._folds(folds)
@@ -227,7 +253,9 @@ class Validation:
             )
         if self.needs_folds:
             return "kfold", self._folds(FOLDS)
-        return "psis+refit", list(self._bad[:, None])
+        return "psis+refit", [
+            np.flatnonzero(self._group == group) for group in np.unique(self._group[self._bad])
+        ]
 
     def _trouble(self) -> str:
         cases = self.table["obs"].values[self._bad]
@@ -237,18 +265,20 @@ class Validation:
             "reweighting the draws cannot leave them out."
         )
 
-    def _folds(self, folds: int) -> list[NDArray[np.intp]]:
-        """Deal the cases out by stratum. Fits of the same rows get the same folds, in any order."""
+    def _folds(self, folds: int) -> list[Indexes]:
+        """Deal the groups out by stratum. The same rows get the same folds, in any order."""
         count = len(self.rows)
         if not isinstance(folds, Integral) or not 2 <= folds <= count:
             raise ValueError(f"folds is {folds!r}; give a whole number from 2 to {count:,}.")
         by_label = np.argsort(list(map(str, self.table["obs"].values)), kind="stable")
         order = np.random.default_rng(0).permutation(by_label)
         order = order[np.argsort(self.task.strata()[order], kind="stable")]
-        return [np.sort(order[fold::folds]) for fold in range(folds)]
+        dealt = np.empty(count, np.intp)
+        dealt[order], groups = pd.factorize(self._group[order])
+        return [np.flatnonzero(dealt % folds == fold) for fold in range(min(folds, len(groups)))]
 
-    def _without(self, cases: NDArray[np.intp]) -> Forecast:
-        kept = np.delete(np.arange(self.fit.data.sizes["obs"]), self.rows[cases])
+    def _without(self, cases: Indexes) -> Forecast:
+        kept = np.flatnonzero(~np.isin(self.groups, self._group[cases]))
         chosen = np.isin(np.arange(len(self.rows)), cases)
         policy = policy_of_rows(at_mean_costs(self.task.policy), self.table["obs"], chosen)
         with warnings.catch_warnings():

@@ -157,6 +157,10 @@ class Task(ABC):
         """Return the weighted total cost under each draw of the costs, if they are uncertain."""
         return None
 
+    def confusion(self, scored: xr.Dataset) -> xr.DataArray | None:
+        """Count the cases over (action, state), if both are listed."""
+        return None
+
     def cells(self, scored: xr.Dataset) -> Cells | None:
         """Return what the cases could have cost, if their outcomes can be listed."""
         return None
@@ -282,6 +286,16 @@ class StateTask(DecisionTask):
         scored["error"] = "obs", 1.0 * (likeliest != self.outcome)
         scored["brier"] = losses.brier(scored["outcome"], scored["probability"])
         return self._decided(scored.assign(choice=("obs", forecast["choice"])), forecast["choice"])
+
+    def confusion(self, scored: xr.Dataset) -> xr.DataArray | None:
+        if not isinstance(pricing := self.pricing, ListedPricing):
+            return None
+        labels = {dim: scored[dim].values for dim in ("action", "state")}
+        actions, states = map(len, labels.values())
+        cells = pricing.precedence[scored["choice"].values] * states + self.outcome
+        return xr.DataArray(
+            np.bincount(cells, minlength=actions * states).reshape(actions, -1), labels
+        )
 
     def cells(self, scored: xr.Dataset) -> Cells:
         if self.rule:

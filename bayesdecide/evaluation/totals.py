@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from ..core.labels import positions
 from .baselines import baseline_of
 from .tasks import NO_CASES, Task
 from .uncertainty import mean_interval
@@ -39,7 +38,7 @@ class Totals:
         sums |= {
             "cells": task.cells(scored),
             "cases": len(task.outcome),
-            "confusion": _confusion(scored) if {"action", "state"} <= set(scored.dims) else None,
+            "confusion": task.confusion(scored),
             "cost_draws": task.cost_draws(scored),
             "baseline": baseline_of(task, scored),
         }
@@ -68,11 +67,3 @@ class Totals:
         if "confusion" in self.sums:
             result["confusion"] = self.sums["confusion"]
         return result.assign(cases=self.sums["cases"], unlabelled=self.unlabelled)
-
-
-def _confusion(scored: xr.Dataset) -> xr.DataArray:
-    labels = {dim: scored[dim].values for dim in ("action", "state")}
-    counts = np.zeros([len(values) for values in labels.values()], dtype=np.int64)
-    chosen = positions(labels["action"], scored["decision"].values)
-    np.add.at(counts, (chosen, positions(labels["state"], scored["outcome"].values)), 1)
-    return xr.DataArray(counts, labels)

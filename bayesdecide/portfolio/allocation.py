@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from ..core.aliases import Floats
 from ..core.errors import listing
-from ..core.labels import label_array, name_case, positions
+from ..core.labels import REJECT, label_array, name_case, position
 from ..core.layouts import coords_within, empty_layout, precision_of
 from ..core.samples import find_sample_dims
-from ..decision.loss_tables import checked_loss, tie_order
+from ..decision.loss_tables import abstaining, checked_loss, is_undeclared, tie_order
 from .count_limit import Sides, Ties, compare_sides, fill_places, total_risk
 from .limits import Limit, read_limits
 
@@ -123,10 +123,9 @@ def _with_referrals_kept(result: Any, risk: xr.DataArray) -> Floats:
     if not flagged or not result.attrs.get("reject_unfamiliar"):
         return values
     flags = result["unfamiliar"].transpose(*risk.dims[:-1]).values
-    # The decisions name the action, also in a result that was stored without its coordinates.
-    decided = result["decision"].transpose(*risk.dims[:-1]).values
-    referral = positions(risk["action"].values, decided[flags][:1])
-    other = ~np.isin(np.arange(risk.sizes["action"]), referral)
+    # Only a declared action takes such cases, so a "reject" that has lost its mark was one.
+    referral = position(risk["action"].values, REJECT) if is_undeclared(risk) else abstaining(risk)
+    other = np.arange(risk.sizes["action"]) != referral
     return np.where(flags[..., None] & other, np.inf, values)
 
 

@@ -119,9 +119,9 @@ class _Program:
             scale, step = _scale(limit), _common_divisor(limit.usage) if tighten else 0
             for sign, bound in ((1, limit.most), (-1, -limit.least)):
                 if bound < np.inf:
-                    rows.append(np.broadcast_to(sign * limit.usage / scale, risk.shape))
                     nudged = bound + 1e-13 * abs(bound)
                     room.append((step * np.floor(nudged / step) if step else bound) / scale)
+                    rows.append(_capped(sign * limit.usage / scale, room[-1], risk.shape))
         regret = risk - risk.min(axis=1, keepdims=True)
         unit = _typical(regret)
         return cls(regret / unit, np.reshape(rows, (-1, *risk.shape)), np.array(room), unit)
@@ -170,6 +170,13 @@ def _scale(limit: Limit) -> float:
     room = max((abs(end) for end in (limit.least, limit.most) if np.isfinite(end)), default=0)
     fitting = limit.usage[abs(limit.usage) <= _LEAP * room]
     return _typical(fitting if fitting.any() else limit.usage)
+
+
+def _capped(usage: Floats, room: float, shape: tuple[int, ...]) -> Floats:
+    """Cut down weights that would never fit, which HiGHS might take for infinite."""
+    usage = np.broadcast_to(usage, shape)
+    freed = -usage.min(axis=1).clip(max=0).sum() if usage.min(initial=0) < 0 else 0
+    return np.minimum(usage, _LEAP**2 * (abs(room) + freed + 1))
 
 
 def _common_divisor(usage: Floats) -> float:

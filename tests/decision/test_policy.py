@@ -219,7 +219,7 @@ def test_the_deeper_of_two_dips_wins(sales):
         (waste, {"actions": range(10**9)}, "limit"),
         (waste, {"bounds": (2, 1)}, "lower first"),
         (waste, {"bounds": (0, pd.Series([1, 2, 3]))}, "labels"),
-        (waste, {"bounds": (0, 1), "reject_unfamiliar": True}, "needs the action 'reject'"),
+        (waste, {"bounds": (0, 1), "reject_unfamiliar": True}, "needs an action that abstains"),
         (waste, {"bounds": (0, 1), "prior": "uniform"}, "base rate"),
         (revenue, {"do": "price"}, "finite bounds"),
         (revenue, {"bounds": (0, 1), "do": "margin"}, "would change no outcome"),

@@ -68,3 +68,20 @@ def test_ruin_has_a_utility_of_minus_infinity():
 def test_a_utility_that_rounds_to_a_constant_is_refused():
     with pytest.raises(ValueError, match="is 1 for every gain"):
         bd.choose({"a": [-1e4, -2e4], "b": [-3e4, -4e4]}, utility=lambda x: 1 - np.exp(-x / 100))
+
+
+@pytest.mark.parametrize(
+    ("criterion", "truth"),
+    [
+        ({"expected_shortfall": 0.95}, stats.norm.pdf(stats.norm.ppf(0.95)) / 0.05),
+        ({"utility": lambda gain: -np.exp(-gain)}, np.exp(0.5)),
+    ],
+)
+def test_a_criterion_has_an_interval_of_its_own(criterion, truth):
+    bet = xr.DataArray(np.random.default_rng(0).normal(size=(2000, 300)), dims=("sample", "obs"))
+    result = bd.choose({"bet": bet, "hold": 3, "never": np.inf}, **criterion)
+    lower, upper = result.risk_ci.transpose("ci_bound", ...)
+    assert ((lower <= result.risk) & (result.risk <= upper)).all()
+    assert 0.84 < ((lower < truth) & (truth < upper)).sel(action="bet").mean() < 0.95
+    spread = result.loss_ci.sel(action="bet").mean("obs").values
+    assert spread == pytest.approx(stats.norm.interval(0.89), abs=0.02)

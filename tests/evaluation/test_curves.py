@@ -78,7 +78,7 @@ def test_bad_input_names_its_cause(loss):
     with pytest.raises(ValueError, match="between 0 and 1"):
         bd.net_benefit(Y, {"bad": P}, thresholds=[1])
     with pytest.raises(ValueError, match="two actions"):
-        bd.cost_curve(Y, {"bad": P}, loss.drop_sel(action="approve"))
+        bd.cost_curve(Y, {"bad": P}, loss.sel(action=["approve"]))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

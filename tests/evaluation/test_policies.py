@@ -32,6 +32,11 @@ def undersampled(request):
     return bd.fit(simulated(np.arange(3000) % 2 == 0, 2), "y", model=request.param, seed=1)
 
 
+def stratified_error(values, outcome):
+    bad, good = (stats.sem(values[outcome == state]) for state in ("bad", "good"))
+    return np.hypot(0.05 * bad, 0.95 * good)
+
+
 def test_leaving_out_under_a_prior_estimates_the_population_cost(undersampled):
     result = bd.loo_risk(undersampled, COSTS, prior=PRIOR)
     cut = 0.75 + special.logit(1 / 11) / 1.5 - special.logit(0.05) / 1.5
@@ -43,7 +48,7 @@ def test_leaving_out_under_a_prior_estimates_the_population_cost(undersampled):
     assert result.log_loss == pytest.approx(
         metrics.log_loss(result.outcome, result.probability, sample_weight=weights)
     )
-    assert result.se == pytest.approx(bd.empirical_risk(result.loss, weights=weights).se.item())
+    assert result.se == pytest.approx(stratified_error(result.loss, result.outcome))
     assert result.training_risk == pytest.approx(result.risk.item(), abs=0.01)
     # The weights that leave a case out are those of the likelihood that was fitted.
     np.testing.assert_allclose(result.pareto_k, bd.loo_risk(undersampled).pareto_k)
@@ -57,7 +62,7 @@ def test_curves_under_a_prior_are_those_of_the_population(undersampled, populati
     own, cuts = (undersampled, None), {"thresholds": [0, 0.05, 0.1, 0.3]}
     cost = bd.cost_curve(*own, COSTS, prior=PRIOR, thresholds=[0, 1 / 11, 0.3])
     truth = bd.cost_curve(*said, COSTS, thresholds=cost.threshold).risk
-    assert (abs(cost.risk - truth) < 3 * cost.risk_se).all()
+    assert (abs(cost.risk - truth) < 3 * cost.risk_se + 1e-12).all()
     whole = bd.loo_risk(undersampled, COSTS, prior=PRIOR)
     assert [cost.risk[1], cost.risk_se[1]] == pytest.approx([whole.risk.item(), whole.se.item()])
     assert cost.bayes_risk == pytest.approx(whole.risk.item())
@@ -85,19 +90,24 @@ def test_compare_weights_its_differences(undersampled):
     gap = bd.empirical_risk(worse.loss - better.loss, weights=better.weight)
     assert table.risk["blind"] == pytest.approx(0.5)
     assert table.difference["blind"] == pytest.approx(gap.risk.item())
-    assert table.difference_se["blind"] == pytest.approx(gap.se.item())
+    assert table.difference_se["blind"] == pytest.approx(
+        stratified_error(worse.loss - better.loss, better.outcome)
+    )
 
 
 def test_weighted_moments_add_up_over_parts():
     rng = np.random.default_rng(0)
     x, w = 1e6 + rng.normal(size=50), np.r_[np.zeros(5), rng.gamma(1, size=45)]
     x[0] = np.inf
-    parts = [Moments.of(x[rows], w[rows]) for rows in np.split(np.arange(50), [5, 6, 30])]
+    parts = [
+        Design(w[rows]).mean(x[rows], skew=True) for rows in np.split(np.arange(50), [5, 6, 30])
+    ]
     total, mean = sum(parts[1:], parts[0]), np.average(x[5:], weights=w[5:])
-    assert total.mean == pytest.approx(mean, rel=1e-14)
+    assert total.value == pytest.approx(mean, rel=1e-14)
     assert total.se == pytest.approx(
         np.linalg.norm(w[5:] * (x[5:] - mean)) * (45 / 44) ** 0.5 / w.sum()
     )
+    assert total.strata[None].cubes[3] == pytest.approx(np.sum((w[5:] * (x[5:] - mean)) ** 3))
 
 
 @pytest.fixture(scope="module")

@@ -82,7 +82,7 @@ def test_the_active_style_gives_the_colours(loss):
 
 
 def test_five_classes_differ_in_shape_and_reject_takes_no_colour():
-    styles = action_looks(xr.Dataset(coords={"action": ["a", "reject", "b", "c", "d", "e"]}))
+    styles = action_looks(xr.DataArray(np.ones(6), {"action": ["a", "reject", "b", "c", "d", "e"]}))
     assert len({style.marker for style in styles.values()}) == 6
     assert [style.color for style in styles.values()] == ["C0", "B3", "C1", "C2", "C3", "C4"]
 

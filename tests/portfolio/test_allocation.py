@@ -17,7 +17,8 @@ EVERY = np.array(list(product(range(3), repeat=6)))
 
 
 def risks(values):
-    return xr.DataArray(values, {"obs": 10 + np.arange(len(values)), "action": ACTIONS})
+    labelled = xr.DataArray(values, {"obs": 10 + np.arange(len(values)), "action": ACTIONS})
+    return labelled.assign_coords(abstain=("action", [False, False, True]))
 
 
 def brute_force(values, usages, bounds):
@@ -202,3 +203,33 @@ def test_numeric_actions_that_change_the_outcome(label):
     assert bd.allocate(result, {label: 1}).decision.values.tolist() == [2, 0]
     plan = bd.allocate(result, {label: 3}, weights={2: [4, 3]})
     assert plan.decision.values.tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("huge", [1e6, 1e12, 1e30, 1e300])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_huge_cost_or_weight_is_as_good_as_forbidding(huge, seed):
+    rng = np.random.default_rng(seed)
+    values, amount = rng.uniform(0, 10, (40, 3)) + np.array([0, 5, 0]), rng.uniform(1, 10, 40)
+    barred = np.column_stack([rng.random(40) < 0.2 * seed, np.zeros(40), np.ones(40)]) > 0
+    dear, forbidden = (risks(np.where(barred, x * values, values)) for x in (huge, np.inf))
+    for limits in ({"approve": 30}, {"approve": 30, "decline": (35, None)}):
+        plan, best = (
+            bd.allocate(x, limits, weights={"approve": amount}) for x in (dear, forbidden)
+        )
+        assert_allclose(plan.total_risk, best.total_risk)
+        assert_allclose(plan.shadow_price, best.shadow_price, rtol=1e-5, atol=1e-7)
+        heavy = {"approve": np.where(barred[:, 0], huge, amount)}
+        plan = bd.allocate(risks(np.where([0, 0, 1], np.inf, values)), limits, weights=heavy)
+        assert_allclose(plan.total_risk, best.total_risk)
+
+
+@pytest.mark.parametrize("huge", [1e12, 1e30])
+def test_one_huge_cost_that_must_be_paid_leaves_the_rest_at_their_best(huge):
+    rng = np.random.default_rng(0)
+    values, amount = rng.uniform(0, 10, (40, 3)) + np.array([0, 5, huge]), rng.uniform(1, 10, 40)
+    values[0, 2] = huge / 2
+    weights = {"approve": amount}
+    plan = bd.allocate(risks(values), {"approve": 50, "reject": (1, None)}, weights=weights)
+    values[:, 2] = np.inf
+    rest = bd.allocate(risks(values)[1:], {"approve": 50}, weights={"approve": amount[1:]})
+    assert plan.decision.values.tolist() == ["reject", *rest.decision.values]

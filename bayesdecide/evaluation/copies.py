@@ -1,0 +1,68 @@
+"""Training rows that are left out together, since a copy that stayed would give each away."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from .. import losses
+from ..core.aliases import Floats
+from ..decision.policy import Policy
+from ..decision.quadrature.rules import Indexes
+from ..fit.fitted import Fit
+from .tasks import Task
+
+
+@dataclass(frozen=True)
+class Copies:
+    """The groups of a task's cases.
+
+    `counts` says over (group, case) how many of the group are the same as that case, which stands
+    for them all. `sizes` has the size of each case's group.
+    """
+
+    task: Task
+    counts: sparse.csr_array
+    sizes: Indexes
+
+    @classmethod
+    def of(cls, task: Task, groups: Indexes, alike: Indexes) -> Self:
+        """Cases with the same number in `alike` have the same features."""
+        kinds = np.column_stack([groups, alike, pd.factorize(task.outcome)[0]])
+        _, cases, counts = np.unique(kinds, axis=0, return_index=True, return_counts=True)
+        return cls(
+            task, sparse.csr_array((counts, (groups[cases], cases))), np.bincount(groups)[groups]
+        )
+
+    def log_joint(self, groups: Indexes) -> Floats:
+        """Return the log likelihood of all the cases of each of some groups, over (group, draw)."""
+        counts = self.counts[groups]
+        cases = np.unique(counts.indices)
+        predictive, outcome = self.task.predictive.given({}, cases), self.task.outcome[cases]
+        task = replace(self.task, predictive=predictive, policy=Policy(losses.log), outcome=outcome)
+        return sum(counts[:, cases[rows]] @ task.block(rows).log_joint() for rows in task.blocks())
+
+
+def shared_groups(fits: Sequence[Fit]) -> list[Indexes]:
+    """Return each fit's groups of rows, joined wherever any of the fits finds copies.
+
+    Models with other features may see other copies, but must be scored without the same rows.
+    """
+    own = [fit.training.copies() for fit in fits]
+    count, labels = len(own[0]), [fit.data.get_index("obs") for fit in fits]
+    places = [_places(labels[0], x) for x in labels]
+    if any(len(at) != count or at.min() < 0 for at in places):
+        return own  # these are different rows, which `compare` goes on to refuse
+    links = np.hstack([[at, at[groups]] for at, groups in zip(places, own, strict=True)])
+    graph = sparse.coo_array((np.ones(links.shape[1]), tuple(links)), shape=(count, count))
+    joined = sparse.csgraph.connected_components(graph, directed=False)[1].astype(np.intp)
+    return [joined[at] for at in places]
+
+
+def _places(known: pd.Index, labels: pd.Index) -> Indexes:
+    if known.equals(labels):
+        return np.arange(len(labels))
+    return known.get_indexer(labels) if known.is_unique else np.full(len(labels), -1)
