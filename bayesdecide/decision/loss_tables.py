@@ -143,10 +143,11 @@ def abstaining(actions: xr.DataArray | xr.Dataset) -> int:
     The coordinate ``abstain`` says which. Without it, only the costs can show that a ``"reject"``
     is no refusal: it must cost the same in every state, or else in every draw, or else everywhere.
     """
-    if not is_undeclared(actions):
-        marked = np.flatnonzero(actions["abstain"].values == 1) if _is_marked(actions) else []
+    if _is_marked(actions):
+        marked = np.flatnonzero(actions["abstain"].values == 1)
         return int(marked[0]) if len(marked) else -1
-    if isinstance(actions, xr.Dataset) or actions.dtype.kind not in "biuf":
+    priced = isinstance(actions, xr.DataArray) and actions.dtype.kind in "biuf"
+    if not priced or not is_undeclared(actions):
         return -1
     at = position(actions["action"].values, REJECT)
     costs = actions.isel(action=at)

@@ -125,18 +125,19 @@ def _declared(policy: Policy, predictive: Predictive) -> Policy:
     cases = _within(predictive.layout, predictive.case_sizes)
     loss = LossFunction.bind(policy.loss, cases, predictive.table)
     at = position(actions.values, REJECT)
+    reject = actions.values[None, [at]]
 
     def is_fixed(rows: slice) -> bool:
         if isinstance(predictive, StatePredictive):
             outcomes = predictive.states[None]
         else:
             outcomes = predictive.draw(rows, 0)
-        costs = loss(outcomes, actions.values[None, [at]], rows)
+        costs = loss(outcomes, reject, rows)
         return bool((costs == costs[..., :1]).all())
 
     if predictive.count or not (loss.columns or predictive.kind == "quantity"):
         fixed = all(map(is_fixed, predictive.blocks() or [slice(0, 1)]))
-    else:
+    else:  # the empty template of a chunked result shows no cost
         fixed = policy.reject_unfamiliar
     actions = with_abstaining(actions, at if fixed else -1)
     if policy.reject_unfamiliar:

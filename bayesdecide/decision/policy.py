@@ -194,8 +194,9 @@ def _listed(actions: Any, bounds: Any, do: Do) -> xr.DataArray | None:
         raise ValueError("actions is empty. List one or more.")
     require_distinct(labels, "The actions")
     listed = xr.Dataset(coords={"action": labels})["action"]
-    declared = getattr(actions, "dims", ()) == ("action",) and "abstain" in actions.coords
-    return with_abstaining(listed, abstaining(actions)) if declared else listed
+    if isinstance(actions, xr.DataArray) and {"action", "abstain"} <= set(actions.coords):
+        return with_abstaining(listed, abstaining(actions))
+    return listed
 
 
 def _bounds(bounds: Any, data: Table) -> xr.DataArray:

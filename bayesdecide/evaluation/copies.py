@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 from typing import Self
 
 import numpy as np
@@ -43,7 +45,8 @@ class Copies:
         cases = np.unique(counts.indices)
         predictive, outcome = self.task.predictive.given({}, cases), self.task.outcome[cases]
         task = replace(self.task, predictive=predictive, policy=Policy(losses.log), outcome=outcome)
-        return sum(counts[:, cases[rows]] @ task.block(rows).log_joint() for rows in task.blocks())
+        parts = (counts[:, cases[rows]] @ task.block(rows).log_joint() for rows in task.blocks())
+        return reduce(add, parts)
 
 
 def shared_groups(fits: Sequence[Fit]) -> list[Indexes]:

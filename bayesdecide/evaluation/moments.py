@@ -38,6 +38,8 @@ class Moments:
     @classmethod
     def of(cls, values: Floats, count: float, weights: Powers | None, skew: bool) -> Self:
         """Reduce the first axis. `weights` holds w, w^2 and w^3."""
+        squares: Powers
+        cubes: Powers
         if weights is None:
             total = values.sum(axis=0)
             away = values - total / count

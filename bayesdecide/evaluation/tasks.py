@@ -316,7 +316,9 @@ class StateTask(DecisionTask):
             if isinstance(pricing, AmountPricing):
                 return pricing.loss(self.predictive.states[None], own[:, None], rows)[:, 0]
             costs = cast(StatePricing, pricing).costs(rows)
-            return costs[np.arange(len(costs)), own].mean(axis=-1)
+            flat = costs.reshape(-1, *costs.shape[2:])
+            chosen = flat.take(np.arange(len(costs)) * costs.shape[1] + own, axis=0)
+            return chosen[..., 0] if chosen.shape[-1] == 1 else chosen.mean(axis=-1)
 
         return np.concatenate([block(rows) for rows in self.charging_blocks()])
 

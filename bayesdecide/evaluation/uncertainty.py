@@ -41,11 +41,14 @@ class Cells:
     @classmethod
     def of(cls, costs: Floats, actions: NDArray[np.intp], count: int) -> Self:
         """Reduce (case, state) costs by each case's position among `count` actions."""
-        finite = np.isfinite(costs)
-        costs = np.where(finite, costs, 0)
-        powers = [finite.T, costs.T, np.square(costs.T)]
-        sums = [[np.bincount(actions, column, count) for column in power] for power in powers]
-        return cls(np.swapaxes(sums, 1, 2))
+        sums, taken = np.empty((3, count, costs.shape[1])), np.bincount(actions, minlength=count)
+        for state, column in enumerate(np.ascontiguousarray(costs.T)):
+            sums[0, :, state] = taken
+            if not (finite := np.isfinite(column)).all():
+                sums[0, :, state] = np.bincount(actions, finite, count)
+                column = np.where(finite, column, 0)
+            sums[1:, :, state] = [np.bincount(actions, x, count) for x in (column, column * column)]
+        return cls(sums)
 
     @classmethod
     def weighted(cls, costs: Floats, weights: Any) -> Self:
@@ -143,7 +146,7 @@ def share_bounds(strata: Sequence[Sums], prob: float) -> tuple[Floats, Floats]:
     of as many unweighted cases as would give the same variance.
     """
     z = special.ndtri([(1 - prob) / 2, (1 + prob) / 2])
-    (weight, hits), (squared_weight, _) = sum(np.array(x.values[:2])[:, :2] for x in strata)
+    (weight, hits), (squared_weight, _) = np.sum([x.values[:2] for x in strata], axis=0)[:, :2]
     with np.errstate(invalid="ignore", divide="ignore"):
         share = np.clip(hits / weight, 0, 1)
         squares = np.maximum(sum(_residual_squares(x, share) for x in strata), 1e-100)
