@@ -26,6 +26,7 @@ _OUTWARD, _INWARD = 0.7, 0.35
 # Where no cost is known beforehand, the case beyond lies this many times as far out as the skew
 # suggests, because a sample from a long tail seldom reaches the part that moves the mean.
 _LONG_TAIL = 3.0
+_FORBIDDEN = 1e100  # such a cost stands for infinity, and its powers would overflow
 _LEAST_SKEW = 1e-4  # a gamma this even is a normal
 
 
@@ -44,7 +45,7 @@ class Cells:
         sums, taken = np.empty((3, count, costs.shape[1])), np.bincount(actions, minlength=count)
         for state, column in enumerate(np.ascontiguousarray(costs.T)):
             sums[0, :, state] = taken
-            if not (finite := np.isfinite(column)).all():
+            if not (finite := abs(column) < _FORBIDDEN).all():
                 sums[0, :, state] = np.bincount(actions, finite, count)
                 column = np.where(finite, column, 0)
             sums[1:, :, state] = [np.bincount(actions, x, count) for x in (column, column * column)]
@@ -53,7 +54,7 @@ class Cells:
     @classmethod
     def weighted(cls, costs: Floats, weights: Any) -> Self:
         """Give each of some costs over (..., action, state) a weight. Infinite ones get none."""
-        finite = np.isfinite(costs)
+        finite = abs(costs) < _FORBIDDEN
         costs, weights = np.where(finite, costs, 0), finite * weights
         return cls(np.array([weights, weights * costs, weights * costs**2]))
 
@@ -67,6 +68,14 @@ class Cells:
         spread = np.maximum(squares / count - np.square(total / count), 0)
         return np.where(away > 0, np.sqrt(away**2 + spread), 0).max(axis=(-2, -1))
 
+    def span(self) -> Floats:
+        """Return the least and greatest cost over a last axis, if no cell varies by case."""
+        count, total, squares = self.sums
+        costs, cells = total / count, (-2, -1)
+        varies = (squares / count > costs**2 * (1 + 1e-14)).any(axis=cells)
+        ends = np.stack([np.fmin.reduce(costs, cells), np.fmax.reduce(costs, cells)], axis=-1)
+        return np.where(varies[..., None], [-np.inf, np.inf], ends)
+
 
 def mean_bounds(mean: Mean, prob: float, cells: Cells | None = None) -> Floats:
     """Return the interval of a mean over a last axis. It always holds the mean.
@@ -76,6 +85,9 @@ def mean_bounds(mean: Mean, prob: float, cells: Cells | None = None) -> Floats:
     value, se = mean.value, mean.se
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
         reaches = np.stack([side * _reach(mean, prob, cells, side) for side in (-1, 1)], axis=-1)
+        if cells is not None:
+            down, up = np.moveaxis(cells.span() - np.asarray(value)[..., None], -1, 0)
+            reaches = reaches.clip(np.fmin(down, 0)[..., None], np.fmax(up, 0)[..., None])
     if cells is None:
         reaches[se <= 1e-15 * abs(value) / np.sqrt(mean.summed("count"))] = -np.inf, np.inf
     reaches[np.isnan(se)] = np.nan

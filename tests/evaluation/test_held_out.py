@@ -91,6 +91,7 @@ def test_the_totals_of_parts_add_up_to_the_whole(fit, applicants):
     xr.testing.assert_allclose(total.finish(), whole)
 
 
+@pytest.mark.filterwarnings("ignore::bayesdecide.core.errors.UnfamiliarWarning")
 def test_log_loss_is_exact_where_the_probability_rounds_to_zero(fit, applicants):
     # With no known range the line goes on as it is, so the logits have a closed form.
     columns = [replace(column, extent=None) for column in fit.family.columns]

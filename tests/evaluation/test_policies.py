@@ -68,7 +68,7 @@ def test_curves_under_a_prior_are_those_of_the_population(undersampled, populati
     assert cost.bayes_risk == pytest.approx(whole.risk.item())
     benefit = bd.net_benefit(*own, state="bad", prior=PRIOR, **cuts)
     truth = bd.net_benefit(*said, **cuts)
-    assert (abs(benefit.net_benefit - truth.net_benefit) < 3 * benefit.net_benefit_se).all()
+    assert (abs(benefit.net_benefit - truth.net_benefit) < 3 * benefit.net_benefit_se + 1e-12).all()
     np.testing.assert_allclose(benefit.treat_all, truth.treat_all, atol=1e-12)
     np.testing.assert_allclose(benefit.treated, truth.treated, atol=0.03)
     errors, truth = bd.reject_curve(*own, prior=PRIOR), bd.reject_curve(*said)

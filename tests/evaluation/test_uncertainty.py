@@ -57,6 +57,11 @@ def test_equal_losses_bound_nothing_unless_the_costs_are_known():
     assert result.risk_ci.values == pytest.approx([0.1, 0.1])
 
 
+def test_no_bound_lies_beyond_the_costs_of_the_table():
+    result = bd.evaluate(["good", "bad"], {"bad": [0.001, 0.001]}, DEAR)
+    assert result.risk_ci.values.tolist() == [0, 100]
+
+
 def test_a_score_allows_for_a_state_that_did_not_occur():
     said = {"good": np.full(200, 0.995), "bad": np.full(200, 0.005)}
     entropy = stats.entropy([0.995, 0.005])
@@ -76,7 +81,7 @@ def test_every_form_of_one_loss_has_one_interval():
         return np.where(action == "approve", 100 * (y == "bad"), y == "good")
 
     others = [
-        bd.evaluate(y, said, DEAR | {"sell": 1e12}),
+        bd.evaluate(y, said, DEAR | {"sell": 1e300}),
         bd.evaluate(y, said.chunk(obs=70), DEAR),
         bd.evaluate(y, said.chunk(obs=70), by_case),
         bd.evaluate(y, said, function, actions=list(DEAR)),
