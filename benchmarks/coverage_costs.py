@@ -190,7 +190,7 @@ def coverage(effort: float = 1.0) -> list[Row]:
     kinds = (COMMON, RARE, RARE_BY_CASE)
     jobs = [
         *((partial(held_out, kind, 50 if kind is COMMON else 300), 250) for kind in kinds),
-        *((partial(held_out, kind, 5000), 200) for kind in kinds),
+        *((partial(held_out, kind, 5000), 800 if kind.by_case else 200) for kind in kinds),
         (partial(left_out, COMMON, 100), 120),
         (partial(left_out, RARE, 1000), 120),
         *((partial(left_out, RARE, size, balanced=True), 120) for size in (100, 1000)),

@@ -1,4 +1,4 @@
-"""Sums over the cases whose probabilities lie between cuts. A column of None counts the cases."""
+"""Cuts of a probability, and sums over the cases between them. A column of None counts them."""
 
 from typing import Any
 
@@ -6,7 +6,40 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
+from ..core.errors import listing
 from ..kernels.compiling import kernel
+
+POINTS = 101
+RARE = 0.05  # hundredths are too coarse for a threshold below this
+_PER_DECADE = 24
+
+
+def threshold_grid(thresholds: Any, *, include_one: bool) -> Floats:
+    """Check the user's thresholds, or return every hundredth."""
+    if thresholds is None:
+        return np.arange(POINTS - (not include_one)) / (POINTS - 1)
+    grid = np.atleast_1d(np.asarray(thresholds, dtype=float))
+    within = (grid >= 0) & (grid <= 1 if include_one else grid < 1)
+    if grid.ndim > 1 or not grid.size or not within.all():
+        raise ValueError(f"thresholds is {listing(grid.flat)}; give probabilities between 0 and 1.")
+    return grid
+
+
+def refined(grid: Floats, crossing: float, shares: list[float]) -> Floats:
+    """Add thresholds in geometric steps towards an end that the crossing or a share is near."""
+    marks, added = np.array([crossing, *shares]), [grid]
+    for end in (0, 1):
+        near = abs(marks - end)
+        if (least := near[near > 0].min(initial=1)) < RARE:
+            powers = np.arange(_PER_DECADE + 1, -_PER_DECADE * np.log10(max(least / 30, 1e-12)))
+            steps = np.array([float(f"{x:.2g}") for x in 10 ** (-powers / _PER_DECADE)])
+            added += [abs(end - steps), marks[:1][near[:1] < RARE]]
+    return np.unique(np.concatenate(added).round(15))
+
+
+def slack(grid: Floats, precision: float) -> Floats:
+    """Return how far rounding may have moved a probability that equals each threshold."""
+    return np.minimum(precision, 1e-3 * np.minimum(grid, 1 - grid))
 
 
 def sum_between(edges: Floats, chances: Floats, columns: list[Any]) -> Floats:

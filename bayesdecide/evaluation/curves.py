@@ -19,15 +19,11 @@ from ..core.labels import positions
 from ..decision.loss_tables import Loss, abstaining, zero_one_table
 from ..decision.policy import Policy
 from ..kernels.intervals import CI_BOUND, Interval
-from .binning import sum_between, sum_either_side
+from .binning import POINTS, refined, slack, sum_between, sum_either_side, threshold_grid
 from .moments import Mean, Moments
 from .predictions import Predictions, predictions
 from .tasks import bayes_choices
 from .uncertainty import Cells, Sums, mean_interval, share_bounds
-
-_POINTS = 101
-RARE = 0.05  # hundredths are too coarse for a threshold below this
-_PER_DECADE = 24
 
 
 def calibration(
@@ -119,7 +115,7 @@ def reject_curve(
     ordered = np.sort(doubt)
     # Cases that are equally doubtful, to within rounding, are kept or rejected together.
     ends = np.flatnonzero(np.diff(ordered, append=np.inf) > max(given.precision, 1e-12)) + 1
-    kept = np.unique(ends[np.searchsorted(ends, np.linspace(0, len(doubt), _POINTS)[1:])])[::-1]
+    kept = np.unique(ends[np.searchsorted(ends, np.linspace(0, len(doubt), POINTS)[1:])])[::-1]
     cuts = ordered[kept - 1]
     strata = given.sums(lambda *x: sum_either_side(cuts, *x)[0], doubt, [None, wrong, doubt])
     (weight, _, expected), prob = _weighted(strata), Interval.resolve(ci_prob).prob
@@ -166,13 +162,13 @@ def net_benefit(
     >>> net_benefit([1, 0, 0, 0], {1: [0.9, 0.6, 0.1, 0.1]}, thresholds=[0.2]).net_benefit.values
     array([0.1875])
     """
-    grid = _thresholds(thresholds, include_one=False)
+    grid = threshold_grid(thresholds, include_one=False)
     given = predictions(fit, data, prior, reject_unfamiliar).familiar()
     state = given.named if state is None else state
     binary = sorted(positions([0, 1], given.probability["state"].values)) == [0, 1]
     at = given.position(1 if state is None and binary else state)
     chances, ill = given.probability.values[:, at], given.truth == at
-    cuts = np.nextafter(grid - _slack(grid, given.precision), -1)  # so that a tie is beyond its cut
+    cuts = np.nextafter(grid - slack(grid, given.precision), -1)  # so that a tie is beyond its cut
     strata = given.sums(partial(_both_sides, cuts), chances, [None, ill])
     treated = np.column_stack([-grid / (1 - grid), np.ones(len(grid))])
     curve = xr.Dataset()
@@ -227,7 +223,7 @@ def cost_curve(
     >>> curve.risk.values, curve.bayes_threshold.item()
     (array([0.5, 0. , 1.5]), 0.25)
     """
-    grid = _thresholds(thresholds, include_one=True)
+    grid = threshold_grid(thresholds, include_one=True)
     given = predictions(fit, data, prior, reject_unfamiliar, loss)
     assert given.costs is not None
     states, actions = given.states, given.costs["action"].values
@@ -249,13 +245,13 @@ def cost_curve(
         crossing = np.clip(1 / (1 - saved[at] / saved[1 - at]), 0, 1) + 0.0
     chances = np.ascontiguousarray(given.probability.values[:, at])
     if thresholds is None:
-        grid = _refined(grid, crossing, [chances.mean(), np.mean(given.truth == at)])
+        grid = refined(grid, crossing, [chances.mean(), np.mean(given.truth == at)])
     either = costs[:, sides]
     if given.referred is not None and given.referred.any():
         either = np.where(
             given.referred[:, None, None], costs[:, [abstaining(given.costs)]], either
         )
-    mean, cells = _cost_by_threshold(given, chances, either, grid + _slack(grid, given.precision))
+    mean, cells = _cost_by_threshold(given, chances, either, grid + slack(grid, given.precision))
     curve = _mean_curve("risk", mean, cells, grid, ci_prob)
     curve = curve.assign(bayes_risk=given.design.mean(paid).value, bayes_threshold=crossing)
     return curve.assign_attrs(state=str(states[at]), action=str(actions[sides[1]]))
@@ -320,33 +316,6 @@ def _typical_saving(costs: Floats, weights: Floats | None) -> Floats:
     first, second = np.einsum("i,ijk->jk", shares, costs) / shares.sum()
     with np.errstate(invalid="ignore"):
         return np.where(first == second, 0, first - second)
-
-
-def _thresholds(thresholds: Any, *, include_one: bool) -> Floats:
-    if thresholds is None:
-        return np.arange(_POINTS - (not include_one)) / (_POINTS - 1)
-    grid = np.atleast_1d(np.asarray(thresholds, dtype=float))
-    within = (grid >= 0) & (grid <= 1 if include_one else grid < 1)
-    if grid.ndim > 1 or not grid.size or not within.all():
-        raise ValueError(f"thresholds is {listing(grid.flat)}; give probabilities between 0 and 1.")
-    return grid
-
-
-def _refined(grid: Floats, crossing: float, shares: list[float]) -> Floats:
-    """Add thresholds in geometric steps towards an end that the crossing or a share is near."""
-    marks, added = np.array([crossing, *shares]), [grid]
-    for end in (0, 1):
-        near = abs(marks - end)
-        if (least := near[near > 0].min(initial=1)) < RARE:
-            powers = np.arange(_PER_DECADE + 1, -_PER_DECADE * np.log10(max(least / 30, 1e-12)))
-            steps = np.array([float(f"{x:.2g}") for x in 10 ** (-powers / _PER_DECADE)])
-            added += [abs(end - steps), marks[:1][near[:1] < RARE]]
-    return np.unique(np.concatenate(added).round(15))
-
-
-def _slack(grid: Floats, precision: float) -> Floats:
-    """Return how far rounding may have moved a probability that equals each threshold."""
-    return np.minimum(precision, 1e-3 * np.minimum(grid, 1 - grid))
 
 
 def _mean_curve(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from ..core.aliases import Floats
-from ..evaluation.curves import RARE
+from ..evaluation.binning import RARE
 from .drawing import GUIDE, INK, Panel, bounds, figure, finite, look, looks, with_interval, wrapped
 from .inputs import find, require_result
 

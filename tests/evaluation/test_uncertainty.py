@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from matplotlib import pyplot
 from scipy import special, stats
 
 import bayesdecide as bd
@@ -114,6 +115,10 @@ def test_the_cost_curve_finds_a_tiny_threshold(rare):
         curve.bayes_risk.item()
     )
     assert np.isin(np.arange(101) / 100, curve.threshold).all()
+    drawn = bd.plots.plot_cost_curve(curve, backend="matplotlib").get_viz("figure")
+    place, (left, right) = drawn.axes[0].lines[-1].get_xdata()[0], drawn.axes[0].get_xlim()
+    pyplot.close(drawn)
+    assert 0.1 < (place - left) / (right - left) < 0.9
 
 
 def test_compare_marks_what_it_cannot_tell_apart():
