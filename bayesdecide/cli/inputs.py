@@ -189,16 +189,13 @@ def read_cases(
     inputs = fit.family.inputs()
     kinds: dict[Any, str] = dict.fromkeys(policy.columns, "number")
     kinds |= {column.name: column.kind for column in inputs}
-    labels = {column.name: column.levels for column in inputs if column.kind == "label"}
     if target and fit.target is not None:
         kinds[fit.target] = "label" if fit.states else "number"
-        labels |= {fit.target: fit.states} if fit.states else {}
     # `like` asks for numbers where the fit had them. `numeric` would waive its check of units.
     known = {name for name, column in fit.training.table.items() if column.dtype.kind in "iuf"}
     numbers = [name for name in kinds if kinds[name] == "number" and name not in known]
     typed: dict[str, Any] = {
         "columns": list(kinds),
-        "categorical": dict.fromkeys(arguments.categorical or (), ()) | labels,
         "numeric": numbers + (arguments.numeric or []),
         "like": fit,
     }

@@ -54,7 +54,7 @@ def _number(point: str, group: str) -> str:
     return rf"[+-]?({whole}({point}\d*)?|{point}\d+{lakhs})([eE][+-]?\d+)?"
 
 
-_TIME = r"([T ]\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?( ?(Z|UTC|[+-]\d\d(:?\d\d)?))?)?"
+_TIME = r"([T :]\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?( ?(Z|UTC|[+-]\d\d(:?\d\d)?))?)?"
 _MONTH = (
     "(?i:jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
     "|oct(ober)?|nov(ember)?|dec(ember)?)"
@@ -110,6 +110,7 @@ _TIDYING = {
     r"[\p{Zs}\t]+": " ",
     "^' ?([=+@-])": r"\1",
     r"^\x{2212}([\d.,]+)$": r"-\1",  # the typeset minus
+    r"\x{2019}(\d{3})": r"'\1",  # Swiss thousands
 }
 
 
@@ -149,7 +150,8 @@ def shapes(texts: Any, gaps: tuple[str, ...] = GAPS) -> NDArray[np.int8]:
     found[is_gap] = Shape.GAP
     left = np.flatnonzero(~is_gap)
     # Words are set aside at once, so that a million names do not meet every pattern.
-    left = left[matches(texts.take(left), r".*\d.*|(?i:[+-]?inf.*|true|false)|" + _VOID)]
+    rough = r".*\d.*|(?i:[+-]?inf.*|true|false)|" + _VOID  # far quicker to compile
+    left = left[matches(texts, "|".join(_PATTERNS.values()) if len(left) > 9999 else rough)[left]]
     for shape, pattern in _PATTERNS.items():
         if not len(left):
             break
@@ -170,6 +172,7 @@ def to_dates(texts: Any, dayfirst: bool) -> NDArray[np.datetime64]:
     """Read texts that all have a date's shape, in UTC. One that is on no calendar gives NaT."""
     day_and_month = r"^(\d\d?[/.-]\d\d?[/.-]|\D*\d\d?\D+)"
     rewrites = {
+        r"^(\d\d[A-Za-z]{3}\d+):": r"\1 ",  # SAS has a colon before the time
         r"^([A-Za-z]+)[ ./,-]*(\d\d|\d{4})$": r"1 \1 \2",  # a month is its first day
         r"^(\d{4})[ /-](\d\d|[A-Za-z]+)$": r"\1-\2-01",
         r"^(\d\d?)/(\d{4})$": r"\2-\1-01",
@@ -188,6 +191,13 @@ def to_dates(texts: Any, dayfirst: bool) -> NDArray[np.datetime64]:
         parsed = pd.to_datetime(written[some], format=style, utc=True, errors="coerce")
         dates[some] = parsed.dt.tz_convert(None).to_numpy()
     return dates
+
+
+def short_years(dates: Any) -> NDArray[np.int64]:
+    """Return the year of each date's text if it has two digits, and otherwise -1."""
+    days = pc.replace_substring_regex(dates, r"[T :]\d\d?:\d\d.*", "")
+    short = matches(days, r".*\D\d\d") & ~matches(days, r".*\d{4}.*")
+    return np.asarray(pc.if_else(short, pc.utf8_slice_codeunits(days, -2), "-1").cast(pa.int64()))
 
 
 def label_text(label: Any) -> str:
@@ -242,7 +252,8 @@ class Cells:
         """The cells without their units, and the unit of each distinct text, or None."""
         codes, texts = self.coded
         units = np.full(len(texts), None)
-        some = np.flatnonzero((self.shapes == Shape.WORD) & matches(texts, r".{0,8}[\d-].*"))
+        rough = matches(texts, r".{0,8}\d[\d.,' ]*\D*[23]?\)?|(.{0,7}[^a-z])?-\D*")
+        some = np.flatnonzero((self.shapes == Shape.WORD) & rough)
         if not len(some):
             return self, units
         places, numbers, found = split_amounts(texts.take(some))

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from ..core.tables import CATEGORICAL
 from .amounts import is_currency, is_multiple, is_unit
-from .cells import DATES, GAPS, NUMBERS, WORDS, Cells, Shape, matches, to_dates
+from .cells import DATES, GAPS, NUMBERS, WORDS, Cells, Shape, matches, short_years, to_dates
 from .options import READ_AS, Options, option
 from .spellings import KnownLabels, merge_spellings
 from .tally import FEW_UNITS, MOST_LABELS, Tally
@@ -43,13 +43,13 @@ class Column:
         self.kind, self.unit, self.decimal, self.dayfirst = "labels", "", ".", False
         self.exceeds_one = False  # which a share without its % seldom does
         self.merged: dict[str, str] = {}
+        self.short_years: set[int] = set()  # those written with two digits
         self.numeric = name in (options.numeric or ())
-        self.marked = name in (options.categorical or ())
+        self.marked = name in (*(options.categorical or ()), *options.levels) and not self.numeric
         self.wanted = "numbers" if self.numeric else self.before.get("kind")
         self.forced = self.marked or self.wanted == "labels"
-        labels = (
-            options.categorical.get(name, ()) if isinstance(options.categorical, Mapping) else ()
-        )
+        given = options.categorical if isinstance(options.categorical, Mapping) else {}
+        labels = given[name] if len(given.get(name, ())) else options.levels.get(name, ())
         if self.forced and not len(labels) and name in options.like:
             labels = pd.Series(options.like[name][:100_000].values).dropna().unique()
             labels = labels if len(labels) <= MOST_LABELS else ()
@@ -89,6 +89,8 @@ class Column:
         if self.units:
             self.bare = self.bare or deepcopy(self.seen)
             self.bare.add(bare)
+        if (dated := np.isin(cells.shapes, DATES)).any():
+            self.short_years.update(np.unique(short_years(cells.coded[1].filter(dated))).tolist())
         sure = np.isin(cells.shapes, DATES) & (cells.shapes != Shape.EITHER_DATE)
         unitless = np.isin(cells.shapes, NUMBERS) & ~matches(cells.coded[1], "[0.,]+")
         for note, found in (("no date", sure & np.isnat(cells.dates)), ("no unit", unitless)):
@@ -199,6 +201,9 @@ class Column:
             dates[either] = to_dates(texts.filter(either), self.dayfirst)
             if (wrong := either & np.isnat(dates)).any():
                 raise self._no_date(cells.place(np.argmax(wrong)))
+        if first := self.record.get("first_year"):
+            early = (short_years(texts) >= first % 100) & (dates >= np.datetime64("2000"))
+            dates[early] = pd.DatetimeIndex(dates[early]) - pd.DateOffset(years=100)
         return dates[codes]
 
     def _booleans(self, cells: Cells) -> NDArray[Any]:

@@ -39,8 +39,13 @@ class DelimitedFile:
         declared = re.fullmatch(r'"?sep=(.)"?\n', opening)  # a line meant for Excel
         if declared:
             lines[0] = "\n"
-        self.sep = options.sep or (declared[1] if declared else _find_separator(lines, path))
+        # R's write.table numbers the rows, and leaves that column out of the header.
+        of_r = re.match(r'"[^"]*"([ \t,;])".*"\n"1"\1', "".join(lines[:2]))
+        shown = declared or of_r
+        self.sep = options.sep or (shown[1] if shown else _find_separator(lines, path))
         head = list(self._rows(self._regular("".join(lines)), options.skip))
+        if of_r and len(head) > 1 and len(head[1][1]) == len(head[0][1]) + 1:
+            head[0][1].insert(0, "")
         layout = find_layout([row for _, row in head], options, expected)
         self.names, self.index = layout.names, layout.index
         self._above = head[layout.above - 1][0] if layout.above else options.skip

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -27,8 +28,11 @@ FORMATS = {
 }
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
 DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
-# A table's few words do not tell one code page from another, so only the Western one is offered.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_OPENED = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# A table's few words seldom prove one of these, so where it changes a letter it has to be named.
+_OTHERS = ("cp874", "cp932", "cp949", "gb18030", "big5hkscs", *(f"cp125{n}" for n in "013456"))
+_NEUTRAL = bytes(range(129)) + "\u2018\u2019“”•\u2013—…\xa0©®°".encode("cp1252")  # alike in all
+_WORD = re.compile(rb"[A-Za-z\x80-\xff]{2,}|[\xc0-\xff]")
 
 
 def is_compressed(path: Path) -> bool:
@@ -65,7 +69,7 @@ def open_bytes(path: Path, mode: Literal["r", "w"]) -> Iterator[Any]:
 def open_text_stream(path: Path, options: Options, *, head: bool = False) -> Iterator[TextIO]:
     """Open a text file, or only its `head`, and word the errors that reading it may meet."""
     try:
-        encoding = options.encoding or _encoding(path, 64 if head else None)
+        encoding = options.encoding or _encoding(path, options, 64 if head else None)
         with open_bytes(path, "r") as raw:
             yield io.TextIOWrapper(raw, encoding)
     except UnicodeError:
@@ -76,22 +80,35 @@ def open_text_stream(path: Path, options: Options, *, head: bool = False) -> Ite
         raise ValueError(f"The file is damaged or cut short: {error}.") from None
 
 
-def not_text(options: Options) -> ValueError:
+def not_text(options: Options, likely: str | None = None) -> ValueError:
     """Return the error for a file in another encoding."""
+    remedy = option("encoding", likely or "cp1250", options.flag_prefix)
     return ValueError(
-        f"The file is not text in {options.encoding or 'one known encoding'}. Save it as CSV in "
-        f"UTF-8, or name its encoding, as in {option('encoding', 'cp1250', options.flag_prefix)}."
+        f"The file does not read as text in {options.encoding or 'Unicode or cp1252'}. Save it as "
+        f"CSV in UTF-8, or name its encoding, as in {remedy}; Western Windows text is 'cp1252'."
     )
 
 
-def _encoding(path: Path, most: int | None) -> str:
+def _encoding(path: Path, options: Options, most: int | None) -> str:
     """Ask chardet about the first block that is more than ASCII, which may lie deep in the file."""
     with open_bytes(path, "r") as raw:
         blocks = islice(iter(lambda: raw.read(1 << 17), b""), most)
-        sample = next((b for b in blocks if not b.isascii() or b"\0" in b[:9]), b"")
-        sample += raw.read(8) if sample else b""  # the rest of its last character
-    found = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)
-    return found["encoding"] or "utf-8"
+        if not (block := next((b for b in blocks if not b.isascii() or b"\0" in b[:9]), b"")):
+            return "utf-8"
+        block += raw.read(8)  # the rest of its last character
+    # Its models are of prose, and a table's digits and repeated labels would drown the words.
+    words = b" ".join(w for w in dict.fromkeys(_WORD.findall(block)) if w.translate(None, _NEUTRAL))
+    found = chardet.detect(
+        block if b"\0" in block else words,
+        include_encodings=_OPENED + _OTHERS,
+        empty_input_encoding="cp1252",
+        compat_names=False,
+    )["encoding"]
+    if found not in _OTHERS:
+        return found or "utf-8"
+    if words.decode(found, "replace") != words.decode("cp1252", "replace"):
+        raise not_text(options, found)
+    return "cp1252"
 
 
 def _gzip(path: Path, mode: str) -> Any:

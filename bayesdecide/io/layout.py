@@ -82,15 +82,17 @@ def count_footnotes(tail: list[Row], width: int) -> int:
         return 0
     spaced = start > 1 and not any(rows[start - 2])  # so an empty row sets nothing apart
     below_values = _is_value(_shapes(rows[start - 1][:1])).any()
+    longest = max(len(row[0].split()) for row in rows[:start] if row)  # names may be long too
     for at, row in enumerate(rows[start:], start):
         text = next(filter(None, row), "")
         marked, words = bool(_MARKS.search(text)), len(text.split())
         if at > start and not spaced and not any(rows[at - 1]):
             is_note = marked or words > 1 or len(row) < width
         elif len(row) != width:
-            is_note = marked or words > (1 if below_values else 3)
+            is_note = marked or words > (1 if below_values else max(3, longest))
         else:  # it has the cells of a case, so it must be unlike any
-            wordy = words > (1 if below_values else 2 if marked else 4)
+            prose = words > max(4, longest + 1) and sum(not w.istitle() for w in text.split()) > 2
+            wordy = words > 1 if below_values else words > 2 if marked else prose
             is_note = _filled(row) == 1 and text == row[0] and (wordy or bool(_NOTE.match(text)))
         if text and is_note:
             return len(rows) - at

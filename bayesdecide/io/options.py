@@ -63,7 +63,7 @@ class Options:
         self._require("header", True, False)
         self._require("dayfirst", True, False)
         self._require("totals", True, False)
-        self.like = _columns_of(self.like)
+        self.like, self.levels = _columns_of(self.like), _levels_of(self.like)
         if self.header is not None and not isinstance(self.header, bool):
             raise ValueError("header is True or False. To pass over lines above it, use skip.")
         if not isinstance(self.skip, int) or self.skip < 0:
@@ -105,3 +105,11 @@ def _columns_of(like: Any) -> dict[str, xr.Variable]:
     of_fit = getattr(getattr(like, "training", None), "table", None)  # it may have no rows
     like = of_fit if isinstance(of_fit, xr.Dataset) else like
     return {str(name): column.variable for name, column in as_table(like).items()}
+
+
+def _levels_of(fit: Any) -> dict[str, list[Any]]:
+    """Return the labels that a fit knows in each column, which it does without its rows."""
+    if not hasattr(getattr(fit, "family", None), "inputs"):
+        return {}
+    levels = {str(c.name): c.levels or [] for c in fit.family.inputs() if c.kind == "label"}
+    return levels | ({str(fit.target): fit.states} if fit.states else {})

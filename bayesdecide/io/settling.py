@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from itertools import pairwise
 
 from .amounts import is_currency
 from .cells import PROOF, Shape
@@ -33,6 +34,7 @@ def settle(columns: Iterable[Column], sep: str) -> None:
     marks, orders = proved("numbers", PROOF), proved("dates", _ORDERS)
     each("numbers", lambda column: _settle_decimal(column, marks, sep))
     each("dates", lambda column: _settle_date_order(column, orders))
+    each("dates", _settle_century)
     if faults:
         heading = [f"{len(faults)} columns cannot be read."] if len(faults) > 1 else []
         raise ValueError("\n- ".join(heading + faults))
@@ -76,6 +78,15 @@ def _mark_of_money(column: Column, doubts: list[Shape], sep: str) -> str | None:
         return "," if hundreds else None
     pointed = column.unit in ("$", "£", "¥", "₹", "CHF") and sep != ";"
     return "." if hundreds or pointed else None
+
+
+def _settle_century(column: Column) -> None:
+    """Keep years of two digits that run across 68 and 69, as births do, in one century."""
+    years, first = sorted(column.short_years - {-1}), column.before.get("first_year")
+    if not first and any(a < 69 <= b <= a + 10 for a, b in pairwise(years)):
+        gap, start = max((b - a, b) for a, b in pairwise([0, *years]) if b < 69)
+        first = 1900 + start - gap // 4  # with room for the older cases of a later file
+    column.record |= {"first_year": first} if first else {}
 
 
 def _settle_date_order(column: Column, orders: set[bool]) -> None:

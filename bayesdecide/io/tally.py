@@ -68,21 +68,22 @@ class Tally:
 
     def is_banded(self) -> bool:
         """Tell classes such as ``0, 1, 2, 3+``, and seasons such as ``2011-12, 2012-13``."""
-        bands = [word for word in self.words if re.search(r"\d", word)]
+        bands = (_BAND.fullmatch(word) for word in self.words if re.search(r"\d", word))
         classes = self.count([Shape.INTEGER, Shape.MONTH]) == self.count(NUMBERS + DATES)
         few = len(self.values) < _MANY_VALUES or not self.count(NUMBERS)
-        return bool(bands) and classes and few and all(map(_BAND.fullmatch, bands))
+        return classes and few and next(bands, None) is not None and all(bands)
 
     def is_amounts(self, units: Collection[str]) -> bool:
         """Tell ``$1,200`` and ``39.1 mm`` from labels like ``36 months``, ``12B`` and ``21st``."""
         if not self.outweighs_words(self.count(NUMBERS)):
             return False
-        if all(map(is_unit, units)):
+        # A few whole numbers with one of these letters may be tenors or networks: 3m, 4g.
+        if all(map(is_unit, units)) and not set(units) <= set("glm"):
             return True
         if len(units) > FEW_UNITS or set(units) <= {"st", "nd", "rd", "th"}:
             return False
         if self.count(NUMBERS) > self.count([Shape.INTEGER, Shape.DIGITS]):
             return True
-        # One or two capitals end a code and three start one, unless they stand for thousands.
-        codes = any(re.fullmatch("[A-Z]{1,3}", u) and not is_multiple(u) for u in units)
+        # These belong to codes, as in 12B, SKU 12, 12a and 940xx, unless they stand for thousands.
+        codes = any(re.fullmatch("[A-Z]{1,3}|[a-c]|xx+", u) and not is_multiple(u) for u in units)
         return len(self.values) > _FEW_AMOUNTS and not codes

@@ -17,11 +17,11 @@ from .spellings import KnownLabels
 
 # The word settles what the sums alone would leave in doubt, as in a table of three rows.
 _TOTAL = (
-    "(grand |sub-?)?totals?|total(e|t)|totaal|sum|summ[ae]|somme|s[ou]ma|gesamt(summe|ergebnis)?"
-    "|insgesamt|razem|celkem|toplam|yhteensä|összesen|i alt|итого|всего|合計|合计|总计|합계"
+    r"(grand |sub-?)?tota+l(s|e|t)?|sum|summ[ae]|somme|s[ou]ma|(ins)?gesamt\w*|\w*ergebnis"
+    "|razem|celkem|toplam|yhteensä|összesen|i alt|итого|всего|合計|合计|总计|합계"
 )
 _SAMPLE = 1000  # rows at each end of a table
-_MANY_TERMS = 8  # so many numbers do not add up to the next by chance
+_MANY_TERMS, _MANY_DIGITS = 8, 4  # together they rule out chance
 _ROUNDING = 1e-4  # the terms may be shown with fewer digits than went into the sum
 
 type Tables = Callable[[], Iterator[pa.Table]]
@@ -34,11 +34,33 @@ class Sum:
     value: float
     terms: int
     exact: bool
+    outsized: bool  # larger than any term, which a chance sum of gains and losses is not
 
 
 def is_total(text: str) -> bool:
     """Tell the label of a row that sums up the others."""
     return bool(re.fullmatch(rf"(?i)\s*({_TOTAL}) ?:?\s*", text))
+
+
+def names_a_sum(label: Any) -> bool:
+    """Tell a label with a word for a total in it, as ``North Total`` and ``Total Wine`` have."""
+    return bool(re.search(rf"(?i)\b({_TOTAL})\b", str(label)))
+
+
+def is_row_of_sums(last: Floats, totals: Floats, rows: int) -> bool:
+    """Tell whether the `last` of these many `rows` sums up the others, given all their `totals`."""
+    adds_up = np.count_nonzero(last) > 1 and np.allclose(2.0 * last, totals, rtol=1e-6, atol=0)
+    return bool(adds_up and last.max() > 1 and _beyond_chance(last[last != 0].tolist(), rows - 1))
+
+
+def _beyond_chance(sums: list[float], terms: int) -> bool:
+    """Tell exact sums that no case would match. Each column past the first counts as a digit."""
+    enough = terms >= (_MANY_TERMS if len(sums) == 1 else _MANY_TERMS / 2)
+    return enough and sum(map(_digits, sums)) + len(sums) - 1 >= _MANY_DIGITS
+
+
+def _digits(value: float) -> int:
+    return len(f"{abs(value):.11e}".partition("e")[0].replace(".", "").rstrip("0"))
 
 
 def without_totals(
@@ -95,14 +117,16 @@ def _has_outsized_end(ends: pa.Table) -> bool:
 def _find_sums(tables: Tables) -> dict[int, tuple[list[str], dict[int, Sum]]]:
     """Return, by row, its texts and the columns in which it has a sum."""
     found: dict[int, tuple[list[str], dict[int, Sum]]] = {}
-    so_far: dict[tuple[int, int], tuple[float, int]] = defaultdict(lambda: (0.0, 0))
+    so_far: dict[tuple[int, int], tuple[float, int, float]] = defaultdict(lambda: (0.0, 0, 0.0))
     firsts: dict[tuple[int, int], float] = {}
     top: list[str] = []
     start = 0
 
-    def note(row: int, texts: list[str], at: int, value: float, total: float, terms: int) -> None:
+    def note(row: int, texts: list[str], at: int, value: float, *rest: Any) -> None:
+        total, terms, largest = rest
         exact = bool(np.isclose(value, total, rtol=1e-9, atol=0))
-        found.setdefault(row, (texts, {}))[1].setdefault(at, Sum(value, terms, exact))
+        cell = Sum(value, terms, exact, outsized=abs(value) > largest)
+        found.setdefault(row, (texts, {}))[1].setdefault(at, cell)
 
     for table in tables():
         top = top or _texts(table, 0)
@@ -112,15 +136,18 @@ def _find_sums(tables: Tables) -> dict[int, tuple[list[str], dict[int, Sum]]]:
                 firsts.setdefault(key, values[0])
                 totals = np.cumsum(np.append(so_far[key][0], values))
                 terms = np.cumsum(np.append(so_far[key][1], values != 0))
+                sizes = np.maximum.accumulate(np.append(so_far[key][2], np.abs(values)))
                 hits = np.isclose(values, totals[:-1], _ROUNDING, 0) & (terms[:-1] > 1)
                 hits = np.flatnonzero(hits & (values != 0))
                 for row in {*hits[:20].tolist(), *hits[-3:].tolist()}:
-                    note(start + row, _texts(table, row), at, values[row], totals[row], terms[row])
-                so_far[key] = totals[-1], terms[-1]
+                    above = totals[row], terms[row], sizes[row]
+                    note(start + row, _texts(table, row), at, values[row], *above)
+                so_far[key] = totals[-1], terms[-1], sizes[-1]
         start += len(table)
-    for key, (total, count) in so_far.items():
-        if count > 2 and firsts[key] and np.isclose(2 * firsts[key], total, _ROUNDING, 0):
-            note(0, top, key[0], firsts[key], total - firsts[key], count - 1)
+    for key, (total, count, largest) in so_far.items():
+        first = firsts[key]
+        if count > 2 and first and np.isclose(2 * first, total, _ROUNDING, 0):
+            note(0, top, key[0], first, total - first, count - 1, largest * (largest > abs(first)))
     return found
 
 
@@ -141,25 +168,37 @@ def _judge(
         and all(text != other[at] for other in others)
         and all(labels.find(text, None) is None for labels in known)
     ]
-    labels = [text for text in texts if re.search(r"^[^\W\d]", text) and text != "NA"]
-    named = any(re.search(rf"(?i)(^| )({_TOTAL})($|[ :])", text) for text in fresh)
-    numbers = sum(bool(re.fullmatch(r"\W*[\d.,]*[1-9][\d.,]*\W*", text)) for text in texts)
+    is_last, opening = row == count - 1, next(filter(None, texts), "")
     terms = max((found.terms for found in sums.values()), default=0)
+    hinted = bool(sums) and any(map(names_a_sum, fresh))
+    precise = sum(_digits(found.value) for found in sums.values()) > 2
+    named = hinted and (precise or any(map(is_total, fresh)))
+    if is_last and named and terms > 2:
+        return True
+    sums = {
+        at: found
+        for at, found in sums.items()
+        if found.outsized or (found.exact and _digits(found.value) > _MANY_DIGITS)
+    }
+    terms = max((found.terms for found in sums.values()), default=0)
+    labels = [text for text in texts if re.search(r"^[^\W\d]", text) and text != "NA"]
+    numbers = sum(bool(re.fullmatch(r"\W*[\d.,]*[1-9][\d.,]*\W*", text)) for text in texts)
     # A case has labels that other cases have too, and numbers that are no sums.
     apart = all(text in fresh for text in labels) and numbers <= len(sums)
-    is_last = row == count - 1
-    if is_last and terms > 2:
-        proved = any(found.exact and found.terms >= _MANY_TERMS for found in sums.values())
-        if named or (proved and (apart or len(sums) > 1) and (labels or "" in texts or terms > 20)):
-            return True
     large = any(abs(found.value) >= 20 or found.value % 1 for found in sums.values())
     if is_last:
-        doubt = terms >= _MANY_TERMS and (large or apart)
-        doubt |= apart and (("" in fresh and terms > 1) or (terms > 2 and large))
-        doubt |= any(is_total(text) for text in fresh if text == next(filter(None, texts), None))
+        # Nor has a row of sums a date or an id, as the transfer of a day's takings has.
+        dated = any(re.search("[1-9]", text) for at, text in enumerate(texts) if at not in sums)
+        proved = _beyond_chance([found.value for found in sums.values() if found.exact], terms)
+        bare = apart and not dated and (labels or "" in texts or terms > 20)
+        if proved and (bare or (len(sums) > 1 and terms >= _MANY_TERMS and large)):
+            return True
+        doubt = hinted or (terms >= _MANY_TERMS and (large or apart))
+        doubt |= apart and (large or terms > 2 if "" in fresh else large and terms > 2)
+        doubt |= opening in fresh and (is_total(opening) or ("" in fresh and names_a_sum(opening)))
     else:
         doubt = apart and large and terms > 4 and ("" in fresh or len(sums) > 1 or terms > 20)
-    if doubt or (named and sums):
+    if doubt or named:
         leave_out = f"pass {option('totals', True)}" if is_last else "delete it"
         raise ValueError(
             f"Row {row + 1}, {listing(texts, most=6)}, seems to be a row of totals. If so, "

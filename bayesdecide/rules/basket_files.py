@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.blocks import map_blocks
-from ..core.errors import listing
+from ..core.errors import listing, warn
 from ..io import sheets
 from ..io.atomic import FilePath
 from ..io.cells import GAPS, tidy_list
@@ -19,6 +19,7 @@ from ..io.formats import format_of, table_suffix
 from ..io.options import BLANKS, Options, option
 from ..io.reader import about_file
 from ..io.spellings import merge_spellings
+from ..io.totals import is_total, names_a_sum
 from .basket_codes import NEWLINE, Coded, Tokens, join, merge, recode, tokenize
 from .basket_lists import encode_lists
 from .basket_text import (
@@ -28,7 +29,7 @@ from .basket_text import (
     split_preamble,
     text_blocks,
 )
-from .quantities import names_a_sum, warn_of_sums
+from .quantities import warn_of_sums
 
 type Cleaner = Callable[[list[str]], list[str | None]]
 
@@ -38,7 +39,8 @@ _HEADING = re.compile(
     r"(?i)(items?|products?|articles?|baskets?|transactions?|column|col|v|x)(\(s\))?[ _.]?\d*"
 )
 _NUMBER = re.compile(r"-?\d[\d.,]*")
-_SUM_ALONE = re.compile(r"(?i)(grand )?\w+:?|.*: *\d.*")
+_COUNTED = re.compile(r": *\d")
+_TITLE = re.compile(r"(?i)\b(baskets|transactions|purchases|orders|exported|export of|report)\b")
 _MARKS = ({"0", "1"}, {"false", "true"})
 _IF_A_TABLE = (
     "If the file has a row for each item bought, name its two columns with basket and item "
@@ -52,7 +54,10 @@ def read_lines(path: FilePath, options: Options) -> Coded:
         if format_of(file) == "netcdf":
             raise ValueError(f"A file of this format holds a table. {_IF_A_TABLE}")
         read = _read_sheet if table_suffix(file) in sheets.SUFFIXES else _read_delimited
-        coded = _without_empty_lines(read(file, options))
+        coded = read(file, options)
+        if options.header is None:
+            coded = _without_titles(coded)
+        coded = _without_empty_lines(coded)
         if options.header:
             coded = _lines(coded, min(coded.size, 1), coded.size)
         if not coded.size:
@@ -148,6 +153,27 @@ def _without_empty_lines(coded: Coded) -> Coded:
     return coded._replace(starts=coded.starts[np.append(True, np.diff(coded.starts) > 0)])
 
 
+def _without_titles(coded: Coded) -> Coded:
+    """Drop phrases on top that are in no basket, if a gap below them or their wording tells."""
+    lengths = np.diff(coded.starts[:_SAMPLE_LINES])
+    filled = np.flatnonzero(lengths)
+    spaced = np.diff(filled) > 1  # for each filled line, whether an empty one follows
+    titles, is_run = 0, True
+    for at, line in enumerate(filled[:-2][:5]):
+        codes = coded.codes[coded.starts[line] : coded.starts[line + 1]]
+        text = ", ".join(coded.labels[codes])
+        if len(codes) > 2 or (coded.counts[codes] > 1).any() or " " not in text:
+            break
+        is_run = is_run and len(codes) == 1 and bool(_TITLE.search(text))
+        if is_run or (spaced[at] and not spaced[at + 1 :].any()):
+            titles = at + 1
+    if not titles:
+        return coded
+    left_out = coded.labels[coded.codes[: coded.starts[filled[titles]]]]
+    warn(f"A title is no basket. Left out: {listing(left_out)}. header=False keeps it.")
+    return _lines(coded, filled[titles], coded.size)
+
+
 def _without_sums(coded: Coded) -> Coded:
     """Drop a last line of numbers under a word of its own: a total, in whatever language."""
     last = coded.codes[coded.starts[-2] : coded.starts[-1]]
@@ -155,7 +181,7 @@ def _without_sums(coded: Coded) -> Coded:
     if coded.size < 3 or coded.counts[last[0]] > 1 or not all(map(_NUMBER.fullmatch, rest)):
         return coded
     # "Total cereal" is an item, but not "Total: 12".
-    is_sum = names_a_sum(word) and bool(rest or _SUM_ALONE.fullmatch(word))
+    is_sum = is_total(word) or (names_a_sum(word) and bool(rest or _COUNTED.search(word)))
     if not is_sum and rest and not _NUMBER.fullmatch(word) and (coded.counts[last] == 1).all():
         is_sum = sum(map(bool, map(_NUMBER.fullmatch, coded.labels))) == len(rest)
     if not is_sum:

@@ -20,6 +20,7 @@ from ..io.atomic import FilePath
 from ..io.formats import format_of
 from ..io.options import Options
 from ..io.tables import read_table
+from ..io.totals import is_row_of_sums
 from .basket_codes import BROKEN_BASKETS, join, select
 from .basket_files import read_lines
 from .basket_lists import encode_lists
@@ -27,7 +28,7 @@ from .basket_parquet import list_readers
 from .chunked import chunked_arrays, from_chunked_baskets, from_chunked_long, from_collection
 from .matrix_items import from_dense, from_sparse, from_sparse_frame, is_one_hot, is_sparse_frame
 from .partitioned import Spread
-from .quantities import is_row_of_sums, warn_of_sums, without_sums
+from .quantities import warn_of_sums, without_sums
 from .results import coded_dataset, item_labels
 from .table_items import basket_columns, from_long, long_columns, table_reading
 

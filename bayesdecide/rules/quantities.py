@@ -1,35 +1,21 @@
 """Telling a table of quantities from other tables, and a row of sums from a basket."""
 
-import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
 
 from ..core.errors import listing, plain, warn
 from ..core.tables import is_numeric
+from ..io.totals import is_row_of_sums
 
-_SUM = re.compile(r"(?i)\b((sub)?tota+l(s|e|t)?|sum(me|ma|a)?|somme|gesamt\w*|\w*ergebnis)\b")
 _LEAST_ROWS, _SAMPLE_ROWS = 5, 100_000
-
-
-def names_a_sum(label: Any) -> bool:
-    """Tell a label that a spreadsheet gives to a total or a subtotal."""
-    return bool(_SUM.search(str(label)))
 
 
 def warn_of_sums(labels: Any) -> None:
     """Say that the rows with these labels were left out."""
     warn(f"A row of sums is no basket. Left out: {listing(labels)}.")
-
-
-def is_row_of_sums(last: NDArray[Any], totals: NDArray[Any], rows: int) -> bool:
-    """Tell whether the `last` of these many `rows` is the sum of the others, in any language."""
-    if rows < _LEAST_ROWS or np.count_nonzero(last) < 2 or not last.max() > 1:
-        return False
-    return np.allclose(2.0 * last, totals, rtol=1e-6, atol=0)
 
 
 def without_sums(table: xr.Dataset) -> xr.Dataset:

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 from ..core.errors import listing, plain
 from ..core.tables import is_numeric, require_columns
+from ..io.totals import names_a_sum
 from .basket_codes import Coded, recode, starts_of
 from .basket_lists import are_gaps, encode_lists, number_items
 from .matrix_items import from_one_hot, is_one_hot
-from .quantities import holds_quantities, names_a_sum, warn_of_sums
+from .quantities import holds_quantities, warn_of_sums
 from .settings import whole_number
 
 type Edges = dict[str, list[float]]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bayesdecide.fit.columns import Column
 from bayesdecide.io.tables import iter_table, read_table
 
 FIRST = (
@@ -48,6 +49,27 @@ def test_a_new_file_is_read_the_same_way(read, first, rows, tmp_path):
 
 def test_labels_keep_their_spelling(read, first):
     assert read("home,x\nOWN,1\nboat,2\n", like=first).home.values.tolist() == ["own", "boat"]
+
+
+def test_a_fit_without_rows_still_knows_its_labels(read, first):
+    inputs = [Column("home", "label", ["own", "rent"], False), Column("zip", "label", [1], False)]
+    fit = SimpleNamespace(
+        training=SimpleNamespace(table=first.isel(obs=slice(0))),
+        family=SimpleNamespace(inputs=lambda: inputs),
+        target="status",
+        states=["good", "bad"],
+    )
+    new = read("HOME,status\nOWN,Bad\nboat,good\n", like=fit)
+    assert new.home.values.tolist() == ["own", "boat"]
+    assert new.status.values.tolist() == ["bad", "good"]
+
+
+def test_years_of_two_digits_stay_in_one_century(read):
+    first = read("id,since\na,Jan-62\nb,Mar-68\nc,Feb-69\nd,Jun-99\ne,Mar-01\nf,May-2066\n")
+    assert first.since.dt.year.values.tolist() == [1962, 1968, 1969, 1999, 2001, 2066]
+    new = read("id,since\na,Jan-58\nb,Jan-24\n", like=first)
+    assert new.since.dt.year.values.tolist() == [1958, 2024]
+    assert read("id,due\na,Jan-98\nb,Jan-62\n").due.dt.year.values.tolist() == [1998, 2062]
 
 
 def test_the_file_and_the_options_come_before_the_record(read, first):

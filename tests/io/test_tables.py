@@ -116,6 +116,30 @@ def test_another_encoding_can_be_named(saved):
         read_table(path, encoding="utf-8")
 
 
+@pytest.mark.parametrize(
+    ("encoding", "towns"),
+    [
+        ("cp1250", ["Łódź", "Wrocław"]),
+        ("cp1250", ["Plzeň", "Děčín"]),
+        ("cp1251", ["Пермь", "Казань"]),
+        ("cp1253", ["Αθήνα"]),
+        ("cp1254", ["Şanlıurfa", "Muğla"]),  # noqa: RUF001
+        ("cp932", ["さいたま", "東京"]),
+        ("cp949", ["서울", "부산"]),
+    ],
+)
+def test_other_code_pages_are_not_read_as_western(saved, encoding, towns):
+    path = saved(("town,n\n" + "".join(f"{t},5\nLondon,7\n" for t in towns * 20)).encode(encoding))
+    with pytest.raises(ValueError, match=f"encoding='{encoding}'"):
+        read_table(path)
+    assert lists(read_table(path, encoding=encoding))["town"][0] == towns[0]
+
+
+@pytest.mark.parametrize("cell", ["José", "Müller", "from £5", "20°C or so", "São Paulo"])
+def test_one_western_word_is_enough(saved, cell):
+    assert lists(read_table(saved(f"a,b\n{cell},1\nx,2\n".encode("cp1252"))))["a"][0] == cell
+
+
 AB = {"names": ["a", "b"]}
 
 
@@ -132,6 +156,17 @@ AB = {"names": ["a", "b"]}
         ("2020,2021\n3,4\n", {"header": True}, {"2020": [3], "2021": [4]}),
         ("town,1,7\nx,3,4\n", {"columns": ["town"]}, {"town": ["x"]}),
         ("a,b\nx,1\nAnn Mary Lee,\n", {}, {"a": ["x", "Ann Mary Lee"], "b": [1, None]}),
+        (
+            "a,b\nx,1\nFirst National Bank of Omaha,\n",
+            {},
+            {"a": ["x", "First National Bank of Omaha"], "b": [1, None]},
+        ),
+        (
+            "a,b\nit was all quite good,1\nI did not like it,\n",
+            {},
+            {"a": ["it was all quite good", "I did not like it"], "b": [1, None]},
+        ),
+        ('"a" "b"\n"1" 1.5 "x y"\n"2" 2 "z"\n', {}, {"a": [1.5, 2], "b": ["x y", "z"]}),
         ("a,b\nx,1\n(unknown),\n", {}, {"a": ["x", "(unknown)"], "b": [1, None]}),
         ("a,b\nx,1\nRe: fees,\n", {}, {"a": ["x", "Re: fees"], "b": [1, None]}),
         ("a,b\n1,y\n,Source: web\n", {}, {"a": [1, None], "b": ["y", "Source: web"]}),

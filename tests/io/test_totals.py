@@ -66,6 +66,22 @@ def test_sums_elsewhere_are_named(path, rows):
             next(iter_table(path))
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,claims\n" + "".join(f"P{n},{int(n % 4 == 0)}\n" for n in range(32)) + "Zoe,8\n",
+        "id,a,b\n" + "".join(f"c{n},{n % 2},{1 - n % 2}\n" for n in range(16)) + "c16,8,8\n",
+        "payee,paid\nrent,100\nfood,200\ncar,300\nTotal Wine,600\n",
+        "day,text,sum\n" + "2024-01-02,till,101.37\n" * 9 + "2024-01-03,to the bank,912.33\n",
+        "name,x,y\nAl,10,1\nBo,30,2\nTotal (2 loans),41,\n",
+    ],
+)
+def test_a_row_that_may_be_either_is_neither_dropped_nor_kept(path, text):
+    path.write_text(text)
+    with pytest.raises(ValueError, match="--no-totals"):
+        read_table(path)
+
+
 def test_what_may_be_chance_is_asked_about(path):
     path.write_text("name,amount\nAl,100\nBo,200\nCy,300\nDi,600\n")
     with pytest.raises(ValueError, match=r"--totals.*--no-totals"):
@@ -81,6 +97,11 @@ def test_what_may_be_chance_is_asked_about(path):
         "home,n,age\nown,100,31\nrent,200,45\nown,300,28\nother,600,52\n",
         "brand,litres\nTotal,30\nShell,41\nTotal,25\n",
         "dose\n" + "".join(f"{2**n}\n" for n in range(12)),
+        "id,x\n1,5\n2,7\n3,\n",
+        "name,x\nSum Li,4\nAl,1\nBo,3\n",
+        "x\n" + "1\n-1\n" * 15 + "1\n1\n",
+        "day,gain\n"
+        + "".join(f"d{n},{g}0\n" for n, g in enumerate([5, -3, 7, -9, 4, 2, -1, 3, -4, 4])),
         "a,b\n" + "1,0\n" * 3 + "3,0\n",
     ],
 )

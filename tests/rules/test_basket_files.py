@@ -81,6 +81,15 @@ def test_spaces_and_spmf_names(read):
     assert read(spmf, "shop.txt") == [["green tea", "jam, red"], ["jam, red"]]
 
 
+@pytest.mark.parametrize(
+    "title", ["Shop export of 3 May\n", "Filiale Nord\nStand: Mai, 2024\n,,\n"]
+)
+def test_a_plain_title_is_left_out(read, title):
+    with pytest.warns(UserWarning, match="title"):
+        assert read(title + CLEAN) == SHOP
+    assert len(read(title + CLEAN, header=False)) > len(SHOP)
+
+
 @pytest.mark.parametrize("header", ["Item 1,Item 2,Item 3", "0,1,2", "items", "Sales in May"])
 def test_a_header_is_refused_until_it_is_named(read, header):
     with pytest.raises(ValueError, match="looks like a header"):

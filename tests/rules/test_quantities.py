@@ -41,6 +41,11 @@ def test_a_row_of_sums_is_no_basket(table):
             assert as_lists(bd.baskets(data, item=item)) == LISTS
 
 
+def test_a_small_basket_that_adds_up_is_kept():
+    rows = np.array([[1, 0], [1, 0], [0, 1], [0, 0], [2, 1]])
+    assert as_lists(bd.baskets(rows, item=["tea", "jam"]))[-1] == ["tea", "jam"]
+
+
 @pytest.mark.parametrize("label", ["Total", "Yhteensä", "1002 Total"])
 def test_sums_in_a_long_table(label):
     rows = [("1001", "tea"), ("1002", "jam"), (label, None), ("1003", None)]
