@@ -252,7 +252,7 @@ class Cells:
         """The cells without their units, and the unit of each distinct text, or None."""
         codes, texts = self.coded
         units = np.full(len(texts), None)
-        rough = matches(texts, r".{0,8}\d[\d.,' ]*\D*[23]?\)?|(.{0,7}[^a-z])?-\D*")
+        rough = matches(texts, r"(.{0,7}[^a-z\d]|.{0,3}(kr|Kr|F[tr]|R[sp]|lei))?[\d-].*")
         some = np.flatnonzero((self.shapes == Shape.WORD) & rough)
         if not len(some):
             return self, units

@@ -30,7 +30,8 @@ COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
 DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 _OPENED = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 # A table's few words seldom prove one of these, so where it changes a letter it has to be named.
-_OTHERS = ("cp874", "cp932", "cp949", "gb18030", "big5hkscs", *(f"cp125{n}" for n in "013456"))
+# Greek, Hebrew, Arabic and Thai come out as one of these too.
+_OTHERS = ("cp1250", "cp1251", "cp1254", "cp932", "cp949", "gb18030", "big5hkscs")
 _NEUTRAL = bytes(range(129)) + "\u2018\u2019“”•\u2013—…\xa0©®°".encode("cp1252")  # alike in all
 _WORD = re.compile(rb"[A-Za-z\x80-\xff]{2,}|[\xc0-\xff]")
 
@@ -80,12 +81,12 @@ def open_text_stream(path: Path, options: Options, *, head: bool = False) -> Ite
         raise ValueError(f"The file is damaged or cut short: {error}.") from None
 
 
-def not_text(options: Options, likely: str | None = None) -> ValueError:
+def not_text(options: Options) -> ValueError:
     """Return the error for a file in another encoding."""
-    remedy = option("encoding", likely or "cp1250", options.flag_prefix)
     return ValueError(
-        f"The file does not read as text in {options.encoding or 'Unicode or cp1252'}. Save it as "
-        f"CSV in UTF-8, or name its encoding, as in {remedy}; Western Windows text is 'cp1252'."
+        f"The file is not text in {options.encoding or 'an encoding that is sure'}. Save it as CSV "
+        f"in UTF-8, or name its encoding: {option('encoding', 'cp1252', options.flag_prefix)} is "
+        "Western, 'cp1250' Central European, 'cp1251' Cyrillic and 'cp932' Japanese."
     )
 
 
@@ -107,7 +108,7 @@ def _encoding(path: Path, options: Options, most: int | None) -> str:
     if found not in _OTHERS:
         return found or "utf-8"
     if words.decode(found, "replace") != words.decode("cp1252", "replace"):
-        raise not_text(options, found)
+        raise not_text(options)
     return "cp1252"
 
 

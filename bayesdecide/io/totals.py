@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ..core.aliases import Floats
 from ..core.errors import listing
-from .cells import Cells
+from .cells import GAPS, Cells
 from .options import option
 from .spellings import KnownLabels
 
@@ -90,7 +90,7 @@ def without_totals(
 
 def _texts(table: pa.Table, row: int) -> list[str]:
     cells = (column[row].as_py() for column in table.columns)
-    return ["" if cell is None else str(cell).strip() for cell in cells]
+    return ["" if cell is None or cell in GAPS else str(cell).strip() for cell in cells]
 
 
 def _numbers(column: Any) -> Iterator[Floats]:
@@ -181,7 +181,7 @@ def _judge(
         if found.outsized or (found.exact and _digits(found.value) > _MANY_DIGITS)
     }
     terms = max((found.terms for found in sums.values()), default=0)
-    labels = [text for text in texts if re.search(r"^[^\W\d]", text) and text != "NA"]
+    labels = [text for text in texts if re.search(r"^[^\W\d]", text)]
     numbers = sum(bool(re.fullmatch(r"\W*[\d.,]*[1-9][\d.,]*\W*", text)) for text in texts)
     # A case has labels that other cases have too, and numbers that are no sums.
     apart = all(text in fresh for text in labels) and numbers <= len(sums)

@@ -72,8 +72,7 @@ def read_lines(path: FilePath, options: Options) -> Coded:
 
 
 def _read_sheet(path: Path, options: Options) -> Coded:
-    if options.encoding:
-        raise ValueError("A workbook has no use for encoding. Leave that out.")
+    options.refuse("A workbook", "encoding")
     rows = sheets.cell_values(path, options.sheet)[options.skip :]
     texts = [[sheets.cell_text(value, ".") for value in row] for row in rows]
     filled = [[cell for cell in row if cell] for row in texts]
@@ -90,8 +89,7 @@ def _read_sheet(path: Path, options: Options) -> Coded:
 
 def _read_delimited(path: Path, options: Options) -> Coded:
     """Hold one block of text at a time, and the codes. The first block settles the separator."""
-    if options.sheet:
-        raise ValueError("A text file has no use for sheet. Leave that out.")
+    options.refuse("A text file", "sheet")
     blocks = text_blocks(path, options)
     first, names, declared = split_preamble(next(blocks, b"\n"))
     if not options.sep and is_one_cell_a_line(first):

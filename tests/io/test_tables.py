@@ -130,7 +130,7 @@ def test_another_encoding_can_be_named(saved):
 )
 def test_other_code_pages_are_not_read_as_western(saved, encoding, towns):
     path = saved(("town,n\n" + "".join(f"{t},5\nLondon,7\n" for t in towns * 20)).encode(encoding))
-    with pytest.raises(ValueError, match=f"encoding='{encoding}'"):
+    with pytest.raises(ValueError, match="--encoding"):
         read_table(path)
     assert lists(read_table(path, encoding=encoding))["town"][0] == towns[0]
 

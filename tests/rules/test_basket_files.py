@@ -82,7 +82,7 @@ def test_spaces_and_spmf_names(read):
 
 
 @pytest.mark.parametrize(
-    "title", ["Shop export of 3 May\n", "Filiale Nord\nStand: Mai, 2024\n,,\n"]
+    "title", ["Export of 3 May\n", "Filiale Nord\nStand: Mai, 2024\n,,\n"]
 )
 def test_a_plain_title_is_left_out(read, title):
     with pytest.warns(UserWarning, match="title"):
