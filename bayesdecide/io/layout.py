@@ -15,7 +15,7 @@ from .cells import WORDS, Cells, Shape, tidy_list
 from .options import Options, option
 
 HEAD_ROWS = 200
-_NOTE = re.compile(r"(?i)(source|note|quelle|fuente|fonte)s? ?:|[*©†#] ")
+NOTE = re.compile(r"(?i)(source|note|quelle|fuente|fonte)s? ?:|[*©†#] ")
 _MARKS = re.compile(r"\w:( |$)|^[*(©†]|^# |^[-=_#`]{3}")
 
 type Row = list[str]
@@ -93,7 +93,7 @@ def count_footnotes(tail: list[Row], width: int) -> int:
         else:  # it has the cells of a case, so it must be unlike any
             prose = words > max(4, longest + 1) and sum(not w.istitle() for w in text.split()) > 2
             wordy = words > 1 if below_values else words > 2 if marked else prose
-            is_note = _filled(row) == 1 and text == row[0] and (wordy or bool(_NOTE.match(text)))
+            is_note = _filled(row) == 1 and text == row[0] and (wordy or bool(NOTE.match(text)))
         if text and is_note:
             return len(rows) - at
     return 0

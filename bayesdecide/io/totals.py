@@ -175,11 +175,8 @@ def _judge(
     named = hinted and (precise or any(map(is_total, fresh)))
     if is_last and named and terms > 2:
         return True
-    sums = {
-        at: found
-        for at, found in sums.items()
-        if found.outsized or (found.exact and _digits(found.value) > _MANY_DIGITS)
-    }
+    telling = sum(_digits(found.value) for found in sums.values() if found.exact) > _MANY_DIGITS
+    sums = {at: found for at, found in sums.items() if found.outsized or (found.exact and telling)}
     terms = max((found.terms for found in sums.values()), default=0)
     labels = [text for text in texts if re.search(r"^[^\W\d]", text)]
     numbers = sum(bool(re.fullmatch(r"\W*[\d.,]*[1-9][\d.,]*\W*", text)) for text in texts)
@@ -191,9 +188,9 @@ def _judge(
         dated = any(re.search("[1-9]", text) for at, text in enumerate(texts) if at not in sums)
         proved = _beyond_chance([found.value for found in sums.values() if found.exact], terms)
         bare = apart and not dated and (labels or "" in texts or terms > 20)
-        if proved and (bare or (len(sums) > 1 and terms >= _MANY_TERMS and large)):
+        if proved and (bare or (large and len(sums) > (1 if terms >= _MANY_TERMS else 2))):
             return True
-        doubt = hinted or (terms >= _MANY_TERMS and (large or apart))
+        doubt = hinted or (proved and large) or (terms >= _MANY_TERMS and (large or apart))
         doubt |= apart and (large or terms > 2 if "" in fresh else large and terms > 2)
         doubt |= opening in fresh and (is_total(opening) or ("" in fresh and names_a_sum(opening)))
     else:

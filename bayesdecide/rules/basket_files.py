@@ -16,6 +16,7 @@ from ..io import sheets
 from ..io.atomic import FilePath
 from ..io.cells import GAPS, tidy_list
 from ..io.formats import format_of, table_suffix
+from ..io.layout import NOTE
 from ..io.options import BLANKS, Options, option
 from ..io.reader import about_file
 from ..io.spellings import merge_spellings
@@ -63,7 +64,7 @@ def read_lines(path: FilePath, options: Options) -> Coded:
         if not coded.size:
             raise ValueError("The file holds no baskets.")
         coded = _merge_spellings(coded, options.case)
-        coded = _without_sums(coded)
+        coded = _without_sums(_without_note(coded))
         if options.header is None:
             _refuse_header(coded)
         if options.header is not False:
@@ -170,6 +171,15 @@ def _without_titles(coded: Coded) -> Coded:
     left_out = coded.labels[coded.codes[: coded.starts[filled[titles]]]]
     warn(f"A title is no basket. Left out: {listing(left_out)}. header=False keeps it.")
     return _lines(coded, filled[titles], coded.size)
+
+
+def _without_note(coded: Coded) -> Coded:
+    """Drop a last line such as ``Source: the tills``."""
+    last = coded.codes[coded.starts[-2] : coded.starts[-1]]
+    is_note = (
+        coded.size > 1 and (coded.counts[last] == 1).all() and NOTE.match(coded.labels[last[0]])
+    )
+    return _lines(coded, 0, coded.size - 1) if is_note else coded
 
 
 def _without_sums(coded: Coded) -> Coded:

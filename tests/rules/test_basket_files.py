@@ -34,6 +34,7 @@ def read(tmp_path):
         *(CLEAN.replace(",", mark) for mark in (";", "\t", "|", " , ", ",\t", "\xa0,")),
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", ",,\n,,\n", "\n \n")),
         pd.Series(CLEAN.splitlines()).to_csv(header=False, index=False),
+        CLEAN + "\nSource: the tills, 2024\n",
         "sep=;\n" + CLEAN.replace(",", ";"),
         "# saved, as ever; today\n" + CLEAN + "# the end\n",
         unicodedata.normalize("NFD", CLEAN[:25]) + CLEAN[25:],
@@ -81,9 +82,7 @@ def test_spaces_and_spmf_names(read):
     assert read(spmf, "shop.txt") == [["green tea", "jam, red"], ["jam, red"]]
 
 
-@pytest.mark.parametrize(
-    "title", ["Export of 3 May\n", "Filiale Nord\nStand: Mai, 2024\n,,\n"]
-)
+@pytest.mark.parametrize("title", ["Export of 3 May\n", "Filiale Nord\nStand: Mai, 2024\n,,\n"])
 def test_a_plain_title_is_left_out(read, title):
     with pytest.warns(UserWarning, match="title"):
         assert read(title + CLEAN) == SHOP
