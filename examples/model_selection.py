@@ -11,6 +11,7 @@ import bayesdecide as bd
 
 DEGREES = (1, 3, 14)
 NOISE = 0.3
+WIDE = 10  # a prior scale that holds nothing back; the default is learned, and overfits far less
 
 
 def simulate(count: int, seed: int) -> pd.DataFrame:
@@ -23,7 +24,10 @@ def simulate(count: int, seed: int) -> pd.DataFrame:
 def main() -> pd.DataFrame:
     """Print and return each degree's mean squared error."""
     training, test = simulate(30, seed=1), simulate(2000, seed=2)
-    fits = {d: bd.fit(training, "y", model="regression", degree=d, seed=1) for d in DEGREES}
+    fits = {
+        d: bd.fit(training, "y", model="regression", degree=d, prior_scale=WIDE, seed=1)
+        for d in DEGREES
+    }
     ranking = bd.compare(fits, bd.losses.squared)
     table = pd.DataFrame(
         {

@@ -1,18 +1,20 @@
 """Heads and tosses, however they were given."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ...core.errors import listing
+from ...core.errors import LimitError, listing
 from ...core.labels import label_array, locate, match, require_distinct
 from ...fit.columns import factorize
 from ...fit.training import Training
 
 STATES = ["heads", "tails"]
+MAX_TOSSES = 2**53  # up to which floats hold every whole number
 _IS_HEADS = {
     1: True,
     "1": True,
@@ -56,6 +58,13 @@ def _labelled(counts: Any, name: str) -> xr.DataArray:
     if isinstance(counts, pd.Series):
         dim = counts.index.name or "coin"
         counts = xr.DataArray(counts.to_numpy(), coords={dim: label_array(counts.index)})
+    if huge := [
+        x for x in np.ravel(counts).tolist() if isinstance(x, Real) and MAX_TOSSES < x < np.inf
+    ]:
+        raise LimitError(
+            f"{name} holds {huge[0]:,}; the limit is {MAX_TOSSES:,}, past which a count is not "
+            "exact. With so many tosses, take heads / tosses as the chance."
+        )
     if np.ndim(counts) > 1 or np.asarray(counts).dtype.kind not in "iuf" or not np.size(counts):
         raise ValueError(
             f"{name} must be a count, or one for each coin: a dict, a Series or a 1-D array; got "

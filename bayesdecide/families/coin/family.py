@@ -8,11 +8,13 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ...core.diagnostics import Diagnostics
 from ...core.errors import listing
 from ...core.tables import require_columns
 from ...fit.columns import Column, read_labels
 from ...fit.family import Family, Predictor
 from ...fit.training import Training
+from ...inference.settings import Sampling, exact
 from ...predictive import StatePredictive, Unfamiliar
 
 if TYPE_CHECKING:
@@ -52,9 +54,22 @@ class Coin(Family):
         counts = self.counts(training)
         with pm.Model(coords={dim: counts[dim].values for dim in counts.dims}) as model:
             chance = pm.Beta("p", *self.prior, dims=self.dim)
-            tosses = pm.Data("tosses", counts["tosses"].values, dims=self.dim)
-            pm.Binomial("heads", tosses, chance, observed=counts["heads"].values, dims=self.dim)
+            # PyMC may narrow whole numbers to 32 bits, but it leaves floats whole.
+            heads, tosses = (counts[name].values.astype(float) for name in ("heads", "tosses"))
+            trials = pm.Data("tosses", tosses, dims=self.dim).astype("int64")
+            pm.Binomial("heads", trials, chance, observed=heads, dims=self.dim)
         return model
+
+    def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
+        """Draw from the counts. The model's density is too rough at huge ones to be checked."""
+        from ...inference.trace import to_datatree
+
+        model, counts = self.build(training), self.counts(training)
+        heads, tails = counts["heads"].values, (counts["tosses"] - counts["heads"]).values
+        size = (sampling.chains, sampling.draws, *heads.shape)
+        rng = np.random.default_rng(sampling.seed)
+        chances = rng.beta(self.prior[0] + heads, self.prior[1] + tails, size)
+        return model, *exact(to_datatree(model, {"p": chances}), sampling)
 
     def predictor(self, posterior: xr.Dataset, seed: int) -> Predictor:
         draws = posterior.sizes["chain"] * posterior.sizes["draw"]

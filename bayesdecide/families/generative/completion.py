@@ -7,9 +7,11 @@ from numpy.typing import NDArray
 
 from ...core.aliases import Floats
 from ...kernels.compiling import kernel
-from ...kernels.softmax import softmax
+from ...kernels.softmax import _any_states, _two_states
 from .conjugate import LOG_TWO_PI, Parameters, Tally
 from .encoding import Rows
+
+_CASES = 1024  # completed at a time, within the cache
 
 
 def log_joint(rows: Rows, parameters: Parameters, *, fill: bool = False) -> Floats:
@@ -24,22 +26,59 @@ def log_joint(rows: Rows, parameters: Parameters, *, fill: bool = False) -> Floa
     return joint
 
 
-def complete(rows: Rows, parameters: Parameters, rng: np.random.Generator) -> tuple[Tally, Floats]:
-    """Draw the labels and values that the rows lack, and tally them, for each chain.
-
-    The second result is minus the log probability of what was drawn.
-    """
+def complete(rows: Rows, parameters: Parameters, rng: np.random.Generator) -> Tally:
+    """Draw the labels and values that the rows lack, and tally them, for each chain."""
     chains, states, levels = parameters.levels.shape
-    labels, surprise = rows.labels[None].repeat(chains, axis=0), np.zeros(chains)
-    if rows.labels.min(initial=0) < 0:
-        _draw_labels(
-            softmax(log_joint(rows, parameters)), rng.random(labels.shape), labels, surprise
-        )
     tally = Tally.empty(rows, states, levels, (chains,))
-    noise = rng.standard_normal((chains, np.count_nonzero(np.isnan(rows.numbers))))
-    _tally_blocks(rows.numbers, labels, *parameters[1:3], noise, surprise, *tally[1:4])
-    _tally_labels(rows.codes, labels, tally.cases, tally.levels)
-    return tally, surprise
+    complete_into(tally, rows, parameters, parameters.log_heights(), rng)
+    return tally
+
+
+@kernel
+def complete_into(
+    tally: Tally, rows: Rows, point: Parameters, heights: Floats, rng: np.random.Generator
+) -> Floats:
+    """Do the work of `complete`, and return minus the log probability of what was drawn."""
+    chains, states = point.share.shape
+    surprise, log_levels = np.zeros(chains), np.log(point.levels)
+    for first in range(0, len(rows.labels), _CASES):
+        numbers = _columns(rows.numbers, first)
+        codes, given = _columns(rows.codes, first), rows.labels[first : first + _CASES]
+        labels = np.empty((chains, len(given)), np.int32)
+        lacks_labels = False
+        for chain in range(chains):
+            for case in range(len(given)):
+                labels[chain, case] = given[case]
+                lacks_labels |= given[case] < 0
+        if lacks_labels:
+            joint = np.empty((chains, states, len(given)))
+            for chain, state in np.ndindex(chains, states):
+                joint[chain, state] = np.log(point.share[chain, state])
+            _add_blocks(numbers, point.mean, point.precision, heights, False, joint)
+            _add_levels(codes, log_levels, joint)
+            if states == 2:
+                _two_states(joint)
+            else:
+                _any_states(joint)
+            _draw_labels(joint, rng, labels, surprise)
+        _tally_blocks(numbers, labels, point.mean, point.precision, rng, surprise, tally)
+        _tally_labels(codes, labels, tally.cases, tally.levels)
+    return surprise
+
+
+@kernel
+def _columns(array: NDArray[Any], first: int) -> NDArray[Any]:
+    """Return a run of cases, in C order."""
+    cases = array.shape[-1]
+    if cases <= _CASES:
+        return array
+    run = np.empty((*array.shape[:-1], min(_CASES, cases - first)), array.dtype)
+    source, target = array.reshape(-1), run.reshape(-1)
+    for row in range(run.size // run.shape[-1]):
+        inward, outward = source[row * cases + first :], target[row * run.shape[-1] :]
+        for case in range(run.shape[-1]):
+            outward[case] = inward[case]
+    return run
 
 
 @kernel(fastmath={"contract"})
@@ -123,13 +162,13 @@ def _add_levels(codes: NDArray[np.int32], log_levels: Floats, joint: Floats) -> 
 
 
 @kernel
-def _draw_labels(chances: Floats, uniform: Floats, labels: Any, surprise: Floats) -> None:
+def _draw_labels(chances: Floats, rng: np.random.Generator, labels: Any, surprise: Floats) -> None:
     for chain in range(len(labels)):
         product = 1.0  # many cases share one logarithm
         for case in range(labels.shape[1]):
             if labels[chain, case] >= 0:
                 continue
-            label, left = 0, uniform[chain, case]
+            label, left = 0, rng.random()
             for state in range(chances.shape[1] - 1):
                 left -= chances[chain, state, case]
                 label += left > 0
@@ -147,15 +186,13 @@ def _tally_blocks(
     labels: Any,
     mean: Floats,
     precision: Floats,
-    noise: Floats,
+    rng: np.random.Generator,
     surprise: Floats,
-    present: Floats,
-    sums: Floats,
-    squares: Floats,
+    tally: Tally,
 ) -> None:
+    present, sums, squares = tally.present, tally.sums, tally.squares
     blocks, size, cases = numbers.shape
     whole, gaps, work = np.empty(size), np.empty(size, np.intp), np.empty((size + 1, size))
-    used = np.zeros(len(labels), np.intp)
     for block in range(blocks):
         values = numbers[block]
         lacking = _count_gaps(values)
@@ -169,9 +206,7 @@ def _tally_blocks(
                 centre = mean[chain, state, block]
                 matrix = precision[chain, state % precision.shape[1], block]
                 count = _condition(values, case, centre, matrix, gaps, work)
-                steps = noise[chain, used[chain] : used[chain] + count]
-                surprise[chain] += _impute(centre, gaps, work, steps, whole)
-                used[chain] += count
+                surprise[chain] += _impute(centre, gaps, work, rng.standard_normal(count), whole)
             present[chain, state, block] += 1
             for row in range(size):
                 sums[chain, state, block, row] += whole[row]

@@ -4,6 +4,7 @@ Any array may have further axes in front, for chains, draws or a grid of priors.
 classes that share a precision: one class each, or all of them in linear discriminant analysis.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,11 @@ class Tally(NamedTuple):
                 tally.levels[state] += np.bincount(codes[codes >= 0], minlength=levels)
         return tally
 
+    @classmethod
+    def stack(cls, tallies: Sequence["Tally"]) -> "Tally":
+        """Join along a new first axis."""
+        return cls(*map(np.stack, zip(*tallies, strict=True)))
+
     def plus(self, other: "Tally", times: float = 1.0) -> "Tally":
         return Tally(*(ours + times * theirs for ours, theirs in zip(self, other, strict=True)))
 
@@ -74,6 +80,14 @@ class Parameters(NamedTuple):
     def log_heights(self) -> Floats:
         """Return the log density of each (group, block) at its mean."""
         return (np.linalg.slogdet(self.precision)[1] - self.mean.shape[-1] * LOG_TWO_PI) / 2
+
+    def log_likelihood(self, tally: Tally) -> Floats:
+        """Return the log density of the cases behind a tally, and of their labels."""
+        centred = 2 * tally.sums - tally.present[..., None] * self.mean
+        squares = (self.precision * (tally.squares - outer(centred, self.mean))).sum(axis=(-2, -1))
+        blocks = (tally.present * self.log_heights() - squares / 2).sum(axis=-1)
+        levels = (tally.levels * np.log(self.levels)).sum(axis=-1)
+        return (tally.cases * np.log(self.share) + blocks + levels).sum(axis=-1)
 
 
 class Belief(NamedTuple):
@@ -136,10 +150,15 @@ class Belief(NamedTuple):
         values = tally.present.sum(axis=-2) * self.centre.shape[-1]
         return labels, blocks - values * LOG_TWO_PI / 2, categories
 
+    def log_marginal(self, tally: Tally) -> Floats:
+        """Return the sum of `log_marginals`."""
+        labels, blocks, categories = self.log_marginals(tally)
+        return labels + blocks.sum(axis=-1) + categories.sum(axis=-1)
+
     def _log_normalisers(self) -> tuple[Floats, Floats, Floats]:
         size = self.centre.shape[-1]
         wishart = gammaln((self.dof[..., None] - np.arange(size)) / 2).sum(axis=-1)
-        wishart -= self.dof / 2 * np.linalg.slogdet(self.scatter / 2)[1]
+        wishart = wishart - self.dof / 2 * np.linalg.slogdet(self.scatter / 2)[1]
         blocks = wishart.sum(axis=-2) - size / 2 * np.log(self.weight).sum(axis=-2)
         labels = gammaln(self.shares).sum(axis=-1) - gammaln(self.shares.sum(axis=-1))
         categories = by_category(gammaln(self.levels), self.edges)

@@ -1,8 +1,9 @@
 """Tables as the generative models see them: standardised quantities, and codes of levels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,6 +15,12 @@ from ...fit.columns import Column, Values
 from ...fit.terms import line_through
 
 _FARTHEST = 1e100  # standard deviations; its square is still finite
+
+_LEAST_ROWS = 10  # with fewer, ties say nothing of a column
+_CROWDED = 0.75  # the share of one value, past which a class may well hold no other
+_FEW = 10  # distinct values, on each of which a cluster would otherwise collapse
+_BINS = 4  # on each side of a crowded value
+_LEAST_IN_BIN = 20
 
 
 class Rows(NamedTuple):
@@ -43,30 +50,58 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True)
 class Encoding:
-    """The columns, the mean and standard deviation of each quantity, and how they are blocked."""
+    """The columns, the mean and standard deviation of each quantity, and how they are blocked.
+
+    A Gaussian that is fitted to tied values has no width, and is sure of any other value. So a
+    number with two values is a label, and one with many ties is a category of ranges: `cuts` holds
+    for each column the values at which a new range starts, or None.
+    """
 
     columns: list[Column]
     centres: list[float]
     scales: list[float]
     independent: bool
+    cuts: Sequence[list[float] | None] = ()
 
     @classmethod
-    def learn(cls, table: xr.Dataset, features: Sequence[Any], *, independent: bool) -> Self:
+    def learn(
+        cls, table: xr.Dataset, features: Sequence[Any], *, model: str, labelled: bool
+    ) -> Self:
         """Describe the features of a training table."""
-        columns = [Column.learn(table[name]) for name in features]
-        lines = [line_through(c.read(table[c.name]).data) for c in columns if c.levels is None]
+        columns, lines = [Column.learn(table[name]) for name in features], []
+        cuts: list[list[float] | None] = [None] * len(columns)
+        for at, column in enumerate(columns):
+            if column.levels is not None:
+                continue
+            numbers = column.read(table[column.name]).data
+            distinct, counts = _ties(numbers[~np.isnan(numbers)])
+            if len(distinct) == 2 and not column.wild:
+                levels = distinct.tolist() + [None] * column.has_gaps
+                columns[at] = replace(column, levels=levels, extent=None)
+            elif len(distinct) and (own := _cuts(distinct, counts, labelled)):
+                cuts[at] = own
+            else:
+                lines.append(line_through(numbers))
         centres, scales = [line.centre for line in lines], [line.scale for line in lines]
-        return cls(columns, centres, scales, independent or not centres)
+        return cls(columns, centres, scales, model == "naive" or not centres, cuts)
+
+    @cached_property
+    def ranges(self) -> dict[int, list[float]]:
+        """The cuts of each column that has them, by position."""
+        return {at: cuts for at, cuts in enumerate(self.cuts) if cuts}
 
     @cached_property
     def quantities(self) -> list[int]:
         """The positions of the columns that are modelled as Gaussian."""
-        return [at for at, column in enumerate(self.columns) if column.levels is None]
+        numeric = (at for at, column in enumerate(self.columns) if column.levels is None)
+        return [at for at in numeric if at not in self.ranges]
 
     @cached_property
     def categories(self) -> dict[int, list[Any]]:
         """The levels of each column that has a choice of them, by position. A gap is no level."""
-        levels = ([x for x in column.levels or [] if x is not None] for column in self.columns)
+        levels = [[x for x in column.levels or [] if x is not None] for column in self.columns]
+        for at, cuts in self.ranges.items():
+            levels[at] = [f"[{a:.12g}, {b:.12g})" for a, b in pairwise([-np.inf, *cuts, np.inf])]
         return {at: own for at, own in enumerate(levels) if len(own) > 1}
 
     @cached_property
@@ -93,6 +128,8 @@ class Encoding:
         codes = np.empty((len(self.categories), len(labels)), np.int32)
         for row, (at, levels) in enumerate(self.categories.items()):
             own = values[at].data
+            if at in self.ranges:
+                own = np.where(np.isnan(own), -1, np.searchsorted(self.ranges[at], own, "right"))
             codes[row] = np.where((own >= 0) & (own < len(levels)), own + self.edges[row], -1)
         return Rows(numbers.reshape(*self.blocks, len(labels)), codes, labels)
 
@@ -100,3 +137,25 @@ class Encoding:
         """Return what turns each case's standardised log density into that in its own units."""
         present = ~np.isnan(rows.numbers).reshape(len(self.scales), rows.cases)
         return -np.log(self.scales) @ present
+
+
+def _ties(numbers: Floats) -> tuple[Floats, NDArray[np.intp]]:
+    """Return the distinct values and their counts, or nothing if there are too few ties to matter."""
+    sample = numbers[:: 1 + len(numbers) // 1000]  # spares most long columns a sort
+    if len(numbers) < _LEAST_ROWS or 2 * len(np.unique(sample)) > len(sample):
+        numbers = numbers[:0]
+    return np.unique(numbers, return_counts=True)
+
+
+def _cuts(distinct: Floats, counts: NDArray[np.intp], labelled: bool) -> list[float]:
+    """Return where to cut a column into ranges, halfway between values; nowhere if it is Gaussian."""
+    top, halfway = int(counts.argmax()), distinct[:-1] / 2 + distinct[1:] / 2
+    if len(distinct) == 2 or (not labelled and len(distinct) <= _FEW):
+        return halfway.tolist()
+    if counts[top] < _CROWDED * counts.sum():
+        return []
+    lasts, totals = {top - 1, top}, counts.cumsum()
+    for start, stop in [(0, totals[top] - counts[top]), (totals[top], totals[-1])]:
+        bins = min(max((stop - start) // _LEAST_IN_BIN, 1), _BINS)
+        lasts |= set(np.searchsorted(totals, np.linspace(start, stop, bins + 1)[1:-1]).tolist())
+    return [float(halfway[last]) for last in sorted(lasts) if 0 <= last < len(halfway)]

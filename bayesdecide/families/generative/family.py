@@ -1,7 +1,7 @@
 """Naive Bayes, linear and quadratic discriminant analysis, and each with no labels at all."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -17,13 +17,14 @@ from ...fit.family import GROUPS, Family
 from ...fit.training import MAX_STATES, Training
 from ...inference.convergence import diagnose
 from ...inference.settings import Sampled, Sampling, exact, stamped
-from .conjugate import Belief, Tally
+from .conjugate import Belief, Parameters, Tally
 from .density import GenerativePredictor
 from .encoding import Encoding, Rows
-from .gibbs import exact_draws, gibbs_draws
-from .modes import class_mode, cluster_mode
+from .gibbs import Chains, Mixture, Mode, exact_draws
+from .modes import class_mode, cluster_modes
 from .outliers import Reference
-from .priors import fitted_prior, pulled
+from .priors import cluster_prior, fitted_prior
+from .relabelling import LEAST_RIVALRY, Relabeller
 from .variables import as_datatree, from_posterior
 
 if TYPE_CHECKING:
@@ -34,33 +35,33 @@ if TYPE_CHECKING:
 MAX_PARAMETERS = 60_000  # 2 GB of draws
 
 _MODELS = ("naive", "lda", "qda")
-_HARDER_PULLS = (0.1, 0.5, 2.5)  # tried in turn on chains that leave the best clustering
-_MOST_THIN = 40
-_AIM = 4 * OURS.ess  # at which R-hat is steady enough to pass for hundreds of parameters
-_HOPELESS = 1.5 * OURS.ess / _MOST_THIN  # an ESS that no thinning will raise far enough
+_WARM_UP = 200
+_MOST_THIN = 40  # or on small tables as much as `_WORK` pays for
+_WORK = 3e6
+_AIM = 2.5 * OURS.ess  # at which R-hat is likely to pass
 
 
 @dataclass(frozen=True)
 class Start:
-    """What sampling starts from: a prior, and tallies of the settled and of the other cases."""
+    """What sampling starts from: a tally of the settled cases, and modes of the others."""
 
-    prior: Belief
     settled: Tally
-    mode: Tally | None = None
-    pulls: tuple[float, ...] = (0.0,)  # see `pulled`
+    modes: Sequence[Mode] = ()  # the best first
 
 
 @dataclass
 class Generative(Family):
     """The encoded training cases and the prior, from which come both the model and the draws.
 
-    `fit` centres the prior of clusters on a mode. A restored family has no `start`: it is sampled.
+    A restored family has no `start`: it is sampled. `centres` are the standardised means of
+    clusters whose prior has unknown scales; NUTS starts there.
     """
 
     encoding: Encoding
     rows: Rows
     prior: Belief
     start: Start | None = None
+    centres: list[list[float]] | None = None
     latent = False
     reference: Reference | None = None  # of the outliers, once the rows are gone
 
@@ -73,16 +74,18 @@ class Generative(Family):
         with one_blas_thread():
             settled = Tally.of(rows, ~unsettled, states, encoding.edges[-1])
             if unsettled.any():
-                mode = class_mode(rows.take(unsettled), settled, encoding.edges, shared=shared)
-                start = Start(mode.prior, settled, mode.tally)
-            else:
-                start = Start(fitted_prior(settled, encoding.edges, shared=shared), settled)
-        return cls(encoding, rows, start.prior, start), training
+                prior, mode = class_mode(
+                    rows.take(unsettled), settled, encoding.edges, shared=shared
+                )
+                return cls(encoding, rows, prior, Start(settled, [mode])), training
+            prior = fitted_prior(settled, encoding.edges, shared=shared)
+        return cls(encoding, rows, prior, Start(settled)), training
 
     def build(self, training: Training) -> "pm.Model":
         from .model import generative_model
 
-        return generative_model(self.encoding, self.prior, self.rows, training.states or [])
+        states = training.states or []
+        return generative_model(self.encoding, self.prior, self.rows, states, self.centres)
 
     @classmethod
     def fit_class(cls) -> "type[Fit]":
@@ -109,41 +112,33 @@ class Generative(Family):
         assert self.start is not None
         states = training.states or []
         with one_blas_thread():
-            if self.start.mode is None:
-                draws = exact_draws(self.prior.updated(self.start.settled), sampling)
-                return None, *exact(as_datatree(draws, self.encoding, states), sampling)
-            for idata, diagnostics in self._attempts(self.start, states, sampling):  # noqa: B007
-                if diagnostics.ok:
-                    break
-        if diagnostics.ok and (pull := idata["posterior"].attrs["pull"]) > self.start.pulls[0]:
-            warn(
-                "The rows fit several clusterings, and the chains settled only under a prior that "
-                f"holds them to the best one with the weight of {pull:.0%} of the rows. Intervals "
-                "leave out the others and are too narrow. Try fewer clusters or features, or "
-                "model='lda' or 'naive'."
-            )
-        return None, *stamped(idata, diagnostics, sampling)
+            if self.start.modes:
+                return None, *stamped(*self._gibbs(self.start, states, sampling), sampling)
+            draws = exact_draws(self.prior.updated(self.start.settled), sampling)
+        return None, *exact(as_datatree(draws, self.encoding, states), sampling)
 
-    def _attempts(self, start: Start, states: list[Any], sampling: Sampling) -> Iterator[Sampled]:
-        """Thin the chains as far as they need. Only if that fails, try the next pull."""
-        mode, rows = start.mode, self.rows.take(self.rows.unsettled())
-        enough = sampling.enough()
+    def _gibbs(self, start: Start, states: list[Any], sampling: Sampling) -> Sampled:
+        """Run the chains on, and thin them, until they converge or have had their share of work."""
+        rows = self.rows.take(self.rows.unsettled())
+        mixture = Mixture(self.prior if self.latent else self.prior.updated(start.settled), rows)
+        chains = Chains.at(mixture, start.modes, sampling)
+        chains.run(1, _WARM_UP)
+        labelled, most = self._labeller(), max(_MOST_THIN, _WORK // mixture.work)
+        draws, thin = chains.run(sampling.draws, 1), 1
+        while True:
+            idata = as_datatree(labelled(draws.point), self.encoding, states, draws.scales)
+            diagnostics = diagnose(idata, list(map(str, idata["posterior"].data_vars)), "gibbs")
+            if diagnostics.ok or 2 * thin > most:
+                idata["posterior"].attrs["thin"] = thin
+                return idata, diagnostics
+            ess = max(min(diagnostics.ess_bulk, diagnostics.ess_tail), 1)
+            step = int(min(max(math.ceil(_AIM / ess), 2), 16, most // thin))
+            draws, thin = draws.every(step), thin * step
+            draws = draws.then(chains.run(sampling.enough().draws - draws.count, thin))
 
-        def run(pull: float, size: Sampling, thin: int) -> Sampled:
-            assert mode is not None
-            self.prior = pulled(start.prior, mode, pull)
-            draws = gibbs_draws(self.prior.updated(start.settled), rows, mode, size, thin)
-            idata = as_datatree(draws, self.encoding, states)
-            idata["posterior"].attrs["pull"] = pull
-            return idata, diagnose(idata, list(map(str, idata["posterior"].data_vars)), "gibbs")
-
-        if sampling != enough:
-            yield run(start.pulls[0], sampling, 2)
-        for pull in start.pulls:
-            yield (first := run(pull, enough, 1))
-            ess = max(min(first[1].ess_bulk, first[1].ess_tail), 1)
-            if ess > _HOPELESS or pull == start.pulls[-1]:
-                yield run(pull, enough, min(max(math.ceil(_AIM / ess), 2), _MOST_THIN))
+    def _labeller(self) -> Callable[[Parameters], Parameters]:
+        """Return what gives each state one meaning in all draws. Labels see to that for classes."""
+        return lambda draws: draws
 
     def predictor(self, posterior: xr.Dataset, seed: int) -> GenerativePredictor:
         draws = from_posterior(posterior, self.encoding, self.prior)
@@ -162,16 +157,17 @@ class Generative(Family):
     def settings(self) -> dict[str, Any]:
         prior = [[array.shape, array.ravel().tolist()] for array in self.prior[:-1]]
         kept = {"reference": self.reference.settings()} if self.reference else {}
-        return {"encoding": asdict(self.encoding), "prior": prior} | kept
+        return {"encoding": asdict(self.encoding), "prior": prior, "centres": self.centres} | kept
 
     @classmethod
     def restore(cls, settings: dict[str, Any], training: Training, model: Any) -> Self:
         columns = [Column(**column) for column in settings["encoding"]["columns"]]
         encoding = Encoding(**settings["encoding"] | {"columns": columns})
         arrays = [np.reshape(values, shape) for shape, values in settings["prior"]]
-        family = cls(encoding, _rows(encoding, training), Belief._make([*arrays, encoding.edges]))
+        prior = Belief._make([*arrays, encoding.edges])
+        family = cls(encoding, _rows(encoding, training), prior, None, settings.get("centres"))
         if "reference" in settings:
-            family.reference = Reference.restore(settings["reference"], family.prior)
+            family.reference = Reference.restore(settings["reference"], prior)
         return family
 
 
@@ -194,7 +190,7 @@ class QDA(Generative):
 
 
 class Cluster(Generative):
-    """One of the three models with no labels. The prior tells its classes apart."""
+    """One of the three models with no labels. Its prior is the same for every cluster."""
 
     name = "cluster"
     latent = True
@@ -211,13 +207,34 @@ class Cluster(Generative):
                 f"None of the features {listing(training.features)} varies, so there is nothing "
                 "to cluster by. Give a table in which the rows differ."
             )
+        empty = Tally.empty(rows, k, encoding.edges[-1])
+        prior = cluster_prior(empty, encoding.edges, shared=model == "lda")
         with one_blas_thread():
-            mode = cluster_mode(rows, k, encoding.edges, shared=model == "lda")
-        # Two cases' worth in each cluster gives it a name, however few the rows.
-        pull = max(0.01, 2 * np.count_nonzero(mode.tally.cases) / rows.cases) if k > 1 else 0.0
-        pulls = float(pull), *(harder for harder in _HARDER_PULLS if harder > 2 * pull)
-        start = Start(mode.prior, mode.tally.times(0), mode.tally, pulls)
-        return cls(encoding, rows, start.prior, start), training
+            modes = cluster_modes(Mixture(prior, rows))
+        centres = modes[0].point.mean.reshape(k, -1).tolist()
+        return cls(encoding, rows, prior, Start(empty, modes), centres), training
+
+    def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
+        model, idata, diagnostics = super().fit(training, sampling)
+        posterior = idata["posterior"]
+        draws = from_posterior(posterior.to_dataset(), self.encoding, self.prior)
+        rivalry, moved = self._labeller().rivalry(draws)
+        posterior.attrs["rivalry"] = rivalry
+        if rivalry >= LEAST_RIVALRY:
+            rivals = (
+                f"The rows fit several clusterings: {rivalry:.0%} of the draws follow a rival of "
+                f"the best one, which moves about {moved:.0%} of the rows. Memberships and "
+                "profiles mix them. Try another k, fewer features or another model="
+            )
+            if diagnostics.ok:
+                warn(f"{rivals}.")
+            else:
+                diagnostics = replace(diagnostics, problems=(*diagnostics.problems, rivals))
+        return model, idata, diagnostics
+
+    def _labeller(self) -> Relabeller:
+        assert self.start is not None
+        return Relabeller(self.rows, self.start.modes[0].point)
 
 
 def _check_clusters(k: Any, model: Any, rows: int) -> None:
@@ -232,7 +249,8 @@ def _check_clusters(k: Any, model: Any, rows: int) -> None:
 
 
 def _encode(training: Training, model: str) -> tuple[Encoding, Rows]:
-    encoding = Encoding.learn(training.table, training.features, independent=model == "naive")
+    labelled = training.target is not None
+    encoding = Encoding.learn(training.table, training.features, model=model, labelled=labelled)
     states, (blocks, size) = len(training.states or []), encoding.blocks
     groups = 1 if model == "lda" else states
     count = states * (blocks * size + encoding.edges[-1]) + groups * blocks * size**2

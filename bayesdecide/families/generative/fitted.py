@@ -16,6 +16,7 @@ from ...inference.settings import CHAINS, DRAWS, Sampling
 from ...predictive import SAMPLE_DIMS, Draws
 from .density import GenerativePredictor, Reading
 from .outliers import FALSE_ALARMS
+from .relabelling import LEAST_RIVALRY
 
 
 class GenerativeFit(Fit):
@@ -110,10 +111,8 @@ class GenerativeFit(Fit):
         shares = cast(GenerativePredictor, self._predictor).draws.share.mean(axis=0)
         listed = ", ".join(f"{s!r} {p:.1%}" for s, p in zip(self.states[:8], shares, strict=False))
         lines = [super().__repr__(), f"shares: {listed}{', ...' * (len(self.states) > 8)}"]
-        if pull := self.idata["posterior"].attrs.get("pull"):
-            lines.append(
-                f"prior centred on the best mode, with the weight of {pull:.0%} of its rows"
-            )
+        if (rivalry := self.idata["posterior"].attrs.get("rivalry", 0)) >= LEAST_RIVALRY:
+            lines.append(f"rival clusterings: {rivalry:.0%} of the draws")
         return "\n  ".join(lines)
 
     def _read(self, table: xr.Dataset) -> Reading:
@@ -163,6 +162,7 @@ def cluster(
     GenerativeFit
         Its states are 0 to k - 1, the largest cluster first, and mean the same in every draw and
         for every seed. `predict` gives memberships; in `decide`, reject leaves a case unassigned.
+        If the rows fit rival clusterings, the draws hold them all, and a warning says so.
 
     Examples
     --------

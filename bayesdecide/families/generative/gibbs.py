@@ -1,31 +1,26 @@
 """Drawing from the posterior: exactly if every case is settled, and otherwise by Gibbs sampling."""
 
 import math
-from collections.abc import Iterator
-from functools import reduce
-from itertools import islice
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import cycle, islice
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from ...core.aliases import Floats
-from ...core.blocks import BLOCK_VALUES, map_blocks, progress, row_blocks, run_blocks
+from ...core.blocks import BLOCK_VALUES, progress, row_blocks, run_blocks
 from ...core.samples import keyed_rng
 from ...inference.settings import Sampling
-from .completion import complete
+from .completion import complete, log_joint
 from .conjugate import Belief, Parameters, Tally
 from .encoding import Rows
+from .priors import scaled
+from .sweeps import sweep
 
 _BLOCK_WORK = 2**22  # multiplications in one block of rows: a few milliseconds
-_WARM_UP = 100
-
-
-class Sweep(NamedTuple):
-    """One step of every chain: the parameters, then the rows as completed given them."""
-
-    parameters: Parameters
-    tally: Tally
-    surprise: Floats
+_CALL_WORK = 2**27
 
 
 def exact_draws(posterior: Belief, sampling: Sampling) -> Parameters:
@@ -42,42 +37,119 @@ def exact_draws(posterior: Belief, sampling: Sampling) -> Parameters:
     return Parameters(*(x.reshape(sampling.chains, sampling.draws, *x.shape[1:]) for x in draws))
 
 
-def gibbs_draws(
-    settled: Belief, rows: Rows, start: Tally, sampling: Sampling, thin: int
-) -> Parameters:
-    """Return draws over (chain, draw, ...), keeping one sweep in `thin`.
+class Mixture(NamedTuple):
+    """The unsettled rows, and the posterior given all others. For clusters that is the prior."""
 
-    `settled` is the posterior given all cases but the `rows`; `start` is a tally of those.
-    """
-    starts = Tally(*(np.stack([array] * sampling.chains) for array in start))
-    steps = sweeps(settled, rows, starts, keyed_rng(sampling.seed, thin))
-    draws = _room_for(settled, (sampling.chains, sampling.draws))
-    with progress("Sampling", sampling.draws) as bar:
-        for at, sweep in enumerate(
-            islice(steps, _WARM_UP * thin, (_WARM_UP + sampling.draws) * thin, thin)
-        ):
-            for whole, values in zip(draws, sweep.parameters, strict=True):
-                whole[:, at] = values
-            bar.update()
-    return draws
+    belief: Belief
+    rows: Rows
+
+    @property
+    def work(self) -> int:
+        """Roughly the multiplications in one sweep."""
+        states, blocks, size = self.belief.centre.shape
+        each = blocks * size * size + len(self.rows.codes) + 16
+        return states * (self.rows.cases + 8 * size + 32) * each
 
 
-def sweeps(settled: Belief, rows: Rows, tally: Tally, rng: np.random.Generator) -> Iterator[Sweep]:
-    """Alternate for ever between the parameters and what the rows lack, from a tally a chain."""
-    parts = split_rows(rows, tally.cases.size)
-    streams = list(zip(parts, rng.spawn(len(parts)), strict=True))
-    while True:
-        parameters = settled.updated(tally).draw(rng)
-        tally, surprise = complete_all(streams, parameters)
-        yield Sweep(parameters, tally, surprise)
+class Mode(NamedTuple):
+    """The mean tally, scales and parameters within a mode, and its log marginal likelihood."""
+
+    tally: Tally
+    scales: Floats
+    point: Parameters
+    score: float
 
 
-def complete_all(
-    streams: list[tuple[Rows, np.random.Generator]], parameters: Parameters
-) -> tuple[Tally, Floats]:
-    """Complete several blocks of rows, each from its own stream, and add up the results."""
-    done = map_blocks(lambda pair: complete(pair[0], parameters, pair[1]), streams)
-    return reduce(lambda a, b: (a[0].plus(b[0]), a[1] + b[1]), done)
+class Run(NamedTuple):
+    """Draws over (chain, draw, ...)."""
+
+    point: Parameters
+    scales: Floats
+
+    @property
+    def count(self) -> int:
+        return self.scales.shape[1]
+
+    def every(self, step: int) -> "Run":
+        """Keep one draw in `step`, and among them the last."""
+        kept = slice((self.count - 1) % step, None, step)
+        return Run(Parameters(*(x[:, kept] for x in self.point)), self.scales[:, kept])
+
+    def then(self, later: "Run") -> "Run":
+        """Append later draws of the same chains."""
+        pairs = zip([*self.point, self.scales], [*later.point, later.scales], strict=True)
+        *point, scales = (np.concatenate(pair, axis=1) for pair in pairs)
+        return Run(Parameters(*point), scales)
+
+
+@dataclass
+class Chains:
+    """Gibbs chains, which alternate between the parameters and what the rows lack."""
+
+    mixture: Mixture
+    tally: Tally  # (chain, ...): the rows as last completed
+    scales: Floats  # (chain, scale)
+    rng: np.random.Generator
+    rivals: Tally | None = None  # (mode, ...): where to jump to
+
+    def __post_init__(self) -> None:
+        self.surprise = np.zeros(len(self.scales))  # minus the log probability of that completion
+        self._streams = self.rng.spawn(len(self.scales))
+
+    @classmethod
+    def at(cls, mixture: Mixture, modes: Sequence[Mode], sampling: Sampling) -> Self:
+        """Start in each of the modes in turn, and jump between them."""
+        starts = list(islice(cycle(modes), sampling.chains))
+        tally, scales = Tally.stack([m.tally for m in starts]), np.stack([m.scales for m in starts])
+        rivals = Tally.stack([mode.tally for mode in modes]) if len(modes) > 1 else None
+        return cls(mixture, tally, scales, keyed_rng(sampling.seed, "gibbs"), rivals)
+
+    def run(self, count: int, thin: int) -> Run:
+        """Go on for `count` draws, keeping one sweep in `thin`."""
+        front = (len(self.scales), count)
+        run = Run(_room_for(self.mixture.belief, front), np.empty((*front, self.scales.shape[1])))
+        # Short calls keep the progress bar and Ctrl-C alive.
+        step = 1 if self.rivals else _CALL_WORK // (thin * self.mixture.work)
+        with progress("Sampling", count) as bar:
+            for draws in row_blocks(count, step):
+                run_blocks(partial(self._advance, run, draws, thin), range(front[0]))
+                if self.rivals:
+                    self._jump(self.rivals, Parameters(*(x[:, draws.start] for x in run.point)))
+                bar.update(draws.stop - draws.start)
+        return run
+
+    def _advance(self, run: Run, draws: slice, thin: int, chain: int) -> None:
+        self.surprise[chain] = sweep(
+            *self.mixture,
+            self.tally.take(slice(chain, chain + 1)),
+            self.scales[chain],
+            self._streams[chain],
+            thin,
+            Parameters(*(array[chain, draws] for array in run.point)),
+            run.scales[chain, draws],
+        )
+
+    def _jump(self, rivals: Tally, current: Parameters) -> None:
+        """Take a Metropolis-Hastings step to the posterior given one of the modes' tallies.
+
+        Gibbs steps move a row at a time, so they never cross between clusterings that lie apart.
+        """
+        prior, chains = scaled(self.mixture.belief, self.scales), len(self.scales)
+        chosen = rivals.take(self.rng.integers(len(rivals.cases), size=chains))
+        proposed = prior.updated(chosen).draw(self.rng)
+        both = Parameters(*map(np.concatenate, zip(current, proposed, strict=True)))
+        each = rivals.take((slice(None), None))
+        # The prior is a factor of both the posterior and the proposal, and cancels.
+        offered = both.log_likelihood(each) - np.tile(prior.log_marginal(each), 2)
+        weights = -np.logaddexp.reduce(offered, axis=0)
+        for part in split_rows(self.mixture.rows, both.share.size):
+            weights += np.logaddexp.reduce(log_joint(part, both), axis=1).sum(axis=-1)
+        taken = weights[chains:] - weights[:chains] > -self.rng.standard_exponential(chains)
+        if taken.any():
+            moved = Parameters(*(array[taken] for array in proposed))
+            tally = complete(self.mixture.rows, moved, self.rng)
+            for whole, part in zip(self.tally, tally, strict=True):
+                whole[taken] = part
 
 
 def split_rows(rows: Rows, densities: int) -> list[Rows]:

@@ -12,6 +12,7 @@ from pymc.logprob.transforms import Transform
 from ...core.aliases import Floats
 from .conjugate import LOG_TWO_PI, Belief
 from .encoding import Encoding, Rows
+from .priors import SCALE_PRIOR
 from .variables import coordinates, level_variables
 
 # The Potentials that are the likelihood. Any other belongs to the prior.
@@ -33,8 +34,13 @@ class _Magnified(Transform):
         return pt.full_like(value, -math.log(self.times))
 
 
-def generative_model(encoding: Encoding, prior: Belief, rows: Rows, states: list[Any]) -> pm.Model:
-    """Build the model. ``mean`` and ``precision`` are those of the standardised quantities."""
+def generative_model(
+    encoding: Encoding, prior: Belief, rows: Rows, states: list[Any], centres: Any
+) -> pm.Model:
+    """Build the model. ``mean`` and ``precision`` are those of the standardised quantities.
+
+    With `centres`, the prior is a `cluster_prior`, and sampling starts from those means.
+    """
     with pm.Model(coords=coordinates(encoding, states)) as model:
         joint = pt.zeros((len(states), rows.cases))
         if len(states) > 1:
@@ -42,7 +48,11 @@ def generative_model(encoding: Encoding, prior: Belief, rows: Rows, states: list
         if encoding.quantities:
             numbers = rows.numbers.reshape(-1, rows.cases)
             density = _independent if encoding.independent else _correlated
-            joint += density(prior, numbers, _mean_options(prior, numbers, rows.labels))
+            scales = None
+            if centres is not None:
+                scales = pm.LogNormal("scatter", *SCALE_PRIOR, dims="feature")
+            start = prior.centre.reshape(len(states), -1) if centres is None else centres
+            joint += density(prior, scales, numbers, _mean_options(start, numbers, rows.labels))
         if encoding.categories:
             joint += _categories(encoding, prior, rows)
         labelled, unlabelled = np.flatnonzero(rows.labels >= 0), np.flatnonzero(rows.labels < 0)
@@ -53,21 +63,22 @@ def generative_model(encoding: Encoding, prior: Belief, rows: Rows, states: list
     return model
 
 
-def _mean_options(prior: Belief, numbers: Floats, labels: NDArray[np.int32]) -> dict[str, Any]:
-    """Start a mixture's means where the labels and the prior put them."""
+def _mean_options(centres: Any, numbers: Floats, labels: NDArray[np.int32]) -> dict[str, Any]:
+    """Start a mixture's means where the labels and the `centres` put them."""
     options: dict[str, Any] = {"dims": ("state", "feature")}
     if labels.min() < 0:
-        start = prior.centre.reshape(len(prior.shares), -1).copy()
+        start = np.array(centres)
         for state in np.unique(labels[labels >= 0]):
             start[state] = np.nan_to_num(numbers[:, labels == state]).mean(axis=1)
         options |= {"initval": start, "default_transform": _Magnified()}
     return options
 
 
-def _independent(prior: Belief, numbers: Floats, options: dict[str, Any]) -> Any:
+def _independent(prior: Belief, scales: Any, numbers: Floats, options: dict[str, Any]) -> Any:
     """Return the (state, case) log density of quantities that are independent within a class."""
     own, dims = (0, ()) if prior.shared else (slice(None), ("state",))
     shape, rate = prior.dof[own] / 2, prior.scatter[own, :, 0, 0] / 2
+    rate = rate if scales is None else rate + scales / 2
     precision = pm.Gamma("precision", shape, rate, dims=(*dims, "feature"))
     spread = (prior.weight * precision) ** -0.5
     mean = pm.Normal("mean", prior.centre[..., 0], spread, **options)
@@ -77,11 +88,13 @@ def _independent(prior: Belief, numbers: Floats, options: dict[str, Any]) -> Any
     return (terms * ~gaps if gaps.any() else terms).sum(axis=1) / 2
 
 
-def _correlated(prior: Belief, numbers: Floats, options: dict[str, Any]) -> Any:
+def _correlated(prior: Belief, scales: Any, numbers: Floats, options: dict[str, Any]) -> Any:
     """Return the (state, case) log density of jointly Gaussian quantities."""
     own, dims = (0, ()) if prior.shared else (slice(None), ("state",))
     dof, least = prior.dof[own, 0], int(prior.dof.min())
     scale = np.linalg.cholesky(np.linalg.inv(prior.scatter[own, 0]))
+    if scales is not None:  # the scatter is then diagonal
+        scale = scale / pt.sqrt(1 + scales / prior.scatter[0, 0].diagonal())
     precision = pm.Wishart(
         "precision", least, scale_chol=scale, dims=(*dims, "feature", "other_feature")
     )

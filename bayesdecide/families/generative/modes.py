@@ -2,110 +2,129 @@
 
 Short chains run from many starts. Each is scored by log p(x, z) - log p(z | x, parameters), where
 z is what was drawn; its mean is a lower bound on the log marginal likelihood within that mode.
-The search has a seed of its own, so every seed of the user's samples the same mode.
+The search has a seed of its own, so every seed of the user's starts from the same modes.
 """
 
 import math
-from dataclasses import dataclass
-from itertools import islice
-from typing import NamedTuple
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...core.aliases import Floats
 from ...core.samples import keyed_rng
-from .conjugate import Belief, Tally
+from .conjugate import Belief, Parameters, Tally
 from .encoding import Rows
-from .gibbs import sweeps
-from .priors import fitted_prior
+from .gibbs import Chains, Mixture, Mode
+from .priors import SCALE_PRIOR, fitted_prior, scaled
+from .relabelling import Relabeller, reordered
 
 _STARTS = 16
-_MOST_ROWS = 4000  # searched; the best mode is then carried over to them all
+_MOST_ROWS = 4000  # searched; the best modes are then carried over to them all
 _SWEEPS = 40
+_SCORED = 10  # sweeps, from the second half of a run
 _LLOYD_STEPS = 10
-_ODDS = 20  # the Bayes factor that a further cluster must earn, well above the noise of the scores
-_SPARE_WEIGHT = 1e-8
+_MOST_MODES = 8
+_LOG_ODDS = 8.0  # against a mode that is still worth visiting, with room for the scores' noise
 
 
-class Mode(NamedTuple):
-    """The mean tally of the unsettled rows in one mode, the prior fitted there, and its score."""
+def class_mode(
+    rows: Rows, settled: Tally, edges: NDArray[np.intp], *, shared: bool
+) -> tuple[Belief, Mode]:
+    """Find a mode for the unsettled `rows`, and the prior fitted there.
 
-    tally: Tally
-    prior: Belief
-    score: float
-
-
-@dataclass(frozen=True)
-class _Search:
-    """The unsettled rows, a tally of the others, and the form of the prior."""
-
-    rows: Rows
-    settled: Tally
-    edges: NDArray[np.intp]
-    shared: bool
-
-    def best(self, starts: Tally, rng: np.random.Generator) -> Mode:
-        """Run the starts under a vague prior, then twice under that of the best so far."""
-        prior = fitted_prior(self.settled, self.edges, shared=self.shared)
-        for _ in range(3):
-            starts, mode = self._run(starts, prior, rng)
-            prior = mode.prior
-        return mode
-
-    def carry(self, mode: Mode, rng: np.random.Generator) -> Mode:
-        """Carry over a mode that was found among some of the rows."""
-        if self.rows.cases <= _MOST_ROWS:
-            return mode
-        return self._run(mode.tally.take(None), mode.prior, rng)[1]
-
-    def _run(self, starts: Tally, prior: Belief, rng: np.random.Generator) -> tuple[Tally, Mode]:
-        """Return where each chain ends, and the best one's mode over the second half of its run."""
-        known, kept = prior.updated(self.settled), _SWEEPS // 2
-        mean, scores = starts.times(0), np.zeros(len(starts.cases))
-        for sweep in islice(sweeps(known, self.rows, starts, rng), _SWEEPS - kept, _SWEEPS):
-            labels, blocks, levels = known.log_marginals(sweep.tally)
-            scores += (labels + blocks.sum(axis=-1) + levels.sum(axis=-1) + sweep.surprise) / kept
-            mean = mean.plus(sweep.tally, 1 / kept)
-        best = mean.take(scores.argmax())
-        refitted = fitted_prior(self.settled.plus(best), self.edges, shared=self.shared)
-        return sweep.tally, Mode(best, refitted, scores.max())
-
-
-def class_mode(rows: Rows, settled: Tally, edges: NDArray[np.intp], *, shared: bool) -> Mode:
-    """Find a mode for the unsettled `rows`, starting from what the labelled cases show."""
+    The starts run under the prior of the settled cases, then under that of the best so far.
+    """
     searched, rng = _some(rows), keyed_rng(0, "classes")
     gapped = searched.take(searched.labels >= 0)
     count = _STARTS if gapped.cases < searched.cases else 1
     starts = _tallies(gapped, [gapped.labels] * count, *settled.levels.shape)
-    mode = _Search(searched, settled, edges, shared).best(starts, rng)
-    return _Search(rows, settled, edges, shared).carry(mode, rng)
+    prior = fitted_prior(settled, edges, shared=shared)
+    for at, some in enumerate([searched] * 3 + ([] if searched is rows else [rows])):
+        chains = Chains(Mixture(prior.updated(settled), some), starts, np.empty((count, 0)), rng)
+        mode = max(_settle(chains, _SWEEPS), key=_score)
+        prior = fitted_prior(settled.plus(mode.tally), edges, shared=shared)
+        if at == 2:
+            starts, count = Tally.stack([mode.tally]), 1
+    return prior, mode
 
 
-def cluster_mode(rows: Rows, k: int, edges: NDArray[np.intp], *, shared: bool) -> Mode:
-    """Find the best mode of at most `k` clusters, the largest first. The others are left empty."""
-    searched, modes = _some(rows), []
+def cluster_modes(mixture: Mixture) -> list[Mode]:
+    """Find the best clustering, with its largest cluster first, and then its rivals.
+
+    Spare clusters are slow to empty, so some starts have them empty already.
+    """
+    searched, k = mixture._replace(rows=_some(mixture.rows)), len(mixture.belief.shares)
+    found: list[list[Mode]] = []
     for count in range(k, 0, -1):
-        rng = keyed_rng(0, "clusters", count)
-        partitions = [_partition(searched, count, start % 2, rng) for start in range(_STARTS)]
-        search = _Search(searched, Tally.empty(rows, count, edges[-1]), edges, shared)
-        mode = search.best(_tallies(searched, partitions, count, edges[-1]), rng)
-        relabellings = math.lgamma(count + 1)
-        modes.append(mode._replace(score=mode.score + relabellings - count * math.log(_ODDS)))
-        if np.argmax([mode.score for mode in modes]) < len(modes) - 2:
+        found.append(_search_clusters(searched, count))
+        if np.argmax([max(map(_score, modes)) for modes in found]) < len(found) - 2:
             break
-    mode = max(modes, key=lambda mode: mode.score)
-    search = _Search(rows, mode.tally.times(0), edges, shared)
-    found = search.carry(mode, keyed_rng(0, "clusters")).tally
-    sums = found.sums.reshape(len(found.cases), -1).T
-    order = np.lexsort([*-found.levels.T[::-1], *sums[::-1], -found.cases.round()])
-    tally = Tally.empty(rows, k, edges[-1])
-    for whole, part in zip(tally, found.take(order), strict=True):
-        whole[: len(order)] = part
-    prior = fitted_prior(tally, edges, shared=shared)
-    # A spare cluster could be anywhere. Near the cases it would catch a few, and mix slowly.
-    prior.weight[len(order) :] = _SPARE_WEIGHT
-    return Mode(tally, prior, mode.score)
+    modes = [mode for modes in found for mode in modes]
+    if searched.rows is not mixture.rows:
+        # A sample can put clusterings that tie on all the rows this far apart.
+        modes = _distinct(modes, searched.rows, 3 * math.sqrt(searched.rows.cases))
+        tally, scales = Tally.stack([m.tally for m in modes]), np.stack([m.scales for m in modes])
+        modes = _settle_clusters(Chains(mixture, tally, scales, keyed_rng(0, "clusters")), _SWEEPS)
+    return _distinct(modes, searched.rows, _LOG_ODDS)
+
+
+def _search_clusters(mixture: Mixture, count: int) -> list[Mode]:
+    rng, rows = keyed_rng(0, "clusters", count), mixture.rows
+    starts = range(_STARTS if count > 1 else 1)
+    partitions = [_partition(rows, count, start % 2, rng) for start in starts]
+    tally = _tallies(rows, partitions, *mixture.belief.levels.shape)
+    scales = np.full((len(starts), rows.numbers[..., 0].size), math.exp(SCALE_PRIOR[0]))
+    return _settle_clusters(Chains(mixture, tally, scales, rng), 3 * _SWEEPS)
+
+
+def _settle_clusters(chains: Chains, sweeps: int) -> list[Mode]:
+    """Put each mode's largest cluster first, and count all the ways to number it in its score."""
+    modes = []
+    for mode in _settle(chains, sweeps):
+        cases = mode.tally.cases
+        sums = mode.tally.sums.reshape(len(cases), -1).T
+        order = np.lexsort([*-mode.tally.levels.T[::-1], *sums[::-1], -cases.round()])
+        ways = math.log(math.perm(len(cases), np.count_nonzero(cases > 0.5)))
+        point = reordered(mode.point, order)
+        modes.append(Mode(mode.tally.take(order), mode.scales, point, mode.score + ways))
+    return modes
+
+
+def _settle(chains: Chains, sweeps: int) -> list[Mode]:
+    """Run the chains, and return each one's mode over the second half of its run."""
+    belief, tallies, logs, scores = chains.mixture.belief, [], [], []
+    chains.run(1, sweeps // 2)
+    for _ in range(_SCORED):
+        chains.run(1, sweeps // 2 // _SCORED)
+        tallies.append(chains.tally.times(1 / _SCORED))
+        logs.append(np.log(chains.scales))
+        hyperprior = -(((logs[-1] - SCALE_PRIOR[0]) / SCALE_PRIOR[1]) ** 2).sum(axis=1) / 2
+        marginal = scaled(belief, chains.scales).log_marginal(chains.tally)
+        scores.append(marginal + hyperprior + chains.surprise)
+    tally, scales = reduce(Tally.plus, tallies), np.exp(np.mean(logs, axis=0))
+    points = scaled(belief, scales).updated(tally).expected()
+    return [
+        Mode(tally.take(at), scales[at], Parameters(*(array[at] for array in points)), score)
+        for at, score in enumerate(np.mean(scores, axis=0))
+    ]
+
+
+def _distinct(modes: list[Mode], rows: Rows, log_odds: float) -> list[Mode]:
+    """Keep the best mode, and those near it in score that group the rows in other ways."""
+    best, *others = sorted(modes, key=_score, reverse=True)
+    kept, judges = [best], [Relabeller(rows, best.point)]
+    for mode in others:
+        if mode.score < best.score - log_odds or len(kept) == _MOST_MODES:
+            break
+        if all(judge.is_rival(mode.point) for judge in judges):
+            kept.append(mode)
+            judges.append(Relabeller(rows, mode.point))
+    return kept
+
+
+def _score(mode: Mode) -> float:
+    return mode.score
 
 
 def _some(rows: Rows) -> Rows:
@@ -120,8 +139,8 @@ def _some(rows: Rows) -> Rows:
 def _tallies(rows: Rows, labellings: list[NDArray[np.int32]], states: int, levels: int) -> Tally:
     """Tally each labelling, roughly: gaps hold the overall mean."""
     filled, every = rows._replace(numbers=np.nan_to_num(rows.numbers)), np.ones(rows.cases, bool)
-    each = (Tally.of(filled._replace(labels=own), every, states, levels) for own in labellings)
-    return Tally(*map(np.stack, zip(*each, strict=True)))
+    each = [Tally.of(filled._replace(labels=own), every, states, levels) for own in labellings]
+    return Tally.stack(each)
 
 
 def _partition(rows: Rows, count: int, whiten: int, rng: np.random.Generator) -> NDArray[np.int32]:

@@ -14,10 +14,10 @@ from scipy.special import logsumexp
 from ...core.aliases import Floats
 from ...core.blocks import map_blocks
 from ...core.samples import keyed_rng
-from .completion import log_joint
+from .completion import complete, log_joint
 from .conjugate import Belief, Parameters, Tally, by_category
 from .encoding import Rows
-from .gibbs import complete_all, split_rows
+from .gibbs import split_rows
 from .priors import fitted_prior
 
 FALSE_ALARMS = 0.001
@@ -103,4 +103,6 @@ def tail_chance(ranked: Floats, scores: Floats) -> Floats:
 
 def _completed(rows: Rows, point: Parameters, rng: np.random.Generator) -> Tally:
     parts = split_rows(rows, point.share.size)
-    return complete_all(list(zip(parts, rng.spawn(len(parts)), strict=True)), point)[0].take(0)
+    streams = list(zip(parts, rng.spawn(len(parts)), strict=True))
+    done = map_blocks(lambda pair: complete(pair[0], point, pair[1]), streams)
+    return reduce(Tally.plus, done).take(0)

@@ -1,7 +1,11 @@
-"""Priors that draw the classes towards what they have in common, as far as the data bear out.
+"""The priors of classes, and that of clusters.
 
-Each prior's strength, a number of imagined cases, is the one of greatest marginal likelihood. It
-is at most the size of an average class, because its target was estimated from the same cases.
+Classes are drawn towards what they have in common. Each prior's strength, a number of imagined
+cases, is the one of greatest marginal likelihood. It is at most the size of an average class,
+because its target was estimated from the same cases.
+
+Clusters get a weak prior whose scales are sampled too, after Richardson and Green (1997): how wide
+clusters are is not known before they are found.
 """
 
 import numpy as np
@@ -14,6 +18,11 @@ from .conjugate import Belief, Tally, outer, within_category
 _MEAN_WEIGHTS = np.geomspace(1e-4, 0.1, 7)
 _LEVEL_COUNT = 0.5  # Jeffreys's prior, which keeps every level possible in every class
 _STEPS = 12
+_CLUSTER_WEIGHT = 0.003  # a centre may lie some 20 of its cluster's spreads from the overall mean
+LEAST_SCATTER = 1e-8  # keeps the density of a cluster of tied values finite
+
+# The mean and the standard deviation of the logarithm of each of the clusters' scales.
+SCALE_PRIOR = (-2.0, 3.0)
 
 
 def fitted_prior(tally: Tally, edges: NDArray[np.intp], *, shared: bool) -> Belief:
@@ -47,12 +56,34 @@ def fitted_prior(tally: Tally, edges: NDArray[np.intp], *, shared: bool) -> Beli
     return _fit_levels(prior, tally, strengths - 1)
 
 
-def pulled(prior: Belief, mode: Tally, pull: float) -> Belief:
-    """Add to the prior a share `pull` of the cases as one mode completes them.
+def cluster_prior(like: Tally, edges: NDArray[np.intp], *, shared: bool) -> Belief:
+    """Return the prior of clusters, which is the same for each and for any standardised cases.
 
-    That mode stays where it is, while its relabellings and the other modes sink.
+    The diagonal of its scatter is unknown, and `scaled` fills it in.
     """
-    return prior.updated(mode.times(pull))
+    states, blocks, size = like.sums.shape
+    groups = 1 if shared else states
+    return Belief(
+        shares=np.ones(states),
+        weight=np.full(like.present.shape, _CLUSTER_WEIGHT),
+        centre=np.zeros(like.sums.shape),
+        dof=np.full((groups, blocks), size + 3.0),
+        scatter=np.tile(LEAST_SCATTER * np.eye(size), (groups, blocks, 1, 1)),
+        levels=np.full(like.levels.shape, _LEVEL_COUNT),
+        edges=edges,
+    )
+
+
+def scaled(prior: Belief, scales: Floats) -> Belief:
+    """Complete a `cluster_prior` with its scales, one for each quantity.
+
+    Any other prior has no scales, and stays as it is.
+    """
+    if not scales.shape[-1]:
+        return prior
+    _, blocks, size = prior.centre.shape
+    diagonal = scales.reshape(*scales.shape[:-1], 1, blocks, size, 1) * np.eye(size)
+    return prior._replace(scatter=prior.scatter + diagonal)
 
 
 def _pooled_variances(tally: Tally) -> Floats:

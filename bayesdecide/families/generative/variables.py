@@ -26,7 +26,9 @@ def coordinates(encoding: Encoding, states: list[Any]) -> dict[str, list[Any]]:
     return {"state": states, "feature": features, "other_feature": features} | levels
 
 
-def as_datatree(draws: Parameters, encoding: Encoding, states: list[Any]) -> xr.DataTree:
+def as_datatree(
+    draws: Parameters, encoding: Encoding, states: list[Any], scales: Floats | None = None
+) -> xr.DataTree:
     """Label draws over (chain, draw, ...) as the model's free variables."""
     coords = {dim: label_array(labels) for dim, labels in coordinates(encoding, states).items()}
     coords |= {"chain": np.arange(draws.share.shape[0]), "draw": np.arange(draws.share.shape[1])}
@@ -36,6 +38,8 @@ def as_datatree(draws: Parameters, encoding: Encoding, states: list[Any]) -> xr.
         return dims, values.reshape([len(coords[dim]) for dim in dims])
 
     variables = {"share": over(draws.share, "state")} if len(states) > 1 else {}
+    if scales is not None and scales.size:
+        variables["scatter"] = over(scales, "feature")
     if encoding.quantities:
         own = ["state"] * (draws.precision.shape[2] > 1)
         matrix = ["feature"] if encoding.independent else ["feature", "other_feature"]

@@ -5,11 +5,13 @@ an effect. Given the noise variance the coefficients are Normal, and that varian
 """
 
 from dataclasses import asdict, dataclass, field, replace
+from itertools import islice
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 from scipy import linalg, sparse
 
 from ...core.aliases import Floats
@@ -32,6 +34,7 @@ from ...fit.training import Training, target_values
 from ...inference.settings import Sampling, exact
 from .polynomials import Polynomial
 from .predictor import Normal, RegressionPredictor
+from .shrinkage import FREE, LEAST_NOISE, learn_scales, posterior_factor
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -39,9 +42,10 @@ if TYPE_CHECKING:
 MAX_DEGREE = 30
 MAX_COEFFICIENTS = 3000
 
-# Prior standard deviations, in those of the target. A polynomial's is too wide to hold it back.
+# Prior standard deviations, in those of the target: one too wide to hold anything back, from which
+# the learned ones start, and that of a level that training never showed.
 _FREE_SCALE, _EFFECT_SCALE = 10.0, 1.0
-_LEAST_NOISE = 1e-8
+_OWN_POOL = 8  # levels, which are enough to learn a scale from
 _BLOCK_VALUES = 2**16  # few enough to be factorised within the cache
 
 
@@ -49,10 +53,10 @@ _BLOCK_VALUES = 2**16  # few enough to be factorised within the cache
 class Regression(Family):
     """The columns and their terms, whose prior variances are multiples of the noise variance.
 
-    `noise` is the least squares estimate of the noise's standard deviation. It turns scales in
-    the target's units into those multiples, and centres the variance's prior, whose weight makes
-    up for the `rank` degrees of freedom that the coefficients use. `triangle` is all that the
-    posterior needs of the rows; a restored family has none, as it is sampled.
+    `noise` is an estimate of the noise's standard deviation. It turns scales in the target's units
+    into those multiples, and centres the variance's prior, whose weight makes up for the `rank`
+    degrees of freedom that coefficients with wide priors use. `triangle` is all that the posterior
+    needs of the rows; a restored family has none, as it is sampled.
     """
 
     columns: list[Column]
@@ -60,7 +64,7 @@ class Regression(Family):
     centre: float
     spread: float
     noise: float
-    rank: int
+    rank: float
     effect_scale: float
     triangle: Floats | None = field(default=None, compare=False, repr=False)
     name = "regression"
@@ -79,14 +83,21 @@ class Regression(Family):
         columns = [Column.learn(training.table[name]) for name in training.features]
         data = [values.data for values in read_columns(columns, training.table)]
         effect_scale = prior_scale or _EFFECT_SCALE
-        terms = _terms(columns, data, degree, prior_scale or _FREE_SCALE, effect_scale)
+        terms = _terms(columns, data, degree)
         line = line_through(y)
         with one_blas_thread():
             triangle = _triangle(terms, data, (y - line.centre) / line.scale)
             noise, rank = _least_squares(triangle, len(y))
-        terms = [replace(term, prior=term.prior / noise**2) for term in terms]
-        scales = line.centre, line.scale, noise * line.scale, rank, effect_scale / noise
-        return cls(columns, terms, *scales, triangle), training
+            scales = np.full(triangle.shape[1] - 1, prior_scale or _FREE_SCALE, float)
+            if prior_scale is None and terms:
+                shrunk = learn_scales(triangle, len(y), _pools(terms), scales, noise)
+                scales, noise, rank = shrunk.scales, shrunk.noise, max(len(y) - shrunk.squares, 1)
+        variances = iter((scales[1:] / noise) ** 2)
+        terms = [
+            replace(t, prior=list(map(float, islice(variances, t.shape.count)))) for t in terms
+        ]
+        sizes = line.centre, line.scale, noise * line.scale, float(rank), effect_scale / noise
+        return cls(columns, terms, *sizes, triangle), training
 
     def build(self, training: Training) -> "pm.Model":
         import pymc as pm
@@ -132,17 +143,16 @@ class Regression(Family):
 
     def _prior_scales(self) -> Floats:
         """Return the prior standard deviations, intercept first, as multiples of the noise's."""
-        variances = [term.prior for term in self.terms for _ in range(term.shape.count)]
+        variances = [
+            x for term in self.terms for x in np.broadcast_to(term.prior, term.shape.count)
+        ]
         return np.r_[_FREE_SCALE * self.spread / self.noise, np.sqrt(variances)]
 
     def _draw(self, rows: int, sampling: Sampling) -> tuple[Floats, Floats]:
         """Draw the variance, and the coefficients less their prior means, over (chain, draw)."""
         assert self.triangle is not None
         scales, (shape, scale) = self._prior_scales(), self._variance_prior()
-        # In units of its prior scale, each coefficient's prior is one more row, which observes 0.
-        prior = np.eye(len(scales), len(scales) + 1)
-        r = np.linalg.qr(np.vstack([prior, self.triangle * np.r_[scales, self.spread]]), mode="r")
-        r *= np.where(np.diag(r) < 0, -1, 1)[:, None]
+        r = posterior_factor(self.triangle * np.r_[scales, self.spread])
         rng, count = np.random.default_rng(sampling.seed), sampling.chains * sampling.draws
         variance = (scale + r[-1, -1] ** 2 / 2) / rng.gamma(shape + rows / 2, size=count)
         jitter = rng.standard_normal((len(scales), count)) * np.sqrt(variance)
@@ -188,23 +198,37 @@ def _check_options(degree: Any, prior_scale: Any) -> None:
         )
 
 
-def _terms(
-    columns: list[Column], data: list[Any], degree: int, curve_scale: float, effect_scale: float
-) -> list[Term]:
+def _terms(columns: list[Column], data: list[Any], degree: int) -> list[Term]:
+    """Return the terms, with no priors as yet."""
     terms = []
     for at, column in enumerate(columns):
         if column.levels is not None:
-            terms.append(Term(at, Levels(len(column.levels)), effect_scale**2))
+            terms.append(Term(at, Levels(len(column.levels)), None))
             continue
         curve: Any = Polynomial.through(data[at], degree)
-        terms += [Term(at, curve, curve_scale**2)] * bool(curve.count)
-        terms += [Term(at, Gap(), effect_scale**2)] * column.has_gaps
+        terms += [Term(at, curve, None)] * bool(curve.count)
+        terms += [Term(at, Gap(), None)] * column.has_gaps
     if (count := sum(term.shape.count for term in terms)) > MAX_COEFFICIENTS:
         raise LimitError(
             f"The regression would have {count:,} coefficients; the limit is "
             f"{MAX_COEFFICIENTS:,}. Lower the degree, choose fewer features or merge levels."
         )
     return terms
+
+
+def _pools(terms: list[Term]) -> NDArray[np.intp]:
+    """Say which coefficients share a scale, after the intercept.
+
+    The pools are the slopes, the higher degrees, the effects, and each category of many levels.
+    """
+    pools = [FREE]
+    for at, term in enumerate(terms):
+        count = term.shape.count
+        if isinstance(term.shape, Polynomial):
+            pools += [0] + [1] * (count - 1)
+        else:
+            pools += [2 if count < _OWN_POOL else 3 + at] * count
+    return np.array(pools)
 
 
 def _triangle(terms: list[Term], data: list[Any], y: Floats) -> Floats:
@@ -218,9 +242,9 @@ def _triangle(terms: list[Term], data: list[Any], y: Floats) -> Floats:
     return triangle
 
 
-def _least_squares(triangle: Floats, rows: int) -> tuple[float, int]:
+def _least_squares(triangle: Floats, rows: int) -> tuple[float, float]:
     """Return the residual standard deviation of a standardised target, and the design's rank."""
     design, y = triangle[:, :-1], triangle[:, -1]
     solution, _, rank, _ = linalg.lstsq(design, y, cond=1e-10, lapack_driver="gelsy")
     noise = linalg.norm(design @ solution - y) / np.sqrt(rows - rank) if rows > rank else 1.0
-    return max(float(noise), _LEAST_NOISE), int(rank)
+    return max(float(noise), LEAST_NOISE), int(rank)
