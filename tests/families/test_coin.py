@@ -110,3 +110,28 @@ def test_cookie_cats(public_data):
     assert_allclose(gates.ml, [8502 / 44700, 8279 / 45489])
     result = bd.choose(-gates.idata.posterior["p"], action_dim="version")
     assert result.p_best.sel(action="gate_30") == pytest.approx(0.99922, abs=1.5e-4)
+
+
+@pytest.mark.parametrize("tosses", [3 * 10**9, 2**53])
+def test_huge_counts_stay_whole_everywhere(tosses, tmp_path):
+    heads = {"a": tosses // 100, "b": tosses - tosses // 10 + 1}
+    bd.fit_coin(heads, tosses, seed=1).save(tmp_path / "coin.nc")
+    fit, rates = bd.load(tmp_path / "coin.nc"), np.array([0.01, 0.9])
+    draws = fit.posterior["p"].values.reshape(-1, 2)
+    assert draws.mean(axis=0) == pytest.approx(rates, rel=1e-4)
+    assert draws.std(axis=0) == pytest.approx(np.sqrt(rates * (1 - rates) / tosses), rel=0.05)
+    assert fit.model.rvs_to_values[fit.model["heads"]].eval().tolist() == list(heads.values())
+    groups = fit.with_groups("posterior_predictive", "prior_predictive", "log_likelihood")
+    assert groups["observed_data"]["heads"].values.tolist() == list(heads.values())
+    replicated = groups["posterior_predictive"]["heads"].mean(("chain", "draw")).values
+    assert replicated / tosses == pytest.approx(rates, rel=1e-4)
+    assert groups["prior_predictive"]["heads"].mean() / tosses == pytest.approx(0.5, abs=0.05)
+    assert np.isfinite(groups["log_likelihood"]["heads"]).all()
+    curves = bd.plots.plot_coin(fit, backend="none").data
+    assert np.trapezoid(curves["posterior"], curves["p"]) == pytest.approx(1, rel=0.01)
+
+
+@pytest.mark.parametrize("tosses", [2**53 + 1, 10**30, 1e19, {"a": 2**63}])
+def test_counts_that_cannot_be_exact_are_refused(tosses):
+    with pytest.raises(bd.LimitError, match="not exact"):
+        bd.fit_coin(5, tosses)

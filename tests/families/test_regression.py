@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy import stats
+from sklearn.linear_model import Ridge
 
 import bayesdecide as bd
 
@@ -40,7 +41,7 @@ def test_it_agrees_with_least_squares_and_its_intervals():
     past, future = np.vander(table.x, 4), np.vander(new.x, 4)
     solution, (rss,), *_ = np.linalg.lstsq(past, table.y)
     leverage = np.diag(future @ np.linalg.inv(past.T @ past) @ future.T)
-    fit = regress(table, degree=3, draws=10_000)
+    fit = regress(table, degree=3, prior_scale=10, draws=10_000)
     means, draws = fit.predict(new, noise=False), fit.predict(new)
     assert means.mean(SAMPLES).values == pytest.approx(future @ solution, abs=0.02)
     assert means.var(SAMPLES).values == pytest.approx(rss / 56 * leverage, rel=0.03)
@@ -55,6 +56,45 @@ def test_many_blocks_of_rows_give_the_least_squares_fit():
     means = fit.predict(table[:20], noise=False).mean(SAMPLES)
     assert means.values == pytest.approx(design[:20] @ solution, abs=5e-4)
     assert fit.idata.posterior["variance"].mean() == pytest.approx(rss / 40_000, rel=1e-3)
+
+
+def wide(effects, rows, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows + 300, len(effects)))
+    table = pd.DataFrame(x).add_prefix("x").assign(y=rng.normal(x @ effects))
+    return table[:rows], table[rows:]
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(80, 75), (50, 150)])
+def test_strong_effects_survive_many_useless_columns(rows, columns):
+    past, new = wide(np.r_[8, -3, np.zeros(columns - 2)], rows)
+    fit = regress(past, draws=250)
+    slopes = fit.posterior["coefficient"].mean(SAMPLES)[:2] / past[["x0", "x1"]].std(ddof=0).values
+    assert slopes.values == pytest.approx([8, -3], abs=0.4)
+    assert ((fit.predict(new, noise=False).mean(SAMPLES) - new.y.values) ** 2).mean() < 1.4
+
+
+def test_many_small_effects_get_the_ridge_that_knows_their_size():
+    past, new = wide(np.random.default_rng(1).normal(0, 0.2, 60), 90)
+    ridge = Ridge(alpha=1 / 0.2**2).fit(past.drop(columns="y"), past.y)
+    best = ((ridge.predict(new.drop(columns="y")) - new.y) ** 2).mean()
+    ours = regress(past, draws=250).predict(new, noise=False).mean(SAMPLES)
+    assert ((ours - new.y.values) ** 2).mean() < 1.1 * best
+
+
+def test_one_unusual_level_among_many_is_not_shrunk_away():
+    rng, shop = np.random.default_rng(0), np.arange(400) % 50
+    table = pd.DataFrame({"shop": [f"s{x}" for x in shop], "y": rng.normal(3 * (shop == 0))})
+    means = regress(table).predict(table[:50], noise=False).mean(SAMPLES).values
+    assert means[0] == pytest.approx(table.y[shop == 0].mean(), abs=0.25)
+    assert means[1:].std() < 0.2
+
+
+@pytest.mark.filterwarnings("ignore:.*(outside|wild|missing)")
+def test_one_wild_value_leaves_its_column_whole():
+    past, new = wide([2.0, 1.0], 200)
+    fit = regress(past.assign(x0=past.x0.mask(past.index == 0, 1e9)))
+    assert bd.evaluate(fit, new).mse < 1.3
 
 
 def test_units_do_not_matter(fit):

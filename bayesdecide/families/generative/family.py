@@ -1,14 +1,16 @@
 """Naive Bayes, linear and quadratic discriminant analysis, and each with no labels at all."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
+from ...core.aliases import Floats
 from ...core.blocks import one_blas_thread
 from ...core.diagnostics import OURS, Diagnostics
 from ...core.errors import LimitError, listing, warn
@@ -16,7 +18,7 @@ from ...fit.columns import Column, read_columns
 from ...fit.family import GROUPS, Family
 from ...fit.training import MAX_STATES, Training
 from ...inference.convergence import diagnose
-from ...inference.settings import Sampled, Sampling, exact, stamped
+from ...inference.settings import CHAINS, Sampled, Sampling, exact, stamped
 from .conjugate import Belief, Parameters, Tally
 from .density import GenerativePredictor
 from .encoding import Encoding, Rows
@@ -24,7 +26,7 @@ from .gibbs import Chains, Mixture, Mode, exact_draws
 from .modes import class_mode, cluster_modes
 from .outliers import Reference
 from .priors import cluster_prior, fitted_prior
-from .relabelling import LEAST_RIVALRY, Relabeller
+from .relabelling import RIVAL_SHARE, Relabeller
 from .variables import as_datatree, from_posterior
 
 if TYPE_CHECKING:
@@ -35,9 +37,12 @@ if TYPE_CHECKING:
 MAX_PARAMETERS = 60_000  # 2 GB of draws
 
 _MODELS = ("naive", "lda", "qda")
+_LEAST_RIVALRY = 0.05  # the share of draws in rival clusterings that is worth a word
+_SAME_SHARE = 0.02  # of the rows, which a draw may move and still be in the best clustering
 _WARM_UP = 200
 _MOST_THIN = 40  # or on small tables as much as `_WORK` pays for
 _WORK = 3e6
+_LEAP = 16  # the most by which thinning grows at once
 _AIM = 2.5 * OURS.ess  # at which R-hat is likely to pass
 
 
@@ -118,27 +123,36 @@ class Generative(Family):
         return None, *exact(as_datatree(draws, self.encoding, states), sampling)
 
     def _gibbs(self, start: Start, states: list[Any], sampling: Sampling) -> Sampled:
-        """Run the chains on, and thin them, until they converge or have had their share of work."""
+        for idata, diagnostics, _ in self._attempts(start, states, sampling, lambda draws: draws):  # noqa: B007
+            if diagnostics.ok:
+                break
+        return idata, diagnostics
+
+    def _attempts(
+        self,
+        start: Start,
+        states: list[Any],
+        sampling: Sampling,
+        relabel: Callable[[Parameters], Parameters],
+    ) -> Iterator[tuple[xr.DataTree, Diagnostics, bool]]:
+        """Run the chains on, ever more thinned. Say also if all the work left would be too little."""
         rows = self.rows.take(self.rows.unsettled())
         mixture = Mixture(self.prior if self.latent else self.prior.updated(start.settled), rows)
         chains = Chains.at(mixture, start.modes, sampling)
         chains.run(1, _WARM_UP)
-        labelled, most = self._labeller(), max(_MOST_THIN, _WORK // mixture.work)
         draws, thin = chains.run(sampling.draws, 1), 1
+        most = max(_MOST_THIN, _WORK // mixture.work)
         while True:
-            idata = as_datatree(labelled(draws.point), self.encoding, states, draws.scales)
-            diagnostics = diagnose(idata, list(map(str, idata["posterior"].data_vars)), "gibbs")
-            if diagnostics.ok or 2 * thin > most:
-                idata["posterior"].attrs["thin"] = thin
-                return idata, diagnostics
+            idata = as_datatree(relabel(draws.point), self.encoding, states, draws.scales)
+            idata["posterior"].attrs["thin"] = thin
+            diagnostics, last = _diagnose(idata), 2 * thin > most
             ess = max(min(diagnostics.ess_bulk, diagnostics.ess_tail), 1)
-            step = int(min(max(math.ceil(_AIM / ess), 2), 16, most // thin))
+            yield idata, diagnostics, last or (thin >= _LEAP and ess * most < OURS.ess * thin)
+            if last:
+                return
+            step = int(min(max(math.ceil(_AIM / ess), 2), _LEAP, most // thin))
             draws, thin = draws.every(step), thin * step
             draws = draws.then(chains.run(sampling.enough().draws - draws.count, thin))
-
-    def _labeller(self) -> Callable[[Parameters], Parameters]:
-        """Return what gives each state one meaning in all draws. Labels see to that for classes."""
-        return lambda draws: draws
 
     def predictor(self, posterior: xr.Dataset, seed: int) -> GenerativePredictor:
         draws = from_posterior(posterior, self.encoding, self.prior)
@@ -214,27 +228,58 @@ class Cluster(Generative):
         centres = modes[0].point.mean.reshape(k, -1).tolist()
         return cls(encoding, rows, prior, Start(empty, modes), centres), training
 
-    def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
-        model, idata, diagnostics = super().fit(training, sampling)
-        posterior = idata["posterior"]
-        draws = from_posterior(posterior.to_dataset(), self.encoding, self.prior)
-        rivalry, moved = self._labeller().rivalry(draws)
-        posterior.attrs["rivalry"] = rivalry
-        if rivalry >= LEAST_RIVALRY:
-            rivals = (
-                f"The rows fit several clusterings: {rivalry:.0%} of the draws follow a rival of "
-                f"the best one, which moves about {moved:.0%} of the rows. Memberships and "
-                "profiles mix them. Try another k, fewer features or another model="
-            )
-            if diagnostics.ok:
-                warn(f"{rivals}.")
-            else:
-                diagnostics = replace(diagnostics, problems=(*diagnostics.problems, rivals))
-        return model, idata, diagnostics
+    def _gibbs(self, start: Start, states: list[Any], sampling: Sampling) -> Sampled:
+        """Relabel the draws, and report rival clusterings.
 
-    def _labeller(self) -> Relabeller:
-        assert self.start is not None
-        return Relabeller(self.rows, self.start.modes[0].point)
+        Chains may cross between rivals too seldom to weigh them. The draws are kept whole then,
+        provided that those within the best clustering converge.
+        """
+        relabel = Relabeller(self.rows, start.modes[0].point)
+        for idata, overall, hopeless in self._attempts(start, states, sampling, relabel):
+            posterior, diagnostics = idata["posterior"].to_dataset(), overall
+            if overall.ok or hopeless:
+                moved = relabel.moved(from_posterior(posterior, self.encoding, self.prior))
+                diagnostics = overall if overall.ok else _within(posterior, moved) or overall
+                if diagnostics.ok:
+                    break
+        rough = diagnostics is not overall
+        rivals = moved > (_SAME_SHARE if rough else RIVAL_SHARE)
+        if rough or rivals.mean() >= _LEAST_RIVALRY:
+            idata["posterior"].attrs["rivals"] = report = _rivalry(moved, rivals, overall, rough)
+            if diagnostics.ok:
+                warn(f"{report}. Try another k, fewer features or another model.")
+            else:
+                diagnostics = replace(diagnostics, problems=(*diagnostics.problems, report))
+        return idata, diagnostics
+
+
+def _diagnose(idata: xr.DataTree) -> Diagnostics:
+    return diagnose(idata, list(map(str, idata["posterior"].data_vars)), "gibbs")
+
+
+def _within(posterior: xr.Dataset, moved: Floats) -> Diagnostics | None:
+    """Return the diagnostics of the draws in the best clustering, in order, if they pass."""
+    kept = np.flatnonzero(moved <= _SAME_SHARE)
+    if not OURS.ess <= len(kept) < len(moved):
+        return None
+    places = np.divmod(kept[len(kept) % CHAINS :].reshape(CHAINS, -1), posterior.sizes["draw"])
+    some = xr.Dataset({name: (x.dims, x.values[places]) for name, x in posterior.items()})
+    diagnostics = _diagnose(xr.DataTree.from_dict({"posterior": some}))
+    return diagnostics if diagnostics.ok else None
+
+
+def _rivalry(moved: Floats, rivals: NDArray[np.bool_], overall: Diagnostics, rough: bool) -> str:
+    report = (
+        f"The rows fit several clusterings: {rivals.mean():.0%} of the draws follow rivals of the "
+        f"best one, which move about {moved[rivals].mean():.0%} of the rows. Memberships and "
+        "profiles mix them"
+    )
+    if rough:
+        report += (
+            ". The chains converged within the best one, but crossed too seldom to weigh the "
+            f"others well (R-hat {overall.r_hat:.3f} over all draws)"
+        )
+    return report
 
 
 def _check_clusters(k: Any, model: Any, rows: int) -> None:

@@ -16,7 +16,6 @@ from ...inference.settings import CHAINS, DRAWS, Sampling
 from ...predictive import SAMPLE_DIMS, Draws
 from .density import GenerativePredictor, Reading
 from .outliers import FALSE_ALARMS
-from .relabelling import LEAST_RIVALRY
 
 
 class GenerativeFit(Fit):
@@ -111,8 +110,8 @@ class GenerativeFit(Fit):
         shares = cast(GenerativePredictor, self._predictor).draws.share.mean(axis=0)
         listed = ", ".join(f"{s!r} {p:.1%}" for s, p in zip(self.states[:8], shares, strict=False))
         lines = [super().__repr__(), f"shares: {listed}{', ...' * (len(self.states) > 8)}"]
-        if (rivalry := self.idata["posterior"].attrs.get("rivalry", 0)) >= LEAST_RIVALRY:
-            lines.append(f"rival clusterings: {rivalry:.0%} of the draws")
+        if rivals := self.idata["posterior"].attrs.get("rivals"):
+            lines.append(f"{rivals}.")
         return "\n  ".join(lines)
 
     def _read(self, table: xr.Dataset) -> Reading:

@@ -19,9 +19,8 @@ from .completion import log_joint
 from .conjugate import Parameters
 from .encoding import Rows
 
-LEAST_RIVALRY = 0.05  # the share of draws in rival clusterings that is worth a word
+RIVAL_SHARE = 0.1  # of the rows, which a rival clustering puts firmly in another cluster
 
-_RIVAL_SHARE = 0.1  # of the rows, which a rival clustering puts firmly in another cluster
 _POOL, _EACH = 20_000, 100  # rows looked at, and kept of each cluster
 _FIRM = 0.8  # the change in a membership that moves a row
 _PILOT_DRAWS, _ROUNDS = 200, 10
@@ -55,13 +54,7 @@ class Relabeller:
 
     def is_rival(self, point: Parameters) -> bool:
         """Tell whether these parameters group the rows in another way than the pivot."""
-        return bool(self.moved(point)[0] > _RIVAL_SHARE)
-
-    def rivalry(self, draws: Parameters) -> tuple[float, float]:
-        """Return the share of draws that are rivals, and the mean share of rows that they move."""
-        moved = self.moved(Parameters(*(array[:: 1 + len(array) // 1000] for array in draws)))
-        rivals = moved[moved > _RIVAL_SHARE]
-        return len(rivals) / len(moved), float(rivals.sum() / max(len(rivals), 1))
+        return bool(self.moved(point)[0] > RIVAL_SHARE)
 
     def _consensus(self, flat: Parameters) -> Floats:
         """Find the mean memberships, by iterating on some of the draws."""

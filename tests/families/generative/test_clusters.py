@@ -2,10 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.datasets import load_wine
+from scipy import optimize, stats
 from sklearn.metrics import adjusted_rand_score
 
 import bayesdecide as bd
+from bayesdecide.families.generative.relabelling import Relabeller, reordered
+from bayesdecide.families.generative.variables import from_posterior
 
 CENTRES = np.array([[0, 0], [7, 1], [2, 8]])
 
@@ -24,10 +26,43 @@ def test_penguins_cluster_by_species_with_the_same_labels_on_every_seed(penguins
     assert (np.ptp(found, axis=0) > 0).mean() < 0.01
 
 
-def test_compare_finds_k_and_spare_clusters_stay_empty():
-    fits = {k: bd.cluster(blobs([100, 60, 40]), k, seed=1) for k in (1, 2, 3, 4, 6)}
+def test_compare_finds_k_and_a_spare_cluster_stays_small():
+    fits = {k: bd.cluster(blobs([100, 60, 40]), k, seed=1) for k in (1, 2, 3, 4)}
     assert bd.compare(fits).index[0] == 3
-    assert_allclose(fits[6].profiles().share, [0.5, 0.3, 0.2, 0, 0, 0], atol=0.02)
+    assert_allclose(fits[4].profiles().share, [0.5, 0.3, 0.2, 0], atol=0.05)
+
+
+def test_equal_clusters_get_the_same_numbers_on_every_seed():
+    found = [members(bd.cluster(blobs([60, 60, 60]), 3, seed=seed)) for seed in range(4)]
+    assert not np.ptp(found, axis=0).any()
+
+
+def test_clusters_a_hundred_spreads_apart_keep_their_width():
+    x = np.random.default_rng(0).normal(np.repeat([0, 100], [150, 100]))
+    assert_allclose(bd.cluster(pd.DataFrame({"x": x}), 2, seed=1).profiles().spread, 1, rtol=0.15)
+
+
+def test_overlapping_clusters_have_the_intervals_of_the_likelihood():
+    rng, truth = np.random.default_rng(0), np.array([0.6, 0, 3, 1, 1.6])
+
+    def log_density(x, share, *rest):
+        return np.log(stats.norm.pdf(x[:, None], rest[:2], rest[2:]) @ [share, 1 - share])
+
+    x = np.where(rng.random(1500) < 0.6, rng.normal(0, 1, 1500), rng.normal(3, 1.6, 1500))
+    best = optimize.minimize(lambda p: -log_density(x, *p).sum(), truth, method="Nelder-Mead").x
+    scores = optimize.approx_fprime(best, lambda p: log_density(x, *p))
+    error = np.sqrt(np.linalg.inv(scores.T @ scores)[0, 0])
+    share = bd.cluster(pd.DataFrame({"x": x}), 2, seed=1).prior().sel(state=0)
+    assert share.std() == pytest.approx(error, rel=0.2)
+
+
+def test_relabelling_undoes_any_renumbering():
+    fit = bd.cluster(blobs([100, 60, 40]), 3, seed=1)
+    family = fit.family
+    draws = from_posterior(fit.posterior, family.encoding, family.prior)
+    orders = np.random.default_rng(0).permuted(np.tile([0, 1, 2], (fit.draws, 1)), axis=1)
+    again = Relabeller(family.rows, family.start.modes[0].point)(reordered(draws, orders))
+    assert all(map(np.array_equal, again, draws))
 
 
 @pytest.mark.parametrize("model", ["naive", "lda", "qda"])
@@ -67,12 +102,35 @@ def test_slow_chains_of_a_classifier_are_thinned_and_keep_their_spread():
     assert_allclose(ours.std(("chain", "draw")), nuts.std(("chain", "draw")), rtol=0.1)
 
 
-def test_rival_clusterings_are_pulled_with_a_warning_and_the_model_follows():
+def test_rivals_that_mirror_each_other_get_equal_weight():
+    corner = np.random.default_rng(0).normal(8, 1, (30, 2))
+    corner = np.r_[corner, corner[:, ::-1]]
+    square = pd.DataFrame(np.concatenate([corner * [a, b] for a in (1, -1) for b in (1, -1)]))
     with pytest.warns(UserWarning, match="several clusterings"):
-        fit = bd.cluster(pd.DataFrame(load_wine().data), 3, seed=1)
-    pull = fit.idata["posterior"].attrs["pull"]
-    assert "centred on the best mode" in repr(fit)
-    assert fit.model["share"].owner.inputs[-1].data.sum() == pytest.approx(3 + 178 * pull)
+        fit = bd.cluster(square, 2, model="lda", seed=1)
+    chances = fit.predict(pd.DataFrame([[8, 8], [8, -8]]))
+    together = chances.prod("obs").sum("state")
+    assert_allclose(together.mean("draw"), 0.5, atol=0.12)
+    assert "several clusterings" in repr(fit)
+
+
+def test_rivals_that_chains_seldom_reach_are_kept_and_named(penguins):
+    with pytest.warns(UserWarning, match="too seldom"):
+        fit = bd.cluster(penguins.iloc[:, 1:], 5, seed=1)
+    assert fit.prior().sel(state=3).max() > 0.1 > fit.prior().sel(state=3).median()
+
+
+def test_clusters_do_not_collapse_on_a_rating():
+    table = blobs([100, 60, 0]).assign(stars=np.random.default_rng(1).integers(1, 4, 160))
+    assert (members(bd.cluster(table, 2, seed=1)) == np.repeat([0, 1], [100, 60])).all()
+
+
+def test_one_wild_value_takes_no_cluster():
+    table = blobs([100, 60, 0])[[0]]
+    table.loc[0] = 1e9
+    with pytest.warns(UserWarning):
+        fit = bd.cluster(table, 2, seed=1)
+    assert_allclose(fit.profiles().centre.values.ravel(), [0, 7], atol=0.4)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from scipy.special import logsumexp, softmax
 import bayesdecide as bd
 from bayesdecide.families.generative.completion import log_joint
 from bayesdecide.families.generative.conjugate import Parameters, Tally
+from bayesdecide.families.generative.priors import scaled
 from bayesdecide.families.generative.variables import from_posterior
 
 MODELS = ["naive", "lda", "qda"]
@@ -87,6 +88,7 @@ def test_the_model_is_the_density_that_exact_draws_come_from(simulate, model):
     assert_allclose(gaps, sum(map(np.sum, family.prior.log_marginals(family.start.settled))))
 
 
+@pytest.mark.filterwarnings("ignore:The rows fit several")
 @pytest.mark.parametrize("model", [*MODELS, "cluster"])
 def test_gaps_and_labels_are_summed_out_alike_everywhere(simulate, model):
     table = simulate(45, gaps=0.2, unlabelled=0.3)
@@ -96,7 +98,9 @@ def test_gaps_and_labels_are_summed_out_alike_everywhere(simulate, model):
         fit = bd.fit(table, "y", model=model, seed=1)
     family, draws = fit.family, draws_of(fit)
     joints = np.array([scipy_joint(family.rows, one(draws, at)) for at in range(2)])
-    priors = [scipy_density(family.prior, one(draws, at)) for at in range(2)]
+    scales = fit.posterior["scatter"].values[0] if model == "cluster" else np.empty((2, 0))
+    priors = [scipy_density(scaled(family.prior, scales[at]), one(draws, at)) for at in range(2)]
+    priors += stats.lognorm.logpdf(scales[:2], 3, scale=np.exp(-2)).sum(axis=1)
     assert_allclose(log_joint(family.rows, one(draws, slice(2))), joints)
     gaps = model_log_densities(fit, 2) - marginalised(joints, family.rows.labels) - priors
     assert gaps[0] == pytest.approx(gaps[1], abs=1e-8)
