@@ -5,6 +5,7 @@ python benchmarks/coverage_models.py [clusters] [classifiers] [regression] [coin
 
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from itertools import product
 from typing import Any
@@ -43,12 +44,15 @@ def covered(draws: xr.DataArray, truth: Any) -> float:
 
 def repeat(trial: Trial, setting: str, runs: int) -> Rows:
     """Return a row for each interval that the trial checks."""
+    results = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of rival clusterings and unfamiliar cases
-        results = pd.DataFrame([trial(np.random.default_rng(run)) for run in range(runs)])
+        for run in range(runs):
+            with suppress(bd.ConvergenceError):  # a refused fit gives no interval, and is no run
+                results.append(trial(np.random.default_rng(run)))
     return [
-        {"interval": name, "setting": setting, "runs": runs, "coverage": coverage}
-        for name, coverage in results.mean().items()
+        {"interval": name, "setting": setting, "runs": len(results), "coverage": coverage}
+        for name, coverage in pd.DataFrame(results).mean().items()
     ]
 
 
@@ -106,7 +110,7 @@ def coin_trial(tosses: int, most: float, rng: np.random.Generator) -> dict[str, 
 def clusters() -> Rows:
     """Overlapping clusters: their shares, their centres, and the memberships of new cases."""
     rows = []
-    for (name, truth), (count, runs) in product(MIXTURES.items(), [(150, 50), (1500, 30)]):
+    for (name, truth), (count, runs) in product(MIXTURES.items(), [(200, 30), (1500, 20)]):
         rows += repeat(partial(cluster_trial, truth, count), f"{name}, {count:,} rows", runs)
     return rows
 

@@ -121,14 +121,22 @@ def test_huge_counts_stay_whole_everywhere(tosses, tmp_path):
     assert draws.mean(axis=0) == pytest.approx(rates, rel=1e-4)
     assert draws.std(axis=0) == pytest.approx(np.sqrt(rates * (1 - rates) / tosses), rel=0.05)
     assert fit.model.rvs_to_values[fit.model["heads"]].eval().tolist() == list(heads.values())
-    groups = fit.with_groups("posterior_predictive", "prior_predictive", "log_likelihood")
+    groups = fit.with_groups("posterior_predictive", "prior_predictive")
     assert groups["observed_data"]["heads"].values.tolist() == list(heads.values())
     replicated = groups["posterior_predictive"]["heads"].mean(("chain", "draw")).values
     assert replicated / tosses == pytest.approx(rates, rel=1e-4)
     assert groups["prior_predictive"]["heads"].mean() / tosses == pytest.approx(0.5, abs=0.05)
-    assert np.isfinite(groups["log_likelihood"]["heads"]).all()
     curves = bd.plots.plot_coin(fit, backend="none").data
     assert np.trapezoid(curves["posterior"], curves["p"]) == pytest.approx(1, rel=0.01)
+
+
+def test_the_log_likelihood_of_huge_counts_is_right_or_refused():
+    fit = bd.fit_coin(3 * 10**9, 5 * 10**9, draws=5, seed=1)
+    found = fit.with_groups("log_likelihood")["log_likelihood"]["heads"].values
+    expected = np.log(stats.binom.pmf(3 * 10**9, 5 * 10**9, fit.posterior["p"]))
+    assert found.reshape(4, 5) == pytest.approx(expected, abs=1e-3)
+    with pytest.raises(ValueError, match="log_likelihood"):
+        bd.fit_coin(10**14, 10**15, seed=1).with_groups("log_likelihood")
 
 
 @pytest.mark.parametrize("tosses", [2**53 + 1, 10**30, 1e19, {"a": 2**63}])

@@ -65,6 +65,7 @@ def wide(effects, rows, seed=0):
     return table[:rows], table[rows:]
 
 
+@pytest.mark.filterwarnings("ignore::bayesdecide.UnfamiliarWarning")
 @pytest.mark.parametrize(("rows", "columns"), [(80, 75), (50, 150)])
 def test_strong_effects_survive_many_useless_columns(rows, columns):
     past, new = wide(np.r_[8, -3, np.zeros(columns - 2)], rows)

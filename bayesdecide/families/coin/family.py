@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from ...fit.fitted import Fit
     from .fitted import CoinFit
 
+_MOST_SCORED = 10**12  # tosses; past it, the Binomial log density is lost in rounding
+
 
 @dataclass(frozen=True)
 class Coin(Family):
@@ -85,6 +87,10 @@ class Coin(Family):
             )
 
         return predict
+
+    def groups(self, fit: "Fit") -> list[str]:
+        rough = fit.data["tosses"].max() > _MOST_SCORED
+        return [name for name in super().groups(fit) if not (rough and name == "log_likelihood")]
 
     @classmethod
     def fit_class(cls) -> "type[CoinFit]":

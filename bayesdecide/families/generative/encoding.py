@@ -140,7 +140,7 @@ class Encoding:
 
 
 def _ties(numbers: Floats) -> tuple[Floats, NDArray[np.intp]]:
-    """Return the distinct values and their counts, or nothing if there are too few ties to matter."""
+    """Return the distinct values and their counts, or nothing if ties are too few to matter."""
     sample = numbers[:: 1 + len(numbers) // 1000]  # spares most long columns a sort
     if len(numbers) < _LEAST_ROWS or 2 * len(np.unique(sample)) > len(sample):
         numbers = numbers[:0]
@@ -148,7 +148,7 @@ def _ties(numbers: Floats) -> tuple[Floats, NDArray[np.intp]]:
 
 
 def _cuts(distinct: Floats, counts: NDArray[np.intp], labelled: bool) -> list[float]:
-    """Return where to cut a column into ranges, halfway between values; nowhere if it is Gaussian."""
+    """Return where to cut a column into ranges; nowhere if it is to be Gaussian."""
     top, halfway = int(counts.argmax()), distinct[:-1] / 2 + distinct[1:] / 2
     if len(distinct) == 2 or (not labelled and len(distinct) <= _FEW):
         return halfway.tolist()

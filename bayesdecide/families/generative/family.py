@@ -38,7 +38,7 @@ MAX_PARAMETERS = 60_000  # 2 GB of draws
 
 _MODELS = ("naive", "lda", "qda")
 _LEAST_RIVALRY = 0.05  # the share of draws in rival clusterings that is worth a word
-_SAME_SHARE = 0.02  # of the rows, which a draw may move and still be in the best clustering
+_SAME_SHARE = 0.02  # of the rows, the most that a draw of the best clustering may move
 _WARM_UP = 200
 _MOST_THIN = 40  # or on small tables as much as `_WORK` pays for
 _WORK = 3e6
@@ -123,7 +123,8 @@ class Generative(Family):
         return None, *exact(as_datatree(draws, self.encoding, states), sampling)
 
     def _gibbs(self, start: Start, states: list[Any], sampling: Sampling) -> Sampled:
-        for idata, diagnostics, _ in self._attempts(start, states, sampling, lambda draws: draws):  # noqa: B007
+        attempts = self._attempts(start, states, sampling, lambda draws: draws)
+        for idata, diagnostics, _ in attempts:  # noqa: B007
             if diagnostics.ok:
                 break
         return idata, diagnostics
@@ -135,7 +136,7 @@ class Generative(Family):
         sampling: Sampling,
         relabel: Callable[[Parameters], Parameters],
     ) -> Iterator[tuple[xr.DataTree, Diagnostics, bool]]:
-        """Run the chains on, ever more thinned. Say also if all the work left would be too little."""
+        """Run the chains on, ever more thinned. Say too if the work left cannot be enough."""
         rows = self.rows.take(self.rows.unsettled())
         mixture = Mixture(self.prior if self.latent else self.prior.updated(start.settled), rows)
         chains = Chains.at(mixture, start.modes, sampling)
@@ -239,11 +240,12 @@ class Cluster(Generative):
             posterior, diagnostics = idata["posterior"].to_dataset(), overall
             if overall.ok or hopeless:
                 moved = relabel.moved(from_posterior(posterior, self.encoding, self.prior))
-                diagnostics = overall if overall.ok else _within(posterior, moved) or overall
+                same = moved <= min(float(np.median(moved)), _SAME_SHARE)
+                diagnostics = overall if overall.ok else _within(posterior, same) or overall
                 if diagnostics.ok:
                     break
         rough = diagnostics is not overall
-        rivals = moved > (_SAME_SHARE if rough else RIVAL_SHARE)
+        rivals = ~same if rough else moved > RIVAL_SHARE
         if rough or rivals.mean() >= _LEAST_RIVALRY:
             idata["posterior"].attrs["rivals"] = report = _rivalry(moved, rivals, overall, rough)
             if diagnostics.ok:
@@ -257,10 +259,10 @@ def _diagnose(idata: xr.DataTree) -> Diagnostics:
     return diagnose(idata, list(map(str, idata["posterior"].data_vars)), "gibbs")
 
 
-def _within(posterior: xr.Dataset, moved: Floats) -> Diagnostics | None:
+def _within(posterior: xr.Dataset, same: NDArray[np.bool_]) -> Diagnostics | None:
     """Return the diagnostics of the draws in the best clustering, in order, if they pass."""
-    kept = np.flatnonzero(moved <= _SAME_SHARE)
-    if not OURS.ess <= len(kept) < len(moved):
+    kept = np.flatnonzero(same)
+    if not OURS.ess <= len(kept) < len(same):
         return None
     places = np.divmod(kept[len(kept) % CHAINS :].reshape(CHAINS, -1), posterior.sizes["draw"])
     some = xr.Dataset({name: (x.dims, x.values[places]) for name, x in posterior.items()})

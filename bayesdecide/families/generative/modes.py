@@ -40,13 +40,15 @@ def class_mode(
     count = _STARTS if gapped.cases < searched.cases else 1
     starts = _tallies(gapped, [gapped.labels] * count, *settled.levels.shape)
     prior = fitted_prior(settled, edges, shared=shared)
-    for at, some in enumerate([searched] * 3 + ([] if searched is rows else [rows])):
-        chains = Chains(Mixture(prior.updated(settled), some), starts, np.empty((count, 0)), rng)
-        mode = max(_settle(chains, _SWEEPS), key=_score)
-        prior = fitted_prior(settled.plus(mode.tally), edges, shared=shared)
-        if at == 2:
-            starts, count = Tally.stack([mode.tally]), 1
-    return prior, mode
+
+    def refit(prior: Belief, some: Rows, tally: Tally) -> tuple[Belief, Mode]:
+        mixture, scales = Mixture(prior.updated(settled), some), np.empty((len(tally.cases), 0))
+        mode = max(_settle(Chains(mixture, tally, scales, rng), _SWEEPS), key=_score)
+        return fitted_prior(settled.plus(mode.tally), edges, shared=shared), mode
+
+    for _ in range(3):
+        prior, mode = refit(prior, searched, starts)  # the chains move `starts` along
+    return (prior, mode) if searched is rows else refit(prior, rows, Tally.stack([mode.tally]))
 
 
 def cluster_modes(mixture: Mixture) -> list[Mode]:
