@@ -91,7 +91,7 @@ def test_one_unusual_level_among_many_is_not_shrunk_away():
     assert means[1:].std() < 0.2
 
 
-@pytest.mark.filterwarnings("ignore:.*(outside|wild|missing)")
+@pytest.mark.filterwarnings("ignore:Read as missing")
 def test_one_wild_value_leaves_its_column_whole():
     past, new = wide([2.0, 1.0], 200)
     fit = regress(past.assign(x0=past.x0.mask(past.index == 0, 1e9)))

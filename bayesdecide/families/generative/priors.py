@@ -48,11 +48,13 @@ def fitted_prior(tally: Tally, edges: NDArray[np.intp], *, shared: bool) -> Beli
         # Correlations shrink towards none, but only where they outnumber the cases. Then each
         # class's covariance shrinks towards the pooled one.
         needed = strengths[strengths <= max(size**2 / tally.cases.sum(), 1)]
-        prior = _fit_covariance(prior, tally, target, needed, 1)
+        prior = _fit_covariance(prior, tally, target, needed[:, None, None])
         pooled = prior.updated(tally)
         target = pooled.scatter[0] / (pooled.dof[0] - size - 1)[:, None, None]
     if not shared:
-        prior = _fit_covariance(prior, tally, target, strengths, states)
+        # A rare class cannot show that it differs, and must not be taken not to.
+        limits = np.maximum(tally.cases // 2, 2 * size + 2)[:, None]
+        prior = _fit_covariance(prior, tally, target, np.minimum(strengths[:, None, None], limits))
     return _fit_levels(prior, tally, strengths - 1)
 
 
@@ -101,12 +103,11 @@ def _fit_weight(prior: Belief, tally: Tally, weights: Floats) -> Belief:
     return prior._replace(weight=weights[best] * prior.weight)
 
 
-def _fit_covariance(
-    prior: Belief, tally: Tally, target: Floats, strengths: Floats, groups: int
-) -> Belief:
-    grid = _with_covariance(prior, target, strengths[:, None, None], groups)
-    best = grid.log_marginals(tally)[1].argmax(axis=0)
-    return _with_covariance(prior, target, strengths[best], groups)
+def _fit_covariance(prior: Belief, tally: Tally, target: Floats, strengths: Floats) -> Belief:
+    """Choose for each block among strengths over (choice, group, 1)."""
+    groups = strengths.shape[1]
+    best = _with_covariance(prior, target, strengths, groups).log_marginals(tally)[1].argmax(axis=0)
+    return _with_covariance(prior, target, strengths[best, :, 0].T, groups)
 
 
 def _with_covariance(prior: Belief, target: Floats, strength: Floats, groups: int) -> Belief:

@@ -90,7 +90,7 @@ def _settle(
         scales[pooled] *= np.sqrt(
             np.minimum((sizes + 1) / counts, np.maximum(sizes, scales[pooled] ** -2))
         )
-        residual = max(shrunk.squares - shrunk.means @ shrunk.means, 0)
+        residual = max(shrunk.squares - float(shrunk.means @ shrunk.means), 0.0)
         noise = shrunk.noise * np.sqrt((residual + 1) / max(rows - shrunk.determined.sum(), 1e-6))
         last = shrunk
         shrunk = Shrunk.under(triangle, scales, np.clip(noise, LEAST_NOISE, _MOST_NOISE))

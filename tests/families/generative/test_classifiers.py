@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
+from scipy import stats
 from scipy.special import softmax
 from sklearn.naive_bayes import CategoricalNB, GaussianNB
 
@@ -48,6 +49,16 @@ def test_units_change_no_probability(simulate, model):
     other = table.assign(a=table.a * 1e9 + 1e10, b=table.b * 1e-9, c=32 - 1.8 * table.c)
     fits = [bd.fit(data, "y", model=model, seed=1) for data in (table, other)]
     assert_allclose(*map(mean_of, fits), atol=0.02)
+
+
+@pytest.mark.parametrize("model", ["naive", "qda"])
+def test_a_rare_class_is_not_sure_to_have_the_common_spread(model):
+    y = np.arange(2000) < 20
+    x = np.random.default_rng(0).normal(size=2000)
+    x[y] = stats.zscore(x[y]) + 1
+    fit = bd.fit(pd.DataFrame({"x": x, "y": y}), "y", model=model, seed=1)
+    alone = np.sqrt(2 / 20)  # the standard error of the log variance of 20 cases
+    assert np.log(fit.posterior["precision"].sel(state=True)).std() > 0.7 * alone
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -128,7 +128,7 @@ def test_clusters_do_not_collapse_on_a_rating():
 def test_one_wild_value_takes_no_cluster():
     table = blobs([100, 60, 0])[[0]]
     table.loc[0] = 1e9
-    with pytest.warns(UserWarning):
+    with pytest.warns(UserWarning, match="Read as missing"):
         fit = bd.cluster(table, 2, seed=1)
     assert_allclose(fit.profiles().centre.values.ravel(), [0, 7], atol=0.4)
 

@@ -47,10 +47,10 @@ def test_a_crowded_column_still_tells_large_from_small():
     table["gain"] = (rng.random(4000) < 0.15) * np.exp(rng.normal(5 + 2 * table.y))
     fit = bd.fit(table, "y", model="naive", seed=1, draws=100)
     small, none, large = mean_of(fit, pd.DataFrame({"x": 0.5, "gain": [50, 0, 2000]}))
-    assert small < none / 2 and large > 2 * none
+    assert 2 * small < none < large / 2
 
 
-@pytest.mark.filterwarnings("ignore:.*(outside|wild|missing)")
+@pytest.mark.filterwarnings("ignore:Read as missing")
 @pytest.mark.parametrize("model", MODELS)
 def test_one_wild_value_leaves_its_column_whole(model):
     table, rng = cases(500, 3)
