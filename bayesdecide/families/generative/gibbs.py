@@ -16,7 +16,7 @@ from ...inference.settings import Sampling
 from .completion import complete, log_joint
 from .conjugate import Belief, Parameters, Tally
 from .encoding import Rows
-from .priors import scaled
+from .priors import log_scale_prior, scaled
 from .sweeps import sweep
 
 _BLOCK_WORK = 2**22  # multiplications in one block of rows: a few milliseconds
@@ -60,6 +60,13 @@ class Mode(NamedTuple):
     score: float
 
 
+class Rivals(NamedTuple):
+    """The modes between which chains jump, on a first axis."""
+
+    tally: Tally
+    logs: Floats  # of the scales
+
+
 class Run(NamedTuple):
     """Draws over (chain, draw, ...)."""
 
@@ -90,7 +97,7 @@ class Chains:
     tally: Tally  # (chain, ...): the rows as last completed
     scales: Floats  # (chain, scale)
     rng: np.random.Generator
-    rivals: Tally | None = None  # (mode, ...): where to jump to
+    rivals: Rivals | None = None
 
     def __post_init__(self) -> None:
         self.surprise = np.zeros(len(self.scales))  # minus the log probability of that completion
@@ -101,8 +108,9 @@ class Chains:
         """Start in each of the modes in turn, and jump between them."""
         starts = list(islice(cycle(modes), sampling.chains))
         tally, scales = Tally.stack([m.tally for m in starts]), np.stack([m.scales for m in starts])
-        rivals = Tally.stack([mode.tally for mode in modes]) if len(modes) > 1 else None
-        return cls(mixture, tally, scales, keyed_rng(sampling.seed, "gibbs"), rivals)
+        rivals = Rivals(Tally.stack([m.tally for m in modes]), np.log([m.scales for m in modes]))
+        rng = keyed_rng(sampling.seed, "gibbs")
+        return cls(mixture, tally, scales, rng, rivals if len(modes) > 1 else None)
 
     def run(self, count: int, thin: int) -> Run:
         """Go on for `count` draws, keeping one sweep in `thin`."""
@@ -129,27 +137,30 @@ class Chains:
             run.scales[chain, draws],
         )
 
-    def _jump(self, rivals: Tally, current: Parameters) -> None:
+    def _jump(self, rivals: Rivals, current: Parameters) -> None:
         """Take a Metropolis-Hastings step to the posterior given one of the modes' tallies.
 
         Gibbs steps move a row at a time, so they never cross between clusterings that lie apart.
+        The scales suit one clustering, so new ones are proposed too, near those of the mode.
         """
-        prior, chains = scaled(self.mixture.belief, self.scales), len(self.scales)
-        chosen = rivals.take(self.rng.integers(len(rivals.cases), size=chains))
-        proposed = prior.updated(chosen).draw(self.rng)
+        (belief, rows), chains = self.mixture, len(self.scales)
+        chosen = self.rng.integers(len(rivals.logs), size=chains)
+        spread = (2.5 / (belief.dof[:, :1].sum() - 1)) ** 0.5  # a little over their conditional one
+        scales = np.exp(self.rng.normal(rivals.logs[chosen], spread))
+        proposed = scaled(belief, scales).updated(rivals.tally.take(chosen)).draw(self.rng)
         both = Parameters(*map(np.concatenate, zip(current, proposed, strict=True)))
-        each = rivals.take((slice(None), None))
-        # The prior is a factor of both the posterior and the proposal, and cancels.
-        offered = both.log_likelihood(each) - np.tile(prior.log_marginal(each), 2)
-        weights = -np.logaddexp.reduce(offered, axis=0)
-        for part in split_rows(self.mixture.rows, both.share.size):
+        each, logs = rivals.tally.take((slice(None), None)), np.log(np.r_[self.scales, scales])
+        # The parameters' prior is a factor of both the posterior and the proposal, and cancels.
+        offered = both.log_likelihood(each) - scaled(belief, np.exp(logs)).log_marginal(each)
+        offered -= (((logs - rivals.logs[:, None]) / spread) ** 2).sum(axis=-1) / 2
+        weights = log_scale_prior(logs) - np.logaddexp.reduce(offered, axis=0)
+        for part in split_rows(rows, both.share.size):
             weights += np.logaddexp.reduce(log_joint(part, both), axis=1).sum(axis=-1)
         taken = weights[chains:] - weights[:chains] > -self.rng.standard_exponential(chains)
         if taken.any():
-            moved = Parameters(*(array[taken] for array in proposed))
-            tally = complete(self.mixture.rows, moved, self.rng)
-            for whole, part in zip(self.tally, tally, strict=True):
-                whole[taken] = part
+            tally = complete(rows, Parameters(*(array[taken] for array in proposed)), self.rng)
+            for whole, new in zip([*self.tally, self.scales], [*tally, scales[taken]], strict=True):
+                whole[taken] = new
 
 
 def split_rows(rows: Rows, densities: int) -> list[Rows]:

@@ -16,7 +16,7 @@ from ...core.samples import keyed_rng
 from .conjugate import Belief, Parameters, Tally
 from .encoding import Rows
 from .gibbs import Chains, Mixture, Mode
-from .priors import SCALE_PRIOR, fitted_prior, scaled
+from .priors import SCALE_PRIOR, fitted_prior, log_scale_prior, scaled
 from .relabelling import Relabeller, reordered
 
 _STARTS = 16
@@ -101,9 +101,8 @@ def _settle(chains: Chains, sweeps: int) -> list[Mode]:
         chains.run(1, sweeps // 2 // _SCORED)
         tallies.append(chains.tally.times(1 / _SCORED))
         logs.append(np.log(chains.scales))
-        hyperprior = -(((logs[-1] - SCALE_PRIOR[0]) / SCALE_PRIOR[1]) ** 2).sum(axis=1) / 2
         marginal = scaled(belief, chains.scales).log_marginal(chains.tally)
-        scores.append(marginal + hyperprior + chains.surprise)
+        scores.append(marginal + log_scale_prior(logs[-1]) + chains.surprise)
     tally, scales = reduce(Tally.plus, tallies), np.exp(np.mean(logs, axis=0))
     points = scaled(belief, scales).updated(tally).expected()
     return [

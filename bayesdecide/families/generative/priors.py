@@ -88,6 +88,11 @@ def scaled(prior: Belief, scales: Floats) -> Belief:
     return prior._replace(scatter=prior.scatter + diagonal)
 
 
+def log_scale_prior(logs: Floats) -> Floats:
+    """Return the log prior density of the scales' logarithms, less a constant."""
+    return -(((logs - SCALE_PRIOR[0]) / SCALE_PRIOR[1]) ** 2).sum(axis=-1) / 2
+
+
 def _pooled_variances(tally: Tally) -> Floats:
     """Pool within classes, with one more case of the overall variance so that none is 0."""
     means = tally.sums / np.maximum(tally.present, 1e-9)[..., None]

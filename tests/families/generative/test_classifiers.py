@@ -21,6 +21,7 @@ def mean_of(fit, table=None):
     return fit.predict(table).mean(DRAWS)
 
 
+@pytest.mark.filterwarnings("ignore:.* nearly gives")
 def test_two_gaussians_give_the_published_boundary_and_error():
     rng = np.random.default_rng(0)
     y = np.arange(100_000) % 2
@@ -35,6 +36,7 @@ def test_two_gaussians_give_the_published_boundary_and_error():
 
 
 @pytest.mark.parametrize("model", [*MODELS, "logistic"])
+@pytest.mark.filterwarnings("ignore:Some values of .* lie far")
 def test_the_separable_pay_table_gives_a_wide_interval(model):
     rows = [(25, 7, 40), (24, 10, 40), (38, 9, 50), (28, 12, 40), (55, 4, 10)]
     table = pd.DataFrame(rows, columns=["age", "education", "hours"])
@@ -62,6 +64,7 @@ def test_a_rare_class_is_not_sure_to_have_the_common_spread(model):
 
 
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.filterwarnings("ignore:Some values of .* lie far")
 def test_degenerate_classes_give_sound_probabilities(model):
     rng = np.random.default_rng(0)
     y = np.r_[np.arange(12) % 2, 2]
@@ -166,6 +169,7 @@ def test_adult_against_scikit_learn(public_data):
 
 
 @pytest.mark.parametrize("model", ["lda", "qda"])
+@pytest.mark.filterwarnings("ignore:Some values of .* lie far")
 def test_unlabelled_rows_lower_the_error(penguins, model):
     table, errors = penguins.dropna(), []
     for seed in range(3):

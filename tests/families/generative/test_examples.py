@@ -1,3 +1,5 @@
+import pytest
+
 from examples import clustering, salary, three_classes
 
 
@@ -12,6 +14,7 @@ def test_salary_on_adult_beats_the_commoner_class(public_data, capsys):
     assert float(error.strip("%\n")) < 23.6
 
 
+@pytest.mark.filterwarnings("ignore:The rows fit several")
 def test_clustering_finds_three_colours_and_two_shapes(capsys):
     clustering.main()
     printed = capsys.readouterr().out
@@ -19,6 +22,7 @@ def test_clustering_finds_three_colours_and_two_shapes(capsys):
     assert "By shape: 2 clusters" in printed
 
 
+@pytest.mark.filterwarnings("ignore:Some values of .* lie far")
 def test_three_classes_rejects_the_doubtful_and_the_unfamiliar(capsys):
     three_classes.main()
     last = [line.split()[-2:] for line in capsys.readouterr().out.splitlines()[-3:]]

@@ -4,6 +4,8 @@ import pytest
 
 import bayesdecide as bd
 
+pytestmark = pytest.mark.filterwarnings("ignore:Some values of .* lie far")
+
 
 def cases(rng, count, features, law, gaps):
     y = rng.integers(2, size=count)
