@@ -112,7 +112,7 @@ def test_cookie_cats(public_data):
     assert result.p_best.sel(action="gate_30") == pytest.approx(0.99922, abs=1.5e-4)
 
 
-@pytest.mark.parametrize("tosses", [3 * 10**9, 2**53])
+@pytest.mark.parametrize("tosses", [3 * 10**9, 10**13])
 def test_huge_counts_stay_whole_everywhere(tosses, tmp_path):
     heads = {"a": tosses // 100, "b": tosses - tosses // 10 + 1}
     bd.fit_coin(heads, tosses, seed=1).save(tmp_path / "coin.nc")

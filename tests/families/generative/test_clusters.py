@@ -26,10 +26,10 @@ def test_penguins_cluster_by_species_with_the_same_labels_on_every_seed(penguins
     assert (np.ptp(found, axis=0) > 0).mean() < 0.01
 
 
-def test_compare_finds_k_and_a_spare_cluster_stays_small():
-    fits = {k: bd.cluster(blobs([100, 60, 40]), k, seed=1) for k in (1, 2, 3, 4)}
+def test_compare_finds_k_and_spare_clusters_stay_empty():
+    fits = {k: bd.cluster(blobs([100, 60, 40]), k, seed=1) for k in (1, 2, 3, 4, 6)}
     assert bd.compare(fits).index[0] == 3
-    assert_allclose(fits[4].profiles().share, [0.5, 0.3, 0.2, 0], atol=0.05)
+    assert_allclose(fits[6].profiles().share, [0.5, 0.3, 0.2, 0, 0, 0], atol=0.02)
 
 
 def test_equal_clusters_get_the_same_numbers_on_every_seed():
@@ -102,22 +102,24 @@ def test_slow_chains_of_a_classifier_are_thinned_and_keep_their_spread():
     assert_allclose(ours.std(("chain", "draw")), nuts.std(("chain", "draw")), rtol=0.1)
 
 
-def test_rivals_that_mirror_each_other_get_equal_weight():
+def together_in_a_square(message):
+    """Make two clusters of four corners, and return how often each chain joins two neighbours."""
     corner = np.random.default_rng(0).normal(8, 1, (30, 2))
     corner = np.r_[corner, corner[:, ::-1]]
     square = pd.DataFrame(np.concatenate([corner * [a, b] for a in (1, -1) for b in (1, -1)]))
-    with pytest.warns(UserWarning, match="several clusterings"):
+    with pytest.warns(UserWarning, match=message):
         fit = bd.cluster(square, 2, model="lda", seed=1)
-    chances = fit.predict(pd.DataFrame([[8, 8], [8, -8]]))
-    together = chances.prod("obs").sum("state")
-    assert_allclose(together.mean("draw"), 0.5, atol=0.12)
-    assert "several clusterings" in repr(fit)
+    assert message in repr(fit)
+    return fit.predict(pd.DataFrame([[8, 8], [8, -8]])).prod("obs").sum("state").mean("draw")
 
 
-def test_rivals_that_chains_seldom_reach_are_kept_and_named(penguins):
-    with pytest.warns(UserWarning, match="too seldom"):
-        fit = bd.cluster(penguins.iloc[:, 1:], 5, seed=1)
-    assert fit.prior().sel(state=3).max() > 0.1 > fit.prior().sel(state=3).median()
+def test_rivals_that_mirror_each_other_get_equal_weight():
+    assert_allclose(together_in_a_square("several clusterings"), 0.5, atol=0.12)
+
+
+def test_rivals_that_chains_never_cross_between_are_kept_and_named(monkeypatch):
+    monkeypatch.setattr("bayesdecide.families.generative.gibbs.Chains._jump", lambda *_: None)
+    assert sorted(together_in_a_square("too seldom").values.round(3)) == [0, 0, 1, 1]
 
 
 def test_clusters_do_not_collapse_on_a_rating():
