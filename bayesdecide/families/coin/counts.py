@@ -1,7 +1,6 @@
 """Heads and tosses, however they were given."""
 
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -59,7 +58,9 @@ def _labelled(counts: Any, name: str) -> xr.DataArray:
         dim = counts.index.name or "coin"
         counts = xr.DataArray(counts.to_numpy(), coords={dim: label_array(counts.index)})
     if huge := [
-        x for x in np.ravel(counts).tolist() if isinstance(x, Real) and MAX_TOSSES < x < np.inf
+        x
+        for x in np.ravel(counts).tolist()
+        if isinstance(x, int | float) and MAX_TOSSES < x < np.inf
     ]:
         raise LimitError(
             f"{name} holds {huge[0]:,}; the limit is {MAX_TOSSES:,}, past which a count is not "

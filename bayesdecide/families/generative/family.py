@@ -153,7 +153,7 @@ class Generative(Family):
                 return
             step = int(min(max(math.ceil(_AIM / ess), 2), _LEAP, most // thin))
             draws, thin = draws.every(step), thin * step
-            draws = draws.then(chains.run(sampling.enough().draws - draws.count, thin))
+            draws = draws.then(chains.run(sampling.enough().draws - draws.length, thin))
 
     def predictor(self, posterior: xr.Dataset, seed: int) -> GenerativePredictor:
         draws = from_posterior(posterior, self.encoding, self.prior)

@@ -74,12 +74,12 @@ class Run(NamedTuple):
     scales: Floats
 
     @property
-    def count(self) -> int:
+    def length(self) -> int:
         return self.scales.shape[1]
 
     def every(self, step: int) -> "Run":
         """Keep one draw in `step`, and among them the last."""
-        kept = slice((self.count - 1) % step, None, step)
+        kept = slice((self.length - 1) % step, None, step)
         return Run(Parameters(*(x[:, kept] for x in self.point)), self.scales[:, kept])
 
     def then(self, later: "Run") -> "Run":

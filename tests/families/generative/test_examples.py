@@ -14,6 +14,7 @@ def test_salary_on_adult_beats_the_commoner_class(public_data, capsys):
     assert float(error.strip("%\n")) < 23.6
 
 
+@pytest.mark.filterwarnings("ignore:The rows fit several")
 def test_clustering_finds_three_colours_and_two_shapes(capsys):
     clustering.main()
     printed = capsys.readouterr().out
