@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import xarray as xr
+from pytensor.graph.traversal import ancestors
 
 from ...core.errors import listing, plain
 from ...core.tables import require_columns
@@ -45,11 +46,15 @@ class Unseen:
 
 @dataclass(frozen=True)
 class Cases:
-    """Some rows as the model takes them. An index of ``-1 - i`` is the i-th of its `unseen`."""
+    """Some rows as the model takes them. An index of ``-1 - i`` is the i-th of its `unseen`.
+
+    `changed` tells the rows that give a known group another value of an attribute than training did.
+    """
 
     arrays: dict[Variable, Array]
     unseen: dict[Variable, Unseen]
     unfamiliar: Unfamiliar
+    changed: dict[Variable, Array] = field(default_factory=dict)
 
 
 class Inputs(Protocol):
@@ -87,6 +92,7 @@ class DataInputs:
     def read(self, table: xr.Dataset) -> Cases:
         arrays: dict[Variable, Array] = {}
         unseen: dict[Variable, Unseen] = {}
+        changed: dict[Variable, Array] = {}
         flagged: dict[Hashable, Values] = {}
         require_columns(
             table, [f.name for d in self.graph.rows for f in self.feeds[d]], "by the model"
@@ -95,8 +101,9 @@ class DataInputs:
             index, names = self.attributes.get(data), [feed.name for feed in feeds]
             if index in unseen:
                 require_columns(table, names, f"for the new labels of {unseen[index].name!r}")
-            elif index is not None and not (index in arrays and set(names) <= set(table.data_vars)):
-                continue  # the model has these values for the groups that it knows
+            elif index is not None and not set(names) <= set(table.data_vars):
+                arrays[data] = self.graph.value(data)[arrays[index].astype(np.intp)]
+                continue
             columns = []
             for feed in feeds:
                 values = feed.read(table[feed.name])
@@ -107,26 +114,28 @@ class DataInputs:
                         raise unseen[data].not_an_index()
                 columns.append(_encoded(feed, values.data))
             arrays[data] = np.stack(columns, axis=1) if data.ndim == 2 else columns[0]
-            if index is not None:
-                self._require_own_values(data, arrays, table)
-        rows = table.sizes["obs"]
-        return Cases(arrays, unseen, flag_unfamiliar([*flagged], [*flagged.values()], rows))
+            if index is not None and (differs := self._differs(data, arrays)).any():
+                self._require_settable(data, table["obs"].values[differs])
+                changed[data] = differs
+        unfamiliar = flag_unfamiliar([*flagged], [*flagged.values()], table.sizes["obs"])
+        return Cases(arrays, unseen, unfamiliar, changed)
 
-    def _require_own_values(
-        self, data: Variable, arrays: dict[Variable, Array], table: xr.Dataset
-    ) -> None:
-        """The effect of a known group was learned with its attributes, which cannot be changed."""
-        index = self.attributes[data]
-        codes, trained = arrays[index].astype(np.intp), self.graph.value(data)
+    def _differs(self, data: Variable, arrays: dict[Variable, Array]) -> Array:
+        """Tell the rows of known groups whose attribute is not that of training."""
+        codes, trained = arrays[self.attributes[data]].astype(np.intp), self.graph.value(data)
         same = np.isclose(arrays[data], trained[codes.clip(0)], 1e-6, 1e-6 * np.ptp(trained * 1.0))
-        if (
-            differs := (codes >= 0) & ~same.reshape(len(codes), -1 if len(codes) else 1).all(1)
-        ).any():
+        return (codes >= 0) & ~same.all(axis=tuple(range(1, same.ndim)))
+
+    def _require_settable(self, data: Variable, rows: Array) -> None:
+        """An attribute in a prior has gone into the draws of the effects, which cannot follow it."""
+        model = self.graph.model
+        if data in self.graph.indexes or data in ancestors([*model.free_RVs, *model.potentials]):
             raise ValueError(
                 f"{listing(feed.name for feed in self.feeds[data])} has one value for each group "
-                f"of {self.feeds[index][0].name!r}, and at obs "
-                f"{listing(table['obs'].values[differs])} it is not that of training. To let it "
-                "change, give its pm.Data a value for each row."
+                f"of {self.feeds[self.attributes[data]][0].name!r}, and at obs {listing(rows)} it "
+                "is not that of training, from which the group's effect was learned. To let a "
+                "number change, add its term to the effects, not to the mean of their prior; for "
+                "a label, give its pm.Data a value for each row."
             )
 
 

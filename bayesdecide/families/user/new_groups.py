@@ -3,6 +3,7 @@
 A new group takes the place of a known one, chosen at random in each draw, in a copy of the model
 where the groups' variables are drawn afresh from their prior and their attributes are the row's.
 The hyperparameters stay those of the posterior. The same label always gets the same effects.
+A known group whose row changes an attribute goes through the same copy, with nothing drawn.
 """
 
 from collections.abc import Mapping
@@ -50,11 +51,12 @@ class NewGroups:
         self._programs: dict[Any, Any] = {}
 
     def picks(self, cases: Cases) -> list[Variable]:
-        """Return the picks that new labels change, or raise if the model has no prior for those."""
+        """Return the picks that the cases change, or raise if a new label has no prior."""
         for index, unseen in cases.unseen.items():
             if index not in self._priors:
                 self._priors[index] = self._prior(index, unseen)
-        changed = [pick for index in cases.unseen for pick in self.graph.groupings[index].picks]
+        indexes = [*cases.unseen, *(self.inputs.attributes[data] for data in cases.changed)]
+        changed = [pick for index in indexes for pick in self.graph.groupings[index].picks]
         every = [pick for grouping in self.graph.groupings.values() for pick in grouping.picks]
         inner = set(ancestors([v for pick in every for v in pick.owner.inputs]))
         outer = [pick for pick in dict.fromkeys(every) if pick not in inner]
@@ -65,28 +67,36 @@ class NewGroups:
         arrays = {variable: values[rows] for variable, values in cases.arrays.items()}
         indexes = [index for index in cases.unseen if self._reaches(index, pick)]
         known = arrays | {index: arrays[index].clip(0) for index in cases.unseen}
-        (values,) = self._program(pick, ())[0](*(by_case(known[v]) for v in self.graph.rows))
+        (values,) = self._program(pick)[0](*(by_case(known[v]) for v in self.graph.rows))
         count = rows.stop - rows.start
         values = np.broadcast_to(values, (*values.shape[:-2], count, self.draws)).astype(float)
+        owners = self.inputs.attributes
+        changed = [data for data in cases.changed if self._reaches(owners[data], pick)]
         keys = [arrays[index].clip(max=0) for index in indexes]
-        keys += [arrays[data] for data, index in self.inputs.attributes.items() if index in indexes]
-        new = np.flatnonzero(np.min(keys[: len(indexes)], axis=0) < 0)
+        masks = [key < 0 for key in keys] + [cases.changed[data][rows] for data in changed]
+        keys += [arrays[data] for data in owners if owners[data] in indexes or data in changed]
+        new = np.flatnonzero(np.any(masks, axis=0))
         alike = np.unique(np.column_stack(keys)[new], axis=0, return_inverse=True)[1]
         for key in np.unique(alike):
             members = new[alike == key]
             codes = {index: int(arrays[index][members[0]]) for index in indexes}
             labels = {i: cases.unseen[i].labels[-1 - c] for i, c in codes.items() if c < 0}
+            attributes = tuple(data for data in owners if owners[data] in labels or data in changed)
             values[..., members, :] = self._afresh(
-                pick, labels, {v: x[members] for v, x in known.items()}
+                pick, labels, attributes, {v: x[members] for v, x in known.items()}
             )
         return values
 
     def _afresh(
-        self, pick: Variable, labels: dict[Variable, Any], arrays: dict[Variable, Array]
+        self,
+        pick: Variable,
+        labels: dict[Variable, Any],
+        attributes: tuple[Variable, ...],
+        arrays: dict[Variable, Array],
     ) -> Array:
         """Return a pick for rows that have the same new labels and the same attributes."""
         names = {index: (label is None, spelling(label)) for index, label in labels.items()}
-        program, attributes, sources = self._program(pick, tuple(labels))
+        program, sources = self._program(pick, tuple(labels), attributes)
         values = {
             variable: by_case(arrays[variable]) for variable in (*self.graph.rows, *attributes)
         }
@@ -95,10 +105,10 @@ class NewGroups:
             places = rng.integers(prior.count, size=(1, 1, self.draws))
             values[index] = batched([0]) if prior.independent else places
         for data in attributes:
-            prior, own = self._priors[self.inputs.attributes[data]], values[data][..., :1, :]
-            values[data] = np.broadcast_to(
-                own, (1 if prior.independent else prior.count, *own.shape[1:])
-            )
+            index, own = self.inputs.attributes[data], values[data][..., :1, :]
+            alone = index in labels and self._priors[index].independent
+            count = 1 if alone else len(self.graph.value(data))
+            values[data] = np.broadcast_to(own, (count, *own.shape[1:]))
         noises = {}
         for variable in set(sources):
             own_priors = {
@@ -110,10 +120,10 @@ class NewGroups:
         return program(*values.values(), *(noises[variable] for variable in sources))[0]
 
     def _program(
-        self, pick: Variable, new: tuple[Variable, ...]
-    ) -> tuple[Program, list[Variable], list[Variable]]:
-        """Return a pick's program, its attributes, and the variable behind each generator."""
-        if (pick, new) not in self._programs:
+        self, pick: Variable, new: tuple[Variable, ...] = (), attributes: tuple[Variable, ...] = ()
+    ) -> tuple[Program, list[Variable]]:
+        """Return a pick's program, and the variable behind each generator."""
+        if (key := (pick, new, attributes)) not in self._programs:
             redrawn = [variable for index in new for variable in self._priors[index].variables]
             free = self.graph.model.free_RVs
             sources = {
@@ -121,11 +131,10 @@ class NewGroups:
                 for variable in redrawn
                 for rng in generators([variable], [v for v in free if v is not variable])
             }
-            attributes = [data for data, index in self.inputs.attributes.items() if index in new]
             fixed = {v: values for v, values in self.fixed.items() if v not in redrawn}
             program = Program([pick], [*self.graph.rows, *attributes, *sources], fixed)
-            self._programs[pick, new] = program, attributes, list(sources.values())
-        return self._programs[pick, new]
+            self._programs[key] = program, list(sources.values())
+        return self._programs[key]
 
     def _reaches(self, index: Variable, pick: Variable) -> bool:
         return not set(self.graph.groupings[index].picks).isdisjoint(ancestors([pick]))

@@ -9,6 +9,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 from pytensor.graph.traversal import ancestors
+from scipy.optimize import brentq
 
 from ...core.aliases import Floats
 from ...core.errors import listing
@@ -22,7 +23,7 @@ from .likelihood import is_discrete
 from .operations import Array, Variable, kinds
 from .program import Program
 
-_FEW = 10  # fewer rows may share a limit by chance
+_FEW = 10  # fewer values may share a limit, or lie on a curve, by chance
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ def find_units(outcome: Variable, observed: Array, training: Training) -> Units:
             if not is_discrete(outcome) or abs(line[0]) == 1:
                 return Units(*line)
         elif not is_discrete(outcome):
-            for offset in (offset for offset in (0.0, 1.0) if y.min() > -offset):
+            for offset in (x for x in (0.0, 1.0, *_log_offset(y, observed)) if y.min() > -x):
                 if (line := line_between(np.log(y + offset), observed)) is not None and line[0]:
                     return Units(*line, offset)
     raise ValueError(
@@ -154,6 +155,22 @@ def find_units(outcome: Variable, observed: Array, training: Training) -> Units:
         "the rows in the table's order, or add the changed values as a column and make that the "
         "target."
     )
+
+
+def _log_offset(y: Floats, observed: Array) -> list[float]:
+    """Return any c for which three of the rows lie on a line in log(y + c). Others must test it."""
+    distinct, first = np.unique(y, return_index=True)
+    rows = first[[0, len(first) // 2, -1]]
+    (low, middle, high), (start, between, end) = y[rows], observed[rows]
+
+    def miss(log_gap: float) -> float:
+        near, far = np.log1p(np.array([middle - low, high - low]) / np.exp(log_gap))
+        return near * (end - start) - far * (between - start)
+
+    bracket = np.log(high - low) + np.array([-30, 5])
+    if len(distinct) < _FEW or not miss(bracket[0]) * miss(bracket[1]) < 0:
+        return []
+    return [float(np.exp(brentq(miss, *bracket)) - low)]
 
 
 def require_labelled(training: Training) -> None:

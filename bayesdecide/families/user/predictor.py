@@ -38,7 +38,7 @@ class Parameters:
 
     def of(self, cases: Cases, outputs: Sequence[Variable]) -> Evaluator:
         """Return the function that gives some variables for a slice of the cases."""
-        picks = self._groups.picks(cases) if cases.unseen else []
+        picks = self._groups.picks(cases) if cases.unseen or cases.changed else []
         key = (tuple(outputs), tuple(picks))
 
         def evaluate(rows: slice) -> list[Array]:
@@ -91,7 +91,8 @@ class StatePredictor:
             return require_probabilities(block, rows, layout)
 
         def logs(rows: slice) -> Floats:
-            values = self.parameters.of(cases, self._log_graphs(bool(cases.unseen)))(rows)
+            graphs = self._log_graphs(bool(cases.unseen or cases.changed))
+            values = self.parameters.of(cases, graphs)(rows)
             block = self.block(values, rows.stop - rows.start, layout["state"].values)
             if not (block <= 1e-9).all():
                 return np.log(probabilities(rows))  # which names the case that has none

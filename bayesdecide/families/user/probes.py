@@ -179,8 +179,8 @@ class _Prober:
         free = np.setdiff1d(units, units[[ends.argmin(), ends.argmax()]])[:_COPIES]
         probes = probes[np.linspace(0, len(probes) - 1, min(len(free), len(probes))).astype(int)]
         if kind in ("date", "duration"):
-            days = np.round(probes).astype("timedelta64[D]")
-            probes = days + np.datetime64(0, "s") if kind == "date" else days
+            spans = np.round(probes * 86_400).astype("timedelta64[s]")
+            probes = spans + np.datetime64(0, "s") if kind == "date" else spans
             values = column.values.astype(f"{column.dtype.kind}8[s]")
         else:
             keeps = column.dtype.kind in "iu" and (probes.astype(column.dtype) == probes).all()

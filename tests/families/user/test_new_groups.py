@@ -118,10 +118,40 @@ def test_a_new_group_follows_its_own_predictor(centred):
     assert_allclose(means(fit, town=["c"]), means(fit, town=["c"], level=[2.0]))
     with pytest.raises(ValueError, match=r"lacks \['level'\].*new labels of 'town'"):
         means(fit, town=["p"])
-    with pytest.raises(ValueError, match="not that of training"):
-        means(fit, town=["c"], level=[5.0])
+    if centred:
+        with pytest.raises(ValueError, match="not that of training"):
+            means(fit, town=["c"], level=[5.0])
     own = wrapped(fit.model, DRAWS)
     assert_allclose(np.diff(means(own, town=["p", "p"], level=[0, 1]), axis=0)[0], draws(own, "b"))
+
+
+@pytest.mark.parametrize("inside", [True, False])
+def test_the_predictor_of_a_known_group_can_be_set(inside):
+    def effect(g, sd, by_town, **_):
+        level, b = pm.Data("level", by_town("level") / 2, dims="name"), pm.Normal("b")
+        own = pm.ZeroSumNormal("e", sd, dims="name")
+        return (own + b * level)[g] if inside else own[g] + b * level[g]
+
+    fit = fit_of(effect)
+    b, e = draws(fit, "b"), draws(fit, "e")
+    found = means(fit, town=["c", "c", "a", "p", "p"], level=[2.0, 5, 5, 5, 1])
+    assert_allclose(found[:3], [e[2] + b, e[2] + 2.5 * b, e[0] + 2.5 * b])
+    assert_allclose(found[3] - found[4], 2 * b)
+    towns = pd.DataFrame({"town": ["a", "d"]})
+    result = fit.decide(towns, lambda y, level: y, actions=[-4, 6], do="level")
+    expected = e[[0, 3]].mean(axis=1)[:, None] + b.mean() * np.array([-2, 3])
+    assert_allclose(result.risk.transpose("obs", "action"), expected, atol=2e-3)
+
+
+def test_the_predictor_of_a_region_can_be_set_for_a_town_alone():
+    with pm.Model(coords={"name": TOWNS, "area": REGIONS}) as model:
+        tax = pm.Normal("b") * pm.Data("tax", [1.0, 3.0], dims="area")
+        towns = tax[pm.Data("region", [0, 1, 0, 1], dims="name")] + pm.Normal("e", dims="name")
+        pm.Bernoulli("y", logit_p=towns[pm.Data("town", TOWN)], observed=TOWN % 2)
+    fit = wrapped(model)
+    predictive = fit.scores(pd.DataFrame({"town": ["a", "b"], "tax": [2.0, 3.0]}))
+    expected = special.log_expit(draws(fit, "e")[:2] + np.outer([2, 3], draws(fit, "b")))
+    assert_allclose(predictive.log_probabilities(slice(0, 2))[:, 1], expected)
 
 
 def test_towns_nested_in_regions():

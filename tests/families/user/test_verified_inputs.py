@@ -156,6 +156,8 @@ Y = TABLE["y"].to_numpy()
         (np.log, lambda m: stats.lognorm(1, scale=np.exp(m))),
         (np.log10, lambda m: stats.lognorm(np.log(10), scale=10**m)),
         (np.log1p, lambda m: stats.lognorm(1, -1, np.exp(m))),
+        (lambda y: np.log(y + 0.1), lambda m: stats.lognorm(1, -0.1, np.exp(m))),
+        (lambda y: 1 - np.log(y + 2.5) / 2, lambda m: stats.lognorm(2, -2.5, np.exp(2 - 2 * m))),
     ],
 )
 def test_predictions_are_in_the_targets_units(observe, expected):
