@@ -12,9 +12,9 @@ import numpy as np
 import xarray as xr
 
 from ...core.aliases import Floats
-from ...core.errors import quiet_arviz
+from ...core.errors import listing, quiet_arviz
 from ...core.samples import Seed, resolve_seed
-from ...core.tables import as_table
+from ...core.tables import as_table, require_columns
 from ...fit.family import Predictor
 from ...fit.fitted import Fit
 from ...fit.training import Training
@@ -127,13 +127,18 @@ class BambiModel(UserModel):
     def _censored(self, plain: Predictor, table: xr.Dataset, layout: xr.DataArray) -> Predictive:
         predictive: Any = plain(table, layout)
         status = response_arguments(self.bambi)[-1]
-        if not names_in(status) <= set(table.data_vars):
-            return predictive
 
         def tails(rows: slice, y: Array, logs: Floats) -> Floats:
             assert self.likelihood is not None
-            frame = table[[*names_in(status)]].isel(obs=rows).to_dataframe()
+            names = [*names_in(status) & set(self.bambi.data.columns)]
+            require_columns(table, names, "to tell which outcomes are censored")
+            frame = table[names].isel(obs=rows).to_dataframe()
             sides = np.asarray(status.eval(frame, self.bambi.response_term.term.components[0].env))
+            if unknown := set(sides) - {"left", "none", "right"}:
+                raise ValueError(
+                    f"The status of censoring is {listing(unknown)} in some rows; it should be "
+                    "'left', 'none' or 'right'."
+                )
             observed, parameters = self.units.forward(y[:, None]), predictive.parameters(rows)
             for side in {"left", "right"} & set(sides):
                 tail = self.likelihood.log_tail(side == "right", observed, *parameters)

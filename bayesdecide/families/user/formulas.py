@@ -24,6 +24,8 @@ from .operations import Array, Variable
 
 type Part = Callable[[pd.DataFrame], Array]
 
+_MOST_LEVELS = 100
+
 
 @dataclass(frozen=True)
 class Factor:
@@ -58,12 +60,14 @@ def _labels_of(component: Any, frame: pd.DataFrame) -> Array:
 class FormulaInputs:
     """For each input of the graph, the parts of the formula that gave its values in training.
 
-    `grouping` names the columns that only say which group a row is in.
+    `grouping` names the columns that only say which group a row is in. `dtypes` are those of
+    training, since a formula computes in its columns' own types.
     """
 
     parts: dict[Variable, list[Part]]
     feeds: list[Feed]
     grouping: set[Hashable]
+    dtypes: dict[Hashable, Any]
     attributes: dict[Variable, Variable] = field(default_factory=dict)
     obstacles: dict[Variable, str] = field(default_factory=dict)
 
@@ -73,9 +77,11 @@ class FormulaInputs:
         ordinary, factors = predictor_names(model)
         names = [name for name in table.data_vars if name in ordinary | factors]
         feeds = [_feed(table[name], name not in ordinary) for name in names]
-        inputs = cls({}, feeds, factors - ordinary)
+        inputs = cls({}, feeds, factors - ordinary, {name: table[name].dtype for name in names})
         frame = inputs.frame(table)
-        known = [(part, np.asarray(part(frame), float)) for part in _parts(model)]
+        known = [
+            (part, np.asarray(part(frame), float)) for part in _parts(model, _every_level(frame))
+        ]
         for leaf in (leaf for leaf in graph.trace.leaves if hasattr(leaf, "data")):
             picks = any(leaf in v.owner.inputs[1:] for v in graph.picks)
             values = leaf.data.reshape(len(frame), -1)
@@ -99,7 +105,8 @@ class FormulaInputs:
             column = table[feed.name]
             values = feed.read(column)
             if isinstance(feed, Quantity):
-                columns[feed.name] = values.data if column.dtype == object else column.values
+                own = values.data if column.dtype == object else column.values
+                columns[feed.name] = own.astype(np.result_type(own, self.dtypes[feed.name]))
                 continue
             if values.unseen and feed.name not in self.grouping:
                 raise Unseen(feed.name, values.unseen, feed.labels).refusal(
@@ -179,23 +186,36 @@ def _given_in_response(model: Any) -> list[Any]:
     return [] if response.is_censored else response_arguments(model)[1:]
 
 
-def _parts(model: Any) -> Iterator[Part]:
+def _every_level(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return rows that show each value of the columns that have few."""
+    few = [name for name in frame if frame[name].nunique() <= _MOST_LEVELS]
+    return frame[(~frame[few].apply(pd.Series.duplicated)).any(axis=1)] if few else frame[:0]
+
+
+def _parts(model: Any, levels: pd.DataFrame) -> Iterator[Part]:
     for argument in _given_in_response(model):
         yield partial(_argument, argument, model.response_term.term.components[0].env)
     for parameter in model.conditional_parameters.values():
         if common := [term.term for term in parameter.common_terms.values()]:
             centred = parameter.intercept_term is not None and model.center_predictors
             means = np.column_stack([term.data for term in common]).mean(axis=0)
-            yield partial(_design, common, means * centred)
+            yield partial(_design, common, means * centred, levels)
         for term in parameter.offset_terms.values():
-            yield partial(_design, [term.term], 0)
+            yield partial(_design, [term.term], 0, levels)
         for term in parameter.group_specific_terms.values():
-            yield partial(_design, [term.term.expr], 0)
+            yield partial(_design, [term.term.expr], 0, levels)
             yield Factor(term.term)
 
 
-def _design(terms: list[Any], means: Any, frame: pd.DataFrame) -> Array:
-    return np.column_stack([term.eval_new_data(frame) for term in terms]).astype(float) - means
+def _design(terms: list[Any], means: Any, levels: pd.DataFrame, frame: pd.DataFrame) -> Array:
+    def columns(term: Any) -> Array:
+        try:
+            return term.eval_new_data(frame)
+        except ValueError:  # C(x, levels=...) and binary(x, ...) insist on seeing their levels
+            beside = pd.concat([frame, levels], ignore_index=True)
+            return np.asarray(term.eval_new_data(beside))[: len(frame)]
+
+    return np.column_stack([*map(columns, terms)]).astype(float) - means
 
 
 def _argument(argument: Any, env: Any, frame: pd.DataFrame) -> Array:

@@ -191,7 +191,7 @@ def traced(model: pm.Model, outcome: Variable, observed: Array) -> UserGraph:
     if others := [v.name for v in model.observed_RVs if v in graph.used]:
         raise ValueError(
             f"The outcome depends on the observed variables {listing(others)}, which new rows "
-            "cannot set. Pass those values through pm.Data."
+            "cannot set. Pass those values through pm.Data, with any gaps filled in."
         )
     if any(is_random(v) and v not in model.free_RVs for v in graph.used):
         raise ValueError(

@@ -40,7 +40,7 @@ class Unseen:
     def not_an_index(self) -> ValueError:
         return self.refusal(
             "to allow new labels, use the column only as an index into a random variable, "
-            f"effect[{self.name}]."
+            f"effect[{self.name}], and do any arithmetic on its codes before pm.Data."
         )
 
 
@@ -207,13 +207,14 @@ def _unread_attributes(inputs: DataInputs, index: Variable, training: Training) 
     trace = inputs.graph.groupings[index].trace
     if loose := [v for v in trace.ancestors() if _is_loose(inputs, index, v, training)]:
         return [column_name(data) for data in loose]
-    constants = [v.data for v in trace.leaves if hasattr(v, "data") and np.ptp(v.data * 1.0) > 0]
-    if not constants:
+    constants = (v for v in trace.leaves if hasattr(v, "data"))
+    if not any(np.ptp(v.data * 1.0, axis=trace.axes[v]).any() for v in constants):
         return []
     own = inputs.feeds[index][0].name
     groups = factorize(training.table[own])[0]
     others = {name: factorize(training.table[name])[0] for name in training.features if name != own}
-    return [name for name, codes in others.items() if np.ptp(codes) and _follows(codes, groups)]
+    alike = [name for name, codes in others.items() if np.ptp(codes) and _follows(codes, groups)]
+    return alike or [own]
 
 
 def _is_loose(inputs: DataInputs, index: Variable, data: Variable, training: Training) -> bool:

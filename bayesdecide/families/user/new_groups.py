@@ -15,6 +15,7 @@ from pytensor.graph.traversal import ancestors, toposort
 
 from ...core.labels import spelling
 from ...core.samples import keyed_rng
+from .axes import is_random
 from .graph import UserGraph
 from .inputs import Cases, Inputs, Unseen
 from .likelihood import narrows_support
@@ -149,6 +150,11 @@ class NewGroups:
                 f"its groups cannot be followed through {trace.unknown[0].owner.op}. Give the "
                 "random variable a dim of groups, and keep that axis until it is indexed."
             )
+        if any(_is_sequence(variable, axis) for variable, axis in trace.axes.items()):
+            raise unseen.refusal(
+                "its effects depend on their places, as in a random walk, and a new label has "
+                "none. Declare it before sampling, in the coords of the variable that is indexed."
+            )
         variables = {v: trace.axes[v] for v in model.free_RVs if v in trace.axes}
         attributes = [data for data, own in self.inputs.attributes.items() if own is index]
         sources = {*variables, *attributes}
@@ -205,6 +211,15 @@ class NewGroups:
         model = self.graph.model
         weighed = set(ancestors(model.potentials, blockers=model.free_RVs))
         return [v for v in variables if v in weighed or narrows_support(model, v)]
+
+
+def _is_sequence(variable: Variable, axis: int) -> bool:
+    """Tell a variable whose elements are tied along an axis in a way that is not exchangeable."""
+    op = variable.owner and variable.owner.op
+    if is_random(variable):
+        joint = axis >= variable.ndim - op.ndim_supp
+        return joint and not kinds(op) & {"ZeroSumNormalRV", "DirichletRV"}
+    return "CumOp" in kinds(op) and op.axis == axis
 
 
 def by_case(values: Array) -> Array:

@@ -91,7 +91,15 @@ def find_outcome(model: Any, target: Hashable | None, table: xr.Dataset | None) 
             "A model written with pymc.dims cannot predict new rows. Write it with PyMC's "
             "ordinary distributions, or call sample(model) and pass each action's loss to choose."
         )
-    every = model.observed_RVs
+    if imputed := [v.name[:-11] for v in model.free_RVs if v.name.endswith("_unobserved")]:
+        every = [v for v in model.observed_RVs if v.name.removesuffix("_observed") not in imputed]
+        if not every or target in imputed:
+            raise ValueError(
+                f"PyMC imputes the gaps in {listing(imputed)}, so the model is no longer one of "
+                "rows. Drop the rows with no outcome, which teach it nothing, and predict them."
+            )
+    else:
+        every = model.observed_RVs
     found = [v for v in every if column_name(v, [target]) == target] or every
     if len(found) > 1 and table is not None and target in table:
         found = [v for v in every if _holds(model, v, table[[target]], target)]

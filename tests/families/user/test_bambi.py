@@ -122,6 +122,25 @@ def test_a_censored_response_predicts_the_time_and_scores_the_tails():
         [side == "left", side == "right"], [normal.logcdf(y), normal.logsf(y)], normal.logpdf(y)
     )
     assert_allclose(fit.scores(NEW).log_density(slice(0, 12), y[:, 0]), expected, rtol=1e-6)
+    with pytest.raises(ValueError, match="which outcomes are censored"):
+        bd.evaluate(fit, NEW.drop(columns="status"), bd.losses.log)
+    with pytest.raises(ValueError, match="status of censoring is.*'Right'"):
+        bd.evaluate(fit, NEW.assign(status="Right"), bd.losses.log)
+
+
+def test_terms_that_need_all_their_levels_predict_one_row():
+    names = {"order": [2, 0, 1]}
+    model = bmb.Model("y ~ C(floor, levels=order) + binary(n, 6)", TABLE, extra_namespace=names)
+    fit, idata = wrapped(model)
+    expected = model.predict(idata, data=TABLE, inplace=False).posterior["mu"]
+    for row in range(3):
+        assert_allclose(fit.predict(TABLE[row : row + 1], noise=False)[..., 0], expected[..., row])
+
+
+def test_a_narrow_integer_does_not_overflow_in_the_formula():
+    fit, idata = wrapped(bmb.Model("y ~ 0 + I(n ** 2)", TABLE))
+    found = fit.predict(pd.DataFrame({"n": np.int8([12])}), noise=False)
+    assert_allclose(found[..., 0], 144 * idata.posterior["I(n ** 2)"])
 
 
 def test_a_limit_of_truncation_comes_from_its_column():

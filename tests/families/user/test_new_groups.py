@@ -197,6 +197,26 @@ def test_log_probabilities_of_a_new_group_are_those_of_its_probabilities():
     assert_standard(*special.logit(chances[:, 1]))
 
 
+def test_a_new_period_does_not_take_the_trend_of_a_known_one():
+    with pm.Model() as model:
+        years = pm.Normal("b") * np.arange(4) + pm.Normal("e", shape=4)
+        pm.Normal("y", years[pm.Data("year", TOWN)], 1, observed=TABLE["y"].values)
+    with pytest.raises(ValueError, match="no prior for another.*values for each group"):
+        means(wrapped(model), year=[4])
+
+
+def test_a_declared_period_continues_a_random_walk():
+    def build(data):
+        with pm.Model(coords={"years": range(2020, 2025)}) as model:
+            walk = pm.Deterministic("walk", pm.Normal("e", shape=5).cumsum(), dims="years")
+            year = pm.Data("year", data["year"].values - 2020)
+            pm.Normal("y", walk[year], 1, observed=data["y"].values)
+        return model
+
+    fit = fitted(TABLE.assign(year=2020 + TOWN), "y", build)
+    assert_allclose(means(fit, year=[2024])[0], draws(fit, "e").sum(axis=0))
+
+
 def weighed(g, **_):
     effect = pm.Normal("e", dims="name")
     pm.Potential("smooth", -(pt.diff(effect) ** 2).sum())
@@ -221,6 +241,12 @@ def centred_in_the_graph(g, by_town, **_):
         (lambda g, sd, **_: sd * pt.as_tensor(np.ones(4))[g], "only as an index"),
         (lambda g, **_: pm.Normal("e", shape=(2, 2)).flatten()[g], "cannot be followed"),
         (weighed, "Potential"),
+        (lambda g, **_: pm.Normal("e", dims="name").cumsum()[g], "their places"),
+        (lambda g, **_: pm.MvNormal("e", np.zeros(4), 1 + np.diag(LEVELS**2))[g], "their places"),
+        (
+            lambda g, **_: pm.GaussianRandomWalk("e", init_dist=pm.Normal.dist(), dims="name")[g],
+            "their places",
+        ),
     ],
 )
 def test_a_new_label_is_refused_where_its_prior_is_not_known(effect, message):

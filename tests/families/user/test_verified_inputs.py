@@ -376,3 +376,28 @@ def test_a_new_loan_is_censored_at_its_term():
     months = fit.predict(pd.DataFrame({"score": [650], "debt_ratio": 0.5, "follow_up": 60}))
     assert months.max() == 60
     assert (months == 60).mean() == pytest.approx(np.exp(-1), abs=0.07)
+
+
+def test_a_time_of_day_is_refused_where_the_function_counts_whole_days():
+    def build(data):
+        days = pd.Series(data["when"].values - data["when"].values.min()).dt.days
+        with pm.Model() as model:
+            pm.Normal("y", pm.Normal("b") * pm.Data("when", days), 1, observed=data["y"].values)
+        return model
+
+    fit = fitted(TABLE.assign(when=pd.date_range("2020-01-01", periods=40)), "y", build)
+    assert_allclose(fed(fit, when=pd.to_datetime(["2020-02-11"])), 41)
+    with pytest.raises(ValueError, match="changes them in another way"):
+        fed(fit, when=pd.to_datetime(["2020-01-05 18:00"]))
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+@pytest.mark.parametrize(("name", "message"), [("y", "no outcome"), ("x", "gaps filled in")])
+def test_imputed_values_are_named_as_the_obstacle(name, message):
+    table = TABLE.assign(**{name: TABLE[name].where(TABLE["flag"])})
+    with pm.Model() as model:
+        x = table["x"].values
+        x = pm.Normal("x", observed=x) if name == "x" else pm.Data("x", x)
+        pm.Normal("y", pm.Normal("b") * x, 1, observed=table["y"].values)
+    with pytest.raises(ValueError, match=message):
+        wrapped(model)
