@@ -21,7 +21,6 @@ from ...fit.family import Family, Predictor
 from ...fit.fitted import Fit
 from ...fit.training import Training
 from ...inference.convergence import diagnose
-from ...inference.graphs import NUMPY_MODE
 from ...inference.settings import Sampling
 from ...predictive import Distribution
 from .checks import require_own_draws, require_reproduced, require_shapes, some_draws
@@ -266,17 +265,13 @@ def _training(
             "quantity. Leave it out."
         )
     if states is None and graph.has_states and target not in table:
-        states = range(2 if graph.binary else _state_count(graph))
+        states = range(graph.state_count)
     labels = None if states is None else _checked_states(graph, states)
     if target not in table:
         values = graph.observed if labels is None else labels[graph.observed.astype(int)]
         table = table.assign({target: ("obs", values)})
     training = Training.select(table, target, None)
     return training if labels is None else replace(training, states=labels.tolist())
-
-
-def _state_count(graph: UserGraph) -> int:
-    return int(graph.parameters[0].shape[-1].eval(mode=NUMPY_MODE))
 
 
 def _checked_states(graph: UserGraph, states: Sequence[Any]) -> Any:

@@ -69,6 +69,10 @@ class UserGraph:
     def binary(self) -> bool:
         return "CategoricalRV" not in kinds(self.outcome.owner.op)
 
+    @cached_property
+    def state_count(self) -> int:
+        return 2 if self.binary else int(self.parameters[0].shape[-1].eval(mode=NUMPY_MODE))
+
     def value(self, variable: Variable) -> Array:
         """Return what an input held in training."""
         return variable.data if "Constant" in kinds(variable) else self.values[variable]

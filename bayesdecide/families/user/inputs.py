@@ -48,7 +48,7 @@ class Unseen:
 class Cases:
     """Some rows as the model takes them. An index of ``-1 - i`` is the i-th of its `unseen`.
 
-    `changed` tells the rows that give a known group another value of an attribute than training did.
+    `changed` tells the rows that give a known group an attribute unlike that of training.
     """
 
     arrays: dict[Variable, Array]
@@ -127,7 +127,7 @@ class DataInputs:
         return (codes >= 0) & ~same.all(axis=tuple(range(1, same.ndim)))
 
     def _require_settable(self, data: Variable, rows: Array) -> None:
-        """An attribute in a prior has gone into the draws of the effects, which cannot follow it."""
+        """An attribute in a prior has gone into the effects' draws, which cannot follow it."""
         model = self.graph.model
         if data in self.graph.indexes or data in ancestors([*model.free_RVs, *model.potentials]):
             raise ValueError(
@@ -164,7 +164,13 @@ def learn_inputs(graph: UserGraph, training: Training) -> DataInputs:
                 "after a column that is constant within groups, and pass those values unchanged."
             )
     for index in (index for index in inputs.feeds if index in graph.groupings):
-        if unread := _unread_attributes(inputs, index, training):
+        feed = inputs.feeds[index][0]
+        if isinstance(feed, Lookup) and len(np.unique(feed.codes)) < len(feed.codes):
+            inputs.obstacles[index] = (
+                "several of its values share a group, so a new one may belong to a known group. "
+                "Add the groups to the table as a column, and index with that."
+            )
+        elif unread := _unread_attributes(inputs, index, training):
             inputs.obstacles[index] = (
                 f"its effects depend on values for each group, such as those of {listing(unread)}, "
                 "that new rows cannot set. Pass each through a pm.Data named after its column, "

@@ -136,7 +136,8 @@ def ufunc_of(node: Node) -> Operation | None:
 def _elementwise(node: Node) -> Operation:
     name, dtype = scalar_kind(node.outputs[0]), np.dtype(node.outputs[0].dtype)
     if name == "Switch":
-        return _switch
+        logical = not node.inputs[0].dtype.startswith("float")
+        return (lambda condition, *xs: _switch(whole(condition), *xs)) if logical else _switch
     if name == "Cast":
         truncates = dtype.kind == "b" or np.dtype(node.inputs[0].dtype).kind == "f"
         target = float if dtype.kind == "f" else dtype

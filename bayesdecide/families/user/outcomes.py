@@ -134,6 +134,9 @@ def find_states(graph: UserGraph, training: Training) -> list[Any]:
         training.states[code : code + 1] == [label] for label, code in coding.items()
     ):
         return training.states
+    own_codes = training.states is None and all(label == code for label, code in coding.items())
+    if own_codes and len(labels) < graph.state_count:  # the model names those that no row shows
+        return list(range(graph.state_count))
     if sorted(coding.values()) != list(range(len(labels))) or training.states is not None:
         expected = "as 0, 1, 2, ..." if training.states is None else f"as in {training.states}"
         raise ValueError(
@@ -202,6 +205,12 @@ def require_no_leak(graph: UserGraph) -> None:
         values = np.broadcast_to(Program([limit], [], batch=1)()[0][..., 0], graph.observed.shape)
         censored = values == graph.observed
         others = np.unique(values[~censored])
+        line = len(others) >= _FEW and line_between(graph.observed[~censored], values[~censored])
+        if line:
+            raise ValueError(
+                f"The censoring limit of {graph.outcome.name!r} follows the outcome itself, so it "
+                f"would give the outcome away. {CENSORING}"
+            )
         if not censored.any() or len(others) != 1 or others[0] in values[censored]:
             continue
         if np.isinf(others[0]) or min(censored.sum(), (~censored).sum()) >= _FEW:

@@ -124,7 +124,7 @@ def test_a_censored_response_predicts_the_time_and_scores_the_tails():
     assert_allclose(fit.scores(NEW).log_density(slice(0, 12), y[:, 0]), expected, rtol=1e-6)
     with pytest.raises(ValueError, match="which outcomes are censored"):
         bd.evaluate(fit, NEW.drop(columns="status"), bd.losses.log)
-    with pytest.raises(ValueError, match="status of censoring is.*'Right'"):
+    with pytest.raises(ValueError, match=r"status of censoring is.*'Right'"):
         bd.evaluate(fit, NEW.assign(status="Right"), bd.losses.log)
 
 

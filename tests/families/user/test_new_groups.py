@@ -201,7 +201,7 @@ def test_a_new_period_does_not_take_the_trend_of_a_known_one():
     with pm.Model() as model:
         years = pm.Normal("b") * np.arange(4) + pm.Normal("e", shape=4)
         pm.Normal("y", years[pm.Data("year", TOWN)], 1, observed=TABLE["y"].values)
-    with pytest.raises(ValueError, match="no prior for another.*values for each group"):
+    with pytest.raises(ValueError, match=r"no prior for another.*values for each group"):
         means(wrapped(model), year=[4])
 
 
@@ -215,6 +215,19 @@ def test_a_declared_period_continues_a_random_walk():
 
     fit = fitted(TABLE.assign(year=2020 + TOWN), "y", build)
     assert_allclose(means(fit, year=[2024])[0], draws(fit, "e").sum(axis=0))
+
+
+def test_a_new_value_of_a_banded_column_is_not_a_new_group():
+    def build(data):
+        with pm.Model() as model:
+            band = pm.Data("x", np.digitize(data["x"].values, [0]))
+            pm.Normal("y", pm.Normal("e", shape=2)[band], 1, observed=data["y"].values)
+        return model
+
+    fit = fitted(TABLE, "y", build)
+    assert_allclose(means(fit, x=[-1, 1]), draws(fit, "e"))
+    with pytest.raises(ValueError, match="share a group"):
+        means(fit, x=[0.5])
 
 
 def weighed(g, **_):

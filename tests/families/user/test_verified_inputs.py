@@ -401,3 +401,34 @@ def test_imputed_values_are_named_as_the_obstacle(name, message):
         pm.Normal("y", pm.Normal("b") * x, 1, observed=table["y"].values)
     with pytest.raises(ValueError, match=message):
         wrapped(model)
+
+
+def test_a_switch_takes_no_fraction_of_an_integer():
+    with pytest.raises(ValueError, match="whole number"):
+        fed(line("dose", use=lambda dose: pm.math.switch(dose, 2, 3)), dose=[0.5])
+
+
+@pytest.mark.parametrize("beyond", [lambda y: y + 1, lambda y: 2 * y])
+def test_a_limit_just_beyond_each_outcome_is_refused(beyond):
+    def build(data):
+        with pm.Model() as model:
+            base, limit = (
+                pm.Exponential.dist(pm.HalfNormal("b")),
+                pm.Data("end", data["end"].values),
+            )
+            pm.Censored("y", base, None, limit, observed=data["y"].values)
+        return model
+
+    with pytest.raises(ValueError, match="give the outcome away"):
+        fitted(TABLE.assign(end=np.where(TABLE["flag"], beyond(Y), Y)), "y", build)
+
+
+def test_a_grade_that_no_row_shows_is_still_a_state():
+    def build(data):
+        with pm.Model() as model:
+            pm.Categorical("k", pm.Dirichlet("p", np.ones(5)), observed=data["k"].values)
+        return model
+
+    fit = fitted(TABLE.assign(k=3 * TABLE["dose"]), "k", build)
+    assert fit.states == [0, 1, 2, 3, 4]
+    assert_allclose(fit.predict(TABLE[:1])[:, :, 0], fit.posterior["p"])
