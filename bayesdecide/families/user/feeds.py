@@ -5,8 +5,8 @@ each with its training column shows how, so that new rows get the same treatment
 """
 
 from collections.abc import Hashable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,7 @@ from ...fit.columns import (
     quantities,
     read_labels,
 )
+from ...fit.extents import Extent
 from .graph import UserGraph
 from .operations import Array, Variable
 
@@ -39,14 +40,22 @@ class Quantity:
 
     name: Hashable
     kind: str
+    extent: Extent | None
     slope: float = 1.0
     shift: float = 0.0
     lower: float = -np.inf
     upper: float = np.inf
     whole: bool = False
 
+    @classmethod
+    def of(cls, column: xr.DataArray, slope: float = 1.0, shift: float = 0.0) -> Self:
+        """Describe a training column."""
+        kind = kind_for(column)
+        extent = None if kind == "boolean" else Column.learn(column).extent
+        return cls(column.name, kind, extent, slope, shift)
+
     def describe(self) -> Column:
-        return Column(self.name, self.kind, None, False)
+        return Column(self.name, self.kind, None, False, self.extent)
 
     def read(self, column: xr.DataArray) -> Values:
         numbers = numbers_of(column, self.kind)
@@ -64,7 +73,8 @@ class Quantity:
                 "The model's function rejects such values, or changes them in another way than "
                 f"those of training, before they reach pm.Data. {INSIDE}"
             )
-        return Values(self.slope * numbers + self.shift, [])
+        values = self.describe().read(column) if self.extent else Values(numbers, [])
+        return replace(values, data=self.slope * numbers + self.shift)
 
 
 @dataclass(frozen=True)
@@ -91,12 +101,12 @@ def as_quantity(column: xr.DataArray, fed: Array) -> Quantity | None:
         return None
     numbers = numbers_of(column, kind)
     if np.array_equal(numbers, fed):
-        return Quantity(column.name, kind)
+        return Quantity.of(column)
     if len(pd.unique(numbers)) <= 2:
         return None
     if (line := line_between(numbers, fed)) is None:
         raise not_a_rescaling(column.name)
-    return Quantity(column.name, kind, *line)
+    return Quantity.of(column, *line)
 
 
 def not_a_rescaling(name: Hashable) -> ValueError:

@@ -16,10 +16,10 @@ import xarray as xr
 from ...core.errors import listing
 from ...core.labels import spelling
 from ...core.tables import require_columns
-from ...fit.columns import Column, Values, flag_unfamiliar, read_labels
+from ...fit.columns import Column, Values, read_labels
 from .feeds import Feed, Lookup, Quantity, coding_of, kind_for
 from .graph import UserGraph
-from .inputs import Cases, Unseen
+from .inputs import Cases, Unseen, unfamiliar_in
 from .operations import Array, Variable
 
 type Part = Callable[[pd.DataFrame], Array]
@@ -117,16 +117,15 @@ class FormulaInputs:
         return pd.DataFrame(columns, index=pd.RangeIndex(table.sizes["obs"]))
 
     def read(self, table: xr.Dataset) -> Cases:
-        frame, arrays, unseen, flagged = self.frame(table), {}, {}, {}
+        frame, arrays, unseen = self.frame(table), {}, {}
+        read = [(f.name, f.read(table[f.name])) for f in self.feeds if isinstance(f, Quantity)]
         for leaf, (part, *others) in self.parts.items():
             if isinstance(part, Factor):
                 groups, name = part.read(frame), part.term.factor.name
                 values = groups.data
                 if groups.unseen:
-                    unseen[leaf], flagged[name] = (
-                        Unseen(name, groups.unseen, part.term.groups),
-                        groups,
-                    )
+                    unseen[leaf] = Unseen(name, groups.unseen, part.term.groups)
+                    read.append((name, groups))
             else:
                 values = _finite(part, frame, table) if len(frame) else leaf.data[:0]
             arrays[leaf] = values.reshape(len(frame), *leaf.data.shape[1:])
@@ -135,7 +134,7 @@ class FormulaInputs:
                     "Two terms of the formula had the same values in every training row, and "
                     "differ in these rows, so the model does not show which is which. Drop one."
                 )
-        return Cases(arrays, unseen, flag_unfamiliar([*flagged], [*flagged.values()], len(frame)))
+        return Cases(arrays, unseen, unfamiliar_in(read, len(frame)))
 
     def _require_rows_apart(self, table: xr.Dataset) -> None:
         """A formula may hold any Python, so try it on extreme rows alone and on a shuffled part."""
@@ -240,7 +239,7 @@ def _feed(column: xr.DataArray, only_groups: bool) -> Feed:
     if kind_for(column) == "label" or only_groups:
         labels, _ = coding_of(column, np.zeros(len(column)))
         return Lookup(column.name, labels, np.arange(len(labels)))
-    return Quantity(column.name, kind_for(column))
+    return Quantity.of(column)
 
 
 def _finite(part: Part, frame: pd.DataFrame, table: xr.Dataset) -> Array:

@@ -93,7 +93,7 @@ class DataInputs:
         arrays: dict[Variable, Array] = {}
         unseen: dict[Variable, Unseen] = {}
         changed: dict[Variable, Array] = {}
-        flagged: dict[Hashable, Values] = {}
+        read: list[tuple[Hashable, Values]] = []
         require_columns(
             table, [f.name for d in self.graph.rows for f in self.feeds[d]], "by the model"
         )
@@ -107,9 +107,9 @@ class DataInputs:
             columns = []
             for feed in feeds:
                 values = feed.read(table[feed.name])
+                read.append((feed.name, values))
                 if isinstance(feed, Lookup) and values.unseen:
                     unseen[data] = Unseen(feed.name, values.unseen, feed.labels)
-                    flagged[feed.name] = values
                     if data not in self.graph.groupings:
                         raise unseen[data].not_an_index()
                 columns.append(_encoded(feed, values.data))
@@ -117,8 +117,7 @@ class DataInputs:
             if index is not None and (differs := self._differs(data, arrays)).any():
                 self._require_settable(data, table["obs"].values[differs])
                 changed[data] = differs
-        unfamiliar = flag_unfamiliar([*flagged], [*flagged.values()], table.sizes["obs"])
-        return Cases(arrays, unseen, unfamiliar, changed)
+        return Cases(arrays, unseen, unfamiliar_in(read, table.sizes["obs"]), changed)
 
     def _differs(self, data: Variable, arrays: dict[Variable, Array]) -> Array:
         """Tell the rows of known groups whose attribute is not that of training."""
@@ -137,6 +136,12 @@ class DataInputs:
                 "number change, add its term to the effects, not to the mean of their prior; for "
                 "a label, give its pm.Data a value for each row."
             )
+
+
+def unfamiliar_in(read: Sequence[tuple[Hashable, Values]], rows: int) -> Unfamiliar:
+    """Mark new labels and far numbers. A column may have been read as both, or several times."""
+    once = {(name, bool(v.unseen)): v for name, v in read if v.unseen or v.far is not None}
+    return flag_unfamiliar([name for name, _ in once], [*once.values()], rows)
 
 
 def _encoded(feed: Feed, data: Array) -> Array:

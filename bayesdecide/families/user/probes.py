@@ -154,7 +154,7 @@ class _Prober:
         if slot[0] in self.inputs.graph.indexes or kind_for(column) not in ("number", "boolean"):
             return None
         line = line_between(np.array(feed.labels, dtype=float), feed.codes)
-        return line and Quantity(feed.name, kind_for(column), *line)
+        return line and Quantity.of(column, *line)
 
     def _subset(self, rng: np.random.Generator) -> Array:
         """Choose rows with every label of the inputs and the states, and the extreme numbers."""

@@ -137,12 +137,20 @@ def test_terms_that_need_all_their_levels_predict_one_row():
         assert_allclose(fit.predict(TABLE[row : row + 1], noise=False)[..., 0], expected[..., row])
 
 
+def test_a_far_number_is_unfamiliar_beside_a_new_group():
+    fit, _ = wrapped(bmb.Model("y ~ scale(x) + (1|shop)", TABLE))
+    with pytest.warns(bd.UnfamiliarWarning, match=r"'new'.*'x'.*far outside"):
+        predictive = fit.scores(pd.DataFrame({"x": [3.1, 80, 2], "shop": ["a", "a", "new"]}))
+    assert predictive.unfamiliar.cases.tolist() == [False, True, True]
+
+
 def test_a_narrow_integer_does_not_overflow_in_the_formula():
     fit, idata = wrapped(bmb.Model("y ~ 0 + I(n ** 2)", TABLE))
     found = fit.predict(pd.DataFrame({"n": np.int8([12])}), noise=False)
     assert_allclose(found[..., 0], 144 * idata.posterior["I(n ** 2)"])
 
 
+@pytest.mark.filterwarnings("ignore::bayesdecide.UnfamiliarWarning")
 def test_a_limit_of_truncation_comes_from_its_column():
     fit, idata = wrapped(bmb.Model("truncated(y, -50, n + 9) ~ z", TABLE))
     draws = {name: values.values[0] for name, values in idata.posterior.items()}

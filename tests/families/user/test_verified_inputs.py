@@ -56,6 +56,7 @@ def fed(fit, **columns):
         ("dose", lambda k, _: k**2, [0, 1], 2),
     ],
 )
+@pytest.mark.filterwarnings("ignore::bayesdecide.UnfamiliarWarning")
 def test_a_change_that_training_hides_is_refused_where_it_shows(name, feed, good, bad):
     fit = line(name, feed)
     assert_allclose(fed(fit, **{name: good}), good)
@@ -98,6 +99,7 @@ def test_a_rescaling_of_two_values_is_verified_between_them():
         fed(wrapped(line("flag", use=lambda flag: ~flag).model), flag=[0.5])
 
 
+@pytest.mark.filterwarnings("ignore::bayesdecide.UnfamiliarWarning")
 def test_single_precision_and_checks_of_the_table_limit_nothing():
     def feed(x, data):
         assert np.isin(data["dose"], [0, 1]).all()
@@ -432,3 +434,24 @@ def test_a_grade_that_no_row_shows_is_still_a_state():
     fit = fitted(TABLE.assign(k=3 * TABLE["dose"]), "k", build)
     assert fit.states == [0, 1, 2, 3, 4]
     assert_allclose(fit.predict(TABLE[:1])[:, :, 0], fit.posterior["p"])
+
+
+@pytest.mark.parametrize("dated", [False, True])
+def test_a_far_value_is_used_and_marked_unfamiliar(dated):
+    def column(days):
+        return pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D") if dated else days
+
+    def build(data):
+        x = data["x"].values
+        with pm.Model() as model:
+            scaled = pm.Data("x", (x - x.min()) / (x.max() - x.min()))
+            pm.Normal("y", pm.Normal("b") * scaled, 1, observed=data["y"].values)
+        return model
+
+    fit, days = fitted(TABLE.assign(x=column(np.arange(40))), "y", build), np.array([5, 41, 900])
+    with pytest.warns(bd.UnfamiliarWarning, match="far outside"):
+        result = fit.decide(pd.DataFrame({"x": column(days)}), lambda y, a: a * y, actions=[0, 1])
+    assert result.unfamiliar.values.tolist() == [False, False, True]
+    assert_allclose(
+        result.risk.sel(action=1), days / 39 * fit.posterior["b"].mean().item(), atol=0.01
+    )
