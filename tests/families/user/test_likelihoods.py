@@ -12,7 +12,8 @@ from bayesdecide.inference.graphs import NUMPY_MODE
 from tests.families.user.helpers import evaluated, wrapped
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::pymc.distributions.mixture.MixtureTransformWarning"
+    "ignore::pymc.distributions.mixture.MixtureTransformWarning",
+    "ignore::bayesdecide.UnfamiliarWarning",
 )
 
 

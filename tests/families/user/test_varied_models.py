@@ -85,6 +85,7 @@ LIKELIHOODS = [
 
 
 @pytest.mark.parametrize("seed", range(22))
+@pytest.mark.filterwarnings("ignore::bayesdecide.UnfamiliarWarning")
 def test_new_rows_get_what_pymc_gives_them(seed):
     rng = np.random.default_rng(seed)
     levels, likelihood = LIKELIHOODS[seed % len(LIKELIHOODS)]
@@ -136,6 +137,7 @@ def test_new_rows_get_what_pymc_gives_them(seed):
         (3, lambda eta: special.log_softmax([0 * eta, eta, 2 * eta], axis=0)),
     ],
 )
+@pytest.mark.filterwarnings("ignore::bayesdecide.UnfamiliarWarning")
 def test_logs_stay_exact_at_extreme_logits(likelihood, exact):
     with pm.Model() as model:
         eta = pm.Normal("b") * pm.Data("x", np.arange(6.0))
