@@ -285,6 +285,10 @@ class QuantityPredictive(Predictive):
         logs = self.distribution.log_density(outcome[:, None], *self.parameters(rows))
         return np.broadcast_to(logs, (len(outcome), self.draws))
 
+    def censored(self) -> bool:
+        """Tell whether some recorded outcomes are only bounds on the quantity that is predicted."""
+        return False
+
     @cached_property
     def _labels(self) -> list[tuple[Any, int]]:
         """Each case's label, and how often that came before."""

@@ -347,6 +347,13 @@ class QuantityTask(DecisionTask):
 
     predictive: QuantityPredictive
 
+    def __post_init__(self) -> None:
+        if not self.rule and self.predictive.censored():
+            raise ValueError(
+                "Some outcomes are censored, so what an action cost in those cases is not known. "
+                "Score the whole distribution, with loss=bd.losses.log."
+            )
+
     def blocks(self) -> list[slice]:
         return self.predictive.blocks() if self._takes_mean else self.pricing.blocks()
 
@@ -366,6 +373,8 @@ class QuantityTask(DecisionTask):
     def score(self, forecast: Forecast) -> xr.Dataset:
         mse = np.square(self.outcome - forecast["mean"])
         scored = self._on_cases(log_loss=forecast["log_loss"], mse=mse, outcome=self.outcome)
+        if self.predictive.censored():
+            scored = scored.drop_vars("mse")
         scored = self._decided(scored, forecast["choice"])
         return scored.assign(prediction=scored["decision"]) if self._predicts else scored
 

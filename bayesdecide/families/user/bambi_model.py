@@ -33,7 +33,11 @@ from .outcomes import Units, find_states, find_units
 class CensoredPredictive(QuantityPredictive):
     """Predicts the quantity itself. A row that was censored has the probability of its tail."""
 
+    sides: Callable[[slice], Array]
     tails: Callable[[slice, Array, Floats], Floats]
+
+    def censored(self) -> bool:
+        return bool((self.sides(slice(None)) != "none").any())
 
     def log_density(self, rows: slice, outcome: Array) -> Floats:
         return self.tails(rows, outcome, super().log_density(rows, outcome))
@@ -128,8 +132,7 @@ class BambiModel(UserModel):
         predictive: Any = plain(table, layout)
         status = response_arguments(self.bambi)[-1]
 
-        def tails(rows: slice, y: Array, logs: Floats) -> Floats:
-            assert self.likelihood is not None
+        def read_sides(rows: slice) -> Array:
             names = [*names_in(status) & set(self.bambi.data.columns)]
             require_columns(table, names, "to tell which outcomes are censored")
             frame = table[names].isel(obs=rows).to_dataframe()
@@ -139,6 +142,11 @@ class BambiModel(UserModel):
                     f"The status of censoring is {listing(unknown)} in some rows; it should be "
                     "'left', 'none' or 'right'."
                 )
+            return sides
+
+        def tails(rows: slice, y: Array, logs: Floats) -> Floats:
+            assert self.likelihood is not None
+            sides = read_sides(rows)
             observed, parameters = self.units.forward(y[:, None]), predictive.parameters(rows)
             for side in {"left", "right"} & set(sides):
                 tail = self.likelihood.log_tail(side == "right", observed, *parameters)
@@ -146,7 +154,7 @@ class BambiModel(UserModel):
             return logs
 
         own = {item.name: getattr(predictive, item.name) for item in fields(predictive)}
-        return CensoredPredictive(**own, tails=tails)
+        return CensoredPredictive(**own, sides=read_sides, tails=tails)
 
 
 class _FormulaPickler(cloudpickle.Pickler):

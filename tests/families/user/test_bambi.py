@@ -128,6 +128,16 @@ def test_a_censored_response_predicts_the_time_and_scores_the_tails():
         bd.evaluate(fit, NEW.assign(status="Right"), bd.losses.log)
 
 
+def test_a_censored_outcome_is_not_charged_at_face_value():
+    fit, _ = wrapped(bmb.Model("censored(y, status) ~ z", TABLE), 200)
+    with pytest.raises(ValueError, match="Some outcomes are censored"):
+        bd.evaluate(fit, NEW, "absolute")
+    with pytest.raises(ValueError, match="Some outcomes are censored"):
+        bd.loo_risk(fit, "absolute")
+    assert "mse" not in bd.evaluate(fit, NEW, bd.losses.log)
+    assert "mse" in bd.evaluate(fit, NEW.assign(status="none"), "absolute")
+
+
 def test_terms_that_need_all_their_levels_predict_one_row():
     names = {"order": [2, 0, 1]}
     model = bmb.Model("y ~ C(floor, levels=order) + binary(n, 6)", TABLE, extra_namespace=names)
