@@ -21,6 +21,7 @@ from ..decision.quadrature.rules import Indexes
 from ..fit import fitting as fitters
 from ..fit.base_rates import prior_rates
 from ..fit.columns import factorize
+from ..fit.copies import first_equal
 from ..fit.fitted import Fit
 from ..kernels.intervals import Interval
 from ..predictive import Unfamiliar
@@ -212,7 +213,7 @@ class Validation:
             fitted = frame_task(self.fit, self.table, Policy(losses.log))
         copies = None
         if self.task.design.copies is not None:
-            alike = self.fit.training.copies()[self.rows]
+            alike = first_equal(self.fit.data, self.fit.training.features)[self.rows]
             copies = Copies.of(fitted or self.task, self._group, alike)
 
         def work(rows: slice) -> list[Forecast]:

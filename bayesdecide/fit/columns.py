@@ -73,8 +73,8 @@ class Column:
             object.__setattr__(self, "extent", Extent(**self.extent))
 
     @classmethod
-    def learn(cls, column: xr.DataArray) -> Self:
-        """Describe a training column."""
+    def learn(cls, column: xr.DataArray, target: Floats | None = None) -> Self:
+        """Describe a training column. A numeric `target` tells real extremes from wild values."""
         kind, rows = kind_of(column), column.size
         if kind == "label":
             codes, distinct = factorize(column)
@@ -83,10 +83,12 @@ class Column:
             levels = sorted_labels(distinct)
         else:
             numbers = quantities(column, kind)
-            present = numbers[~np.isnan(numbers)]
+            present = numbers
+            if (empty := np.isnan(numbers)).any():
+                present, target = numbers[~empty], None if target is None else target[~empty]
             missing, levels = rows - len(present), present[:1].tolist()
             if len(present) and present.min() < present.max():
-                extent = Extent.learn(present)
+                extent = Extent.learn(present, target)
                 gaps = bool(missing or extent.outliers)
                 return cls(column.name, kind, None, gaps, extent, extent.outliers, missing, rows)
         levels = [*levels, None] if missing else levels

@@ -9,24 +9,40 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
-from .columns import factorize
+from .columns import factorize, kind_of
 
 type Indexes = NDArray[np.intp]
 
 _UNLIKELY = 0.01  # the most twins that chance may be expected to give a row that counts as copied
+_LEAST_CUSTOMERS, _LEAST_PATTERNS = 50, 10
+_MOST_KEYS, _WINDOW = 4, 4000  # the columns tried as a customer's mark, and the rows of a try
 
 
 def copy_groups(
     table: xr.Dataset, features: Sequence[Hashable], target: Hashable | None
 ) -> Indexes:
-    """Return for each row the position of the first row that it is a copy of, or its own.
+    """Return for each row the position of the first row that it is a copy of, or its own."""
+    first = first_equal(table, features)
+    outcome = None if target is None else factorize(table[target])[0]
+    groups = _unlikely_twins(table, features, first, outcome)
+    if outcome is None:
+        return groups
+    groups = _with_oversampled(table, features, first, outcome, groups)
+    kept, places = np.unique(groups, return_inverse=True)
+    if len(kept) < len(groups):
+        table = table.isel(obs=kept)
+    return kept[_customers(table, features, outcome[kept])][places]
 
-    Rows are copies if their features are equal and independent columns would hardly ever have made
-    them so. Cases that only share a place or a dose are not: their outcomes differ, and their
+
+def _unlikely_twins(
+    table: xr.Dataset, features: Sequence[Hashable], first: Indexes, outcome: Indexes | None
+) -> Indexes:
+    """Group the equal rows that independent columns would hardly ever have made so.
+
+    Cases that only share a place or a dose are not copies: their outcomes differ, and their
     groups are few or large.
     """
-    own = np.arange(table.sizes["obs"])
-    first = _first_equal(table, features)
+    own = np.arange(len(first))
     originals = np.flatnonzero(first == own)
     if len(originals) == len(own):
         return own
@@ -37,19 +53,111 @@ def copy_groups(
         twins *= chances
         personal |= bool(np.median(chances) * len(originals) <= 1)
     sizes = np.bincount(first)[originals]
-    # A value that a large part of the table shares is a spike, such as a balance of 0.
-    unlikely = (twins < _UNLIKELY) & (sizes <= max(len(own) / 20, 10))
+    unlikely = (twins < _UNLIKELY) & _small(sizes, len(own))
     copied, by_chance = originals[unlikely & (sizes > 1)], twins[unlikely].sum() / 2
     if len(copied) <= 3 * by_chance + 5 * np.sqrt(by_chance):
         return own
     groups = np.where(np.isin(first, copied), first, own)
     customers = personal and len(originals) >= 100 and len(own) <= 10 * len(originals)
-    if customers or target is None:
+    if customers or outcome is None:
         return groups
-    return groups if _agree(factorize(table[target])[0], groups) else own
+    return groups if _agree(outcome, groups) else own
 
 
-def _first_equal(table: xr.Dataset, features: Sequence[Hashable]) -> Indexes:
+def _small(sizes: Indexes, rows: int) -> NDArray[np.bool_]:
+    """Rule out a value that much of the table shares. It is a spike, such as a balance of 0."""
+    return sizes <= max(rows / 20, 10)
+
+
+def _with_oversampled(
+    table: xr.Dataset,
+    features: Sequence[Hashable],
+    first: Indexes,
+    outcome: Indexes,
+    groups: Indexes,
+) -> Indexes:
+    """Add the copies of an oversampled state, where the columns are coarse enough to tie by chance.
+
+    Equal rows of a state that comes k times over are dealt into groups of about k.
+    """
+    repeats = np.bincount(outcome[first != np.arange(len(first))] + 1)[1:]
+    groups, single = groups.copy(), np.bincount(groups)[groups] == 1
+    # A rare outcome is what gets oversampled, so it has few states beside it.
+    for state in np.flatnonzero(repeats >= 3 * _LEAST_PATTERNS) if outcome.max() < 20 else ():
+        rows = np.flatnonzero((outcome == state) & single)
+        if len(rows) and (times := _times_over(table, features, first, outcome == state)) > 1:
+            equal = pd.Series(rows).groupby(first[rows])
+            cases = np.maximum(np.round(equal.transform("size") / times), 1)
+            dealt = pd.Series(rows).groupby([first[rows], equal.cumcount() % cases])
+            groups[rows] = dealt.transform("first")
+    return groups
+
+
+def _times_over(
+    table: xr.Dataset, features: Sequence[Hashable], first: Indexes, inside: NDArray[np.bool_]
+) -> float:
+    """Return how often each case of a state comes, judged by its rarest combinations of values.
+
+    In a plain sample those come once, unless it is so large that it leaves none out.
+    """
+    counts, others = (np.bincount(first[rows], minlength=len(first)) for rows in (inside, ~inside))
+    patterns = np.flatnonzero(counts + others)
+    counts, others = counts[patterns], others[patterns]
+    if min(np.count_nonzero(counts > 1), np.count_nonzero(others)) < 3 * _LEAST_PATTERNS:
+        return 1
+    expected, rarity = np.full(len(patterns), float(counts.sum())), np.zeros(len(patterns))
+    for name in features:
+        codes = pd.factorize(table[name].values[patterns], use_na_sentinel=False)[0]
+        expected *= np.bincount(codes, counts)[codes] / counts.sum()
+        rarity -= np.log(np.bincount(codes, counts + others)[codes])
+    own, foreign = (
+        (held > 0) & (rarity >= np.quantile(rarity[held > 0], 2 / 3)) for held in (counts, others)
+    )
+    sparse = np.mean(counts[foreign] > 0) < 1 / 3 and np.median(expected[own] / counts[own]) < 1 / 3
+    return float(np.median(counts[own])) if sparse and np.mean(counts[own] == 1) < 1 / 4 else 1
+
+
+def _customers(table: xr.Dataset, features: Sequence[Hashable], outcome: Indexes) -> Indexes:
+    """Group the rows of one customer that differ in some columns, as monthly statements do.
+
+    They share a number such as an income, and share their outcome too, far more often than the
+    rows with the next income do. A flexible model would learn each income's outcome by heart.
+    """
+    own = np.arange(len(outcome))
+    numbers = (name for name in features if kind_of(table[name]) != "label")
+    counts = {name: len(pd.unique(table[name].values)) for name in numbers}
+    keys = [name for name, count in counts.items() if _LEAST_CUSTOMERS <= count <= 0.8 * len(own)]
+    for key in sorted(keys, key=lambda name: (-counts[name], str(name)))[:_MOST_KEYS]:
+        ranks = pd.factorize(table[key].values, sort=True)[0]
+        usable = (ranks >= 0) & _small(np.bincount(ranks + 1), len(own))[ranks + 1]
+        rows = np.flatnonzero(usable)[np.argsort(ranks[usable], kind="stable")]
+        if len(rows) < len(own) / 2:
+            continue
+        some = rows[max(len(rows) - _WINDOW, 0) // 2 :][:_WINDOW]
+        fixed = [name for name in features if _follows(table[name].values[some], ranks[some])]
+        groups = np.where(usable, first_equal(table, [key, *fixed]), own)
+        firsts = rows[groups[rows] == rows]
+        later = np.bincount(groups)[firsts] - 1
+        unlike_next = outcome[firsts] != np.roll(outcome[firsts], 1)
+        if (
+            np.count_nonzero(later) >= _LEAST_CUSTOMERS
+            and later.sum() >= len(own) / 5
+            and np.count_nonzero(later * unlike_next) >= 15
+            and np.count_nonzero(outcome != outcome[groups]) <= later @ unlike_next / 3
+        ):
+            return groups
+    return own
+
+
+def _follows(values: NDArray[Any], keys: Indexes) -> bool:
+    """Tell whether values vary far less within a key than if swapped among its neighbours."""
+    codes = pd.factorize(values, use_na_sentinel=False)[0]
+    swapped = codes[np.argsort(keys // 8 + np.random.default_rng(0).random(len(keys)))]
+    found, by_chance, least = (len(pd.unique(keys * len(keys) + x)) for x in (codes, swapped, 0))
+    return found - least < 0.6 * (by_chance - least)
+
+
+def first_equal(table: xr.Dataset, features: Sequence[Hashable]) -> Indexes:
     """Return the first row with the same features. Each column is read only where rows tie."""
     first = np.arange(table.sizes["obs"])
     tied, groups = first.copy(), np.zeros(len(first), np.intp)

@@ -45,11 +45,16 @@ class Extent:
     codes: Sequence[float] = ()
 
     @classmethod
-    def learn(cls, values: Floats) -> Self:
-        """Describe values that vary, and of which none is missing."""
+    def learn(cls, values: Floats, target: Floats | None = None) -> Self:
+        """Describe values that vary, and of which none is missing.
+
+        An extreme value is no outlier if a numeric `target` bears it out.
+        """
         ordered = np.sort(values)
         centre = float(ordered[len(ordered) // 2])
         reach = _reach(ordered, centre)
+        if target is not None and reach < math.inf:
+            reach = _borne_out(values - centre, target, reach)
         start = np.searchsorted(ordered, centre - reach, "left")
         stop = np.searchsorted(ordered, centre + reach, "right")
         outliers, counts = np.unique(np.r_[ordered[:start], ordered[stop:]], return_counts=True)
@@ -118,7 +123,9 @@ def _reach(ordered: Floats, centre: float) -> float:
         reach = 2 * float(distances[at + 1])
         away = abs(ordered - centre)
         count = int(np.count_nonzero(away > reach))
-        rare, coded = count <= max(2, rows / 100), at < _MOST_CODES and count <= rows / 4
+        # One code, or a run such as 9996 to 9999, may fill much of a column.
+        run = distances[0] < 1.1 * distances[at] and count >= _LEAST_REPEATS * (at + 1)
+        rare, coded = count <= max(2, rows / 100), run or (at < _MOST_CODES and count <= rows / 4)
         leap = math.log(distances[at]) - math.log(distances[at + 1])
         if (
             rows >= _LEAST_ROWS
@@ -128,3 +135,13 @@ def _reach(ordered: Floats, centre: float) -> float:
         ):
             return reach
     return math.inf
+
+
+def _borne_out(x: Floats, y: Floats, reach: float) -> float:
+    """Extend the reach to each case whose target goes as far out as the others' line says."""
+    usual = abs(x) <= reach
+    with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+        across, up = x - x[usual].mean(), y - y[usual].mean()
+        expected = across * (across[usual] @ up[usual]) / (across[usual] @ across[usual])
+        real = (abs(up) > 4 * up[usual].std()) & (abs(np.log(up / expected)) < math.log(3))
+    return 1.01 * float(abs(x[real]).max(initial=0)) if (real & ~usual).any() else reach

@@ -16,6 +16,7 @@ from ..core.errors import listing, warn
 from ..core.partitions import is_chunked
 from ..core.tables import CATEGORICAL, is_numeric
 from .columns import MAX_LEVELS, Column, factorize, kind_of, nearly_all_distinct, quantities
+from .names import hint
 from .training import Training
 
 _SAMPLE = 5000  # the rows of a first look
@@ -23,10 +24,6 @@ _TIES = 12  # where so many are expected, an amount has none once in 100,000 tab
 _RUNS = 15
 _LEAST_VALUES = 30  # fewer integers are neither identifiers nor codes
 
-_ID_WORDS = {"id", "key", "index", "row", "rownames", "unnamed", "number", "no", "nr", "ref"}
-_ID_WORDS |= {"account", "application", "case", "client", "customer", "patient", "user", "userid"}
-_CODE_WORDS = {"id", "code", "zip", "zipcode", "postcode", "branch", "store", "shop", "merchant"}
-_TIME_WORDS = {"t", "time", "hour", "day", "week", "month", "quarter", "year", "age", "period"}
 _AMOUNT_AS_TEXT = re.compile(r"\W*\d[\d, ]*[.,]\d+\W*|\d{4}-\d\d-\d\d([ T].*)?|\d+/\d+/\d+( .*)?")
 
 
@@ -101,12 +98,6 @@ def _sample(training: Training, most: int = _SAMPLE) -> xr.Dataset:
     return table.compute() if is_chunked(table) else table
 
 
-def _last_word(name: Hashable) -> str:
-    """Return "id" for customer_id, CustomerID or id2."""
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(name))
-    return words[-1].lower() if words else "unnamed"
-
-
 def _integers(column: xr.DataArray) -> NDArray[Any] | None:
     """Return the values that are not missing, if they are whole numbers."""
     if not is_numeric(column):
@@ -128,10 +119,12 @@ def _is_identifier(training: Training, sample: xr.DataArray) -> bool:
     values = _integers(sample)
     if values is None or len(distinct := np.unique(values)) < max(_LEAST_VALUES, len(values) / 10):
         return False
-    word = _last_word(name)
-    if word in _TIME_WORDS or (distinct[0] >= 1500 and distinct[-1] <= 2100 and word != "id"):
+    word = hint(name)
+    if word == "quantity" or (distinct[0] >= 1500 and distinct[-1] <= 2100 and word != "id"):
         return False
-    named = word in _ID_WORDS and isinstance(name, str)
+    named = word in ("row", "serial")
+    if word == "row" and _counts_up(training.table[name].compute()):
+        return True
     if word == "id":
         # One that comes again and again names groups, and is a label.
         count = len(pd.unique(training.table[name].values))
@@ -140,6 +133,12 @@ def _is_identifier(training: Training, sample: xr.DataArray) -> bool:
         return False
     whole = _integers(training.table[name].compute())
     return whole is not None and (named or _expected_ties(whole) > _TIES)
+
+
+def _counts_up(column: xr.DataArray) -> bool:
+    """Tell row numbers that may start again, as where tables were joined end to end."""
+    counts = pd.Series(column.values).value_counts().sort_index()
+    return bool(counts.index[0] in (0, 1) and counts.is_monotonic_decreasing)
 
 
 def _spell_quantities(labels: list[Any]) -> bool:
@@ -180,8 +179,8 @@ def _names_the_rows(training: Training, name: Hashable, nearly: bool) -> bool:
 
 
 def _holds_codes(training: Training, sample: xr.DataArray) -> bool:
-    values, word = _integers(sample), _last_word(sample.name)
-    if values is None or word in _TIME_WORDS:
+    values, word = _integers(sample), hint(sample.name)
+    if values is None or word == "quantity":
         return False
     if sample.dtype.kind == "f" and len(values) == sample.size:  # no gap made floats of them
         return False
@@ -190,7 +189,7 @@ def _holds_codes(training: Training, sample: xr.DataArray) -> bool:
         return False
     if word == "id":
         return len(pd.unique(training.table[sample.name].values)) <= MAX_LEVELS
-    named = word in _CODE_WORDS
+    named = word == "code"
     if not named and np.median(np.diff(distinct)) > 2:
         return False
     x, y = quantities(training.table[sample.name].compute()), _responses(training)

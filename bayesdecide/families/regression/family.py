@@ -80,7 +80,7 @@ class Regression(Family):
                 f"The target {training.target!r} is {y[0]:g} in every row, so there is nothing to "
                 "learn. Give rows in which it varies."
             )
-        columns = [Column.learn(training.table[name]) for name in training.features]
+        columns = [Column.learn(training.table[name], y) for name in training.features]
         data = [values.data for values in read_columns(columns, training.table)]
         effect_scale = prior_scale or _EFFECT_SCALE
         terms = _terms(columns, data, degree)

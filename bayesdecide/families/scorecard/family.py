@@ -4,7 +4,7 @@
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from numbers import Real
@@ -190,10 +190,10 @@ class Additive(Scorecard):
         from .shrinkage import Cases, additive_terms
 
         # Copies agree with each other, which would pass for detail worth learning.
-        first = training.copies()
-        originals = first == np.arange(len(first))
-        rows = slice(None) if originals.all() else np.flatnonzero(originals)
-        training = training if originals.all() else training.rows(originals)
+        rows: Any = slice(None)
+        if ((groups := training.copies()) != np.arange(len(groups))).any():
+            rows = _one_of_each(groups, map(data, range(len(columns))))
+            training = training.rows(rows)
         cases = Cases(
             lambda at: data(at)[rows],
             training.outcome(),
@@ -202,6 +202,22 @@ class Additive(Scorecard):
         )
         with one_blas_thread():
             return additive_terms(columns, cases, scales, intercept_scale)
+
+
+def _one_of_each(groups: NDArray[np.intp], columns: Iterable[NDArray[Any]]) -> NDArray[np.intp]:
+    """Return a row of each group, and any more that it takes to show every level, gap and end.
+
+    It is drawn at random, since a customer's first row is not a typical one.
+    """
+    order = np.random.default_rng(0).permutation(len(groups))
+    rows = order[np.unique(groups[order], return_index=True)[1]]
+    for values in columns:
+        if values.dtype.kind == "f":
+            ends = (values == np.nanmin(values)) + 2 * (values == np.nanmax(values))
+            values = np.where(np.isnan(values), -1, ends)
+        kinds, firsts = np.unique(values, return_index=True)
+        rows = np.append(rows, firsts[~np.isin(kinds, values[rows])])
+    return rows
 
 
 def _scales(prior_scale: PriorScale, features: Sequence[Hashable]) -> list[float | None]:
