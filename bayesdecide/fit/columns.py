@@ -31,7 +31,7 @@ class Values:
 
     If any number lies outside the training range, `excess` is that of `Extent.excess`, and `far`
     marks the rows that are unfamiliar for it. `usual_missing` is training's share of missing
-    values, if these cases have far more.
+    values, if these cases have far more. `wild` marks the NaNs that stand for a wild value.
     """
 
     data: NDArray[Any]
@@ -39,12 +39,19 @@ class Values:
     excess: Floats | None = None
     far: NDArray[np.bool_] | None = None
     usual_missing: float | None = None
+    wild: NDArray[np.bool_] | None = None
+
+    def take(self, rows: NDArray[Any]) -> Self:
+        """Return the values of some rows."""
+        arrays = {name: x[rows] for name, x in vars(self).items() if isinstance(x, np.ndarray)}
+        return replace(self, **arrays)
 
     def unfamiliar(self, rows: slice = slice(None)) -> NDArray[np.intp]:
         """Return for each row its position in `unseen`, or -1."""
         data = self.data[rows]
         if data.dtype.kind == "f":
-            return np.where(np.isnan(data) & bool(self.unseen), 0, -1)
+            empty = np.isnan(data) if self.wild is None else np.isnan(data) & ~self.wild[rows]
+            return np.where(empty & bool(self.unseen), 0, -1)
         return np.maximum(-1 - data, -1)
 
 
@@ -126,7 +133,8 @@ class Column:
             # The model has learned what these mean, so nothing is extrapolated.
             excess[np.isin(numbers, self.extent.outliers)] = 0
             far &= ~np.isin(numbers, self.extent.codes)
-            numbers = np.where(np.isin(numbers, self.wild), np.nan, numbers)
+            wild = np.isin(numbers, self.wild)
+            numbers, values = np.where(wild, np.nan, numbers), replace(values, wild=wild)
         return replace(
             values,
             data=numbers,

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,8 @@ _AMOUNT_AS_TEXT = re.compile(r"\W*\d[\d, ]*[.,]\d+\W*|\d{4}-\d\d-\d\d([ T].*)?|\
 
 def without_identifiers(training: Training) -> Training:
     """Leave out the columns that only name the rows, with a notice."""
-    sample = _sample(training)
-    found = [name for name in training.features if _is_identifier(training, sample[name])]
+    sample = _discrete_sample(training)
+    found = [name for name in sample.data_vars if _is_identifier(training, sample[name])]
     if not found:
         return training
     warn(
@@ -43,8 +44,8 @@ def without_identifiers(training: Training) -> Training:
 
 def with_codes_as_labels(training: Training) -> Training:
     """Mark as labels the columns of many integers that stand for groups, with a notice."""
-    sample = _sample(training)
-    found = [name for name in training.features if _holds_codes(training, sample[name])]
+    sample = _discrete_sample(training)
+    found = [name for name in sample.data_vars if _holds_codes(training, sample[name])]
     if not found:
         return training
     warn(
@@ -66,16 +67,9 @@ def announce_suspects(training: Training, columns: Sequence[Column]) -> None:
     # With one feature, a sharp relation is what the user set out to fit.
     if training.target is None or len(names) < 2 or training.table.sizes["obs"] < 100:
         return
-    sample = _sample(training)
-    if training.states:
-        outcome = factorize(sample[training.target])[0]
-        if np.bincount(outcome + 1).max() > len(outcome) - 50:  # a rare outcome needs more rows
-            sample = _sample(training, 40 * _SAMPLE)
-            outcome = factorize(sample[training.target])[0]
-        known = outcome >= 0
-        leaks = [name for name in names if _tells_state(_bins(sample[name])[known], outcome[known])]
-    else:
-        leaks = [name for name in names if _tells_value(sample[name], sample[training.target])]
+    leaks = _leaks(training, names)
+    if leaks:  # copies give each other's outcome away, whatever the column
+        leaks = _leaks(training.rows(np.unique(training.copies())), leaks)
     if leaks:
         warn(
             f"Each of {listing(leaks)} nearly gives {training.target!r} away by itself. If it is "
@@ -84,18 +78,46 @@ def announce_suspects(training: Training, columns: Sequence[Column]) -> None:
         )
 
 
+def _leaks(training: Training, names: list[Hashable]) -> list[Hashable]:
+    sample = _sample(training)
+    if not training.states:
+        return [name for name in names if _tells_value(sample[name], sample[training.target])]
+    outcome = factorize(sample[training.target])[0]
+    if np.bincount(outcome + 1).max() > len(outcome) - 50:  # a rare outcome needs more rows
+        sample = _sample(training, 40 * _SAMPLE)
+        outcome = factorize(sample[training.target])[0]
+    known = outcome >= 0
+    return [name for name in names if _tells_state(_bins(sample[name])[known], outcome[known])]
+
+
 def _shown(column: Column) -> str:
     if column.kind == "date":
         return listing((np.datetime64(int(days), "D") for days in column.wild), most=3)
     return listing(column.wild, most=3)
 
 
+def _discrete_sample(training: Training) -> xr.Dataset:
+    """Sample the features, less those whose first rows already show a fraction."""
+    heads = {name: training.table.variables[name][:50].data for name in training.features}
+    names = [
+        name
+        for name, x in heads.items()
+        if not (isinstance(x, np.ndarray) and x.dtype.kind == "f" and (x > np.floor(x)).any())
+    ]
+    return _sample(replace(training, table=training.table[names])) if names else xr.Dataset()
+
+
 def _sample(training: Training, most: int = _SAMPLE) -> xr.Dataset:
     """Return the table in memory, or some rows from all over it."""
     table, rows = training.table, training.table.sizes["obs"]
     if rows > most:
-        table = table.isel(obs=np.sort(np.random.default_rng(0).choice(rows, most, False)))
+        table = table.drop_vars("obs", errors="ignore").isel(obs=_some_rows(rows, most))
     return table.compute() if is_chunked(table) else table
+
+
+@lru_cache(maxsize=2)  # each fit takes three looks
+def _some_rows(rows: int, count: int) -> NDArray[np.intp]:
+    return np.sort(np.random.default_rng(0).choice(rows, count, False))
 
 
 def _integers(column: xr.DataArray) -> NDArray[Any] | None:
@@ -276,8 +298,13 @@ def _tells_value(column: xr.DataArray, target: xr.DataArray) -> bool:
     if not is_numeric(column) or not is_numeric(target):
         return False
     pairs = np.array([column.values, target.values], float)
-    pairs = pairs[:, np.isfinite(pairs).all(axis=0)]
-    if pairs.shape[1] < 100 or not np.ptp(pairs, axis=1).all():
+    known = np.flatnonzero(np.isfinite(pairs[0]) & np.isfinite(pairs[1]))
+    pairs = pairs[:, known[:: max(len(known) // 500, 1)]]
+    if len(known) < 100 or not np.ptp(pairs, axis=1).all():
         return False
-    ranks = pd.DataFrame(pairs[:, :: max(pairs.shape[1] // 500, 1)].T).corr("spearman")
-    return bool(abs(ranks.to_numpy()[0, 1]) > 0.998)
+    return bool(abs(np.corrcoef([_ranks(x) for x in pairs])[0, 1]) > 0.998)
+
+
+def _ranks(values: Floats) -> Floats:
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - counts / 2)[places]

@@ -38,7 +38,17 @@ def test_a_columns_own_tail_is_neither_wild_nor_far(draw):
     assert sum((abs(x) > 1).sum() for x in excesses if x is not None) < 200_000 / 2000
 
 
-@pytest.mark.parametrize("wild", [[1e9], [-9999], [300, -1e5, 1e12], [99_999] * 100])
+@pytest.mark.parametrize(
+    "wild",
+    [
+        [1e9],
+        [-9999],
+        [300, -1e5, 1e12],
+        [99_999] * 100,
+        [-9999] * 400,
+        [9996, 9997, 9998, 9999] * 9,
+    ],
+)
 def test_wild_values_are_found_and_do_not_stretch_the_range(wild):
     x = loans().x.to_numpy()
     extent = Extent.learn(np.r_[x, wild])
@@ -126,3 +136,26 @@ def test_a_leap_in_missing_values_gets_one_warning(column):
     with pytest.warns(bd.UnfamiliarWarning) as caught:
         fit.decide(as_table(broken).chunk(250), loss).compute()
     assert len({str(warning.message) for warning in caught}) == 1
+
+
+def test_extreme_values_that_the_target_bears_out_stay_on_the_line():
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.lognormal(3, 0.4, 500), 900, 2500, 6000]
+    table = pd.DataFrame({"x": x, "y": 2 * x + rng.normal(0, 5, len(x))})
+    fit = bd.fit(table, "y", model="regression", seed=1)
+    found = fit.predict(pd.DataFrame({"x": [20, 900, 4000]}))
+    assert_allclose(found.mean(DRAWS), [40, 1800, 8000], atol=10)
+    assert_allclose(found.std(DRAWS), 5, rtol=0.3)
+
+
+@pytest.mark.filterwarnings("ignore:Read as missing", "ignore:Training never showed")
+@pytest.mark.parametrize("model", ["logistic", "regression"])
+def test_a_codes_prediction_does_not_depend_on_a_missing_value_beside_it(model):
+    table = loans().astype(int if model == "regression" else {"y": bool})
+    table.loc[:30, "x"] = 9999
+    fit = bd.fit(table, "y", model=model, draws=250, seed=1)
+    alone, beside = (fit.predict(pd.DataFrame({"x": x})) for x in ([9999], [9999, np.nan]))
+    assert_allclose(alone.isel(obs=0), beside.isel(obs=0))
+    if model == "logistic":
+        alone, beside = (fit.explain(pd.DataFrame({"x": x})) for x in ([9999], [np.nan, 9999]))
+        assert_allclose(alone.contribution_ci[0], beside.contribution_ci[1])

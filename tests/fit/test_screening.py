@@ -151,3 +151,67 @@ def test_copies_do_not_change_the_additive_models_prior(table):
     for ours, theirs in zip(once.family.terms, often.family.terms, strict=True):
         assert ours.shape == theirs.shape
         np.testing.assert_allclose(ours.prior, theirs.prior)
+
+
+@pytest.mark.parametrize(
+    "name", ["AMT_APPLICATION", "spend_per_customer", "price_index", "platelet_number"]
+)
+def test_an_amount_whose_name_ends_like_an_identifier_stays(table, rng, name):
+    table[name] = rng.lognormal(10.5, 0.6, ROWS).astype(int)
+    assert chosen_columns(table, "y", None, None).features == ["x", name]
+
+
+@pytest.mark.parametrize("name", ["age_days", "days_on_book", "time_index", "dose"])
+def test_a_grid_that_is_named_for_a_quantity_stays(table, name):
+    table[name] = np.arange(ROWS)
+    assert chosen_columns(table, "y", None, None).features == ["x", name]
+
+
+@pytest.mark.parametrize("name", ["loanid", "loan_num", "SK_ID_CURR", "Unnamed: 0"])
+def test_sparse_identifiers_and_row_numbers_that_start_again_are_left_out(table, rng, name):
+    table[name] = np.r_[:400, :200] if "Unnamed" in name else rng.choice(10**7, ROWS, False)
+    with pytest.warns(UserWarning, match="Left out"):
+        assert chosen_columns(table, "y", None, None).features == ["x"]
+
+
+def test_a_distance_to_a_branch_is_no_code(table, rng):
+    table["km_to_branch"] = rng.integers(0, 80, ROWS)
+    training = with_codes_as_labels(Training.select(table, "y", None))
+    assert not training.table["km_to_branch"].attrs
+
+
+def scores(rng, rows):
+    score, age = rng.normal(650, 60, rows).round(), rng.integers(20, 70, rows)
+    y = rng.logistic(size=rows) < (650 - score) / 80 - 2
+    return pd.DataFrame({"score": score, "age": age, "y": y})
+
+
+@pytest.mark.parametrize("times", [2, 7])
+def test_an_oversampled_state_is_found_in_coarse_columns(rng, times):
+    past = scores(rng, 3000)
+    assert copies(past).tolist() == list(range(3000))
+    rows = np.r_[:3000, np.tile(np.flatnonzero(past.y), times - 1)]
+    sizes = np.bincount(copies(past.iloc[rng.permutation(rows)].reset_index(drop=True)))
+    assert np.bincount(sizes)[[1, times]].tolist() == [sum(~past.y), sum(past.y)]
+
+
+def statements(rng, customers, months):
+    table = scores(rng, customers).assign(income=rng.lognormal(10, 0.5, customers).round())
+    table = table.loc[table.index.repeat(months)].reset_index(drop=True)
+    return table.assign(month=table.index % months, balance=rng.gamma(2, 500, len(table)))
+
+
+def test_a_customers_statements_are_one_group_unless_the_outcomes_are_independent(rng):
+    table = statements(rng, 200, 5)
+    assert copies(table).tolist() == np.arange(0, 1000, 5).repeat(5).tolist()
+    sharp = table[["income", "balance"]].assign(y=table.income > 22_000)
+    for rows in (table.assign(y=rng.random(1000) < 0.2), sharp):
+        assert copies(rows).tolist() == list(range(1000))
+
+
+def test_leaving_out_statements_foretells_the_loss_on_new_customers(rng):
+    past = statements(rng, 200, 5).assign(kind=lambda t: np.where(t.index == 7, "odd", "usual"))
+    fitted = fit(past, model="additive")
+    new = bd.evaluate(fitted, statements(rng, 1000, 2).assign(kind="usual"))
+    low, high = bd.loo_risk(fitted, folds=3, ci_prob=0.99).risk_ci
+    assert low < new.risk < high

@@ -1,5 +1,7 @@
 """Each feature's contribution to a case: the reasons for a decision."""
 
+from dataclasses import replace
+
 import numpy as np
 import xarray as xr
 from scipy import sparse
@@ -35,10 +37,11 @@ class Reasons:
             own = self.predictor.coefficients_of(at)
             baseline += np.tensordot(self.averages[at], own, 1)
             # Cases that share a value share its contribution.
-            _, firsts, places = np.unique(column.data, return_index=True, return_inverse=True)
-            excess = None if column.excess is None else column.excess[firsts]
-            distinct = Values(column.data[firsts], column.unseen, excess)
-            summary[:, at] = self._column(at, distinct, own, interval)[places]
+            keys = (
+                column.data if column.wild is None else np.where(column.wild, np.inf, column.data)
+            )
+            _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+            summary[:, at] = self._column(at, column.take(firsts), own, interval)[places]
         dims = ("obs", "feature", "state")
         return xr.Dataset(
             {
@@ -65,11 +68,10 @@ class Reasons:
         if values.excess is not None and len(own) == 1 and not values.excess.all():
             # The values within the range keep the short cut below.
             summary, outside = (
-                self._column(at, Values(values.data, values.unseen), own, interval),
+                self._column(at, replace(values, excess=None), own, interval),
                 values.excess != 0,
             )
-            beyond = Values(values.data[outside], values.unseen, values.excess[outside])
-            summary[outside] = self._column(at, beyond, own, interval)
+            summary[outside] = self._column(at, values.take(outside), own, interval)
             return summary
         if len(own) == 1 and not values.unseen and values.excess is None:
             # One coefficient's interval need only be scaled.
