@@ -302,7 +302,7 @@ def _tells_value(column: xr.DataArray, target: xr.DataArray) -> bool:
     pairs = pairs[:, known[:: max(len(known) // 500, 1)]]
     if len(known) < 100 or not np.ptp(pairs, axis=1).all():
         return False
-    return bool(abs(np.corrcoef([_ranks(x) for x in pairs])[0, 1]) > 0.998)
+    return bool(abs(np.corrcoef(_ranks(pairs[0]), _ranks(pairs[1]))[0, 1]) > 0.998)
 
 
 def _ranks(values: Floats) -> Floats:

@@ -68,4 +68,6 @@ def test_oversampling_changes_little_under_the_true_prior(loans):
         bd.loo_risk(bd.fit(x, "status", model="lda", seed=1), prior=prior) for x in (past, copied)
     )
     assert over.risk == pytest.approx(plain.risk.item(), rel=0.02)
-    assert over.se == pytest.approx(plain.se.item(), rel=0.1)
+    # The error is that of the original cases, as a sample stratified by state.
+    states = pd.Series(over.loss.values[: len(past)]).groupby(past.status.values)
+    assert over.se == pytest.approx(np.sqrt(states.var() @ states.size()) / len(past))
