@@ -103,7 +103,8 @@ def test_what_needs_the_rows_says_so_or_takes_them(fit):
 def test_rows_are_kept_on_request_and_column_attrs_always(tmp_path):
     ends = np.array(["2024-01-01", "2025-06-01", "9999-12-31"] * 20, "datetime64[us]")
     table = xr.Dataset({"ends": ("obs", ends, {"unit": "day"}), "y": ("obs", [0, 1] * 30)})
-    fit = bd.fit(table.assign_coords(obs=ends), "y", model="naive", seed=1)
+    with pytest.warns(UserWarning, match="Read as missing: .'9999-12-31'"):
+        fit = bd.fit(table.assign_coords(obs=ends), "y", model="naive", seed=1)
     for data in (False, True):
         fit.save(tmp_path / "fit.nc", data=data)
         assert bd.load(tmp_path / "fit.nc").training.table["ends"].attrs == {"unit": "day"}
