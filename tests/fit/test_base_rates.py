@@ -82,7 +82,7 @@ def test_unfamiliar_cases_are_rejected_on_request(fit):
     with pytest.warns(bd.UnfamiliarWarning):
         result = fit.decide(new, bd.zero_one_table(fit.states, reject=1), reject_unfamiliar=True)
     assert result.decision.values.tolist() == ["good", "reject"]
-    with pytest.raises(ValueError, match="reject= cost"):
+    with pytest.raises(ValueError, match="add one with reject="):
         fit.decide(new, bd.zero_one_table(fit.states), reject_unfamiliar=True)
 
 
