@@ -1,16 +1,14 @@
 """Naive Bayes, linear and quadratic discriminant analysis, and each with no labels at all."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
-from ...core.aliases import Floats
 from ...core.blocks import one_blas_thread
 from ...core.diagnostics import OURS, Diagnostics
 from ...core.errors import LimitError, listing, warn
@@ -18,7 +16,7 @@ from ...fit.columns import Column, read_columns
 from ...fit.family import GROUPS, Family
 from ...fit.training import MAX_STATES, Training
 from ...inference.convergence import diagnose
-from ...inference.settings import CHAINS, Sampled, Sampling, exact, stamped
+from ...inference.settings import Sampled, Sampling, exact, stamped
 from .conjugate import Belief, Parameters, Tally
 from .density import GenerativePredictor
 from .encoding import Encoding, Rows
@@ -38,7 +36,7 @@ MAX_PARAMETERS = 60_000  # 2 GB of draws
 
 _MODELS = ("naive", "lda", "qda")
 _LEAST_RIVALRY = 0.05  # the share of draws in rival clusterings that is worth a word
-_SAME_SHARE = 0.02  # of the rows, the most that a draw of the best clustering may move
+_APART = 1.1  # an R-hat at which the chains may be in clusterings that the search missed
 _WARM_UP = 200
 _MOST_THIN = 40  # or on small tables as much as `_WORK` pays for
 _WORK = 3e6
@@ -118,25 +116,21 @@ class Generative(Family):
         states = training.states or []
         with one_blas_thread():
             if self.start.modes:
-                return None, *stamped(*self._gibbs(self.start, states, sampling), sampling)
+                return None, *stamped(*self._sample(self.start, states, sampling), sampling)
             draws = exact_draws(self.prior.updated(self.start.settled), sampling)
         return None, *exact(as_datatree(draws, self.encoding, states), sampling)
 
-    def _gibbs(self, start: Start, states: list[Any], sampling: Sampling) -> Sampled:
-        attempts = self._attempts(start, states, sampling, lambda draws: draws)
-        for idata, diagnostics, _ in attempts:  # noqa: B007
-            if diagnostics.ok:
-                break
-        return idata, diagnostics
+    def _sample(self, start: Start, states: list[Any], sampling: Sampling) -> Sampled:
+        return self._gibbs(start, states, sampling, lambda draws: draws)
 
-    def _attempts(
+    def _gibbs(
         self,
         start: Start,
         states: list[Any],
         sampling: Sampling,
         relabel: Callable[[Parameters], Parameters],
-    ) -> Iterator[tuple[xr.DataTree, Diagnostics, bool]]:
-        """Run the chains on, ever more thinned. Say too if the work left cannot be enough."""
+    ) -> Sampled:
+        """Run the chains on, ever more thinned, until they converge or the work is spent."""
         rows = self.rows.take(self.rows.unsettled())
         mixture = Mixture(self.prior if self.latent else self.prior.updated(start.settled), rows)
         chains = Chains.at(mixture, start.modes, sampling)
@@ -146,14 +140,17 @@ class Generative(Family):
         while True:
             idata = as_datatree(relabel(draws.point), self.encoding, states, draws.scales)
             idata["posterior"].attrs["thin"] = thin
-            diagnostics, last = _diagnose(idata), 2 * thin > most
+            diagnostics = diagnose(idata, list(map(str, idata["posterior"].data_vars)), "gibbs")
+            if diagnostics.ok or 2 * thin > most:
+                return idata, diagnostics
             ess = max(min(diagnostics.ess_bulk, diagnostics.ess_tail), 1)
-            yield idata, diagnostics, last or (thin >= _LEAP and ess * most < OURS.ess * thin)
-            if last:
-                return
             step = int(min(max(math.ceil(_AIM / ess), 2), _LEAP, most // thin))
             draws, thin = draws.every(step), thin * step
-            draws = draws.then(chains.run(sampling.enough().draws - draws.length, thin))
+            if self.latent and diagnostics.r_hat > _APART:
+                chains.add_rivals()
+                draws = chains.run(sampling.enough().draws, thin)
+            else:
+                draws = draws.then(chains.run(sampling.enough().draws - draws.length, thin))
 
     def predictor(self, posterior: xr.Dataset, seed: int) -> GenerativePredictor:
         draws = from_posterior(posterior, self.encoding, self.prior)
@@ -229,59 +226,23 @@ class Cluster(Generative):
         centres = modes[0].point.mean.reshape(k, -1).tolist()
         return cls(encoding, rows, prior, Start(empty, modes), centres), training
 
-    def _gibbs(self, start: Start, states: list[Any], sampling: Sampling) -> Sampled:
-        """Relabel the draws, and report rival clusterings.
-
-        Chains may cross between rivals too seldom to weigh them. The draws are kept whole then,
-        provided that those within the best clustering converge.
-        """
+    def _sample(self, start: Start, states: list[Any], sampling: Sampling) -> Sampled:
+        """Relabel the draws, and report rival clusterings."""
         relabel = Relabeller(self.rows, start.modes[0].point)
-        for idata, overall, hopeless in self._attempts(start, states, sampling, relabel):
-            posterior, diagnostics = idata["posterior"].to_dataset(), overall
-            if overall.ok or hopeless:
-                moved = relabel.moved(from_posterior(posterior, self.encoding, self.prior))
-                same = moved <= min(float(np.median(moved)), _SAME_SHARE)
-                diagnostics = overall if overall.ok else _within(posterior, same) or overall
-                if diagnostics.ok:
-                    break
-        rough = diagnostics is not overall
-        rivals = ~same if rough else moved > RIVAL_SHARE
-        if rough or rivals.mean() >= _LEAST_RIVALRY:
-            idata["posterior"].attrs["rivals"] = report = _rivalry(moved, rivals, overall, rough)
+        idata, diagnostics = self._gibbs(start, states, sampling, relabel)
+        draws = from_posterior(idata["posterior"].to_dataset(), self.encoding, self.prior)
+        rivals = (moved := relabel.moved(draws)) > RIVAL_SHARE
+        if rivals.mean() >= _LEAST_RIVALRY:
+            idata["posterior"].attrs["rivals"] = report = (
+                f"The rows fit several clusterings: {rivals.mean():.0%} of the draws follow rivals "
+                f"of the best one, which move about {moved[rivals].mean():.0%} of the rows. "
+                "Memberships and profiles mix them"
+            )
             if diagnostics.ok:
                 warn(f"{report}. Try another k, fewer features or another model.")
             else:
                 diagnostics = replace(diagnostics, problems=(*diagnostics.problems, report))
         return idata, diagnostics
-
-
-def _diagnose(idata: xr.DataTree) -> Diagnostics:
-    return diagnose(idata, list(map(str, idata["posterior"].data_vars)), "gibbs")
-
-
-def _within(posterior: xr.Dataset, same: NDArray[np.bool_]) -> Diagnostics | None:
-    """Return the diagnostics of the draws in the best clustering, in order, if they pass."""
-    kept = np.flatnonzero(same)
-    if not OURS.ess <= len(kept) < len(same):
-        return None
-    places = np.divmod(kept[len(kept) % CHAINS :].reshape(CHAINS, -1), posterior.sizes["draw"])
-    some = xr.Dataset({name: (x.dims, x.values[places]) for name, x in posterior.items()})
-    diagnostics = _diagnose(xr.DataTree.from_dict({"posterior": some}))
-    return diagnostics if diagnostics.ok else None
-
-
-def _rivalry(moved: Floats, rivals: NDArray[np.bool_], overall: Diagnostics, rough: bool) -> str:
-    report = (
-        f"The rows fit several clusterings: {rivals.mean():.0%} of the draws follow rivals of the "
-        f"best one, which move about {moved[rivals].mean():.0%} of the rows. Memberships and "
-        "profiles mix them"
-    )
-    if rough:
-        report += (
-            ". The chains converged within the best one, but crossed too seldom to weigh the "
-            f"others well (R-hat {overall.r_hat:.3f} over all draws)"
-        )
-    return report
 
 
 def _check_clusters(k: Any, model: Any, rows: int) -> None:

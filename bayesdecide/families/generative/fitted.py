@@ -148,7 +148,7 @@ def cluster(
     data : Dataset or data frame
         Features may be numbers, dates or labels, and may have gaps.
     k : int
-        The number of clusters. Any that the data do not support are left nearly empty. To choose
+        The number of clusters. Any that the data do not support get small shares. To choose
         it, pass several fits to `compare`.
     model : str
         ``"qda"`` gives each cluster its own covariance, ``"lda"`` one to them all, and ``"naive"``

@@ -112,6 +112,12 @@ class Chains:
         rng = keyed_rng(sampling.seed, "gibbs")
         return cls(mixture, tally, scales, rng, rivals if len(modes) > 1 else None)
 
+    def add_rivals(self) -> None:
+        """Let the chains also jump to where each of them is now."""
+        tally, logs = self.rivals or Rivals(self.tally.take(slice(0)), self.scales[:0])
+        both = Tally(*map(np.concatenate, zip(tally, self.tally, strict=True)))
+        self.rivals = Rivals(both, np.r_[logs, np.log(self.scales)])
+
     def run(self, count: int, thin: int) -> Run:
         """Go on for `count` draws, keeping one sweep in `thin`."""
         front = (len(self.scales), count)

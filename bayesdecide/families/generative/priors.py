@@ -18,7 +18,9 @@ from .conjugate import Belief, Tally, outer, within_category
 _MEAN_WEIGHTS = np.geomspace(1e-4, 0.1, 7)
 _LEVEL_COUNT = 0.5  # Jeffreys's prior, which keeps every level possible in every class
 _STEPS = 12
-_CLUSTER_WEIGHT = 1e-4  # a centre may lie a hundred of its cluster's spreads from the overall mean
+# A centre may lie some 30 of its cluster's spreads from the overall mean. A vaguer prior charges
+# so much for each cluster that two species of iris become one; a firmer one fills spare clusters.
+_CLUSTER_WEIGHT = 1e-3
 LEAST_SCATTER = 1e-8  # keeps the density of a cluster of tied values finite
 
 # The mean and the standard deviation of the logarithm of each of the clusters' scales.
