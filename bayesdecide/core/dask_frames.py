@@ -5,6 +5,7 @@ frame's declared types miss a gap among integers. So one pass records each parti
 and a hash of every row, and each later pass is brought into that order and those types.
 """
 
+import hashlib
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -29,13 +30,23 @@ class _Survey:
     types: Types  # of the columns that hold any value
 
 
-def lazy_table(frame: Any, convert: Convert) -> tuple[xr.Dataset, pd.Index]:
-    """Return the columns, still lazy, and the row labels. `convert` makes a partition a table."""
+def lazy_table(frame: Any, convert: Convert) -> tuple[xr.Dataset, pd.Index, str | None]:
+    """Return the columns, still lazy, the row labels, and a hash of an order that is arbitrary.
+
+    `convert` makes a partition a table. The hash is None if the frame has an order of its own.
+    """
     parts = [later(convert, part) for part in frame.to_delayed()]
     surveys = computed([later(_survey, part) for part in parts])
-    if _is_shuffled(frame) and not _labels(surveys).is_unique:
-        named = frame.index.name is not None or "obs" in frame.columns
-        surveys = [_in_fixed_order(survey, named) for survey in surveys]
+    labels, plan = _labels(surveys), _plan(frame)
+    named = frame.index.name is not None or "obs" in frame.columns
+    own = named or (labels.is_unique and not _is_renumbered(plan))
+    # Only sorting by a key of the rows gives them one order after a shuffle.
+    sorted_by_key = own and labels.is_unique and frame.known_divisions
+    unordered = _is_shuffled(plan) and not (sorted_by_key and labels.is_monotonic_increasing)
+    if unordered and not (own and labels.is_unique):
+        surveys = [_in_fixed_order(survey, own) for survey in surveys]
+        labels = _labels(surveys)
+    order = _order_hash(surveys) if unordered else None
     declared = convert(frame._meta)
     types = {name: _common_type(name, surveys, column.dtype) for name, column in declared.items()}
     like = declared.copy(data={name: np.empty(0, dtype) for name, dtype in types.items()})
@@ -43,17 +54,18 @@ def lazy_table(frame: Any, convert: Convert) -> tuple[xr.Dataset, pd.Index]:
         later(partial(_as_surveyed, survey.hashes, types), part)
         for survey, part in zip(surveys, parts, strict=True)
     ]
-    return join_lazily(parts, [len(survey.hashes) for survey in surveys], like), _labels(surveys)
+    return join_lazily(parts, [len(survey.hashes) for survey in surveys], like), labels, order
 
 
 def computed_column(series: Any, name: str) -> pd.Series:
     """Return a Dask series with its labels, by which alone it can be matched to a table."""
-    column = series.compute()
-    if not column.index.is_unique and _is_shuffled(series):
+    column, plan = series.compute(), _plan(series)
+    positional = column.index.name is None and _is_renumbered(plan)
+    if positional or (_is_shuffled(plan) and not column.index.is_unique):
         raise ValueError(
-            f"The Dask series in {name} comes from a merge or a shuffle and its row labels repeat, "
-            "so nothing says which case a value belongs to. Give the frame an index that "
-            "identifies its rows, with set_index."
+            f"The Dask series in {name} comes from a merge or a shuffle, and its row labels repeat "
+            "or are only positions, so nothing says which case a value belongs to. Give the frame "
+            "an index that identifies its rows, with set_index."
         )
     return column
 
@@ -80,9 +92,29 @@ def _row_hashes(table: xr.Dataset) -> Hashes:
     return hashes
 
 
-def _is_shuffled(frame: Any) -> bool:
-    steps = {type(step).__name__ for step in frame.optimize(fuse=False).expr.walk()}
+def _order_hash(surveys: Sequence[_Survey]) -> str:
+    return hashlib.sha256(np.concatenate([x.hashes for x in surveys]).tobytes()).hexdigest()[:16]
+
+
+def _plan(frame: Any) -> Any:
+    return frame.optimize(fuse=False).expr
+
+
+def _is_shuffled(plan: Any) -> bool:
+    steps = {type(step).__name__ for step in plan.walk()}
     return any("Shuffle" in step or "P2P" in step for step in steps)
+
+
+def _is_renumbered(plan: Any) -> bool:
+    """Tell whether rows are numbered after a shuffle, so that a label names another each time."""
+
+    def numbers_rows(step: Any) -> bool:
+        given = dict(zip(step._parameters, step.operands, strict=False))
+        if "left_index" in given:
+            return not (given["left_index"] and given["right_index"])
+        return type(step).__name__ == "ResetIndex" or given.get("ignore_index") is True
+
+    return any(numbers_rows(step) and _is_shuffled(step) for step in plan.walk())
 
 
 def _in_fixed_order(survey: _Survey, named: bool) -> _Survey:

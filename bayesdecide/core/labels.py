@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from .errors import listing, plain
 
 REJECT = "reject"
+ORDER = "shuffled_as"  # on the labels of rows that came in an arbitrary order: a hash of it
 
 
 def label_array(labels: Iterable[Any]) -> NDArray[Any]:
@@ -96,10 +97,25 @@ def match(
     return array
 
 
+def arbitrary_order(data: xr.DataArray | xr.Dataset, dim: Hashable) -> str | None:
+    """Name the order of rows that another computation of their source would give otherwise."""
+    return data.coords.variables[dim].attrs.get(ORDER) if dim in data.coords else None
+
+
 def _match_dim(
     array: xr.DataArray, reference: xr.DataArray | xr.Dataset, dim: Hashable, names: tuple[str, str]
 ) -> xr.DataArray:
-    if dim not in array.indexes or dim not in reference.indexes:
+    labelled = dim in array.indexes and dim in reference.indexes
+    if arbitrary_order(array, dim) != arbitrary_order(reference, dim) and not (
+        labelled and array.indexes[dim].is_unique
+    ):
+        raise ValueError(
+            f"A Dask frame's rows have no fixed order after a merge or a shuffle, and {names[0]} "
+            f"and {names[1]} have no distinct labels in common to be matched by. Give the frame an "
+            "index that identifies its rows, with set_index, and pass its columns as series. Or "
+            "take both from frame.persist()."
+        )
+    if not labelled:
         if array.sizes[dim] != reference.sizes[dim]:
             raise ValueError(
                 f"The length of {dim!r} is {array.sizes[dim]} in {names[0]} but "

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .dask_frames import lazy_table
 from .errors import listing
-from .labels import label_array, require_distinct
+from .labels import ORDER, arbitrary_order, label_array, require_distinct
 
 type Table = Any  # an xr.Dataset on one dim, or a pandas or Polars data frame
 
@@ -102,12 +102,15 @@ def _from_dataset(data: xr.Dataset) -> xr.Dataset:
         for name, variable in data.variables.items()
         if name in data.data_vars and variable.dims
     }
-    return _assemble(columns, data.get_index(dim))
+    table = _assemble(columns, data.get_index(dim))
+    if order := arbitrary_order(data, dim):
+        table["obs"].attrs[ORDER] = order
+    return table
 
 
 def _from_dask_frame(frame: Any) -> xr.Dataset:
-    table, labels = lazy_table(frame, as_table)
-    return table.assign_coords(obs=("obs", row_labels(labels)))
+    table, labels, order = lazy_table(frame, as_table)
+    return table.assign_coords(obs=("obs", row_labels(labels), {ORDER: order} if order else {}))
 
 
 def _is_plain(variable: xr.Variable) -> bool:

@@ -112,6 +112,50 @@ def test_a_merge_without_labels_is_the_same_table_each_time(fit, loans):
         bd.loss_table({"approve": {"good": 0, "bad": frame["amount"]}, "decline": 1})
 
 
+SHUFFLED = {
+    "merged": merged,
+    "repeated labels": lambda loans: merged(loans).set_index("age", drop=False),
+    "renumbered": lambda loans: merged(loans).repartition(npartitions=1).reset_index(drop=True),
+    "shuffled": lambda loans: dd.from_pandas(loans, 4).shuffle("age"),
+    "indexed": lambda loans: merged(loans).set_index("id", drop=False),
+    "persisted": lambda loans: merged(loans).persist(),
+}
+MATCHED = {
+    "shuffled": ["lazy", "computed"],
+    "indexed": ["lazy", "computed", "values"],
+    "persisted": ["lazy", "computed", "values"],
+}
+
+
+@pytest.mark.parametrize("name", SHUFFLED)
+def test_costs_from_a_shuffled_frame_meet_their_rows_or_are_refused(fit, loans, name):
+    frame = SHUFFLED[name](loans[["id", "income", "age", "amount"]])
+    series = frame["amount"].compute()
+
+    def risks(table, amount):
+        loss = bd.loss_table({"approve": {"good": 0, "bad": amount}, "decline": 1})
+        return np.sort(fit.decide(table, loss)["risk"].sel(action="approve").values)
+
+    expected = risks(loans, loans["amount"])
+    for form, amount in {
+        "lazy": frame["amount"],
+        "computed": series,
+        "values": series.values,
+    }.items():
+        if form in MATCHED.get(name, []):
+            np.testing.assert_allclose(risks(frame, amount), expected)
+        else:
+            with pytest.raises(ValueError, match="labels"):
+                risks(frame, amount)
+    table = as_table(frame)
+    np.testing.assert_allclose(risks(table, table["amount"]), expected)
+    if name == "repeated labels":  # fewer columns give the rows that share a label another order
+        with pytest.raises(ValueError, match="labels"):
+            risks(table, as_table(frame[["amount"]])["amount"])
+    priced = fit.decide(frame, lambda y, a, amount: (y == "bad") * a * amount, actions=[0, 1])
+    np.testing.assert_allclose(np.sort(priced["risk"].sel(action=1).values), expected)
+
+
 def test_partitions_that_change_are_refused(loans):
     seeds = iter(range(1000))
     frame = dd.from_pandas(loans, 2)
