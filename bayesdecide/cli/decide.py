@@ -1,6 +1,7 @@
 """Decide on new cases with a saved fit and a table of losses."""
 
 import argparse
+from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from .cluster import connected, each_piece
 from .inputs import PolicyArguments, add_fit_and_cases, open_fit, open_policy, read_cases
 from .outputs import show_saved, warning_once
-from .reading import reading_options
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,23 +34,27 @@ def run(arguments: argparse.Namespace) -> None:
     fit = open_fit(arguments)
     policy = open_policy(arguments, fit)
     tally = Tally()
+    identifiers: deque[dict[Any, Any]] = deque()  # of the pieces that are being decided
 
     def frames(results: Iterator["xr.Dataset"]) -> Iterator["pd.DataFrame"]:
         nonlocal tally
-        identifiers = _identifiers(arguments, fit, policy)
         for result in results:
             tally += summary(result)
             frame = to_frame(result).rename_axis(arguments.index or "obs")
-            if (column := next(identifiers, None)) is not None and column.name not in frame:
-                frame.insert(0, column.name, column.values[: len(frame)])
+            for at, (name, values) in enumerate(identifiers.popleft().items()):
+                frame.insert(at, f"case_{name}" if name in frame else name, values)
             yield frame
+
+    def pieces() -> Iterator["xr.Dataset"]:
+        for piece in read_cases(arguments, fit, policy, identified=True):
+            names = [name for name in piece.coords if name != "obs"]
+            identifiers.append({name: piece[name].values for name in names})
+            yield piece.drop_vars(names)
 
     with connected(arguments.scheduler) as client, warning_once():
         worker = fit.portable(with_target=bool(arguments.prior)) if client else fit
         work = partial(_decide, worker, policy)
-        write_tables(
-            frames(each_piece(work, read_cases(arguments, fit, policy), client)), arguments.output
-        )
+        write_tables(frames(each_piece(work, pieces(), client)), arguments.output)
         print(f"{tally}\nSaved to {arguments.output}")
         if arguments.plots:
             from ..plots.reports import save_decision_plots
@@ -60,25 +64,6 @@ def run(arguments: argparse.Namespace) -> None:
             show_saved(
                 save_decision_plots(fit, cases, loss, result, arguments.plots, **policy.options)
             )
-
-
-def _identifiers(
-    arguments: argparse.Namespace, fit: "Fit", policy: PolicyArguments
-) -> Iterator["xr.DataArray"]:
-    """Yield the pieces of the unused column that names the cases, exactly as it is written."""
-    from ..core.errors import warn
-    from ..io.identifiers import find_identifier
-    from ..io.tables import iter_table
-
-    used = [fit.target, *policy.columns, *(column.name for column in fit.family.inputs())]
-    options: dict[str, Any] = reading_options(arguments) | {"categorical": None, "numeric": None}
-    try:
-        if name := find_identifier(arguments.cases, used, **options):
-            options["index"] = name
-            for piece in iter_table(arguments.cases, columns=[], **options):
-                yield piece["obs"].rename(name)
-    except ValueError as error:
-        warn(f"The output has no column of identifiers. {error}")
 
 
 def _decide(fit: "Fit", policy: PolicyArguments, cases: "xr.Dataset") -> "xr.Dataset":

@@ -130,14 +130,17 @@ def open_fit(arguments: argparse.Namespace) -> "Fit":
 
 def _training_rows(arguments: argparse.Namespace, training: "Training") -> "xr.Dataset | None":
     from ..fit.fitting import read_training
+    from ..io.atomic import check_destination
 
+    folder = Path(arguments.fit).expanduser().resolve().parent
+    paths = [(folder / path).resolve() for path in (training.source or {}).get("paths", [])]
+    if arguments.output:
+        check_destination(arguments.output, inputs=paths)
     if arguments.data:
         options = {} if arguments.cases else reading_options(arguments)
         return read_training(arguments.data, training, **options)
     if training.has_rows or (arguments.cases and not arguments.plots):
         return None
-    folder = Path(arguments.fit).expanduser().resolve().parent
-    paths = [(folder / path).resolve() for path in (training.source or {}).get("paths", [])]
     found = f"{paths[0]} is gone" if paths else "it does not say where they are"
     for path in filter(Path.exists, dict.fromkeys(paths)):
         try:
@@ -181,9 +184,18 @@ def open_policy(arguments: argparse.Namespace, fit: "Fit") -> PolicyArguments:
 
 
 def read_cases(
-    arguments: argparse.Namespace, fit: "Fit", policy: PolicyArguments, *, target: bool = False
+    arguments: argparse.Namespace,
+    fit: "Fit",
+    policy: PolicyArguments,
+    *,
+    target: bool = False,
+    identified: bool = False,
 ) -> Iterator["xr.Dataset"]:
-    """Stream the columns that the fit and the loss need, read as they were in training."""
+    """Stream the columns that the fit and the loss need, read as they were in training.
+
+    If `identified`, any columns that name the cases come too, as coords.
+    """
+    from ..io.identifiers import iter_identified
     from ..io.tables import iter_table
 
     inputs = fit.family.inputs()
@@ -199,4 +211,5 @@ def read_cases(
         "numeric": numbers + (arguments.numeric or []),
         "like": fit,
     }
-    return iter_table(arguments.cases, **reading_options(arguments) | typed)
+    read = partial(iter_identified, unwanted=[fit.target]) if identified else iter_table
+    return read(arguments.cases, **reading_options(arguments) | typed)

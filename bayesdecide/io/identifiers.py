@@ -1,17 +1,19 @@
-"""Finding the column of a file that names its rows."""
+"""Reading cases together with the columns that name them."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import pyarrow as pa
+import xarray as xr
 
 from .atomic import FilePath
-from .cells import Cells
+from .columns import Column, RowLabels
 from .options import Options
 from .output_cells import is_text
 from .reader import Reader, about_file
 from .spellings import respelt
+from .typed import NetcdfFile, ParquetFile, TypedColumn
 
 _SAMPLE, _FEW = 2000, 20
 _SURE_NAME = re.compile(r"(^|[\W_])(?i:id|uu?id|guid)($|[\W_])|[a-z](ID|Id)$")
@@ -28,45 +30,77 @@ _MEASURE = re.compile(
 )
 
 
-def find_identifier(path: FilePath, used: Collection[Any], **options: Any) -> str | None:
-    """Return the column, not among those `used`, whose name and first values identify the rows.
+def iter_identified(
+    path: FilePath, *, unwanted: Collection[Any] = (), rows: int = 100_000, **options: Any
+) -> Iterator[xr.Dataset]:
+    """Yield the pieces of `iter_table`, with the other columns that identify the rows as coords.
 
-    There is none if the rows have labels of a name already.
+    They are read in the same pass, exactly as they are written. None is `unwanted`, and there are
+    none if the rows have labels of a name already.
     """
     with about_file(path, folder=True) as file:
-        reader = Reader(file, Options(**options, columns=[]))
-        if reader.index and not re.match(r"__index_level_|column_1$|Unnamed", reader.index):
-            return None
-        taken = {reader.index, *(respelt(str(name), reader.names) for name in used)}
-        spare = [x for x in reader.names if x not in taken and reader.names.count(x) == 1]
-        if not spare:
-            return None
-        block = next(Reader(file, Options(**options, columns=spare)).blocks(_SAMPLE))
-    ranks = {
-        name: _rank(name, _distinct(block.columns[name]), block.size, name == reader.names[0])
-        for name in spare
-    }
-    best = max(spare, key=ranks.__getitem__)
-    return best if ranks[best] else None
+        reader = Reader(file, Options(**options))
+        names = _identifiers(reader, unwanted)
+        for name in names:
+            _add(reader, name)
+        yield from (piece.set_coords(names) for piece in reader.pieces(rows))
 
 
-def _distinct(cells: Cells | pa.ChunkedArray) -> list[str]:
-    """Return the different texts of a column, or none if its type is not one for names."""
-    if isinstance(cells, Cells):
-        values = cells.coded[1]
+class _Identifier(RowLabels):
+    def settle_kind(self) -> None:
+        """A case that lacks its identifier is still decided."""
+
+
+def _add(reader: Reader, name: str) -> None:
+    reader.wanted.append(name)
+    if isinstance(reader.source, ParquetFile | NetcdfFile):
+        reader.columns[name] = TypedColumn(reader.source, name, {})
     else:
-        kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
-        values = cells if is_text(kind) or pa.types.is_integer(kind) else cells[:0]
-    return list({str(value) for value in values.to_pylist() if value not in (None, "")})
+        column: Column = _Identifier(name, reader.options)
+        reader.columns[name] = reader.texts[name] = column
 
 
-def _rank(name: str, texts: list[str], rows: int, first: bool) -> float:
+def _identifiers(reader: Reader, unwanted: Collection[Any]) -> list[str]:
+    """Return the spare columns that are named as identifiers, or else the likeliest other one."""
+    if reader.index and not re.match(r"__index_level_|column_1$|Unnamed", reader.index):
+        return []
+    names, source = reader.names, reader.source
+    taken = {*map(reader.stored, reader.wanted), *(respelt(str(x), names) for x in unwanted)}
+    spare = [x for x in names if x not in taken and x != "obs" and names.count(x) == 1]
+    if not spare:
+        return []
+    if isinstance(source, ParquetFile | NetcdfFile):
+        blocks = source.blocks(spare)
+    else:
+        blocks = (block.rename_columns(names) for block in source.blocks())
+    if (block := next(filter(len, blocks), None)) is None:
+        return []
+    block = block[: min(max(len(block) - 1, _FEW + 1), _SAMPLE)]  # the last row may be of sums
+    ranks = {name: _rank(name, _texts(block[name]), len(block), name == names[0]) for name in spare}
+    best = max(spare, key=ranks.__getitem__)
+    return [name for name in spare if ranks[name] > 2] or ([best] if ranks[best] else [])
+
+
+def _texts(cells: pa.ChunkedArray) -> list[str]:
+    """Return the cells that are not empty, or none if their type is not one for names."""
+    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):  # as a gap makes of integers
+        numbers = [x for x in cells.to_pylist() if x is not None and x == x]
+        return [f"{x:.0f}" for x in numbers] if all(float(x).is_integer() for x in numbers) else []
+    if not (is_text(kind) or pa.types.is_integer(kind)):
+        return []
+    return [text for x in cells.to_pylist() if x is not None and (text := str(x).strip())]
+
+
+def _rank(name: str, cells: list[str], rows: int, first: bool) -> float:
     """Say how surely a column identifies the rows; 0 if it does not."""
+    texts = set(cells)
     share = len(texts) / rows
+    # A few rows may lack an identifier, or come twice; the name then vouches for it.
+    if _SURE_NAME.search(name) and (share >= 0.5 or (texts and name.lower() == "id")):
+        return 2 + share
     if share <= 0.9:
         return 0
-    if _SURE_NAME.search(name):
-        return 2 + share
     if any(map(_MEASURE.fullmatch, texts)):
         return 0
     if _LIKELY_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)):

@@ -114,6 +114,11 @@ class Reader:
         if not start:
             raise ValueError(f"The file has the columns {listing(self.names)}, but no rows.")
 
+    def pieces(self, rows: int) -> Iterator[xr.Dataset]:
+        """Settle the columns on the whole file, and then yield it this many rows at a time."""
+        self.survey(self.blocks(rows))
+        yield from map(self.convert, self.blocks(rows))
+
     def _tables(self, *, whole: bool) -> Iterator[pa.Table]:
         names = self.wanted or self.names[:1]  # a table without columns has no length
         stored, source = list(map(self.stored, names)), self.source

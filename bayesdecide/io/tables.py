@@ -118,6 +118,4 @@ def iter_table(path: FilePath, *, rows: int = 100_000, **options: Any) -> Iterat
     if rows < 1:
         raise ValueError(f"rows must be 1 or more, not {rows!r}.")
     with about_file(path, folder=True) as file:
-        reader = Reader(file, Options(**options))
-        reader.survey(reader.blocks(rows))
-        yield from map(reader.convert, reader.blocks(rows))
+        yield from Reader(file, Options(**options)).pieces(rows)

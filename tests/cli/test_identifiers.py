@@ -6,6 +6,7 @@ import pytest
 
 import bayesdecide as bd
 from bayesdecide.cli import main
+from bayesdecide.io.identifiers import iter_identified
 
 ROWS = 60
 ORDER = np.random.default_rng(0).permutation(ROWS)
@@ -56,3 +57,30 @@ def test_an_identifier_is_carried_to_the_output(fit, tmp_path, name, file):
 
 def test_other_unused_columns_are_not_taken_for_one(fit, tmp_path):
     assert list(decided(fit, tmp_path, "cases.csv", OTHERS))[:2] == ["obs", "decision"]
+
+
+@pytest.mark.parametrize("file", ["cases.csv", "cases.parquet"])
+def test_identifiers_may_be_several_repeated_or_absent(fit, tmp_path, file):
+    columns = {
+        "customer_id": [f"C{at // 2}" for at in ORDER],
+        "loan_id": [None, "NA", *IDS["loan_id"][2:]],
+    }
+    decided(fit, tmp_path, file, OTHERS | columns)
+    output = pd.read_csv(tmp_path / "out.csv", dtype=str, keep_default_na=False)
+    assert list(output)[:4] == ["obs", "customer_id", "loan_id", "decision"]
+    assert output["customer_id"].tolist() == columns["customer_id"]
+    assert output["loan_id"].tolist() == ["", *columns["loan_id"][1:]]
+
+
+def test_whole_numbers_that_a_gap_made_floats_identify_too(fit, tmp_path):
+    ids = np.r_[np.nan, 7919 * ORDER[1:]]
+    output = decided(fit, tmp_path, "cases.parquet", {"loan_id": ids})
+    np.testing.assert_array_equal(output["loan_id"].astype(float), ids)
+
+
+def test_identifiers_stay_with_their_rows_in_every_piece(tmp_path):
+    pd.DataFrame({"x": ORDER, "id": IDS["loan_id"]}).to_csv(tmp_path / "a.csv", index=False)
+    pieces = list(iter_identified(tmp_path / "a.csv", columns=["x"], rows=7))
+    assert len(pieces) == 9
+    for piece in pieces:
+        assert piece["id"].values.tolist() == [f"{x:04}" for x in piece["x"].values]
