@@ -124,6 +124,11 @@ class Family(ABC):
         return "outcome"
 
     @property
+    def row_dim(self) -> str | None:
+        """The dim of ArviZ's groups whose labels do nothing but name the training rows, if any."""
+        return None
+
+    @property
     def plots(self) -> tuple[str, ...]:
         """The plots that apply to this model and not to all."""
         return ()

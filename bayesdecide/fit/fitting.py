@@ -2,7 +2,9 @@
 
 import inspect
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from typing import Any
 
@@ -117,11 +119,18 @@ def load(path: FilePath, *, model: Any = None, data: Table | FilePath = None) ->
 
 
 def read_training(path: FilePath, training: Training, **options: Any) -> Table:
-    """Read a fit's columns from a file, as they were first read."""
+    """Read a fit's columns from a file, as they were first read, or from a copy in another form."""
     from ..io.tables import read_table
 
-    given = (training.source["options"] if training.source else {"like": training.table}) | options
-    return read_table(path, columns=list(map(str, training.table.data_vars)), **given)
+    read = partial(read_table, path, columns=list(map(str, training.table.data_vars)))
+    if not training.source:
+        return read(like=training.table, **options)
+    try:
+        return read(**training.source["options"] | options)
+    except ValueError:
+        with suppress(ValueError):  # a copy need not have the first file's separator or columns
+            return read(like=training.table, **options)
+        raise
 
 
 def train(

@@ -45,9 +45,12 @@ def write_fit(fit: Fit, path: FilePath, *, data: bool = False) -> None:
     check_destination(path)
     groups = {node.path: node.to_dataset(inherit=False) for node in fit.idata.subtree}
     table = fit.data if data else fit.family.saved_rows(fit)
+    if table is not None and not data:
+        table = _with_scalar_attrs(table)
     if table is None:
         fit = replace(fit.without_rows(), options=fit.options)
-        rows = {"schema": schema_of(fit.training.table), "summaries": fit.training.summaries}
+        schema = schema_of(_with_scalar_attrs(fit.training.table))
+        rows = {"schema": schema, "summaries": fit.training.summaries}
         if "/observed_data" in groups:
             rows["observed"] = groups["/observed_data"].attrs
         notes = _notes(fit) | rows
@@ -55,6 +58,8 @@ def write_fit(fit: Fit, path: FilePath, *, data: bool = False) -> None:
     else:
         notes = _notes(fit)
         groups = _relabelled(groups, fit.data.get_index("obs"), table.get_index("obs"))
+        if not data:
+            groups = _with_labels(groups, fit.family.row_dim, table.get_index("obs"))
     groups = {name: pack_group(group) for name, group in groups.items()}
     groups["/"].attrs.update({_VERSION: FORMAT, _RECORD: to_json(notes)})
     if table is not None:
@@ -192,6 +197,24 @@ def _relabelled(groups: Groups, old: pd.Index, new: pd.Index) -> Groups:
         )
         for name, group in groups.items()
     }
+
+
+def _with_labels(groups: Groups, dim: str | None, labels: pd.Index) -> Groups:
+    """Replace the labels that a model gave its rows, which need not be those of the table."""
+    return {
+        name: group.assign_coords({dim: (dim, labels.to_numpy())})
+        if dim in group.indexes and group.sizes[dim] == len(labels)
+        else group
+        for name, group in groups.items()
+    }
+
+
+def _with_scalar_attrs(table: xr.Dataset) -> xr.Dataset:
+    """Keep what describes a whole column, such as its unit. A list may describe its rows."""
+    table = table.copy()
+    for variable in table.variables.values():
+        variable.attrs = {key: x for key, x in variable.attrs.items() if np.isscalar(x)}
+    return table
 
 
 def _observed(training: Training) -> xr.Dataset:

@@ -149,6 +149,29 @@ def test_an_own_model_keeps_the_columns_it_reads_and_no_label(tmp_path):
     xr.testing.assert_identical(bd.load(path, model=build, data=PAST).predict(), fit.predict())
 
 
+@pytest.mark.parametrize("index", [range(ROWS), range(5, ROWS + 5)])
+def test_a_wrapped_model_keeps_no_label_that_only_its_coords_hold(tmp_path, index):
+    model, rng = build(xr.Dataset.from_dataframe(PAST.rename_axis("obs"))), np.random.default_rng(0)
+    draws = {name: (("chain", "draw"), rng.normal(size=(4, 200))) for name in "ab"}
+    observed = xr.Dataset({"label": ("row", PAST.label == "big")}, {"row": PAST.index.tolist()})
+    groups = {"posterior": xr.Dataset(draws), "observed_data": observed}
+    fit = bd.Fit.from_pymc(
+        model, xr.DataTree.from_dict(groups), data=PAST.set_axis(index), target="label"
+    )
+    fit.save(path := tmp_path / "fit.nc")
+    assert b"example.org" not in path.read_bytes()
+    xr.testing.assert_identical(bd.load(path, model=model).predict(NEW), fit.predict(NEW))
+
+
+def test_attrs_that_list_the_rows_go_with_them(tmp_path):
+    table = xr.Dataset.from_dataframe(PAST[["x", "label"]])
+    table["x"].attrs = {"unit": "kg", "weighed": PAST.index.tolist()}
+    fit = bd.fit(table, "label", model="naive", seed=1)
+    fit.save(path := tmp_path / "fit.nc")
+    assert b"example.org" not in path.read_bytes()
+    assert "weighed" in fit.data["x"].attrs
+
+
 def test_a_fit_without_rows_reads_files_as_it_read_its_own(tmp_path):
     path = tmp_path / "past.csv"
     path.write_text("late,y\n" + "0,a\n1,a\n98,b\n2,b\n3,a\n" * 8)
@@ -161,7 +184,7 @@ def test_the_commands_find_the_training_file_again(tmp_path, monkeypatch, capsys
     (tmp_path / "a").mkdir()
     monkeypatch.chdir(tmp_path)
     PAST[["x", "label"]].assign(x=PAST.x.mask(PAST.x > 2, 98)).to_csv("a/past.csv", index=False)
-    fitting = "fit a/past.csv --target label --model naive --missing 98 -o"
+    fitting = "fit a/past.csv --target label --model naive --missing 98 --sep , -o"
     assert main(f"{fitting} a/fit.nc".split()) == 0
     assert main(f"{fitting} whole.nc --keep-data".split()) == 0
     shutil.move("a", "b")
@@ -175,8 +198,11 @@ def test_the_commands_find_the_training_file_again(tmp_path, monkeypatch, capsys
     expected = report("whole.nc")
     assert "523 training cases" in expected
     assert report("b/fit.nc") == expected
+    assert "also an input" in report("b/fit.nc -o b/past.csv")
     shutil.move("b/past.csv", "moved.csv")
     assert "is gone" in report("b/fit.nc")
     assert report("b/fit.nc --data moved.csv") == expected
+    bd.write_table(bd.read_table("moved.csv"), "copy.parquet")
+    assert report("b/fit.nc --data copy.parquet") == expected
     PAST[["x", "label"]].to_csv("b/past.csv", index=False)
     assert "no longer holds them" in report("b/fit.nc")

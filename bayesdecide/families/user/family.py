@@ -143,6 +143,14 @@ class UserModel(Family):
     def observed_name(self) -> str:
         return self.graph.outcome.name
 
+    @property
+    def row_dim(self) -> str | None:
+        model = self.graph.model
+        dims = model.named_vars_to_dims
+        dim, *_ = dims.get(self.observed_name) or [None]
+        # Where each row has a parameter, as each of the eight schools does, its label is a group's.
+        return None if any(dim in dims.get(x.name, ()) for x in model.free_RVs) else dim
+
     def build(self, training: Training) -> pm.Model:
         return self.graph.model
 

@@ -128,6 +128,18 @@ def test_a_censored_response_predicts_the_time_and_scores_the_tails():
         bd.evaluate(fit, NEW.assign(status="Right"), bd.losses.log)
 
 
+def test_a_saved_censored_fit_keeps_its_status_and_no_other_column(tmp_path):
+    model = bmb.Model("censored(y, status) ~ z", TABLE.rename(index="person{}".format))
+    fit, _ = wrapped(model)
+    fit.save(path := tmp_path / "fit.nc")
+    assert b"person1" not in path.read_bytes()
+    loaded = bd.load(path, model=model)
+    assert set(loaded.data) == {"y", "z", "status"}
+    for table, y in ((NEW, NEW["y"].to_numpy()), (None, TABLE["y"].to_numpy())):
+        ours, theirs = (x.scores(table).log_density(slice(0, len(y)), y) for x in (loaded, fit))
+        assert_allclose(ours, theirs)
+
+
 def test_a_censored_outcome_is_not_charged_at_face_value():
     fit, _ = wrapped(bmb.Model("censored(y, status) ~ z", TABLE), 200)
     with pytest.raises(ValueError, match="Some outcomes are censored"):
