@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import NDArray
 
 from ..core.errors import plain
 
@@ -86,11 +87,20 @@ def pack_group(group: xr.Dataset) -> xr.Dataset:
                 texts,
                 {ATTR: to_json({"exact": list(variable.values.flat)})},
             )
+        elif variable.dtype.kind == "M" and _is_far(variable.values):
+            notes = {ATTR: to_json({"dtype": variable.dtype.str})}
+            packed[name] = (variable.dims, variable.values.astype(str).astype(object), notes)
     attrs = group.attrs
     simple = {k: v for k, v in attrs.items() if isinstance(v, str | float) or type(v) is int}
     return (
         packed.drop_encoding().drop_attrs(deep=False).assign_attrs(simple | {ATTR: to_json(attrs)})
     )
+
+
+def _is_far(dates: NDArray[np.datetime64]) -> bool:
+    """Tell dates, such as 9999-12-31, beyond the nanoseconds in which ArviZ reads them."""
+    years = dates.astype("M8[Y]")
+    return bool(((years < np.datetime64("1678")) | (years > np.datetime64("2261"))).any())
 
 
 def unpack_group(packed: xr.Dataset) -> xr.Dataset:
@@ -101,7 +111,10 @@ def unpack_group(packed: xr.Dataset) -> xr.Dataset:
         .assign_attrs(from_json(packed.attrs.get(ATTR, "{}")))
     )
     for name, variable in packed.variables.items():
-        if exact := from_json(variable.attrs.get(ATTR, "{}")).get("exact"):
+        notes = from_json(variable.attrs.get(ATTR, "{}"))
+        if "dtype" in notes and variable.dtype.kind in "OU":
+            group[name] = (variable.dims, variable.values.astype(notes["dtype"]))
+        if exact := notes.get("exact"):
             group[name] = (variable.dims, np.fromiter(exact, object).reshape(variable.shape))
     return group
 

@@ -4,6 +4,7 @@ import shutil
 from functools import cache
 from pathlib import Path
 
+import arviz as az
 import h5py
 import numpy as np
 import pandas as pd
@@ -101,7 +102,7 @@ def test_what_needs_the_rows_says_so_or_takes_them(fit):
 
 
 def test_rows_are_kept_on_request_and_column_attrs_always(tmp_path):
-    ends = np.array(["2024-01-01", "2025-06-01", "9999-12-31"] * 20, "datetime64[us]")
+    ends = np.array(["9999-12-31", "2024-01-01", "2025-06-01"] * 20, "datetime64[us]")
     table = xr.Dataset({"ends": ("obs", ends, {"unit": "day"}), "y": ("obs", [0, 1] * 30)})
     with pytest.warns(UserWarning, match="Read as missing: .'9999-12-31'"):
         fit = bd.fit(table.assign_coords(obs=ends), "y", model="naive", seed=1)
@@ -109,6 +110,7 @@ def test_rows_are_kept_on_request_and_column_attrs_always(tmp_path):
         fit.save(tmp_path / "fit.nc", data=data)
         assert bd.load(tmp_path / "fit.nc").training.table["ends"].attrs == {"unit": "day"}
     xr.testing.assert_identical(bd.load(tmp_path / "fit.nc").data, fit.data)
+    assert "training_data" in az.from_netcdf(tmp_path / "fit.nc").children
 
 
 @pytest.mark.parametrize("count", [7, 60, 523, 4000])
