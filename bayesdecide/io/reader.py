@@ -116,8 +116,11 @@ class Reader:
 
     def pieces(self, rows: int) -> Iterator[xr.Dataset]:
         """Settle the columns on the whole file, and then yield it this many rows at a time."""
-        self.survey(self.blocks(rows))
-        yield from map(self.convert, self.blocks(rows))
+        last = self.survey(self.blocks(rows))
+        is_whole = last.start == 0 and last.size < rows
+        blocks = [last] if is_whole else self.blocks(rows)
+        del last  # a long file holds one block at a time
+        yield from map(self.convert, blocks)
 
     def _tables(self, *, whole: bool) -> Iterator[pa.Table]:
         names = self.wanted or self.names[:1]  # a table without columns has no length
