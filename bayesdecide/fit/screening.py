@@ -121,14 +121,14 @@ def _some_rows(rows: int, count: int) -> NDArray[np.intp]:
 
 
 def _integers(column: xr.DataArray) -> NDArray[Any] | None:
-    """Return the values that are not missing, if they are whole numbers."""
+    """Return the values that are not missing, if they are whole numbers that 64 bits hold."""
     if not is_numeric(column):
         return None
     values = column.values
     if values.dtype.kind != "f":
         return values
     values = values[np.isfinite(values)]
-    return values if (values == values.round()).all() else None
+    return values if ((values == values.round()) & (abs(values) < 2.0**63)).all() else None
 
 
 def _is_identifier(training: Training, sample: xr.DataArray) -> bool:

@@ -29,11 +29,9 @@ FORMATS = {
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
 DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 _OPENED = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-# A table's few words seldom prove one of these, so where it changes a letter it has to be named.
-# Greek, Hebrew, Arabic and Thai come out as one of these too.
-_OTHERS = ("cp1250", "cp1251", "cp1254", "cp932", "cp949", "gb18030", "big5hkscs")
-_NEUTRAL = bytes(range(129)) + "\u2018\u2019“”•\u2013—…\xa0©®°".encode("cp1252")  # alike in all
-_WORD = re.compile(rb"[A-Za-z\x80-\xff]{2,}|[\xc0-\xff]")
+# A table's few words seldom prove one of these, so it has to be named.
+_OTHERS = ("cp1251", "cp932", "cp949", "gb18030", "big5hkscs")
+_WORD = re.compile(rb"[A-Za-z\x80-\xff]+")
 
 
 def is_compressed(path: Path) -> bool:
@@ -98,18 +96,12 @@ def _encoding(path: Path, options: Options, most: int | None) -> str:
             return "utf-8"
         block += raw.read(8)  # the rest of its last character
     # Its models are of prose, and a table's digits and repeated labels would drown the words.
-    words = b" ".join(w for w in dict.fromkeys(_WORD.findall(block)) if w.translate(None, _NEUTRAL))
-    found = chardet.detect(
-        block if b"\0" in block else words,
-        include_encodings=_OPENED + _OTHERS,
-        empty_input_encoding="cp1252",
-        compat_names=False,
-    )["encoding"]
-    if found not in _OTHERS:
-        return found or "utf-8"
-    if words.decode(found, "replace") != words.decode("cp1252", "replace"):
+    words = b" ".join(word for word in dict.fromkeys(_WORD.findall(block)) if not word.isascii())
+    sample = block if b"\0" in block else words
+    found = chardet.detect(sample, include_encodings=_OPENED + _OTHERS, compat_names=False)
+    if found["encoding"] not in _OPENED:
         raise not_text(options)
-    return "cp1252"
+    return found["encoding"]
 
 
 def _gzip(path: Path, mode: str) -> Any:

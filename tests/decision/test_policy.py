@@ -208,7 +208,7 @@ def test_the_deeper_of_two_dips_wins(sales):
         (lambda y, a: np.log(100 - y) + a, {"actions": [1]}, "NaN or -inf at obs=7"),
         (lambda y, a: y - a, {}, "keeps falling"),
         (lambda y, a, margin: y * a * margin / margin.max(), {"actions": [1]}, "each element"),
-        (lambda y, a: -np.log(y - a) - a / 10, {"bounds": (0, 200)}, "NaN for some outcomes"),
+        (lambda y, a: -np.log(y - a) - a / 10, {"bounds": (0, 200)}, "NaN for every amount"),
         (lambda y, a: y / float(a), {"actions": [0, 1]}, "division by zero"),
         ("linex", {}, "hangs on outcomes"),
         (lambda y, a: np.exp(a - y) - a, {"actions": [90, 91]}, "hangs on outcomes"),

@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bayesdecide as bd
+from bayesdecide.fit import base_rates
 
 LOSS = {"approve": {"good": 0, "bad": 5}, "decline": {"good": 1, "bad": 0}, "reject": 0.6}
 
@@ -149,18 +150,20 @@ def test_bins_periods_and_times_survive_saving(labels, tmp_path):
     assert bd.load(tmp_path / "fit.nc").data["obs"].values.tolist() == both.tolist()
 
 
-def test_a_chunked_table_is_summarised_a_column_at_a_time(tmp_path):
+def test_a_chunked_table_is_summarised_a_column_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(base_rates, "_MOST_ROWS", 20)  # a sample of all columns
     loans = bd.simulate_loans(200, seed=1)
     fit = bd.fit(loans.chunk(obs=80), "status", model="logistic", seed=1)
-    widths = []
+    sizes = []
 
     def scheduler(graph, keys, **options):
-        widths.append(len(keys))
-        return dask.get(graph, keys)
+        found = dask.get(graph, keys)
+        sizes.append(sum(np.size(block) for blocks in found for block in blocks))
+        return found
 
     with dask.config.set(scheduler=scheduler):
         fit.save(tmp_path / "fit.nc")
-    assert max(widths) == 1
+    assert max(sizes) == 200
     xr.testing.assert_equal(bd.load(tmp_path / "fit.nc", data=loans).data, loans)
 
 

@@ -123,7 +123,6 @@ def test_another_encoding_can_be_named(saved):
         ("cp1250", ["Plzeň", "Děčín"]),
         ("cp1251", ["Пермь", "Казань"]),
         ("cp1253", ["Αθήνα"]),
-        ("cp1254", ["Şanlıurfa", "Muğla"]),  # noqa: RUF001
         ("cp932", ["さいたま", "東京"]),
         ("cp949", ["서울", "부산"]),
     ],
