@@ -2,8 +2,6 @@
 
 Evaluation is judged against the cost in the population from which each sample is drawn, and a
 posterior interval against parameters that are drawn anew for each run.
-
-    python benchmarks/coverage_costs.py
 """
 
 import warnings
@@ -185,8 +183,8 @@ def books(size: int, rate: float, runs: int) -> Iterator[Row]:
     return tally(f"{size:,} loans, {rate:.0%} bad", runs, run)
 
 
-def coverage(effort: float = 1.0) -> list[Row]:
-    """Return a row for each interval and setting. `effort` scales the number of runs."""
+def costs() -> list[dict[str, Any]]:
+    """Return a row for each interval and setting."""
     kinds = (COMMON, RARE, RARE_BY_CASE)
     jobs = [
         *((partial(held_out, kind, 50 if kind is COMMON else 300), 250) for kind in kinds),
@@ -199,9 +197,5 @@ def coverage(effort: float = 1.0) -> list[Row]:
         *((partial(books, size, rate), 300) for size in (50, 500) for rate in (0.2, 0.01)),
     ]
     with warnings.catch_warnings(action="ignore"):  # of cases beyond a small sample's range
-        rows = [row for job, runs in jobs for row in job(max(round(effort * runs), 1))]
-    return sorted(rows, key=lambda row: row.interval)
-
-
-if __name__ == "__main__":
-    print(pd.DataFrame(coverage()).to_string(index=False, float_format="{:.1%}".format))
+        rows = [row for job, runs in jobs for row in job(runs)]
+    return [row._asdict() for row in sorted(rows, key=lambda row: row.interval)]

@@ -1,7 +1,4 @@
-"""How often the 89% intervals of the exact and Gibbs models hold a known, simulated truth.
-
-python benchmarks/coverage_models.py [clusters] [classifiers] [regression] [coin]
-"""
+"""How often the 89% intervals of the exact and Gibbs models hold a known, simulated truth."""
 
 import warnings
 from collections.abc import Callable
@@ -13,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from harness import chosen, report
 from scipy import stats
 from scipy.optimize import linear_sum_assignment
 
@@ -110,7 +106,7 @@ def coin_trial(tosses: int, most: float, rng: np.random.Generator) -> dict[str, 
 def clusters() -> Rows:
     """Overlapping clusters: their shares, their centres, and the memberships of new cases."""
     rows = []
-    for (name, truth), (count, runs) in product(MIXTURES.items(), [(200, 30), (1500, 20)]):
+    for (name, truth), (count, runs) in product(MIXTURES.items(), [(200, 100), (1500, 100)]):
         rows += repeat(partial(cluster_trial, truth, count), f"{name}, {count:,} rows", runs)
     return rows
 
@@ -150,10 +146,3 @@ def coin() -> Rows:
         setting = f"{tosses:,} tosses, chances up to {most:.0%}"
         rows += repeat(partial(coin_trial, tosses, most), setting, 20)
     return rows
-
-
-PARTS = {part.__name__: part for part in (clusters, classifiers, regression, coin)}
-
-if __name__ == "__main__":
-    rows = [row for part in chosen(PARTS).values() for row in part()]
-    report("Coverage of 89% intervals, on simulated data", rows)

@@ -1,7 +1,4 @@
-"""How often the scorecards' 89% intervals hold a known truth, on simulated loans.
-
-python benchmarks/coverage_scorecards.py
-"""
+"""How often the scorecards' 89% intervals hold a known truth, on simulated loans."""
 
 import warnings
 from dataclasses import dataclass
@@ -10,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from harness import report
 from scipy.special import expit, logit
 
 import bayesdecide as bd
@@ -97,7 +93,7 @@ def _run(model: str, setting: Setting, seed: int) -> dict[str, float]:
     }
 
 
-def scorecard_coverage() -> list[dict[str, Any]]:
+def scorecards() -> list[dict[str, Any]]:
     """Return a row (interval, setting, runs, coverage) for each interval, model and setting."""
     rows = []
     for model in ("logistic", "additive"):
@@ -107,7 +103,3 @@ def scorecard_coverage() -> list[dict[str, Any]]:
             where = {"setting": f"{model}, {setting.name}", "runs": setting.runs}
             rows += [{"interval": name, **where, "coverage": runs[name].mean()} for name in runs]
     return sorted(rows, key=lambda row: row["interval"])
-
-
-if __name__ == "__main__":
-    report("Coverage of 89% intervals", scorecard_coverage())

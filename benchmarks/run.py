@@ -11,7 +11,7 @@ from pathlib import Path
 
 ALL = (
     "functions commands fitting accuracy deciding amounts mining loo generative portfolio reading "
-    "cluster"
+    "cluster intervals"
 )
 
 # These pin OpenBLAS to one kind of CPU, for both sides.
