@@ -19,6 +19,8 @@ _FARTHEST = 1e100  # standard deviations; its square is still finite
 _LEAST_ROWS = 10  # with fewer, ties say nothing of a column
 _CROWDED = 0.75  # the share of one value, past which a class may well hold no other
 _FEW = 10  # distinct values, on each of which a cluster would otherwise collapse
+_WIDE_GAP = 5  # usual steps between values
+_LEAST_GROUP = 0.05  # the share of rows on each side of such a gap
 _BINS = 4  # on each side of a crowded value
 _LEAST_IN_BIN = 20
 
@@ -150,7 +152,8 @@ def _ties(numbers: Floats) -> tuple[Floats, NDArray[np.intp]]:
 def _cuts(distinct: Floats, counts: NDArray[np.intp], labelled: bool) -> list[float]:
     """Return where to cut a column into ranges; nowhere if it is to be Gaussian."""
     top, halfway = int(counts.argmax()), distinct[:-1] / 2 + distinct[1:] / 2
-    if len(distinct) == 2 or (not labelled and len(distinct) <= _FEW):
+    few = not labelled and len(distinct) <= _FEW and not _in_groups(distinct, counts)
+    if len(distinct) == 2 or few:
         return halfway.tolist()
     if counts[top] < _CROWDED * counts.sum():
         return []
@@ -159,3 +162,12 @@ def _cuts(distinct: Floats, counts: NDArray[np.intp], labelled: bool) -> list[fl
         bins = min(max((stop - start) // _LEAST_IN_BIN, 1), _BINS)
         lasts |= set(np.searchsorted(totals, np.linspace(start, stop, bins + 1)[1:-1]).tolist())
     return [float(halfway[last]) for last in sorted(lasts) if 0 <= last < len(halfway)]
+
+
+def _in_groups(distinct: Floats, counts: NDArray[np.intp]) -> bool:
+    """Say if a wide gap parts the values into groups. Levels have no order, and would hide it."""
+    if len(distinct) < 4:
+        return False
+    gaps, below = np.diff(distinct), counts.cumsum()[:-1] / counts.sum()
+    parting = (gaps >= _WIDE_GAP * np.median(gaps)) & (np.minimum(below, 1 - below) >= _LEAST_GROUP)
+    return bool(parting[1:-1].any())  # a lone value at an end would be a cluster of no width
