@@ -114,7 +114,7 @@ class Column:
             numbers = quantities(column, self.kind)
             if self.levels is None:
                 return self._read_numbers(numbers)
-            column = column.copy(data=numbers)
+            column = column.copy(data=_onto_levels(numbers, self.levels))
         values = read_labels(column, self.levels or [])
         if not self.missing or not self.levels or self.levels[-1] is not None:
             return values
@@ -151,6 +151,15 @@ class Column:
         table = np.array([[count, len(empty) - count], [self.missing, self.rows - self.missing]])
         expected = np.outer(table.sum(axis=1), table.sum(axis=0) / table.sum())
         return usual if 2 * rel_entr(table, expected).sum() > _G_LIMIT else None
+
+
+def _onto_levels(numbers: Floats, levels: list[Any]) -> Floats:
+    """Take a fraction for the level that it equals in single precision, as 0.1 may be stored."""
+    known = [level for level in levels if level is not None]
+    for level in (level for level in known if level % 1):
+        near = np.isclose(numbers, level, rtol=float(np.finfo(np.float32).eps), atol=0)
+        numbers = np.where(near & ~np.isin(numbers, known), level, numbers)
+    return numbers
 
 
 def read_columns(columns: Sequence[Column], table: xr.Dataset) -> list[Values]:

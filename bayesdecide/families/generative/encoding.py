@@ -18,6 +18,7 @@ _FARTHEST = 1e100  # standard deviations; its square is still finite
 
 _LEAST_ROWS = 10  # with fewer, ties say nothing of a column
 _CROWDED = 0.75  # the share of one value, past which a class may well hold no other
+_CROWDED_UNLABELLED = 0.5  # a cluster is free to seek that value out
 _FEW = 10  # distinct values, on each of which a cluster would otherwise collapse
 _WIDE_GAP = 5  # usual steps between values
 _LEAST_GROUP = 0.05  # the share of rows on each side of such a gap
@@ -152,10 +153,11 @@ def _ties(numbers: Floats) -> tuple[Floats, NDArray[np.intp]]:
 def _cuts(distinct: Floats, counts: NDArray[np.intp], labelled: bool) -> list[float]:
     """Return where to cut a column into ranges; nowhere if it is to be Gaussian."""
     top, halfway = int(counts.argmax()), distinct[:-1] / 2 + distinct[1:] / 2
-    few = not labelled and len(distinct) <= _FEW and not _in_groups(distinct, counts)
-    if len(distinct) == 2 or few:
+    few = len(distinct) <= _FEW
+    may_collapse = not labelled and not (few and _in_groups(distinct, counts))
+    if len(distinct) == 2 or (may_collapse and few):
         return halfway.tolist()
-    if counts[top] < _CROWDED * counts.sum():
+    if counts[top] < (_CROWDED_UNLABELLED if may_collapse else _CROWDED) * counts.sum():
         return []
     lasts, totals = {top - 1, top}, counts.cumsum()
     for start, stop in [(0, totals[top] - counts[top]), (totals[top], totals[-1])]:
