@@ -28,8 +28,8 @@ def main() -> None:
     for aspect, features in FEATURES.items():
         fits = {k: bd.cluster(items, k, features=features, seed=1) for k in range(1, 5)}
         ranking = bd.compare(fits)
-        fit = fits[ranking.index[0]]
-        print(f"\nBy {aspect}: {len(fit.states)} clusters predict left-out items best.")
+        fit = fits[min(ranking.index[ranking["too_close"]], default=ranking.index[0])]
+        print(f"\nBy {aspect}: {len(fit.states)} clusters predict left-out items as well as any.")
         print(ranking[["log_loss", "difference", "difference_se"]].round(3))
         print(fit.profiles().centre.to_pandas().round(1))
 

@@ -7,6 +7,7 @@ With no files it uses a pay table of four people. The Adult files are Becker and
 """
 
 import sys
+import warnings
 
 import pandas as pd
 
@@ -33,6 +34,8 @@ def main(train: str | None = None, test: str | None = None) -> None:
     fit = bd.fit(people, "salary", model="naive", seed=1)
     print(fit)
 
+    # Nobody in the pay table works so few hours. The result says so, in place of a warning.
+    warnings.simplefilter("ignore", bd.UnfamiliarWarning)
     query = pd.DataFrame([(55, 4, 10)], columns=FEATURES)
     terms = {
         "prior": fit.prior(),
@@ -49,6 +52,7 @@ def main(train: str | None = None, test: str | None = None) -> None:
     result = fit.decide(query, loss).squeeze("obs")
     lower, upper = result.risk_ci.sel(action="<=50K").values
     print(f"decision {result.decision.item()}; P(>50K) lies between {lower:.3f} and {upper:.3f}")
+    print(f"unlike any person in training: {result.unfamiliar.item()}")
     if test:
         held_out = read_adult(test)
         wrong = fit.decide(held_out, loss).decision.values != held_out["salary"]

@@ -3,6 +3,8 @@
 python examples/three_classes.py
 """
 
+import warnings
+
 import numpy as np
 import pandas as pd
 
@@ -30,7 +32,8 @@ def main() -> None:
         print(f"reject cost {cost:4}: rejected {1 - graded.mean():5.1%}, error {wrong:4.1%}")
 
     odd = pd.DataFrame({"length": [2.0, 2.9, 14.0], "width": [0.9, 1.55, 7.0]})
-    result = fit.decide(odd, bd.zero_one_table(fit.states, reject=0.3), reject_unfamiliar=True)
+    with warnings.catch_warnings(action="ignore", category=bd.UnfamiliarWarning):
+        result = fit.decide(odd, bd.zero_one_table(fit.states, reject=0.3), reject_unfamiliar=True)
     print("\nA clear case, a doubtful one, and one that is unlike any in training:")
     print(odd.join(bd.to_frame(result[["error", "unfamiliar", "decision"]])).round(3))
 

@@ -113,7 +113,7 @@ def test_a_regression_agrees_with_the_hat_matrix(curve, degree):
     past = curve[0]
     q, _ = np.linalg.qr(np.vander(past.x, degree + 1))
     left_out = past.y - (past.y - q @ (q.T @ past.y)) / (1 - (q**2).sum(axis=1))
-    fit = bd.fit(past, "y", model="regression", degree=degree, seed=1)
+    fit = bd.fit(past, "y", model="regression", degree=degree, prior_scale=10, seed=1)
     for loss in ("squared", "absolute"):
         np.testing.assert_allclose(bd.loo_risk(fit, loss).prediction, left_out, atol=0.08)
     every = bd.loo_risk(fit, "squared", folds=30)

@@ -89,6 +89,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.filterwarnings("ignore:Each of .* nearly gives")
 def test_log_density_equals_the_models(name):
     model = MODELS[name]()
     form = linear_form(model)

@@ -31,6 +31,7 @@ def hard_cases(states):
 
 
 @pytest.mark.parametrize(("states", "model"), [(2, "logistic"), (3, "logistic"), (2, "additive")])
+@pytest.mark.filterwarnings("ignore:Each of .* nearly gives")
 def test_agrees_with_a_long_nuts_run(states, model):
     fit = bd.fit(hard_cases(states), "y", model=model, prior_scale=2.5, seed=1, draws=2000)
     assert fit.idata.posterior.attrs["sampler"] == fit.diagnostics.sampler == "split_hmc"

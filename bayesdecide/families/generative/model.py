@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
+from pymc.distributions.transforms import CholeskyCovTransform
 from pymc.logprob.transforms import Transform
 
 from ...core.aliases import Floats
@@ -50,7 +51,9 @@ def generative_model(
             density = _independent if encoding.independent else _correlated
             scales = None
             if centres is not None:
-                scales = pm.LogNormal("scatter", *SCALE_PRIOR, dims="feature")
+                # From its mean, NUTS would start with clusters so wide that they merge.
+                median = np.full(len(numbers), math.exp(SCALE_PRIOR[0]))
+                scales = pm.LogNormal("scatter", *SCALE_PRIOR, dims="feature", initval=median)
             start = prior.centre.reshape(len(states), -1) if centres is None else centres
             joint += density(prior, scales, numbers, _mean_options(start, numbers, rows.labels))
         if encoding.categories:
@@ -96,7 +99,12 @@ def _correlated(prior: Belief, scales: Any, numbers: Floats, options: dict[str, 
     if scales is not None:  # the scatter is then diagonal
         scale = scale / pt.sqrt(1 + scales / prior.scatter[0, 0].diagonal())
     precision = pm.Wishart(
-        "precision", least, scale_chol=scale, dims=(*dims, "feature", "other_feature")
+        "precision",
+        least,
+        scale_chol=scale,
+        dims=(*dims, "feature", "other_feature"),
+        # PyMC's own reads its size off the scale, and so leaves a random variable in the density.
+        default_transform=CholeskyCovTransform(n=len(numbers)),
     )
     root = pt.linalg.cholesky(precision)
     if (dof > least).any():  # PyMC's Wishart takes one whole number for all classes

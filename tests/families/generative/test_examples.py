@@ -22,7 +22,6 @@ def test_clustering_finds_three_colours_and_two_shapes(capsys):
     assert "By shape: 2 clusters" in printed
 
 
-@pytest.mark.filterwarnings("ignore:Some values of .* lie far")
 def test_three_classes_rejects_the_doubtful_and_the_unfamiliar(capsys):
     three_classes.main()
     last = [line.split()[-2:] for line in capsys.readouterr().out.splitlines()[-3:]]

@@ -138,15 +138,21 @@ def test_gibbs_agrees_with_importance_sampling(simulate, model):
 @pytest.mark.parametrize("model", [*MODELS, "cluster"])
 def test_nuts_on_the_model_agrees(simulate, model):
     table = simulate(150)[["a", "b", "y"]].query("y != 'p'")
+    count = 5000 if model == "cluster" else 1000  # a cluster's precision has a long tail
     if model == "cluster":
-        fit = bd.cluster(table[["a", "b"]], 2, model="naive", seed=1)
+        fit = bd.cluster(table[["a", "b"]], 2, model="naive", draws=count, seed=1)
     else:
         fit = bd.fit(table, "y", model=model, seed=1)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*DataTree.ds", FutureWarning)
-        trace = pm.sample(1000, tune=300, chains=4, model=fit.model, random_seed=1, quiet=True)
-    for name, ours in fit.idata["posterior"].data_vars.items():
-        theirs = trace["posterior"][name]
+        trace = pm.sample(count, tune=300, chains=4, model=fit.model, random_seed=1, quiet=True)
+    # Both are put in the order of their first means, since NUTS's clusters are not relabelled.
+    gibbs, nuts = (
+        draws.sortby(draws["mean"].isel(feature=0, drop=True).mean(DRAWS)).drop_vars("state")
+        for draws in (fit.idata["posterior"].to_dataset(), trace["posterior"].to_dataset())
+    )
+    for name, ours in gibbs.data_vars.items():
+        theirs = nuts[name]
         assert (abs(ours.mean(DRAWS) - theirs.mean(DRAWS)) / ours.std(DRAWS)).max() < 0.15
         assert_allclose(ours.std(DRAWS), theirs.std(DRAWS), rtol=0.15)
 
