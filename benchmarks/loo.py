@@ -84,7 +84,8 @@ def row(table: pd.DataFrame, model: str, folder: Path) -> dict[str, object]:
 
 def main(count: int = 10_000) -> None:
     table = pd.read_csv(DATA / "tables" / "adult.data", header=None, skipinitialspace=True)
-    table = table.add_prefix("x").rename(columns={"x14": "income"}).head(count)
+    # We leave copies of a row out together, and ArviZ does not, so the table has none.
+    table = table.add_prefix("x").rename(columns={"x14": "income"}).drop_duplicates().head(count)
     with tempfile.TemporaryDirectory() as folder:
         rows = [row(table, model, Path(folder)) for model in ("logistic", "additive")]
     report("loo_risk, beside arviz.loo (x: times faster)", rows)
