@@ -99,13 +99,14 @@ def match(
 
 def arbitrary_order(data: xr.DataArray | xr.Dataset, dim: Hashable) -> str | None:
     """Name the order of rows that another computation of their source would give otherwise."""
-    return data.coords.variables[dim].attrs.get(ORDER) if dim in data.coords else None
+    labels = data.coords.variables.get(dim)
+    return None if labels is None else labels.attrs.get(ORDER)
 
 
 def _match_dim(
     array: xr.DataArray, reference: xr.DataArray | xr.Dataset, dim: Hashable, names: tuple[str, str]
 ) -> xr.DataArray:
-    labelled = dim in array.indexes and dim in reference.indexes
+    labelled = dim in array.xindexes and dim in reference.xindexes
     if arbitrary_order(array, dim) != arbitrary_order(reference, dim) and not (
         labelled and array.indexes[dim].is_unique
     ):

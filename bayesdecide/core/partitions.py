@@ -3,7 +3,7 @@
 Dask is imported only once chunked data arrives. A *part* is a ``dask.delayed`` value.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -34,12 +34,12 @@ class Deferred:
 def is_chunked(*values: Any) -> bool:
     """Tell whether any value is an xarray object backed by Dask, or stands for one."""
     for value in values:
+        variables: Iterable[xr.Variable] = ()
         if isinstance(value, xr.DataArray):
-            value = value.to_dataset(name=_VALUES)
-        if isinstance(value, xr.Dataset):
-            if any(variable.chunks is not None for variable in value.variables.values()):
-                return True
-        elif isinstance(value, Deferred):
+            variables = [value.variable, *value.coords.variables.values()]
+        elif isinstance(value, xr.Dataset):
+            variables = value.variables.values()
+        if isinstance(value, Deferred) or any(x.chunks is not None for x in variables):
             return True
     return False
 

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from ..core.arrays import as_array, with_obs
+from ..core.blocks import run_blocks
 from ..core.errors import listing
 from ..core.labels import match, position
 from ..core.probabilities import Probabilities
@@ -118,8 +119,11 @@ def _chosen(mean: xr.DataArray, precision: float, table: xr.DataArray) -> xr.Dat
     predictive = replace(as_predictive(mean, sample_dims=[]), precision=precision)
     priced = price_states(predictive, table, None, [])
     best = np.empty(priced.count, np.intp)
-    for rows in priced.blocks():
+
+    def choose(rows: slice) -> None:
         best[rows] = priced.choose(rows)
+
+    run_blocks(choose, priced.blocks())
     return priced.cases.copy(data=best.reshape(priced.cases.shape))
 
 

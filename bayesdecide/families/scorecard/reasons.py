@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy import sparse
 
@@ -40,8 +41,10 @@ class Reasons:
             keys = (
                 column.data if column.wild is None else np.where(column.wild, np.inf, column.data)
             )
-            _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
-            summary[:, at] = self._column(at, column.take(firsts), own, interval)[places]
+            places, distinct = pd.factorize(keys, use_na_sentinel=False)
+            examples = np.empty(len(distinct), np.intp)
+            examples[places] = np.arange(len(places))
+            summary[:, at] = self._column(at, column.take(examples), own, interval)[places]
         dims = ("obs", "feature", "state")
         return xr.Dataset(
             {
