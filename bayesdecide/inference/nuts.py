@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 from typing import Any, NamedTuple
@@ -103,7 +103,9 @@ def _compile_nutpie(model: pm.Model, names: list[str]) -> _Run:
             cores=min(core_count(), size.chains),
             save_warmup=False,
             progress_bar=sys.stderr.isatty(),
-            **asdict(size),
+            draws=size.draws,
+            chains=size.chains,
+            seed=size.seed,
         )
 
     return run

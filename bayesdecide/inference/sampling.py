@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import pymc as pm
@@ -31,7 +31,12 @@ _log = logging.getLogger(__name__)
 
 
 def sample(
-    model: pm.Model, *, seed: Seed = None, draws: int = DRAWS, chains: int = CHAINS
+    model: pm.Model | None = None,
+    *,
+    seed: Seed = None,
+    draws: int = DRAWS,
+    chains: int = CHAINS,
+    target_accept: float | None = None,
 ) -> xr.DataTree:
     """Sample a PyMC model, and return its posterior only if it converged.
 
@@ -67,7 +72,10 @@ def sample(
     >>> sample(model, seed=1).posterior.attrs["sampler"]
     'exact'
     """
-    idata, diagnostics = sample_checked(model, Sampling(draws, chains, resolve_seed(seed)))
+    if model is None and (model := pm.Model.get_context(error_if_none=False)) is None:
+        raise ValueError("No model was given: pass one, or call sample() inside `with model:`.")
+    sampling = Sampling(draws, chains, resolve_seed(seed), target_accept)
+    idata, diagnostics = sample_checked(model, sampling)
     if not diagnostics.ok:
         raise ConvergenceError(idata, diagnostics)
     quiet_arviz()
@@ -108,6 +116,7 @@ def _attempts(
     if likelihood is None:
         with _optional("Split HMC"):
             yield from _split_hmc_attempts(model, sampling, None)
+        _log.info("No fast sampler serves this model, so NUTS takes over.")
         yield from nuts_attempts(model, sampling)
         return
     try:
@@ -127,7 +136,9 @@ def _split_hmc_attempts(
     mode = find_mode(posterior)
     check_linear_form(model, form, mode)
     for thin, size in [(1, sampling), (3, sampling.enough())]:
-        run = sample_split_hmc(posterior, mode, thin=thin, **asdict(size))
+        run = sample_split_hmc(
+            posterior, mode, thin=thin, draws=size.draws, chains=size.chains, seed=size.seed
+        )
         yield "split_hmc", to_datatree(model, form.unpack(run.draws), run.stats)
 
 

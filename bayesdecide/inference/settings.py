@@ -1,7 +1,7 @@
 """How much to sample and from which seed, and the record of that in a posterior."""
 
 from dataclasses import dataclass, replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Self
 
 import xarray as xr
@@ -19,12 +19,16 @@ class Sampling:
     draws: int
     chains: int
     seed: int
+    target_accept: float | None = None
 
     def __post_init__(self) -> None:
         for name, count in [("draws", self.draws), ("chains", self.chains)]:
             if not isinstance(count, Integral) or count < 1:
                 raise ValueError(f"{name} is {count!r}; give a whole number of 1 or more.")
             object.__setattr__(self, name, int(count))
+        rate = self.target_accept
+        if rate is not None and not (isinstance(rate, Real) and 0 < rate < 1):
+            raise ValueError(f"target_accept is {rate!r}; give a number between 0 and 1.")
 
     def enough(self) -> Self:
         """Return these settings with at least the default number of draws over all chains."""
