@@ -1,10 +1,12 @@
 """R-hat and effective sample sizes (Vehtari et al. 2021) for all parameters at once.
 
 The figures are ArviZ's. It loops over parameters in Python, which would take as long as sampling.
+This is NumPy over blocks of parameters, so that a first fit has nothing to compile.
 """
 
 import math
 from collections.abc import Sequence
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,36 +17,47 @@ from scipy.special import ndtri
 from ..core.aliases import Floats
 from ..core.blocks import map_blocks, row_blocks
 from ..core.diagnostics import OURS, Diagnostics, Standard
+from ..core.effective_size import geyer_ess
 from ..core.labels import name_case
-from ..kernels.autocorrelation import variance_and_ess
-from ..kernels.compiling import kernel
-from ..kernels.intervals import Interval
 
-_TAILS = Interval(0.9, "eti")
+_TAILS = (0.05, 0.95)  # the paper's; ArviZ's default follows a setting for display
+_UNUSABLE = np.array([[np.inf], [0.0], [0.0]])
+_BLOCK_VALUES = 2**16
+_DIRECT_LAGS = 64  # about the price of an FFT, which gives them all
 
 
 def diagnose(
-    idata: xr.DataTree, names: Sequence[str], sampler: str, standard: Standard = OURS
+    idata: xr.DataTree,
+    names: Sequence[str],
+    sampler: str,
+    standard: Standard = OURS,
+    *,
+    walkers: int = 1,
 ) -> Diagnostics:
-    """Check the named posterior variables, and the sampler's divergences."""
+    """Check the named posterior variables, and the sampler's divergences.
+
+    Each chain holds `walkers` independent runs end to end, and those are what is compared.
+    """
     variables = [idata["posterior"][name].transpose(..., "chain", "draw") for name in names]
-    arrays = [v.values.reshape(math.prod(v.shape[:-2]), *v.shape[-2:]) for v in variables]
-    draws = np.concatenate(arrays, dtype=float)
+    arrays = [_by_walker(variable.values, walkers) for variable in variables]
     fixed = np.concatenate([_fixed_by_construction(v.values).ravel() for v in variables])
     fixed &= not fixed.all()
-    draws[fixed] = 0  # their rounding errors need not mix
-    figures = convergence_figures(draws)
+    figures = np.concatenate([convergence_figures(array) for array in arrays], axis=1)
+    _, chains, length = arrays[0].shape
+    # Their rounding errors need not mix.
+    figures[:, fixed] = [[1], *[[chains * (length - length % 2)]] * 2]
+    low, high = (np.concatenate([end(a, axis=2) for a in arrays]) for end in (np.min, np.max))
     problems = []
-    if not (finite := np.isfinite(draws).all(axis=(1, 2))).all():
+    if not (finite := (np.isfinite(low) & np.isfinite(high)).all(axis=1)).all():
         problems.append(f"{_name_parameter(variables, int(finite.argmin()))} has NaN or inf draws")
     # A discrete parameter may be certain, and a Gibbs sweep draws every value afresh.
     may_stick = np.concatenate([np.full(len(a), a.dtype.kind == "f") for a in arrays]) & ~fixed
-    stuck = may_stick[:, None] & (draws == draws[..., :1]).all(axis=2)
+    stuck = may_stick[:, None] & (low == high)
     if sampler != "gibbs" and stuck.any():
         at = int(stuck.sum(axis=1).argmax())
-        chains = f"{stuck[at].sum()} of {stuck.shape[1]} chains"
-        problems.append(f"{_name_parameter(variables, at)} never moved in {chains}")
-        figures[:, stuck.all(axis=1)] = [[np.inf], [0.0], [0.0]]
+        share = f"{stuck[at].sum()} of {chains} chains"
+        problems.append(f"{_name_parameter(variables, at)} never moved in {share}")
+        figures[:, stuck.all(axis=1)] = _UNUSABLE
     r_hat, bulk, tail = figures[0].max(), figures[1].min(), figures[2].min()
     divergences = _divergences(idata)
     if not r_hat <= standard.r_hat:
@@ -56,6 +69,12 @@ def diagnose(
     if divergences:
         problems.append(f"{divergences} transitions diverged")
     return Diagnostics(sampler, float(r_hat), float(bulk), float(tail), divergences, (*problems,))
+
+
+def _by_walker(values: NDArray[Any], walkers: int) -> NDArray[Any]:
+    """Reshape (..., chain, draw) to (parameter, walker, draw)."""
+    *shape, chains, length = values.shape
+    return values.reshape(math.prod(shape), chains * walkers, length // walkers)
 
 
 def _fixed_by_construction(values: NDArray[Any]) -> NDArray[np.bool_]:
@@ -77,60 +96,109 @@ def _fixed_by_construction(values: NDArray[Any]) -> NDArray[np.bool_]:
     return fixed & ~fixed.all(axis=(-2, -1), keepdims=True)
 
 
-def convergence_figures(draws: Floats) -> Floats:
-    """Return R-hat, bulk ESS and tail ESS as three rows, from (parameter, chain, draw)."""
-    count, _, length = draws.shape
-    half = length // 2
-    if half < 2:
-        return np.tile([[np.inf], [0.0], [0.0]], count)
-    split = np.concatenate([draws[..., :half], draws[..., -half:]], axis=1)
-    size = split[0].size
-    # The normal score of each rank, in half steps because ties share their mean rank.
-    scores = ndtri((np.arange(2 * size - 1) / 2 + 1 - 3 / 8) / (size + 1 / 4))
-    parts = map_blocks(lambda rows: _figures(split[rows], scores), row_blocks(count, 2**16 // size))
-    return np.concatenate(list(parts), axis=1)
+def convergence_figures(draws: NDArray[Any]) -> Floats:
+    """Return R-hat, bulk ESS and tail ESS as three rows, from (parameter, chain, draw).
+
+    Where ArviZ gives no R-hat, that of one chain compares its halves, and that of a constant is 1.
+    """
+    count, chains, length = draws.shape
+    if length < 4 or not count:
+        return np.tile(_UNUSABLE, count)
+    blocks = row_blocks(count, _BLOCK_VALUES // (chains * length))
+    return np.concatenate(list(map_blocks(lambda rows: _figures(draws[rows]), blocks)), axis=1)
 
 
-def _figures(split: Floats, scores: Floats) -> Floats:
-    flat = split.reshape(len(split), -1)
+@np.errstate(all="ignore")
+def _figures(draws: NDArray[Any]) -> Floats:
+    draws = np.ascontiguousarray(draws, draws.dtype if draws.dtype.kind == "f" else float)
+    count, chains, length = draws.shape
+    halves = np.delete(draws, length // 2, axis=2) if length % 2 else draws
+    halves = halves.reshape(count, 2 * chains, length // 2)
+    order = _flat_order(halves.reshape(count, -1))
+    ordered = halves.take(order)
+    bulk = _Chains(_normal_scores(ordered, order).reshape(halves.shape))
 
-    def normalised(values: Floats) -> Floats:
-        return _rank_scores(values, values.argsort(axis=1), scores).reshape(split.shape)
+    middle = ordered.shape[1] // 2
+    distance = abs(ordered - ordered[:, middle - 1 : middle + 1].mean(axis=1, keepdims=True))
+    nearest = _flat_order(distance)
+    folded = _normal_scores(distance.take(nearest), order.take(nearest))
+    r_hat = np.fmax(bulk.r_hat(), _Chains(folded.reshape(halves.shape)).r_hat())
+    r_hat[np.isnan(r_hat)] = 1  # `diagnose` judges whether it should have moved
 
-    with np.errstate(invalid="ignore", divide="ignore"):
-        bulk = normalised(flat)
-        folded = normalised(abs(flat - np.median(flat, axis=1, keepdims=True)))
-        tails = [_ess(split <= cut[:, None, None]) for cut in _TAILS.bounds(flat).T]
-        r_hat = np.fmax(_r_hat(bulk), _r_hat(folded))
-    # A parameter that never moves has no R-hat. `diagnose` judges whether it should have moved.
-    r_hat = np.where(np.isfinite(flat).all(axis=1), np.where(np.isnan(r_hat), 1, r_hat), np.inf)
-    return np.stack([r_hat, _ess(bulk), np.minimum(*tails)])
-
-
-def _r_hat(chains: Floats) -> Floats:
-    within = chains.var(axis=2, ddof=1).mean(axis=1)
-    return np.sqrt(chains.mean(axis=2).var(axis=1, ddof=1) / within + 1 - 1 / chains.shape[2])
-
-
-def _ess(chains: NDArray[Any]) -> Floats:
-    means = chains.mean(axis=2, keepdims=True)
-    pairs = zip(chains - means, means.var(axis=(1, 2), ddof=1), strict=True)
-    return np.array([variance_and_ess(centred, between)[1] for centred, between in pairs])
+    if length % 2:  # the quantiles count the middle draws, which neither half has
+        ordered = np.sort(draws.reshape(count, -1))
+    cuts = [_quantile(ordered, tail)[:, None, None] for tail in _TAILS]
+    tails = [_Chains((halves <= cut).astype(float)).ess() for cut in cuts]
+    finite = np.isfinite(ordered[:, [0, -1]]).all(axis=1)
+    return np.where(finite, [r_hat, bulk.ess(), np.minimum(*tails)], _UNUSABLE)
 
 
-@kernel
-def _rank_scores(values: Floats, order: NDArray[np.intp], scores: Floats) -> Floats:
-    ranked = np.empty(values.shape)
-    for row in range(len(values)):
-        first = 0
-        while first < values.shape[1]:
-            last, value = first, values[row, order[row, first]]
-            while last + 1 < values.shape[1] and values[row, order[row, last + 1]] == value:
-                last += 1
-            for tied in range(first, last + 1):
-                ranked[row, order[row, tied]] = scores[first + last]
-            first = last + 1
-    return ranked
+def _flat_order(rows: Floats) -> NDArray[np.intp]:
+    """Sort each row, as positions in the flattened array, by which NumPy indexes fastest."""
+    order = rows.argsort(axis=1)
+    order += np.arange(0, rows.size, rows.shape[1])[:, None]
+    return order
+
+
+def _quantile(ordered: Floats, prob: float) -> Floats:
+    below, fraction = divmod((ordered.shape[1] - 1) * prob, 1)
+    return np.quantile(ordered[:, int(below) : int(below) + 2], fraction, axis=1)
+
+
+def _normal_scores(ordered: Floats, places: NDArray[np.intp]) -> Floats:
+    """Return a flat array with the score of each sorted value's rank in its row at its place."""
+    size = ordered.shape[1]
+    by_half_rank = _score_table(size)
+    scores = np.tile(by_half_rank[::2], len(ordered))
+    repeats = np.zeros(ordered.shape, bool)
+    np.equal(ordered[:, 1:], ordered[:, :-1], out=repeats[:, :-1])
+    # Ties share their mean rank. A run of them starts and ends where `repeats` changes.
+    first, last = np.flatnonzero(np.diff(repeats.ravel(), prepend=False)).reshape(-1, 2).T
+    repeats.ravel()[last] = True
+    shared = by_half_rank[2 * (first % size) + last - first]
+    scores[np.flatnonzero(repeats)] = shared.repeat(last - first + 1)
+    placed = np.empty(ordered.size)
+    placed[places.ravel()] = scores
+    return placed
+
+
+@lru_cache(maxsize=1)
+def _score_table(size: int) -> Floats:
+    """Return Blom's normal score for each of the ranks 1, 1.5, 2, ... `size`."""
+    return ndtri((np.arange(2 * size - 1) / 2 + 1 - 3 / 8) / (size + 1 / 4))
+
+
+class _Chains:
+    """The moments of a (parameter, chain, draw) array, which is centred in place."""
+
+    def __init__(self, values: Floats) -> None:
+        means = values.mean(axis=2, keepdims=True)
+        values -= means
+        self._centred = values
+        self._between = means.var(axis=(1, 2), ddof=1)
+
+    def r_hat(self) -> Floats:
+        length = self._centred.shape[2]
+        return np.sqrt((self._between / self._at_lag(0) + 1) * (length - 1) / length)
+
+    def ess(self) -> Floats:
+        at_lag, at_all_lags = cache(lambda lag: self._at_lag(lag).tolist()), cache(self._by_fft)
+
+        def autocovariance(row: int, lag: int) -> float:
+            return at_lag(lag)[row] if lag < _DIRECT_LAGS else at_all_lags(row)[lag]
+
+        shape, rows = self._centred.shape[1:], enumerate(self._between.tolist())
+        return np.array([geyer_ess(autocovariance, at, shape, b, shape[1])[1] for at, b in rows])
+
+    def _at_lag(self, lag: int) -> Floats:
+        _, chains, length = self._centred.shape
+        products = np.vecdot(self._centred[..., : length - lag], self._centred[..., lag:])
+        return products.sum(axis=1) / (chains * length)
+
+    def _by_fft(self, row: int) -> list[float]:
+        chains = self._centred[row]
+        spectrum = np.fft.rfft(chains, 2 ** (2 * chains.shape[1] - 1).bit_length())
+        return (np.fft.irfft(np.vecdot(spectrum.T, spectrum.T).real) / chains.size).tolist()
 
 
 def _divergences(idata: xr.DataTree) -> int:
