@@ -1,32 +1,36 @@
 """Running a PyTensor graph on values that are affine in the parameters, without compiling it.
 
 Each tensor is either a plain array, if no parameter reaches it, or an `Affine`. A graph that
-comes through whole is linear, and its sparse design matrix falls out on the way.
+comes through whole is linear, and its sparse design matrix falls out on the way. Where a scale
+multiplies an effect, the product is one more column of that matrix: see `Monomials`.
 
 Operations are known by the names of their classes, which are internal to PyTensor and PyMC and so
 are never imported. One that is renamed is merely unknown, and costs the models that use it their
 fast sampler.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, partial, reduce
 from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pytensor.graph import vectorize_graph
 from pytensor.graph.traversal import toposort
 from scipy import sparse
 
 from ..core.aliases import Floats
 
 # Operations that only move the elements of their first input, and those that move all inputs'.
-_MOVES = (
+MOVES = (
     *("DimShuffle", "Reshape", "JoinDims", "SplitDims", "SpecifyShape", "ViewOp", "CheckAndRaise"),
     *("Subtensor", "AdvancedSubtensor", "Alloc"),
 )
 _JOINS = ("Join", "MakeVector")
+_MOST_MONOMIALS = 128
+_MOST_ENTRIES = 2 * 10**8
 
 
 class OtherForm(Exception):
@@ -41,7 +45,18 @@ def require(condition: Any) -> None:
 
 def is_a(thing: object, *names: str) -> bool:
     """Return whether the class of `thing`, or one of its bases, has one of these names."""
-    return any(kind.__name__ in names for kind in type(thing).__mro__)
+    return not _class_names(type(thing)).isdisjoint(names)  # type: ignore[arg-type]
+
+
+@cache
+def _class_names(kind: type) -> frozenset[str]:
+    return frozenset(base.__name__ for base in kind.__mro__)
+
+
+def operation(variable: Any) -> Any:
+    """Return the operation that made a variable, less any broadcasting around it."""
+    op = variable.owner and variable.owner.op
+    return op.scalar_op if is_a(op, "Elemwise") else getattr(op, "core_op", op)
 
 
 @dataclass(frozen=True)
@@ -70,6 +85,7 @@ class Affine:
         """Return the tensor of the elements at `positions`."""
         flat = positions.ravel()
         unmoved = len(flat) == self.offset.size and (np.diff(flat) == 1).all()
+        require(unmoved or np.diff(self.matrix.indptr)[flat].sum() <= _MOST_ENTRIES)
         matrix = self.matrix if unmoved else self.matrix[flat]
         return Affine(matrix, np.asarray(self.offset.ravel()[positions]))
 
@@ -79,12 +95,15 @@ class Affine:
         return Affine(linear @ self.matrix, (linear @ self.offset.ravel()).reshape(shape))
 
     def broadcast(self, shape: tuple[int, ...]) -> "Affine":
-        return self.take(np.broadcast_to(self.positions(), shape))
+        return self if shape == self.shape else self.take(np.broadcast_to(self.positions(), shape))
 
     def scaled(self, factor: Any) -> "Affine":
         shape = np.broadcast_shapes(self.shape, np.shape(factor))
-        factors = np.broadcast_to(factor, shape).ravel()
-        return self.broadcast(shape).mapped(sparse.diags_array(factors, dtype=float), shape)
+        whole, factors = self.broadcast(shape), np.broadcast_to(factor, shape)
+        matrix = whole.matrix.copy()
+        matrix.data *= np.repeat(factors.ravel(), np.diff(matrix.indptr))
+        matrix.eliminate_zeros()
+        return Affine(matrix, np.asarray(whole.offset * factors))
 
     def plus(self, other: "Affine") -> "Affine":
         shape = np.broadcast_shapes(self.shape, other.shape)
@@ -92,27 +111,153 @@ class Affine:
         return Affine(left.matrix + right.matrix, np.asarray(left.offset + right.offset))
 
 
-def run_graph(outputs: Sequence[Any], given: Mapping[Any, Any] | None = None) -> list[Any]:
+class Monomials:
+    """Products of powers of some factors, which are functions of the hyperparameters alone.
+
+    Each has a block of columns in an `Affine`: itself times each of the `effects`, and then itself
+    alone. The first is the empty product, 1, whose last column is the offset instead.
+    """
+
+    def __init__(self, effects: int, factors: int) -> None:
+        self.effects, self.block = effects, effects + 1
+        self.width = self.block * (_MOST_MONOMIALS if factors else 1)
+        self.powers = [(0,) * factors]
+
+    def number(self, powers: Any) -> int:
+        """Return the position of a monomial, which may be new."""
+        if (powers := tuple(map(int, powers))) not in self.powers:
+            require(len(self.powers) < _MOST_MONOMIALS)
+            self.powers.append(powers)
+        return self.powers.index(powers)
+
+    def is_scale(self, value: Any) -> bool:
+        """Return whether a value depends on no effect."""
+        if not isinstance(value, Affine):
+            return True
+        return bool((value.matrix.indices % self.block == self.effects).all())
+
+    def product(self, multiply: Callable[[Affine, Any], Affine], value: Any, scale: Any) -> Affine:
+        """Multiply any value by a scale. `multiply` does it for a plain array."""
+        value = Affine.of(value, self.width)
+        parts = (self._times(multiply(value, array), by) for by, array in self._expand(scale))
+        return reduce(Affine.plus, parts)
+
+    def reciprocal(self, scale: Any) -> Any:
+        """Invert a scale, each of whose elements is a multiple of one monomial."""
+        if not isinstance(scale, Affine):
+            return 1 / np.asarray(scale, float)
+        counts = np.diff(scale.matrix.indptr).reshape(scale.shape)
+        require(self.is_scale(scale) and (counts + (scale.offset != 0) == 1).all())
+        matrix = scale.matrix.copy()
+        matrix.data = 1 / matrix.data
+        matrix.indices = self._renumbered(matrix.indices, np.negative)
+        return Affine(matrix, np.asarray((1 - counts) / (scale.offset + counts)))
+
+    def _expand(self, scale: Any) -> Iterator[tuple[int, Any]]:
+        """Yield each monomial in a scale, with the array that it multiplies."""
+        if not isinstance(scale, Affine):
+            yield 0, scale
+            return
+        require(self.is_scale(scale))
+        if scale.offset.any() or not scale.matrix.nnz:
+            yield 0, scale.offset
+        for column in np.unique(scale.matrix.indices):
+            yield column // self.block, scale.matrix[:, [column]].toarray().reshape(scale.shape)
+
+    def _times(self, value: Affine, monomial: int) -> Affine:
+        if not monomial:
+            return value
+        (rows,) = np.nonzero(value.offset.ravel())
+        entries = value.offset.ravel()[rows], (rows, np.full(len(rows), self.effects))
+        matrix = value.matrix + sparse.csr_array(entries, shape=value.matrix.shape)
+        columns = self._renumbered(matrix.indices, lambda old: np.add(old, self.powers[monomial]))
+        matrix = sparse.csr_array((matrix.data, columns, matrix.indptr), shape=matrix.shape)
+        require(self.effects not in columns)  # a scale that cancels would belong in the offset
+        return Affine(matrix, np.zeros(value.shape))
+
+    def _renumbered(self, columns: Any, change: Callable[[Any], Any]) -> Any:
+        monomials, effects = np.divmod(columns, self.block)
+        numbers = np.zeros(len(self.powers), columns.dtype)
+        for old in np.flatnonzero(np.bincount(monomials)):
+            numbers[old] = self.number(change(self.powers[old]))
+        return numbers[monomials] * self.block + effects
+
+
+def run_graph(
+    outputs: Sequence[Any],
+    given: Mapping[Any, Any] | None = None,
+    monomials: Monomials | None = None,
+) -> list[Any]:
     """Evaluate `outputs` from the `given` variables. Raise `OtherForm` unless they are affine."""
     values = dict(given or {})
+    return _run(toposort(outputs, blockers=list(values)), outputs, values, monomials)
 
+
+class GraphFunction:
+    """A graph to run many times. What its `inputs` do not reach is evaluated once."""
+
+    def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        self._inputs, self._outputs = inputs, outputs
+        self.varying, self._nodes = dependents(inputs, outputs)
+        used = [*outputs, *(variable for node in self._nodes for variable in node.inputs)]
+        constant = [variable for variable in used if variable not in self.varying]
+        self._constants = dict(zip(constant, run_graph(constant), strict=True))
+
+    def __call__(self, *values: Any) -> list[Any]:
+        given = self._constants | dict(zip(self._inputs, values, strict=True))
+        with np.errstate(all="ignore"):
+            return _run(self._nodes, self._outputs, given, None)
+
+
+def dependents(
+    inputs: Sequence[Any], outputs: Sequence[Any], blockers: Sequence[Any] = ()
+) -> tuple[set[Any], list[Any]]:
+    """Return the variables and the nodes, in order, that lie between `inputs` and `outputs`."""
+    varying, nodes = set(inputs), []
+    for node in toposort(outputs, blockers=[*inputs, *blockers]):
+        if not varying.isdisjoint(node.inputs):
+            varying.update(node.outputs)
+            nodes.append(node)
+    return varying, nodes
+
+
+def _run(
+    nodes: Any, outputs: Sequence[Any], values: dict[Any, Any], monomials: Monomials | None
+) -> list[Any]:
     def value_of(variable: Any) -> Any:
         if variable in values:
             return values[variable]
         require(not is_random(variable))
         return variable.get_value(borrow=True) if hasattr(variable, "get_value") else variable.data
 
-    for node in toposort(outputs, blockers=list(values)):
+    for node in nodes:
         inputs = [value_of(variable) for variable in node.inputs]
-        if is_a(node.op, "OpFromGraph"):  # its own `perform` would compile
-            inner = dict(zip(node.op.inner_inputs, inputs, strict=True))
-            results = run_graph(node.op.inner_outputs, inner)
+        if is_a(getattr(node.op, "core_op", node.op), "OpFromGraph"):  # `perform` would compile
+            inner_inputs, inner_outputs = _inner_graph(node)
+            given = dict(zip(inner_inputs, inputs, strict=True))
+            results = run_graph(inner_outputs, given, monomials)
         elif any(isinstance(value, Affine) for value in inputs):
-            results = [_apply(node, inputs)]
+            results = [_apply(node, inputs, monomials)]
         else:
             results = _perform(node, inputs)
         values.update(zip(node.outputs, results, strict=True))
     return [value_of(output) for output in outputs]
+
+
+def _inner_graph(node: Any) -> tuple[Sequence[Any], Sequence[Any]]:
+    if not is_a(node.op, "Blockwise"):
+        return node.op.inner_inputs, node.op.inner_outputs
+    if not hasattr(node.tag, "inner_graph"):
+        core, inputs = node.op.core_op, [variable.type() for variable in node.inputs]
+        batch = tuple(range(node.op.batch_ndim(node)))
+        batched = [
+            x.squeeze(batch) if all(x.type.broadcastable[: len(batch)]) else x for x in inputs
+        ]
+        inner = core.fgraph.unfreeze()
+        outputs = vectorize_graph(inner.outputs, dict(zip(inner.inputs, batched, strict=True)))
+        pairs = zip(outputs, node.outputs, strict=True)
+        node.tag.inner_graph = inputs, [y[(None,) * (like.ndim - y.ndim)] for y, like in pairs]
+    return node.tag.inner_graph
 
 
 def is_random(variable: Any) -> bool:
@@ -127,6 +272,8 @@ def _perform(node: Any, inputs: list[Any]) -> list[Any]:
     if is_a(node.op, "Elemwise") and _is_float(node.outputs[0]):
         # NumPy would take the logarithm of an int8 in half precision, and add booleans by "or".
         inputs = [np.asarray(x, np.result_type(x, node.outputs[0].dtype)) for x in inputs]
+    elif is_a(node.op, "Blockwise") and not hasattr(node.tag, "gufunc"):
+        node.op.prepare_node(node, None, None, "py")  # or it would compile its core as C
     storage: list[list[Any]] = [[None] for _ in node.outputs]
     try:
         node.op.perform(node, inputs, storage)
@@ -139,22 +286,26 @@ def _is_float(variable: Any) -> bool:
     return getattr(variable.type, "dtype", "") in ("float32", "float64")
 
 
-def _apply(node: Any, inputs: list[Any]) -> Any:
+def _apply(node: Any, inputs: list[Any], monomials: Monomials | None) -> Any:
     op = getattr(node.op, "core_op", node.op)
     width = next(value.matrix.shape[1] for value in inputs if isinstance(value, Affine))
+    monomials = monomials or Monomials(width, 0)
     if is_a(node.op, "Shape", "Shape_i"):
         return _perform(node, [inputs[0].offset])[0]
     require(len(node.outputs) == 1 and _is_float(node.outputs[0]))
-    if is_a(node.op, *_MOVES, *_JOINS):
+    if is_a(node.op, *MOVES, *_JOINS):
         return _move(node, inputs, width)
     if is_a(node.op, "IncSubtensor", "AdvancedIncSubtensor"):
         return _assign(node, inputs, width)
     if is_a(node.op, "Elemwise"):
-        return _elementwise(op.scalar_op, inputs, width)
+        return _elementwise(op.scalar_op, inputs, width, monomials)
     if is_a(node.op, "Sum"):
         return _sum(inputs[0], op.axis)
     if is_a(op, "Dot", "StructuredDot"):
-        return _product(*inputs)
+        left, right = inputs
+        if monomials.is_scale(right):
+            return monomials.product(_product, left, right)
+        return monomials.product(lambda value, array: _product(array, value), right, left)
     raise OtherForm
 
 
@@ -184,10 +335,9 @@ def _assign(node: Any, inputs: list[Any], width: int) -> Affine:
     return _move(node, inputs, width, moved=2)
 
 
-def _elementwise(op: Any, inputs: list[Any], width: int) -> Affine:
+def _elementwise(op: Any, inputs: list[Any], width: int, monomials: Monomials) -> Affine:
     first, *rest = terms = [Affine.of(value, width) for value in inputs]
-    varying = [value for value in inputs if isinstance(value, Affine)]
-    fixed = [np.asarray(value, float) for value in inputs if not isinstance(value, Affine)]
+    times = partial(monomials.product, Affine.scaled)
     match type(op).__name__:
         case "Add":
             return reduce(Affine.plus, terms)
@@ -197,12 +347,14 @@ def _elementwise(op: Any, inputs: list[Any], width: int) -> Affine:
             return first.scaled(-1)
         case "Identity" | "Cast":
             return first
-        case "Mul" if len(varying) == 1:
-            return reduce(Affine.scaled, fixed, varying[0])
-        case "TrueDiv" if not isinstance(inputs[1], Affine):
-            return first.scaled(1 / fixed[0])
+        case "Second":
+            return rest[0].broadcast(np.broadcast_shapes(first.shape, rest[0].shape))
+        case "Mul":
+            return reduce(times, sorted(inputs, key=monomials.is_scale))
+        case "TrueDiv":
+            return times(first, monomials.reciprocal(inputs[1]))
         case "Switch" if not isinstance(inputs[0], Affine):
-            return rest[0].scaled(fixed[0] != 0).plus(rest[1].scaled(fixed[0] == 0))
+            return rest[0].scaled(first.offset != 0).plus(rest[1].scaled(first.offset == 0))
     raise OtherForm
 
 

@@ -6,7 +6,8 @@ from scipy import sparse
 
 from ..core.aliases import Floats
 from .affine import Affine, is_a, require, run_graph
-from .linear_form import distribution_parameters, shape_of, transform_name
+from .linear_form import shapes_of
+from .terms import distribution_parameters, transform_name
 
 
 def beta_posterior(model: pm.Model) -> tuple[Floats, Floats]:
@@ -16,7 +17,7 @@ def beta_posterior(model: pm.Model) -> tuple[Floats, Floats]:
     require(is_a(rate.owner.op, "BetaRV"))
     require(transform_name(model, rate) in (None, "LogOddsTransform"))
     prior = run_graph(distribution_parameters(rate))
-    shape = shape_of(rate, prior)
+    shape = shapes_of([rate])[rate]
     alpha, beta = (np.broadcast_to(value, shape).astype(float).ravel() for value in prior)
     require((alpha > 0).all() and (beta > 0).all())
     given = {rate: Affine(sparse.eye_array(len(alpha), format="csr"), np.zeros(shape))}

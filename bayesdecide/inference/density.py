@@ -4,60 +4,66 @@ PyMC's log density graphs are run node by node on plain arrays. That shares noth
 reading of the model as linear or conjugate, and takes milliseconds where compiling takes seconds.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pymc as pm
-from pytensor.graph.traversal import toposort
-from scipy import linalg, special
+from scipy import special
 
 from ..core.aliases import Floats
-from .affine import require, run_graph
-from .laplace import Mode
+from .affine import GraphFunction, require
+from .distributions import NegativeBinomial
+from .likelihood import Cases
 from .linear_form import LinearForm
+from .modes import Start
+from .terms import log_density
 
 _SEED = 0  # so that a model takes the same path under every seed of the user's
+_SATURATED = 30  # a linear predictor beyond which an uncompiled density has no digits left
 
 
 class ModelDensity:
-    """The log density of each variable of a model, in the free variables' own terms.
+    """The log density of each variable and Potential of a model, in the free variables' own terms.
 
     These are the terms of ``model.logp()``, whose rewriting of the whole graph takes four times
     as long and changes nothing for the distributions that the fast samplers read.
     """
 
     def __init__(self, model: pm.Model) -> None:
-        require(not model.potentials and type(model).logp is pm.Model.logp)
-        self._free = model.free_RVs
-        self._values = [variable.type() for variable in self._free]
-        observed = [model.rvs_to_values[variable] for variable in model.observed_RVs]
-        pairs = zip([*self._free, *model.observed_RVs], self._values + observed, strict=True)
-        self._outputs = [pm.logp(variable, value) for variable, value in pairs]
-        self._outputs += map(_round_trip, [model] * len(self._free), self._free, self._values)
-        varying, constant = _split(self._outputs, [*self._free, *self._values])
-        self._constants = dict(zip(constant, run_graph(constant), strict=True))
-        dtypes = {getattr(variable.type, "dtype", None) for variable in varying}
+        require(type(model).logp is pm.Model.logp)
+        self._free, others = model.free_RVs, [*model.observed_RVs, *model.potentials]
+        self._variables = [*self._free, *others]
+        values = [variable.type() for variable in self._free]
+        outputs = [*map(pm.logp, self._free, values), *(log_density(model, v) for v in others)]
+        outputs += map(_round_trip, [model] * len(values), self._free, values)
+        self._function = GraphFunction([*self._free, *values], outputs)
+        dtypes = {getattr(variable.type, "dtype", None) for variable in self._function.varying}
         self.rounding = float(np.finfo("float32" if "float32" in dtypes else "float64").eps)
         self.tolerance = 1e-3 if "float32" in dtypes else 1e-5
 
-    def __call__(self, point: Mapping[str, Floats]) -> tuple[float, list[Floats]]:
-        """Return the log prior, and each observed variable's log likelihood of each case."""
+    def __call__(self, point: Mapping[str, Floats]) -> dict[Any, Floats]:
+        """Return each term, elementwise."""
         values = [np.asarray(point[variable.name]) for variable in self._free]
-        given = dict(zip([*self._free, *self._values], values * 2, strict=True))
-        with np.errstate(all="ignore"):
-            results = run_graph(self._outputs, self._constants | given)
-        count = len(values)
+        results = self._function(*values, *values)
         # A transform confines its variable to the values that come back from it unchanged.
-        for value, back in zip(values, results[-count:], strict=True):
+        for value, back in zip(values, results[-len(values) :], strict=True):
             require((abs(back - value) <= self.tolerance * abs(value).max(initial=0)).all())
-        return sum(float(np.sum(term)) for term in results[:count]), results[count:-count]
+        return dict(zip(self._variables, results, strict=False))
 
-    def require_proportional(self, ours: Sequence[float], theirs: Sequence[float]) -> None:
-        """Require two log densities to differ by the same amount at every point."""
-        shift = np.subtract(ours, theirs)
-        allowed = self.tolerance * (1 + np.abs(theirs)) + 100 * self.rounding * np.abs(ours)
-        require(np.isfinite(shift).all() and (abs(shift - shift[0]) <= allowed + allowed[0]).all())
+    def require_proportional(self, ours: Any, theirs: Any, rounding: Any = 0.0) -> None:
+        """Require two log densities over (..., point) to differ by the same at every point.
+
+        `rounding` is how far theirs may be out besides, and is infinite where it says nothing.
+        """
+        ours, theirs = np.asarray(ours), np.asarray(theirs)
+        with np.errstate(invalid="ignore"):
+            shift = ours - theirs
+            allowed = self.tolerance * (1 + abs(ours - ours[..., :1])) + rounding
+            allowed += 1000 * self.rounding * abs(ours)
+            allowed += allowed[..., :1]
+            require((np.isinf(allowed) | (abs(shift - shift[..., :1]) <= allowed)).all())
+        require(np.isfinite(ours).all())
 
 
 def check_beta(model: pm.Model, alpha: Floats, beta: Floats) -> None:
@@ -67,31 +73,56 @@ def check_beta(model: pm.Model, alpha: Floats, beta: Floats) -> None:
     points = [rng.beta(alpha, beta), rng.beta(alpha, beta), rng.random(alpha.shape), far, 1 - far]
     ours, theirs = [], []
     for rate in np.clip(points, density.rounding**0.5, 1 - density.rounding**0.5):
-        prior, likelihoods = density({model.free_RVs[0].name: rate})
-        theirs.append(prior + sum(float(np.sum(term)) for term in likelihoods))
+        theirs.append(sum(map(np.sum, density({model.free_RVs[0].name: rate}).values())))
         ours.append(float(np.sum((alpha - 1) * np.log(rate) + (beta - 1) * np.log1p(-rate))))
     density.require_proportional(ours, theirs)
 
 
-def check_linear_form(model: pm.Model, form: LinearForm, mode: Mode) -> None:
-    """Raise `OtherForm` unless the form has the model's prior, and its likelihood of each case.
+def probes(start: Start) -> tuple[Floats, Floats]:
+    """Return hyperparameters and effects: two points about the mode, and two far on each side."""
+    rng, approximation = np.random.default_rng(_SEED), start.approximation
+    spread = np.sqrt(start.covariance.diagonal())[:, None]
+    hyper = start.hyper + spread.clip(max=0.5) * rng.normal(size=(len(spread), 4)) * [0, 1, 3, 3]
+    factor, mean = approximation.at(approximation.model.hyper(start.hyper)[1])
+    noise = rng.standard_normal((len(mean), 3))[:, [0, 1, 2, 2]] * [1, 8, 1000, -1000]
+    return hyper, approximation.theta + factor.solve_transposed(mean + noise)
 
-    Two points lie about the mode, and two lie far out in the prior on opposite sides.
-    """
-    density, posterior = ModelDensity(model), form.posterior
-    noise = np.random.default_rng(_SEED).standard_normal((3, len(mode.theta)))
-    near = linalg.solve_triangular(mode.cholesky.T, noise[:2].T, check_finite=False).T * [[1], [8]]
-    far = noise[2] / np.sqrt(np.diag(posterior.precision)) * [[3], [-3]]
-    points = np.vstack([mode.theta + near, posterior.mean + far])
-    values, priors = form.unpack(points), []
-    for at, theta in enumerate(points):
-        prior, (cases,) = density({name: value[at] for name, value in values.items()})
-        priors.append(prior)
-        # Uncompiled, log(1 - p) loses its digits as p nears 1, so probabilities are compared.
-        ours, theirs = np.exp(posterior.likelihood.pointwise(theta)), np.exp(cases).ravel()
-        require(ours.shape == theirs.shape)
-        require((abs(ours - theirs) <= density.tolerance * ours + 8 * density.rounding).all())
-    density.require_proportional([posterior.log_prior(theta) for theta in points], priors)
+
+def check_linear_form(
+    density: ModelDensity, form: LinearForm, hyper: Floats, theta: Floats
+) -> None:
+    """Raise `OtherForm` unless the form has the model's density at these points, case by case."""
+    posterior, values = form.posterior, form.unpack(hyper, theta)
+    points = [{name: value[at] for name, value in values.items()} for at in range(theta.shape[1])]
+    terms = list(map(density, points))
+    log_hyper, scales = posterior.hyper(hyper)
+    columns = posterior.columns.values(scales, theta)
+    ours = log_hyper - form.hyperparameters.constrained(hyper)[0]
+    ours += posterior.log_gaussian(scales, theta)
+    for variable, cases in form.cases.items():
+        if variable.name in values:  # a prior, whose normaliser is in the hyperparameters' density
+            ours += cases.value(columns, scales)
+        else:
+            theirs = np.stack([point.pop(variable).ravel() for point in terms], axis=1)
+            _check_cases(density, cases, columns, scales, theirs)
+    density.require_proportional(ours, [sum(map(np.sum, point.values())) for point in terms])
+
+
+def _check_cases(
+    density: ModelDensity, cases: Cases, columns: Floats, scales: Floats, theirs: Floats
+) -> None:
+    ours, extreme = cases.pointwise(columns, scales), abs(cases.predictor(columns)).max(axis=1)
+    # Uncompiled, log(1 - p) loses its digits as p nears 1, once for each trial.
+    trials = 1 + cases.weights[:, None]
+    if isinstance(own := cases.distribution, NegativeBinomial):
+        alpha = own.dispersions @ scales
+        trials = trials * ((1 + own.counts) * (alpha + 1 / alpha)).max(axis=0)
+    rounding = 8 * density.rounding * trials * np.exp(np.minimum(extreme, _SATURATED))
+    rounding[extreme > _SATURATED] = np.inf
+    if ours.shape != theirs.shape:  # a Potential that sums its cases
+        ours, theirs, rounding = (x.sum(axis=0) for x in (ours, theirs, rounding))
+        require(rounding[:2].max() < 0.01)
+    density.require_proportional(ours, theirs, rounding)
 
 
 def _round_trip(model: pm.Model, variable: Any, value: Any) -> Any:
@@ -100,13 +131,3 @@ def _round_trip(model: pm.Model, variable: Any, value: Any) -> Any:
         return value
     inputs = variable.owner.inputs
     return transform.backward(transform.forward(value, *inputs), *inputs)
-
-
-def _split(outputs: list[Any], inputs: list[Any]) -> tuple[set[Any], list[Any]]:
-    """Return the variables that depend on `inputs`, and the others that they are computed from."""
-    varying, constant = set(inputs), []
-    for node in toposort(outputs, blockers=inputs):
-        if not varying.isdisjoint(node.inputs):
-            constant += [variable for variable in node.inputs if variable not in varying]
-            varying.update(node.outputs)
-    return varying, constant

@@ -1,5 +1,6 @@
-"""The mode and curvature of a softmax likelihood under a Gaussian prior."""
+"""Newton's method, and the mode and curvature of a likelihood under a dense Gaussian prior."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import linalg
 from ..core.aliases import Floats
 from .likelihood import Likelihood
 
-MAX_PARAMETERS = 5000  # the Hessian is dense
+MAX_PARAMETERS = 5000  # in a dense Hessian
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,8 @@ class Posterior:
 
     def log_density(self, theta: Floats) -> float:
         """Return the log posterior, up to a constant."""
-        return self.likelihood.value(theta) + self.log_prior(theta)
-
-    def log_prior(self, theta: Floats) -> float:
-        """Return the log prior, up to a constant."""
         away = theta - self.mean
-        return -float(away @ self.precision @ away) / 2
+        return float(self.likelihood.value(theta) - away @ self.precision @ away / 2)
 
 
 @dataclass(frozen=True)
@@ -40,19 +37,40 @@ class Mode:
 
 
 def find_mode(posterior: Posterior, start: Floats | None = None, *, slack: float = 0.01) -> Mode:
-    """Run Newton's method until a further step would gain less than `slack` in log density."""
-    theta = np.zeros(len(posterior.mean)) if start is None else start
-    height = posterior.log_density(theta)
-    for _ in range(100):
+    """Find the posterior's mode, to within `slack` in log density."""
+
+    def direction(theta: Floats) -> tuple[Floats, float, Mode]:
         gradient, curvature = posterior.likelihood.derivatives(theta)
         factor = linalg.cholesky(curvature + posterior.precision, lower=True, check_finite=False)
         slope = gradient - posterior.precision @ (theta - posterior.mean)
         step = linalg.cho_solve((factor, True), slope, check_finite=False)
-        if slope @ step / 2 < slack:
-            return Mode(theta, gradient, curvature, factor)
-        for _ in range(50):
-            if (higher := posterior.log_density(theta + step)) > height:
+        return step, slope @ step / 2, Mode(theta, gradient, curvature, factor)
+
+    theta = np.zeros(len(posterior.mean)) if start is None else start
+    return newton(posterior.log_density, direction, theta, slack)
+
+
+def newton[T](
+    height: Callable[[Floats], float],
+    direction: Callable[[Floats], tuple[Floats, float, T]],
+    theta: Floats,
+    slack: float,
+) -> T:
+    """Climb until a further step would gain less than `slack`, halving any step that loses.
+
+    `direction` gives the step from a point, what it promises to gain, and the result if it is last.
+    """
+    reached = None
+    for _ in range(200):
+        step, gain, result = direction(theta)
+        if gain < slack:
+            return result
+        reached = height(theta) if reached is None else reached
+        for _ in range(60):
+            if (higher := height(theta + step)) > reached:
                 break
-            step /= 2
-        theta, height = theta + step, higher
+            step = step / 2
+        else:
+            break
+        theta, reached = theta + step, higher
     raise linalg.LinAlgError("Newton's method did not reach the mode of the posterior.")

@@ -1,167 +1,172 @@
-"""The softmax likelihood of a sparse linear predictor, with its gradient and curvature.
+"""The likelihood of a linear predictor's coefficients, with its gradient and curvature.
 
-Each case has one row of the design for each state but the first, whose logit is 0.
+Coefficients are over (coefficient, walker), or are one vector. Sums run over fixed blocks of cases,
+so that no rounding depends on the number of cores, or on Dask.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial, reduce
-from itertools import batched, chain, pairwise
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import batched, chain
 from operator import methodcaller
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike
 from scipy import sparse
 
 from ..core.aliases import Floats
-from ..core.blocks import core_count, map_blocks, row_blocks, thread_pool
+from ..core.blocks import map_blocks, row_blocks
 from ..core.partitions import PART_ROWS, computed, kept, later
-from ..kernels.buffers import aligned
-from ..kernels.lanes import WIDTH
-from .softmax_kernels import add_curvature, lane_gradients
+from .design import Design, Matrix, gram
+from .distributions import Distribution
 
-type LaneGradient = Callable[[Floats], tuple[Floats, Floats]]
+type Gradient = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
-_ENTRIES_A_BLOCK = 2**15
-_ENTRIES_A_THREAD = 2**17  # with fewer, waking a thread costs more than it saves
-_MOST_BLOCKS = 256
+NO_SCALES = np.ones((1, 1))
+_ROWS_A_BLOCK = 2**12  # with 16 walkers, its arrays stay in the second cache
 _WAVE = 16  # Hessians in flight
 
 
 @dataclass(frozen=True)
-class SoftmaxLikelihood:
-    """The likelihood of some cases in memory. Sums run over fixed blocks, whatever the cores."""
+class Cases:
+    """Some cases in memory, of one distribution."""
 
-    design: sparse.csr_array  # (case * (states - 1), parameter)
-    offset: Floats  # (case, states - 1)
-    outcome: NDArray[np.int32]  # (case,), 0 for the first state
+    distribution: Distribution
+    design: sparse.csr_array  # (case * row, coefficient)
+    offset: Floats  # (case, row)
+    observed: Floats  # (case,)
+    weights: Floats  # (case,): each case's log density counts this many times
 
-    def value(self, theta: Floats) -> float:
-        """Return the log likelihood."""
-        return float(np.sum(self.pointwise(theta)))
-
-    def pointwise(self, theta: Floats) -> Floats:
-        """Return the log likelihood of each case."""
-        logits, log_total = self._logits(theta)
-        chosen = np.take_along_axis(logits, self.outcome[:, None] - 1, axis=1)[:, 0]
-        return np.where(self.outcome > 0, chosen, 0) - log_total
-
-    def derivatives(self, theta: Floats) -> tuple[Floats, Floats]:
-        """Return its gradient and its negative Hessian."""
-        logits, log_total = self._logits(theta)
-        chances = np.exp(logits - log_total[:, None])
-        residual = (self.outcome[:, None] == np.arange(1, logits.shape[1] + 1)) - chances
-        size = len(theta)
-
-        def block_curvature(cases: slice) -> Floats:
-            half = np.zeros((size, size))
-            add_curvature(*self._arrays(), chances, cases.start, cases.stop, half)
-            return half
-
-        # A block is worth far more work than the matrix that it allocates.
-        work_a_case = (self.design.nnz / len(logits)) ** 2 + 1
-        blocks = row_blocks(len(logits), int(max(4e6, 16 * size**2) / work_a_case))
-        half = sum(map_blocks(block_curvature, blocks), np.zeros((size, size)))
-        return residual.ravel() @ self.design, half + half.T
-
-    def around(self, centre: Floats) -> "LaneLikelihood":
-        """Prepare to evaluate many points near `centre`."""
-        starts, columns, values = self._arrays()
-        logits = self._logits(centre)[0].astype(np.float32)
-        return LaneLikelihood(starts, columns, values.astype(np.float32), logits, self.outcome)
-
-    def _logits(self, theta: Floats) -> tuple[Floats, Floats]:
-        logits = (self.design @ theta).reshape(self.offset.shape) + self.offset
-        top = logits.max(axis=1, initial=0)
-        total = np.exp(-top) + np.exp(logits - top[:, None]).sum(axis=1)
-        return logits, top + np.log(total)
-
-    def _arrays(self) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Floats]:
-        """Unsigned indices spare Numba a test for negative ones."""
-        starts, columns = (
-            indices.astype(np.int32, copy=False).view(np.uint32)
-            for indices in (self.design.indptr, self.design.indices)
+    def take(self, cases: slice) -> Self:
+        """Return a run of the cases."""
+        count, rows = self.offset.shape
+        if cases == slice(0, count):
+            return self
+        return replace(
+            self,
+            design=self.design[cases.start * rows : cases.stop * rows],
+            offset=self.offset[cases],
+            observed=self.observed[cases],
+            weights=self.weights[cases],
         )
-        return starts, columns, self.design.data
+
+    def pointwise(self, points: Floats, scales: Floats) -> Floats:
+        """Return the log likelihood over (case, walker)."""
+        terms = self.distribution(self.predictor(points), self.observed[:, None, None], scales)[0]
+        return self.weights[:, None] * terms[:, 0]
+
+    def value(self, points: Floats, scales: Floats) -> Floats:
+        """Return the log likelihood of each walker."""
+        return self.pointwise(points, scales).sum(axis=0)
+
+    def derivatives(self, points: Floats, scales: Floats, dense: bool) -> tuple[Floats, Matrix]:
+        """Return the gradient and the negative Hessian, each averaged over the walkers."""
+
+        def of_block(cases: slice) -> tuple[Floats, Matrix]:
+            block = self.take(cases)
+            at = block.predictor(points), block.observed[:, None, None], scales
+            weights = block.weights[:, None, None]
+            residuals = (weights * block.distribution(*at)[1]).mean(axis=2)
+            curvature = weights * block.distribution.curvature(*at)
+            return residuals.ravel() @ block.design, gram(block.design, curvature, dense=dense)
+
+        # A block is worth far more work than the matrix that it allocates, and fits in memory.
+        count, rows = self.offset.shape
+        work_a_case = (self.design.nnz / count) ** 2 + rows**2
+        size = min(max(2e7, 16 * len(points) ** 2) / work_a_case, 2**23 / rows**2)
+        return _added(map_blocks(of_block, row_blocks(count, max(int(size), 2**10))))
+
+    def around(self, centre: Floats, dtype: DTypeLike) -> "_Near":
+        """Prepare to evaluate many points near `centre`, which single precision may then do."""
+        count, rows = self.offset.shape
+        blocks = map(self.take, row_blocks(count, _ROWS_A_BLOCK // rows))
+        return _Near([block._block(centre, dtype) for block in blocks])
+
+    def _block(self, centre: Floats, dtype: DTypeLike) -> "_Block":
+        return _Block(
+            self.distribution,
+            Design.of(self.design, dtype),
+            self.predictor(centre[:, None]).astype(dtype),
+            self.observed[:, None, None].astype(dtype),
+            self.weights.astype(dtype),
+            bool((self.weights != 1).any()),
+        )
+
+    def predictor(self, points: Floats) -> Floats:
+        """Return the linear predictor over (case, row, walker)."""
+        return (self.design @ points).reshape(*self.offset.shape, -1) + self.offset[..., None]
 
 
-class LaneLikelihood(NamedTuple):
-    """The design in single precision, with the logits at a centre."""
+class _Block(NamedTuple):
+    distribution: Distribution
+    design: Design
+    centre: Floats  # the predictor there
+    observed: Floats
+    weights: Floats
+    weighted: bool
 
-    starts: NDArray[np.uint32]
-    columns: NDArray[np.uint32]
-    values: NDArray[np.float32]
-    logits: NDArray[np.float32]
-    outcome: NDArray[np.int32]
+    def at(self, steps: Floats, scales: Floats) -> tuple[Floats, Floats]:
+        walkers = steps.shape[1]
+        predictor = self.design.times(steps.astype(self.centre.dtype, order="C"))
+        predictor = predictor.reshape(*self.centre.shape[:2], walkers)
+        predictor += self.centre
+        with np.errstate(all="ignore"):  # a wild proposal is merely rejected
+            terms, residuals = self.distribution(predictor, self.observed, scales)
+            if self.weighted:
+                residuals *= self.weights[:, None, None]
+            gradient = self.design.transposed_times(residuals.reshape(-1, walkers))
+            return (self.weights @ terms[:, 0]).astype(float), gradient
 
-    def at(self, step: Floats) -> tuple[Floats, Floats]:
-        """Return the log likelihoods and gradients at (parameter, lane) steps from the centre."""
-        entries = len(self.values) + self.logits.size
-        blocks = min(entries // _ENTRIES_A_BLOCK + 1, _MOST_BLOCKS)
-        threads = min(core_count(), entries // _ENTRIES_A_THREAD + 1)
-        edges = np.arange(blocks + 1) * len(self.logits) // blocks
-        shares = list(pairwise(blocks * thread // threads for thread in range(threads + 1)))
-        sums, gradients = np.empty((blocks, WIDTH)), aligned((blocks + 1, *step.shape), np.float32)
-        gradients[-1] = step
-        work = partial(lane_gradients, *self, gradients[-1], edges, sums, gradients)
-        others = [thread_pool().submit(work, *share) for share in shares[1:]]
-        work(*shares[0])
-        for other in others:
-            other.result()
-        return sums.sum(axis=0), gradients[:-1].sum(axis=0).astype(float)
+
+class _Near(NamedTuple):
+    blocks: list[_Block]
+
+    def at(self, steps: Floats, scales: Floats) -> tuple[Floats, Floats]:
+        """Return the log likelihoods and gradients at (coefficient, walker) steps."""
+        return _added(map_blocks(methodcaller("at", steps, scales), self.blocks))
 
 
 @dataclass(frozen=True)
 class Likelihood:
-    """The sum of the likelihoods of runs of `PART_ROWS` cases, in memory or on Dask's workers.
-
-    The runs are the same either way, and so is every rounding.
-    """
+    """The sum over runs of up to `PART_ROWS` cases, each in memory or on Dask's workers."""
 
     parts: list[Any]
 
     @classmethod
-    def of(cls, whole: SoftmaxLikelihood) -> Self:
-        """Split the likelihood of cases in memory."""
-        cases, logits = whole.offset.shape
-        if cases <= PART_ROWS:
-            return cls([whole])
-        return cls(
-            [
-                SoftmaxLikelihood(
-                    whole.design[r.start * logits : r.stop * logits],
-                    whole.offset[r],
-                    whole.outcome[r],
-                )
-                for r in row_blocks(cases, PART_ROWS)
-            ]
-        )
+    def of(cls, *wholes: Cases) -> Self:
+        """Split cases in memory into the runs that Dask would have."""
+        return cls([w.take(run) for w in wholes for run in row_blocks(len(w.offset), PART_ROWS)])
 
-    def value(self, theta: Floats) -> float:
-        """Return the log likelihood."""
-        return sum(self._each(methodcaller("value", theta), self.parts))
+    def value(self, points: Floats, scales: Floats = NO_SCALES) -> Any:
+        """Return the log likelihood of one vector, or of each walker."""
+        values = self._each(methodcaller("value", _columns(points), scales), self.parts)
+        return sum(values, np.zeros(_columns(points).shape[1])).reshape(points.shape[1:])[()]
 
-    def pointwise(self, theta: Floats) -> Floats:
+    def pointwise(self, points: Floats, scales: Floats = NO_SCALES) -> Floats:
         """Return the log likelihood of each case."""
-        return np.concatenate(list(self._each(methodcaller("pointwise", theta), self.parts)))
+        terms = self._each(methodcaller("pointwise", _columns(points), scales), self.parts)
+        return np.concatenate(list(terms)).reshape(-1, *points.shape[1:])
 
-    def derivatives(self, theta: Floats) -> tuple[Floats, Floats]:
-        """Return its gradient and its negative Hessian."""
-        return _added(self._each(methodcaller("derivatives", theta), self.parts, _WAVE))
+    def derivatives(
+        self, points: Floats, scales: Floats = NO_SCALES, *, dense: bool = True
+    ) -> tuple[Floats, Any]:
+        """Return the gradient and the negative Hessian, averaged if there are several walkers."""
+        job = methodcaller("derivatives", _columns(points), scales, dense)
+        return _added(self._each(job, self.parts, _WAVE))
 
-    def around(self, centre: Floats) -> LaneGradient:
-        """Return the function `LaneLikelihood.at` for all the cases."""
-        prepare = methodcaller("around", centre)
+    def around(self, centre: Floats, dtype: DTypeLike = np.float32) -> Gradient:
+        """Return a function of steps from `centre` and scales: each walker's value and gradient."""
+        prepare = methodcaller("around", centre, dtype)
         if self._remote:
-            lanes = kept([later(prepare, part) for part in self.parts])
+            near = kept([later(prepare, part) for part in self.parts])
         else:
-            lanes = list(map(prepare, self.parts))
-        return lambda step: _added(self._each(methodcaller("at", step), lanes))
+            near = list(map(prepare, self.parts))
+        return lambda steps, scales: _added(self._each(methodcaller("at", steps, scales), near))
 
     @property
     def _remote(self) -> bool:
-        return not isinstance(self.parts[0], SoftmaxLikelihood)
+        return not all(isinstance(part, Cases) for part in self.parts)
 
     def _each(
         self, job: Callable[[Any], Any], parts: list[Any], wave: int | None = None
@@ -172,5 +177,9 @@ class Likelihood:
         return chain.from_iterable(computed([later(job, part) for part in some]) for some in waves)
 
 
-def _added(pairs: Iterator[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
+def _columns(points: Floats) -> Floats:
+    return points.reshape(len(points), -1)
+
+
+def _added(pairs: Iterable[tuple[Any, Any]]) -> tuple[Any, Any]:
     return reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]), pairs)

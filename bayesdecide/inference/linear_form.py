@@ -1,157 +1,189 @@
-"""Recognising a PyMC model as a softmax regression with Gaussian priors, and taking its numbers."""
+"""Recognising a PyMC model as a latent Gaussian one, and taking its numbers.
 
+Its free variables are effects, in which every term is linear, and a few hyperparameters.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pymc as pm
-from scipy import linalg, sparse
+from pymc.pytensorf import resolve_shapes
+from pytensor.graph.traversal import ancestors
+from scipy import sparse
 
 from ..core.aliases import Floats
-from .affine import Affine, OtherForm, is_a, require, run_graph
-from .laplace import MAX_PARAMETERS, Posterior
-from .likelihood import Likelihood, SoftmaxLikelihood
+from . import distributions
+from .affine import Affine, Monomials, dependents, is_a, operation, require, run_graph
+from .hyperparameters import Hyperparameters
+from .latent import Columns, LatentModel
+from .likelihood import Cases, Likelihood
+from .terms import Effect, Term, as_effect, as_likelihood, log_density
+
+MAX_EFFECTS = 200_000
 
 
 @dataclass(frozen=True)
 class LinearForm:
-    """A model's posterior over a flat parameter vector, and each free variable in its terms."""
+    """A model's posterior, and how its variables and terms map onto that."""
 
-    posterior: Posterior
-    variables: dict[str, Affine]
+    posterior: LatentModel
+    hyperparameters: Hyperparameters
+    effects: dict[str, Affine]
+    cases: dict[Any, Cases]  # of each variable or Potential whose density is not Gaussian
 
-    def unpack(self, draws: Floats) -> dict[str, Floats]:
-        """Turn (chain, draw, parameter) into the model's variables."""
-        flat = draws.reshape(-1, draws.shape[-1])
-        return {
-            name: (value.matrix @ flat.T).T.reshape(*draws.shape[:-1], *value.shape)
-            for name, value in self.variables.items()
+    def unpack(self, hyper: Floats, theta: Floats) -> dict[str, Floats]:
+        """Turn (parameter, point) arrays into the model's variables, over (point, ...)."""
+        return self.hyperparameters.constrained(hyper)[1] | {
+            name: (value.matrix[:, : len(theta)] @ theta).T.reshape(-1, *value.shape)
+            for name, value in self.effects.items()
         }
-
-
-@dataclass(frozen=True)
-class _Prior:
-    """A Gaussian over some parameters, and the matrix that turns them into the variable."""
-
-    shape: tuple[int, ...]
-    mean: Floats
-    precision: Floats
-    basis: Any
 
 
 def linear_form(model: pm.Model) -> LinearForm:
     """Return the model's linear form, or raise `OtherForm` if it has none."""
-    if len(model.observed_RVs) != 1 or model.potentials or not model.free_RVs:
-        raise OtherForm
-    priors = [_prior(model, variable) for variable in model.free_RVs]
-    bases = sparse.csr_array(sparse.block_diag([prior.basis for prior in priors]))
-    if bases.shape[1] > MAX_PARAMETERS:
-        raise OtherForm
+    require(not model.discrete_value_vars)
+    shapes = shapes_of(model.free_RVs)
+    effects = {v: e for v in model.free_RVs if (e := as_effect(model, v, shapes[v])) is not None}
+    likelihoods = {v: as_likelihood(model, v) for v in [*model.observed_RVs, *model.potentials]}
+    others = [log_density(model, v) for v, term in likelihoods.items() if term is None]
+    known = {v: term for v, term in likelihoods.items() if term is not None}
+    effects = _without_hyperparameters(model, effects, list(known.values()))
+    require(effects and known and _used(model, others).isdisjoint(effects))
+    terms = {v: e.prior for v, e in effects.items() if e.prior is not None} | known
+
+    hyper = {v: shape for v, shape in shapes.items() if v not in effects}
+    count = sum(effect.basis.shape[1] for effect in effects.values())
+    require(count <= MAX_EFFECTS)
+    outputs = [x for term in terms.values() for x in _expressions(term)]
+    tensors = _from_hyperparameters(outputs, list(hyper), effects)
+    log_terms = [*others, *(term.log_normaliser for term in terms.values())] if hyper else []
+    hyperparameters = Hyperparameters(model, hyper, tensors, log_terms, count)
+    monomials = hyperparameters.monomials
+
+    given = _as_parameters(effects, shapes, monomials.width)
+    given |= zip(tensors, hyperparameters.tensors(), strict=True)
+    values = dict(zip(outputs, run_graph(outputs, given, monomials), strict=True))
+    rows = {v: _rows(term, values[term.expression], monomials) for v, term in terms.items()}
+    gaussian = [(rows.pop(v), t) for v, t in terms.items() if t.distribution == "Normal"]
+    residuals = [value.scaled(np.sqrt(term.weights).reshape(-1, 1)) for value, term in gaussian]
+    columns = Columns.of([value.matrix for value in rows.values()], monomials.block)
+    cases = {
+        v: Cases(
+            design=columns.narrowed(value.matrix),
+            offset=value.offset,
+            weights=terms[v].weights.ravel(),
+            **_distribution(terms[v], value, values, monomials),
+        )
+        for v, value in rows.items()
+    }
+    posterior = LatentModel(
+        hyperparameters.count,
+        hyperparameters,
+        _stacked(residuals, monomials),
+        columns,
+        Likelihood.of(*cases.values()),
+        _elimination_order(list(effects.values())),
+    )
+    variables = {variable.name: given[variable] for variable in effects}
+    return LinearForm(posterior, hyperparameters, variables, cases)
+
+
+def shapes_of(variables: Sequence[Any]) -> dict[Any, tuple[int, ...]]:
+    """Return the shapes of some random variables, without drawing them."""
+    unknown = [v.shape[at] for v in variables for at, n in enumerate(v.type.shape) if n is None]
+    sizes = iter(run_graph(list(resolve_shapes(unknown))) if unknown else [])
+    return {v: tuple(int(next(sizes)) if n is None else n for n in v.type.shape) for v in variables}
+
+
+def _used(model: pm.Model, outputs: Sequence[Any]) -> set[Any]:
+    return set(ancestors(outputs, blockers=model.basic_RVs))
+
+
+def _expressions(term: Term) -> list[Any]:
+    return [term.expression, *(term.scales if term.distribution == "NegativeBinomial" else ())]
+
+
+def _without_hyperparameters(
+    model: pm.Model, effects: dict[Any, Effect], likelihoods: list[Term]
+) -> dict[Any, Effect]:
+    """Drop those that a scale, an exponential or a hyperparameter's prior depends on."""
+    terms = [*likelihoods, *(effect.prior for effect in effects.values() if effect.prior)]
+    inner = _used(model, [term.expression for term in terms])
+    roots = [variable for variable in inner if is_a(operation(variable), "Exp", "Softplus")]
+    roots += [scale for term in terms for scale in term.scales]
+    roots += [variable for variable in model.free_RVs if variable not in effects]
+    reached = set(ancestors(roots))
+    return {variable: effect for variable, effect in effects.items() if variable not in reached}
+
+
+def _from_hyperparameters(
+    outputs: Sequence[Any], hyper: list[Any], effects: Mapping[Any, Effect]
+) -> list[Any]:
+    """Return the last tensors on the way to `outputs` that hyperparameters alone determine."""
+    inputs = [*effects, *(effect.coefficients for effect in effects.values())]
+    of_effects, nodes = dependents(inputs, outputs, hyper)
+    of_hyper, _ = dependents(hyper, outputs, inputs)
+    used = [*outputs, *(variable for node in nodes for variable in node.inputs)]
+    return list(dict.fromkeys(v for v in used if v in of_hyper and v not in of_effects))
+
+
+def _as_parameters(
+    effects: Mapping[Any, Effect], shapes: Mapping[Any, tuple[int, ...]], width: int
+) -> dict[Any, Any]:
     given, start = {}, 0
-    for variable, prior in zip(model.free_RVs, priors, strict=True):
-        stop = start + prior.basis.shape[0]
-        given[variable] = Affine(bases[start:stop], np.zeros(prior.shape))
-        start = stop
-    posterior = Posterior(
-        _likelihood(model, given),
-        np.concatenate([prior.mean for prior in priors]),
-        linalg.block_diag(*(prior.precision for prior in priors)),
-    )
-    if not (np.isfinite(posterior.mean).all() and np.isfinite(posterior.precision).all()):
-        raise OtherForm
-    return LinearForm(posterior, {variable.name: value for variable, value in given.items()})
+    for variable, (coefficients, shape, basis, _) in effects.items():
+        own = sparse.eye_array(basis.shape[1], width, k=start, format="csr")
+        given[coefficients] = Affine(own, np.zeros(shape))
+        given[variable] = Affine(basis @ own, np.zeros(shapes[variable]))
+        start += basis.shape[1]
+    return given
 
 
-def distribution_parameters(variable: Any) -> list[Any]:
-    """Return the symbolic parameters of a random variable's distribution."""
-    return list(variable.owner.op.dist_params(variable.owner))
+def _elimination_order(effects: Sequence[Effect]) -> Any:
+    """The largest grouping first."""
+    sizes = np.array([effect.basis.shape[1] for effect in effects])
+    return np.argsort(-np.repeat(sizes, sizes), kind="stable")
 
 
-def transform_name(model: pm.Model, variable: Any) -> str | None:
-    """Name a variable's transform. Any but its distribution's own may narrow its support."""
-    transform = model.rvs_to_transforms[variable]
-    return None if transform is None else type(transform).__name__
-
-
-def shape_of(variable: Any, parameters: list[Any]) -> tuple[int, ...]:
-    """Return the batch shape of a random variable whose `parameters` are elementwise."""
-    (size,) = run_graph([variable.owner.op.size_param(variable.owner)])
-    return np.broadcast_shapes(*map(np.shape, parameters)) if size is None else (*map(int, size),)
-
-
-def _logits(probability: Any, *, binary: bool) -> Any:
-    """Return what the sigmoid, or the softmax over states, that gives `probability` acts on."""
-    while probability.owner is not None:
-        op, source = probability.owner.op, probability.owner.inputs[0]
-        inner = getattr(op, "scalar_op", None)
-        over_states = is_a(op, "Softmax") and op.axis == (source.ndim - 1,)
-        if is_a(inner, "Sigmoid") if binary else over_states:
-            return source
-        widened = is_a(op, "DimShuffle") and op.is_left_expand_dims
-        if not (widened or is_a(op, "ViewOp") or is_a(inner, "Identity")):
-            break
-        probability = source
-    raise OtherForm
-
-
-def _prior(model: pm.Model, variable: Any) -> _Prior:
-    op = variable.owner.op
-    if is_a(op, "ZeroSumNormalRV") and op.ndim_supp == 1:
-        require(transform_name(model, variable) == "ZeroSumTransform")
-        return _zero_sum_prior(variable)
-    require(transform_name(model, variable) is None)
-    require(is_a(op, "NormalRV", "MvNormalRV", "MatrixNormalRV"))
-    mean, *spread = (np.asarray(x, float) for x in run_graph(distribution_parameters(variable)))
-    if is_a(op, "NormalRV"):
-        shape = shape_of(variable, [mean, *spread])
-        require(np.prod(shape) <= MAX_PARAMETERS and (spread[0] > 0).all())
-        precision = np.diag(np.broadcast_to(spread[0], shape).ravel() ** -2)
-    elif is_a(op, "MvNormalRV"):
-        size = mean.shape[-1]
-        shape = (*shape_of(variable, [mean[..., 0]]), size)
-        require(np.prod(shape) <= MAX_PARAMETERS and spread[0].size == size**2)
-        factor = linalg.cholesky(spread[0].reshape(size, size), lower=True)
-        precision = np.kron(np.eye(int(np.prod(shape[:-1]))), _precision(factor))
+def _rows(term: Term, value: Any, monomials: Monomials) -> Affine:
+    """Lay a term's expression out over (case, row)."""
+    value, shape = Affine.of(value, monomials.width), term.observed.shape
+    if term.distribution == "Categorical":
+        value = value.broadcast((*shape, value.shape[-1]))
+        places = value.positions()
+        value = value.take(places[..., 1:]).plus(value.take(places[..., :1]).scaled(-1))
+        require(0 < value.shape[-1] >= term.observed.max())
     else:
-        shape = (spread[0].shape[-1], spread[1].shape[-1])
-        require(variable.ndim == 2 and np.prod(shape) <= MAX_PARAMETERS)
-        precision = np.kron(*map(_precision, spread))
-    means = np.broadcast_to(mean, shape).ravel()
-    return _Prior(shape, means, precision, sparse.eye_array(len(means)))
+        value = value.broadcast(shape)
+    require(np.isfinite(value.offset).all() and np.isfinite(value.matrix.data).all())
+    return Affine(value.matrix, value.offset.reshape(term.observed.size, -1))
 
 
-def _zero_sum_prior(variable: Any) -> _Prior:
-    """All levels but the last are the parameters, which keeps the design sparse."""
-    sigma, support = run_graph(distribution_parameters(variable))
-    batch, free = shape_of(variable, [sigma[..., 0]]), int(support[0]) - 1
-    require(free * np.prod(batch) <= MAX_PARAMETERS and (sigma > 0).all())
-    weights = np.broadcast_to(sigma[..., 0].astype(float), batch).ravel() ** -2
-    basis = sparse.kron(
-        sparse.eye_array(len(weights)), np.vstack([np.eye(free), -np.ones(free)]), "csr"
-    )
-    precision = np.kron(np.diag(weights), np.eye(free) + 1)
-    return _Prior((*batch, free + 1), np.zeros(len(precision)), precision, basis)
+def _distribution(
+    term: Term, rows: Affine, values: Mapping[Any, Any], monomials: Monomials
+) -> dict[str, Any]:
+    """Return the `distribution` of some cases, and what they have `observed` in its terms."""
+    observed = term.observed.ravel().astype(float)
+    if term.distribution == "Categorical":
+        return {"distribution": distributions.of_states(rows.shape[1] + 1), "observed": observed}
+    if term.distribution != "NegativeBinomial":
+        return {"distribution": getattr(distributions, term.distribution)(), "observed": observed}
+    alpha = Affine.of(values[term.scales[0]], monomials.width).broadcast(term.observed.shape)
+    by_monomial = alpha.matrix[:, monomials.effects :: monomials.block][:, : len(monomials.powers)]
+    table = np.c_[observed, by_monomial.toarray()]
+    table[:, 1] += alpha.offset.ravel()
+    distinct, which = np.unique(table, axis=0, return_inverse=True)
+    require(len(distinct) < 2**24)  # so that single precision holds the positions
+    distribution = distributions.NegativeBinomial(distinct[:, :1], distinct[:, 1:])
+    return {"distribution": distribution, "observed": which.astype(float)}
 
 
-def _precision(factor: Floats) -> Floats:
-    return linalg.cho_solve((factor, True), np.eye(len(factor)))
-
-
-def _likelihood(model: pm.Model, given: dict[Any, Affine]) -> Likelihood:
-    (observed,) = model.observed_RVs
-    binary = is_a(observed.owner.op, "BernoulliRV")
-    require(binary or is_a(observed.owner.op, "CategoricalRV"))
-    symbolic = _logits(*distribution_parameters(observed), binary=binary)
-    logits, outcome = run_graph([symbolic, model.rvs_to_values[observed]], given)
-    require(isinstance(logits, Affine) and not isinstance(outcome, Affine) and outcome.size > 0)
-    if binary:
-        logits = logits.broadcast(outcome.shape)
-    else:
-        logits = logits.broadcast((*outcome.shape, logits.shape[-1]))
-        places = logits.positions()
-        logits = logits.take(places[..., 1:]).plus(logits.take(places[..., :1]).scaled(-1))
-    offset = logits.offset.reshape(outcome.size, -1)
-    require(offset.shape[1] > 0 and outcome.min() >= 0 and outcome.max() <= offset.shape[1])
-    require(np.isfinite(offset).all() and np.isfinite(logits.matrix.data).all())
-    logits.matrix.sort_indices()
-    return Likelihood.of(SoftmaxLikelihood(logits.matrix, offset, outcome.ravel().astype(np.int32)))
+def _stacked(residuals: Sequence[Affine], monomials: Monomials) -> sparse.csr_array:
+    """Return the Gaussian terms' rows, with each offset in the first monomial's last column."""
+    whole = sparse.vstack([sparse.csr_array((0, monomials.width)), *(r.matrix for r in residuals)])
+    offset = np.concatenate([[], *(value.offset.ravel() for value in residuals)])
+    last = sparse.eye_array(1, monomials.width, k=monomials.effects)
+    whole = sparse.csr_array(whole + sparse.csr_array(offset[:, None]) @ last)
+    return whole[:, : len(monomials.powers) * monomials.block]

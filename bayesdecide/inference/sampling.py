@@ -17,13 +17,14 @@ from ..core.samples import Seed, resolve_seed
 from .affine import OtherForm
 from .conjugate import beta_posterior
 from .convergence import diagnose
-from .density import check_beta, check_linear_form
-from .laplace import find_mode
+from .density import ModelDensity, check_beta, check_linear_form, probes
+from .latent import SamplerFailed
 from .likelihood import Likelihood
 from .linear_form import linear_form
+from .modes import find_start
 from .nuts import nuts_attempts
+from .runs import split_hmc_runs
 from .settings import CHAINS, DRAWS, Sampled, Sampling, exact, stamped
-from .split_hmc import Unsuited, sample_split_hmc
 from .trace import to_datatree
 from .validation import check_model
 
@@ -92,10 +93,8 @@ def sample_checked(
     check_model(model)
     if (rates := _beta_draws(model, sampling)) is not None:
         return exact(to_datatree(model, {model.free_RVs[0].name: rates}), sampling)
-    names = [variable.name for variable in model.free_RVs]
     with one_blas_thread():
-        for sampler, idata in _attempts(model, sampling, likelihood):
-            diagnostics = diagnose(idata, names, sampler)
+        for idata, diagnostics in _attempts(model, sampling, likelihood):  # noqa: B007
             if diagnostics.ok:
                 break
     return stamped(idata, diagnostics, sampling)
@@ -112,16 +111,17 @@ def _beta_draws(model: pm.Model, sampling: Sampling) -> Floats | None:
 
 def _attempts(
     model: pm.Model, sampling: Sampling, likelihood: Likelihood | None
-) -> Iterator[tuple[str, xr.DataTree]]:
+) -> Iterator[Sampled]:
     if likelihood is None:
         with _optional("Split HMC"):
             yield from _split_hmc_attempts(model, sampling, None)
         _log.info("No fast sampler serves this model, so NUTS takes over.")
-        yield from nuts_attempts(model, sampling)
+        for sampler, idata in nuts_attempts(model, sampling):
+            yield idata, diagnose(idata, _names(model), sampler)
         return
     try:
         yield from _split_hmc_attempts(model, sampling, likelihood)
-    except (OtherForm, Unsuited, np.linalg.LinAlgError) as error:
+    except (OtherForm, SamplerFailed, np.linalg.LinAlgError) as error:
         raise ValueError(
             "Only split HMC runs over partitions, and it does not suit this posterior. Use fewer "
             "features or tighter priors, or load the table with .compute(), so that NUTS can run."
@@ -130,16 +130,30 @@ def _attempts(
 
 def _split_hmc_attempts(
     model: pm.Model, sampling: Sampling, likelihood: Likelihood | None
-) -> Iterator[tuple[str, xr.DataTree]]:
-    form = linear_form(model)
-    posterior = replace(form.posterior, likelihood=likelihood or form.posterior.likelihood)
-    mode = find_mode(posterior)
-    check_linear_form(model, form, mode)
-    for thin, size in [(1, sampling), (3, sampling.enough())]:
-        run = sample_split_hmc(
-            posterior, mode, thin=thin, draws=size.draws, chains=size.chains, seed=size.seed
+) -> Iterator[Sampled]:
+    with np.errstate(all="ignore"):
+        form = linear_form(model)
+        density = ModelDensity(model)
+        start = find_start(
+            replace(form.posterior, likelihood=likelihood or form.posterior.likelihood)
         )
-        yield "split_hmc", to_datatree(model, form.unpack(run.draws), run.stats)
+        check_linear_form(density, form, *probes(start))
+    for run in split_hmc_runs(start, sampling):
+        if len(run.hyper):  # rounding is worst where a scale is at its least or greatest
+            ends = np.unique([run.hyper.argmin(axis=1), run.hyper.argmax(axis=1)])
+            check_linear_form(density, form, run.hyper[:, ends], run.theta[:, ends])
+        draws = form.unpack(run.hyper, run.theta)
+        draws, stats = (
+            {name: x.reshape(sampling.chains, -1, *x.shape[1:]) for name, x in arrays.items()}
+            for arrays in ({name: draws[name] for name in _names(model)}, run.stats)
+        )
+        idata = to_datatree(model, draws, stats)
+        idata["posterior"].attrs["walkers"] = run.walkers
+        yield idata, diagnose(idata, _names(model), "split_hmc", walkers=run.walkers)
+
+
+def _names(model: pm.Model) -> list[str]:
+    return [variable.name for variable in model.free_RVs]
 
 
 @contextmanager

@@ -10,14 +10,14 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import sparse, special, stats
 
 import bayesdecide as bd
-from bayesdecide.inference import affine, conjugate, linear_form, sampling
+from bayesdecide.inference import affine, conjugate, linear_form, sampling, terms
 from bayesdecide.inference.affine import OtherForm
-from bayesdecide.inference.density import check_beta, check_linear_form
+from bayesdecide.inference.density import ModelDensity, check_beta, check_linear_form, probes
 from bayesdecide.inference.graphs import NUMPY_MODE
-from bayesdecide.inference.laplace import find_mode
+from bayesdecide.inference.modes import find_start
 from bayesdecide.inference.settings import Sampling
 
 transforms = pm.distributions.transforms
@@ -63,9 +63,15 @@ class Writer:
         write = self.unusual(
             lambda: pm.Normal(name, transform=transforms.ordered, **shape),
             lambda: pm.Normal(name, transform=transforms.Interval(-50, 50), **shape),
-            lambda: pm.Normal(name, 0, pm.HalfNormal(self.name()), **shape),
             lambda: pm.Laplace(name, 0, 1, **shape),
         ) or self.pick(
+            lambda: pm.Normal(name, 0, pm.HalfNormal(self.name()), **shape),
+            lambda: pm.Normal(
+                name, pm.Normal(self.name()), tau=pm.Gamma(self.name(), 3, 2), **shape
+            ),
+            lambda: pm.Normal(name, **shape) * pt.exp(pm.Normal(self.name(), 0, 0.5)),
+            lambda: pm.ZeroSumNormal(name, pm.Uniform(self.name(), 0.1, 2), **shape),
+            lambda: pm.StudentT(name, 4, mu=1, sigma=scale, **shape),
             lambda: pm.Normal(name, self.pick(0, -1, 0.4), scale, **shape),
             lambda: pm.ZeroSumNormal(name, scale, **shape),
             lambda: pm.MvNormal(name, np.ones(size), np.eye(size) + 0.5, **shape),
@@ -115,6 +121,17 @@ class Writer:
         logits = pt.stack([first, self.logit(), self.logit()], axis=1)
         pm.Categorical("y", logit_p=logits, **self.observed(3))
 
+    def counts(self):
+        exposure, seen = self.data(self.rng.integers(1, 9, ROWS)), self.observed(6)
+        mean = self.pick(pt.exp, lambda x: exposure * pt.exp(x), lambda x: pt.exp(x) / exposure)
+        alpha = self.pick(lambda: 2, lambda: pm.Exponential("alpha", 1))
+        self.pick(
+            lambda x: pm.Poisson("y", mean(x), **seen),
+            lambda x: pm.NegativeBinomial("y", mu=mean(x), alpha=alpha(), **seen),
+            lambda x: pm.Binomial("y", 5 + exposure, logit_p=x, **seen),
+            lambda x: pm.Normal("y", x, alpha() / self.pick(1, exposure), **seen),
+        )(self.logit())
+
     def rates(self):
         narrowed = self.unusual(transforms.ordered, transforms.Interval(1e-4, 0.9999))
         options = {"transform": narrowed} if narrowed else {}
@@ -125,10 +142,14 @@ class Writer:
 
     def model(self):
         with pm.Model(self.pick("", "named")) as model:
-            self.pick(self.binary, self.binary, self.categorical, self.rates)()
+            self.pick(self.binary, self.counts, self.counts, self.categorical, self.rates)()
             if self.unusual(True):
                 pm.Potential("pull", -(model.free_RVs[0] ** 2).sum())
         return model
+
+
+def check(model, form):
+    check_linear_form(ModelDensity(model), form, *probes(find_start(form.posterior)))
 
 
 def accepted_density(model, rng):
@@ -139,13 +160,16 @@ def accepted_density(model, rng):
         rates = rng.random((5, 3))
         return {model.free_RVs[0].name: rates}, stats.beta(alpha, beta).logpdf(rates).sum(axis=1)
     form = linear_form.linear_form(model)
-    check_linear_form(model, form, find_mode(form.posterior))
-    thetas = rng.normal(size=(5, len(form.posterior.mean)))
-    return form.unpack(thetas), np.array([form.posterior.log_density(theta) for theta in thetas])
+    check(model, form)
+    posterior = form.posterior
+    hyper, theta = (rng.normal(size=(n, 5)) for n in (posterior.hyper_count, posterior.size))
+    log_hyper, scales = posterior.hyper(hyper / 2)
+    log_hyper -= form.hyperparameters.constrained(hyper / 2)[0]
+    return form.unpack(hyper / 2, theta), log_hyper + posterior.log_effects(scales, theta)
 
 
 @pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(60))
 def test_an_accepted_model_has_pymcs_density_and_an_ordinary_one_is_accepted(seed):
     writer = Writer(seed)
     model = writer.model()
@@ -209,7 +233,7 @@ def test_a_misread_model_goes_to_the_general_sampler(monkeypatch):
 
 def test_a_misread_model_of_a_few_rows_is_refused_for_partitions(monkeypatch):
     form = linear_form.linear_form(model := grades())
-    wrong = replace(form, posterior=replace(form.posterior, mean=form.posterior.mean + 1))
+    wrong = misread(form, [1.01, 1.01, 1.01, 1], 0)
     monkeypatch.setattr(sampling, "linear_form", lambda model: wrong)
     with pytest.raises(ValueError, match="Only split HMC runs over partitions"):
         sampling.sample_checked(model, Sampling(1000, 4, 1), form.posterior.likelihood)
@@ -221,21 +245,25 @@ def test_an_error_in_a_fast_sampler_costs_only_speed(monkeypatch):
     assert_grades(grades(), "nutpie")
 
 
-@pytest.mark.parametrize("field", ["mean", "precision"])
-def test_a_misread_prior_is_caught(field):
+def misread(form, factors, shifts):
+    residuals = sparse.csr_array(form.posterior.residuals.toarray() * factors + shifts)
+    return replace(form, posterior=replace(form.posterior, residuals=residuals))
+
+
+@pytest.mark.parametrize("change", [(1.005, 0), (1, [0, 0, 0, 0.01])], ids=["scale", "mean"])
+def test_a_misread_prior_is_caught(change):
     form = linear_form.linear_form(model := grades())
-    wrong = {"mean": form.posterior.mean + 1, "precision": form.posterior.precision * 1.01}
-    form = replace(form, posterior=replace(form.posterior, **{field: wrong[field]}))
+    check(model, form)
     with pytest.raises(OtherForm):
-        check_linear_form(model, form, find_mode(form.posterior))
+        check(model, misread(form, *change))
 
 
 @pytest.mark.parametrize("transform", [transforms.ordered, transforms.Interval(-20, 20)])
 def test_a_narrowed_support_is_caught_though_the_mode_lies_inside(monkeypatch, transform):
-    monkeypatch.setattr(linear_form, "transform_name", lambda *_: None)
+    monkeypatch.setattr(terms, "transform_name", lambda *_: None)
     form = linear_form.linear_form(model := grades(transform=transform))
     with pytest.raises(OtherForm):
-        check_linear_form(model, form, find_mode(form.posterior))
+        check(model, form)
 
 
 def test_a_misread_beta_is_caught():

@@ -15,7 +15,7 @@ from scipy import signal, special, stats
 
 import bayesdecide as bd
 from bayesdecide.core import blocks
-from bayesdecide.inference import likelihood, sampling
+from bayesdecide.inference import sampling
 from bayesdecide.inference.convergence import convergence_figures
 
 
@@ -90,8 +90,7 @@ def test_same_draws_on_one_core_and_three(monkeypatch):
     loans = bd.simulate_loans(30_000, seed=1)
     fits = []
     for cores in (1, 3):
-        for module in (blocks, likelihood):
-            monkeypatch.setattr(module, "core_count", lambda cores=cores: cores)
+        monkeypatch.setattr(blocks, "core_count", lambda cores=cores: cores)
         fits.append(bd.fit(loans, "status", seed=7))
     xr.testing.assert_identical(fits[0].idata, fits[1].idata)
 
@@ -102,12 +101,12 @@ def test_too_few_draws_are_extended():
 
 
 def test_goes_to_nutpie_when_the_fast_sampler_fails(monkeypatch):
-    def stuck(posterior, mode, **settings):
-        run = working(posterior, mode, **settings)
-        return run._replace(draws=run.draws + np.arange(4)[:, None, None])
+    def stuck(*arguments):
+        for run in working(*arguments):
+            yield run._replace(theta=run.theta + np.arange(4).repeat(1000))
 
-    working = sampling.sample_split_hmc
-    monkeypatch.setattr(sampling, "sample_split_hmc", stuck)
+    working = sampling.split_hmc_runs
+    monkeypatch.setattr(sampling, "split_hmc_runs", stuck)
     with pm.Model() as model:
         logit = pm.Normal("logit", 0, 100)
         pm.Deterministic("p", pm.math.sigmoid(logit))

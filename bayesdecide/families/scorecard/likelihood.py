@@ -13,7 +13,8 @@ from ...core.partitions import PART_ROWS, Partitions, is_chunked, kept, no_rows
 from ...fit.columns import Column, read_columns
 from ...fit.terms import Term, design_matrix
 from ...fit.training import Training
-from ...inference.likelihood import Likelihood, SoftmaxLikelihood
+from ...inference.distributions import of_states
+from ...inference.likelihood import Cases, Likelihood
 
 
 def scorecard_likelihood(
@@ -30,10 +31,11 @@ def scorecard_likelihood(
 
 def _of_part(
     training: Training, columns: Sequence[Column], terms: Sequence[Term], table: xr.Dataset
-) -> SoftmaxLikelihood:
+) -> Cases:
     rows, logits = table.sizes["obs"], len(training.states or []) - 1
     design = design_matrix(terms, [values.data for values in read_columns(columns, table)], rows)
     if logits > 1:
         design = sparse.kron(design, sparse.eye_array(logits), "csr")
         design.eliminate_zeros()
-    return SoftmaxLikelihood(design, np.zeros((rows, logits)), training.outcome(table))
+    offset, outcome = np.zeros((rows, logits)), training.outcome(table).astype(float)
+    return Cases(of_states(logits + 1), design, offset, outcome, np.ones(rows))

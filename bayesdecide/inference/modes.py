@@ -1,0 +1,123 @@
+"""Where to start: the effects' mode, and the mode of the hyperparameters' Laplace approximation."""
+
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.aliases import Floats
+from ..core.blocks import row_blocks
+from .laplace import newton
+from .latent import Approximation, LatentModel, SamplerFailed
+from .whitening import Whitened
+
+_STARTS = np.array([0.0, -2.0, 3.0])
+_MULTIPLES = np.array([0, 1 / 64, 1 / 8, 1 / 2, 1, 2, 5])  # of Newton's step
+_LONGEST_STEP = 2.0
+_DIFFERENCE = 1e-3
+_MOST_ROUNDS = 50
+_VALUES_A_BLOCK = 2**22
+
+
+class Start(NamedTuple):
+    """The approximation at the mode, with the hyperparameters there and their covariance."""
+
+    approximation: Approximation
+    hyper: Floats  # (hyperparameter, 1)
+    covariance: Floats
+
+
+def find_start(model: LatentModel) -> Start:
+    """Alternate Newton's method on the effects and on the hyperparameters, from a few starts."""
+    points = np.tile(_STARTS, (model.hyper_count, 1))
+    approximation = _effects_mode(model, points[:, :1], None, 0.01 if not len(points) else 1)
+    if not model.hyper_count:
+        return Start(approximation, points[:, :1], np.zeros((0, 0)))
+    for _ in range(_MOST_ROUNDS):
+        space = Whitened.of(approximation, float)
+        gradients, curvatures = _derivatives(space, points)
+        tried = points[..., None] + _steps(gradients, curvatures)[..., None] * _MULTIPLES
+        heights = _heights(space, tried)
+        gains = heights.max(axis=1) - np.nan_to_num(heights[:, 0])
+        points = tried[:, np.arange(len(heights)), heights.argmax(axis=1)]
+        kept = _distinct(points, heights.max(axis=1), gains, curvatures)
+        points, gains, curvatures = points[:, kept], gains[kept], curvatures[kept]
+        approximation = _effects_mode(model, points[:, :1], approximation, 0.3)
+        if (gains < 0.1).all():
+            if len(kept) > 1:
+                raise SamplerFailed("the hyperparameters have several modes")
+            return Start(approximation, points, np.linalg.inv(curvatures[0]))
+    raise SamplerFailed("no mode of the hyperparameters was found")
+
+
+def _effects_mode(
+    model: LatentModel, hyper: Floats, last: Approximation | None, slack: float
+) -> Approximation:
+    scales = model.hyper(hyper)[1]
+
+    def step_of(approximation: Approximation) -> tuple[Floats, float, Approximation]:
+        factor, mean = approximation.at(scales)
+        if not np.isfinite(gain := np.sum(mean**2) / 2):
+            raise SamplerFailed("the posterior is flat in some direction")
+        return factor.solve_transposed(mean), float(gain), approximation
+
+    def direction(theta: Floats) -> tuple[Floats, float, Approximation]:
+        nonlocal last
+        if last is None or not np.array_equal(theta, last.theta) or model.likelihood.parts:
+            last = Approximation(model, scales, theta, last.pattern if last else None)
+        return step_of(last)
+
+    theta = np.zeros((model.size, 1))
+    if last is not None:
+        step, gain, _ = step_of(last)
+        # Gaussian terms are exact wherever their origin is, so long as it is not very far.
+        if not model.likelihood.parts and gain < 1e6:
+            return last
+        theta = last.theta + step
+    return newton(lambda at: model.log_effects(scales, at)[0], direction, theta, slack)
+
+
+def _heights(space: Whitened, points: Floats) -> Floats:
+    """Return the Laplace approximation of the log marginal density, at (hyperparameter, ...)."""
+    approximation, flat = space.approximation, points.reshape(len(points), -1)
+    log_density, scales = approximation.model.hyper(flat)
+    heights = []
+    for some in row_blocks(flat.shape[1], min(_VALUES_A_BLOCK // approximation.pattern.slots, 64)):
+        frame = space.frame(flat[:, some], log_density[some], scales[:, some])
+        heights.append(space.at(frame, np.zeros(frame.mean.shape)).log_density)
+    return np.concatenate(heights).reshape(points.shape[1:])
+
+
+def _derivatives(space: Whitened, points: Floats) -> tuple[Floats, Floats]:
+    """Return gradients, and negative Hessians made positive, for each point, by differences."""
+    size = len(points)
+    eye, (rows, columns) = (
+        np.eye(size),
+        np.array([*combinations(range(size), 2)], int).reshape(-1, 2).T,
+    )
+    stencil = np.hstack([np.zeros((size, 1)), eye, -eye, eye[:, rows] + eye[:, columns]])
+    heights = _heights(space, points[..., None] + _DIFFERENCE * stencil[:, None])
+    rises = np.nan_to_num(heights[:, 1:] - heights[:, :1], nan=0, posinf=0, neginf=0)
+    up, down, both = np.split(rises, [size, 2 * size], axis=1)
+    hessians = (up + down)[..., None] * eye
+    hessians[:, columns, rows] = both - up[:, rows] - up[:, columns]
+    values, vectors = np.linalg.eigh(hessians / _DIFFERENCE**2)
+    curvatures = vectors * np.maximum(abs(values), 0.05)[:, None] @ vectors.mT
+    return (up - down) / (2 * _DIFFERENCE), curvatures
+
+
+def _steps(gradients: Floats, curvatures: Floats) -> Floats:
+    steps = np.linalg.solve(curvatures, gradients[..., None])[..., 0].T
+    return steps / np.maximum(abs(steps).max(axis=0) / _LONGEST_STEP, 1)
+
+
+def _distinct(points: Floats, heights: Floats, gains: Floats, curvatures: Floats) -> list[int]:
+    """Keep the highest point, and any others that may yet be modes of their own that matter."""
+    if not np.isfinite(heights.max()):
+        raise SamplerFailed("no starting point is possible")
+    kept: list[int] = []
+    for at in np.argsort(-heights, kind="stable"):
+        apart = [(d := points[:, at] - points[:, k]) @ curvatures[k] @ d > 9 for k in kept]
+        if all(apart) and heights[at] + 10 * gains[at] > heights.max() - 8:
+            kept.append(at)
+    return kept

@@ -1,0 +1,83 @@
+"""Runs of split HMC, each with more effort than the last, and their draws laid out as chains."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.aliases import Floats
+from ..core.blocks import progress
+from .adaptation import Tuned, warm_up
+from .modes import Start
+from .proposal import Proposal
+from .settings import Sampling
+
+_WALKERS = 16
+_LEAST_LENGTH = 250  # R-hat of shorter chains exceeds 1.01 by chance
+_SLOW_FACTOR = 3e6  # nanoseconds
+_THINNING = (1, 2, 6)
+
+
+class Run(NamedTuple):
+    """Draws over (parameter, draw), and statistics over draws, with walkers laid end to end."""
+
+    hyper: Floats
+    theta: Floats
+    stats: dict[str, NDArray[Any]]
+    walkers: int  # in each chain
+
+
+def split_hmc_runs(start: Start, sampling: Sampling) -> Iterator[Run]:
+    """Yield a run, and on demand others that go on from it, with more turns for each draw."""
+    rng, slow = np.random.default_rng(sampling.seed), _slow_factors(start)
+    each = 1 if slow else _walkers_a_chain(sampling.enough())
+    with progress("Warming up", 0) as bar, np.errstate(all="ignore"):
+        tuned = warm_up(start, each * sampling.chains, rng, sampling.target_accept, bar)
+    if slow:  # long chains pass R-hat with fewer moves
+        tuned = tuned._replace(effort=tuned.effort._replace(moves=tuned.effort.moves / 3))
+    for thin in _THINNING:
+        size = sampling if thin == 1 else sampling.enough()
+        with np.errstate(all="ignore"):
+            run = _run(tuned, -(-size.draws // each), thin, each)
+        yield run
+        if tuned.proposal:
+            tuned = tuned._replace(proposal=Proposal.fitted(run.hyper))
+
+
+def _slow_factors(start: Start) -> bool:
+    return bool(len(start.hyper)) and start.approximation.pattern.cost > _SLOW_FACTOR
+
+
+def _walkers_a_chain(sampling: Sampling) -> int:
+    most = max(min(-(-_WALKERS // sampling.chains), sampling.draws // _LEAST_LENGTH), 1)
+    return max(count for count in range(1, most + 1) if sampling.draws % count == 0)
+
+
+def _run(tuned: Tuned, length: int, thin: int, each: int) -> Run:
+    walkers, proposal, effort = tuned
+    size, count = walkers.point.theta.shape
+    hyper, theta = (
+        np.empty((len(walkers.frame.hyper), count, length)),
+        np.empty((length, size, count)),
+    )
+    due = np.diff(np.floor(np.arange(length * thin + 1) * effort.moves)).astype(int)
+    moves = walkers.moves(proposal, due.sum()) if proposal else iter(())
+    stats = []
+    with progress("Sampling", length) as bar:
+        for draw, counts in enumerate(due.reshape(length, thin)):
+            for some in counts:
+                for _ in range(some):
+                    next(moves)
+                transition = walkers.turn(effort.steps * thin**0.25)
+            hyper[..., draw], theta[draw] = walkers.frame.hyper, walkers.point.theta
+            stats.append(transition)
+            bar.update()
+    columns = {
+        name: np.stack(values, axis=1).ravel()
+        for name, values in zip(transition._fields, zip(*stats, strict=True), strict=True)
+    }
+    # For given scales the density has no funnel, so a failed trajectory is only a rejection.
+    columns["diverging"] = np.zeros(count * length, bool)
+    effects = theta.transpose(1, 2, 0).reshape(size, -1)
+    return Run(hyper.reshape(len(hyper), count * length), effects, columns, each)
