@@ -7,16 +7,20 @@ from scipy import linalg
 from tqdm import tqdm
 
 from ..core.aliases import Floats
-from .latent import Approximation, SamplerFailed
+from .approximation import Approximation
+from .cholesky import Stretch
+from .latent import SamplerFailed
 from .modes import Start
 from .proposal import Proposal
 from .split_hmc import Effort, Walkers
-from .whitening import Stretch, Whitened
+from .whitening import Whitened
 
-_DRAWS_A_ROUND = (192, 320, 640)  # over all walkers; the last is repeated while it finds more
+_ROUNDS = (12, 20, 40)  # turns; the last is repeated while it finds more
+_LEAST_WALKERS = 8  # or else the rounds are longer
 _MOST_ROUNDS = 9
+_AVERAGED = 64  # draws, for the approximation
 _TARGET_ACCEPTANCE = 0.85
-_MOST_STEPS = 40
+_MOST_STEPS = 64
 _MOST_MOVES = 4
 _LEAST_ACCEPTANCE = 0.08  # of a move of the hyperparameters
 _MOST_ROUNDING = 0.02  # in log density, from single precision
@@ -54,7 +58,7 @@ def warm_up(
     )
     steps, visited = 4.0 if model.likelihood.parts else 1.0, np.zeros((len(hyper), 0))
     for number in range(_MOST_ROUNDS):
-        length = _DRAWS_A_ROUND[min(number, 2)] // count + 1
+        length = _ROUNDS[min(number, 2)] * -(-_LEAST_WALKERS // count)
         done = _round(walkers, proposal, steps, target, length, bar)
         steps, visited = (
             done.steps,
@@ -64,15 +68,13 @@ def warm_up(
         if proposal:
             proposal = Proposal.fitted(visited)
         if number < 2 and steps > 1.3:
-            some = slice(None, None, len(done.theta.T) // 32 + 1)
+            some = slice(None, None, len(done.theta.T) // _AVERAGED + 1)
             pattern = space.approximation.pattern
             refitted = Approximation(model, done.scales[:, some], done.theta[:, some], pattern)
             space = _in_enough_precision(refitted, hyper, whitened)
-        elif stretch := _stretch(done.whitened):
-            space = space.stretched(stretch)
-            whitened = stretch._replace(gains=1 / (1 + stretch.gains) - 1).times(
-                whitened - stretch.shift
-            )
+        elif wider := _stretch(done.whitened):
+            (stretch, shift), space = wider, space.stretched(*wider)
+            whitened = stretch._replace(factors=1 / stretch.factors).times(whitened - shift)
         elif number >= (2 if proposal else 1):
             return Tuned(
                 walkers, proposal, Effort(steps, _moves(done.acceptance) if proposal else 0)
@@ -127,7 +129,7 @@ def _round(
     return _Round._make([*kept, float(np.mean(history[length // 2 :])), float(np.mean(chances))])
 
 
-def _stretch(visited: Floats) -> Stretch | None:
+def _stretch(visited: Floats) -> tuple[Stretch, Floats] | None:
     """Widen the Gaussian part in any direction where the walkers spread far beyond it.
 
     One extreme value can put a wall beside the mode, whose curvature hides the width behind it.
@@ -140,8 +142,8 @@ def _stretch(visited: Floats) -> Stretch | None:
         return None
     directions = vectors if size <= count else visited @ vectors / np.sqrt(count * squares)
     along = directions.T @ visited
-    gains = np.maximum(along.std(axis=1, keepdims=True), 1) - 1
-    return Stretch(directions, gains, directions @ along.mean(axis=1, keepdims=True))
+    factors = np.maximum(along.std(axis=1, keepdims=True), 1)
+    return Stretch(directions, factors), directions @ along.mean(axis=1, keepdims=True)
 
 
 def _moves(acceptance: float) -> float:

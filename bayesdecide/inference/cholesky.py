@@ -1,178 +1,50 @@
-"""Cholesky factors of many matrices of one sparse pattern, with nothing to compile.
+"""Cholesky factors of many matrices of one sparse pattern at once, with nothing to compile.
 
-The effects of one grouping do not touch each other, so they are eliminated together, for all the
-matrices at once. That is one round. Nested groups and varying slopes take further rounds, and
-whatever is then left goes to LAPACK as a dense matrix. Arrays are over (..., matrix).
+Arrays are over (..., matrix). A single factor serves any number of vectors.
 """
 
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 from scipy.linalg import blas, lapack
 
 from ..core.aliases import Floats
-from ..core.blocks import map_blocks, row_blocks
+from ..core.blocks import row_blocks
+from .elimination import Pattern
 
-type Indices = NDArray[np.intp]
-
-_LEAST_PIVOTS = 12  # with fewer, a round costs more in Python than it saves
 _INVERTED_UP_TO = 256  # a larger factor is not worth inverting for a few solutions
-_PAIRS_A_BLOCK = 2**12
-_MOST_PAIRS = 2 * 10**7
-
-
-class _Update(NamedTuple):
-    """Subtract sums of products of two entries of the factor from some later entries."""
-
-    left: Indices
-    right: Indices
-    sums: sparse.csr_array
-    targets: Indices
-
-
-class _Round(NamedTuple):
-    """The columns at `pivots`, whose other entries are stored at `entries`, one by one."""
-
-    pivots: slice
-    diagonal: slice
-    entries: slice
-    rows: Indices
-    columns: Indices  # counted from the first pivot
-    by_row: sparse.csr_array  # sums the entries of each later row
-    by_column: sparse.csr_array
-    updates: list[_Update]
-
-
-class Pattern:
-    """The order of elimination for a symmetric pattern, and where each entry is stored.
-
-    `preference` is an order in which to try the pivots, besides that of their degrees. A pivot may
-    touch up to a share `fullest` of the variables that are left.
-    """
-
-    def __init__(self, graph: sparse.csr_array, preference: Indices, fullest: float) -> None:
-        self.size = graph.shape[0]
-        steps, left = _eliminate(graph, preference, fullest)
-        self.order = np.concatenate([*(pivots for pivots, _, _ in steps), left])
-        self.place = np.argsort(self.order)
-        self.dense_size = len(left)
-        self._first_dense = self.size - len(left)
-        keys = [
-            np.sort(self._key(self.place[np.r_[pivots, rows]], self.place[np.r_[pivots, columns]]))
-            for pivots, rows, columns in steps
-        ]
-        self._keys = np.concatenate([np.zeros(0, np.intp), *keys])
-        # A round's diagonal comes first, so that it and the other entries are each one slice.
-        self._slots = np.concatenate([np.zeros(0, np.intp), *self._layout(keys)])
-        self.slots = len(self._keys) + len(left) * (len(left) + 1) // 2
-        self.rounds = self._rounds(keys)
-
-    def slot(self, one: Indices, other: Indices) -> Indices:
-        """Return where the entries of these variables are stored, or -1 outside the pattern."""
-        one, other = self.place[one], self.place[other]
-        return self._slot(np.maximum(one, other), np.minimum(one, other))
-
-    def factor(self, values: Floats) -> "Factor":
-        """Factor (slot, matrix) values in place. A matrix that is not positive gets NaN."""
-        for step in self.rounds:
-            root = np.sqrt(values[step.diagonal], out=values[step.diagonal])
-            entries = values[step.entries]
-            entries /= root.take(step.columns, axis=0)
-            for left, right, sums, targets in step.updates:
-                products = entries.take(left, axis=0)
-                products *= entries.take(right, axis=0)
-                values[targets] -= sums @ products
-        stored = len(self._keys)
-        packed = np.ascontiguousarray(values[stored:].T)
-        return Factor.of(self, values[:stored].copy(), packed)
-
-    @property
-    def cost(self) -> float:
-        """Roughly the nanoseconds that one factor takes."""
-        pairs = sum(len(update.left) for step in self.rounds for update in step.updates)
-        return 2 * pairs + 6 * self.slots + self.dense_size**3 / 150
-
-    def _key(self, rows: Indices, columns: Indices) -> Indices:
-        return columns * self.size + rows
-
-    def _slot(self, rows: Indices, columns: Indices) -> Indices:
-        row, column = rows - self._first_dense, columns - self._first_dense
-        slots = len(self._keys) + row + column * (2 * self.dense_size - column - 1) // 2
-        keys = self._key(rows[column < 0], columns[column < 0])
-        found = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
-        slots[column < 0] = np.where(self._keys[found] == keys, self._slots[found], -1)
-        return slots
-
-    def _layout(self, keys: Sequence[Indices]) -> list[Indices]:
-        slots, start = [], 0
-        for some in keys:
-            columns, rows = np.divmod(some, self.size)
-            slots.append(start + np.argsort(np.argsort(rows != columns, kind="stable")))
-            start += len(some)
-        return slots
-
-    def _rounds(self, keys: Sequence[Indices]) -> list[_Round]:
-        rounds, start, first = [], 0, 0
-        for some in keys:
-            columns, rows = np.divmod(some, self.size)
-            count = int(np.sum(rows == columns))
-            rows, columns = rows[rows != columns], columns[rows != columns] - first
-            stop = first + count
-            rounds.append(
-                _Round(
-                    slice(first, stop),
-                    slice(start, start + count),
-                    slice(start + count, start + len(some)),
-                    rows,
-                    columns,
-                    summing(rows - stop, self.size - stop),
-                    summing(columns, count),
-                    self._updates(rows, columns),
-                )
-            )
-            start, first = start + len(some), stop
-        return rounds
-
-    def _updates(self, rows: Indices, columns: Indices) -> list[_Update]:
-        """Pair each entry with itself and those above it in its column."""
-        firsts = np.searchsorted(columns, columns)
-        counts = np.arange(len(rows)) - firsts + 1
-        left = np.repeat(np.arange(len(rows)), counts)
-        right = np.arange(len(left)) - np.repeat(np.cumsum(counts) - counts - firsts, counts)
-        slots = self._slot(rows[left], rows[right])
-        order, updates = np.argsort(slots, kind="stable"), []
-        for block in row_blocks(len(order), _PAIRS_A_BLOCK):
-            pairs = order[block]
-            targets, which = np.unique(slots[pairs], return_inverse=True)
-            updates.append(
-                _Update(left[pairs], right[pairs], summing(which, len(targets)), targets)
-            )
-        return updates
 
 
 @dataclass(frozen=True)
 class Factor:
-    """Lower factors L, of the matrices in their pattern's order. A single one serves any number."""
+    """Lower factors L, of the matrices in their pattern's order."""
 
     pattern: Pattern
     values: Floats  # (slot, matrix), of the rounds
-    dense: Floats | list[Floats]  # the rest: an array of inverses, or a list of factors
+    dense: Floats | list[Floats]  # the rest: an array of inverses, or a list of large factors
     log_determinant: Floats  # of L
 
     @classmethod
-    def of(cls, pattern: Pattern, values: Floats, packed: Floats) -> Self:
-        """Factor what the rounds left, which is over (matrix, entry of the lower triangle)."""
-        size = pattern.dense_size
-        logs = sum(np.log(values[step.diagonal]).sum(axis=0) for step in pattern.rounds)
-        if size <= _INVERTED_UP_TO or len(packed) == 1:
+    def of(cls, pattern: Pattern, values: Floats) -> Self:
+        """Factor (slot, matrix) values, which it overwrites. One that is not positive gives NaN."""
+        logs = np.zeros(values.shape[1])
+        for step in pattern.rounds:
+            root = np.sqrt(values[step.diagonal], out=values[step.diagonal])
+            entries = values[step.entries]
+            entries /= root.take(step.columns, axis=0)
+            logs += np.log(root).sum(axis=0)
+            for left, right, sums, targets in step.updates:
+                products = entries.take(left, axis=0)
+                products *= entries.take(right, axis=0)
+                values[targets] -= sums @ products
+        size, packed = pattern.dense_size, _transposed(values[pattern.sparse_slots :])
+        values = values[: pattern.sparse_slots].copy()
+        if size <= _INVERTED_UP_TO:
             inverses = np.stack([_inverse_factor(size, one) for one in packed])
             return cls(pattern, values, inverses, logs - _log_diagonal(inverses))
-        factors = list(map_blocks(lambda one: _factor(size, one), list(packed)))
+        factors = [_large_factor(size, one) for one in packed]
         return cls(pattern, values, factors, logs + np.array(list(map(_log_diagonal, factors))))
 
     def solve(self, vectors: Floats) -> Floats:
@@ -194,12 +66,16 @@ class Factor:
             x[step.pivots] /= self.values[step.diagonal]
         return x.take(self.pattern.place, axis=0)
 
+    def take(self, some: slice) -> "Factor":
+        """Return some of the factors."""
+        values = np.ascontiguousarray(self.values[:, some])
+        return Factor(self.pattern, values, self.dense[some], self.log_determinant[some])
+
     def where(self, chosen: NDArray[np.bool_], other: Self) -> "Factor":
         """Return these factors where `chosen`, and the other's elsewhere."""
+        dense: Floats | list[Floats]
         if isinstance(self.dense, list):
-            dense: Floats | list[Floats] = [
-                (self if mine else other).dense[at] for at, mine in enumerate(chosen)
-            ]
+            dense = [(self if mine else other).dense[at] for at, mine in enumerate(chosen)]
         else:
             dense = np.where(chosen[:, None, None], self.dense, other.dense)
         values = np.where(chosen, self.values, other.values)
@@ -207,68 +83,81 @@ class Factor:
         return Factor(self.pattern, values, dense, logs)
 
     def _solve_dense(self, x: Floats, *, transposed: bool) -> None:
-        rest = x[len(x) - self.pattern.dense_size :]
-        if isinstance(self.dense, list):
-            for at, factor in enumerate(self.dense):  # to LAPACK, each is an upper factor
-                rest[:, at] = blas.dtrsv(factor.T, rest[:, at], trans=not transposed)
-            return
-        inverses = self.dense.mT if transposed else self.dense
-        if len(inverses) == 1:
-            rest[:] = inverses[0] @ rest
+        rest, first = x[len(x) - self.pattern.dense_size :], self.dense[0]
+        if not isinstance(self.dense, list):
+            inverses = self.dense.mT if transposed else self.dense
+            one = len(inverses) == 1
+            rest[:] = inverses[0] @ rest if one else np.matvec(inverses, rest.T.copy()).T
+        elif len(self.dense) == 1:
+            solve = blas.get_blas_funcs("trsm", [first])
+            rest[:] = solve(1, first, rest.T, side=1, lower=1, trans_a=not transposed).T
         else:
-            rest[:] = np.matvec(inverses, np.ascontiguousarray(rest.T)).T
+            for at, factor in enumerate(self.dense):
+                solve = blas.get_blas_funcs("trsv", [factor])
+                rest[:, at] = solve(factor, rest[:, at], lower=1, trans=transposed)
 
 
-def summing(targets: Indices, count: int) -> sparse.csr_array:
-    """Return the matrix that adds each row of an array to one of `count` targets."""
-    starts = np.r_[0, np.cumsum(np.bincount(targets, minlength=count))]
-    arrays = np.ones(len(targets)), np.argsort(targets, kind="stable"), starts
-    return sparse.csr_array(arrays, shape=(count, len(targets)))
+class Stretch(NamedTuple):
+    """A symmetric matrix that scales some orthonormal directions, and leaves the others."""
+
+    directions: Floats  # (effect, direction)
+    factors: Floats  # (direction, 1)
+
+    def times(self, vectors: Floats) -> Floats:
+        """Apply the matrix."""
+        return vectors + self.directions @ ((self.factors - 1) * (self.directions.T @ vectors))
 
 
-def _inverse_factor(size: int, packed: Floats) -> Floats:
-    factor, failed = lapack.dpotrf(lapack.dtpttr(size, packed, "L")[0], lower=1, overwrite_a=1)
-    return factor * np.nan if failed else lapack.dtrtri(factor, lower=1, overwrite_c=1)[0]
+@dataclass(frozen=True)
+class UpdatedFactor(Factor):
+    """One factor of a sparse matrix plus ``root @ root.T``, where `root` has few columns."""
+
+    update: Stretch
+
+    @classmethod
+    def adding(cls, factor: Factor, root: Floats) -> Self:
+        """Update the sparse matrix's factor."""
+        whitened = factor.solve(root)
+        squares, vectors = np.linalg.eigh(whitened.T @ whitened)
+        kept = squares > max(1e-6, 1e-12 * squares[-1])
+        directions = whitened @ (vectors[:, kept] / np.sqrt(squares[kept]))
+        logs = factor.log_determinant + np.log1p(squares[kept]).sum() / 2
+        update = Stretch(directions, (1 + squares[kept, None]) ** -0.5)
+        return cls(factor.pattern, factor.values, factor.dense, logs, update)
+
+    def solve(self, vectors: Floats) -> Floats:
+        return self.update.times(super().solve(vectors))
+
+    def solve_transposed(self, vectors: Floats) -> Floats:
+        return super().solve_transposed(self.update.times(vectors))
+
+
+def _transposed(matrix: Floats) -> Floats:
+    """Copy in blocks, so that each cache line is read once."""
+    result = np.empty(matrix.shape[::-1])
+    for rows in row_blocks(len(matrix), 2**11):
+        result[:, rows] = matrix[rows].T
+    return result
 
 
 def _factor(size: int, packed: Floats) -> Floats:
-    with suppress(np.linalg.LinAlgError):  # unlike SciPy's, it lets other threads run
-        return np.linalg.cholesky(lapack.dtpttr(size, packed, "L")[0])
-    return np.full((size, size), np.nan)
+    factor, failed = lapack.dpotrf(lapack.dtpttr(size, packed, "L")[0], lower=1, overwrite_a=1)
+    return factor * np.nan if failed else factor
+
+
+def _inverse_factor(size: int, packed: Floats) -> Floats:
+    return lapack.dtrtri(_factor(size, packed), lower=1, overwrite_c=1)[0]
+
+
+def _large_factor(size: int, packed: Floats) -> Floats:
+    """Single precision takes half the time, and serves unless the pivots have lost their digits."""
+    matrix = lapack.stpttr(size, packed.astype(np.float32), "L")[0]
+    diagonal = matrix.diagonal().copy()
+    factor, failed = lapack.spotrf(matrix, lower=1, overwrite_a=1, clean=0)
+    if failed or not (factor.diagonal() ** 2 > 1e-4 * diagonal).all():
+        return _factor(size, packed)
+    return factor
 
 
 def _log_diagonal(matrices: Floats) -> Floats:
-    return np.log(matrices.diagonal(axis1=-2, axis2=-1)).sum(axis=-1)
-
-
-def _eliminate(
-    graph: sparse.csr_array, preference: Indices, fullest: float
-) -> tuple[list[tuple[Indices, Indices, Indices]], Indices]:
-    """Return each round's pivots with the rows and columns of their entries, and those left."""
-    left = preference
-    rounds: list[tuple[Indices, Indices, Indices]] = []
-    graph = (graph + graph.T).astype(bool)[left][:, left]
-    while True:
-        chosen = _independent_set(graph, fullest * len(left) + 1)
-        across = graph[chosen][:, ~chosen]
-        pairs = np.sum(np.diff(across.indptr).astype(float) ** 2) / 2
-        if chosen.sum() < max(_LEAST_PIVOTS, len(left) / 20) or pairs > _MOST_PAIRS:
-            return rounds, left
-        entries = across.tocoo()
-        rounds.append((left[chosen], left[~chosen][entries.col], left[chosen][entries.row]))
-        graph, left = (graph[~chosen][:, ~chosen] + across.T @ across).tocsr(), left[~chosen]
-
-
-def _independent_set(graph: sparse.csr_array, most_neighbours: float) -> NDArray[np.bool_]:
-    """Choose many variables of which no two touch, greedily in two orders. One is always left."""
-    degrees = np.diff(graph.indptr)
-    candidates = np.flatnonzero(degrees[:-1] <= most_neighbours)
-    sets = []
-    for order in (candidates, candidates[np.argsort(degrees[candidates], kind="stable")]):
-        chosen, touched = np.zeros((2, len(degrees)), bool)
-        for at in order.tolist():
-            if not touched[at]:
-                chosen[at] = True
-                touched[graph.indices[graph.indptr[at] : graph.indptr[at + 1]]] = True
-        sets.append(chosen)
-    return max(sets, key=np.count_nonzero)
+    return np.log(matrices.diagonal(axis1=-2, axis2=-1), dtype=float).sum(axis=-1)

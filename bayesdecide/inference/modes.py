@@ -7,8 +7,9 @@ import numpy as np
 
 from ..core.aliases import Floats
 from ..core.blocks import row_blocks
+from .approximation import Approximation
 from .laplace import newton
-from .latent import Approximation, LatentModel, SamplerFailed
+from .latent import LatentModel, SamplerFailed
 from .whitening import Whitened
 
 _STARTS = np.array([0.0, -2.0, 3.0])
@@ -16,7 +17,6 @@ _MULTIPLES = np.array([0, 1 / 64, 1 / 8, 1 / 2, 1, 2, 5])  # of Newton's step
 _LONGEST_STEP = 2.0
 _DIFFERENCE = 1e-3
 _MOST_ROUNDS = 50
-_VALUES_A_BLOCK = 2**22
 
 
 class Start(NamedTuple):
@@ -82,7 +82,7 @@ def _heights(space: Whitened, points: Floats) -> Floats:
     approximation, flat = space.approximation, points.reshape(len(points), -1)
     log_density, scales = approximation.model.hyper(flat)
     heights = []
-    for some in row_blocks(flat.shape[1], min(_VALUES_A_BLOCK // approximation.pattern.slots, 64)):
+    for some in row_blocks(flat.shape[1], approximation.pattern.batch):
         frame = space.frame(flat[:, some], log_density[some], scales[:, some])
         heights.append(space.at(frame, np.zeros(frame.mean.shape)).log_density)
     return np.concatenate(heights).reshape(points.shape[1:])

@@ -1,4 +1,4 @@
-"""Runs of split HMC, each with more effort than the last, and their draws laid out as chains."""
+"""Runs of split HMC, each longer than the last, and their draws laid out as chains."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from .settings import Sampling
 _WALKERS = 16
 _LEAST_LENGTH = 250  # R-hat of shorter chains exceeds 1.01 by chance
 _SLOW_FACTOR = 3e6  # nanoseconds
-_THINNING = (1, 2, 6)
+_MOST_THINNING = 16
 
 
 class Run(NamedTuple):
@@ -29,20 +29,37 @@ class Run(NamedTuple):
 
 
 def split_hmc_runs(start: Start, sampling: Sampling) -> Iterator[Run]:
-    """Yield a run, and on demand others that go on from it, with more turns for each draw."""
+    """Yield a run, and on demand the same one twice as long, again and again, thinned to size."""
     rng, slow = np.random.default_rng(sampling.seed), _slow_factors(start)
-    each = 1 if slow else _walkers_a_chain(sampling.enough())
+    each = 1 if slow else _walkers_a_chain(sampling)
     with progress("Warming up", 0) as bar, np.errstate(all="ignore"):
         tuned = warm_up(start, each * sampling.chains, rng, sampling.target_accept, bar)
     if slow:  # long chains pass R-hat with fewer moves
         tuned = tuned._replace(effort=tuned.effort._replace(moves=tuned.effort.moves / 3))
-    for thin in _THINNING:
-        size = sampling if thin == 1 else sampling.enough()
-        with np.errstate(all="ignore"):
-            run = _run(tuned, -(-size.draws // each), thin, each)
-        yield run
+    if sampling != sampling.enough():
+        yield _run(tuned, sampling.draws // each, 1, each)
+    length, thin = -(-sampling.enough().draws // each), 1
+    yield (run := _run(tuned, length, thin, each))
+    while thin < _MOST_THINNING:
         if tuned.proposal:
             tuned = tuned._replace(proposal=Proposal.fitted(run.hyper))
+        tuned = tuned._replace(effort=tuned.effort._replace(steps=1.1 * tuned.effort.steps))
+        run, thin = _joined(run, _run(tuned, length, thin, each), length), 2 * thin
+        yield run
+
+
+def _joined(first: Run, second: Run, length: int) -> Run:
+    """Go on from each walker's first run to its second, and keep every other draw."""
+
+    def join(one: NDArray[Any], other: NDArray[Any]) -> NDArray[Any]:
+        shape = (*one.shape[:-1], one.shape[-1] // length, length)
+        halves = one.reshape(shape)[..., 1::2], other.reshape(shape)[..., 1 - length % 2 :: 2]
+        return np.concatenate(halves, axis=-1).reshape(one.shape)
+
+    stats = {name: join(values, second.stats[name]) for name, values in first.stats.items()}
+    return Run(
+        join(first.hyper, second.hyper), join(first.theta, second.theta), stats, first.walkers
+    )
 
 
 def _slow_factors(start: Start) -> bool:
@@ -64,12 +81,12 @@ def _run(tuned: Tuned, length: int, thin: int, each: int) -> Run:
     due = np.diff(np.floor(np.arange(length * thin + 1) * effort.moves)).astype(int)
     moves = walkers.moves(proposal, due.sum()) if proposal else iter(())
     stats = []
-    with progress("Sampling", length) as bar:
+    with progress("Sampling", length) as bar, np.errstate(all="ignore"):
         for draw, counts in enumerate(due.reshape(length, thin)):
             for some in counts:
                 for _ in range(some):
                     next(moves)
-                transition = walkers.turn(effort.steps * thin**0.25)
+                transition = walkers.turn(effort.steps)
             hyper[..., draw], theta[draw] = walkers.frame.hyper, walkers.point.theta
             stats.append(transition)
             bar.update()

@@ -14,10 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.aliases import Floats
+from ..core.blocks import row_blocks
 from .proposal import Proposal
 from .whitening import Frame, Point, Whitened
-
-_PROPOSALS_A_BATCH = 2**12
 
 
 class Effort(NamedTuple):
@@ -65,29 +64,32 @@ class Walkers:
         energy += np.where(accepted, error, 0)
         return Transition(acceptance, energy, self.point.log_density, np.full(count, steps))
 
-    def moves(self, proposal: Proposal, expected: int) -> Iterator[Floats]:
-        """Move the hyperparameters once for each item, which is the chance that the move had."""
-        count = len(self.point.log_density)
+    def moves(self, proposal: Proposal, moves: int) -> Iterator[Floats]:
+        """Move the hyperparameters before each of `moves` items: the chances that it had."""
         log_proposal = proposal.log_density(self.frame.hyper)
-        while True:
-            # The proposals depend on no walker, so the model's graph can run on many at once.
-            size = count * min(expected, _PROPOSALS_A_BATCH // count)
-            hyper = proposal.draw(size, self.rng)
-            arrays = (
-                hyper,
-                *self.space.approximation.model.hyper(hyper),
-                proposal.log_density(hyper),
-            )
-            for start in range(0, size, count):
-                *proposed, log_chance = (array[..., start : start + count] for array in arrays)
-                frame = self.space.frame(*proposed)
-                point = self.space.at(frame, self.point.whitened)
-                gain = point.log_density - self.point.log_density
-                acceptance, accepted = self._test(gain + log_proposal - log_chance)
-                self.frame = frame.where(accepted, self.frame)
-                self.point = point.where(accepted, self.point)
-                log_proposal = np.where(accepted, log_chance, log_proposal)
-                yield acceptance
+        for frame, log_chance in self._proposed(proposal, moves):
+            point = self.space.at(frame, self.point.whitened)
+            gain = point.log_density - self.point.log_density
+            acceptance, accepted = self._test(gain + log_proposal - log_chance)
+            self.frame = frame.where(accepted, self.frame)
+            self.point = point.where(accepted, self.point)
+            log_proposal = np.where(accepted, log_chance, log_proposal)
+            yield acceptance
+
+    def _proposed(self, proposal: Proposal, moves: int) -> Iterator[tuple[Frame, Floats]]:
+        """The proposals depend on no walker, so many can be drawn and factored at once."""
+        approximation, count = self.space.approximation, len(self.point.log_density)
+        hyper = proposal.draw(count * moves, self.rng)
+        arrays, log_chances = (
+            (hyper, *approximation.model.hyper(hyper)),
+            proposal.log_density(hyper),
+        )
+        for batch in row_blocks(
+            count * moves, count * max(approximation.pattern.batch // count, 1)
+        ):
+            frames = self.space.frame(*(array[..., batch] for array in arrays))
+            for some in row_blocks(batch.stop - batch.start, count):
+                yield frames.take(some), log_chances[batch][some]
 
     def _test(self, log_ratio: Floats) -> tuple[Floats, np.ndarray]:
         acceptance = np.exp(np.minimum(np.fmax(log_ratio, -np.inf), 0))  # NaN is a rejection

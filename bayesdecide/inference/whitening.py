@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ..core.aliases import Floats
-from .cholesky import Factor
-from .latent import Approximation
+from .approximation import Approximation
+from .cholesky import Factor, Stretch
 from .likelihood import Gradient
 
 
@@ -24,6 +24,10 @@ class Frame(NamedTuple):
     log_density: Floats  # of the hyperparameters, with the map's Jacobian
     mean: Floats  # whitened
     factor: Factor
+
+    def take(self, some: slice) -> "Frame":
+        """Return the frames of some walkers."""
+        return Frame._make([*(array[..., some] for array in self[:4]), self.factor.take(some)])
 
     def where(self, chosen: NDArray[np.bool_], other: Self) -> "Frame":
         """Return this where `chosen`, and the other elsewhere."""
@@ -44,25 +48,13 @@ class Point(NamedTuple):
         return Point(*(np.where(chosen, *pair) for pair in zip(self, other, strict=True)))
 
 
-class Stretch(NamedTuple):
-    """A linear map of whitened coordinates that widens and shifts some orthonormal directions."""
-
-    directions: Floats  # (effect, direction)
-    gains: Floats  # (direction, 1): each one's factor, less 1
-    shift: Floats
-
-    def times(self, vectors: Floats) -> Floats:
-        """Apply the matrix, which is symmetric."""
-        return vectors + self.directions @ (self.gains * (self.directions.T @ vectors))
-
-
 @dataclass(frozen=True)
 class Whitened:
     """The posterior, ready to be evaluated near an approximation's centre."""
 
     approximation: Approximation
     likelihood: Gradient | None
-    stretches: tuple[Stretch, ...] = ()
+    stretches: tuple[tuple[Stretch, Floats], ...] = ()  # each with a shift
 
     @classmethod
     def of(cls, approximation: Approximation, dtype: DTypeLike) -> Self:
@@ -72,9 +64,9 @@ class Whitened:
             approximation, likelihood.around(centre[:, 0], dtype) if likelihood.parts else None
         )
 
-    def stretched(self, stretch: Stretch) -> Self:
-        """Return the posterior in the coordinates that `stretch` maps to these."""
-        return replace(self, stretches=(*self.stretches, stretch))
+    def stretched(self, stretch: Stretch, shift: Floats) -> Self:
+        """Return the posterior in the coordinates that `stretch` and then `shift` map to these."""
+        return replace(self, stretches=(*self.stretches, (stretch, shift)))
 
     def frame(self, hyper: Floats, log_density: Floats, scales: Floats) -> Frame:
         """Factor the approximation at some hyperparameters."""
@@ -84,8 +76,8 @@ class Whitened:
     def at(self, frame: Frame, whitened: Floats) -> Point:
         """Evaluate the posterior."""
         approximation, scales, plain = self.approximation, frame.scales, whitened
-        for stretch in reversed(self.stretches):
-            plain = stretch.times(plain) + stretch.shift
+        for stretch, shift in reversed(self.stretches):
+            plain = stretch.times(plain) + shift
         step = frame.factor.solve_transposed(frame.mean + plain)
         theta = approximation.theta + step
         log_density, gradient = approximation.gaussian.at(scales, step)
@@ -95,7 +87,7 @@ class Whitened:
             log_density += value
             gradient += columns.pull_back(scales, by_column)
         gradient = frame.factor.solve(gradient)
-        for stretch in self.stretches:
+        for stretch, _ in self.stretches:
             gradient = stretch.times(gradient)
         log_density += frame.log_density
         log_density[~np.isfinite(log_density)] = -np.inf
