@@ -27,6 +27,7 @@ from .families.generative.fitted import cluster as cluster
 from .fit.fitted import Fit as Fit
 from .fit.fitting import fit as fit
 from .fit.fitting import load as load
+from .fit.points import Card as Card
 from .frames import to_frame as to_frame
 from .inference.sampling import sample as sample
 from .information.perfect import evpi as evpi

@@ -14,6 +14,7 @@ from ..inference.settings import Sampling
 from ..kernels.intervals import Interval
 from ..predictive import Predictive
 from .columns import Column
+from .points import LogOdds
 from .training import Training
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ FAMILIES = {
     "user": "user.family.UserModel",
 }
 _MADE_OTHERWISE = ("coin", "cluster", "user")
+_ADDITIVE = ("additive", "logistic")
 BUILT_IN = [name for name in FAMILIES if name not in _MADE_OTHERWISE]  # for `fit(model=...)`
 
 GROUPS = ("log_likelihood", "log_prior", "posterior_predictive", "prior", "prior_predictive")
@@ -41,6 +43,22 @@ GROUPS = ("log_likelihood", "log_prior", "posterior_predictive", "prior", "prior
 # From a table and the layout of its cases under the draws to their predictive, with no warning.
 type Predictor = Callable[[xr.Dataset, xr.DataArray], Predictive]
 type Explainer = Callable[[xr.Dataset, Interval], xr.Dataset]
+
+
+class Effects(ABC):
+    """Log odds that are a sum of one effect for each feature, at their posterior means."""
+
+    @abstractmethod
+    def remember(self) -> None:
+        """Take every summary of the training rows that the other methods read."""
+
+    @abstractmethod
+    def log_odds(self) -> LogOdds:
+        """Tabulate the log odds of the second of two states."""
+
+    @abstractmethod
+    def reasons(self, table: xr.Dataset, state: int, top: int) -> xr.Dataset:
+        """Do `Fit.reasons` for the state at this position."""
 
 
 class Family(ABC):
@@ -117,6 +135,24 @@ class Family(ABC):
     def explainer(self, predictor: Any, training: Training) -> Explainer:
         """Prepare to split the log odds of any number of tables among their features."""
         raise ValueError("explain needs a scorecard: fit with model='additive' or 'logistic'.")
+
+    @property
+    def purely_additive(self) -> bool:
+        """Whether no feature's effect depends on another's value.
+
+        It goes by name, so that a model which extends a scorecard does not inherit the claim.
+        """
+        return self.name in _ADDITIVE
+
+    def effects(self, predictor: Any, training: Training) -> Effects:
+        """Return each feature's own effect, which the predictor of an additive model knows."""
+        if not self.purely_additive:
+            raise ValueError(
+                "Points and reasons need log odds that are a sum of one effect for each feature, "
+                f"with no interactions, and this is the {self.name} model. Fit with "
+                "model='additive', and give any interaction that matters a column of its own."
+            )
+        return predictor.effects(training)
 
     @property
     def observed_name(self) -> str:

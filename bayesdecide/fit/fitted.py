@@ -5,11 +5,13 @@ from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from numbers import Integral
 from textwrap import fill
 from typing import TYPE_CHECKING, Any, Self
 
 import xarray as xr
 
+from ..core.aliases import Floats
 from ..core.diagnostics import ConvergenceError, Diagnostics
 from ..core.errors import listing, quiet_arviz, warn
 from ..core.labels import label_array
@@ -34,7 +36,8 @@ from ..predictive import (
     StatePredictive,
 )
 from .base_rates import training_base_rate, under_prior
-from .family import Explainer, Family, Predictor, family_class
+from .family import Effects, Explainer, Family, Predictor, family_class
+from .points import Card, Scaling, odds_shift, state_position
 from .training import Training
 
 if TYPE_CHECKING:
@@ -332,6 +335,51 @@ class Fit:
         interval = Interval.resolve(ci_prob, ci_kind)
         return self.checked()._explainer(self._table(data), interval)
 
+    def points(
+        self,
+        state: Any,
+        *,
+        base: float = 600,
+        odds: float = 50,
+        double: float = 20,
+        prior: Any = None,
+    ) -> Card:
+        """Return a scorecard of two states in points, with its ``table``, ``score`` and ``sql``.
+
+        A case scores `base` at `odds` to 1 against `state`, and `double` more each time that those
+        odds double. The log odds are the posterior's mean, under any `prior` as in `predict`.
+
+        Examples
+        --------
+        >>> import bayesdecide as bd
+        >>> loans = bd.simulate_loans(500, seed=1)
+        >>> card = bd.fit(loans, "status", model="logistic", seed=1).points("bad")
+        >>> card.table.cases[0].item(), card.score(loans).shape
+        (500, (500,))
+        """
+        scaling, effects = Scaling(base, odds, double), self.checked()._effects
+        at = state_position(self.states, state, only_two=True)
+        shift = 0.0 if prior is None else odds_shift(prior, self.states, self._base_rate())
+        return Card.of(self.states, at, scaling, effects.log_odds(), shift)
+
+    def reasons(self, data: Table, state: Any, *, top: int = 4) -> xr.Dataset:
+        """Return the features that do most to make `state` likely in each case.
+
+        Each is measured against the feature's best known value in training, so one that is at its
+        best is never a reason. This needs ``model="additive"`` or ``"logistic"``.
+
+        Returns
+        -------
+        Dataset
+            Over (obs, rank), up to `top`: the ``feature``, the case's own ``value`` or
+            ``"missing"``, and the ``contribution`` to the posterior mean log odds. A case with
+            fewer reasons has None, None and 0 in its last ranks.
+        """
+        if not isinstance(top, Integral) or top < 1:
+            raise ValueError(f"top is {top!r}; give a whole number of 1 or more.")
+        effects = self.checked()._effects
+        return effects.reasons(self._table(data), state_position(self.states, state), top)
+
     def save(self, path: FilePath, *, data: bool = False) -> None:
         """Write the fit as one netCDF file that ArviZ opens too.
 
@@ -374,6 +422,8 @@ class Fit:
             training.targets(coarse=True)
         with suppress(ValueError):  # only a scorecard explains
             self.family.explainer(self._predictor, training)
+        if self.family.purely_additive:
+            self._effects.remember()
         return self.portable(with_target=self.kind == "states")
 
     def __repr__(self) -> str:
@@ -400,6 +450,10 @@ class Fit:
     @cached_property
     def _explainer(self) -> Explainer:
         return self.family.explainer(self._predictor, self.training)
+
+    @property
+    def _effects(self) -> Effects:
+        return self.family.effects(self._predictor, self.training)
 
     @cached_property
     def _inputs(self) -> Inputs:
@@ -439,11 +493,12 @@ class Fit:
         table = self.data if table is None else table.compute() if is_chunked(table) else table
         predictive = self._predictor(table, self._layout(table))
         if prior is not None:
-            plain = partial(self._predictive, prior=None)
-            base_rate = partial(training_base_rate, self.training, plain, self.seed)
-            predictive = under_prior(predictive, prior, self.states, base_rate)
+            predictive = under_prior(predictive, prior, self.states, self._base_rate)
         again = partial(self._predictive, prior=prior)
         return replace(predictive, table=table, predict=again, inputs=self._inputs)
+
+    def _base_rate(self) -> Floats:
+        return training_base_rate(self.training, partial(self._predictive, prior=None), self.seed)
 
     def _loaded(self, table: xr.Dataset | None, prior: Any, noise: bool, seed: int) -> xr.DataArray:
         predictive = _announced(self._predictive(table, prior))

@@ -3,8 +3,10 @@
 import xarray as xr
 
 from ...fit.linear import LinearPredictor
+from ...fit.training import Training
 from ...kernels.softmax import log_softmax, softmax
 from ...predictive import StatePredictive
+from .effects import MeanEffects
 
 
 class ScorecardPredictor(LinearPredictor):
@@ -18,3 +20,7 @@ class ScorecardPredictor(LinearPredictor):
             exact_logs=lambda rows: log_softmax(logits(rows)),
             unfamiliar=unfamiliar,
         )
+
+    def effects(self, training: Training) -> MeanEffects:
+        """Return each feature's own effect, for `Family.effects`."""
+        return MeanEffects(self, training)

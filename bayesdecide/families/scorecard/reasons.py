@@ -50,7 +50,7 @@ class Reasons:
             {
                 "contribution": (dims, summary[..., 0]),
                 "contribution_ci": ((*dims, "ci_bound"), summary[..., 1:]),
-                "baseline": ("state", _against_rest(baseline[None])[0].mean(axis=-1)),
+                "baseline": ("state", against_rest(baseline[None])[0].mean(axis=-1)),
             },
             coords={
                 "obs": table["obs"],
@@ -78,7 +78,7 @@ class Reasons:
             return summary
         if len(own) == 1 and not values.unseen and values.excess is None:
             # One coefficient's interval need only be scaled.
-            odds = _against_rest(own)
+            odds = against_rest(own)
             unit = np.concatenate([odds.mean(axis=-1, keepdims=True), interval.bounds(odds)], -1)
             return _scaled(unit, (design.toarray() - average)[..., None])
         new = [self.predictor.prior_effect(at, label) for label in values.unseen]
@@ -90,7 +90,7 @@ class Reasons:
             weights, drifts = self.predictor.drift(at, values.excess)
             design, effects = sparse.hstack([design, weights], "csr"), np.r_[effects, drifts]
         if len(self.states) > 2:
-            return _summarise(design, _against_rest(effects), interval)
+            return _summarise(design, against_rest(effects), interval)
         second = _summarise(design, effects, interval)
         return np.concatenate([_scaled(second, -1.0), second], axis=1)
 
@@ -115,7 +115,7 @@ def _scaled(summary: Floats, factor: Floats | float) -> Floats:
     return scaled
 
 
-def _against_rest(logits: Floats) -> Floats:
+def against_rest(logits: Floats) -> Floats:
     """Turn logits against the first state, on axis 1, into each state's against the others."""
     logits = np.pad(logits, ((0, 0), (1, 0), (0, 0)))
     return logits - (logits.sum(axis=1, keepdims=True) - logits) / (logits.shape[1] - 1)

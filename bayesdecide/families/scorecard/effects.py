@@ -1,0 +1,192 @@
+"""Each feature's posterior mean effect as a function of its value: points, and reasons."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from ...core.aliases import Floats
+from ...core.labels import label_array
+from ...fit.columns import Column
+from ...fit.family import Effects
+from ...fit.linear import LinearPredictor
+from ...fit.points import Characteristic, LogOdds
+from ...fit.terms import Curve, Line, Spikes, design_matrix
+from ...fit.training import Training
+from .reasons import Reasons, against_rest
+
+_ROUNDING = 0.003  # of log odds: how far round knots may move a curve
+_QUARTILES = np.linspace(0, 1, 5)
+_COMMON = 0.05
+_TIE = 1e-12
+
+
+class MeanEffects(Effects):
+    """The mean of each coefficient, with what the training rows add to a table and to reasons."""
+
+    def __init__(self, predictor: LinearPredictor, training: Training) -> None:
+        self.predictor, self.training = predictor, training
+        self.columns = predictor.columns
+        self.means = [  # over (coefficient, state)
+            against_rest(predictor.coefficients_of(at).mean(axis=-1, keepdims=True))[..., 0]
+            for at in range(len(self.columns))
+        ]
+
+    def remember(self) -> None:
+        self._best()
+        if len(self.training.states or []) == 2:
+            self._bands()
+
+    def log_odds(self) -> LogOdds:
+        averages = Reasons(self.predictor, self.training).averages
+        centres = [float(x @ means[:, 1]) for x, means in zip(averages, self.means, strict=True)]
+        characteristics = []
+        for at, (knots, counts) in enumerate(self._bands()):
+            rows = self._characteristic(at, knots)
+            points = rows.points - centres[at] * (rows.kinds != "slope")
+            characteristics.append(replace(rows, points=points, counts=np.asarray(counts)))
+        average = float(self.predictor.coefficients[0].mean()) + sum(centres)
+        return LogOdds(average, characteristics, self.training.state_counts())
+
+    def reasons(self, table: xr.Dataset, state: int, top: int) -> xr.Dataset:
+        values, unfamiliar = self.predictor.read(table)
+        unfamiliar.announce()
+        shortfalls = np.empty((table.sizes["obs"], len(values)))
+        for at, best in enumerate(self._best()):
+            shortfalls[:, at] = self._effect(at, values[at].data)[:, state] - best[state]
+        shortfalls[shortfalls < _TIE] = 0
+        order = np.argsort(-shortfalls, axis=1, kind="stable")[:, :top]
+        contribution = np.take_along_axis(shortfalls, order, axis=1)
+        order[contribution == 0] = -1
+        own = np.full(order.shape, None, object)
+        for at, column in enumerate(self.columns):
+            cases, ranks = np.nonzero(order == at)
+            own[cases, ranks] = _as_given(table[column.name].values[cases])
+        names = np.append(label_array(c.name for c in self.columns).astype(object), [None])
+        variables = {"feature": names[order], "value": own, "contribution": contribution}
+        return xr.Dataset(
+            {name: (("obs", "rank"), x) for name, x in variables.items()},
+            {"obs": table["obs"].variable, "rank": 1 + np.arange(order.shape[1])},
+        )
+
+    def _effect(self, at: int, data: NDArray[Any], skip: type | tuple[()] = ()) -> Floats:
+        """Return the (value, state) log odds of a column's terms, but those of the shape `skip`."""
+        terms = [term for term in self.predictor.terms if term.column == at]
+        used = [not isinstance(term.shape, skip) for term in terms]
+        means = self.means[at] * np.repeat(used, [term.shape.count for term in terms])[:, None]
+        return design_matrix(terms, {at: data}, len(data), intercept=False) @ means
+
+    def _shapes(self, at: int, kind: type) -> list[Any]:
+        return [t.shape for t in self.predictor.terms if t.column == at and type(t.shape) is kind]
+
+    def _training_column(self, at: int) -> xr.DataArray:
+        return self.training.table[self.columns[at].name].compute()
+
+    def _best(self) -> list[Floats]:
+        """Return each feature's least effect on each state, among training's known values."""
+
+        def least(at: int, column: Column) -> Floats:
+            data: NDArray[Any]
+            if column.levels is not None:
+                # A column that was always empty has nothing better to offer.
+                data = np.flatnonzero([x is not None for x in column.levels])
+                return self._effect(at, data).min(axis=0) if len(data) else np.full(states, np.inf)
+            data = pd.unique(column.read(self._training_column(at)).data)
+            codes = column.extent.outliers if column.extent else []
+            return self._effect(at, data[~np.isnan(data) & ~np.isin(data, codes)]).min(axis=0)
+
+        states = len(self.training.states or [])
+        each = (least(at, column) for at, column in enumerate(self.columns))
+        return self.training.summary("best_effects", lambda: list(each))
+
+    def _bands(self) -> list[Any]:
+        """Return each feature's round knots, and its training cases over (row, state)."""
+
+        def take() -> Iterator[Any]:
+            outcome = self.training.outcome()
+            for at, column in enumerate(self.columns):
+                values = self._training_column(at)
+                knots = [] if column.levels is not None else self._knots(at, values)
+                rows = self._characteristic(at, knots)
+                cells = 2 * rows.locate(values) + outcome
+                yield [knots, np.bincount(cells, minlength=2 * len(rows.kinds)).reshape(-1, 2)]
+
+        return self.training.summary("bands", lambda: list(take()))
+
+    def _curve(self, at: int, numbers: Any) -> Floats:
+        return self._effect(at, np.asarray(numbers, float), skip=Spikes)[:, 1]
+
+    def _knots(self, at: int, values: xr.DataArray) -> list[float]:
+        """Round the knots of a curve. A line has none, so it is shown at its quartiles."""
+        column = self.columns[at]
+        numbers = column.read(values).data
+        if curves := self._shapes(at, Curve):
+            knots = np.array(curves[0].knots)
+        else:
+            knots = np.unique(np.nanquantile(numbers, _QUARTILES, method="inverted_cdf"))
+        heights = self._curve(at, knots) if curves else np.zeros(len(knots))
+        # A value that many cases hold, such as 365 or a code, means something as it is.
+        common = np.array([np.mean(numbers == knot) >= _COMMON for knot in knots])
+        common |= np.isin(knots, column.extent.codes if column.extent else [])
+        coarsest = 0 if column.kind == "date" else math.inf
+        return _round_knots(knots, heights, np.flatnonzero(~common), coarsest).tolist()
+
+    def _characteristic(self, at: int, knots: list[float]) -> Characteristic:
+        """Return a feature's rows, in log odds of the second state."""
+        column = self.columns[at]
+        rows: dict[str, tuple[list[Any], Any]]
+        if (levels := column.levels) is not None:
+            effects = self._effect(at, np.arange(len(levels)))[:, 1]
+            rows = {"level": (levels, effects), "unseen": ([None], [0.0])}
+        else:
+            spikes = (value for shape in self._shapes(at, Spikes) for value in shape.values)
+            exact = sorted({*spikes, *column.wild})
+            read = np.where(np.isin(exact, column.wild), np.nan, exact)
+            rows = {
+                "knot": (knots, self._curve(at, knots)),
+                "exact": (exact, self._effect(at, read)[:, 1]),
+            }
+            if lines := self._shapes(at, Line):
+                step = 10.0 ** math.ceil(math.log10(lines[0].scale))
+                rows["slope"] = [step], self._curve(at, [lines[0].centre + step])
+            rows["missing"] = [None], self._effect(at, np.array([np.nan]))[:, 1]
+        kinds = np.repeat(list(rows), [len(values) for values, _ in rows.values()])
+        values = [value for some, _ in rows.values() for value in some]
+        return Characteristic(column, kinds, values, np.concatenate([x for _, x in rows.values()]))
+
+
+def _round_knots(
+    knots: Floats, heights: Floats, which: NDArray[np.intp], coarsest: float
+) -> Floats:
+    """Give some knots the fewest digits, from two, that keep the curve through them near its own.
+
+    `coarsest` is the largest power of ten to round to.
+    """
+    gaps = np.diff(knots)
+    room = np.minimum(np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]])
+    rounded = knots.copy()
+    for at, knot in zip(which, knots[which].tolist(), strict=True):
+        first = int(min(math.floor(math.log10(max(abs(knot), room[at]))) - 1, coarsest))
+        for power in range(first, first - 17, -1):
+            tried = rounded.copy()
+            tried[at] = round(knot, -power) + 0.0
+            if abs(tried[at] - knot) >= room[at] / 2:
+                continue
+            # Both are straight between knots, and they meet at the new ones.
+            moved = np.interp(knots, tried, np.interp(tried, knots, heights)) - heights
+            if abs(moved).max() <= _ROUNDING:
+                rounded = tried
+                break
+    return rounded
+
+
+def _as_given(values: NDArray[Any]) -> NDArray[Any]:
+    """Return a column's values as Python objects, with the word "missing" for those that are."""
+    given = pd.Series(values, dtype=values.dtype).astype(object)
+    blank = given.map(lambda x: isinstance(x, str) and not x.strip()).astype(bool)
+    return given.mask(given.isna() | blank, "missing").to_numpy()
