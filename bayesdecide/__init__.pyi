@@ -22,6 +22,7 @@ from .evaluation.curves import reject_curve as reject_curve
 from .evaluation.empirical import empirical_risk as empirical_risk
 from .evaluation.held_out import evaluate as evaluate
 from .evaluation.loo import loo_risk as loo_risk
+from .evaluation.stability import drift as drift
 from .families.coin.fitted import fit_coin as fit_coin
 from .families.generative.fitted import cluster as cluster
 from .fit.fitted import Fit as Fit

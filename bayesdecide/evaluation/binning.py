@@ -1,5 +1,6 @@
 """Cuts of a probability, and sums over the cases between them. A column of None counts them."""
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,20 @@ def threshold_grid(thresholds: Any, *, include_one: bool) -> Floats:
     if grid.ndim > 1 or not grid.size or not within.all():
         raise ValueError(f"thresholds is {listing(grid.flat)}; give probabilities between 0 and 1.")
     return grid
+
+
+def inner_edges(bins: Any) -> Floats:
+    """Return the cuts strictly between 0 and 1 of so many equal bins, or of the given edges."""
+    if isinstance(bins, Integral) and int(bins) >= 1:
+        return np.arange(1, int(bins)) / int(bins)
+    edges = np.asarray(bins)
+    listed = edges.ndim == 1 and edges.size and edges.dtype.kind in "iuf"
+    if not (listed and (np.diff(edges) > 0).all() and 0 <= edges[0] <= edges[-1] <= 1):
+        raise ValueError(
+            f"bins is {bins!r}; give a whole number of 1 or more, or rising probabilities as the "
+            "edges of bands."
+        )
+    return edges[(edges > 0) & (edges < 1)].astype(float)
 
 
 def refined(grid: Floats, crossing: float, shares: list[float]) -> Floats:

@@ -297,7 +297,7 @@ def _validated(runs: Mapping[Hashable, Validation], folds: int | None) -> list[x
 
 def _held_out(task: Task) -> xr.Dataset:
     scored = task.score(task.forecast())
-    result = Totals.of(task, scored).finish().assign(method="held_out")
+    result = Totals.of(task, scored, ranked=False).finish().assign(method="held_out")
     return scored.drop_vars(MEASURES, errors="ignore").assign(result)
 
 

@@ -5,9 +5,8 @@ training cases, or ``(y, probabilities)`` as `losses.log` does, for predictions 
 A fit takes `prior` and `reject_unfamiliar` as it does in `evaluate` and `loo_risk`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,15 @@ from ..core.labels import positions
 from ..decision.loss_tables import Loss, abstaining, zero_one_table
 from ..decision.policy import Policy
 from ..kernels.intervals import CI_BOUND, Interval
-from .binning import POINTS, refined, slack, sum_between, sum_either_side, threshold_grid
+from .binning import (
+    POINTS,
+    inner_edges,
+    refined,
+    slack,
+    sum_between,
+    sum_either_side,
+    threshold_grid,
+)
 from .moments import Mean, Moments
 from .predictions import Predictions, predictions
 from .tasks import bayes_choices
@@ -30,7 +37,7 @@ def calibration(
     fit: Any,
     data: Any = None,
     *,
-    bins: int = 10,
+    bins: int | Sequence[float] = 10,
     prior: Any = None,
     reject_unfamiliar: bool = False,
     ci_prob: float | None = None,
@@ -41,8 +48,10 @@ def calibration(
     ----------
     fit, data
         A fit and held-out cases, or None for leave-one-out; or y and probabilities.
-    bins : int
-        Cases go into this many bins of about equal size; equal probabilities share a bin.
+    bins : int or sequence
+        Cases go into this many bins of about equal size; equal probabilities share a bin. Or the
+        rising edges of bands, such as a lender's grades, which reach on to 0 and to 1. A band
+        holds its upper edge.
     prior : optional
         As in `evaluate`, or for leave-one-out as in `loo_risk`, which also weights the cases.
     reject_unfamiliar : bool
@@ -55,6 +64,7 @@ def calibration(
     Dataset
         Over (state, bin): ``predicted``, the mean probability; ``observed``, the share of cases
         in that state, with Wilson's interval ``observed_ci``; and ``cases``. An empty bin is NaN.
+        Bands add the coords ``lower`` and ``upper``.
 
     Examples
     --------
@@ -62,12 +72,14 @@ def calibration(
     >>> curve.observed.sel(state=1).values.round(2)
     array([0.33, 0.67])
     """
-    if not isinstance(bins, Integral) or bins < 1:
-        raise ValueError(f"bins is {bins!r}; give a whole number of 1 or more.")
+    cuts, banded = inner_edges(bins), bool(np.ndim(bins))
     given = predictions(fit, data, prior, reject_unfamiliar).familiar()
     prob, each = Interval.resolve(ci_prob).prob, []
     for state, chances in enumerate(given.probability.values.T):
-        edges = np.quantile(chances, np.arange(1, bins) / bins, method="inverted_cdf")
+        if banded:
+            edges = cuts + slack(cuts, given.precision)
+        else:
+            edges = np.quantile(chances, cuts, method="inverted_cdf")
         in_bins = partial(sum_between, edges)
         strata = given.sums(in_bins, chances, [None, given.truth == state, chances])
         weight, _, total = _weighted(strata)
@@ -75,10 +87,12 @@ def calibration(
         predicted = total / np.where(weight > 0, weight, np.nan)
         each.append((*share_bounds(strata, prob), predicted, counts.astype(int)))
     observed, bounds, predicted, counts = map(np.array, zip(*each, strict=True))
-    coords = {"state": given.probability["state"].values, "bin": np.arange(bins)}
-    return _share_curve("observed", observed, bounds, coords, prob).assign(
+    coords = {"state": given.probability["state"].values, "bin": np.arange(len(cuts) + 1)}
+    curve = _share_curve("observed", observed, bounds, coords, prob).assign(
         predicted=(tuple(coords), predicted), cases=(tuple(coords), counts)
     )
+    bands = {"lower": ("bin", np.r_[0, cuts]), "upper": ("bin", np.r_[cuts, 1])}
+    return curve.assign_coords(bands) if banded else curve
 
 
 def reject_curve(

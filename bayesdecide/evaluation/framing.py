@@ -94,13 +94,18 @@ def outside_task(y: xr.DataArray, probabilities: Any, policy: Policy, table: Tab
     """Return the task of what `paired_outcomes` gave. A loss function may read the `table`."""
     known = ~pd.isna(y.values)
     policy = policy_of_rows(policy, y, known)
-    if not known.all():
-        table = None if table is None else table.isel(obs=known)
-        model = isinstance(probabilities, Predictive)
-        probabilities = probabilities.given({}, known) if model else probabilities[{"obs": known}]
-    predictive = as_predictive(probabilities)
-    predictive = predictive if table is None else replace(predictive, table=table)
-    return StateTask(predictive, policy, state_codes(y.values[known], predictive.states), known)
+
+    def of_rows(rows: NDArray[Any]) -> StatePredictive:
+        some, columns = probabilities, table
+        if len(rows) < len(known):
+            some = some.given({}, rows) if isinstance(some, Predictive) else some[{"obs": rows}]
+            columns = None if table is None else table.isel(obs=rows)
+        predictive = as_predictive(some)
+        return predictive if columns is None else replace(predictive, table=columns)
+
+    predictive = of_rows(places := np.flatnonzero(known))
+    outcome = state_codes(y.values[known], predictive.states)
+    return StateTask(predictive, policy, outcome, known, select=lambda rows: of_rows(places[rows]))
 
 
 def policy_of_rows(policy: Policy, cases: xr.DataArray, rows: NDArray[np.bool_]) -> Policy:

@@ -1,7 +1,8 @@
 """Evaluating a fit on cases that it has not seen, or any model's probabilities."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,11 @@ from .framing import (
     scoring_policy,
     states_of,
 )
+from .segments import Segments, group_labels
+from .tasks import Task
 from .totals import Totals
+
+type Reduced = Totals | Segments
 
 
 def evaluate(
@@ -35,6 +40,7 @@ def evaluate(
     do: Do = None,
     prior: Any = None,
     reject_unfamiliar: bool = False,
+    by: Any = None,
     states: Sequence[Any] | None = None,
     ci_prob: float | None = None,
 ) -> xr.Dataset:
@@ -52,6 +58,9 @@ def evaluate(
         still that of these cases.
     do : optional
         Refused: past outcomes do not show what another action would have brought.
+    by : optional
+        A column's name, or a label for each case. Every figure is then over ``group``, with each
+        listed action's ``share`` of the group's cases. Cases with no label are ``"missing"``.
     states : sequence, optional
         The labels of an unlabelled array of probabilities.
     ci_prob : float, optional
@@ -64,9 +73,9 @@ def evaluate(
         and ``unlabelled``, the rows left out for want of an outcome. With a loss:
         ``baseline_action``, the best constant action, its ``baseline_risk``, and ``savings``,
         that less the risk. For a classifier: ``brier``, ``error`` (of the likeliest state),
-        ``reject_rate`` and ``confusion`` (action, state). For a quantity: ``mse``. Each mean has
-        its standard error in ``*_se``. If costs are draws, ``cost_sd`` is the risk's spread over
-        them.
+        ``reject_rate`` and ``confusion`` (action, state). For two states: ``auc``, ``gini`` and
+        ``ks``. For a quantity: ``mse``. Each has its standard error in ``*_se``. If costs are
+        draws, ``cost_sd`` is the risk's spread over them.
 
     Examples
     --------
@@ -85,21 +94,27 @@ def evaluate(
         require_no_options(prior, reject_unfamiliar)
         cases = fit.to_dataset(name="y") if isinstance(fit, xr.DataArray) else None
         policy = scoring_policy(loss, getattr(data, "table", cases), **options)
-        return _outside_totals(fit, data, policy, states).finish(ci_prob)
+        return _outside_totals(fit, data, policy, states, by).finish(ci_prob)
     require_scorable(fit)
     if states is not None:
         raise ValueError("states= labels an array of probabilities. A fit has its own states.")
     policy = scoring_policy(loss, data, prior=prior, reject_unfamiliar=reject_unfamiliar, **options)
-    if not is_chunked(table := as_table(data)):
-        return totals(fit, table, policy).finish(ci_prob)
+    table = as_table(data)
+    groups = None if by is None else group_labels(by, table, table["obs"])
+    if not is_chunked(table):
+        return totals(fit, table, policy, groups).finish(ci_prob)
     worker = fit.portable(with_target=fit.kind == "quantity" or prior is not None)
     rebuild, by_case = policy.split()
-    return _summed(Partitions(worker, table, by_case), frame_task, rebuild).finish(ci_prob)
+    return _summed(Partitions(worker, table, by_case, groups), frame_task, rebuild).finish(ci_prob)
 
 
-def totals(fit: Fit, data: Table, policy: Policy) -> Totals:
+def totals(fit: Fit, data: Table, policy: Policy, groups: xr.DataArray | None = None) -> Reduced:
     """Return the sufficient statistics of one table, which may be a part of a larger one."""
-    return Totals.of(frame_task(fit, data, policy))
+    return _reduced(frame_task(fit, data, policy), groups)
+
+
+def _reduced(task: Task, groups: xr.DataArray | None) -> Reduced:
+    return Totals.of(task) if groups is None else Segments.of(task, groups)
 
 
 def _is_outcomes(value: Any) -> bool:
@@ -108,19 +123,30 @@ def _is_outcomes(value: Any) -> bool:
     )
 
 
-def _outside_totals(y: Any, given: Any, policy: Policy, states: Sequence[Any] | None) -> Totals:
+def _outside_totals(
+    y: Any, given: Any, policy: Policy, states: Sequence[Any] | None, by: Any
+) -> Reduced:
     y, probabilities = scorable_pair(y, given, states_of(policy), states)
+    groups = None if by is None else group_labels(by, getattr(given, "table", None), y)
     if not (chunked := chunked_cases(probabilities, None, None)):
-        return Totals.of(outside_task(y, probabilities, policy))
+        return _reduced(outside_task(y, probabilities, policy), groups)
     rebuild, by_case = policy.split()
-    return _summed(Partitions(y, chunked[0], by_case, rows=chunked[1]), outside_task, rebuild)
+    parts = Partitions(y, chunked[0], by_case, groups, rows=chunked[1])
+    return _summed(parts, outside_task, rebuild)
 
 
-def _summed(parts: Partitions, frame: Callable[..., Any], rebuild: Callable[..., Policy]) -> Totals:
-    return sum(computed(parts.map(partial(_partition_totals, frame, rebuild))), Totals())
+def _summed(
+    parts: Partitions, frame: Callable[..., Task], rebuild: Callable[..., Policy]
+) -> Reduced:
+    return reduce(add, computed(parts.map(partial(_partition_totals, frame, rebuild))))
 
 
 def _partition_totals(
-    frame: Callable[..., Any], rebuild: Callable[..., Policy], first: Any, second: Any, by_case: Any
-) -> Totals:
-    return Totals.of(frame(first, second, rebuild(by_case)))
+    frame: Callable[..., Task],
+    rebuild: Callable[..., Policy],
+    first: Any,
+    second: Any,
+    by_case: Any,
+    groups: xr.DataArray | None,
+) -> Reduced:
+    return _reduced(frame(first, second, rebuild(by_case)), groups)

@@ -77,11 +77,12 @@ def loo_risk(
     Returns
     -------
     Dataset
-        The variables of `evaluate`; ``training_risk`` and ``training_log_loss``, the same on the
-        cases as they were fitted; ``method``, one of ``"psis"``, ``"psis+refit"`` and
-        ``"kfold"``; and ``reliable``. Over ``obs``: ``loss``, ``pareto_k``, ``refitted``,
-        ``outcome``, ``decision``, and ``probability`` or, for an estimate of a quantity,
-        ``prediction``. With a `prior`, also each case's ``weight``.
+        The variables of `evaluate`, but for ``auc``, ``gini`` and ``ks``;
+        ``training_risk`` and ``training_log_loss``, the same on the cases as they were fitted;
+        ``method``, one of ``"psis"``, ``"psis+refit"`` and ``"kfold"``; and ``reliable``.
+        Over ``obs``: ``loss``, ``pareto_k``, ``refitted``, ``outcome``, ``decision``, and
+        ``probability`` or, for an estimate of a quantity, ``prediction``. With a `prior`, also
+        each case's ``weight``.
 
     Raises
     ------
@@ -185,7 +186,7 @@ class Validation:
         method, forecast = self.forecast(folds, refit)
         training, _, diagnosis = self._weighted
         scored, fitted = self.task.score(forecast), self.task.score(training)
-        result = Totals.of(self.task, scored).finish(ci_prob)
+        result = Totals.of(self.task, scored, ranked=False).finish(ci_prob)
         for name, each in [("training_risk", "loss"), ("training_log_loss", "log_loss")]:
             result[name] = self.task.design.mean(fitted[each].values).value
         refitted = forecast["refitted"]

@@ -125,6 +125,8 @@ class Task(ABC):
         How much each case counts in a mean and in its error.
     past : array, optional
         The training targets of a quantity.
+    select : callable, optional
+        Gives the predictive of some of the cases, if it cannot predict them again itself.
     """
 
     predictive: Predictive
@@ -133,6 +135,7 @@ class Task(ABC):
     known: NDArray[np.bool_]
     design: Design = field(default_factory=Design)
     past: Floats | None = None
+    select: Callable[[NDArray[np.bool_]], Predictive] | None = None
 
     @property
     def rule(self) -> str | None:

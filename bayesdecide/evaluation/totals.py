@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from .baselines import baseline_of
+from .ranking import Ranking
 from .tasks import NO_CASES, Task
 from .uncertainty import mean_interval
 
@@ -18,15 +19,20 @@ MEASURES = ("log_loss", "brier", "error", "reject_rate", "mse")
 class Totals:
     """All that `evaluate` keeps of a table. Those of its parts add up to that of the whole.
 
-    `sums` holds by name whatever adds up: each `Mean`, counts, `Cells` and the baseline.
+    `sums` holds by name whatever adds up: each `Mean`, counts, `Cells`, the baseline and
+    the `Ranking`.
     """
 
     unlabelled: int = 0
     sums: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, task: Task, scored: xr.Dataset | None = None) -> Self:
-        """Reduce what `Task.score` returned, by default for the draws as they are."""
+    def of(cls, task: Task, scored: xr.Dataset | None = None, *, ranked: bool = True) -> Self:
+        """Reduce what `Task.score` returned, by default for the draws as they are.
+
+        Cases are `ranked` only if one fit predicts them all. Leaving a case out moves its
+        probability away from its own state, which would break every tie against the truth.
+        """
         unlabelled = len(task.known) - len(task.outcome)
         if not len(task.outcome):
             return cls(unlabelled)
@@ -42,6 +48,9 @@ class Totals:
             "cost_draws": task.cost_draws(scored),
             "baseline": baseline_of(task, scored),
         }
+        if ranked and scored.sizes.get("state") == 2:
+            probability = scored["probability"].values
+            sums["ranking"] = Ranking.of(probability, task.outcome, task.design.weights)
         return cls(unlabelled, {name: value for name, value in sums.items() if value is not None})
 
     def __add__(self, other: "Totals") -> "Totals":
@@ -64,6 +73,8 @@ class Totals:
             result = result.assign(self.sums["baseline"].figures())
         for name in (name for name in MEASURES if name in self.sums):
             result[name], result[f"{name}_se"] = self.sums[name].value, self.sums[name].se
+        if "ranking" in self.sums:
+            result = result.assign(self.sums["ranking"].figures())
         if "confusion" in self.sums:
             result["confusion"] = self.sums["confusion"]
         return result.assign(cases=self.sums["cases"], unlabelled=self.unlabelled)

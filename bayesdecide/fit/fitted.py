@@ -38,6 +38,8 @@ from ..predictive import (
 from .base_rates import training_base_rate, under_prior
 from .family import Effects, Explainer, Family, Predictor, family_class
 from .points import Card, Scaling, odds_shift, state_position
+from .scores import Scores, mean_scores, thinned, training_scores
+from .summaries import Margin
 from .training import Training
 
 if TYPE_CHECKING:
@@ -306,6 +308,14 @@ class Fit:
         """Return the predictive of some cases, held in memory."""
         return _announced(self.checked()._predictive(self._given(data), prior))
 
+    def rough_scores(self, table: xr.Dataset) -> Scores:
+        """Return `mean_scores` of some cases under a few of the draws, with no warning."""
+        return mean_scores(self._thinned._predictive(table, None))
+
+    def score_margins(self) -> list[Margin]:
+        """Return the distribution of `rough_scores` in training."""
+        return training_scores(self.training, self.rough_scores, self.seed)
+
     def with_groups(self, *names: str) -> xr.DataTree:
         """Return a copy of `idata` with the groups that some of ArviZ's functions need.
 
@@ -416,6 +426,7 @@ class Fit:
         training = self.training
         training.fingerprint()
         training.margins()
+        self.score_margins()
         if self.kind == "states":
             training.state_counts()
         if self.kind == "quantity":
@@ -450,6 +461,10 @@ class Fit:
     @cached_property
     def _explainer(self) -> Explainer:
         return self.family.explainer(self._predictor, self.training)
+
+    @cached_property
+    def _thinned(self) -> Self:
+        return replace(self, _idata=thinned(self.posterior))
 
     @property
     def _effects(self) -> Effects:

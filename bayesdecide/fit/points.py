@@ -102,7 +102,7 @@ class Characteristic:
         return np.where(rows < len(knots), curve, self.points[rows])
 
     def scaled(self, factor: float, scaling: Scaling) -> Self:
-        """Turn log odds into round points. A slope may be multiplied far, so it keeps more digits."""
+        """Turn log odds into round points. A slope is multiplied, so it keeps more digits."""
         points = factor * self.points
         slopes = scaling.rounded(1e4 * points) / 1e4
         return replace(

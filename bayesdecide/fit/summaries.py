@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..core.aliases import Floats
 from ..core.labels import spelling
-from .columns import factorize, kind_of, quantities
+from .columns import factorize, kind_of, quantities, read_labels
 
 _FEW_VALUES = 20
 _CHANCES = np.array([0, 0.005, 0.01, *np.arange(1, 20) / 20, 0.99, 0.995, 1])
@@ -23,6 +23,7 @@ class Margin:
     """One column's distribution. Dates and durations are in days.
 
     `values` and `counts` list the labels, or a quantity's few values, the commonest first.
+    `edges` cut a quantity into about ten bins, which hold `sizes` of the rows.
     """
 
     kind: str
@@ -30,11 +31,15 @@ class Margin:
     counts: list[int]
     quantiles: list[float]
     missing: float  # the share of the rows
+    rows: int = 0
+    edges: list[float] = field(default_factory=list)
+    sizes: list[int] = field(default_factory=list)
 
     @classmethod
     def of(cls, column: xr.DataArray) -> Self:
         """Summarise a column that is in memory."""
         quantiles: list[float] = []
+        bins: tuple[list[Any], ...] = [], []
         if (kind := kind_of(column)) == "label":
             codes, values = factorize(column)
             counts = np.bincount(codes[codes >= 0], minlength=len(values))
@@ -44,9 +49,27 @@ class Margin:
             distinct, counts = np.unique(numbers, return_counts=True)
             values = distinct.tolist() if len(distinct) <= _FEW_VALUES else []
             quantiles = np.quantile(numbers, _CHANCES).tolist() if len(numbers) else []
+            bins = _deciles(distinct, counts)
         order = np.argsort(-counts[: len(values)], kind="stable")
         missing = 1 - int(counts.sum()) / column.size
-        return cls(kind, [values[at] for at in order], counts[order].tolist(), quantiles, missing)
+        values, counts = [values[at] for at in order], counts[order]
+        return cls(kind, values, counts.tolist(), quantiles, missing, column.size, *bins)
+
+    def bins(self, column: xr.DataArray) -> NDArray[np.intp]:
+        """Count new values by bin. Unseen labels share one, and the last is for the missing."""
+        if self.kind == "label":
+            codes = read_labels(column, [*self.values, None]).data
+            known = len(self.values)
+            places = np.select([codes < 0, codes == known], [known, known + 1], codes)
+            return np.bincount(places, minlength=known + 2)
+        numbers, count = quantities(column, self.kind), len(self.sizes)
+        places = np.where(np.isnan(numbers), count, np.searchsorted(self.edges, numbers))
+        return np.bincount(places, minlength=count + 1)
+
+    def training_bins(self) -> NDArray[np.intp]:
+        """Return `bins` of the column that was summarised."""
+        known = [*self.counts, 0] if self.kind == "label" else self.sizes
+        return np.array([*known, self.rows - sum(known)])
 
     def quantile(self, chances: Any) -> Any:
         """Return quantiles of the values that are not missing."""
@@ -81,6 +104,22 @@ class Margin:
             return numbers
         times = (numbers * 86_400e6).round().astype("m8[us]")
         return times + np.datetime64(0, "us") if self.kind == "date" else times
+
+
+def _deciles(distinct: Floats, counts: NDArray[np.intp]) -> tuple[list[float], list[int]]:
+    """Return edges that lie between values, so that rounding moves none across, and bin sizes."""
+    if not len(distinct):
+        return [], [0]
+    if len(distinct) == 1:
+        slack = 1e-6 * abs(distinct[0]) or 1e-300
+        return [distinct[0] - slack, distinct[0] + slack], [0, int(counts[0]), 0]
+    running = np.cumsum(counts)
+    # A value that fills a decile gets a bin to itself.
+    common = np.flatnonzero(10 * counts >= running[-1])
+    ends = np.r_[np.searchsorted(10 * running, np.arange(1, 10) * running[-1]), common - 1, common]
+    ends = np.unique(ends[(ends >= 0) & (ends < len(distinct) - 1)])
+    sizes = np.diff(np.r_[0, running[ends], running[-1]])
+    return (distinct[ends] / 2 + distinct[ends + 1] / 2).tolist(), sizes.tolist()
 
 
 def coarsened(y: Floats) -> Floats:

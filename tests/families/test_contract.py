@@ -149,3 +149,13 @@ def test_evaluation_and_arviz_see_the_same_model(name):
         else loss["loss"](truth, decided)
     )
     assert bd.evaluate(fit, NEW, **loss).risk.item() == pytest.approx(paid.mean().item())
+
+
+@pytest.mark.parametrize("name", [name for name in MAKERS if name != "coin"])
+def test_it_remembers_its_training_cases_for_drift(name, tmp_path):
+    made(name).save(tmp_path / "fit.nc")
+    loaded = bd.load(tmp_path / "fit.nc", model=OWN.get(name))
+    same, moved = bd.drift(loaded, made(name).data), bd.drift(loaded, PAST.assign(x=PAST.x + 2))
+    assert same.psi.max() == same.score_psi.max() == 0
+    assert moved.psi.sel(feature="x") > 1
+    assert moved.score_psi.min() > 0.25

@@ -1,0 +1,83 @@
+"""How well probabilities rank the cases of two states: AUC, Gini and Kolmogorov-Smirnov."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..core.aliases import Floats
+from .moments import Design
+
+_NEAR_ONE = 1e-9
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Each case's score, state and any weight, in parts. Ranks do not add up, so these are kept."""
+
+    parts: tuple[tuple[Floats, NDArray[np.bool_], Floats | None], ...]
+
+    @classmethod
+    def of(cls, probability: Floats, outcome: NDArray[Any], weights: Floats | None) -> Self:
+        """Rank by the second of (case, state) probabilities."""
+        first, scores = probability[:, 0], probability[:, 1].copy()
+        # Where it rounds to 1, the first still tells the cases apart.
+        with np.errstate(divide="ignore"):
+            scores[first < _NEAR_ONE] = 1 - np.log(first[first < _NEAR_ONE])
+        return cls(((scores, outcome == 1, weights),))
+
+    def __add__(self, other: "Ranking") -> "Ranking":
+        return Ranking(self.parts + other.parts)
+
+    def figures(self) -> dict[str, float]:
+        """Return the result's variables, which are NaN unless both states occurred.
+
+        The AUC's variance is DeLong's: for each state, that of the mean share of the other
+        state's cases that a case outranks. That of KS is binomial, at the cut where it is reached.
+        """
+        first, second = (self._cases(state) for state in (False, True))
+        auc = auc_se = ks = ks_se = np.nan
+        if len(first.scores) and len(second.scores):
+            (ours, gaps), (theirs, others) = second.against(first), first.against(second)
+            means = second.design.mean(ours), first.design.mean(theirs)
+            auc, auc_se = float(means[0].value), math.hypot(means[0].se, means[1].se)
+            ks, cut = max(gaps, others)
+            below = (x.design.mean((x.scores <= cut).astype(float)) for x in (first, second))
+            ks_se = math.hypot(*(share.se for share in below))
+        figures = {"auc": auc, "auc_se": auc_se, "gini": 2 * auc - 1, "gini_se": 2 * auc_se}
+        return figures | {"ks": ks, "ks_se": ks_se}
+
+    def _cases(self, state: bool) -> "_Sorted":
+        scores = np.concatenate([x[second == state] for x, second, _ in self.parts])
+        given = [x[second == state] for _, second, x in self.parts if x is not None]
+        if not given:
+            return _Sorted(np.sort(scores), Design())
+        weights, order = np.concatenate(given), np.argsort(scores)
+        order = order[weights[order] > 0]
+        return _Sorted(scores[order], Design(weights[order]))
+
+
+@dataclass(frozen=True)
+class _Sorted:
+    """One state's cases, by rising score."""
+
+    scores: Floats
+    design: Design
+
+    def share(self, cuts: Floats, side: Any) -> Floats:
+        """Return the share of the cases below each cut, and on the side "right" at it too."""
+        counts = np.searchsorted(self.scores, cuts, side)
+        if (weights := self.design.weights) is None:
+            return counts / len(self.scores)
+        return np.r_[0, weights.cumsum()][counts] / weights.sum()
+
+    def against(self, other: Self) -> tuple[Floats, tuple[float, float]]:
+        """Return the share of the others that each case outranks, where a tie counts half.
+
+        Also return how far the distribution function rises above theirs, and at which score.
+        """
+        below, up_to = (other.share(self.scores, side) for side in ("left", "right"))
+        lead = self.share(self.scores, "right") - up_to
+        return (below + up_to) / 2, (max(lead.max(), 0.0), self.scores[lead.argmax()])

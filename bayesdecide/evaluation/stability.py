@@ -1,0 +1,88 @@
+"""How far new cases have moved from those of training."""
+
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ..core.labels import label_array
+from ..core.partitions import Partitions, computed, is_chunked
+from ..core.tables import Table, as_table, require_columns
+from ..fit.fitted import Fit
+from ..fit.summaries import Margin
+from .framing import require_scorable
+
+
+def drift(fit: Fit, data: Table) -> xr.Dataset:
+    """Compare new cases with what the fit remembers of training. No outcome is needed.
+
+    The population stability index is the sum over bins of (new - old) log(new / old), in shares
+    of the cases. A quantity's bins are training's deciles, with one for each very common value. A
+    category has one for each label and one for all unseen labels. Missing values have their own.
+
+    Returns
+    -------
+    Dataset
+        Over ``feature``: ``psi``; ``psi_null``, what chance alone gives on average with so many
+        cases and bins; and the shares ``missing`` and ``training_missing``. ``score_psi`` is that
+        of the predicted probability or mean, over ``state`` if there are more than two.
+        ``unfamiliar`` is the share of such cases, and ``cases`` their number in all.
+
+    Examples
+    --------
+    >>> import bayesdecide as bd
+    >>> fit = bd.fit(bd.simulate_loans(500, seed=1), "status", model="logistic", seed=1)
+    >>> new = bd.simulate_loans(500, seed=2)
+    >>> drift(fit, new.assign(income=2 * new.income)).psi.idxmax().item()
+    'income'
+    """
+    require_scorable(fit)
+    table, names = as_table(data), [column.name for column in fit.family.inputs()]
+    require_columns(table, names, "by the model")
+    if not (cases := table.sizes["obs"]):
+        raise ValueError("The table has no rows to compare with training. Give some new cases.")
+    features, scores = [fit.training.margins()[name] for name in names], fit.score_margins()
+    count = partial(_counts, dict(zip(names, features, strict=True)), scores)
+    if is_chunked(table):
+        parts = computed(Partitions(fit.portable(), table[names]).map(count))
+    else:
+        parts = [count(fit, table)]
+    *new, unfamiliar = (reduce(np.add, counts) for counts in zip(*parts, strict=True))
+    old = [margin.training_bins() for margin in [*features, *scores]]
+    psi = np.array([_psi(*pair) for pair in zip(old, new, strict=True)])
+    columns = {
+        "psi": psi,
+        "psi_null": [(np.count_nonzero(x) - 1) * (1 / x.sum() + 1 / cases) for x in old],
+        "missing": [x[-1] / cases for x in new],
+        "training_missing": [x[-1] / x.sum() for x in old],
+    }
+    result = xr.Dataset(
+        {name: ("feature", np.asarray(x)[: len(names)]) for name, x in columns.items()},
+        {"feature": label_array(names)},
+    )
+    if len(scores) > 1:
+        result["score_psi"] = xr.DataArray(psi[len(names) :], {"state": label_array(fit.states)})
+    else:
+        result["score_psi"] = psi[-1]
+    return result.assign(unfamiliar=unfamiliar / cases, cases=cases)
+
+
+def _counts(
+    features: dict[Any, Margin], scores: list[Margin], fit: Fit, table: xr.Dataset
+) -> list[Any]:
+    """Count some cases in the bins of each feature and score, and then those unfamiliar."""
+    predicted, unfamiliar = fit.rough_scores(table)
+    counts = [margin.bins(table[name]) for name, margin in features.items()]
+    counts += [margin.bins(x) for margin, x in zip(scores, predicted, strict=True)]
+    return [*counts, unfamiliar]
+
+
+def _psi(old: NDArray[np.intp], new: NDArray[np.intp]) -> float:
+    """A bin that is empty on one side has half a case there, or the other side's share if less."""
+    used = old + new > 0
+    before, after = old[used] / old.sum(), new[used] / new.sum()
+    before = np.where(before > 0, before, np.minimum(0.5 / old.sum(), after))
+    after = np.where(after > 0, after, np.minimum(0.5 / new.sum(), before))
+    return float((after - before) @ np.log(after / before))

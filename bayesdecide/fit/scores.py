@@ -1,0 +1,60 @@
+"""A fit's predictions in one number for each case, by which to see a population move."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+
+import numpy as np
+import xarray as xr
+
+from ..core.aliases import Floats
+from ..core.blocks import map_blocks
+from ..core.samples import keyed_rng
+from ..decision.quadrature.quantities import mean_draws
+from ..predictive import Predictive, QuantityPredictive, StatePredictive
+from .summaries import Margin
+from .training import Training
+
+_DRAWS = 25  # of each chain; old and new cases meet the same ones, so few will do
+_MOST_ROWS = 50_000
+
+type Scores = tuple[list[xr.DataArray], int]
+
+
+def thinned(posterior: xr.Dataset) -> xr.DataTree:
+    """Return a few draws from the length of each chain."""
+    step = max(posterior.sizes["draw"] // _DRAWS, 1)
+    return xr.DataTree.from_dict({"posterior": posterior.isel(draw=slice(None, None, step))})
+
+
+def mean_scores(predictive: Predictive) -> Scores:
+    """Return the mean of a quantity or of each probability, and how many cases are unfamiliar.
+
+    Of two states, the second stands for both.
+    """
+
+    def means(rows: slice) -> Floats:
+        if isinstance(predictive, StatePredictive):
+            return predictive.probabilities(rows).mean(axis=-1)[:, int(states == 2) :]
+        assert isinstance(predictive, QuantityPredictive)
+        mean = mean_draws(predictive, rows).mean(axis=-1, keepdims=True)
+        return np.broadcast_to(mean, (rows.stop - rows.start, 1))
+
+    states = predictive.layout.sizes.get("state", 1)
+    none = np.empty((0, 1 if states == 2 else states))
+    scores = np.concatenate([none, *map_blocks(means, predictive.blocks())])
+    unfamiliar = int(predictive.unfamiliar.cases.sum()) if predictive.unfamiliar else 0
+    obs = {"obs": predictive.layout["obs"].variable}
+    return [xr.DataArray(x, obs, "obs", "score") for x in scores.T], unfamiliar
+
+
+def training_scores(
+    training: Training, score: Callable[[xr.Dataset], Scores], seed: int
+) -> list[Margin]:
+    """Return the distribution of each score over the training cases, or a large sample of them."""
+
+    def take() -> list[dict[str, object]]:
+        count = min(training.cases, _MOST_ROWS)
+        rows = np.sort(keyed_rng(seed, "scores").choice(training.cases, count, replace=False))
+        return [asdict(Margin.of(x)) for x in score(training.table.isel(obs=rows))[0]]
+
+    return [Margin(**saved) for saved in training.summary("scores", take)]
