@@ -78,7 +78,8 @@ def _draw_book(panel: Panel, book: xr.Dataset, edges: Any) -> None:
         panel.line([book[name]] * 2, [0, 1.05 * shares.max()], style, width=1.5, label=label)
     policy = f"{book['policy'].item()}: " if "policy" in book.coords else ""
     title = f"{policy}mean {number(book['risk'])}, shortfall {number(book['expected_shortfall'])}"
-    panel.describe(x="total loss", y="share of books", title=title, width=60)
+    assumed = f", if {book.attrs['assumption']}" if "assumption" in book.attrs else ""
+    panel.describe(x=f"total loss{assumed}", y="share of books", title=title, width=60)
 
 
 def _edges(totals: Any) -> Any:

@@ -1,9 +1,8 @@
 """The distribution of a whole book's loss under one or several policies."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from numbers import Integral
 from operator import add
 from typing import Any, Self
 
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from ..core.aliases import Floats
 from ..core.arrays import as_array
 from ..core.blocks import map_blocks
-from ..core.errors import LimitError, listing
+from ..core.errors import listing
 from ..core.labels import label_array, positions
 from ..core.layouts import empty_layout
 from ..core.partitions import Partitions, computed
@@ -31,16 +30,14 @@ from ..decision.risk_aversion import require_level, shortfall_draws, value_at_ri
 from ..kernels.intervals import Interval
 from ..kernels.monte_carlo import mean_error
 from .per_case import per_case
-
-BOOKS = 4000
-MOST_BOOKS = 10**7
+from .simulation import Rounds, Simulation
 
 
 @dataclass(frozen=True)
 class _Books:
     """Sums over some of the cases. Those of the parts of a table add up to the table's."""
 
-    simulated: Floats  # (policy, draw)
+    simulated: Floats  # (policy, round, draw)
     expected: Floats  # (policy, draw)
     counts: NDArray[np.int64]  # (policy, action), in the actions' order of precedence
 
@@ -63,6 +60,7 @@ def portfolio(
     reject_unfamiliar: bool = False,
     level: float = 0.95,
     books: int | None = None,
+    correlation: float = 0.0,
     seed: Seed = None,
     states: Sequence[Any] | None = None,
     sample_dims: SampleDims = None,
@@ -86,7 +84,12 @@ def portfolio(
     level : float
         Where the tail starts: 0.95 for the worst 5% of books.
     books : int, optional
-        How many books to simulate, 4,000 by default, if probabilities and costs hold no draws.
+        How many books to simulate: by default one for each draw, or 4,000 if there are none. Ask
+        for more to see a far tail; the draws are then used again, with new outcomes.
+    correlation : float
+        That of the normal variables behind any two cases' outcomes, through one factor that a
+        book's cases share (Vasicek's asset correlation). It needs two states, and changes no
+        probability or decision. At 0, outcomes are independent given the draw.
     seed : int or Generator, optional
         For the outcomes.
     states, sample_dims, ci_prob, ci_kind : optional
@@ -101,6 +104,8 @@ def portfolio(
         the tail; those two and ``risk`` each have a ``_mcse``. ``cases`` (action) counts the
         decisions. Named policies add the dim ``policy``; ``p_best``, the share of books in which
         each loses least; and ``difference`` from the first, with its ``_ci`` and ``_mcse``.
+        If `books` is not the number of draws, they lie on ``sample``. The attrs record ``books``,
+        ``correlation`` and, in words, the ``assumption``.
 
     Examples
     --------
@@ -120,6 +125,7 @@ def portfolio(
     options: dict[str, Any] = {
         "level": level,
         "books": books,
+        "correlation": correlation,
         "seed": seed,
         "ci_prob": ci_prob,
         "ci_kind": ci_kind,
@@ -136,6 +142,7 @@ def simulate_books(
     *,
     level: float = 0.95,
     books: int | None = None,
+    correlation: float = 0.0,
     seed: Seed = None,
     states: Sequence[Any] | None = None,
     sample_dims: SampleDims = None,
@@ -145,53 +152,59 @@ def simulate_books(
     """Do `portfolio` with a loss and options that are already checked."""
     require_level(level, "level")
     interval, key = Interval.resolve(ci_prob, ci_kind), resolve_seed(seed)
+    simulation = Simulation(key, books, correlation)
     named = isinstance(policy, Mapping) and not isinstance(policy, xr.Dataset)
     policies = dict(policy) if named else {"policy": policy}
     if not policies:
         raise ValueError("The policies are empty. Give {name: policy}, or none for the Bayes one.")
     if chunked := chunked_cases(probabilities, rules.costs, states):
         rebuild, by_case = rules.split()
-        pair = partial(_priced_partition, rebuild, sample_dims, books)
+        pair = partial(_priced_partition, rebuild, sample_dims, simulation)
         given = [_on_obs(_decisions(each)) for each in policies.values()]
         cut = Partitions(chunked[0], by_case, *given, rows=chunked[1])
         priced = cut.on_no_rows(lambda cases, by_case, *_: pair(cases, by_case))
-        totals = reduce(
-            add, computed(cut.map(partial(_partition_totals, pair, key), first_row=True))
-        )
+        parts = cut.map(partial(_partition_totals, pair, simulation), first_row=True)
+        totals = reduce(add, computed(parts))
     else:
-        priced = _with_books(price(probabilities, rules, states, sample_dims), books)
-        totals = _totals(priced, list(policies.values()), key)
-    result = _finish(totals, priced, level, interval)
+        priced = simulation.with_draws(price(probabilities, rules, states, sample_dims))
+        totals = _totals(priced, list(policies.values()), simulation)
+    rounds = simulation.rounds(priced.draws)
+    result = _finish(totals, priced, rounds, level, interval)
     if named:
-        result = _compared(result, list(priced.samples.dims), interval)
+        result = _compared(result, totals.expected, interval)
         result = result.assign_coords(policy=label_array(policies))
     else:
         result = result.isel(policy=0)
-    return result.assign_attrs(interval.attrs | {"level": float(level), "seed": key})
+    assumed = {
+        "books": rounds.books,
+        "correlation": rounds.correlation,
+        "assumption": rounds.assumption,
+    }
+    return result.assign_attrs(interval.attrs | {"level": float(level), "seed": key} | assumed)
 
 
 def _priced_partition(
     rebuild: Callable[[Any], Policy],
     sample_dims: SampleDims,
-    books: int | None,
+    simulation: Simulation,
     cases: Probabilities,
     by_case: xr.DataArray | None,
 ) -> Pricing:
     priced = price(cases, rebuild(by_case), None, sample_dims)
     if priced.cases.dims != ("obs",):
         raise ValueError(f"Chunked cases lie on 'obs' alone, not on {listing(priced.cases.dims)}.")
-    return _with_books(priced, books)
+    return simulation.with_draws(priced)
 
 
 def _partition_totals(
     pair: Callable[[Any, Any], Pricing],
-    seed: int,
+    simulation: Simulation,
     cases: Any,
     by_case: Any,
     *policies: Any,
     first_row: int,
 ) -> _Books:
-    return _totals(pair(cases, by_case), list(policies), seed, first_row)
+    return _totals(pair(cases, by_case), list(policies), simulation, first_row)
 
 
 def _on_obs(policy: Any) -> Any:
@@ -199,42 +212,52 @@ def _on_obs(policy: Any) -> Any:
     return as_array(policy, "the policy") if np.ndim(policy) else policy
 
 
-def _totals(priced: Pricing, policies: list[Any], seed: int, first_row: int = 0) -> _Books:
+def _totals(
+    priced: Pricing, policies: list[Any], simulation: Simulation, first_row: int = 0
+) -> _Books:
     """Return the totals of cases that start at `first_row` of the whole table."""
     given = [_choices(policy, priced) for policy in policies]
     actions = priced.actions.size if isinstance(priced, ListedPricing) else 0
+    rounds = simulation.rounds(priced.draws)
 
     def block_totals(rows: slice) -> _Books:
         block = priced.block(rows)
         bayes: Any = block.choose(rows) if any(choices is None for choices in given) else None
         choices = np.stack([bayes if x is None else x[rows] for x in given], axis=1)
         counts = [np.bincount(x, minlength=actions) if actions else () for x in choices.T]
-        return _Books(*block.simulate(rows, choices, seed, first_row), np.array(counts, np.int64))
+        sums = rounds.simulate(block, rows, choices, first_row)
+        return _Books(*sums, np.array(counts, np.int64))
 
-    sums = np.zeros((2, len(policies), priced.draws))
-    nothing = _Books(sums[0], sums[1], np.zeros((len(policies), actions), np.int64))
+    zeros = np.zeros((len(policies), rounds.count, priced.draws))
+    nothing = _Books(zeros, zeros[:, 0], np.zeros((len(policies), actions), np.int64))
     return sum(map_blocks(block_totals, priced.blocks(), label="Simulating"), nothing)
 
 
-def _finish(totals: _Books, priced: Pricing, level: float, interval: Interval) -> xr.Dataset:
+def _finish(
+    totals: _Books, priced: Pricing, rounds: Rounds, level: float, interval: Interval
+) -> xr.Dataset:
     """Label and summarise the totals of all the cases, over ``policy``."""
-    samples, dims = priced.samples, list(priced.samples.dims)
+    samples = priced.samples
+    if rounds.books != rounds.draws:
+        samples = empty_layout({"sample": rounds.books}, {})
+    simulated, dims = totals.simulated[:, *rounds.places], list(samples.dims)
     total, expected = (
         xr.DataArray(sums.reshape(-1, *samples.shape), samples.coords, ["policy", *dims])
-        for sums in (totals.simulated, totals.expected)
+        for sums in (simulated, totals.expected[:, rounds.places[1]])
     )
     tail = shortfall_draws(total, level, dims)
+    tails = tail.transpose("policy", ...).values.reshape(simulated.shape)
     variables = {
         "total": total.transpose(*dims, ...),
         "expected_total": expected.transpose(*dims, ...),
-        "risk": expected.mean(dims),
-        "risk_mcse": _error(expected),
+        "risk": ("policy", totals.expected.mean(axis=1)),
+        "risk_mcse": ("policy", mean_error(totals.expected)),
         "sd": total.std(dims),
         "total_ci": interval.of(total, dims),
         "value_at_risk": value_at_risk(total, level, dims),
-        "value_at_risk_mcse": ("policy", [_quantile_error(row, level) for row in totals.simulated]),
+        "value_at_risk_mcse": ("policy", [_quantile_error(x, rounds, level) for x in simulated]),
         "expected_shortfall": tail.mean(dims),
-        "expected_shortfall_mcse": _error(tail),
+        "expected_shortfall_mcse": ("policy", mean_error(rounds.by_draw(tails))),
     }
     if not isinstance(priced, ListedPricing):
         return xr.Dataset(variables)
@@ -242,45 +265,23 @@ def _finish(totals: _Books, priced: Pricing, level: float, interval: Interval) -
     return xr.Dataset(variables | {"cases": counts}, coords={"action": priced.actions.values})
 
 
-def _error(draws: xr.DataArray) -> xr.Variable:
-    values = draws.transpose("policy", ...).values
-    return xr.Variable("policy", mean_error(values.reshape(len(values), -1)))
+def _quantile_error(books: Floats, rounds: Rounds, level: float) -> float:
+    """Carry the error of the share of books below the quantile over to the scale of the loss."""
+    error = mean_error(rounds.by_draw((books <= np.quantile(books, level)).astype(float)))
+    return float(np.ptp(np.quantile(books, np.clip([level - error, level + error], 0, 1))) / 2)
 
 
-def _quantile_error(draws: Floats, level: float) -> float:
-    """Carry the error of the share of draws below the quantile over to the scale of the loss."""
-    error = mean_error((draws <= np.quantile(draws, level)).astype(float))
-    return float(np.ptp(np.quantile(draws, np.clip([level - error, level + error], 0, 1))) / 2)
-
-
-def _compared(result: xr.Dataset, dims: list[Hashable], interval: Interval) -> xr.Dataset:
-    total, expected = result["total"], result["expected_total"]
-    slack = 1e-12 * abs(total).max()
+def _compared(result: xr.Dataset, expected: Floats, interval: Interval) -> xr.Dataset:
+    total = result["total"]
+    dims, slack = list(total.dims[:-1]), 1e-12 * abs(total).max()
     least = total <= total.min("policy") + slack
-    gaps = expected - expected.isel(policy=0)
+    gaps = expected - expected[0]
     return result.assign(
         p_best=(least / least.sum("policy")).mean(dims),
-        difference=gaps.mean(dims),
+        difference=("policy", gaps.mean(axis=1)),
         difference_ci=interval.of(total - total.isel(policy=0), dims),
-        difference_mcse=_error(gaps),
+        difference_mcse=("policy", mean_error(gaps)),
     )
-
-
-def _with_books(priced: Pricing, books: int | None) -> Pricing:
-    """Return the pricing with a draw for each book. Draws that it has already are the books."""
-    if priced.draws > 1:
-        if books is not None:
-            raise ValueError(
-                f"books is {books!r}, but each of the {priced.draws:,} draws gives one book. "
-                "Leave it out, and sample more draws for more books."
-            )
-        return priced
-    books = BOOKS if books is None else books
-    if not isinstance(books, Integral) or books < 2:
-        raise ValueError(f"books is {books!r}; give a whole number, 2 or more.")
-    if books > MOST_BOOKS:
-        raise LimitError(f"books is {books:,}; the limit is {MOST_BOOKS:,}. Ask for fewer.")
-    return priced.over(empty_layout({"sample": books}, {}))
 
 
 def _choices(policy: Any, priced: Pricing) -> NDArray[Any] | None:

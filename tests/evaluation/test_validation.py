@@ -141,7 +141,7 @@ def psi(old, new):
 def test_drift_is_the_index_over_deciles_and_labels(fit, loans, tmp_path):
     new = bd.simulate_loans(3000, seed=5)
     region = new.region.where(new.obs > 900, new.region[0].item())
-    new = new.assign(amount=1.3 * new.amount, region=region)
+    new = new.assign(amount=2.3 * new.amount, region=region)
     fit.save(tmp_path / "fit.nc")
     found = bd.drift(bd.load(tmp_path / "fit.nc"), new.drop_vars("status"))
     xr.testing.assert_allclose(found, bd.drift(fit, new))

@@ -118,9 +118,88 @@ def test_ties_and_impossible_states_go_as_in_decide():
         ({"policy": xr.DataArray(["approve"] * 2, {"obs": [1, 2]})}, "labels of the policy"),
         ({"policy": {}}, "empty"),
         ({"level": 95}, "level is 95"),
+        ({"correlation": 15}, "correlation is 15"),
         ({"books": 1}, "books is 1"),
     ],
 )
 def test_bad_input_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         bd.portfolio({"bad": xr.DataArray([0.1, 0.2], {"obs": [0, 1]})}, CREDIT, **options)
+
+
+def test_a_large_book_has_the_tail_of_vasicek():
+    loans = {"bad": np.full(1000, 0.05)}
+    book = bd.portfolio(loans, COUNT, correlation=0.15, level=0.99, books=30_000, seed=1)
+    # A thousand loans' own luck adds about 0.002 to the limit.
+    assert book.value_at_risk / 1000 == pytest.approx(0.2099, abs=0.008)
+    assert book.risk == pytest.approx(50)
+    assert (book.correlation, book.books) == (0.15, 30_000)
+    assert "0.15" in book.assumption
+
+
+@pytest.mark.parametrize("state", ["bad", "good"])
+def test_two_loans_default_together_as_a_bivariate_normal_says(state):
+    p = xr.DataArray(np.random.default_rng(1).uniform(0.9, 1.1, (50, 1)), dims=["draw", "obs"])
+    p = p.isel(obs=[0, 0]) * [0.1, 0.4]
+    book = bd.portfolio(
+        {state: p if state == "bad" else 1 - p}, COUNT, correlation=0.6, books=50_020, seed=1
+    )
+    both = stats.multivariate_normal(cov=[[1, 0.6], [0.6, 1]]).cdf(stats.norm.ppf(p)).mean()
+    assert book.total.sizes == {"sample": 50_020}
+    assert (book.total == 2).mean() == pytest.approx(both, abs=0.004)
+    assert book.total.mean() == pytest.approx(p.sum("obs").mean().item(), abs=0.01)
+
+
+def test_more_books_than_draws_have_honest_errors():
+    def book(seed):
+        p = xr.DataArray(np.random.default_rng(seed).beta(3, 7, 200), dims="draw")
+        loss = bd.loss_table({"hold": {"good": 0, "bad": np.linspace(1, 2, 30)}})
+        return bd.portfolio({"bad": p.expand_dims(obs=30)}, loss, level=0.9, books=6100, seed=seed)
+
+    books = xr.concat([book(seed) for seed in range(40)], "seed")
+    assert len(np.unique(books.total[0])) > 1000
+    for name in ("risk", "value_at_risk", "expected_shortfall"):
+        assert 0.7 < books[name].std() / books[f"{name}_mcse"].mean() < 1.4
+
+
+@pytest.mark.parametrize("books", [None, 700, 5000])
+def test_the_factor_is_shared_by_partitions_and_policies_and_changes_no_decision(problem, books):
+    p = problem[0].sel(state="x", drop=True)
+    p = xr.concat([p, 1 - p], xr.DataArray(["good", "bad"], dims="state", name="state"))
+    options = {"correlation": 0.3, "books": books, "seed": 1}
+    policies = {"bayes": None, "all": "approve"}
+    whole = bd.portfolio(p, CREDIT, policies, **options)
+    parts = bd.portfolio(p.chunk(obs=(23, 37)), CREDIT, "approve", **options)
+    assert_allclose(parts.total, whole.total.sel(policy="all"))
+    plain = bd.portfolio(p, CREDIT, policies, seed=1)
+    same = ["risk", "cases", "difference"]
+    xr.testing.assert_allclose(whole[same], plain[same])
+    assert (whole.sd > 2 * plain.sd).all()
+    assert "independent" in plain.assumption
+
+
+def test_every_kind_of_action_meets_the_same_factor():
+    loans = bd.simulate_loans(300, seed=1)
+    fit = bd.fit(loans, "status", model="logistic", features=["amount", "income"], seed=1)
+    cases = loans.head(obs=20).assign(amount=("obs", np.full(20, 9000.0)))
+    options = {"correlation": 0.4, "books": 8000, "seed": 2}
+    expected = fit.portfolio(cases, COUNT, **options).total
+
+    def defaults(y, amount):
+        return (y == "bad") * (amount / 9000)
+
+    for policy in [
+        {"actions": [9000]},
+        {"bounds": (8000, 9000)},
+        {"bounds": (8000, 9000), "do": "amount"},
+        {"actions": [8000, 9000], "do": "amount"},
+    ]:
+        assert_allclose(fit.portfolio(cases, defaults, 9000, **policy, **options).total, expected)
+    plain, some = {"good": [0.9, 0.7], "bad": [0.1, 0.3]}, {"correlation": 0.4, "seed": 1}
+    amounts = bd.portfolio(plain, defaults, 9000, bounds=(0, 9000), **some)
+    assert_allclose(amounts.total, bd.portfolio(plain, COUNT, **some).total)
+
+
+def test_a_factor_needs_two_states(problem):
+    with pytest.raises(ValueError, match=r"two states.*'x', 'y', 'z'"):
+        bd.portfolio(*problem, correlation=0.1)
