@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-COMMANDS = ("fit", "decide", "evaluate", "rules")
+COMMANDS = ("fit", "decide", "evaluate", "points", "rules")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

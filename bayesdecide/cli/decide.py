@@ -1,14 +1,24 @@
 """Decide on new cases with a saved fit and a table of losses."""
 
 import argparse
+import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from fractions import Fraction
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .cluster import connected, each_piece
-from .inputs import PolicyArguments, add_fit_and_cases, open_fit, open_policy, read_cases
-from .outputs import show_saved, warning_once
+from .inputs import (
+    PolicyArguments,
+    add_fit_and_cases,
+    known_label,
+    open_fit,
+    open_policy,
+    read_cases,
+)
+from .outputs import as_text, show_saved, warning_once
+from .points import add_scaling, given, open_card
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -16,12 +26,34 @@ if TYPE_CHECKING:
 
     from ..fit.fitted import Fit
 
+type Limit = tuple[str, Fraction, bool]  # an action, a number, and whether that is a percentage
+type Columns = dict[Any, Any]
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_fit_and_cases(parser, "the table of cases to decide on", required=True)
     parser.add_argument(
         "-o", "--output", metavar="OUT.csv", required=True, help="CSV, Parquet, xlsx or netCDF"
     )
+    parser.add_argument(
+        "--limit",
+        type=_limit,
+        action="append",
+        metavar="ACTION=N",
+        help="give at most so many cases an action: refer=200 or refer=5%%; may be repeated",
+    )
+    parser.add_argument("--reasons", metavar="STATE", help="add what makes this state likely")
+    parser.add_argument("--top", type=int, metavar="N", help="so many reasons; default 4")
+    parser.add_argument("--score", metavar="STATE", help="add points, high if this is unlikely")
+    add_scaling(parser)
+
+
+def _limit(text: str) -> Limit:
+    action, _, most = (part.strip() for part in text.rpartition("="))
+    percent = most.endswith("%")
+    if not action or not (most[:-1].replace(".", "", 1) if percent else most).isdecimal():
+        raise argparse.ArgumentTypeError(f"got {text!r}; write it as refer=200 or refer=5%")
+    return action, Fraction(most.removesuffix("%")), percent
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -32,39 +64,107 @@ def run(arguments: argparse.Namespace) -> None:
     inputs = [arguments.fit, arguments.cases, arguments.loss, arguments.data]
     check_output(arguments.output, filter(None, inputs))
     fit = open_fit(arguments)
-    policy = open_policy(arguments, fit)
+    policy, additions = open_policy(arguments, fit), _additions(arguments, fit)
     tally = Tally()
-    identifiers: deque[dict[Any, Any]] = deque()  # of the pieces that are being decided
+    notes: list[str] = []
+    first: list[xr.Dataset] = []  # the first piece and its result, for the plots
+    waiting: deque[xr.Dataset] = deque()  # the pieces that are being decided
 
-    def frames(results: Iterator["xr.Dataset"]) -> Iterator["pd.DataFrame"]:
+    def frames(results: Iterable["xr.Dataset"]) -> Iterator["pd.DataFrame"]:
         nonlocal tally
         for result in results:
             tally += summary(result)
-            frame = to_frame(result).rename_axis(arguments.index or "obs")
-            for at, (name, values) in enumerate(identifiers.popleft().items()):
-                frame.insert(at, f"case_{name}" if name in frame else name, values)
+            piece, frame = waiting.popleft(), to_frame(result).rename_axis(arguments.index or "obs")
+            if not first:
+                first.extend([piece.reset_coords(drop=True), result])
+            frame = frame.assign(**additions(piece))
+            for at, name in enumerate(name for name in piece.coords if name != "obs"):
+                frame.insert(at, f"case_{name}" if name in frame else name, piece[name].values)
             yield frame
 
     def pieces() -> Iterator["xr.Dataset"]:
         for piece in read_cases(arguments, fit, policy, identified=True):
-            names = [name for name in piece.coords if name != "obs"]
-            identifiers.append({name: piece[name].values for name in names})
-            yield piece.drop_vars(names)
+            waiting.append(piece)
+            yield piece.reset_coords(drop=True)
 
     with connected(arguments.scheduler) as client, warning_once():
         worker = fit.portable(with_target=bool(arguments.prior)) if client else fit
-        work = partial(_decide, worker, policy)
-        write_tables(frames(each_piece(work, pieces(), client)), arguments.output)
-        print(f"{tally}\nSaved to {arguments.output}")
+        results: Iterable[xr.Dataset] = each_piece(
+            partial(_decide, worker, policy), pieces(), client
+        )
+        if arguments.limit:
+            results, notes = _within_limits(results, arguments.limit)
+        write_tables(frames(results), arguments.output)
+        print(tally, *notes, f"Saved to {arguments.output}", sep="\n")
         if arguments.plots:
             from ..plots.reports import save_decision_plots
 
-            cases = next(read_cases(arguments, fit, policy))
-            loss, result = policy.costs(fit, cases), work(cases)
-            show_saved(
-                save_decision_plots(fit, cases, loss, result, arguments.plots, **policy.options)
-            )
+            (cases, result), folder = first, arguments.plots
+            loss = policy.costs(fit, cases)
+            show_saved(save_decision_plots(fit, cases, loss, result, folder, **policy.options))
 
 
 def _decide(fit: "Fit", policy: PolicyArguments, cases: "xr.Dataset") -> "xr.Dataset":
     return fit.decide(cases, policy.costs(fit, cases), **policy.options)
+
+
+def _additions(arguments: argparse.Namespace, fit: "Fit") -> Callable[["xr.Dataset"], Columns]:
+    """Check the flags for scores and reasons, and return what gives a piece those columns."""
+    from ..core.partitions import no_rows
+
+    for flag, idle in [("score", given(arguments)), ("reasons", given(arguments, "top"))]:
+        if idle and getattr(arguments, flag) is None:
+            raise ValueError(f"--{next(iter(idle))} goes with --{flag} STATE. Give that too.")
+    card = None if arguments.score is None else open_card(arguments, fit, arguments.score)
+
+    def columns(cases: "xr.Dataset") -> Columns:
+        added: Columns = {"score": card.score(cases).values} if card else {}
+        if arguments.reasons is None:
+            return added
+        state = known_label(fit.states, arguments.reasons)
+        reasons = fit.reasons(cases, state, **given(arguments, "top"))
+        for rank in reasons["rank"].values:
+            own = reasons.sel(rank=rank)
+            features, values = (as_text(own[name].values) for name in ("feature", "value"))
+            added[f"reason_{rank}"] = features
+            # Bare values would mix numbers with labels in one column.
+            added[f"reason_{rank}_text"] = features + " is " + values
+            added[f"reason_{rank}_contribution"] = own["contribution"].values
+        return added
+
+    if arguments.reasons is not None:
+        columns(no_rows(fit.training.table))  # a refusal should not wait for the first decisions
+    return columns
+
+
+def _within_limits(
+    results: Iterable["xr.Dataset"], limits: list[Limit]
+) -> tuple[list["xr.Dataset"], list[str]]:
+    """Ration actions among all the cases. Return the results, and a line on each limit."""
+    import numpy as np
+    import xarray as xr
+
+    from ..core.labels import require_distinct
+    from ..portfolio.allocation import allocate
+
+    pieces = list(results)
+    risks = xr.concat(
+        [x[[name for name in ("risk", "unfamiliar") if name in x]] for x in pieces], "obs"
+    )
+    actions = [known_label(risks["action"].values.tolist(), text) for text, _, _ in limits]
+    require_distinct(actions, "The actions of --limit")
+    places = [
+        math.floor(n * risks.sizes["obs"] / 100 if percent else n) for _, n, percent in limits
+    ]
+    plan = allocate(risks, dict(zip(actions, places, strict=True)))
+    decisions = np.split(plan["decision"].values, np.cumsum([x.sizes["obs"] for x in pieces])[:-1])
+    notes = [
+        f"{action}: {used:,.0f} of {most:,} places used; one more would save {saving:.4g}"
+        for action, most, used, saving in zip(
+            actions, places, plan["used"].values, plan["shadow_price"].values, strict=True
+        )
+    ]
+    return [
+        piece.assign(decision=("obs", own), unconstrained_decision=piece["decision"])
+        for piece, own in zip(pieces, decisions, strict=True)
+    ], notes

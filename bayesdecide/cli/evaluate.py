@@ -20,6 +20,9 @@ _LINES = {
     "log_loss": "log loss",
     "brier": "Brier score",
     "error": "error",
+    "auc": "AUC",
+    "gini": "Gini",
+    "ks": "KS",
     "reject_rate": "reject rate",
     "mse": "squared error",
 }
@@ -29,8 +32,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     cases = "held-out cases with the target; without them, each training case is left out in turn"
     add_fit_and_cases(parser, cases, required=False)
     parser.add_argument("--folds", type=int, metavar="K", help="K-fold on the training cases")
+    parser.add_argument("--by", metavar="COLUMN", help="also evaluate each group of the CASES")
     parser.add_argument(
-        "-o", "--output", metavar="OUT.csv", help="also write the figures, as one row"
+        "-o", "--output", metavar="OUT.csv", help="also write the figures: a row, or one a group"
     )
 
 
@@ -41,6 +45,8 @@ def run(arguments: argparse.Namespace) -> None:
 
     if arguments.cases and arguments.folds is not None:
         raise ValueError("--folds splits the training cases. Leave out either it or CASES.")
+    if arguments.by is not None and not arguments.cases:
+        raise ValueError("--by splits held-out cases into groups. Give CASES, or leave it out.")
     if arguments.output:
         inputs = [arguments.fit, arguments.cases, arguments.loss, arguments.data]
         check_output(arguments.output, [path for path in inputs if path])
@@ -53,15 +59,19 @@ def run(arguments: argparse.Namespace) -> None:
     with connected(arguments.scheduler) as client, warning_once():
         if arguments.cases:
             worker = fit.portable(with_target=bool(arguments.prior)) if client else fit
-            cases = read_cases(arguments, fit, policy, target=True)
-            pieces = each_piece(partial(_totals, worker, policy), cases, client)
-            result = reduce(add, pieces).finish()
+            cases = read_cases(arguments, fit, policy, target=True, by=arguments.by)
+            pieces = each_piece(partial(_totals, worker, policy, arguments.by), cases, client)
+            totals = reduce(add, pieces)
+            result = totals.finish()
         else:
             costs = policy.costs(fit, fit.data)
             result = loo_risk(fit, costs, folds=arguments.folds, **policy.options).drop_dims("obs")
         if arguments.plots:
             plots = _save_plots(arguments, fit, policy)
-    print(_report(result))
+    if arguments.by is None:
+        print(_report(result))
+    else:
+        print(_report(totals.whole().finish()), _by_group(result, arguments.by), sep="\n\n")
     if arguments.output:
         write_table(to_frame(result), arguments.output)
         print(f"Saved to {arguments.output}")
@@ -80,11 +90,12 @@ def _require_features(fit: "Fit", names: list[str]) -> None:
         )
 
 
-def _totals(fit: "Fit", policy: PolicyArguments, cases: "xr.Dataset") -> Any:
+def _totals(fit: "Fit", policy: PolicyArguments, by: str | None, cases: "xr.Dataset") -> Any:
     from ..evaluation.framing import scoring_policy
     from ..evaluation.held_out import totals
 
-    return totals(fit, cases, scoring_policy(policy.costs(fit, cases), cases, **policy.options))
+    rules = scoring_policy(policy.costs(fit, cases), cases, **policy.options)
+    return totals(fit, cases, rules, None if by is None else cases[by])
 
 
 def _save_plots(arguments: argparse.Namespace, fit: "Fit", policy: PolicyArguments) -> list[Path]:
@@ -117,3 +128,11 @@ def _report(result: "xr.Dataset") -> str:
     if "confusion" in result:
         lines += ["", result["confusion"].to_pandas().to_string()]
     return "\n".join(lines)
+
+
+def _by_group(result: "xr.Dataset", by: str) -> str:
+    from ..frames import to_frame
+
+    priced = ["risk", "se", "share"] if "baseline_risk" in result else []
+    shown = [x for x in ("cases", *priced, "log_loss", "auc", "ks", "mse") if x in result]
+    return to_frame(result[shown]).rename_axis(by).to_string(float_format="{:.4g}".format)

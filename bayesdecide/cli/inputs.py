@@ -64,12 +64,7 @@ def add_fit_and_cases(parser: argparse.ArgumentParser, cases: str, *, required: 
         metavar="NAME",
         help="the action that abstains; by default a 'reject' of one cost in every state",
     )
-    parser.add_argument(
-        "--prior",
-        type=_prior,
-        metavar="STATE=P",
-        help="the base rates, if not those of training: bad=0.05, a=0.2,b=0.3,c=0.5 or uniform",
-    )
+    add_prior(parser)
     parser.add_argument(
         "--reject-unfamiliar", action="store_true", help="abstain on cases unlike any in training"
     )
@@ -82,6 +77,16 @@ def add_fit_and_cases(parser: argparse.ArgumentParser, cases: str, *, required: 
     add_plots(parser)
     add_scheduler(parser)
     add_reading_options(parser)
+
+
+def add_prior(parser: argparse.ArgumentParser) -> None:
+    """Give a command the flag that `open_prior` reads."""
+    parser.add_argument(
+        "--prior",
+        type=_prior,
+        metavar="STATE=P",
+        help="the base rates, if not those of training: bad=0.05, a=0.2,b=0.3,c=0.5 or uniform",
+    )
 
 
 def _prior(text: str) -> str | list[tuple[str, float]]:
@@ -128,12 +133,17 @@ def open_fit(arguments: argparse.Namespace) -> "Fit":
     return read_fit(arguments.fit, model, partial(_training_rows, arguments))
 
 
+def training_paths(arguments: argparse.Namespace, training: "Training") -> list[Path]:
+    """Return where the saved fit's training file may be."""
+    folder = Path(arguments.fit).expanduser().resolve().parent
+    return [(folder / path).resolve() for path in (training.source or {}).get("paths", [])]
+
+
 def _training_rows(arguments: argparse.Namespace, training: "Training") -> "xr.Dataset | None":
     from ..fit.fitting import read_training
     from ..io.atomic import check_destination
 
-    folder = Path(arguments.fit).expanduser().resolve().parent
-    paths = [(folder / path).resolve() for path in (training.source or {}).get("paths", [])]
+    paths = training_paths(arguments, training)
     if arguments.output:
         check_destination(arguments.output, inputs=paths)
     if arguments.data:
@@ -158,11 +168,9 @@ def _training_rows(arguments: argparse.Namespace, training: "Training") -> "xr.D
 
 def open_policy(arguments: argparse.Namespace, fit: "Fit") -> PolicyArguments:
     """Read the loss file, and find the states that the prior names."""
-    from ..core.labels import require_distinct
     from ..io.loss_files import read_loss_file
-    from ..io.spellings import KnownLabels
 
-    loss, prior = None, arguments.prior
+    loss = None
     if arguments.loss:
         if fit.kind == "quantity":
             raise ValueError(
@@ -175,12 +183,29 @@ def open_policy(arguments: argparse.Namespace, fit: "Fit") -> PolicyArguments:
         )
     elif arguments.abstain is not None or arguments.reject_unfamiliar:
         raise ValueError("--abstain and --reject-unfamiliar need the cost of that: give --loss.")
-    if isinstance(prior, list):
-        states = [KnownLabels(fit.states, case=None).find(text, text) for text, _ in prior]
-        require_distinct(states, "The states of --prior")
-        prior = {state: rate for state, (_, rate) in zip(states, prior, strict=True)}
-    options = {"prior": prior, "reject_unfamiliar": arguments.reject_unfamiliar}
+    options = {
+        "prior": open_prior(arguments, fit),
+        "reject_unfamiliar": arguments.reject_unfamiliar,
+    }
     return PolicyArguments(loss, arguments.abstain, options)
+
+
+def open_prior(arguments: argparse.Namespace, fit: "Fit") -> Any:
+    """Return ``--prior`` as `Fit.decide` takes it."""
+    from ..core.labels import require_distinct
+
+    if not isinstance(prior := arguments.prior, list):
+        return prior
+    states = [known_label(fit.states, text) for text, _ in prior]
+    require_distinct(states, "The states of --prior")
+    return {state: rate for state, (_, rate) in zip(states, prior, strict=True)}
+
+
+def known_label(labels: list[Any], text: str) -> Any:
+    """Return the label that some text spells, or else the text, for the library to refuse."""
+    from ..io.spellings import KnownLabels
+
+    return KnownLabels(labels, case=None).find(text, text)
 
 
 def read_cases(
@@ -190,10 +215,12 @@ def read_cases(
     *,
     target: bool = False,
     identified: bool = False,
+    by: str | None = None,
 ) -> Iterator["xr.Dataset"]:
     """Stream the columns that the fit and the loss need, read as they were in training.
 
-    If `identified`, any columns that name the cases come too, as coords.
+    If `identified`, any columns that name the cases come too, as coords. The column `by` comes as
+    labels, unless it is needed as something else.
     """
     from ..io.identifiers import iter_identified
     from ..io.tables import iter_table
@@ -211,5 +238,8 @@ def read_cases(
         "numeric": numbers + (arguments.numeric or []),
         "like": fit,
     }
+    if by is not None and by not in kinds:
+        typed["columns"].append(by)
+        typed["categorical"] = [by, *(arguments.categorical or [])]
     read = partial(iter_identified, unwanted=[fit.target]) if identified else iter_table
     return read(arguments.cases, **reading_options(arguments) | typed)

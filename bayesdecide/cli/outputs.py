@@ -2,7 +2,7 @@
 
 import argparse
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -39,3 +39,12 @@ def warning_once() -> Iterator[None]:
 def show_saved(plots: Sequence[Path]) -> None:
     """Say which plots were saved."""
     print(f"Plots: {', '.join(map(str, plots)) or 'none applies'}")
+
+
+def as_text(values: Iterable[Any]) -> Any:
+    """Spell values of mixed types, so that every piece of a file has a column of one type."""
+    import pandas as pd
+
+    from ..core.labels import spelling
+
+    return pd.array([None if x is None else spelling(x) for x in values], "str")

@@ -69,6 +69,10 @@ class Segments:
         both = {name: self.groups.get(name, Totals()) + x for name, x in other.groups.items()}
         return Segments(self.groups | both)
 
+    def whole(self) -> Totals:
+        """Return the totals of all the groups together."""
+        return sum(self.groups.values(), Totals())
+
     def finish(self, ci_prob: float | None = None) -> xr.Dataset:
         """Return the result of `evaluate` over ``group``. One with no outcome has no figures."""
         labels = sorted_labels(list(self.groups))
