@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -31,9 +31,9 @@ class Margin:
     counts: list[int]
     quantiles: list[float]
     missing: float  # the share of the rows
-    rows: int = 0
-    edges: list[float] = field(default_factory=list)
-    sizes: list[int] = field(default_factory=list)
+    rows: int
+    edges: list[float]
+    sizes: list[int]
 
     @classmethod
     def of(cls, column: xr.DataArray) -> Self:
