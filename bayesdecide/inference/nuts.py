@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import asdict
 from functools import partial
 from itertools import cycle, islice
 from typing import Any, NamedTuple
@@ -17,38 +17,28 @@ import xarray as xr
 from pytensor.graph.traversal import ancestors
 
 from ..core.blocks import core_count
-from .affine import is_random
+from .affine import is_a, is_random
+from .convergence import diagnose
 from .graphs import NUMPY_MODE
+from .nuts_plan import PILOT, Attempt, Failure, first_attempt, next_attempt
 from .settings import Sampling
 from .trace import to_datatree
+from .validation import check_proper
 
 _log = logging.getLogger(__name__)
 
 _CANDIDATE_STARTS = 100
 
 
-class _Attempt(NamedTuple):
-    adaptation: str
-    target_accept: float
-    tune: int
-    multiple: int  # of the draws
-    after_divergences: bool = False  # whether it is tried only then
-
-
-_ATTEMPTS = [
-    _Attempt("low_rank", 0.8, 800, 1),
-    # A funnel's neck needs small steps, and a low-rank metric fitted to its mouth does not help.
-    _Attempt("diag", 0.98, 1000, 1, after_divergences=True),
-    _Attempt("low_rank", 0.95, 1500, 2),
-    _Attempt("diag", 0.99, 3000, 4),
-]
-
-
-type _Run = Callable[[_Attempt, Sampling], xr.DataTree]
+class _Sampler(NamedTuple):
+    name: str
+    run: Callable[[Attempt], xr.DataTree]
+    parameters: int | None = None  # if there is a choice of adaptation
+    pilot: xr.DataTree | None = None
 
 
 def nuts_attempts(model: pm.Model, sampling: Sampling) -> Iterator[tuple[str, xr.DataTree]]:
-    """Yield the sampler's name and its draws, from ever more careful runs."""
+    """Yield the sampler's name and its draws. Each further run remedies what the last missed."""
     if any(map(is_random, ancestors([model.logp()]))):
         raise ValueError(
             "The model's log density is random, as with pm.Minibatch or pm.Simulator, and MCMC "
@@ -56,59 +46,68 @@ def nuts_attempts(model: pm.Model, sampling: Sampling) -> Iterator[tuple[str, xr
         )
     names = [variable.name for variable in model.free_RVs]
     with _running():
-        sampler, run, idata = _first_run(model, names, sampling)
-    diverged = False
-    for attempt in _ATTEMPTS:
-        if attempt.after_divergences and not diverged:
-            continue
-        size = sampling if attempt is _ATTEMPTS[0] else sampling.enough()
-        size = replace(size, draws=size.draws * attempt.multiple)
-        if attempt is not _ATTEMPTS[0]:
-            with _running():
-                idata = run(attempt, size)
+        sampler = _choose_sampler(model, names, sampling)
+    steps = 0.0
+    if sampler.pilot is not None:
+        check_proper(model, sampler.pilot["posterior"].to_dataset())
+        steps = _mean_steps(sampler.pilot)
+    attempt: Attempt | None = first_attempt(sampling, sampler.parameters, steps)
+    failures = []
+    while attempt is not None:
+        _log.info("Sampling with %s: %s", sampler.name, attempt)
+        with _running():
+            idata = _whole(sampler.run, attempt)
         posterior = idata["posterior"].to_dataset()
-        if posterior.sizes["draw"] < size.draws or posterior.sizes["chain"] < size.chains:
-            raise KeyboardInterrupt  # both samplers swallow it, and return what they have
         stats = {str(name): x.values for name, x in idata["sample_stats"].data_vars.items()}
-        diverged = "diverging" in stats and bool(stats["diverging"].any())
-        yield sampler, to_datatree(model, {name: posterior[name].values for name in names}, stats)
+        idata = to_datatree(model, {name: posterior[name].values for name in names}, stats)
+        yield sampler.name, idata
+        check_proper(model, posterior)
+        failures.append(Failure(attempt, diagnose(idata, names, sampler.name), _mean_steps(idata)))
+        _log.info("%s", failures[-1].diagnostics)
+        attempt = next_attempt(failures, sampling, sampler.parameters)
 
 
-def _first_run(
-    model: pm.Model, names: list[str], sampling: Sampling
-) -> tuple[str, _Run, xr.DataTree]:
+def _whole(run: Callable[[Attempt], xr.DataTree], attempt: Attempt) -> xr.DataTree:
+    idata = run(attempt)
+    sizes = idata["posterior"].sizes
+    if sizes["draw"] < attempt.draws or sizes["chain"] < attempt.chains:
+        raise KeyboardInterrupt  # both samplers swallow it, and return what they have
+    return idata
+
+
+def _mean_steps(idata: xr.DataTree) -> float:
+    stats = idata["sample_stats"]
+    return float(stats["n_steps"].mean()) if "n_steps" in stats else 0.0
+
+
+def _choose_sampler(model: pm.Model, names: list[str], sampling: Sampling) -> _Sampler:
     """Choose the sampler by trying it: nutpie needs gradients, and labels of plain types."""
     if not model.discrete_value_vars:
         try:
-            run = _compile_nutpie(model, names)
-            return "nutpie", run, run(_ATTEMPTS[0], sampling)
+            return _nutpie(model, names, sampling.seed)
         except Exception:
             _log.debug("nutpie does not serve this model.", exc_info=True)
-    run = partial(_run_pymc, model, names, _starts(model, sampling))
-    return "pymc", run, run(_ATTEMPTS[0], sampling)
+    starts = _starts(model, sampling)
+    return _Sampler("pymc", partial(_run_pymc, model, names, starts, sampling.seed))
 
 
-def _compile_nutpie(model: pm.Model, names: list[str]) -> _Run:
-    """Compile the model once for all attempts."""
+def _nutpie(model: pm.Model, names: list[str], seed: int) -> _Sampler:
+    """Compile the model once for all attempts, and run the pilot."""
     import nutpie
 
     compiled = nutpie.compile_pymc_model(model, var_names=names)
 
-    def run(attempt: _Attempt, size: Sampling) -> xr.DataTree:
+    def run(attempt: Attempt) -> xr.DataTree:
         return nutpie.sample(
             compiled,
-            adaptation=attempt.adaptation,
-            target_accept=attempt.target_accept,
-            tune=attempt.tune,
-            cores=min(core_count(), size.chains),
+            **asdict(attempt),
+            seed=seed,
+            cores=min(core_count(), attempt.chains),
             save_warmup=False,
-            progress_bar=sys.stderr.isatty(),
-            draws=size.draws,
-            chains=size.chains,
-            seed=size.seed,
+            progress_bar=sys.stderr.isatty() and attempt is not PILOT,
         )
 
-    return run
+    return _Sampler("nutpie", run, compiled.n_dim, _whole(run, PILOT))
 
 
 def _starts(model: pm.Model, sampling: Sampling) -> list[dict[str, Any]]:
@@ -139,15 +138,15 @@ def _run_pymc(
     model: pm.Model,
     names: list[str],
     starts: list[dict[str, Any]],
-    attempt: _Attempt,
-    size: Sampling,
+    seed: int,
+    attempt: Attempt,
 ) -> xr.DataTree:
     return pm.sample(
-        size.draws,
+        attempt.draws,
         tune=attempt.tune,
-        chains=size.chains,
+        chains=attempt.chains,
         cores=1,
-        random_seed=size.seed,
+        random_seed=seed,
         model=model,
         initvals=starts,
         var_names=names,
@@ -180,4 +179,12 @@ def _running() -> Iterator[None]:
             raise ValueError(
                 "The sampler could not run this model. The usual cause is a NaN in its data, or "
                 f"an observation that its priors rule out; model.debug() shows where. ({error})"
+            ) from error
+        except BaseException as error:
+            if not is_a(error, "PanicException"):  # from Rust, and not an Exception
+                raise
+            raise ValueError(
+                "The sampler broke down on this model. The usual cause is an improper posterior, "
+                "or numbers that overflow: give each parameter a proper prior, and standardise "
+                f"the data. ({error})"
             ) from error

@@ -1,18 +1,23 @@
-"""Refusing, before any sampling, a model that has no one posterior or none that can be stored."""
+"""Refusing a model that has no one posterior or none that can be stored."""
 
 from functools import reduce
 from typing import Any
 
 import numpy as np
 import pymc as pm
-from pytensor.graph.traversal import toposort
+import xarray as xr
+from pytensor.graph.traversal import ancestors, toposort
 
+from ..core.aliases import Floats
 from ..core.errors import listing
-from .affine import OtherForm, run_graph
+from .affine import OtherForm, is_a, run_graph
+from .graphs import NUMPY_MODE
 from .trace import SAMPLE_DIMS
 
 _ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply}
 _NARROW = {"bool", "int8", "uint8", "int16", "uint16", "int32", "uint32"}
+_UNBOUNDED = "the data fit as well however large they grow, as when columns separate the outcomes"
+_STRETCHES = 16.0 ** np.arange(1, 16)
 
 
 def check_model(model: pm.Model) -> None:
@@ -27,6 +32,12 @@ def check_model(model: pm.Model) -> None:
             f"The model has variables named {listing(taken)}, but a posterior keeps the names "
             f"{listing(SAMPLE_DIMS)} for its own dims. Rename them."
         )
+    if flat := [v for v in model.free_RVs if is_a(v.owner.op, "FlatRV", "HalfFlatRV")]:
+        parents = [parent for variable in model.basic_RVs for parent in variable.owner.inputs]
+        observed = [model.rvs_to_values[variable] for variable in model.observed_RVs]
+        used = set(ancestors([*parents, *observed, *model.potentials]))
+        if unused := [variable.name for variable in flat if variable not in used]:
+            raise _improper(unused, "no data bear on them")
     for node in toposort([*model.basic_RVs, *model.potentials]):
         if _overflows(node):
             raise ValueError(
@@ -34,6 +45,56 @@ def check_model(model: pm.Model) -> None:
                 f"{node.outputs[0].dtype}, and PyTensor's backends disagree on the result. Cast "
                 "the data with .astype('int64'), or write a | b for either of two flags."
             )
+
+
+def check_proper(model: pm.Model, posterior: xr.Dataset) -> None:
+    """Raise `ValueError` if draws with flat priors are running off along a ray of high density.
+
+    Such a posterior has infinite mass. NUTS would follow it with the longest trees, in vain.
+    """
+    from pymc.initial_point import make_initial_point_fn
+
+    names = [
+        variable.name
+        for variable in model.free_RVs
+        if is_a(variable.owner.op, "FlatRV") and model.rvs_to_transforms[variable] is None
+    ]
+    if not names:
+        return
+    draw = {variable: posterior[variable.name].values[0, -1] for variable in model.free_RVs}
+    logp = model.compile_logp(mode=NUMPY_MODE)
+    with np.errstate(all="ignore"):
+        point = make_initial_point_fn(model=model, overrides=draw)(0)
+        least = logp(point) - 1
+        if not np.isfinite(least):
+            return
+        for bound in _runaway_bounds(np.concatenate([abs(point[n]).ravel() for n in names])):
+            far = {name: abs(point[name]) >= bound for name in names}
+            ray = (
+                point
+                | {
+                    n: np.where(far[n], point[n] * by, point[n]).astype(point[n].dtype)
+                    for n in names
+                }
+                for by in _STRETCHES
+            )
+            if all(logp(further) >= least for further in ray):
+                running = [name for name in names if far[name].any()]
+                raise _improper(running, _UNBOUNDED)
+
+
+def _runaway_bounds(sizes: Floats) -> Floats:
+    """Return the least size of the values that may be running off: the few largest, or all."""
+    sizes = np.unique(sizes[sizes > 0])
+    after_widest_gap = sizes[1:][np.diff(np.log(sizes)).argsort()[-1:]]
+    return np.append(after_widest_gap, sizes[:1])
+
+
+def _improper(names: list[str], reason: str) -> ValueError:
+    return ValueError(
+        f"The posterior is improper: {listing(names)} have flat priors, and {reason}. Give them "
+        "proper priors, such as pm.Normal."
+    )
 
 
 def _overflows(node: Any) -> bool:
