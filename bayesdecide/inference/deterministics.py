@@ -14,18 +14,17 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.graph import graph_replace, rewrite_graph, vectorize_graph
-from pytensor.graph.traversal import ancestors, toposort
+from pytensor.graph.traversal import ancestors
 
 from ..core.blocks import BLOCK_VALUES, row_blocks
-from .affine import OtherForm, is_a, require, run_graph
+from .affine import MOVES, OtherForm, dependents, is_a, require, run_graph
 from .graphs import OverDraws, free_ancestors
 
 _MOST_VALUES = 2 * 10**7
 
 # Operations that only move elements, and how many of their first inputs those come from.
 _MOVES = {
-    **dict.fromkeys(["ViewOp", "Subtensor", "AdvancedSubtensor", "ExtractDiag", "Reshape"], 1),
-    **dict.fromkeys(["DimShuffle", "JoinDims", "SplitDims", "SpecifyShape", "Alloc"], 1),
+    **dict.fromkeys([*MOVES, "ExtractDiag"], 1),
     **dict.fromkeys(["IncSubtensor", "AdvancedIncSubtensor"], 2),
     **dict.fromkeys(["Join", "MakeVector"]),
 }
@@ -57,14 +56,15 @@ def deterministics(model: pm.Model, draws: Mapping[str, NDArray[Any]]) -> dict[s
         kept = [at for at, v in enumerate(first) if v.size * chains * length <= _MOST_VALUES]
         if len(kept) < len(first):
             function = build([outputs[at] for at in kept], free)
-        results = (np.require(v, requirements="COW") for v in function(chains * length, *flat))
+        results = (
+            np.require(v, requirements=["C", "O", "W"]) for v in function(chains * length, *flat)
+        )
         return {
             model.deterministics[at].name: values.reshape(chains, length, *values.shape[1:])
             for at, values in zip(kept, results, strict=True)
         }
 
-    # Rewriting also cures some overflows, as of exp(x) / (1 + exp(x)).
-    with suppress(OtherForm, FloatingPointError), np.errstate(all="raise", under="ignore"):
+    with suppress(OtherForm), np.errstate(all="ignore"):
         return computed(_AsWritten)
     return computed(OverDraws)
 
@@ -76,13 +76,9 @@ class _AsWritten:
         self._inputs = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in batched]
         self._ndims = [output.ndim for output in outputs]
         self._outputs = vectorize_graph(outputs, dict(zip(batched, self._inputs, strict=True)))
-        self._steps = []
-        varying = set(self._inputs)
-        for node in toposort(self._outputs):
-            if not varying.isdisjoint(node.inputs):
-                varying.update(node.outputs)
-                self._steps.append((node, _step(node)))
-        used = [*self._outputs, *(v for node, _ in self._steps for v in node.inputs)]
+        varying, nodes = dependents(self._inputs, self._outputs)
+        self._steps = [(node, _step(node)) for node in nodes]
+        used = [*self._outputs, *(v for node in nodes for v in node.inputs)]
         fixed = [variable for variable in used if variable not in varying]
         self._fixed = dict(zip(fixed, run_graph(fixed), strict=True))
 
@@ -96,6 +92,8 @@ class _AsWritten:
         for rows in row_blocks(draws, BLOCK_VALUES // max(widest, 1)):
             block = self._run(values, rows) if draws > 1 else first
             for result, output in zip(results, self._outputs, strict=True):
+                # Rewriting cures some overflows, as of exp(x) / (1 + exp(x)).
+                require(np.isfinite(block[output]).all())
                 result[rows] = block[output]
         return results
 
@@ -110,10 +108,12 @@ class _AsWritten:
 def _step(node: Any) -> Callable[[_Arrays], _Arrays]:
     """Return a function that runs a node over all its draws at once."""
     if is_a(node.op, "Elemwise"):
+        if is_a(node.op.scalar_op, "Second"):  # its `perform` would loop over the elements
+            return lambda inputs: [np.broadcast_arrays(*inputs)[1]]
         require(is_a(node.op.scalar_op, *_ELEMENTWISE))
     elif not is_a(node.op, "Blockwise"):
         require(is_a(node.op, *_WHOLE_ARRAY))
-    elif not is_a(core := node.op.core_op, "Dot"):  # its `perform` would compile, and then loop
+    elif not is_a(core := node.op.core_op, "Dot"):  # its `perform` would loop over the draws
         require(type(core).__name__ in _MOVES and getattr(core, "set_instead_of_inc", True))
         moved = _MOVES[type(core).__name__] or len(node.inputs)
         require(node.op.batch_ndim(node) == 1)

@@ -56,13 +56,13 @@ def nuts_attempts(model: pm.Model, sampling: Sampling) -> Iterator[tuple[str, xr
     while attempt is not None:
         _log.info("Sampling with %s: %s", sampler.name, attempt)
         with _running():
-            idata = _whole(sampler.run, attempt)
-        posterior = idata["posterior"].to_dataset()
-        stats = {str(name): x.values for name, x in idata["sample_stats"].data_vars.items()}
+            run = _whole(sampler.run, attempt)
+        posterior = run["posterior"].to_dataset()
+        stats = {str(name): x.values for name, x in run["sample_stats"].data_vars.items()}
         idata = to_datatree(model, {name: posterior[name].values for name in names}, stats)
         yield sampler.name, idata
         check_proper(model, posterior)
-        failures.append(Failure(attempt, diagnose(idata, names, sampler.name), _mean_steps(idata)))
+        failures.append(Failure(attempt, diagnose(idata, names, sampler.name), _mean_steps(run)))
         _log.info("%s", failures[-1].diagnostics)
         attempt = next_attempt(failures, sampling, sampler.parameters)
 
