@@ -101,7 +101,9 @@ def _low_rank_pays(parameters: int | None, steps: float, runs: float = 1) -> boo
     It shortens the trees that correlation makes long, but its own matrix algebra grows steeply
     with the parameters, and takes a minute or more for a few hundred.
     """
-    return parameters is not None and steps >= _LONG_TREE and steps * runs >= parameters**2 / 150
+    # Along a very thin ridge the trees stay short, as they turn across it, and chains do not mix.
+    correlated = steps >= _LONG_TREE or runs > _MOST_MULTIPLE
+    return parameters is not None and correlated and steps * runs >= parameters**2 / 150
 
 
 def _funnel(failures: Sequence[Failure]) -> bool:

@@ -59,6 +59,11 @@ def test_chains_that_disagree_are_not_run_longer(steps, runs):
     assert [attempt.draws for attempt in plan(r_hat=2, ess=5, steps=steps)] == [1000] * runs
 
 
+def test_chains_that_do_not_mix_get_low_rank_though_their_trees_are_short():
+    attempts = plan(r_hat=2, ess=5, steps=15, parameters=300)
+    assert [attempt.adaptation for attempt in attempts] == ["diag", "low_rank"]
+
+
 def test_every_plan_ends_and_keeps_the_users_settings():
     rng = np.random.default_rng(0)
     for _ in range(500):
