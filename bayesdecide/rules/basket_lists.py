@@ -1,7 +1,7 @@
 """Baskets from Python lists of items."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ from ..core.blocks import map_blocks, row_blocks
 from ..core.errors import listing
 from ..core.labels import label_array
 from .basket_codes import Coded, Tokens, merge, recode, starts_of, tokenize
+from .list_bytes import joined_lines
 
-_UNIT = "\x1f"
+_UNIT = 0x1F
 _BLOCK_ENTRIES = 60_000
 _SIZED = {list, tuple, set, frozenset, np.ndarray}
 
@@ -21,8 +22,8 @@ _SIZED = {list, tuple, set, frozenset, np.ndarray}
 def encode_lists(data: Iterable[Any]) -> Coded:
     """Number the items of each basket. None, NaN and blank text are gaps, not items."""
     rows = data if isinstance(data, list) else list(data)
-    if not set(map(type, rows)) <= _SIZED:
-        rows = [_as_basket(row, at) for at, row in enumerate(rows)]
+    if (kinds := set(map(type, rows))) != {list}:
+        rows = [*map(list, rows)] if kinds <= _SIZED else [*map(_as_basket, rows, count())]
     sample = rows[:: len(rows) // 100 + 1]
     size = _BLOCK_ENTRIES * len(sample) // (sum(map(len, sample)) + len(sample) + 1)
     blocks = []
@@ -72,18 +73,13 @@ def _as_basket(row: Any, at: int) -> list[Any]:
     return list(row)
 
 
-def _text_tokens(rows: Sequence[Any]) -> Tokens | None:
+def _text_tokens(rows: list[Any]) -> Tokens | None:
     """Hash text items as bytes: joining them costs far less than looking each one up."""
-    try:
-        text = "\n".join([*map(_UNIT.join, rows), ""])
-    except TypeError:
+    if (joined := joined_lines(rows, _UNIT)) is None:
         return None
-    tokens = tokenize(text.encode(errors="surrogatepass"), ord(_UNIT))
-    # An empty basket gives one blank word. Any further word is an item that held a separator.
-    expected = sum(map(len, rows))
-    if len(tokens.codes) != expected:
-        expected += list(map(len, rows)).count(0)
-    return tokens if len(tokens.codes) == expected else None
+    text, words = joined
+    tokens = tokenize(text.data, _UNIT)
+    return tokens if len(tokens.codes) == words else None  # or an item held a separator
 
 
 def _encode_objects(rows: Sequence[Any]) -> Coded:

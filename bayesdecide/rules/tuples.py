@@ -1,30 +1,22 @@
 """Rows of item codes as tuples of labels.
 
 Millions of tuples take Python far longer to make than the search takes to find them, so a compiled
-loop makes them. It calls only CPython's stable C API, and unlike other kernels it holds the GIL.
+loop makes them.
 """
 
 import gc
 from typing import Any
 
-import numba
 import numpy as np
-from numba import types
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from ..core.blocks import row_blocks
 from ..kernels.compiling import kernel
+from . import cpython
 
 _BLOCK_ROWS = 200_000  # Ctrl-C and other threads get their turn between blocks
 _MASK_WORDS, _SHORT_ROW = 2, 64
-
-_new_tuple = types.ExternalFunction("PyTuple_New", types.intp(types.intp))
-_set_item = types.ExternalFunction("PyTuple_SetItem", types.intc(*3 * [types.intp]))
-_add_reference = types.ExternalFunction("Py_IncRef", types.void(types.intp))
-_drop_reference = types.ExternalFunction("Py_DecRef", types.void(types.intp))
-_untrack = types.ExternalFunction("PyObject_GC_UnTrack", types.void(types.intp))
-_clear_error = types.ExternalFunction("PyErr_Clear", types.void())
 
 
 def label_tuples(codes: NDArray[np.signedinteger], labels: list[Any]) -> NDArray[np.object_]:
@@ -47,28 +39,31 @@ def _addresses(objects: NDArray[np.object_]) -> NDArray[np.intp]:
     return np.frombuffer(objects.data, np.intp)
 
 
-@numba.njit(cache=True)
+@kernel
 def _fill(codes: Any, labels: Any, acyclic: bool, tuples: Any) -> bool:
     """Replace each of `tuples` with a new one. Returns False if memory runs out."""
     ordered = np.empty(codes.shape[1], np.uint32)
     words = (len(labels) + 63) // 64
+    gil = cpython.take_gil()
     for row in range(len(codes)):
         if words <= _MASK_WORDS:
             length = _sort_by_bits(codes, row, words, ordered)
         else:
             length = _sort_by_insertion(codes, row, ordered)
-        made = _new_tuple(length)
+        made = cpython.new_tuple(length)
         if not made:
-            _clear_error()
+            cpython.clear_error()
+            cpython.release_gil(gil)
             return False
         for at in range(length):
             label = labels[ordered[at]]
-            _add_reference(label)
-            _set_item(made, at, label)
+            cpython.add_reference(label)
+            cpython.set_tuple_item(made, at, label)
         if acyclic:
-            _untrack(made)
-        _drop_reference(tuples[row])
+            cpython.untrack(made)
+        cpython.drop_reference(tuples[row])
         tuples[row] = made
+    cpython.release_gil(gil)
     return True
 
 

@@ -165,3 +165,9 @@ def test_several_columns_name_a_basket(parts):
     assert dict(zip(found.obs.values, map(set, as_lists(found)), strict=True)) == expected
     with pytest.raises(ValueError, match="no 'day'"):
         bd.baskets(table.assign(day=table.day.shift()), basket=["member", "day"], item="sku")
+
+
+def test_text_longer_than_the_first_buffer_and_empty_baskets():
+    long = "é" * 1_500_000
+    rows = [[], ["tea", long], [], [long, "jam"], []]
+    assert as_lists(bd.baskets(rows)) == rows
