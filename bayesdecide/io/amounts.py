@@ -16,30 +16,25 @@ _MEASURE = "(?i:[km]g|lb|oz|[kcm]m|mi|ft|sq ?ft|ml|kwh|km/h|mph)|g|m[²2]?|l|°[
 _LETTER = r"[^\x00-@\[-`{-~]"  # or any sign beyond ASCII; far quicker to compile than \p{L}
 _WORD = rf"(?:{_LETTER}|/)(?:{_LETTER}|[/.]){{0,9}}(?: [a-z]{{1,5}}\.?)?"
 _AMOUNT = (
-    rf"^(?P<a>[(+−-]?) ?(?P<before>{_CURRENCY}|[A-Z]{{3}} |R |) ?(?P<b>[(+−-]?) ?"  # noqa: RUF001
-    r"(?P<number>\d(?:[\d.,' ]*\d)?|[.,]\d+|-)(?P<c>[)-]?) ?"
-    rf"(?P<after>%|{_CURRENCY}|m[23]|{_WORD}|)(?P<d>\)?)$"
+    rf"^(?P<open>[(+−-]?) ?(?P<before>{_CURRENCY}|[A-Z]{{3}} |R |) ?(?P<sign>[(+−-]?) ?"  # noqa: RUF001
+    r"(?P<number>(?:\d(?:[\d.,' ]*\d)?|[.,]\d+)[)-]?) ?"
+    rf"(?P<after>%|{_CURRENCY}|m[23]|{_WORD}|)(?P<close>\)?)$"
 )
+_NEGATIVE = r"^(?:\((.*)\)|(.*)-|\x{2212}(.*))$"
 _SAME = {"EUR": "€", "GBP": "£", "USD": "$", "US$": "$", "$ USD": "$", "sqft": "sq ft"}
 
 
-def split_amounts(texts: Any) -> tuple[NDArray[np.intp], Any, NDArray[Any]]:
-    """Find the amounts among tidy texts: their places, their signed numbers and their units."""
-    parts = pc.extract_regex(texts, _AMOUNT)
-    places = np.flatnonzero(parts.is_valid())
-    a, before, b, number, c, after, d = parts.take(places).flatten()
-    signs = pc.binary_join_element_wise(a, b, c, d, "").to_numpy(False)
-    written = pc.binary_join_element_wise(before, after, " ").dictionary_encode()
-    names = np.array([_unit(text) for text in written.dictionary.to_pylist()], object)
-    units = names[np.asarray(written.indices)]
-    negative = np.isin(signs, ["-", "\N{MINUS SIGN}", "()"])
+def split_amounts(texts: Any) -> tuple[Any, NDArray[Any]]:
+    """Return the signed number and the unit of each tidy text. One that is no amount has ""."""
     # An account shows zero as "$ -" and may put the minus last, but "-" and "2-" are no amounts.
-    dash = np.asarray(pc.equal(number, "-"))
-    grade = np.asarray(pc.and_(pc.equal(c, "-"), pc.utf8_is_digit(number))) & (units == "")
-    money = np.array([is_currency(name) for name in names], bool)[np.asarray(written.indices)]
-    sound = (negative | np.isin(signs, ["", "+"])) & ~grade & (money | ~dash)
-    signed = pc.if_else(negative, pc.utf8_replace_slice(number, 0, 0, "-"), number)
-    return places[sound], pc.if_else(dash, "0", signed).filter(sound), units[sound]
+    texts = pc.replace_substring_regex(texts, rf"^({_CURRENCY}) ?-$|^- ?({_CURRENCY})$", r"\1\2 0")
+    texts = pc.replace_substring_regex(texts, r"^\d+-$", "")
+    parts = (part.fill_null("") for part in pc.extract_regex(texts, _AMOUNT).flatten())
+    opening, before, sign, number, after, closing = parts
+    signed = pc.binary_join_element_wise(opening, sign, number, closing, "")
+    written = pc.binary_join_element_wise(before, after, " ").dictionary_encode()
+    units = np.array([_unit(text) for text in written.dictionary.to_pylist()], object)
+    return pc.replace_substring_regex(signed, _NEGATIVE, r"-\1\2\3"), units[written.indices]
 
 
 def is_currency(unit: str) -> bool:
@@ -50,6 +45,13 @@ def is_currency(unit: str) -> bool:
 def is_unit(unit: str) -> bool:
     """Tell a unit that makes a number of any text, which ``months`` or the ``B`` of 12B do not."""
     return bool(re.fullmatch(f"|%|{_CURRENCY}|{_MEASURE}", unit))
+
+
+def is_name(unit: str) -> bool:
+    """Tell a word that may be a street or a place, as in ``27 Main``, from a unit."""
+    usual = "(year|month|week|day|hour|min(ute)?|sec(ond)?|mile|point|unit|euro|dollar)s?"
+    named = len(unit) > 2 and unit[0].isupper() and not is_unit(unit)
+    return named and not re.fullmatch(usual, unit.lower())
 
 
 def is_multiple(unit: str) -> bool:

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from copy import copy
 from enum import IntEnum, auto
 from functools import cached_property
 from typing import Any
@@ -13,8 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ..core.aliases import Floats
-from .amounts import split_amounts
+from .amounts import is_unit, split_amounts
 
 # Gaps in any column. "None" is not one: it is an ordinary answer to many questions.
 GAPS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "?")
@@ -26,6 +24,7 @@ class Shape(IntEnum):
     GAP = 0
     INTEGER = auto()
     DIGITS = auto()  # 007, or more digits than a float holds
+    POWER = auto()  # 1E5, which may be a code
     EITHER_POINT = auto()  # 1.234, which may be 1234
     EITHER_COMMA = auto()  # 1,234
     NEUTRAL = auto()  # 1e5, 1 234, inf: the same under either decimal mark
@@ -45,6 +44,7 @@ class Shape(IntEnum):
 NUMBERS = [shape for shape in Shape if Shape.INTEGER <= shape <= Shape.COMMA]
 DATES = [shape for shape in Shape if Shape.DATE <= shape <= Shape.EITHER_DATE]
 WORDS = [Shape.CODE, Shape.WORD]
+VALUES = [*NUMBERS, Shape.BOOLEAN, *DATES]
 PROOF = {".": Shape.POINT, ",": Shape.COMMA}  # the shape that proves each decimal mark
 
 
@@ -83,6 +83,7 @@ _VOID = r"(?i:na|n/a|n\.a\.|#n/a|<na>|-?nan|nat|null|none|\?|\.|\\N)"
 _PATTERNS = {
     Shape.DIGITS: r"0\d+|[+-]?\d{16,}",
     Shape.INTEGER: r"[+-]?\d+",
+    Shape.POWER: r"\d+E\d+|\d\d+e\d+",
     Shape.EITHER_POINT: r"[+-]?[1-9]\d{0,2}\.\d{3}",
     Shape.EITHER_COMMA: r"[+-]?[1-9]\d{0,2},\d{3}",
     Shape.NEUTRAL: r"[+-]?(\d+[eE][+-]?\d+|[1-9]\d{0,2}([ ']\d{3})+|(?i:inf|infinity))",
@@ -143,7 +144,7 @@ def tidy_list(texts: list[str]) -> list[str]:
     return tidy(pa.array(texts, pa.string())).to_pylist()
 
 
-def shapes(texts: Any, gaps: tuple[str, ...] = GAPS) -> NDArray[np.int8]:
+def _shapes(texts: Any, gaps: tuple[str, ...] = GAPS) -> NDArray[np.int8]:
     """Give each tidy text its `Shape`."""
     found = np.full(len(texts), Shape.WORD, np.int8)
     is_gap = np.asarray(pc.is_in(texts, pa.array(["", *gaps], texts.type)))
@@ -161,11 +162,16 @@ def shapes(texts: Any, gaps: tuple[str, ...] = GAPS) -> NDArray[np.int8]:
     return found
 
 
-def to_numbers(texts: Any, decimal: str) -> Floats:
-    """Read texts that all have a number's shape under this decimal mark."""
-    for mark in (",", " ", "'") if decimal == "." else (".", " ", "'"):
-        texts = pc.replace_substring(texts, mark, "")
-    return np.asarray(pc.replace_substring(texts, ",", ".").cast(pa.float64()))
+def row_shapes(texts: list[str]) -> NDArray[np.int8]:
+    """Give each of a few texts its `Shape`. An amount is a number only if its unit is sure."""
+    cells = Cells(pa.chunked_array([texts], pa.string()))
+    sure = [unit is None or is_unit(unit) for unit in cells.units]
+    return np.where(sure, cells.shapes, Shape.WORD)[cells.coded[0]]
+
+
+def are_values(texts: list[str]) -> NDArray[np.bool_]:
+    """Tell numbers, dates and booleans from words and gaps."""
+    return np.isin(row_shapes(texts), VALUES)
 
 
 def to_dates(texts: Any, dayfirst: bool) -> NDArray[np.datetime64]:
@@ -243,29 +249,27 @@ class Cells:
         return np.asarray(encoded.indices.cast(pa.int64())), tidy(encoded.dictionary)
 
     @cached_property
-    def shapes(self) -> NDArray[np.int8]:
-        """The shape of each distinct text."""
-        return shapes(self.coded[1], self.gaps)
-
-    @cached_property
-    def amounts(self) -> tuple["Cells", NDArray[Any]]:
-        """The cells without their units, and the unit of each distinct text, or None."""
-        codes, texts = self.coded
-        units = np.full(len(texts), None)
+    def _split(self) -> tuple[NDArray[np.int8], NDArray[Any], Any]:
+        texts = self.coded[1]
+        shapes, units = _shapes(texts, self.gaps), np.full(len(texts), None)
         rough = matches(texts, r"(.{0,7}[^a-z\d]|.{0,3}(kr|Kr|F[tr]|R[sp]|lei))?[\d-].*")
-        some = np.flatnonzero((self.shapes == Shape.WORD) & rough)
-        if not len(some):
-            return self, units
-        places, numbers, found = split_amounts(texts.take(some))
-        forms = shapes(numbers, ())
-        sound = np.isin(forms, NUMBERS) & (forms != Shape.DIGITS)
-        places = some[places[sound]]
-        units[places] = found[sound]
-        bare = copy(self)
-        bare.plain, bare.shapes = None, self.shapes.copy()
-        bare.shapes[places] = forms[sound]
-        bare.coded = codes, pc.replace_with_mask(texts, pd.notna(units), numbers.filter(sound))
-        return bare, units
+        if len(some := np.flatnonzero((shapes == Shape.WORD) & rough)):
+            numbers, found = split_amounts(texts.take(some))
+            forms = _shapes(numbers, ())
+            sound = np.isin(forms, NUMBERS) & (forms != Shape.DIGITS)
+            shapes[some[sound]], units[some[sound]] = forms[sound], found[sound]
+            texts = pc.replace_with_mask(texts, pd.notna(units), numbers.filter(sound))
+        return shapes, units, texts
+
+    @property
+    def shapes(self) -> NDArray[np.int8]:
+        """The shape of each distinct text. An amount has that of its number."""
+        return self._split[0]
+
+    @property
+    def units(self) -> NDArray[Any]:
+        """The unit of each distinct text that is an amount, and None for the rest."""
+        return self._split[1]
 
     @cached_property
     def dates(self) -> NDArray[np.datetime64]:
@@ -282,12 +286,14 @@ class Cells:
             return self.plain[1]
         if pa.types.is_floating(self.texts.type):
             return np.full(len(self.texts), np.nan)
-        codes, texts = self.coded
-        other = PROOF["." if decimal == "," else ","]
-        present = np.isin(self.shapes, NUMBERS) & (self.shapes != other)
-        values = np.full(len(texts), np.nan)
-        values[present] = to_numbers(texts.filter(present), decimal)
-        return values[codes]
+        shapes, _, texts = self._split
+        present = np.isin(shapes, NUMBERS) & (shapes != PROOF["." if decimal == "," else ","])
+        texts = texts.filter(present)
+        for mark in ", '" if decimal == "." else ". '":
+            texts = pc.replace_substring(texts, mark, "")
+        values = np.full(len(shapes), np.nan)
+        values[present] = pc.replace_substring(texts, ",", ".").cast(pa.float64())
+        return values[self.coded[0]]
 
     def place(self, distinct: Any) -> str:
         """Name one of the distinct texts and the first row that holds it, counting from 1."""

@@ -7,7 +7,6 @@ the kind does not depend on where the file is cut, and a block is never read by 
 import json
 import re
 from collections.abc import Iterable, Mapping
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -17,11 +16,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..core.tables import CATEGORICAL
-from .amounts import is_currency, is_multiple, is_unit
+from .amounts import is_currency, is_multiple, is_name, is_unit
 from .cells import DATES, GAPS, NUMBERS, WORDS, Cells, Shape, matches, short_years, to_dates
 from .options import READ_AS, Options, option
 from .spellings import KnownLabels, merge_spellings
-from .tally import FEW_UNITS, MOST_LABELS, Tally
+from .tally import MOST_LABELS, Tally
+
+_BLANK = (Shape.GAP, Shape.VOID)
 
 
 class Column:
@@ -37,9 +38,7 @@ class Column:
         if is_typed:  # such a file marks its own gaps, so NA is a label; nan is a float's NaN
             self.gaps = ("nan", *(missing or ()))
         self.seen = Tally()
-        self.bare: Tally | None = None  # the same without units, once there have been any
-        self.units: dict[str, str] = {}  # each with an example
-        self.notes: dict[str, str] = {}  # examples of what may turn out to be wrong
+        self.faulty = ""  # the first cell that cannot be what it seems
         self.kind, self.unit, self.decimal, self.dayfirst = "labels", "", ".", False
         self.exceeds_one = False  # which a share without its % seldom does
         self.merged: dict[str, str] = {}
@@ -67,95 +66,97 @@ class Column:
         """Whether cells that Arrow can cast need no closer look."""
         return not self.forced and self.options.decimal != "," and self.wanted != "dates"
 
+    def cells(self, values: pa.ChunkedArray, start: int | None = None) -> Cells:
+        """Return a block's values in the form that `observe` and `convert` take."""
+        texts = values.cast(pa.string()).fill_null("") if self.is_typed else values
+        return Cells(texts, start, self.gaps)
+
     def observe(self, cells: Cells) -> None:
         """Take note of what one block holds."""
         if self.before.get("unit") == "%":
             sizes = np.fmin(np.abs(cells.numbers(".")), np.abs(cells.numbers(",")))
             self.exceeds_one |= bool((sizes > 1).any())
         if self.takes_plain and cells.plain and (cells.plain[0] != Shape.DATE or not self.wanted):
-            for tally in filter(None, (self.seen, self.bare)):
-                tally.add_plain(*cells.plain)
-            if cells.plain[0] != Shape.DATE and (np.abs(cells.plain[1][:2000]) > 0).any():
-                self.notes["no unit"] = "numbers"
+            self.seen.add_plain(*cells.plain)
             return
-        if not self.forced:
-            self._observe_values(cells)
         self.seen.add(cells)
-
-    def _observe_values(self, cells: Cells) -> None:
-        bare, units = cells.amounts
-        for at, unit in pd.Series(units).dropna().drop_duplicates()[: FEW_UNITS + 1].items():
-            self.units.setdefault(unit, cells.place(at))
-        if self.units:
-            self.bare = self.bare or deepcopy(self.seen)
-            self.bare.add(bare)
-        if (dated := np.isin(cells.shapes, DATES)).any():
+        if not self.forced and (dated := np.isin(cells.shapes, DATES)).any():
             self.short_years.update(np.unique(short_years(cells.coded[1].filter(dated))).tolist())
-        sure = np.isin(cells.shapes, DATES) & (cells.shapes != Shape.EITHER_DATE)
-        unitless = np.isin(cells.shapes, NUMBERS) & ~matches(cells.coded[1], "[0.,]+")
-        for note, found in (("no date", sure & np.isnat(cells.dates)), ("no unit", unitless)):
-            if found.any():
-                self.notes.setdefault(note, cells.place(np.argmax(found)))
+            if (wrong := dated & (cells.shapes != Shape.EITHER_DATE) & np.isnat(cells.dates)).any():
+                self.faulty = self.faulty or cells.place(np.argmax(wrong))
 
     def settle_kind(self) -> None:
         """Choose the kind, once every block has been seen."""
-        seen = self.seen
-        numbers, dates, words = (seen.count(shapes) for shapes in (NUMBERS, DATES, WORDS))
-        if seen.counts[Shape.BOOLEAN] and not (numbers or dates or words or self.known):
-            self.kind = "booleans"
-        elif self.forced:
-            self.kind = "labels"
-        elif self.wanted == "dates":
-            self._become("dates")
-        elif self.wanted != "numbers" and (self._is_ids() or (self.bare or seen).is_banded()):
-            self.kind = "labels"
-        elif self.bare and (self.wanted == "numbers" or self.bare.is_amounts(self.units)):
-            self.seen = self.bare
-            self._become("numbers")
-        elif self.wanted != "numbers" and dates > numbers and seen.outweighs_words(dates):
-            self._become("dates")
-        elif self.wanted == "numbers" or seen.outweighs_words(numbers):
-            self._become("numbers")
-        elif seen.counts.total() == seen.counts[Shape.GAP]:
-            self.kind = "numbers"
-        if self.kind == "labels" and not self.known and len(seen.words) <= MOST_LABELS:
-            self.merged = merge_spellings(self.name, seen.words, self.case)
+        kind = self._likely_kind()
+        if kind in ("numbers", "dates"):
+            self._refuse_strays(kind)
+        elif not self.known and len(words := self.seen.literal().texts()) <= MOST_LABELS:
+            self.merged = merge_spellings(self.name, words, self.case) if kind == "labels" else {}
+        if kind == "numbers":
+            self._settle_unit()
+        self.kind = kind
 
-    def _is_ids(self) -> bool:
+    def _likely_kind(self) -> str:
+        seen = self.seen.literal()
+        if seen.of(Shape.BOOLEAN) and seen.only(Shape.BOOLEAN, *_BLANK) and not self.known:
+            return "booleans"
+        if self.forced or self.wanted in ("numbers", "dates"):
+            return "labels" if self.forced else str(self.wanted)
+        if self._is_ids(seen) or self.seen.is_banded():
+            return "labels"
+        if self.seen.is_amounts():
+            for unit, example in self.seen.units().items():
+                if is_name(unit) and self.seen.only(Shape.INTEGER, *_BLANK):
+                    raise self._may_be_id(example)
+            return "numbers"
+        self.seen = seen
+        if seen.rows(*DATES) > seen.rows(*NUMBERS) and seen.outweighs_words(DATES):
+            return "dates"
+        return "numbers" if seen.outweighs_words(NUMBERS) or seen.only(Shape.GAP) else "labels"
+
+    def _is_ids(self, seen: Tally) -> bool:
         """Tell whole numbers that are names: padded with zeros, very long, or among codes."""
-        seen = self.seen
-        digits, integers = seen.counts[Shape.DIGITS], seen.counts[Shape.INTEGER]
-        whole = seen.count(NUMBERS) == digits + integers
-        if whole and digits and integers >= (20 if digits == 1 else 100 * digits):
-            raise ValueError(
-                f"{self.subject} holds numbers, but {seen.examples[Shape.DIGITS]} looks like "
-                f"an id. Pass {option('numeric', self.name)} or {option('categorical', self.name)}."
-            )
-        return whole and (digits > 0 or seen.counts[Shape.CODE] >= 3)
+        if seen.of(*NUMBERS) != seen.of(Shape.INTEGER, Shape.DIGITS, Shape.POWER):
+            return False
+        digits, powers = seen.rows(Shape.DIGITS), seen.of(Shape.POWER)
+        if digits and seen.rows(Shape.INTEGER) >= (20 if digits == 1 else 100 * digits):
+            raise self._may_be_id(seen.of(Shape.DIGITS)[0].example)
+        ids = digits > 0 or seen.rows(Shape.CODE) >= 3
+        if powers and not ids and not seen.of(*WORDS):
+            raise self._may_be_id(powers[0].example)
+        return ids
 
-    def _become(self, kind: str) -> None:
-        allowed = (*(NUMBERS if kind == "numbers" else DATES), Shape.GAP, Shape.VOID)
-        strays = [text for shape, text in self.seen.examples.items() if shape not in allowed]
-        if kind == "numbers" and self.seen is self.bare and "no unit" in self.notes:
-            strays += [text for unit, text in self.units.items() if not is_unit(unit)]
+    def _may_be_id(self, example: str) -> ValueError:
+        return ValueError(
+            f"{self.subject} may hold numbers, but {example} looks like an id. "
+            f"Pass {option('numeric', self.name)} or {option('categorical', self.name)}."
+        )
+
+    def _refuse_strays(self, kind: str) -> None:
+        allowed = (*(NUMBERS if kind == "numbers" else DATES), *_BLANK)
+        strays = [group.example for group in self.seen if group.shape not in allowed]
+        if self._unitless():
+            strays += [text for unit, text in self.seen.units().items() if not is_unit(unit)]
         if strays:
             raise ValueError(
                 f"{self.subject} should hold {kind}, but has {strays[0]}. Correct that "
                 "cell; or, if it means 'no value', list it in missing (--missing); or, if the "
                 f"column holds labels, pass {option('categorical', self.name)}."
             )
-        if kind == "dates" and "no date" in self.notes:
-            raise self._no_date(self.notes["no date"])
-        if kind == "numbers":
-            self._settle_unit()
-        self.kind = kind
+        if self.faulty:
+            raise self._no_date(self.faulty)
+
+    def _unitless(self) -> str | None:
+        """Return a number other than 0 that has no unit."""
+        texts = (text for g in self.seen.of(*NUMBERS) if g.unit is None for text in g.texts)
+        return next((text for text in texts if re.search("[1-9]|(?i:inf)", text)), None)
 
     def _settle_unit(self) -> None:
-        units = {unit: text for unit, text in self.units.items() if unit}
+        units = {unit: text for unit, text in self.seen.units().items() if unit}
         self.unit = next(iter(units), "")
         # Money is often typed without its sign, but 5 beside 5% or 5 kg may be on another scale.
-        if self.unit and not is_currency(self.unit) and "no unit" in self.notes:
-            units[""] = f"{self.notes['no unit']} without a unit"
+        if self.unit and not is_currency(self.unit) and (bare := self._unitless()):
+            units[""] = f"{bare!r} without a unit"
         if len(units) > 1 or is_multiple(self.unit):
             raise ValueError(
                 f"{self.subject} has {' and '.join(list(units.values())[:3])}. Write its numbers "
@@ -184,13 +185,11 @@ class Column:
         return getattr(self, f"_{self.kind}")(cells)
 
     def _numbers(self, cells: Cells) -> NDArray[Any]:
-        values = (cells.amounts[0] if self.bare and not cells.plain else cells).numbers(
-            self.decimal
-        )
+        values = cells.numbers(self.decimal)
         values = values / 100 if self.unit == "%" else values
         if codes := number_codes(self.gaps):
             return np.where(np.isin(values, codes), np.nan, values)
-        whole = self.seen.counts[Shape.INTEGER] == self.seen.counts.total() and self.unit != "%"
+        whole = self.seen.only(Shape.INTEGER) and self.unit != "%"
         return values.astype(np.int64 if whole else np.float64, copy=False)
 
     def _dates(self, cells: Cells) -> NDArray[Any]:
@@ -209,7 +208,7 @@ class Column:
     def _booleans(self, cells: Cells) -> NDArray[Any]:
         codes, texts = cells.coded
         values = matches(texts, "(?i:true)")
-        if self.seen.counts[Shape.BOOLEAN] == self.seen.counts.total():
+        if self.seen.only(Shape.BOOLEAN):
             return values[codes]
         return np.where(cells.shapes == Shape.BOOLEAN, values.astype(object), np.nan)[codes]
 
@@ -231,8 +230,9 @@ class RowLabels(Column):
 
     takes_plain = False
 
-    def __init__(self, name: str, options: Options) -> None:
+    def __init__(self, name: str, options: Options, *, required: bool = True) -> None:
         super().__init__(name, Options(missing=()))
+        self.required = required
         self.whole = name not in (options.categorical or ())
 
     def observe(self, cells: Cells) -> None:
@@ -241,12 +241,12 @@ class RowLabels(Column):
         texts = cells.coded[1]
         self.whole = self.whole and bool(matches(texts, r"0|-?[1-9]\d{0,14}").all())
         if (empty := pc.index(texts, "").as_py()) >= 0:
-            self.notes.setdefault("empty", cells.place(empty))
+            self.faulty = self.faulty or cells.place(empty)
 
     def settle_kind(self) -> None:
-        if empty := self.notes.get("empty"):
+        if self.faulty and self.required:
             raise ValueError(
-                f"{self.subject} labels the rows, but has {empty}. Give every row a label."
+                f"{self.subject} labels the rows, but has {self.faulty}. Give every row a label."
             )
 
     def convert(self, cells: Cells) -> NDArray[Any]:

@@ -1,11 +1,13 @@
-"""Cutting a text file into cells. CleverCSV finds the separator and Arrow does the parsing."""
+"""Cutting a text file into cells.
+
+CleverCSV finds the separator. Arrow parses whatever is regular, and the csv module the rest.
+"""
 
 import csv
 import io
 import re
-from collections import deque
 from collections.abc import Collection, Iterator
-from itertools import islice, takewhile
+from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -16,7 +18,8 @@ import pyarrow.csv
 from ..core.errors import listing
 from .cells import GAPS, Cells, Shape
 from .formats import DAMAGE, is_compressed, not_text, open_bytes, open_text_stream, table_suffix
-from .layout import HEAD_ROWS, Row, count_footnotes, find_layout, is_comment
+from .layout import HEAD_ROWS, find_layout
+from .notes import Row
 from .options import BLANKS, Options, option
 
 BLOCK_CHARACTERS = 1 << 23
@@ -43,13 +46,12 @@ class DelimitedFile:
         of_r = re.match(r'"[^"]*"([ \t,;])".*"\n"1"\1', "".join(lines[:2]))
         shown = declared or of_r
         self.sep = options.sep or (shown[1] if shown else _find_separator(lines, path))
-        head = list(self._rows(self._regular("".join(lines)), options.skip))
+        head = self._rows("".join(lines), options.skip)
         if of_r and len(head) > 1 and len(head[1][1]) == len(head[0][1]) + 1:
             head[0][1].insert(0, "")
-        layout = find_layout([row for _, row in head], options, expected)
-        self.names, self.index = layout.names, layout.index
-        self._above = head[layout.above - 1][0] if layout.above else options.skip
-        self._head = [row for _, row in head[layout.above :] if len(row) == len(self.names)]
+        rows = [row for _, row in head]
+        self.names, above, self.index, self._body = find_layout(rows, options, expected)
+        self._above = head[above - 1][0] if above else options.skip
 
     def blocks(self) -> Iterator[pa.Table]:
         """Yield the rows below the header, with the columns in the order of `names`."""
@@ -59,139 +61,78 @@ class DelimitedFile:
             while text:
                 following = _next_block(stream)
                 if len(following) < BLOCK_CHARACTERS:  # the last block has all the notes below
-                    text, following = self._without_footnotes(text + following), ""
-                yield self._parse(self._regular(text), above)
+                    text, following = text + following, ""
+                yield self._parse(text, above, last=not following)
                 above, text = above + text.count("\n"), following
 
     def at_once(self, plain: Collection[int]) -> pa.Table | None:
-        """Return all the rows if Arrow can read the file as it is, which is much quicker.
+        """Return all the rows if the whole file is regular, which is much quicker.
 
         Labels come coded, and decimals come as floats if they are at one of the `plain` places.
         """
         if self.sep == BLANKS or self._encoding not in ("utf-8", "utf-8-sig"):
             return None
-        head = text_table(self._head, len(self.names))
+        head = self._body.table(self._body.first)
         types = [_type_for(column, at in plain) for at, column in enumerate(head.columns)]
+        with open_bytes(self.path, "r") as raw:
+            source = raw if is_compressed(self.path) else pa.OSFile(str(self.path))
+            return self._regular(source, types, self._above)
+
+    def _parse(self, text: str, above: int, *, last: bool) -> pa.Table:
+        if self.sep != BLANKS or not re.search(r"\t|  |^ | $", text, re.MULTILINE):
+            table = self._regular(pa.BufferReader(text.encode()), [pa.string()] * len(self.names))
+            if table is not None:
+                return table
+        rows = self._rows(text, above)
+        if '"' in text and any("\n" in "".join(row) for _, row in rows):
+            self._rows(text, above, strict=True)  # a stray quote makes one cell of the next rows
+        return self._body.cases(rows, last=last)
+
+    def _regular(self, source: Any, types: list[pa.DataType], skip: int = 0) -> pa.Table | None:
+        """Parse with Arrow, unless there is a doubtful quote or a row that may be no case."""
+        named = {str(at): kind for at, kind in enumerate(types)}
         try:
-            with open_bytes(self.path, "r") as raw:
-                source = raw if is_compressed(self.path) else pa.OSFile(str(self.path))
-                table = self._arrow(source, types, self._above)
+            table = pyarrow.csv.read_csv(
+                source,
+                pyarrow.csv.ReadOptions(column_names=list(named), skip_rows=skip),
+                pyarrow.csv.ParseOptions(delimiter=self.sep),
+                pyarrow.csv.ConvertOptions(column_types=named, null_values=["", *GAPS]),
+            )
         except (pa.ArrowException, *DAMAGE):
             return None
-        last = [str(cell or "") for row in table[-1:].to_pylist() for cell in row.values()]
-        odd = (_holds(column, b'\n\r"') for column in table.columns)
-        # A row of NA alone is a case and one of bare separators is not, but both are nulls here.
-        unclear = any(odd) or _empty_rows(table) is not None
-        return None if unclear or count_footnotes([["0"], [], last], len(last)) else table
+        last = ["" if x is None else str(x) for row in table[-1:].to_pylist() for x in row.values()]
+        beside_headings = table.columns[self._body.named > 2 :]
+        odd = any(map(_has_doubtful_quote, table.columns)) or self._body.may_be_no_case(last)
+        return None if odd or (len(types) > 1 and _has_empty_row(beside_headings)) else table
 
-    def _arrow(self, source: Any, types: list[pa.DataType], skip: int = 0, **parsing: Any) -> Any:
-        named = {str(at): kind for at, kind in enumerate(types)}
-        return pyarrow.csv.read_csv(
-            source,
-            pyarrow.csv.ReadOptions(column_names=list(named), skip_rows=skip),
-            pyarrow.csv.ParseOptions(delimiter=self.sep, **parsing),
-            pyarrow.csv.ConvertOptions(column_types=named, null_values=["", *GAPS]),
-        )
-
-    def _without_footnotes(self, text: str) -> str:
-        lines = text.rsplit("\n", HEAD_ROWS)
-        # A line with an odd number of quotes is part of a cell.
-        whole = list(takewhile(lambda line: line.count('"') % 2 == 0, lines[:-HEAD_ROWS:-1]))
-        tail = [row for _, row in self._rows(self._regular("\n".join(whole[::-1]) + "\n"), 0)]
-        notes = count_footnotes(tail, len(self.names))
-        return "\n".join([*lines[:-notes], ""]) if notes else text
-
-    def _regular(self, text: str) -> str:
-        """Remove the blanks outside quotes that Arrow would take for data."""
-        if self.sep != BLANKS and not ('"' in text and ' "' in text):
-            return text
-        parts = text.split('"')
-        outside = '"'.join(parts[::2])
+    def _rows(self, text: str, above: int, *, strict: bool = False) -> list[tuple[int, Row]]:
+        """Return each row after the number of the line on which it ends."""
         if self.sep == BLANKS:
-            outside = outside.replace("\t", " ")
-            while "  " in outside:
-                outside = outside.replace("  ", " ")
-            outside = outside.replace("\n ", "\n").replace(" \n", "\n").strip(" ")
-        else:
-            outside = re.sub(f'{re.escape(self.sep)} +"', lambda _: f'{self.sep}"', outside)
-        parts[::2] = outside.split('"')
-        return '"'.join(parts)
-
-    def _parse(self, text: str, above: int) -> pa.Table:
-        quoted, types = '"' in text, [pa.string()] * len(self.names)
-        try:
-            table = self._arrow(pa.BufferReader(text.encode()), types, newlines_in_values=quoted)
-        except pa.ArrowInvalid:
-            table = text_table(list(self._whole_rows(text, above)), len(self.names))
-        if quoted and any(_holds(column, b"\n") for column in table.columns):
-            # A stray quote makes one cell of the rows after it, and Arrow does not mind.
-            deque(self._rows(text, above, strict=True), maxlen=0)
-        return without_empty_rows(table)
-
-    def _whole_rows(self, text: str, above: int) -> Iterator[Row]:
-        """Go through a block that Arrow refused, to pass over what is no row or name what is."""
-        width = len(self.names)
-        named = max((at + 1 for at, name in enumerate(self.names) if name), default=width)
-        for line, row in self._rows(text, above):
-            if len(row) != width and (not "".join(row).strip() or is_comment(row)):
-                continue
-            if len(row) < named or "".join(row[width:]).strip():
-                raise ValueError(
-                    f"Line {line} has {len(row)} cells where the table has {width}: "
-                    f"{listing((cell[:40] for cell in row), most=5)}. Correct or delete it. "
-                    f"A cell that holds {self.sep!r} needs quotes, and a quote must be closed."
-                )
-            yield (row + [""] * width)[:width]
-
-    def _rows(self, text: str, above: int, *, strict: bool = False) -> Iterator[tuple[int, Row]]:
-        """Yield each row after the number of the line on which it ends."""
-        reader = csv.reader(io.StringIO(text), delimiter=self.sep, strict=strict)
-        line = above
+            text = re.sub(r"(?m)^ +| +$", "", text.replace("\t", " "))
+        lines, rows = io.StringIO(text), []
+        reader = csv.reader(lines, delimiter=self.sep, skipinitialspace=True, strict=strict)
         try:
             for row in reader:
-                line = above + reader.line_num
-                yield line, row
+                rows.append((above + reader.line_num, row))
         except csv.Error:
             raise ValueError(
-                f"Line {line + 1} opens a quote that is not closed where its cell ends, or has a "
-                f"cell of over {csv.field_size_limit():,} characters. Correct that line."
+                f"Line {(rows[-1][0] if rows else above) + 1} opens a quote that is not closed "
+                f"where its cell ends, or has a cell of over {csv.field_size_limit():,} "
+                "characters. Correct that line."
             ) from None
+        return rows
 
 
-def text_table(rows: list[Row], width: int) -> pa.Table:
-    """Turn rows of equal length into text columns."""
-    columns = zip(*rows, strict=True) if rows else [()] * width
-    return pa.table({str(at): pa.array(cells, pa.string()) for at, cells in enumerate(columns)})
-
-
-def without_empty_rows(table: pa.Table) -> pa.Table:
-    """Drop rows of bare separators."""
-    empty = _empty_rows(table)
-    return table if empty is None else table.filter(pc.invert(empty))
-
-
-def _empty_rows(table: pa.Table) -> Any:
-    """Mark the empty rows, if there are any. In a table of one column, an empty cell is a gap."""
-    if table.num_columns == 1 or any(_is_filled(column) for column in table.columns):
-        return None
+def _has_empty_row(columns: list[pa.ChunkedArray]) -> bool:
     empty = True
-    for column in table.columns:
-        texts = column.is_null() if column.type == pa.float64() else _is_blank(column)
-        if not pc.any(empty := pc.and_(texts, empty)).as_py():
-            return None
-    return empty
-
-
-def _is_filled(column: pa.ChunkedArray) -> bool:
-    """Tell a column without an empty cell, where that takes no pass over it."""
-    if column.type == _CODED:
-        return not any(pc.any(_is_blank(chunk.dictionary)).as_py() for chunk in column.chunks)
-    return column.type == pa.float64() and not column.null_count
-
-
-def _is_blank(texts: Any) -> Any:
-    texts = texts.cast(pa.string())
-    return pc.or_(pc.equal(texts, ""), pc.ascii_is_space(texts))
+    for column in sorted(columns, key=lambda column: column.type != pa.float64()):  # the quickest
+        if column.type == pa.float64():
+            blank = column.is_null()
+        else:
+            blank = pc.equal(pc.ascii_trim_whitespace(column.cast(pa.string())), "")
+        if not pc.any(empty := pc.and_(blank, empty)).as_py():
+            return False
+    return True
 
 
 def _type_for(head: pa.ChunkedArray, plain: bool) -> pa.DataType:
@@ -201,18 +142,19 @@ def _type_for(head: pa.ChunkedArray, plain: bool) -> pa.DataType:
     return _CODED if repeats else pa.string()
 
 
-def _holds(column: pa.ChunkedArray, marks: bytes) -> bool:
-    """Tell whether any of these bytes is in a column's text, by searching its buffers whole."""
+def _has_doubtful_quote(column: pa.ChunkedArray) -> bool:
+    """Tell a line break, or a quote after a blank, by searching a column's buffers whole."""
     chunks = (getattr(chunk, "dictionary", chunk) for chunk in column.chunks)
     buffers = (chunk.buffers()[2] for chunk in chunks if chunk.type == pa.string())
-    return any(mark in text for text in map(bytes, filter(None, buffers)) for mark in marks)
+    texts = map(bytes, filter(None, buffers))
+    return any(b"\n" in x or b"\r" in x or (b'"' in x and b' "' in x) for x in texts)
 
 
 def _next_block(stream: TextIO) -> str:
-    """Read whole lines, and go on to the end of a quoted cell that spans several."""
+    """Read whole lines, and go on to the end of a quoted cell or of a run of empty lines."""
     parts = [stream.read(BLOCK_CHARACTERS), stream.readline()]
     inside = sum(part.count('"') for part in parts if '"' in part) % 2
-    while inside and parts[-1] and len(parts) < _LONGEST_CELL_LINES:
+    while (inside or parts[-1].isspace()) and parts[-1] and len(parts) < _LONGEST_CELL_LINES:
         parts.append(stream.readline())
         inside ^= parts[-1].count('"') % 2
     return "".join(parts)

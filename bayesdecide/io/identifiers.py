@@ -8,12 +8,11 @@ import pyarrow as pa
 import xarray as xr
 
 from .atomic import FilePath
-from .columns import Column, RowLabels
+from .columns import RowLabels
 from .options import Options
-from .output_cells import is_text
 from .reader import Reader, about_file
 from .spellings import respelt
-from .typed import NetcdfFile, ParquetFile, TypedColumn
+from .typed import TypedColumn, TypedFile, is_text
 
 _SAMPLE, _FEW = 2000, 20
 _SURE_NAME = re.compile(r"(^|[\W_])(?i:id|uu?id|guid)($|[\W_])|[a-z](ID|Id)$")
@@ -42,22 +41,11 @@ def iter_identified(
         reader = Reader(file, Options(**options))
         names = _identifiers(reader, unwanted)
         for name in names:
-            _add(reader, name)
+            if isinstance(reader.source, TypedFile):
+                reader.columns[name] = TypedColumn(reader.source, name, {})
+            else:  # a case that lacks its identifier is still decided
+                reader.columns[name] = RowLabels(name, reader.options, required=False)
         yield from (piece.set_coords(names) for piece in reader.pieces(rows))
-
-
-class _Identifier(RowLabels):
-    def settle_kind(self) -> None:
-        """A case that lacks its identifier is still decided."""
-
-
-def _add(reader: Reader, name: str) -> None:
-    reader.wanted.append(name)
-    if isinstance(reader.source, ParquetFile | NetcdfFile):
-        reader.columns[name] = TypedColumn(reader.source, name, {})
-    else:
-        column: Column = _Identifier(name, reader.options)
-        reader.columns[name] = reader.texts[name] = column
 
 
 def _identifiers(reader: Reader, unwanted: Collection[Any]) -> list[str]:
@@ -65,11 +53,11 @@ def _identifiers(reader: Reader, unwanted: Collection[Any]) -> list[str]:
     if reader.index and not re.match(r"__index_level_|column_1$|Unnamed", reader.index):
         return []
     names, source = reader.names, reader.source
-    taken = {*map(reader.stored, reader.wanted), *(respelt(str(x), names) for x in unwanted)}
+    taken = {*map(reader.stored, reader.columns), *(respelt(str(x), names) for x in unwanted)}
     spare = [x for x in names if x not in taken and x != "obs" and names.count(x) == 1]
     if not spare:
         return []
-    if isinstance(source, ParquetFile | NetcdfFile):
+    if isinstance(source, TypedFile):
         blocks = source.blocks(spare)
     else:
         blocks = (block.rename_columns(names) for block in source.blocks())

@@ -15,7 +15,7 @@ from ..core.labels import REJECT, require_distinct
 from ..core.tables import Table, as_table, is_numeric, require_columns
 from .amounts import is_currency
 from .atomic import FilePath
-from .cells import NUMBERS, Cells, Shape, tidy_list
+from .cells import NUMBERS, Cells, Shape, row_shapes, tidy_list
 from .columns import Column
 from .options import Options
 from .reader import about_file, open_text
@@ -211,20 +211,19 @@ def _term(text: str) -> Term | None:
     number, name = (numbers or ["1"])[0], next(iter(names), None)
     if len(numbers) > 1 or len(names) > 1 or (name is None and number.endswith("%")):
         return None
-    if name is not None and (not _COLUMN_NAME.fullmatch(name) or _shape(name) < Shape.BOOLEAN):
+    if name is not None and (
+        not _COLUMN_NAME.fullmatch(name) or row_shapes([name]) < Shape.BOOLEAN
+    ):
         return None
     if negative and re.search(r"^[(+-]|[(+-] ?\d|-$", re.sub(r"[eE][+-]", "", number)):
         return None
     return "-" * negative + number, name
 
 
-def _shape(text: str) -> Shape:
-    return Shape(Cells(pa.chunked_array([[text]])).shapes[0])
-
-
 def _is_number(text: str) -> bool:
-    unit = Cells(pa.chunked_array([[text]])).amounts[1][0]
-    return _shape(text) in NUMBERS or unit in ("", "%") or is_currency(unit or "")
+    cells = Cells(pa.chunked_array([[text]]))
+    unit = cells.units[0]
+    return cells.shapes[0] in NUMBERS and (unit in (None, "", "%") or is_currency(unit))
 
 
 def _factors(numbers: list[str], sep: str, options: Options) -> list[float]:

@@ -63,6 +63,7 @@ class Options:
         self._require("header", True, False)
         self._require("dayfirst", True, False)
         self._require("totals", True, False)
+        self._fit = self.like
         self.like, self.levels = _columns_of(self.like), _levels_of(self.like)
         if self.header is not None and not isinstance(self.header, bool):
             raise ValueError("header is True or False. To pass over lines above it, use skip.")
@@ -88,6 +89,13 @@ class Options:
         if not kind and pd.api.types.infer_dtype(column[:100].values) == "string":
             kind = {"kind": "labels"}
         return json.loads(column.attrs.get(READ_AS, "{}")) | kind
+
+    def former_names(self, least: int, most: int) -> list[str]:
+        """Return the names that a fit's file was given, less its target if only the rest fit."""
+        source = getattr(getattr(self._fit, "training", None), "source", None) or {}
+        names = source.get("options", {}).get("names", [])
+        features = [name for name in names if name != self._fit.target]
+        return features if least <= len(features) and most < len(names) else names
 
     def refuse(self, what: str, *names: str) -> None:
         """Raise if any of these options was given, since they mean nothing for `what`."""

@@ -1,27 +1,35 @@
 """Writing tables: CSV, TSV, Parquet, xlsx or netCDF by suffix, and never half a file."""
 
 import io
+import json
 import math
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache, reduce
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import xarray as xr
 
-from ..core.errors import LimitError, listing
+from ..core.errors import LimitError, listing, plain
+from ..core.labels import require_distinct
 from ..core.tables import Table, is_frame
 from .atomic import FilePath, check_destination, netcdf_bytes, replacing
 from .formats import COMPRESSIONS, FORMATS, is_compressed, open_bytes, table_suffix
-from .output_cells import defuse, is_text, to_arrow
+from .typed import is_text
 
 SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 BLOCK_ROWS = 1 << 16
+_FORMULA = r"^\s*[=+@-]"
+_HARMLESS = r"^\s*([+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[+-]+|[=@])\s*$"
+_SETS = (tuple, list, frozenset, np.ndarray)
 
 
 def check_output(path: FilePath, inputs: Iterable[FilePath] = ()) -> None:
@@ -66,50 +74,76 @@ def write_tables(frames: Iterable[Table], path: FilePath) -> None:
     check_output(path)
     writers = {"parquet": _write_parquet, "xlsx": _write_xlsx, "netcdf": _write_netcdf}
     write = writers.get(FORMATS[table_suffix(Path(path))], _write_text)
-    tables = (to_arrow(_frame(frame)) for frame in frames)
+    tables = map(_to_arrow, frames)
     first = next(tables, None)
     if first is None or not first.num_columns:
         raise ValueError(f"There are no columns to write to {path}.")
-    names = first.column_names
     with replacing(path) as scratch:
-        write((_ordered(table, names) for table in chain([first], tables)), names, scratch)
+        write(_pieces(chain([first], tables), first.column_names), first.column_names, scratch)
 
 
-def _frame(table: Table) -> pd.DataFrame:
+def _to_arrow(table: Table) -> pa.Table:
+    """Convert a table, with the named levels of its index first."""
     if is_frame(table):
-        return table if isinstance(table, pd.DataFrame) else table.to_pandas()
-    if not isinstance(table, xr.Dataset) or len(table.dims) != 1:
+        frame = table if isinstance(table, pd.DataFrame) else table.to_pandas()
+    elif isinstance(table, xr.Dataset) and len(table.dims) == 1:
+        frame = table.to_dataframe()
+        frame = frame if frame.index.name in table.coords else frame.rename_axis(None)
+    else:
         dims = f" on {listing(table.dims)}" if hasattr(table, "dims") else ""
         raise ValueError(
             f"Expected a data frame or a Dataset on one dim, but got a {type(table).__name__}"
             f"{dims}. To flatten a result, call to_frame(result) first."
         )
-    (dim,) = table.dims
-    frame = table.to_dataframe()
-    return frame if dim in table.coords else frame.rename_axis(None)
+    if levels := [at for at, name in enumerate(frame.index.names) if name is not None]:
+        frame = frame.reset_index(levels, allow_duplicates=True)
+    require_distinct(names := [*map(str, frame.columns)], "The columns to write")
+    return pa.table([_array(column) for _, column in frame.items()], names=names)
 
 
-def _ordered(table: pa.Table, names: list[str]) -> pa.Table:
-    if set(table.column_names) != set(names):
-        raise ValueError(
-            f"Every frame must have the columns of the first, {listing(names)}, "
-            f"but one has {listing(table.column_names)}."
-        )
-    return table.select(names)
+def _array(column: pd.Series) -> Any:
+    """Give a column one type, which is text if its values have several."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        codes = column.cat.codes.to_numpy()
+        labels = _array(pd.Series(column.cat.categories.to_numpy()))
+        return labels.take(pa.array(codes, mask=codes < 0))
+    if pd.api.types.infer_dtype(column) not in ("mixed", "mixed-integer", "interval", "period"):
+        with suppress(pa.ArrowException, OverflowError):
+            return pa.array(column, from_pandas=True)
+    member, text = cache(_member), cache(lambda label: str(plain(label)))
+    texts = [
+        "{" + ", ".join(map(member, x)) + "}" if isinstance(x, _SETS) else text(x)
+        for x in column.to_numpy(object)
+    ]
+    return pa.array(texts, pa.large_string(), mask=column.isna().to_numpy())
 
 
-def _pieces(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Cut tables small, so that no step takes long or needs much memory."""
+def _member(label: Any) -> str:
+    text = str(plain(label))
+    needs_quotes = re.search(r'[,{}"\n]|^\s|\s$|^$', text)
+    return json.dumps(text, ensure_ascii=False) if needs_quotes else text
+
+
+def _pieces(tables: Iterable[pa.Table], names: list[str]) -> Iterator[pa.Table]:
+    """Put the columns in order and cut the tables small, so that no step needs much memory."""
     for table in tables:
-        for start in range(0, len(table), BLOCK_ROWS):
-            yield table.slice(start, BLOCK_ROWS)
+        if set(table.column_names) != set(names):
+            raise ValueError(
+                f"Every frame must have the columns of the first, {listing(names)}, "
+                f"but one has {listing(table.column_names)}."
+            )
+        for start in range(0, max(len(table), 1), BLOCK_ROWS):
+            yield table.select(names).slice(start, BLOCK_ROWS)
+
+
+def _below_header(tables: Iterable[pa.Table], names: list[str]) -> Iterator[pa.Table]:
+    return chain([pa.table([[name] for name in names], names=names)], tables)
 
 
 def _write_text(tables: Iterable[pa.Table], names: list[str], path: Path) -> None:
     sep = "\t" if table_suffix(path) == ".tsv" else ","
-    header = pa.table([[name] for name in names], names=names)
     with open_bytes(path, "w") as stream:
-        for table in _pieces(chain([header], tables)):
+        for table in _below_header(tables, names):
             stream.write(_lines(table, sep))
 
 
@@ -127,8 +161,13 @@ def _lines(table: pa.Table, sep: str) -> pa.Buffer:
 
 
 def _for_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Spell a column for CSV. Text that a spreadsheet would run gets an apostrophe in front."""
     if is_text(column.type):
-        return defuse(column)
+        risky = pc.match_substring_regex(column, _FORMULA)
+        if not pc.any(risky).as_py():
+            return column
+        risky = pc.and_not(risky, pc.match_substring_regex(column, _HARMLESS))
+        return pc.if_else(risky, pc.utf8_replace_slice(column, 0, 0, "'"), column)
     if pa.types.is_boolean(column.type):
         return pc.if_else(column, "True", "False")
     if pa.types.is_duration(column.type):
@@ -158,7 +197,7 @@ def _write_parquet(tables: Iterator[pa.Table], names: list[str], path: Path) -> 
     first = next(tables)
     writer = parquet.ParquetWriter(path, first.schema)
     try:
-        for table in _pieces(chain([first], tables)):
+        for table in chain([first], tables):
             if (schema := _common(writer.schema, table.schema)) != writer.schema:
                 # A later frame needs a wider type, so the rows so far are written again.
                 writer.close()
@@ -176,9 +215,7 @@ def _write_netcdf(tables: Iterable[pa.Table], names: list[str], path: Path) -> N
     if refused := [name for name in names if "/" in name or name in ("", ".")]:
         raise ValueError(f"netCDF cannot name a column {listing(refused)}. Write Parquet or CSV.")
     held = list(tables)
-    schema = held[0].schema
-    for table in held:
-        schema = _common(schema, table.schema)
+    schema = reduce(_common, (table.schema for table in held))
     whole = pa.concat_tables(table.cast(schema) for table in held)
     columns = {name: ("obs", _for_netcdf(whole[name])) for name in names}
     path.write_bytes(netcdf_bytes(xr.Dataset(columns)))
@@ -215,7 +252,7 @@ def _write_xlsx(tables: Iterable[pa.Table], names: list[str], path: Path) -> Non
         return text
 
     try:
-        for table in _pieces(held):
+        for table in held:
             columns = [_in_utc(column).to_pylist() for column in table.columns]
             for row in zip(*columns, strict=True):
                 sheet.append([cell(value) for value in row])
@@ -237,7 +274,7 @@ def _in_utc(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def _within_a_sheet(tables: Iterable[pa.Table], names: list[str]) -> list[pa.Table]:
     """Gather header and tables, refusing what a sheet cannot hold before the slow part."""
     held, rows = [], 0
-    for table in chain([pa.table([[name] for name in names], names=names)], tables):
+    for table in _below_header(tables, names):
         held.append(table)
         rows += len(table)
         if rows > SHEET_ROWS or len(names) > SHEET_COLUMNS:

@@ -11,11 +11,11 @@ import xarray as xr
 
 from ..core.partitions import chunked_variable, later
 from .columns import Column
-from .reader import Reader, cells_of
-from .typed import ParquetFile, TypedColumn
+from .reader import Reader
+from .typed import TypedColumn, TypedFile
 
 
-def read_lazily(reader: Reader, source: ParquetFile, rows: int) -> xr.Dataset:
+def read_lazily(reader: Reader, source: TypedFile, rows: int) -> xr.Dataset:
     """Return the wanted columns unread, in chunks of about `rows`.
 
     Read now are the row labels and one chunk, or the whole file once if it has text to settle.
@@ -43,4 +43,4 @@ def read_lazily(reader: Reader, source: ParquetFile, rows: int) -> xr.Dataset:
 
 def _read(schema: pa.Schema, name: str, column: Column | TypedColumn, groups: Iterable[Any]) -> Any:
     tables = [group.to_table(schema, [name], use_threads=False) for group in groups]
-    return column.convert(cells_of(pa.concat_tables(tables)[name], column))
+    return column.convert(column.cells(pa.concat_tables(tables)[name]))

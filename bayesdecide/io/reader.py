@@ -16,17 +16,18 @@ from ..core.labels import require_distinct
 from ..core.tables import as_table
 from . import sheets
 from .atomic import FilePath
-from .cells import Cells, Shape
+from .cells import Shape
 from .columns import Column, RowLabels
 from .delimited import DelimitedFile
 from .formats import format_of, table_suffix
 from .layout import numbered
 from .options import Options
-from .output_cells import is_text
 from .settling import settle
 from .spellings import respelt
 from .totals import without_totals
-from .typed import NetcdfFile, ParquetFile, TypedColumn, holds_numbers
+from .typed import TypedColumn, TypedFile, holds_numbers, is_text
+
+type TextFile = DelimitedFile | sheets.Sheet
 
 
 @contextmanager
@@ -49,7 +50,7 @@ class Block:
 
     def __init__(self, table: pa.Table, start: int, columns: dict[str, Any]) -> None:
         self.start, self.size = start, len(table)
-        self.columns = {name: cells_of(table[name], c, start) for name, c in columns.items()}
+        self.columns = {name: c.cells(table[name], start) for name, c in columns.items()}
 
 
 class Reader:
@@ -77,16 +78,20 @@ class Reader:
         if chosen is None:
             asked = {stored: name for name, stored in self._stored.items()}
             chosen = [asked.get(x, x) for x in self.names if not x.startswith("__index_level_")]
-        self.wanted = list(dict.fromkeys([*filter(None, [self.index]), *chosen]))
-        used = set(map(self.stored, self.wanted))
+        wanted = list(dict.fromkeys([*filter(None, [self.index]), *chosen]))
+        used = set(map(self.stored, wanted))
         require_distinct([name for name in self.names if name in used], "The column names")
-        if "obs" in self.wanted and self.index != "obs":
+        if "obs" in wanted and self.index != "obs":
             raise ValueError(
                 f"A column named 'obs' labels the rows, so {self.index!r} cannot. Rename it, or "
                 "leave index out."
             )
-        self.columns = {name: self._column(name) for name in self.wanted}
-        self.texts = {n: column for n, column in self.columns.items() if isinstance(column, Column)}
+        self.columns = {name: self._column(name) for name in wanted}
+
+    @property
+    def texts(self) -> dict[str, Column]:
+        """The columns whose kind has to be settled."""
+        return {name: c for name, c in self.columns.items() if isinstance(c, Column)}
 
     def stored(self, name: Any) -> str:
         """Return the file's own spelling of a column's name."""
@@ -94,7 +99,7 @@ class Reader:
 
     def _column(self, name: str) -> Column | TypedColumn:
         options, source = self.options, self.source
-        if not isinstance(source, ParquetFile | NetcdfFile):
+        if not isinstance(source, TypedFile):
             return (RowLabels if name == self.index else Column)(name, options)
         if name == self.index:
             return TypedColumn(source, self.stored(name), {})
@@ -123,9 +128,9 @@ class Reader:
         yield from map(self.convert, blocks)
 
     def _tables(self, *, whole: bool) -> Iterator[pa.Table]:
-        names = self.wanted or self.names[:1]  # a table without columns has no length
+        names = [*self.columns] or self.names[:1]  # a table without columns has no length
         stored, source = list(map(self.stored, names)), self.source
-        if isinstance(source, ParquetFile | NetcdfFile):
+        if isinstance(source, TypedFile):
             for table in source.blocks(list(dict.fromkeys(stored))):
                 yield table.select(stored).rename_columns(names)
             return
@@ -169,8 +174,8 @@ class Reader:
 
     def _is_spare(self, name: str) -> bool:
         """Tell a column with neither a name nor a value, as a trailing separator leaves."""
-        unnamed = name in self.unnamed and name in self.texts
-        return unnamed and set(+self.texts[name].seen.counts) == {Shape.GAP}
+        column = self.columns[name]
+        return name in self.unnamed and isinstance(column, Column) and column.seen.only(Shape.GAP)
 
 
 def _each(columns: Mapping[str, Any], fetch: Callable[[str], Any], step: str) -> dict[str, Any]:
@@ -180,22 +185,19 @@ def _each(columns: Mapping[str, Any], fetch: Callable[[str], Any], step: str) ->
         return dict(zip(columns, results, strict=True))
 
 
-def open_text(path: Path, options: Options, expected: list[str]) -> DelimitedFile | sheets.Sheet:
+def open_text(path: Path, options: Options, expected: list[str]) -> TextFile:
     """Open a file whose cells are text, or are read as text, and whose header has `expected`."""
     if table_suffix(path) in sheets.SUFFIXES:
         return sheets.Sheet(path, options, expected)
     return DelimitedFile(path, options, expected)
 
 
-def _open(
-    path: Path, options: Options, expected: list[str]
-) -> DelimitedFile | sheets.Sheet | ParquetFile | NetcdfFile:
-    kind = format_of(path)
-    if kind not in ("parquet", "netcdf"):
+def _open(path: Path, options: Options, expected: list[str]) -> TextFile | TypedFile:
+    if (kind := format_of(path)) not in ("parquet", "netcdf"):
         return open_text(path, options, expected)
     unused = ("names", "sep", "header", "encoding", "skip", "sheet", "totals")
     options.refuse("A file of this format, which has its own names and types,", *unused)
-    return ParquetFile(path) if kind == "parquet" else NetcdfFile(path)
+    return TypedFile(path, kind)
 
 
 def _cut(tables: Iterable[pa.Table], rows: int | None) -> Iterator[pa.Table]:
@@ -208,14 +210,3 @@ def _cut(tables: Iterable[pa.Table], rows: int | None) -> Iterator[pa.Table]:
             held = [joined[rows:]]
     if sum(map(len, held)):
         yield pa.concat_tables(held)
-
-
-def cells_of(
-    values: pa.ChunkedArray, column: Column | TypedColumn, start: int | None = None
-) -> Any:
-    """Return a block's values as their column takes them: as they are, or spelt as text."""
-    if isinstance(column, TypedColumn):
-        return values
-    if column.is_typed:
-        values = values.cast(pa.string()).fill_null("")
-    return Cells(values, start, column.gaps)

@@ -27,8 +27,8 @@ def settle(columns: Iterable[Column], sep: str) -> None:
                 faults.append(str(error))
 
     def proved[T](kind: str, proofs: dict[T, Shape]) -> set[T]:
-        tallies = [column.seen.counts for column in columns if column.kind == kind]
-        return {fact for fact, shape in proofs.items() if any(t[shape] for t in tallies)}
+        tallies = [column.seen for column in columns if column.kind == kind]
+        return {fact for fact, shape in proofs.items() if any(t.of(shape) for t in tallies)}
 
     each(None, lambda column: column.settle_kind())
     marks, orders = proved("numbers", PROOF), proved("dates", _ORDERS)
@@ -43,14 +43,14 @@ def settle(columns: Iterable[Column], sep: str) -> None:
 def _settle_decimal(column: Column, marks: set[str], sep: str) -> None:
     """Choose the decimal mark, given the `marks` that the file's columns have proved."""
     given, seen = column.options.decimal, column.seen
-    own = [mark for mark, shape in PROOF.items() if seen.counts[shape]]
+    own = [mark for mark, shape in PROOF.items() if seen.of(shape)]
     if own and own != [given or own[0]]:
         wrong = PROOF["." if given == "," else ","]
         raise ValueError(
-            f"{column.subject} has {seen.examples[wrong]}, but its decimal mark is "
+            f"{column.subject} has {seen.of(wrong)[0].example}, but its decimal mark is "
             f"{given or '.'!r}{'' if given else ' elsewhere'}. Use one mark throughout."
         )
-    doubts = [s for s in (Shape.EITHER_COMMA, Shape.EITHER_POINT) if seen.counts[s]]
+    doubts = [s for s in (Shape.EITHER_COMMA, Shape.EITHER_POINT) if seen.of(s)]
     mark = given or next(iter(own), None)
     if not mark and (marks == {"."} or (marks == {","} and sep != ",")):
         (mark,) = marks
@@ -62,7 +62,7 @@ def _settle_decimal(column: Column, marks: set[str], sep: str) -> None:
     if not mark and doubts and (marks or not usual):
         choices = (option("decimal", mark, column.options.flag_prefix) for mark in PROOF)
         raise ValueError(
-            f"{column.subject} has {seen.examples[doubts[0]]}, whose mark may set off "
+            f"{column.subject} has {seen.of(doubts[0])[0].example}, whose mark may set off "
             f"decimals or thousands. Name the decimal mark: {' or '.join(choices)}."
         )
     column.decimal = mark or "."
@@ -73,7 +73,7 @@ def _mark_of_money(column: Column, doubts: list[Shape], sep: str) -> str | None:
     """Money has no three decimals in ``$1,200``, nor in ``1.200 €`` beside ``800 €``."""
     if not is_currency(column.unit) or len(doubts) != 1:
         return None
-    hundreds = any(re.fullmatch(r"-?\d{3}", value) for value in column.seen.values)
+    hundreds = any(re.fullmatch(r"\D*\d{3}\D*", x) for x in column.seen.texts([Shape.INTEGER]))
     if doubts == [Shape.EITHER_POINT]:
         return "," if hundreds else None
     pointed = column.unit in ("$", "£", "¥", "₹", "CHF") and sep != ";"
@@ -92,20 +92,20 @@ def _settle_century(column: Column) -> None:
 def _settle_date_order(column: Column, orders: set[bool]) -> None:
     """Choose between day first and month first, given the `orders` that the file has proved."""
     given, seen = column.options.dayfirst, column.seen
-    own = {order for order, shape in _ORDERS.items() if seen.counts[shape]}
+    own = {order for order, shape in _ORDERS.items() if seen.of(shape)}
     chosen = own | {given} if given is not None else own
     if len(chosen) > 1:
         raise ValueError(
-            f"{column.subject} has {' and '.join(seen.examples[_ORDERS[o]] for o in own)}, "
+            f"{column.subject} has {' and '.join(g.example for g in seen.of(*_ORDERS.values()))}, "
             f"so its dates are not all {'month' if given is False else 'day'} first."
         )
     recalled = {order for order in _ORDERS if order == column.before.get("dayfirst")}
     if len(chosen := chosen or orders or recalled) == 1:
         (column.dayfirst,) = chosen
         column.record["dayfirst"] = column.dayfirst
-    elif seen.counts[Shape.EITHER_DATE]:
+    elif either := seen.of(Shape.EITHER_DATE):
         raise ValueError(
-            f"{column.subject} has {seen.examples[Shape.EITHER_DATE]}, where the day or "
+            f"{column.subject} has {either[0].example}, where the day or "
             f"the month may come first. Pass {option('dayfirst', True)} or "
             f"{option('dayfirst', False)}; or, for codes, {option('categorical', column.name)}."
         )

@@ -7,8 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..core.errors import listing
-from .delimited import text_table, without_empty_rows
-from .layout import HEAD_ROWS, count_footnotes, find_layout
+from .layout import HEAD_ROWS, find_layout
 from .options import Options, option
 
 SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -21,18 +20,11 @@ class Sheet:
 
     def __init__(self, path: Path, options: Options, expected: Collection[str]) -> None:
         options.refuse("A workbook", "sep", "encoding")
-        mark = options.decimal or "."
-        rows = [
-            [cell_text(value, mark) for value in row]
-            for row in cell_values(path, options.sheet, expected, options.flag_prefix)[
-                options.skip :
-            ]
-        ]
-        layout = find_layout(rows[:HEAD_ROWS], options, expected)
-        self.names, self.index = layout.names, layout.index
-        body = rows[layout.above :]
-        body = body[: len(body) - count_footnotes(body[-HEAD_ROWS:], len(self.names))]
-        self._table = without_empty_rows(text_table([*filter(any, body)], len(self.names)))
+        values = cell_values(path, options.sheet, expected, options.flag_prefix)[options.skip :]
+        rows = [[cell_text(value, options.decimal or ".") for value in row] for row in values]
+        self.names, above, self.index, body = find_layout(rows[:HEAD_ROWS], options, expected)
+        below = (row if any(row) else [] for row in rows[above:])
+        self._table = body.cases([*enumerate(below, options.skip + above + 1)])
 
     def blocks(self) -> Iterator[pa.Table]:
         """Yield the rows below the header, with the columns in the order of `names`."""

@@ -6,10 +6,11 @@ from typing import Any
 import xarray as xr
 
 from .atomic import FilePath
+from .formats import format_of
 from .options import Options
 from .parquet_parts import read_lazily
 from .reader import Reader, about_file
-from .typed import ParquetFile
+from .typed import TypedFile
 
 
 def read_table(
@@ -103,7 +104,7 @@ def read_table(
         raise ValueError(f"chunks is a number of rows, 1 or more, not {chunks!r}.")
     with about_file(path, folder=True) as file:
         reader = Reader(file, Options(**given))
-        if chunks and isinstance(reader.source, ParquetFile):
+        if chunks and isinstance(reader.source, TypedFile) and format_of(file) == "parquet":
             return read_lazily(reader, reader.source, chunks)
         table = reader.convert(reader.survey(reader.blocks(rows=None)))
     return table.chunk(obs=chunks) if chunks else table

@@ -1,17 +1,16 @@
-"""Finding a row of sums by its arithmetic, so that its label may be in any language, or absent."""
+"""Finding a row of sums or means by its arithmetic, whatever its label and language."""
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ..core.aliases import Floats
 from ..core.errors import listing
-from .cells import GAPS, Cells
+from .cells import GAPS, PROOF, Cells, Shape
 from .options import option
 from .spellings import KnownLabels
 
@@ -20,21 +19,21 @@ _TOTAL = (
     r"(grand |sub-?)?tota+l(s|e|t)?|sum|summ[ae]|somme|s[ou]ma|(ins)?gesamt\w*|\w*ergebnis"
     "|razem|celkem|toplam|yhteensä|összesen|i alt|итого|всего|合計|合计|总计|합계"
 )
-_SAMPLE = 1000  # rows at each end of a table
+_MEAN = re.compile(r"(?i)(average|avg|mean|median|mittelwert|durchschnitt|moyenne|promedio)\W*")
+_SAMPLE, _NEAR = 1000, 50  # rows at each end of a table, to compare numbers and labels with
 _MANY_TERMS, _MANY_DIGITS = 8, 4  # together they rule out chance
 _ROUNDING = 1e-4  # the terms may be shown with fewer digits than went into the sum
 
 type Tables = Callable[[], Iterator[pa.Table]]
 
 
-@dataclass
-class Sum:
-    """A cell that equals the sum of the rest of its column, or of the cells above it."""
+class Sum(NamedTuple):
+    """A cell that is about the `total` of the rest of its column, or of the cells above it."""
 
     value: float
+    total: float
     terms: int
-    exact: bool
-    outsized: bool  # larger than any term, which a chance sum of gains and losses is not
+    largest: float
 
 
 def is_total(text: str) -> bool:
@@ -66,7 +65,7 @@ def _digits(value: float) -> int:
 def without_totals(
     tables: Tables, totals: bool | None, known: Collection[KnownLabels]
 ) -> Iterator[pa.Table]:
-    """Yield the blocks, less a last row that is surely sums. Raise at a row that may be."""
+    """Yield the blocks, less a last row that is surely sums or means. Raise at one that may be."""
     blocks = tables()
     if (last := next(blocks, None)) is None:
         return
@@ -75,130 +74,148 @@ def without_totals(
         yield last
         last, count = block, count + len(block)
     if totals is None:
-        ends = pa.concat_tables([head, last[-min(_SAMPLE, len(last)) :]])
-        whole = count <= 2 * _SAMPLE
         again = (lambda: iter([last])) if count == len(last) else tables
-        sums = _find_sums(again) if whole or _has_outsized_end(ends) else {}
-        sums.setdefault(count - 1, (_texts(last, len(last) - 1), {}))
-        verdicts = [_judge(at, *sums[at], count, head, known) for at in sorted(sums)]
-        totals = verdicts[-1]
+        totals = _ends_in_totals(again, head, last[-min(_SAMPLE, len(last)) :], count, known)
     if totals:  # a coded column would keep the row's label among its own
         types = [getattr(kind, "value_type", kind) for kind in last.schema.types]
         last = last[: len(last) - 1].cast(pa.schema(zip(last.column_names, types, strict=True)))
     yield last
 
 
-def _texts(table: pa.Table, row: int) -> list[str]:
-    cells = (column[row].as_py() for column in table.columns)
-    return ["" if cell is None or cell in GAPS else str(cell).strip() for cell in cells]
-
-
-def _numbers(column: Any) -> Iterator[Floats]:
-    """Yield a column's numbers under each decimal mark, as none is settled; 0 for the rest."""
-    cells = Cells(column)
-    bare = cells if cells.plain else cells.amounts[0]
-    if cells.plain and cells.plain[1].dtype.kind == "M":
-        return
-    for mark in "." if cells.plain else ".,":
-        values = bare.numbers(mark)
-        yield np.where(np.abs(values) < 1e100, values, 0.0)
-
-
-def _has_outsized_end(ends: pa.Table) -> bool:
-    """Tell whether the first row or one of the last has a number that dwarfs those near it."""
-    for column in ends.columns:
-        for sizes in map(np.abs, _numbers(column)):
-            outer, inner = max(sizes[0], sizes[-3:].max()), sizes[1:-3]
-            if outer > 0 and outer >= min(inner.sum(), 3 * inner.max()):
-                return True
-    return False
-
-
-def _find_sums(tables: Tables) -> dict[int, tuple[list[str], dict[int, Sum]]]:
-    """Return, by row, its texts and the columns in which it has a sum."""
-    found: dict[int, tuple[list[str], dict[int, Sum]]] = {}
-    so_far: dict[tuple[int, int], tuple[float, int, float]] = defaultdict(lambda: (0.0, 0, 0.0))
-    firsts: dict[tuple[int, int], float] = {}
-    top: list[str] = []
-    start = 0
-
-    def note(row: int, texts: list[str], at: int, value: float, *rest: Any) -> None:
-        total, terms, largest = rest
-        exact = bool(np.isclose(value, total, rtol=1e-9, atol=0))
-        cell = Sum(value, terms, exact, outsized=abs(value) > largest)
-        found.setdefault(row, (texts, {}))[1].setdefault(at, cell)
-
-    for table in tables():
-        top = top or _texts(table, 0)
-        for at, column in enumerate(table.columns):
-            readings = list(_numbers(column)) or [np.zeros(len(table))]
-            for key, values in (((at, 0), readings[0]), ((at, 1), readings[-1])):
-                firsts.setdefault(key, values[0])
-                totals = np.cumsum(np.append(so_far[key][0], values))
-                terms = np.cumsum(np.append(so_far[key][1], values != 0))
-                sizes = np.maximum.accumulate(np.append(so_far[key][2], np.abs(values)))
-                hits = np.isclose(values, totals[:-1], _ROUNDING, 0) & (terms[:-1] > 1)
-                hits = np.flatnonzero(hits & (values != 0))
-                for row in {*hits[:20].tolist(), *hits[-3:].tolist()}:
-                    above = totals[row], terms[row], sizes[row]
-                    note(start + row, _texts(table, row), at, values[row], *above)
-                so_far[key] = totals[-1], terms[-1], sizes[-1]
-        start += len(table)
-    for key, (total, count, largest) in so_far.items():
-        first = firsts[key]
-        if count > 2 and first and np.isclose(2 * first, total, _ROUNDING, 0):
-            note(0, top, key[0], first, total - first, count - 1, largest * (largest > abs(first)))
-    return found
-
-
-def _judge(
-    row: int,
-    texts: list[str],
-    sums: dict[int, Sum],
-    count: int,
-    head: pa.Table,
-    known: Collection[KnownLabels],
+def _ends_in_totals(
+    tables: Tables, head: pa.Table, tail: pa.Table, count: int, known: Collection[KnownLabels]
 ) -> bool:
-    """Tell a last row that is surely sums from a case, and raise at a row that may be either."""
-    others = [_texts(head, at) for at in range(min(len(head), 50)) if at != row]
-    fresh = [
-        text
-        for at, text in enumerate(texts)
-        if at not in sums
-        and all(text != other[at] for other in others)
-        and all(labels.find(text, None) is None for labels in known)
+    near, end = _texts(head[:_NEAR]), _texts(tail[-min(_NEAR, len(tail)) :])
+
+    def fresh(texts: list[str], row: int) -> list[str]:
+        """Return the cells that the first cases do not have, and that are no known label."""
+        others = near[:row] + near[row + 1 :]
+        new = (x for at, x in enumerate(texts) if all(x != other[at] for other in others))
+        return [x for x in new if all(labels.find(x, None) is None for labels in known)]
+
+    own = fresh(end[-1], count - 1)
+    words = [text for text in end[-1] if re.fullmatch(r"[^\W\d]\D*", text)]
+    apart = set(words) <= set(own) and bool(words or "" in own)
+    named = [  # "average" is a grade if it recurs
+        row
+        for row, texts in enumerate(end[-5:], count - len(end[-5:]))
+        for word in filter(_MEAN.fullmatch, texts)
+        if word in fresh(texts, row) and sum(word in other for other in end) == 1
     ]
-    is_last, opening = row == count - 1, next(filter(None, texts), "")
-    terms = max((found.terms for found in sums.values()), default=0)
+    scan = count <= 2 * _SAMPLE or apart or named or _has_outsized_end(head, tail)
+    found, means = _scan(tables) if scan else ({}, [])
+    digits, unmatched = _digits_of_means(tail[-1:], means)
+    sure = count - 1 in named and count > 2 and digits > 2 * unmatched
+    if apart and count > 3 and digits > _MANY_DIGITS and not unmatched:
+        named.append(count - 1)
+    doubts = {row: end[row - count] for row in named if digits or count > _MANY_TERMS}
+    if sure:
+        del doubts[count - 1]
+    found.setdefault(count - 1, (end[-1], {}))
+    for row, (texts, sums) in found.items():
+        verdict = _judge(texts, fresh(texts, row), sums, is_last=row == count - 1)
+        doubts |= {row: texts} if verdict is None else {}
+        sure |= bool(verdict)
+    if not doubts:
+        return sure
+    row = min(doubts)
+    leave_out = f"pass {option('totals', True)}" if row == count - 1 else "delete it"
+    raise ValueError(
+        f"Row {row + 1}, {listing(doubts[row], most=6)}, seems to be a row of totals or means. "
+        f"If so, {leave_out}; if it is a case, pass {option('totals', False)}."
+    )
+
+
+def _texts(table: pa.Table) -> list[list[str]]:
+    rows = (row.values() for row in table.to_pylist())
+    return [["" if x is None or x in GAPS else str(x).strip() for x in row] for row in rows]
+
+
+def _numbers(table: pa.Table) -> Iterator[Floats]:
+    """Yield each column's numbers under either decimal mark, as none is settled."""
+    for cells, mark in product(map(Cells, table.columns), ".,"):
+        other = cells.plain and cells.plain[0] not in (Shape.INTEGER, PROOF[mark])
+        values = np.full(len(table), np.nan) if other else cells.numbers(mark)
+        yield np.where(np.abs(values) < 1e100, values, np.nan)
+
+
+def _has_outsized_end(head: pa.Table, tail: pa.Table) -> bool:
+    """Tell whether the first row or one of the last has a number that dwarfs those near it."""
+    sizes = np.abs(np.nan_to_num([*_numbers(pa.concat_tables([head, tail]))]))
+    outer, inner = sizes[:, [0, -3, -2, -1]].max(axis=1), sizes[:, 1:-3]
+    usual = np.minimum(inner.sum(axis=1), 3 * inner.max(axis=1, initial=0))
+    return bool(((outer > 0) & (outer >= usual)).any())
+
+
+def _scan(tables: Tables) -> tuple[dict[int, tuple[list[str], dict[int, Sum]]], list[float]]:
+    """Return the texts and the sums of each row that has any, and the means of `_numbers`."""
+    found: dict[int, tuple[list[str], dict[int, Sum]]] = {}
+    so_far: dict[int, tuple[float, int, float, int]] = {}
+    start = 0
+    for table in tables():
+        if not start:
+            top = table[:1]
+        for at, numbers in enumerate(_numbers(table)):
+            total, count, largest, present = so_far.get(at, (0.0, 0, 0.0, 0))
+            values = np.nan_to_num(numbers)
+            totals = np.cumsum(np.append(total, values))
+            terms = np.cumsum(np.append(count, values != 0))
+            sizes = np.maximum.accumulate(np.append(largest, np.abs(values)))
+            close = np.isclose(values, totals[:-1], _ROUNDING, 0)
+            hits = np.flatnonzero(close & (terms[:-1] > 1) & (values != 0)).tolist()
+            for row in {*hits[:20], *hits[-3:]}:
+                _, sums = found.setdefault(start + row, (_texts(table[row : row + 1])[0], {}))
+                sums.setdefault(at // 2, Sum(values[row], totals[row], terms[row], sizes[row]))
+            so_far[at] = totals[-1], terms[-1], sizes[-1], present + np.isfinite(numbers).sum()
+        start += len(table)
+    for at, (first,) in enumerate(_numbers(top)):
+        total, count, largest, _ = so_far[at]
+        if count > 2 and first and np.isclose(2 * first, total, _ROUNDING, 0):
+            rest = Sum(first, total - first, count - 1, largest * (largest > abs(first)))
+            found.setdefault(0, (_texts(top)[0], {}))[1].setdefault(at // 2, rest)
+    return found, [total / max(present, 1) for total, _, _, present in so_far.values()]
+
+
+def _digits_of_means(row: pa.Table, means: list[float]) -> tuple[int, bool]:
+    """Count the digits in which a row shows its columns' means; tell if it has other numbers."""
+    digits: dict[int, int] = {}
+    for at, ((value,), mean) in enumerate(zip(_numbers(row), means, strict=False)):
+        if abs(value) > 0:
+            shown = max(_digits(value), len(f"{abs(value):.0f}"))
+            matched = f"{value:.{shown}g}" == f"{mean:.{shown}g}"
+            digits[at // 2] = digits.get(at // 2) or shown * matched
+    return sum(digits.values()), 0 in digits.values()
+
+
+def _judge(texts: list[str], new: list[str], sums: dict[int, Sum], *, is_last: bool) -> bool | None:
+    """Tell a last row that is surely sums from a case. A row that may be either gives None."""
+    rest = [text for at, text in enumerate(texts) if at not in sums]
+    fresh = [text for text in rest if text in new or (sums and is_total(text))]
     hinted = bool(sums) and any(map(names_a_sum, fresh))
     precise = sum(_digits(found.value) for found in sums.values()) > 2
-    named = hinted and (precise or any(map(is_total, fresh)))
-    if is_last and named and terms > 2:
-        return True
-    telling = sum(_digits(found.value) for found in sums.values() if found.exact) > _MANY_DIGITS
-    sums = {at: found for at, found in sums.items() if found.outsized or (found.exact and telling)}
-    terms = max((found.terms for found in sums.values()), default=0)
+    if hinted and (precise or any(map(is_total, fresh))):
+        return (is_last and max(found.terms for found in sums.values()) > 2) or None
+    exact = [found for found in sums.values() if np.isclose(found.value, found.total, 1e-9, 0)]
+    telling = sum(_digits(found.value) for found in exact) > _MANY_DIGITS
+    # A chance sum of gains and losses is no larger than its terms.
+    sure = [x for x in sums.values() if abs(x.value) > x.largest or (telling and x in exact)]
+    terms = max((found.terms for found in sure), default=0)
     labels = [text for text in texts if re.search(r"^[^\W\d]", text)]
     numbers = sum(bool(re.fullmatch(r"\W*[\d.,]*[1-9][\d.,]*\W*", text)) for text in texts)
     # A case has labels that other cases have too, and numbers that are no sums.
-    apart = all(text in fresh for text in labels) and numbers <= len(sums)
-    large = any(abs(found.value) >= 20 or found.value % 1 for found in sums.values())
-    if is_last:
-        # Nor has a row of sums a date or an id, as the transfer of a day's takings has.
-        dated = any(re.search("[1-9]", text) for at, text in enumerate(texts) if at not in sums)
-        proved = _beyond_chance([found.value for found in sums.values() if found.exact], terms)
-        bare = apart and not dated and (labels or "" in texts or terms > 20)
-        if proved and (bare or (large and len(sums) > (1 if terms >= _MANY_TERMS else 2))):
-            return True
-        doubt = hinted or (proved and large) or (terms >= _MANY_TERMS and (large or apart))
-        doubt |= apart and (large or terms > 2 if "" in fresh else large and terms > 2)
-        doubt |= opening in fresh and (is_total(opening) or ("" in fresh and names_a_sum(opening)))
-    else:
-        doubt = apart and large and terms > 4 and ("" in fresh or len(sums) > 1 or terms > 20)
-    if doubt or named:
-        leave_out = f"pass {option('totals', True)}" if is_last else "delete it"
-        raise ValueError(
-            f"Row {row + 1}, {listing(texts, most=6)}, seems to be a row of totals. If so, "
-            f"{leave_out}; if it is a case, pass {option('totals', False)}."
-        )
-    return False
+    apart = all(text in fresh for text in labels) and numbers <= len(sure)
+    large = any(abs(found.value) >= 20 or found.value % 1 for found in sure)
+    if not is_last:
+        doubt = apart and large and terms > 4 and ("" in fresh or len(sure) > 1 or terms > 20)
+        return None if doubt else False
+    # Nor has a row of sums a date or an id, as the transfer of a day's takings has.
+    dated = any(re.search("[1-9]", text) for text in rest)
+    proved = _beyond_chance([found.value for found in sure if found in exact], terms)
+    bare = apart and not dated and (labels or "" in texts or terms > 20)
+    if proved and (bare or (large and len(sure) > (1 if terms >= _MANY_TERMS else 2))):
+        return True
+    opening = next(filter(None, texts), "")
+    doubt = hinted or (proved and large) or (terms >= _MANY_TERMS and (large or apart))
+    doubt |= apart and (large or terms > 2 if "" in fresh else large and terms > 2)
+    doubt |= opening in fresh and (is_total(opening) or ("" in fresh and names_a_sum(opening)))
+    return None if doubt else False

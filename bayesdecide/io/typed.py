@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +18,18 @@ from numpy.typing import NDArray
 from ..core.tables import CATEGORICAL, as_table
 from .columns import number_codes
 from .options import READ_AS
-from .output_cells import is_text
 
 BLOCK_ROWS = 1 << 16
 _EXACT = 2**53  # the whole numbers that a float holds
 
 
-class ParquetFile:
-    """A Parquet file or folder: its `names`, what labels its rows, and its blocks."""
+class TypedFile:
+    """A Parquet file or folder, or a netCDF file: its `names`, row labels and blocks."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, kind: str = "parquet") -> None:
         with undamaged():
-            self.files = _parquet_files(path.absolute())  # workers have their own folders
+            read = _netcdf_table if kind == "netcdf" else _parquet_files
+            self.files = read(path.absolute())  # workers have their own folders
             self.schema: pa.Schema = self.files.schema
             rows = self.files.count_rows()
         self.names: list[str] = self.schema.names
@@ -55,16 +56,16 @@ class ParquetFile:
         with undamaged():
             first = self.start
             stored = [name for name in names if name != self._range]
-            for batch in self._batches(stored):
+            parts = (
+                g.to_batches(self.files.schema, stored, batch_size=BLOCK_ROWS)
+                for g in self.row_groups()
+            )
+            for batch in chain.from_iterable(parts):
                 columns = {name: batch[name] for name in stored}
                 if self._range in names:
                     columns[self._range] = first + self.step * np.arange(len(batch))
                 first += self.step * len(batch)
                 yield pa.table(columns).select(names)
-
-    def _batches(self, names: list[str]) -> Iterator[pa.RecordBatch]:
-        for group in self.row_groups():
-            yield from group.to_batches(self.files.schema, names, batch_size=BLOCK_ROWS)
 
     def has(self, rows: pc.Expression, name: str) -> bool:
         """Tell whether any row meets a condition on a column. Its statistics mostly say."""
@@ -74,7 +75,7 @@ class ParquetFile:
     def row_groups(self) -> Iterator[Any]:
         """Yield the pieces that can be read alone, in order."""
         for file in self.files.get_fragments():
-            yield from file.split_by_row_group()
+            yield from file.split_by_row_group() if hasattr(file, "row_groups") else [file]
 
 
 def _parquet_files(path: Path) -> Any:
@@ -108,40 +109,27 @@ def undamaged() -> Iterator[None]:
         raise ValueError(f"The file is damaged, or is not Parquet: {error}") from None
 
 
-class NetcdfFile:
-    """A netCDF file on one dim, with the same members as `ParquetFile`."""
+def _netcdf_table(path: Path) -> Any:
+    """Return the variables on one dim as if pandas had saved them in Parquet."""
+    import pyarrow.dataset
 
-    start, step, coded = 0, 1, ()
-
-    def __init__(self, path: Path) -> None:
-        try:
-            data = xr.load_dataset(path, decode_times=xr.coders.CFDatetimeCoder(time_unit="us"))
-        except (OSError, ValueError):
-            raise ValueError("The file is damaged, or is not netCDF.") from None
-        if not data.data_vars:
-            raise ValueError("The file holds no columns. If it is a saved fit, open it with load.")
-        table = as_table(data.reset_coords())
-        (dim,) = data.dims
-        self.index = str(dim) if dim in data.coords else None
-        columns = {self.index: table["obs"]} if self.index else {}
-        columns |= {str(name): column for name, column in table.data_vars.items()}
-        self._table = pa.table({name: _arrow(column) for name, column in columns.items()})
-        self.schema: pa.Schema = self._table.schema
-        self.names: list[str] = self.schema.names
-
-    def blocks(self, names: list[str]) -> Iterator[pa.Table]:
-        """Yield the named columns."""
-        yield self._table.select(names)
-
-    def has(self, rows: pc.Expression, name: str) -> bool:
-        """Tell whether any row meets a condition on a column."""
-        return len(self._table.select([name]).filter(rows)) > 0
+    try:
+        data = xr.load_dataset(path, decode_times=xr.coders.CFDatetimeCoder(time_unit="us"))
+    except (OSError, ValueError):
+        raise ValueError("The file is damaged, or is not netCDF.") from None
+    if not data.data_vars:
+        raise ValueError("The file holds no columns. If it is a saved fit, open it with load.")
+    table = as_table(data.reset_coords())
+    labels = {str(dim): table["obs"] for dim in data.dims if dim in data.coords}
+    columns = {str(name): _arrow(x) for name, x in [*labels.items(), *table.items()]}
+    notes = {"pandas": json.dumps({"index_columns": [*labels]})}
+    return pyarrow.dataset.dataset(pa.table(columns, metadata=notes))
 
 
 class TypedColumn:
     """A column whose type stands. Its dtype is chosen for the whole file, so all pieces agree."""
 
-    def __init__(self, source: ParquetFile | NetcdfFile, name: str, record: dict[str, Any]) -> None:
+    def __init__(self, source: TypedFile, name: str, record: dict[str, Any]) -> None:
         kind, field = source.schema.field(name).type, pc.field(name)
         coded = pa.types.is_dictionary(kind)
         self.attrs: dict[str, Any] = {CATEGORICAL: 1} if coded or name in source.coded else {}
@@ -162,6 +150,10 @@ class TypedColumn:
         elif pa.types.is_null(kind):
             self.type = pa.float64()
 
+    def cells(self, values: pa.ChunkedArray, start: int | None = None) -> pa.ChunkedArray:
+        """Return a block's values as `convert` takes them, which is as they are."""
+        return values
+
     def convert(self, column: pa.ChunkedArray) -> NDArray[Any]:
         """Return the values of one block."""
         if pa.types.is_decimal(column.type):  # the direct cast does not give the nearest float
@@ -172,6 +164,12 @@ class TypedColumn:
         if self.missing and series.dtype.kind in "fO":
             series = series.mask(series.isin(self.missing))
         return as_table(series.to_frame("cells"))["cells"].values
+
+
+def is_text(kind: pa.DataType) -> bool:
+    """Tell a type of text, coded or not."""
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
 def holds_numbers(kind: pa.DataType) -> bool:

@@ -16,7 +16,7 @@ from ..io import sheets
 from ..io.atomic import FilePath
 from ..io.cells import GAPS, tidy_list
 from ..io.formats import format_of, table_suffix
-from ..io.layout import NOTE
+from ..io.notes import NOTE
 from ..io.options import BLANKS, Options, option
 from ..io.reader import about_file
 from ..io.spellings import merge_spellings
@@ -35,7 +35,7 @@ from .quantities import warn_of_sums
 type Cleaner = Callable[[list[str]], list[str | None]]
 
 _LEAST_BLOCK, _MOST_BLOCK = 1 << 20, 1 << 23
-_SAMPLE_LINES = 200
+_SAMPLE_LINES, _MANY_BASKETS = 200, 100
 _HEADING = re.compile(
     r"(?i)(items?|products?|articles?|baskets?|transactions?|column|col|v|x)(\(s\))?[ _.]?\d*"
 )
@@ -61,10 +61,10 @@ def read_lines(path: FilePath, options: Options) -> Coded:
         coded = _without_empty_lines(coded)
         if options.header:
             coded = _lines(coded, min(coded.size, 1), coded.size)
-        if not coded.size:
+        if coded.size <= bool(options.totals):
             raise ValueError("The file holds no baskets.")
         coded = _merge_spellings(coded, options.case)
-        coded = _without_sums(_without_note(coded))
+        coded = _without_sums(_without_note(coded), options.totals)
         if options.header is None:
             _refuse_header(coded)
         if options.header is not False:
@@ -182,20 +182,31 @@ def _without_note(coded: Coded) -> Coded:
     return _lines(coded, 0, coded.size - 1) if is_note else coded
 
 
-def _without_sums(coded: Coded) -> Coded:
-    """Drop a last line of numbers under a word of its own: a total, in whatever language."""
+def _without_sums(coded: Coded, totals: bool | None) -> Coded:
+    """Drop a last line of totals."""
+    if totals is None and (totals := coded.size > 2 and _ends_in_sums(coded)):
+        warn_of_sums([coded.labels[coded.codes[coded.starts[-2]]]])
+    return _lines(coded, 0, coded.size - 1) if totals else coded
+
+
+def _ends_in_sums(coded: Coded) -> bool:
+    """Tell numbers under a word of their own, in whatever language, from a last basket."""
     last = coded.codes[coded.starts[-2] : coded.starts[-1]]
     word, *rest = coded.labels[last].tolist()
-    if coded.size < 3 or coded.counts[last[0]] > 1 or not all(map(_NUMBER.fullmatch, rest)):
-        return coded
+    if coded.counts[last[0]] > 1 or not all(map(_NUMBER.fullmatch, rest)):
+        return False
     # "Total cereal" is an item, but not "Total: 12".
-    is_sum = is_total(word) or (names_a_sum(word) and bool(rest or _COUNTED.search(word)))
-    if not is_sum and rest and not _NUMBER.fullmatch(word) and (coded.counts[last] == 1).all():
-        is_sum = sum(map(bool, map(_NUMBER.fullmatch, coded.labels))) == len(rest)
-    if not is_sum:
-        return coded
-    warn_of_sums([word])
-    return _lines(coded, 0, coded.size - 1)
+    if is_total(word) or (names_a_sum(word) and (rest or _COUNTED.search(word))):
+        return True
+    numbers = sum(map(bool, map(_NUMBER.fullmatch, coded.labels))) if rest else 0
+    if not rest or numbers > len(rest) or (coded.counts[last] > 1).any():
+        return False
+    if coded.size > _MANY_BASKETS and {str(coded.size - 1), str(coded.starts[-2])} & {*rest}:
+        return True  # it counts the baskets or their items
+    raise ValueError(
+        f"The last line, {listing([word, *rest])}, has the only numbers in the file. Pass "
+        f"{option('totals', True)} if it holds totals, or {option('totals', False)} for a basket."
+    )
 
 
 def _lines(coded: Coded, start: int, stop: int) -> Coded:

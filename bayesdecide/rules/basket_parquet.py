@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from ..core.errors import listing
 from ..io.atomic import FilePath
 from ..io.reader import about_file
-from ..io.typed import ParquetFile, undamaged
+from ..io.typed import TypedFile, undamaged
 from .basket_codes import Coded, recode, starts_of
 from .basket_lists import number_items, without_marks
 
@@ -18,7 +18,7 @@ from .basket_lists import number_items, without_marks
 def list_readers(path: FilePath, item: Hashable) -> list[Callable[[], Coded]]:
     """Return a call for each row group of the column `item`, by default the only one of lists."""
     with about_file(path, folder=True) as file:
-        source = ParquetFile(file)
+        source = TypedFile(file)
         lists = [field.name for field in source.schema if hasattr(field.type, "value_field")]
         chosen = lists if item is None else [name for name in lists if name == item]
         if len(chosen) != 1:

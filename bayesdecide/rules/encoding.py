@@ -35,7 +35,17 @@ from .table_items import basket_columns, from_long, long_columns, table_reading
 type Bins = int | Mapping[Any, Any] | None
 type Columns = Hashable | list[Hashable]
 
-_LINE_OPTIONS = ("sep", "header", "skip", "missing", "case", "encoding", "sheet", "chunks")
+_LINE_OPTIONS = (
+    "sep",
+    "header",
+    "skip",
+    "missing",
+    "case",
+    "encoding",
+    "sheet",
+    "totals",
+    "chunks",
+)
 _MINED_COLUMNS = ("items", "itemsets", "antecedent", "antecedents", "consequent")
 
 
@@ -95,9 +105,9 @@ def read_baskets(
         The columns of a long table, with a row for each item bought; `basket` may list several.
         `item` alone picks one of several columns of lists.
     **options
-        ``sep``, ``header``, ``skip``, ``missing``, ``case``, ``encoding``, ``sheet`` and
-        ``chunks``, as in `read_table`, and for a long table ``names`` and ``totals``. An error
-        names the one that a file calls for.
+        ``sep``, ``header``, ``skip``, ``missing``, ``case``, ``encoding``, ``sheet``, ``totals``
+        and ``chunks``, as in `read_table`, and for a long table ``names``. An error names the
+        one that a file calls for.
 
     Returns
     -------
@@ -111,7 +121,7 @@ def read_baskets(
     >>> read_baskets(path).length.values.tolist()
     [2, 1]
     """
-    allowed = _LINE_OPTIONS if basket is None else (*_LINE_OPTIONS, "names", "totals")
+    allowed = _LINE_OPTIONS if basket is None else (*_LINE_OPTIONS, "names")
     if unused := [name for name in options if name not in allowed]:
         raise ValueError(
             f"{listing(unused)} cannot apply to baskets, whose items are read as text. Leave that "

@@ -53,6 +53,45 @@ def test_several_sums_below_a_few_cases(path, gap):
     assert read_table(path).sizes["obs"] == next(iter_table(path)).sizes["obs"] == 4
 
 
+def means(cases, label):
+    row = [label, round(cases.income.mean(), 2), round(cases.years.mean(), 1)]
+    return pd.DataFrame([row], None, [*cases], object)
+
+
+@pytest.mark.parametrize("rows", [4, 5000])
+@pytest.mark.parametrize("style", [{}, {"sep": ";", "decimal": ","}])
+def test_a_last_row_of_means_is_no_case(path, rows, style):
+    cases = book(rows).astype({"years": float})
+
+    def save(*below):
+        pd.concat([cases, *below]).infer_objects().to_csv(path, index=False, **style)
+        return path
+
+    assert read_table(save(means(cases, "Average"))).sizes["obs"] == rows
+    assert sum(piece.sizes["obs"] for piece in iter_table(path, rows=700)) == rows
+    for label in ("Keskiarvo", ""):
+        with pytest.raises(ValueError, match=rf"Row {rows + 1}, .*--totals"):
+            read_table(save(means(cases, label)))
+    assert read_table(save(means(cases, cases.home[0]))).sizes["obs"] == rows + 1
+
+
+@pytest.mark.parametrize("below", [["Average", "Total"], ["Total", "Average"], ["Mean", "Max"]])
+def test_several_rows_of_statistics_are_named(path, below):
+    cases = book(30)
+    rows = [(sums if label == "Total" else means)(cases, label) for label in below]
+    pd.concat([cases, *rows]).to_csv(path, index=False)
+    with pytest.raises(ValueError, match=r"Row 31, .*delete it"):
+        read_table(path)
+
+
+def test_subtotals_under_one_label_are_named(path):
+    top, bottom = book(6), book(7)
+    parts = [top, sums(top, "Subtotal"), bottom, sums(bottom, "Subtotal")]
+    pd.concat(parts).to_csv(path, index=False)
+    with pytest.raises(ValueError, match="Row 7, "):
+        read_table(path)
+
+
 def test_sums_in_a_workbook(tmp_path):
     cases = book(10)
     pd.concat([cases, sums(cases, None)]).to_excel(tmp_path / "a.xlsx", index=False)
@@ -100,6 +139,8 @@ def test_what_may_be_chance_is_asked_about(path):
     "text",
     [
         "a,b\n1,10\n2,20\n3,30\n",
+        "grade,x\ngood,1\npoor,2\naverage,7\n",
+        "grade,x\n" + "good,1\n" * 60 + "average,1\n" * 2,
         "home,n\nown,100\nrent,200\nown,300\nrent,600\n",
         "home,n,age\nown,100,31\nrent,200,45\nown,300,28\nother,600,52\n",
         "brand,litres\nTotal,30\nShell,41\nTotal,25\n",

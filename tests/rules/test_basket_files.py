@@ -57,6 +57,15 @@ def test_compressed_files_and_other_encodings(read):
     assert read(CLEAN.encode("cp1252")) == read(CLEAN.encode("utf-16-le")) == SHOP
 
 
+def test_a_last_basket_with_a_number_is_not_taken_for_sums(read):
+    with pytest.raises(ValueError, match=r"last line, \['cola', '7'\].*--no-totals"):
+        read(CLEAN.replace("007", "jam") + "cola,7\n")
+    assert read(CLEAN.replace("007", "jam") + "cola,7\n", totals=False)[-1] == ["cola", "7"]
+    assert read(CLEAN + "cola,7\n", totals=True) == SHOP
+    with pytest.warns(UserWarning, match="row of sums"):
+        assert len(read("tea,jam\n" * 150 + "Jumlah,150\n")) == 150
+
+
 def test_a_spreadsheet(tmp_path):
     RAGGED.replace("007", 7).to_excel(tmp_path / "shop.xlsx", header=False, index=False)
     expected = [[item.lstrip("0") for item in basket] for basket in SHOP]
