@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -71,6 +72,11 @@ def test_a_change_recompiles_the_kernels_that_depend_on_it_and_no_other(package)
     assert run(CALL, package.parent).stdout == "1 7 0\n"
     (package / "constants.py").write_text("STEP = 2\n")
     assert run(CALL, package.parent).stdout == "2 7 1\n"
+
+
+def test_every_kernel_has_the_cache_that_needs_no_writable_folder():
+    files = Path(bd.__file__).parent.rglob("*.py")
+    assert [file.name for file in files if "cache=True" in file.read_text(encoding="utf-8")] == []
 
 
 def test_kernels_run_where_nothing_can_be_written(package):

@@ -6,6 +6,7 @@ hold the format's version, and the rest of the fit as JSON. A checksum follows t
 
 import hashlib
 import mmap
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
@@ -60,6 +61,7 @@ def write_fit(fit: Fit, path: FilePath, *, data: bool = False) -> None:
         groups = _relabelled(groups, fit.data.get_index("obs"), table.get_index("obs"))
         if not data:
             groups = _with_labels(groups, fit.family.row_dim, table.get_index("obs"))
+    notes["source"] = _discreet(fit.training.source, Path(path).expanduser().resolve().parent)
     groups = {name: pack_group(group) for name, group in groups.items()}
     groups["/"].attrs.update({_VERSION: FORMAT, _RECORD: to_json(notes)})
     if table is not None:
@@ -77,11 +79,34 @@ def _notes(fit: Fit) -> dict[str, Any]:
         "fingerprint": fit.family.fingerprint(fit.posterior),
         "target": fit.training.target,
         "states": fit.training.states,
-        "source": fit.training.source,
         "diagnostics": asdict(fit.diagnostics),
         "seed": fit.seed,
         "options": fit.options and {k: v for k, v in fit.options.items() if not callable(v)},
     }
+
+
+def _discreet(source: dict[str, Any] | None, folder: Path) -> dict[str, Any] | None:
+    """Keep one way from the fit's `folder` to the training file, which names no home folder."""
+    if not source:
+        return None
+    paths = [(folder / path).resolve() for path in source["paths"]]
+    train, home = (
+        next(filter(Path.exists, paths), paths[0]),
+        Path(os.path.expanduser("~")).resolve(),
+    )
+    if train.is_relative_to(home) and not folder.is_relative_to(home):
+        train = "~" / train.relative_to(home)
+    elif train.drive == folder.drive:
+        train = Path(os.path.relpath(train, folder))
+    return source | {"paths": [train.as_posix()]}
+
+
+def _located(source: dict[str, Any] | None, folder: Path) -> dict[str, Any] | None:
+    """Look for the training file from the fit's `folder` and, if the fit moved alone, from here."""
+    if not source:
+        return None
+    stored = [os.path.expanduser(path) for path in source["paths"]]
+    return source | {"paths": [str(base / x) for base in (folder, Path.cwd()) for x in stored]}
 
 
 def read_fit(
@@ -116,7 +141,8 @@ def _read(path: Path) -> tuple[dict[str, Any], Groups, Training]:
         groups = {node.path: node.to_dataset(inherit=False).load() for node in tree.subtree}
         packed = groups.pop(_TABLE, None)
         table = empty_table(notes["schema"]) if packed is None else unpack_table(packed)
-        training = Training(table, notes["target"], notes["states"], source=notes.get("source"))
+        source = _located(notes.get("source"), path.resolve().parent)
+        training = Training(table, notes["target"], notes["states"], source=source)
         training.summaries.update(notes.get("summaries", {}))
         return notes, {name: unpack_group(group) for name, group in groups.items()}, training
 

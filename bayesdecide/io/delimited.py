@@ -6,6 +6,7 @@ CleverCSV finds the separator. Arrow parses whatever is regular, and the csv mod
 import csv
 import io
 import re
+from collections import deque
 from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
@@ -22,7 +23,7 @@ from .layout import HEAD_ROWS, find_layout
 from .notes import Row
 from .options import BLANKS, Options, option
 
-BLOCK_CHARACTERS = 1 << 23
+BLOCK_CHARACTERS = 1 << 21
 _SEPARATORS = ",;\t|"
 _LONGEST_CELL_LINES = 1000
 _CODED = pa.dictionary(pa.int32(), pa.string())
@@ -46,7 +47,7 @@ class DelimitedFile:
         of_r = re.match(r'"[^"]*"([ \t,;])".*"\n"1"\1', "".join(lines[:2]))
         shown = declared or of_r
         self.sep = options.sep or (shown[1] if shown else _find_separator(lines, path))
-        head = self._rows("".join(lines), options.skip)
+        head = list(self._rows("".join(lines), options.skip))
         if of_r and len(head) > 1 and len(head[1][1]) == len(head[0][1]) + 1:
             head[0][1].insert(0, "")
         rows = [row for _, row in head]
@@ -76,51 +77,52 @@ class DelimitedFile:
         types = [_type_for(column, at in plain) for at, column in enumerate(head.columns)]
         with open_bytes(self.path, "r") as raw:
             source = raw if is_compressed(self.path) else pa.OSFile(str(self.path))
-            return self._regular(source, types, self._above)
+            return self._regular(source, types, self._above, breaks=False)
 
     def _parse(self, text: str, above: int, *, last: bool) -> pa.Table:
-        if self.sep != BLANKS or not re.search(r"\t|  |^ | $", text, re.MULTILINE):
-            table = self._regular(pa.BufferReader(text.encode()), [pa.string()] * len(self.names))
-            if table is not None:
-                return table
-        rows = self._rows(text, above)
-        if '"' in text and any("\n" in "".join(row) for _, row in rows):
-            self._rows(text, above, strict=True)  # a stray quote makes one cell of the next rows
-        return self._body.cases(rows, last=last)
+        table, types = None, [pa.string()] * len(self.names)
+        if self.sep != BLANKS or not any(x in f"\n{text}\n" for x in ("\t", "  ", "\n ", " \n")):
+            source = pa.BufferReader(text.encode())
+            table = self._regular(source, types, 0, breaks='"' in text)
+        if table is None:
+            table = self._body.cases([*self._rows(text, above)], last=last)
+        if _holds(table, b"\n"):  # a stray quote makes one cell of the rows after it
+            deque(self._rows(text, above, strict=True), maxlen=0)
+        return table
 
-    def _regular(self, source: Any, types: list[pa.DataType], skip: int = 0) -> pa.Table | None:
-        """Parse with Arrow, unless there is a doubtful quote or a row that may be no case."""
+    def _regular(self, source: Any, types: list[Any], skip: int, *, breaks: bool) -> Any:
+        """Parse with Arrow; give None at a doubtful quote, or a row that may be no case."""
         named = {str(at): kind for at, kind in enumerate(types)}
         try:
             table = pyarrow.csv.read_csv(
                 source,
                 pyarrow.csv.ReadOptions(column_names=list(named), skip_rows=skip),
-                pyarrow.csv.ParseOptions(delimiter=self.sep),
+                pyarrow.csv.ParseOptions(delimiter=self.sep, newlines_in_values=breaks),
                 pyarrow.csv.ConvertOptions(column_types=named, null_values=["", *GAPS]),
             )
         except (pa.ArrowException, *DAMAGE):
             return None
         last = ["" if x is None else str(x) for row in table[-1:].to_pylist() for x in row.values()]
         beside_headings = table.columns[self._body.named > 2 :]
-        odd = any(map(_has_doubtful_quote, table.columns)) or self._body.may_be_no_case(last)
+        doubtful = [b' "'] if breaks else [b' "', b"\n", b"\r"]
+        odd = _holds(table, *doubtful) or self._body.may_be_no_case(last)
         return None if odd or (len(types) > 1 and _has_empty_row(beside_headings)) else table
 
-    def _rows(self, text: str, above: int, *, strict: bool = False) -> list[tuple[int, Row]]:
-        """Return each row after the number of the line on which it ends."""
+    def _rows(self, text: str, above: int, *, strict: bool = False) -> Iterator[tuple[int, Row]]:
+        """Yield each row after the number of the line on which it ends."""
         if self.sep == BLANKS:
             text = re.sub(r"(?m)^ +| +$", "", text.replace("\t", " "))
-        lines, rows = io.StringIO(text), []
+        lines, line = io.StringIO(text), above
         reader = csv.reader(lines, delimiter=self.sep, skipinitialspace=True, strict=strict)
         try:
             for row in reader:
-                rows.append((above + reader.line_num, row))
+                line = above + reader.line_num
+                yield line, row
         except csv.Error:
             raise ValueError(
-                f"Line {(rows[-1][0] if rows else above) + 1} opens a quote that is not closed "
-                f"where its cell ends, or has a cell of over {csv.field_size_limit():,} "
-                "characters. Correct that line."
+                f"Line {line + 1} opens a quote that is not closed where its cell ends, or has a "
+                f"cell of over {csv.field_size_limit():,} characters. Correct that line."
             ) from None
-        return rows
 
 
 def _has_empty_row(columns: list[pa.ChunkedArray]) -> bool:
@@ -142,12 +144,12 @@ def _type_for(head: pa.ChunkedArray, plain: bool) -> pa.DataType:
     return _CODED if repeats else pa.string()
 
 
-def _has_doubtful_quote(column: pa.ChunkedArray) -> bool:
-    """Tell a line break, or a quote after a blank, by searching a column's buffers whole."""
-    chunks = (getattr(chunk, "dictionary", chunk) for chunk in column.chunks)
+def _holds(table: pa.Table, *marks: bytes) -> bool:
+    """Tell whether any of these is in a table's text, by searching its buffers whole."""
+    chunks = (getattr(x, "dictionary", x) for column in table.columns for x in column.chunks)
     buffers = (chunk.buffers()[2] for chunk in chunks if chunk.type == pa.string())
-    texts = map(bytes, filter(None, buffers))
-    return any(b"\n" in x or b"\r" in x or (b'"' in x and b' "' in x) for x in texts)
+    texts = map(bytes, filter(None, buffers))  # one byte is found far sooner than two
+    return any(mark[-1] in text and mark in text for text in texts for mark in marks)
 
 
 def _next_block(stream: TextIO) -> str:

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from ..core.errors import listing
 from .cells import are_values
-from .totals import names_a_sum
+from .totals import is_total
 
 NOTE = re.compile(r"(?i)(source|note|quelle|fuente|fonte)s? ?:|[*©†#] ")
 _MARKS = re.compile(r"\w:( |$)|^[*(©†]|^# |^[-=_#`]{3}")
@@ -28,7 +28,7 @@ class Body:
         foot = len(rows)
         while last and foot and self.may_be_no_case(rows[foot - 1][1]):
             foot -= 1
-        cases, gap, spaced = [], False, True  # where every row is `spaced`, a gap says nothing
+        cases, gap, spaced = [], False, False  # where every row is `spaced`, a gap says nothing
         for at, (line, row) in enumerate(rows):
             apart = gap and not spaced
             heading = apart and filled(row) == 1 and (self.named > 2 or len(row) == 1)
@@ -75,17 +75,19 @@ class Body:
         marked, words = bool(_MARKS.search(text)), len(text.split())
         longest = max(len(other.split()) for other in openings)  # names may be long too
         unlike = words > 1 and are_values(openings).mean() > 0.5
-        if apart and (marked or names_a_sum(text) or filled(row) == 1):
-            if marked or words > longest + 3 or _style(text) not in map(_style, openings):
+        if apart and (marked or (is_total(text) and not self._fits(row))):
+            return True
+        if apart and filled(row) == 1:
+            if words > longest + 3 or _style(text) not in map(_style, openings):
                 return True
             raise ValueError(
                 f"Line {line}, {text[:60]!r}, may be a note or a case that lacks values. "
                 "Delete it or, if it is a case, the empty line above it."
             )
-        prose = words > longest and sum(not word.istitle() for word in text.split()) > 2 - apart
+        plain = sum(not word.istitle() for word in text.split())
         if not self._fits(row):
-            return marked or unlike or (prose and words > 3 - apart)
-        wordy = unlike or (words > 2 if marked else prose and words > max(4, longest + 1))
+            return marked or unlike or (plain > 1 and words > max(3 - apart, longest))
+        wordy = unlike or (words > 2 if marked else plain > 2 and words > max(4, longest + 1))
         return filled(row) == 1 and text == row[0].strip() and (wordy or bool(NOTE.match(text)))
 
 
@@ -106,4 +108,5 @@ def _opening(row: Row) -> str:
 
 def _style(text: str) -> tuple[bool, ...]:
     """Describe a text as one would to tell a name, a code, a label and a sentence apart."""
-    return text.istitle(), text.isupper(), text.islower(), bool(re.search(r"\d", text))
+    letters = text[:1].isupper(), text.istitle(), text.isupper(), text.islower()
+    return *letters, " " in text, bool(re.search(r"\d", text))

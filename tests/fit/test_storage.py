@@ -182,6 +182,38 @@ def test_a_fit_without_rows_reads_files_as_it_read_its_own(tmp_path):
     assert bd.load(tmp_path / "fit.nc", data=path).data["late"].max() == 3
 
 
+@pytest.mark.parametrize("output", ["fit.nc", "../fit.nc", "../../fit.nc"])
+def test_a_saved_fit_does_not_name_the_home_folder(tmp_path, monkeypatch, output):
+    (work := tmp_path / "ann.lee" / "work").mkdir(parents=True)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(work.parent))
+    monkeypatch.chdir(work)
+    PAST[["x", "label"]].to_csv("past.csv", index=False)
+    assert main(["fit", "past.csv", "--target", "label", "--model", "naive", "-o", output]) == 0
+    bd.load(output).save(tmp_path / "again.nc")
+    shutil.copy(output, tmp_path / "copy.nc")
+    assert output == "../fit.nc" or main(["evaluate", str(tmp_path / "copy.nc")]) == 0
+    monkeypatch.chdir(tmp_path)
+    for saved in (work / output, tmp_path / "again.nc"):
+        assert b"ann.lee" not in saved.read_bytes()
+        assert main(["evaluate", str(saved)]) == 0
+
+
+def test_names_given_to_fit_serve_cases_without_a_header(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    past = PAST[["label", "x"]].assign(z=PAST.x**2).round(3).reset_index(drop=True)
+    past.to_csv("past.csv", index=False, header=False)
+    line = "fit past.csv --names label,x,z --target label --model naive -o fit.nc"
+    assert main(line.split()) == 0
+    fit = bd.load("fit.nc")
+    for columns, header in ([*past], False), (["x", "z"], False), (["z", "x"], True):
+        past[columns].to_csv("new.csv", index=False, header=header)
+        assert bd.read_table("new.csv", like=fit).to_pandas().equals(past[columns])
+    past.x.to_csv("new.csv", index=False, header=False)
+    with pytest.raises(ValueError, match="names, but the file has 1 columns"):
+        bd.read_table("new.csv", like=fit)
+
+
 def test_the_commands_find_the_training_file_again(tmp_path, monkeypatch, capsys):
     (tmp_path / "a").mkdir()
     monkeypatch.chdir(tmp_path)

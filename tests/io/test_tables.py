@@ -395,6 +395,19 @@ def test_a_named_column_is_found_in_any_letter_case(saved):
     assert lists(read_table(both, columns=["X"])) == {"X": [2]}
 
 
+@pytest.mark.parametrize("first", ["364", "$5", "25/04/2020", "Ann Lee", "C17"])
+@pytest.mark.parametrize("note", ["Page 1 of 1", "Confidential,,", "Total,12", "As of May 5, 2024"])
+def test_a_note_after_an_empty_line_is_unlike_the_first_column(saved, first, note):
+    assert read_table(saved(f"a,b,c\n{first},1,x\n{first},2,y\n\n{note}\n")).sizes["obs"] == 2
+
+
+def test_a_heading_is_passed_over_wherever_the_blocks_end(saved, monkeypatch):
+    path = saved("id,a,b\n" + "7,1,x\n" * 9 + "\n\nOlder loans\n" + "8,2,y\n" * 9 + "\nEnd: 18\n")
+    for size in range(20, 70, 3):
+        monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", size)
+        assert next(iter_table(path)).id.values.tolist() == [7] * 9 + [8] * 9
+
+
 def test_a_header_that_is_one_cell_short_is_refused(saved):
     with pytest.raises(ValueError, match="give every column a name"):
         read_table(saved("id,price\n1,5,60\n2,7,80\n3,9,10\n"))
