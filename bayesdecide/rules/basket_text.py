@@ -16,7 +16,7 @@ BLOCK_CHARACTERS = 1 << 26
 _SEPARATORS = ",;\t|"
 _SAMPLE_BYTES = 1 << 16
 # "#1 pencil" and "#python" are items; a comment has a blank after its mark, or nothing.
-_COMMENT = re.compile(rb'^[ \t]*"?(?:#+|%)(?:[ \t].*|[,;]*)\n', re.MULTILINE)
+_COMMENT = re.compile(rb'^[ \t]*"?(?:#+|%|```\w*)(?:[ \t].*|[,;]*)\n', re.MULTILINE)
 _QUOTED_LIST = re.compile(rb'^"[^"\n]*[,;|][^"\n]*"$', re.MULTILINE)
 _TWO_CELLS = re.compile(rb'^(?!"[^"\n]*"$|[^",;|\t\n]*$)', re.MULTILINE)
 _PREAMBLE = re.compile(rb'(?:(?:@[A-Z_]+(?:=.*)?|"?sep=."?|[ \t]*)\n)*')
@@ -31,7 +31,7 @@ def text_blocks(path: Path, options: Options) -> Iterator[bytes]:
             if b"\0" in text:
                 raise not_text(options)
             text = text if text.endswith(b"\n") else text + b"\n"
-            yield _COMMENT.sub(b"\n", text) if b"#" in text or b"%" in text else text
+            yield _COMMENT.sub(b"\n", text) if any(mark in text for mark in b"#%`") else text
             text = b""
 
 

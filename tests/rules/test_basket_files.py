@@ -35,6 +35,7 @@ def read(tmp_path):
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", ",,\n,,\n", "\n \n")),
         pd.Series(CLEAN.splitlines()).to_csv(header=False, index=False),
         CLEAN + "\nSource: the tills, 2024\n",
+        f"```csv\n{CLEAN}```\n",
         "sep=;\n" + CLEAN.replace(",", ";"),
         "# saved, as ever; today\n" + CLEAN + "# the end\n",
         unicodedata.normalize("NFD", CLEAN[:25]) + CLEAN[25:],
