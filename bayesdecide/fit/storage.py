@@ -90,10 +90,8 @@ def _discreet(source: dict[str, Any] | None, folder: Path) -> dict[str, Any] | N
     if not source:
         return None
     paths = [(folder / path).resolve() for path in source["paths"]]
-    train, home = (
-        next(filter(Path.exists, paths), paths[0]),
-        Path(os.path.expanduser("~")).resolve(),
-    )
+    train = next(filter(Path.exists, paths), paths[0])
+    home = Path(os.path.expanduser("~")).resolve()  # noqa: PTH111  Path.home raises without one
     if train.is_relative_to(home) and not folder.is_relative_to(home):
         train = "~" / train.relative_to(home)
     elif train.drive == folder.drive:
@@ -105,7 +103,7 @@ def _located(source: dict[str, Any] | None, folder: Path) -> dict[str, Any] | No
     """Look for the training file from the fit's `folder` and, if the fit moved alone, from here."""
     if not source:
         return None
-    stored = [os.path.expanduser(path) for path in source["paths"]]
+    stored = [os.path.expanduser(path) for path in source["paths"]]  # noqa: PTH111
     return source | {"paths": [str(base / x) for base in (folder, Path.cwd()) for x in stored]}
 
 

@@ -20,7 +20,7 @@ class Layout(NamedTuple):
 
     names: list[str]  # "" for a column without a name
     above: int  # rows above the data
-    index: str | None  # the unnamed first column in which pandas and R save row labels
+    labels: str | None  # the unnamed first column in which pandas and R save row labels
     body: Body
 
 

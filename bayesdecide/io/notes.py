@@ -74,7 +74,7 @@ class Body:
             return False
         marked, words = bool(_MARKS.search(text)), len(text.split())
         longest = max(len(other.split()) for other in openings)  # names may be long too
-        unlike = words > 1 and are_values(openings).mean() > 0.5
+        unlike = words > 1 and bool(are_values(openings).mean() > 0.5)
         if apart and (marked or (is_total(text) and not self._fits(row))):
             return True
         if apart and filled(row) == 1:
