@@ -121,7 +121,21 @@ def design_matrix(
     terms: Sequence[Term], columns: Any, rows: int, *, intercept: bool = True
 ) -> sparse.csr_array:
     """Return the (row, coefficient) design. The intercept is the first coefficient."""
-    slots, width = _slots(terms, columns, intercept)
+    return _as_sparse(*_slots(terms, columns, intercept), rows)
+
+
+def dense_design(terms: Sequence[Term], columns: Any, rows: int) -> Floats:
+    """Return `design_matrix`, with its intercept, as an array in Fortran order."""
+    return _as_dense(*_slots(terms, columns, True), rows)
+
+
+def smaller_design(terms: Sequence[Term], columns: Any, rows: int) -> Floats | sparse.csr_array:
+    """Return `dense_design` if that takes the less memory, and otherwise `design_matrix`."""
+    slots, width = _slots(terms, columns, True)
+    return (_as_dense if 3 * len(slots) >= 2 * width else _as_sparse)(slots, width, rows)
+
+
+def _as_sparse(slots: Entries, width: int, rows: int) -> sparse.csr_array:
     indices, weights = np.empty((len(slots), rows), np.int32), np.empty((len(slots), rows))
     for slot, (index, weight) in enumerate(slots):
         indices[slot], weights[slot] = index, weight
@@ -131,9 +145,7 @@ def design_matrix(
     return sparse.csr_array((weights.T[used], indices.T[used], starts), shape=(rows, width))
 
 
-def dense_design(terms: Sequence[Term], columns: Any, rows: int) -> Floats:
-    """Return `design_matrix`, with its intercept, as an array in Fortran order."""
-    slots, width = _slots(terms, columns, True)
+def _as_dense(slots: Entries, width: int, rows: int) -> Floats:
     design = np.zeros((rows, width), order="F")
     for index, weight in slots:
         design[np.arange(rows) if np.ndim(index) else slice(None), index] += weight

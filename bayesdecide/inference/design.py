@@ -1,18 +1,26 @@
-"""Products with a design matrix: its dense columns by BLAS, and the others as a sparse matrix."""
+"""Products with a design matrix: its dense columns by BLAS, and the others as a sparse matrix.
+
+The states of a categorical case may share one row of the design, each with its own coefficients,
+which are then over (column, state). That stands for the Kronecker product with an identity.
+"""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
 from ..core.aliases import Floats
+from ..core.blocks import row_blocks
 
 type Matrix = Floats | sparse.csr_array
 
 _DENSE_FROM = 0.15  # the share of a column's entries above which BLAS is the faster
 _COMPILED_FROM = 10**7  # products of two entries; SciPy does fewer before a kernel has loaded
+_LONG_ROW = 100  # entries, from which it pays to set the dense columns apart for BLAS
+_MANY_PAIRS = 10  # of states, from which it pays to take them together
+_TILE_VALUES = 2**18
 
 
 @dataclass(frozen=True)
@@ -25,10 +33,13 @@ class Design:
     rest_transposed: sparse.csc_array  # a view, which SciPy is slow to make
 
     @classmethod
-    def of(cls, matrix: sparse.csr_array, dtype: DTypeLike = float) -> Self:
+    def of(cls, matrix: Matrix, dtype: DTypeLike = float, dense_from: float = _DENSE_FROM) -> Self:
         """Split a matrix by how full its columns are."""
         rows, width = matrix.shape
-        is_dense = np.bincount(matrix.indices, minlength=width) > _DENSE_FROM * rows
+        if isinstance(matrix, np.ndarray):
+            rest = sparse.csr_array(matrix.shape, dtype=dtype)
+            return cls(np.arange(width), np.asarray(matrix, dtype), rest, rest.T)
+        is_dense = np.bincount(matrix.indices, minlength=width) > dense_from * rows
         rest = matrix.astype(dtype)
         dense = rest[:, is_dense].toarray()
         rest.data[is_dense[rest.indices]] = 0
@@ -48,30 +59,90 @@ class Design:
         product[self.dense_columns] = self.dense.T @ values
         return product
 
+    def arrays(self, states: int) -> tuple[Any, ...]:
+        """Return it for a kernel, with each column as the position of its first coefficient."""
+        starts, columns, values = _arrays(self.rest)
+        dense_columns = (self.dense_columns * states).astype(np.uint32)
+        return (
+            np.ascontiguousarray(self.dense),
+            dense_columns,
+            starts,
+            columns * states,
+            values.copy(),
+        )
 
-def gram(matrix: sparse.csr_array, weights: Floats, *, dense: bool) -> Matrix:
+
+def gram(matrix: Matrix, weights: Floats, *, dense: bool) -> Matrix:
     """Return ``X' W X``, where W is block diagonal, with (case, row, row) `weights`."""
+    cases, rows_a_case, _ = weights.shape
+    if not dense and isinstance(matrix, np.ndarray):
+        return sparse.csr_array(gram(matrix, weights, dense=True))
+    if matrix.shape[0] < cases * rows_a_case:
+        return (_shared_gram if dense else _sparse_shared_gram)(matrix, weights)
     if not dense:
         return sparse.csr_array(matrix.T @ _block_diagonal(weights).tocsr() @ matrix)
-    design, (cases, rows_a_case, _) = Design.of(matrix), weights.shape
-    weighted = weights @ design.dense.reshape(cases, rows_a_case, len(design.dense_columns))
-    across = design.transposed_times(weighted.reshape(design.dense.shape))
+    if isinstance(matrix, np.ndarray):
+        return matrix.T @ _weighted(matrix, weights)
+    if matrix.nnz < _LONG_ROW * matrix.shape[0] and _repays_compiling(matrix, weights):
+        return _sparse_gram(matrix, weights)
+    design = Design.of(matrix)
+    across = design.transposed_times(_weighted(design.dense, weights))
     result = _sparse_gram(design.rest, weights)
     result[:, design.dense_columns] = across
     result[design.dense_columns] = across.T
     return result
 
 
+def _weighted(matrix: Floats, weights: Floats) -> Floats:
+    if weights.shape[1] == 1:
+        return matrix * weights[:, 0]
+    return (weights @ matrix.reshape(*weights.shape[:2], matrix.shape[1])).reshape(matrix.shape)
+
+
+def _repays_compiling(matrix: sparse.csr_array, weights: Floats) -> bool:
+    return matrix.nnz**2 / len(weights) >= _COMPILED_FROM
+
+
 def _sparse_gram(matrix: sparse.csr_array, weights: Floats) -> Floats:
-    if matrix.nnz**2 / len(weights) < _COMPILED_FROM:
+    if not _repays_compiling(matrix, weights):
         return sparse.csr_array(gram(matrix, weights, dense=False)).toarray()
     from .design_kernels import add_half_gram
 
     half = np.zeros((matrix.shape[1],) * 2)
-    # Unsigned indices spare Numba a test for negative ones.
-    starts, columns = (index.astype(np.uint32) for index in (matrix.indptr, matrix.indices))
-    add_half_gram(starts, columns, matrix.data, np.ascontiguousarray(weights), half)
+    add_half_gram(*_arrays(matrix), np.ascontiguousarray(weights), half)
     return half + half.T
+
+
+def _shared_gram(matrix: Matrix, weights: Floats) -> Floats:
+    """Each pair of states has a Gram matrix of the shared rows, with its own weights."""
+    (cases, width), states = matrix.shape, weights.shape[1]
+    ones, others = np.tril_indices(states)
+    by_pair = weights.reshape(cases, -1).take(ones * states + others, axis=1)
+    result = np.empty((width, states, width, states))
+    if len(ones) < _MANY_PAIRS or matrix.size > _LONG_ROW * cases:
+        for one, other, own in zip(ones, others, by_pair.T, strict=True):
+            block = gram(matrix, own[:, None, None], dense=True)
+            result[:, one, :, other] = result[:, other, :, one] = block
+        return result.reshape(width * states, -1)
+    from .design_kernels import add_half_grams
+
+    arrays = _arrays(sparse.csr_array(matrix))
+    for pairs in row_blocks(len(ones), max(_TILE_VALUES // width**2, 32)):
+        halves = np.zeros((width, width, pairs.stop - pairs.start))
+        add_half_grams(*arrays, np.ascontiguousarray(by_pair[:, pairs]), halves)
+        blocks = (halves + halves.swapaxes(0, 1)).transpose(2, 0, 1)
+        result[:, ones[pairs], :, others[pairs]] = result[:, others[pairs], :, ones[pairs]] = blocks
+    return result.reshape(width * states, -1)
+
+
+def _sparse_shared_gram(matrix: Matrix, weights: Floats) -> Matrix:
+    whole = sparse.kron(matrix, sparse.eye_array(weights.shape[1]), "csr")
+    whole.eliminate_zeros()
+    return gram(whole, weights, dense=False)
+
+
+def _arrays(matrix: sparse.csr_array) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Floats]:
+    return matrix.indptr.astype(np.uint32), matrix.indices.astype(np.uint32), matrix.data
 
 
 def _block_diagonal(blocks: Floats) -> sparse.bsr_array:

@@ -1,19 +1,149 @@
-"""The loop over a sparse design that SciPy's general product is too slow for."""
+"""The loops over a large design that NumPy and SciPy are too slow for."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
+from ..kernels.buffers import aligned
 from ..kernels.compiling import kernel
+from ..kernels.lanes import WIDTH, add_to, filled, load, rows_from, store
+from .distributions import bernoulli, categorical
+
+type Indices = NDArray[np.uint32]  # unsigned ones spare Numba a test for negative ones
+type Parts = tuple[Floats, Indices, Indices, Indices, Floats]  # see `Design.arrays`
+
+_CHUNK = 64  # cases whose predictors stay in the first cache
+
+_bernoulli = kernel(bernoulli, forceinline=True)
+_categorical = kernel(categorical, forceinline=True)
+
+
+def in_vectors(steps: Floats) -> list[Floats]:
+    """Split (coefficient, walker) steps into arrays that are one SIMD vector wide."""
+    vectors = []
+    for first in range(0, steps.shape[1], WIDTH):
+        some, vector = steps[:, first : first + WIDTH], aligned((len(steps), WIDTH), np.float32)
+        vector[:, : some.shape[1]], vector[:, some.shape[1] :] = some, 0
+        vectors.append(vector)
+    return vectors
+
+
+def labels_at(
+    design: Parts, centre: Floats, observed: Floats, weights: Floats, steps: Floats
+) -> tuple[Floats, Floats]:
+    """Return the Bernoulli or categorical log likelihood and gradient, for a vector of walkers."""
+    scratch = aligned((len(steps) + _CHUNK * centre.shape[1], WIDTH), np.float32)
+    sums, gradient, work = np.zeros(WIDTH), scratch[: len(steps)], scratch[len(steps) :]
+    gradient.fill(0)
+    _add_labels(design, centre, observed, weights, steps, work, sums, gradient)
+    return sums, gradient
+
+
+@kernel
+def _add_labels(
+    design: Parts,
+    centre: Floats,
+    observed: Floats,
+    weights: Floats,
+    steps: Floats,
+    work: Floats,
+    sums: Floats,
+    gradient: Floats,
+) -> None:
+    cases, rows = centre.shape
+    each = len(design[0]) // cases  # the design's rows for a case
+    for first in range(0, cases, _CHUNK):
+        count = min(_CHUNK, cases - first)
+        span, centres = (first * each, count * each, rows // each), centre[first:].ravel()
+        _times(design, span, steps, centres, work)
+        total = filled(0)
+        if rows == 1:
+            for at in range(count):
+                term, residual = _bernoulli(load(work, at), observed[first + at])
+                total = total + term * weights[first + at]
+                store(work, at, residual * weights[first + at])
+        else:
+            for at in range(count):
+                logits, weight = rows_from(work, at * rows), weights[first + at]
+                total = total + _categorical(logits, rows, observed[first + at]) * weight
+                for row in range(rows if weight != 1 else 0):
+                    logits[row] = logits[row] * weight
+        add_to(sums, total)
+        _add_transposed_times(design, span, work, gradient)
+
+
+@kernel
+def _times(
+    design: Parts, span: tuple[int, int, int], steps: Floats, centres: Floats, work: Floats
+) -> None:
+    """Write the predictors of `count` rows from the `first`, each for `states` coefficients."""
+    (dense, dense_columns, starts, columns, values), (first, count, states) = design, span
+    starts, dense, whole = starts[first:], dense[first:], count - count % 4
+    for state in range(states):
+        for row in range(np.uint64(count)):
+            total = filled(centres[np.uint64(row * states + state)])
+            for at in range(starts[row], starts[np.uint64(row + 1)]):
+                total = total + load(steps, columns[at] + state) * values[at]
+            for at in range(len(dense_columns) if row >= whole else 0):
+                total = total + load(steps, dense_columns[at] + state) * dense[row, at]
+            store(work, row * states + state, total)
+        # Four rows share each load, and keep the multipliers busy.
+        for four in range(whole // 4):
+            row, place = 4 * four, 4 * four * states + state
+            a, b = load(work, place), load(work, place + states)
+            c, d = load(work, place + 2 * states), load(work, place + 3 * states)
+            for at in range(len(dense_columns)):
+                step = load(steps, dense_columns[at] + state)
+                a, b = a + step * dense[row, at], b + step * dense[row + 1, at]
+                c, d = c + step * dense[row + 2, at], d + step * dense[row + 3, at]
+            store(work, place, a)
+            store(work, place + states, b)
+            store(work, place + 2 * states, c)
+            store(work, place + 3 * states, d)
+
+
+@kernel
+def _add_transposed_times(
+    design: Parts, span: tuple[int, int, int], work: Floats, gradient: Floats
+) -> None:
+    (dense, dense_columns, starts, columns, values), (first, count, states) = design, span
+    starts, dense, whole = starts[first:], dense[first:], count - count % 4
+    for state in range(states):
+        for row in range(np.uint64(count)):
+            residual = load(work, row * states + state)
+            for at in range(starts[row], starts[np.uint64(row + 1)]):
+                target = columns[at] + state
+                store(gradient, target, load(gradient, target) + residual * values[at])
+            for at in range(len(dense_columns) if row >= whole else 0):
+                target = dense_columns[at] + state
+                store(gradient, target, load(gradient, target) + residual * dense[row, at])
+        for four in range(whole // 4):
+            row, place = 4 * four, 4 * four * states + state
+            a, b = load(work, place), load(work, place + states)
+            c, d = load(work, place + 2 * states), load(work, place + 3 * states)
+            for at in range(len(dense_columns)):
+                target = dense_columns[at] + state
+                total = load(gradient, target) + a * dense[row, at] + b * dense[row + 1, at]
+                store(gradient, target, total + c * dense[row + 2, at] + d * dense[row + 3, at])
+
+
+@kernel(fastmath={"contract"})
+def add_half_grams(
+    starts: Indices, columns: Indices, values: Floats, weights: Floats, halves: Floats
+) -> None:
+    """Do as `add_half_gram` for each column of (row, matrix) weights. `halves` has it last."""
+    for row in range(len(weights)):
+        for at in range(starts[row], starts[row + 1]):
+            for partner in range(starts[row], np.uint32(at + 1)):
+                scale = values[at] * values[partner] * (0.5 if partner == at else 1.0)
+                one, other = columns[at], columns[partner]
+                for matrix in range(weights.shape[1]):
+                    halves[one, other, matrix] += scale * weights[row, matrix]
 
 
 @kernel
 def add_half_gram(
-    starts: NDArray[np.uint32],
-    columns: NDArray[np.uint32],
-    values: Floats,
-    weights: Floats,
-    half: Floats,
+    starts: Indices, columns: Indices, values: Floats, weights: Floats, half: Floats
 ) -> None:
     """Add to a matrix that, with its transpose, makes ``X' W X``. `weights` are W's blocks."""
     cases, rows_a_case, _ = weights.shape

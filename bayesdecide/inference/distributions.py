@@ -14,6 +14,7 @@ from scipy import special
 from ..core.aliases import Floats
 
 _LINEAR_FROM = 36  # log(1 + exp(x)) is x from here on, in double precision
+_LEAST_LOG_ODDS = -60  # far below rounding, and clear of slow subnormal numbers
 _LARGEST_LOG_RATE = 50  # beyond any count, and far enough from overflow for sums
 
 
@@ -29,18 +30,41 @@ class Distribution(Protocol):
         """Return the negative Hessian over (case, row, row), averaged over the walkers."""
 
 
+def bernoulli(predictor: Floats, observed: Floats) -> tuple[Floats, Floats]:
+    """Return the log density and its gradient. It also compiles, for SIMD vectors of walkers."""
+    odds = np.exp(np.minimum(np.maximum(predictor, -_LINEAR_FROM), _LINEAR_FROM))
+    softplus = np.maximum(np.log1p(odds), predictor)
+    return observed * predictor - softplus, observed - odds / (1 + odds)
+
+
+def categorical(logits: Floats, count: int, observed: Floats | int) -> Floats:
+    """Return the log density, and overwrite the `count` logits with its gradient. It compiles."""
+    top = np.maximum(logits[0], 0)
+    for row in range(1, count):
+        top = np.maximum(logits[row], top)
+    term = 0 - top
+    total = np.exp(np.maximum(term, _LEAST_LOG_ODDS))
+    for row in range(count):
+        term = term + (observed == row + 1) * logits[row]
+        logits[row] = np.exp(np.maximum(logits[row] - top, _LEAST_LOG_ODDS))
+        total = total + logits[row]
+    share = 1 / total
+    for row in range(count):
+        logits[row] = (observed == row + 1) - logits[row] * share
+    return term - np.log(total)
+
+
 class Bernoulli:
     """A logit link. With a share of successes, and trials as the weight, it is the Binomial."""
 
     def __call__(
         self, predictor: Floats, observed: Floats, scales: Floats
     ) -> tuple[Floats, Floats]:
-        odds = np.exp(predictor.clip(-_LINEAR_FROM, _LINEAR_FROM))
-        softplus = np.maximum(np.log1p(odds), predictor)
-        return observed * predictor - softplus, observed - odds / (1 + odds)
+        return bernoulli(predictor, observed)
 
     def curvature(self, predictor: Floats, observed: Floats, scales: Floats) -> Floats:
-        return (special.expit(predictor) * special.expit(-predictor)).mean(axis=2, keepdims=True)
+        odds = np.exp(-abs(predictor))
+        return (odds / (1 + odds) ** 2).mean(axis=2, keepdims=True)
 
 
 class Categorical:
@@ -49,26 +73,14 @@ class Categorical:
     def __call__(
         self, predictor: Floats, observed: Floats, scales: Floats
     ) -> tuple[Floats, Floats]:
-        chances, log_total = self._chances(predictor)
-        (cases,) = np.nonzero(observed.ravel())
-        rows = observed.ravel()[cases].astype(np.intp) - 1
-        terms, gradient = -log_total, -chances
-        terms[cases, 0] += predictor[cases, rows]
-        gradient[cases, rows] += 1
-        return terms, gradient
+        rows = predictor.swapaxes(0, 1).copy()
+        return categorical(rows, len(rows), observed[:, 0])[:, None], rows.swapaxes(0, 1)
 
     def curvature(self, predictor: Floats, observed: Floats, scales: Floats) -> Floats:
-        chances = self._chances(predictor)[0]
-        diagonal = chances.mean(axis=2, keepdims=True) * np.eye(chances.shape[1])
-        return diagonal - chances @ chances.mT / chances.shape[2]
-
-    @staticmethod
-    def _chances(predictor: Floats) -> tuple[Floats, Floats]:
-        top = predictor.max(axis=1, keepdims=True, initial=0)
-        # The floor is far below rounding, and clear of slow subnormal numbers.
-        odds = np.exp((predictor - top).clip(-60, 0))
-        total = np.exp(-top.clip(0, 60)) + odds.sum(axis=1, keepdims=True)
-        return odds / total, top + np.log(total)
+        chances = np.negative(self(predictor, 0 * observed, scales)[1], order="C")
+        curvature = chances @ (chances.mT / -chances.shape[2])
+        np.einsum("ijj->ij", curvature)[:] += chances.mean(axis=2)
+        return curvature
 
 
 class Poisson:

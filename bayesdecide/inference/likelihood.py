@@ -6,59 +6,77 @@ so that no rounding depends on the number of cores, or on Dask.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import batched, chain
 from operator import methodcaller
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy import sparse
 
 from ..core.aliases import Floats
-from ..core.blocks import map_blocks, row_blocks
+from ..core.blocks import core_count, map_blocks, row_blocks, thread_pool
 from ..core.partitions import PART_ROWS, computed, kept, later
 from .design import Design, Matrix, gram
-from .distributions import Distribution
+from .distributions import Bernoulli, Categorical, Distribution
 
 type Gradient = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
 NO_SCALES = np.ones((1, 1))
 _ROWS_A_BLOCK = 2**12  # with 16 walkers, its arrays stay in the second cache
+_VALUES_A_BLOCK = 2**18
+_PRODUCTS_A_ROW = 16  # that take as long as a distribution does
+_PRODUCTS_A_BLOCK = 2**18
+_COMPILED_FROM = 2**19  # products; with fewer, NumPy is done before a kernel has loaded
+_DENSE_IN_KERNEL = 0.4
 _WAVE = 16  # Hessians in flight
 
 
 @dataclass(frozen=True)
 class Cases:
-    """Some cases in memory, of one distribution."""
+    """Some cases in memory, of one distribution.
+
+    The design is over (case * row, coefficient), or over (case, column) if a case's rows share it
+    and the coefficients are over (column, row). A `compiled` likelihood is so at any size.
+    """
 
     distribution: Distribution
-    design: sparse.csr_array  # (case * row, coefficient)
+    design: Matrix
     offset: Floats  # (case, row)
     observed: Floats  # (case,)
     weights: Floats  # (case,): each case's log density counts this many times
+    compiled: bool = False
 
     def take(self, cases: slice) -> Self:
         """Return a run of the cases."""
-        count, rows = self.offset.shape
-        if cases == slice(0, count):
+        if cases == slice(0, len(self.offset)):
             return self
+        each = self.design.shape[0] // len(self.offset)
         return replace(
             self,
-            design=self.design[cases.start * rows : cases.stop * rows],
+            design=self.design[cases.start * each : cases.stop * each],
             offset=self.offset[cases],
             observed=self.observed[cases],
             weights=self.weights[cases],
         )
 
+    def predictor(self, points: Floats) -> Floats:
+        """Return the linear predictor over (case, row, walker)."""
+        product = self.design @ points.reshape(self.design.shape[1], -1)
+        return product.reshape(*self.offset.shape, -1) + self.offset[..., None]
+
     def pointwise(self, points: Floats, scales: Floats) -> Floats:
         """Return the log likelihood over (case, walker)."""
-        terms = self.distribution(self.predictor(points), self.observed[:, None, None], scales)[0]
-        return self.weights[:, None] * terms[:, 0]
+        return self.weights[:, None] * self._terms(points, scales)
 
     def value(self, points: Floats, scales: Floats) -> Floats:
         """Return the log likelihood of each walker."""
-        return self.pointwise(points, scales).sum(axis=0)
+
+        def of_block(cases: slice) -> Floats:
+            return self.weights[cases] @ self.take(cases)._terms(points, scales)
+
+        size = _VALUES_A_BLOCK // (self.offset.shape[1] * points.shape[1])
+        return sum(map_blocks(of_block, row_blocks(len(self.offset), size)), np.zeros(1))
 
     def derivatives(self, points: Floats, scales: Floats, dense: bool) -> tuple[Floats, Matrix]:
         """Return the gradient and the negative Hessian, each averaged over the walkers."""
@@ -66,22 +84,44 @@ class Cases:
         def of_block(cases: slice) -> tuple[Floats, Matrix]:
             block = self.take(cases)
             at = block.predictor(points), block.observed[:, None, None], scales
-            weights = block.weights[:, None, None]
-            residuals = (weights * block.distribution(*at)[1]).mean(axis=2)
-            curvature = weights * block.distribution.curvature(*at)
-            return residuals.ravel() @ block.design, gram(block.design, curvature, dense=dense)
+            residuals = block.weights[:, None] * block.distribution(*at)[1].mean(axis=2)
+            gradient = block.design.T @ residuals.reshape(block.design.shape[0], -1)
+            curvature = block.distribution.curvature(*at)
+            curvature *= block.weights[:, None, None]
+            return gradient.ravel(), gram(block.design, curvature, dense=dense)
 
         # A block is worth far more work than the matrix that it allocates, and fits in memory.
         count, rows = self.offset.shape
-        work_a_case = (self.design.nnz / count) ** 2 + rows**2
-        size = min(max(2e7, 16 * len(points) ** 2) / work_a_case, 2**23 / rows**2)
-        return _added(map_blocks(of_block, row_blocks(count, max(int(size), 2**10))))
+        work_a_case = (self._products / count) ** 2 + rows**2
+        least = max(2e7 / work_a_case, 64 * len(points) ** 2 / work_a_case, 2**11)
+        most = min(2**23 / rows**2, 4 * _VALUES_A_BLOCK / (rows * points.shape[1]))
+        blocks = max(int(count / least), int(np.ceil(count / max(most, 2**10))))
+        return _added(map_blocks(of_block, row_blocks(count, -(-count // blocks))))
 
-    def around(self, centre: Floats, dtype: DTypeLike) -> "_Near":
+    def around(self, centre: Floats, dtype: DTypeLike) -> "_Near | _NearCompiled":
         """Prepare to evaluate many points near `centre`, which single precision may then do."""
         count, rows = self.offset.shape
-        blocks = map(self.take, row_blocks(count, _ROWS_A_BLOCK // rows))
-        return _Near([block._block(centre, dtype) for block in blocks])
+        work = self._products + _PRODUCTS_A_ROW * count * rows
+        labels = isinstance(self.distribution, Bernoulli | Categorical)
+        if labels and dtype == np.float32 and (self.compiled or work >= _COMPILED_FROM):
+            size = -(-count // 2 ** max(round(np.log2(work / _PRODUCTS_A_BLOCK)), 0))
+            blocks = row_blocks(count, max(size, 2**7))
+            return _NearCompiled(list(map_blocks(partial(self._arrays, centre), blocks)))
+        blocks = row_blocks(count, max(_ROWS_A_BLOCK // rows, 2**9))
+        return _Near([self.take(block)._block(centre, dtype) for block in blocks])
+
+    @property
+    def _states(self) -> int:
+        """How many predictors share a row of the design."""
+        return self.offset.size // self.design.shape[0]
+
+    @property
+    def _products(self) -> int:
+        return self.design.size * self._states
+
+    def _terms(self, points: Floats, scales: Floats) -> Floats:
+        at = self.predictor(points), self.observed[:, None, None], scales
+        return self.distribution(*at)[0][:, 0]
 
     def _block(self, centre: Floats, dtype: DTypeLike) -> "_Block":
         return _Block(
@@ -93,9 +133,11 @@ class Cases:
             bool((self.weights != 1).any()),
         )
 
-    def predictor(self, points: Floats) -> Floats:
-        """Return the linear predictor over (case, row, walker)."""
-        return (self.design @ points).reshape(*self.offset.shape, -1) + self.offset[..., None]
+    def _arrays(self, centre: Floats, cases: slice) -> tuple[Any, ...]:
+        block = self.take(cases)
+        design = Design.of(block.design, np.float32, _DENSE_IN_KERNEL).arrays(self._states)
+        others = block.predictor(centre[:, None])[..., 0], block.observed, block.weights
+        return design, *(np.ascontiguousarray(array, np.float32) for array in others)
 
 
 class _Block(NamedTuple):
@@ -107,16 +149,16 @@ class _Block(NamedTuple):
     weighted: bool
 
     def at(self, steps: Floats, scales: Floats) -> tuple[Floats, Floats]:
-        walkers = steps.shape[1]
-        predictor = self.design.times(steps.astype(self.centre.dtype, order="C"))
-        predictor = predictor.reshape(*self.centre.shape[:2], walkers)
+        rows, width = self.design.rest.shape
+        predictor = self.design.times(steps.astype(self.centre.dtype, order="C").reshape(width, -1))
+        predictor = predictor.reshape(*self.centre.shape[:2], -1)
         predictor += self.centre
         with np.errstate(all="ignore"):  # a wild proposal is merely rejected
             terms, residuals = self.distribution(predictor, self.observed, scales)
             if self.weighted:
                 residuals *= self.weights[:, None, None]
-            gradient = self.design.transposed_times(residuals.reshape(-1, walkers))
-            return (self.weights @ terms[:, 0]).astype(float), gradient
+            gradient = self.design.transposed_times(residuals.reshape(rows, -1))
+            return (self.weights @ terms[:, 0]).astype(float), gradient.reshape(steps.shape)
 
 
 class _Near(NamedTuple):
@@ -124,7 +166,30 @@ class _Near(NamedTuple):
 
     def at(self, steps: Floats, scales: Floats) -> tuple[Floats, Floats]:
         """Return the log likelihoods and gradients at (coefficient, walker) steps."""
-        return _added(map_blocks(methodcaller("at", steps, scales), self.blocks))
+        return _added(_on_all_cores(methodcaller("at", steps, scales), self.blocks))
+
+
+class _NearCompiled(NamedTuple):
+    blocks: list[tuple[Any, ...]]
+
+    def at(self, steps: Floats, scales: Floats) -> tuple[Floats, Floats]:
+        """Do as `_Near` does, with a walker in each place of a SIMD vector."""
+        from .design_kernels import in_vectors, labels_at
+
+        def of_vector(vector: Floats) -> tuple[Floats, Floats]:
+            return _added(_on_all_cores(lambda block: labels_at(*block, vector), self.blocks))
+
+        values, gradients = map(np.hstack, zip(*map(of_vector, in_vectors(steps)), strict=True))
+        return values[: steps.shape[1]], gradients[:, : steps.shape[1]]
+
+
+def _on_all_cores[T, R](work: Callable[[T], R], blocks: list[T]) -> list[R]:
+    """Map over blocks that take less time than waking a thread does, so this thread works too."""
+    if len(blocks) == 1:
+        return [work(blocks[0])]
+    own, *others = batched(blocks, -(-len(blocks) // core_count()))
+    running = [thread_pool().submit(list, map(work, share)) for share in others]
+    return [*map(work, own), *chain.from_iterable(share.result() for share in running)]
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ pass over a sparse row then serves them all. Numba does not vectorise loops this
 LLVM maps these types onto any CPU's vectors.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -12,10 +13,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
-
-from .compiling import kernel
 
 WIDTH = 16
 DOUBLE_WIDTH = 32
@@ -23,6 +21,9 @@ DOUBLE_WIDTH = 32
 _SINGLES = ir.VectorType(ir.FloatType(), WIDTH)
 _DOUBLES = ir.VectorType(ir.DoubleType(), WIDTH)
 _INTEGERS = ir.VectorType(ir.IntType(32), WIDTH)
+_FRACTION_BITS = _INTEGERS([23] * WIDTH)
+_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
+_LOG_2_HIGH = 355 / 512  # few enough bits that its multiples are exact
 
 
 class _LanesType(types.Type):
@@ -109,21 +110,27 @@ def lanes_within(typing: Any, lanes: Any, low: Any, high: Any) -> Any:
     return types.int64(lanes, low, high), build
 
 
-def _update_doubles(instruction: str) -> Any:
-    @intrinsic
-    def update(typing: Any, array: Any, row: Any, lanes: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            pointer = row_pointer(context, builder, signature, arguments, _DOUBLES)
-            old, wide = builder.load(pointer, align=8), builder.fpext(arguments[2], _DOUBLES)
-            builder.store(getattr(builder, instruction)(old, wide), pointer, align=8)
+@intrinsic
+def rows_from(typing: Any, array: Any, row: Any) -> Any:
+    """Return an `aligned` float32 array from a row on, as something whose items are lanes."""
 
-        return types.void(array, row, lanes), build
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return row_pointer(context, builder, signature, arguments, _SINGLES)
 
-    return update
+    return types.CPointer(_LANES)(array, row), build
 
 
-add_to = _update_doubles("fadd")  # float64 array[row] += lanes
-multiply_into = _update_doubles("fmul")  # float64 array[row] *= lanes
+@intrinsic
+def add_to(typing: Any, array: Any, lanes: Any) -> Any:
+    """Add float32 lanes to a float64 vector."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        pointer = builder.bitcast(data, _DOUBLES.as_pointer())
+        old, wide = builder.load(pointer, align=8), builder.fpext(arguments[1], _DOUBLES)
+        builder.store(builder.fadd(old, wide), pointer, align=8)
+
+    return types.void(array, lanes), build
 
 
 def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
@@ -142,8 +149,8 @@ def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
     return operate
 
 
-def _define_operator(symbol: Any, instruction: str) -> None:
-    operate = _binary(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
+def _define(symbol: Any, emit: Callable[[Any, Any, Any], Any]) -> None:
+    operate = _binary(emit)
 
     @overload(symbol)
     def for_lanes(left: Any, right: Any) -> Any:
@@ -153,37 +160,61 @@ def _define_operator(symbol: Any, instruction: str) -> None:
         return apply if isinstance(left, _LanesType) or isinstance(right, _LanesType) else None
 
 
-_define_operator(operator.add, "fadd")
-_define_operator(operator.sub, "fsub")
-_define_operator(operator.mul, "fmul")
-_define_operator(operator.truediv, "fdiv")
+def _define_function(symbol: Any, emit: Callable[[Any, Any], Any]) -> None:
+    operate = _binary(lambda builder, x, _: emit(builder, x))
+
+    @overload(symbol)
+    def for_lanes(x: Any) -> Any:
+        def apply(x: Any) -> Any:
+            return operate(x, x)
+
+        return apply if x == _LANES else None
 
 
-def _times_power_of_two(builder: Any, lanes: Any, power: Any) -> Any:
-    exponent = builder.shl(builder.fptosi(power, _INTEGERS), _INTEGERS([23] * WIDTH))
-    return builder.bitcast(builder.add(builder.bitcast(lanes, _INTEGERS), exponent), _SINGLES)
+def _all(number: float) -> Any:
+    return _SINGLES([float(np.float32(number))] * WIDTH)
 
 
-def _rounded_product(builder: Any, lanes: Any, factor: Any) -> Any:
-    kind = ir.FunctionType(_SINGLES, [_SINGLES])
-    rint = cgutils.get_or_insert_function(builder.module, kind, f"llvm.rint.v{WIDTH}f32")
-    return builder.call(rint, [builder.fmul(lanes, factor)])
+def _times_plus(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
 
 
-maximum = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
-_ldexp = _binary(_times_power_of_two)
-_round_product = _binary(_rounded_product)
-
-_LOG2_E = float(1 / np.log(2))
-_LOG_2_HIGH = 355 / 512  # few enough bits that its multiples are exact
-_LOG_2_LOW = float(np.log(2) - _LOG_2_HIGH)
+def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
+    total = _all(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = _times_plus(builder, total, x, _all(coefficient))
+    return total
 
 
-@kernel(inline="always")
-def exp_of_negative(x: Any) -> Any:
-    """Return exp(x) for x <= 0 to single precision, as 2^n times a Taylor series."""
-    x = maximum(x, -60.0)  # far below rounding, and clear of slow subnormal numbers
-    n = _round_product(x, _LOG2_E)
-    r = x - n * _LOG_2_HIGH - n * _LOG_2_LOW
-    series = 1 / 24 + r * (1 / 120 + r * (1 / 720 + r * (1 / 5040)))
-    return _ldexp(1.0 + r * (1.0 + r * (1 / 2 + r * (1 / 6 + r * series))), n)
+def _exp(builder: Any, x: Any) -> Any:
+    """Emit exp(x) for x within 80 of 0, as 2^n times a Taylor series."""
+    shifted = _times_plus(builder, x, _all(1 / math.log(2)), _all(_ROUNDER))
+    power = builder.fsub(shifted, _all(_ROUNDER))
+    for part in (_LOG_2_HIGH, math.log(2) - _LOG_2_HIGH):
+        x = _times_plus(builder, power, _all(-part), x)
+    series = _polynomial(builder, x, [1 / math.factorial(n) for n in range(8)])
+    exponent = builder.shl(builder.bitcast(shifted, _INTEGERS), _FRACTION_BITS)
+    return builder.bitcast(builder.add(builder.bitcast(series, _INTEGERS), exponent), _SINGLES)
+
+
+def _log(builder: Any, x: Any) -> Any:
+    """Emit log(x) for finite x > 0, as n log(2) plus the series of an inverse tanh."""
+    bits, least = (builder.bitcast(value, _INTEGERS) for value in (x, _all(0.5**0.5)))
+    power = builder.ashr(builder.sub(bits, least), _FRACTION_BITS)
+    near_one = builder.bitcast(builder.sub(bits, builder.shl(power, _FRACTION_BITS)), _SINGLES)
+    ratio = builder.fdiv(builder.fsub(near_one, _all(1)), builder.fadd(near_one, _all(1)))
+    series = _polynomial(builder, builder.fmul(ratio, ratio), [2, 2 / 3, 2 / 5, 2 / 7])
+    whole = builder.fmul(builder.sitofp(power, _SINGLES), _all(math.log(2)))
+    return _times_plus(builder, ratio, series, whole)
+
+
+# With these, a formula that is written for NumPy's arrays compiles for lanes as it stands.
+_define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
+_define(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=["contract"]))
+_define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
+_define(operator.truediv, lambda builder, a, b: builder.fdiv(a, b, flags=["contract"]))
+_define(np.maximum, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+_define(np.minimum, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+_define_function(np.exp, _exp)
+_define_function(np.log, _log)
+_define_function(np.log1p, lambda builder, x: _log(builder, builder.fadd(x, _all(1))))

@@ -5,6 +5,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from numbers import Real
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
     import pymc as pm
 
 MAX_COEFFICIENTS = 20_000
+_CHECKED_ROWS = 100
+_MOST_FOR_NUTS = 10**6  # products in one gradient
 
 type PriorScale = float | Mapping[Hashable, float] | None
 
@@ -101,15 +104,33 @@ class Scorecard(Family):
         return scorecard_model(training, design, labels, self.terms, self.intercept_scale)
 
     def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
-        if not is_chunked(training.table):
-            return super().fit(training, sampling)
-        from ...inference.sampling import sample_checked
-        from .likelihood import scorecard_likelihood
+        if is_chunked(training.table) or self._too_large_for_nuts(training):
+            return self._fit_from_table(training, sampling)
+        with suppress(ValueError):
+            if (result := self._fit_from_table(training, sampling))[2].ok:
+                return result
+        return super().fit(training, sampling)
 
-        # A model of a few rows gives the prior. The model of them all is built only on request.
-        few = replace(training, table=training.table.head(obs=2).compute())
-        likelihood = scorecard_likelihood(training, self.columns, self.terms)
-        idata, diagnostics = sample_checked(self.build(few), sampling, likelihood)
+    def _too_large_for_nuts(self, training: Training) -> bool:
+        states = len(training.states or [])
+        return training.cases * (1 + len(self.terms)) * (states - 1) > _MOST_FOR_NUTS
+
+    def _fit_from_table(
+        self, training: Training, sampling: Sampling
+    ) -> tuple[None, xr.DataTree, Diagnostics]:
+        """A model of a few rows gives the prior. The model of them all is built only on request."""
+        from ...inference.sampling import sample_checked
+        from .likelihood import check_likelihood, scorecard_likelihood
+
+        few = replace(training, table=training.table.head(obs=_CHECKED_ROWS).compute())
+        model, likelihood = (
+            self.build(few),
+            scorecard_likelihood(training, self.columns, self.terms),
+        )
+        idata, diagnostics = sample_checked(model, sampling, likelihood)
+        if diagnostics.ok:
+            of_few = scorecard_likelihood(few, self.columns, self.terms)
+            check_likelihood(model, of_few, idata["posterior"].to_dataset())
         observed = training.observed(training.outcome().astype(np.int64))
         idata["observed_data"] = observed.assign_attrs(idata["observed_data"].attrs)
         return None, idata, diagnostics
