@@ -1,4 +1,4 @@
-"""The additive model's shapes, and how much to shrink each: empirical Bayes.
+"""How much to shrink each of the additive model's shapes: empirical Bayes.
 
 A column's prior covariance is a sum of fixed patterns, each times its own variance. The
 variances maximise the Laplace approximation of the marginal likelihood, under a weak prior that
@@ -7,28 +7,28 @@ pools patterns of one kind, by MacKay's fixed-point iteration.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg
-from scipy.special import ndtri
 
 from ...core.aliases import Floats
 from ...fit.columns import Column
-from ...fit.terms import Curve, Gap, Levels, Shape, Spikes, Term, line_through, state_covariance
-from ...inference.laplace import MAX_PARAMETERS, Mode, Posterior, find_mode
+from ...fit.terms import Curve, Gap, Levels, Line, Shape, Spikes, Term, state_covariance
+from ...inference.laplace import newton
 from ...inference.likelihood import Likelihood
+from .curvature import Curvature, Gaussian, diagonal_blocks
+from .knots import curve_patterns, quantity_shapes
 from .tails import level_variances
 
 # The standard deviation, in log odds, that each kind of pattern has until data say otherwise.
 _START = {"line": 0.3, "warp": 0.3, "bend": 0.2, "kink": 0.05, "spike": 0.1, "level": 0.5}
 _POOLING = 3.0  # how many observed effects the kind's variance counts for, in each pattern's
 _JITTER = 1e-4  # variance that keeps a curve's covariance invertible
-_COEFFICIENT_BUDGET = 1200
-_MOST_KNOTS = 32
-_MOST_SPIKES = 128
-_LEAST_REPEATS = 5
+_ROUNDS = (3, 12)  # the most, for the largest models and for ordinary ones
+_MOST_WORK = 12 * 1200**3  # rounds times the cube of the coefficients that are tied together
+_LARGE_CATEGORY = 100  # coefficients
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,6 @@ class _Block:
     column: int
     shape: Shape
     patterns: list[_Pattern]
-    log_bayes_factor: float = 0.0
     variances: Floats | None = None  # of each level, once the exceptional ones are known
 
     def term(self) -> Term:
@@ -62,11 +61,21 @@ class _Block:
             return Term(self.column, self.shape, self.variances)
         if not isinstance(self.shape, Curve):
             return Term(self.column, self.shape, self.patterns[0].variance)
-        eye = np.eye(self.shape.count)
-        parts = (
-            p.variance * (p.covariance if np.ndim(p.covariance) else eye) for p in self.patterns
-        )
-        return Term(self.column, self.shape, sum(parts, _JITTER * eye))
+        parts = (p.variance * p.covariance for p in self.patterns)
+        return Term(self.column, self.shape, sum(parts, _JITTER * np.eye(self.shape.count)))
+
+    def precision(self) -> Floats | float:
+        prior = self.term().prior
+        return np.linalg.inv(prior) if isinstance(self.shape, Curve) else 1 / prior
+
+
+class _Mode(NamedTuple):
+    """The posterior's mode, with the likelihood's derivatives and the approximation there."""
+
+    theta: Floats
+    gradient: Floats
+    curvature: Curvature
+    gaussian: Gaussian
 
 
 def additive_terms(
@@ -76,198 +85,151 @@ def additive_terms(
     intercept_scale: float,
 ) -> tuple[list[Term], list[float]]:
     """Return the terms, and for each column the prior scale of a value that training lacked."""
-    states, quantities = cases.states, sum(column.levels is None for column in columns)
-    allowance = _COEFFICIENT_BUDGET // ((states - 1) * max(quantities, 1))
+    shapes = quantity_shapes(columns, cases.data, cases.outcome, cases.states)
     blocks = [
-        block
+        _block(at, shape, cases, fixed_scales[at])
         for at, column in enumerate(columns)
-        for block in _blocks(at, column, cases.data(at), allowance, fixed_scales[at])
+        for shape in _with_levels(column, shapes.get(at, []))
     ]
-    pooled = {kind: scale**2 for kind, scale in _START.items()}
-    if (1 + sum(block.shape.count for block in blocks)) * (states - 1) <= MAX_PARAMETERS:
-        likelihood = cases.likelihood([block.term() for block in blocks])
-        _free_exceptions(blocks, _learn(blocks, pooled, likelihood, states, intercept_scale), cases)
-    else:
-        for pattern in (p for block in blocks for p in block.patterns if p.learned):
-            pattern.variance = pooled[pattern.kind]
-    # Spikes that the data do not call for would only add noise, and slow the sampler.
-    blocks = [b for b in blocks if not isinstance(b.shape, Spikes) or b.log_bayes_factor > 1]
-    unseen = [scale or pooled["level"] ** 0.5 for scale in fixed_scales]
+    search = _Search(blocks, cases, intercept_scale)
+    mode, mean, gaussian = search.run()
+    kept = []
+    for block, span in zip(blocks, search.spans[1:], strict=True):
+        if isinstance(block.shape, Levels) and block.patterns[0].learned and block.shape.count > 2:
+            block.variances = _level_variances(block, span, mode, cases)
+        # Spikes that the data do not call for would only add noise, and slow the sampler.
+        if not isinstance(block.shape, Spikes) or search.calls_for(span, mean, gaussian):
+            kept.append(block)
+    unseen = [scale or search.pooled["level"] ** 0.5 for scale in fixed_scales]
     for block in blocks:
         if isinstance(block.shape, Levels):
             unseen[block.column] = block.patterns[0].variance ** 0.5
-    return [block.term() for block in blocks], unseen
+    return [block.term() for block in kept], unseen
 
 
-def _blocks(
-    at: int, column: Column, values: NDArray[Any], allowance: int, scale: float | None
-) -> list[_Block]:
-    def pattern(kind: str, covariance: Any = 1.0) -> _Pattern:
+def _with_levels(column: Column, shapes: list[Shape]) -> list[Shape]:
+    if column.levels is not None:
+        return [Levels(len(column.levels))]
+    return [shapes[0], Gap(), *shapes[1:]] if column.has_gaps else shapes
+
+
+def _block(at: int, shape: Shape, cases: Cases, scale: float | None) -> _Block:
+    def pattern(kind: str, covariance: Floats | float) -> _Pattern:
         if scale is not None and kind in ("line", "level"):
             return _Pattern(kind, covariance, scale**2, learned=False)
         # Starting loose finds large effects, which a tight start would hide from the search.
         return _Pattern(kind, covariance, 1.0)
 
-    if column.levels is not None:
-        return [_Block(at, Levels(len(column.levels)), [pattern("level")])]
-    blocks = [_Block(at, Gap(), [pattern("level")])] if column.has_gaps else []
-    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    knots = _knots(distinct, counts, allowance)
-    patterns = [
-        pattern(*named) for named in _curve_patterns(knots, distinct, counts, values).items()
-    ]
-    if len(knots) == len(distinct):
-        patterns += [pattern("spike")] * (len(knots) > 2)
-    else:
-        for spikes in _spikes(distinct, counts, allowance - len(knots)):
-            blocks.append(_Block(at, Spikes(spikes.tolist()), [pattern("spike")]))
-    return [_Block(at, Curve(knots.tolist()), patterns), *blocks]
+    if isinstance(shape, Curve):
+        named = curve_patterns(shape, cases.data(at)).items()
+        return _Block(at, shape, [pattern(kind, covariance) for kind, covariance in named])
+    kind = {Line: "line", Spikes: "spike"}.get(type(shape), "level")
+    return _Block(at, shape, [pattern(kind, 1.0)])
 
 
-def _knots(distinct: Floats, counts: NDArray[np.intp], allowance: int) -> Floats:
-    """Spread knots over the rows, and more thinly into the tails."""
-    wanted = int(np.clip(min(counts.sum() ** (1 / 3), allowance - 4), 4, _MOST_KNOTS))
-    if len(distinct) <= wanted + 4:
-        return distinct
-    # A very common value is one knot, and leaves the others to the remaining rows.
-    common = counts > counts.sum() / wanted
-    rest, running = distinct[~common], np.cumsum(counts[~common])
-    intervals = max(wanted - int(common.sum()), 2)
-    tails = np.array([1 / 4, 1 / 16]) / intervals
-    tails = tails[tails * running[-1] >= 10]
-    shares = np.concatenate([np.linspace(0, 1, intervals + 1), tails, 1 - tails])
-    places = np.searchsorted(running, shares * running[-1] * (1 - 1e-12))
-    return np.union1d(distinct[common], rest[places])
-
-
-def _spikes(distinct: Floats, counts: NDArray[np.intp], allowance: int) -> list[Floats]:
-    """Group repeated values: those that stand out from their neighbours, and the others."""
-    most = min(_MOST_SPIKES, max(allowance, 2))
-    repeated = np.sort(np.argsort(-counts, kind="stable")[:most])
-    repeated = repeated[counts[repeated] >= _LEAST_REPEATS]
-    padded = np.pad(counts, 1, mode="reflect")
-    standing_out = counts[repeated] >= 10 * np.minimum(padded[repeated], padded[repeated + 2])
-    standing_out &= counts[repeated] >= counts.sum() / 1000
-    groups = distinct[repeated[standing_out]], distinct[repeated[~standing_out]]
-    return [group for group in groups if len(group)]
-
-
-def _curve_patterns(
-    knots: Floats, distinct: Floats, counts: NDArray[np.intp], values: Floats
-) -> dict[str, Floats]:
-    """Return covariances over the knots, of mean 0 and variance up to 1 over the training rows."""
-    hats = Curve(knots.tolist()).entries(distinct)
-    weights = np.sum([np.bincount(at, share * counts, len(knots)) for at, share in hats], axis=0)
-    weights /= counts.sum()
-    line = line_through(values).entries(knots)[0][1]
-    patterns = {"line": np.outer(line, line)}
-    if len(knots) > 2:
-        warp = _warp(line, weights, int(counts.sum()))
-        apart = abs(np.subtract.outer(*[np.linspace(0, 1, len(knots))] * 2))
-        patterns["warp"] = np.outer(warp, warp)
-        patterns["bend"] = (1 + 4 * apart) * np.exp(-4 * apart)  # Matern 3/2
-        patterns["kink"] = -apart  # a random walk, once centred
-    centring = np.eye(len(knots)) - weights
-    centred = {kind: centring @ pattern @ centring.T for kind, pattern in patterns.items()}
-    # An outlying knot may lie five standard deviations out, and no further.
-    return {
-        kind: pattern / max(weights @ pattern.diagonal(), pattern.diagonal().max() / 25)
-        for kind, pattern in centred.items()
-    }
-
-
-def _warp(line: Floats, weights: Floats, rows: int) -> Floats:
-    """Return the smooth, rising map of the knots that makes the column most nearly normal.
-
-    It is the line itself, a shifted logarithm for skew, or an arcsinh for two heavy tails.
-    """
-    normal = ndtri(np.cumsum(weights) - weights / 2)
-    shifts = np.logspace(-5, 1, 25)[:, None]
-    logs = np.log(line - line[0] + shifts), -np.log(line[-1] - line + shifts)
-    maps = np.vstack([line, *logs, np.arcsinh((line - np.interp(0, normal, line)) / shifts)])
-    maps -= (maps @ weights)[:, None]
-    maps /= np.sqrt(maps**2 @ weights)[:, None]
-    likeness = maps @ (weights * normal)
-    likeness[0] += 2 / rows  # more than a bend gains by luck in a normal sample
-    return maps[np.argmax(likeness)]
-
-
-def _learn(
-    blocks: list[_Block],
-    pooled: dict[str, float],
-    likelihood: Likelihood,
-    states: int,
-    intercept_scale: float,
-) -> Mode:
-    """Alternate between the posterior's mode and the variances, until the variances settle."""
-    across = state_covariance(states)
-
-    def precisions() -> list[Floats]:
-        covariances = [np.array([[intercept_scale**2]]), *(b.term().covariance() for b in blocks)]
-        return [np.kron(linalg.inv(covariance), linalg.inv(across)) for covariance in covariances]
-
-    theta = None
-    for _ in range(12):
-        before = np.array([p.variance for block in blocks for p in block.patterns])
-        precision = linalg.block_diag(*precisions())
-        mode = find_mode(Posterior(likelihood, np.zeros(len(precision)), precision), theta, slack=1)
-        pull = mode.gradient + mode.curvature @ mode.theta
-        for _ in range(3):
-            theta = _update(blocks, precisions(), mode.curvature, pull, across, pooled)
-        after = np.array([p.variance for block in blocks for p in block.patterns])
-        if np.abs(np.log(after / before)).max(initial=0) < 0.3:
-            break
-    return mode
-
-
-def _free_exceptions(blocks: list[_Block], mode: Mode, cases: Cases) -> None:
+def _level_variances(block: _Block, span: slice, mode: _Mode, cases: Cases) -> Floats | None:
     """Give each level of a category its own variance, wider if it looks like an exception."""
-    logits = cases.states - 1
-    stop = logits
-    for block in blocks:
-        count, pattern = block.shape.count, block.patterns[0]
-        start, stop = stop, stop + count * logits
-        if isinstance(block.shape, Levels) and pattern.learned and count > 2:
-            cells = cases.data(block.column) * np.intp(cases.states) + cases.outcome
-            counts = np.bincount(cells, minlength=count * cases.states).reshape(count, -1)
-            places = np.arange(start, stop).reshape(count, logits)
-            block.variances = level_variances(pattern.variance, counts, mode, places)
+    count = block.shape.count
+    cells = cases.data(block.column) * np.intp(cases.states) + cases.outcome
+    counts = np.bincount(cells, minlength=count * cases.states).reshape(count, -1)
+    places = np.arange(span.start, span.stop).reshape(count, -1)
+    curvature = diagonal_blocks(mode.curvature.whole, places)
+    variance = block.patterns[0].variance
+    return level_variances(variance, counts, mode.theta[places], mode.gradient[places], curvature)
 
 
-def _update(
-    blocks: list[_Block],
-    precisions: list[Floats],
-    curvature: Floats,
-    pull: Floats,
-    across: Floats,
-    pooled: dict[str, float],
-) -> Floats:
-    """Update each variance under a Gaussian likelihood, and return the posterior mean."""
-    factor = linalg.cholesky(curvature + linalg.block_diag(*precisions), lower=True)
-    mean = linalg.cho_solve((factor, True), pull)
-    root = linalg.lapack.dtrtri(factor, lower=True)[0]
-    stop = len(precisions[0])
-    for block, precision in zip(blocks, precisions[1:], strict=True):
-        start, stop = stop, stop + len(precision)
-        spread = root[start:, start:stop].T @ root[start:, start:stop]
-        informed, pulled = precision - precision @ spread @ precision, precision @ mean[start:stop]
-        block.log_bayes_factor = _log_bayes_factor(mean[start:stop], spread, precision)
-        for pattern in filter(lambda p: p.learned, block.patterns):
-            own = Term(block.column, block.shape, pattern.covariance).covariance()
-            covariance = pattern.variance * np.kron(own, across)
-            freedom = np.sum(informed * covariance)  # how many coefficients the data determine
-            squares = pattern.variance * (pulled @ covariance @ pulled)
-            pattern.variance = float(
-                (squares + _POOLING * pooled[pattern.kind]) / (freedom + _POOLING)
-            )
-    for kind, start_scale in _START.items():
-        variances = [p.variance for b in blocks for p in b.patterns if p.kind == kind and p.learned]
-        # A harmonic mean, so that one large effect does not loosen all the others.
-        pooled[kind] = float(1 / np.mean(1 / np.array([start_scale**2, *variances])))
-    return mean
+class _Search:
+    """Alternates between the posterior's mode and the variances, which it changes in place."""
 
+    def __init__(self, blocks: list[_Block], cases: Cases, intercept_scale: float) -> None:
+        self._blocks, self._intercept = blocks, intercept_scale**-2
+        self._likelihood = cases.likelihood([block.term() for block in blocks])
+        self._across = np.linalg.inv(state_covariance(cases.states))
+        sizes = [(cases.states - 1) * n for n in [0, 1, *(block.shape.count for block in blocks)]]
+        self.spans = [slice(*ends) for ends in pairwise(accumulate(sizes))]
+        self.pooled = {kind: scale**2 for kind, scale in _START.items()}
+        levels = [n * isinstance(b.shape, Levels) for n, b in zip(sizes[2:], blocks, strict=True)]
+        apart = largest if (largest := max(levels, default=0)) >= _LARGE_CATEGORY else 0
+        self._apart = self.spans[1 + levels.index(apart)] if apart else slice(0, 0)
+        self._size, tied = sum(sizes), sum(sizes) - apart
+        self._rounds = int(np.clip(_MOST_WORK // (tied**2 * self._size), *_ROUNDS))
+        # A sparse product takes several times as long for each entry, but skips the empty ones.
+        entries = (cases.states - 1) * (1 + 2 * len(blocks))
+        self._dense = self._size**2 - tied**2 < len(cases.outcome) * entries**2 / 4
 
-def _log_bayes_factor(mean: Floats, covariance: Floats, prior_precision: Floats) -> float:
-    """Weigh a block against its coefficients all being 0, by the Savage-Dickey density ratio."""
-    distance = mean @ np.linalg.solve(covariance, mean)
-    return float(distance + np.linalg.slogdet(covariance @ prior_precision)[1]) / 2
+    def run(self) -> tuple[_Mode, Floats, Gaussian]:
+        """Return the last mode, and the last mean and approximation, once the variances settle."""
+        patterns = [pattern for block in self._blocks for pattern in block.patterns]
+        mean = np.zeros(self._size)
+        for _ in range(self._rounds):
+            before = np.array([pattern.variance for pattern in patterns])
+            mode = self._mode(mean)
+            gaussian, pull = mode.gaussian, mode.gradient + mode.curvature.whole @ mode.theta
+            for step in range(3):
+                gaussian = self._gaussian(mode.curvature) if step else gaussian
+                self._update(gaussian, mean := gaussian.solve(pull))
+            after = np.array([pattern.variance for pattern in patterns])
+            if np.abs(np.log(after / before)).max(initial=0) < 0.3:
+                break
+        return mode, mean, gaussian
+
+    def calls_for(self, span: slice, mean: Floats, gaussian: Gaussian) -> bool:
+        """Weigh independent coefficients against all being 0, by the Savage-Dickey ratio."""
+        covariance = gaussian.covariance(span)
+        prior = self._precisions[self.spans.index(span)] * self._across
+        distance = mean[span] @ np.linalg.solve(covariance, mean[span])
+        log_prior = len(covariance) / len(prior) * np.linalg.slogdet(prior)[1]
+        return bool(distance + np.linalg.slogdet(covariance)[1] + log_prior > 2)
+
+    def _settle_prior(self) -> None:
+        self._precisions = [self._intercept, *(block.precision() for block in self._blocks)]
+
+    def _gaussian(self, curvature: Curvature) -> Gaussian:
+        self._settle_prior()
+        return Gaussian(curvature, self.spans, self._precisions, self._across)
+
+    def _pulled(self, theta: Floats) -> Floats:
+        """Multiply by the prior's precision."""
+        logits = len(self._across)
+        pairs = zip(self._precisions, self.spans, strict=True)
+        by_column = [np.dot(own, theta[span].reshape(-1, logits)) for own, span in pairs]
+        return (np.concatenate(by_column) @ self._across).ravel()
+
+    def _mode(self, start: Floats) -> _Mode:
+        def height(theta: Floats) -> float:
+            return float(self._likelihood.value(theta) - theta @ self._pulled(theta) / 2)
+
+        def direction(theta: Floats) -> tuple[Floats, float, _Mode]:
+            gradient, whole = self._likelihood.derivatives(theta, dense=self._dense)
+            curvature = Curvature.of(whole, self._apart, len(self._across))
+            gaussian = Gaussian(curvature, self.spans, self._precisions, self._across)
+            step = gaussian.solve(slope := gradient - self._pulled(theta))
+            return step, slope @ step / 2, _Mode(theta, gradient, curvature, gaussian)
+
+        self._settle_prior()
+        return newton(height, direction, start, slack=1)
+
+    def _update(self, gaussian: Gaussian, mean: Floats) -> None:
+        """Update each variance under a Gaussian likelihood."""
+        logits, learned = len(self._across), []
+        for block, span, precision in zip(
+            self._blocks, self.spans[1:], self._precisions[1:], strict=True
+        ):
+            pulled = np.dot(precision, mean[span].reshape(-1, logits))
+            if isinstance(precision, float):
+                informed = precision * (pulled.size - precision * gaussian.total_spread(span))
+                outer = np.vdot(pulled @ self._across, pulled)
+            else:
+                informed = logits * precision - precision @ gaussian.spread(span) @ precision
+                outer = pulled @ self._across @ pulled.T
+            for pattern in (p for p in block.patterns if p.learned):
+                # How many coefficients the data determine, and their sum of squares.
+                freedom = pattern.variance * np.vdot(informed, pattern.covariance)
+                squares = pattern.variance**2 * np.vdot(outer, pattern.covariance)
+                prior = _POOLING * self.pooled[pattern.kind]
+                pattern.variance = float((squares + prior) / (freedom + _POOLING))
+                learned.append(pattern)
+        for kind, start_scale in _START.items():
+            variances = [start_scale**2, *(p.variance for p in learned if p.kind == kind)]
+            # A harmonic mean, so that one large effect does not loosen all the others.
+            self.pooled[kind] = float(1 / np.mean(1 / np.array(variances)))

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit, logsumexp
 
 from ...core.aliases import Floats
-from ...inference.laplace import Mode
 
 _WIDE = 2.5**2  # the variance of an exception, in log odds
 _EXCEPTIONS, _LEVELS = 1.0, 20.0  # the prior on their share: as if one level in twenty had been
@@ -17,15 +16,18 @@ _GRID = np.linspace(-4, 4, 41)
 
 
 def level_variances(
-    variance: float, counts: NDArray[np.intp], mode: Mode, places: NDArray[np.intp]
+    variance: float, counts: NDArray[np.intp], effects: Floats, gradient: Floats, curvature: Floats
 ) -> Floats | None:
     """Return each level's prior variance, or None if the shared one is wide already.
 
-    `counts` is over (level, state), and `places` finds the (level, logit) effects in the mode.
+    `counts` is over (level, state), the `effects` at the posterior's mode and the likelihood's
+    `gradient` there are over (level, logit), and its `curvature` is over (level, logit, logit).
     """
     if variance >= _WIDE:
         return None
-    wide, usual = (_log_evidence(v, counts, mode, places) for v in (_WIDE, variance))
+    wide, usual = (
+        _log_evidence(v, counts, effects, gradient, curvature) for v in (_WIDE, variance)
+    )
     log_factors = logsumexp(wide - usual, axis=1) - np.log(counts.shape[1])
     share = _EXCEPTIONS / _LEVELS
     for _ in range(20):
@@ -35,19 +37,18 @@ def level_variances(
 
 
 def _log_evidence(
-    variance: float, counts: NDArray[np.intp], mode: Mode, places: NDArray[np.intp]
+    variance: float, counts: NDArray[np.intp], effects: Floats, gradient: Floats, curvature: Floats
 ) -> Floats:
     """Integrate each level's effect on each state against the rest, over (level, state).
 
     The likelihood is binomial, with the gradient and curvature found at the mode. A Gaussian
     one would be far out for a level that shrinkage has kept from its cases.
     """
-    sizes, gradient = counts.sum(axis=1, keepdims=True), mode.gradient[places]
-    curvature = mode.curvature[places[:, :, None], places[:, None, :]]
+    sizes = counts.sum(axis=1, keepdims=True)
     curvature = np.c_[curvature.sum(axis=(1, 2)), curvature.diagonal(axis1=1, axis2=2)]
     fitted = ((counts - np.c_[-gradient.sum(axis=1), gradient]) / sizes).clip(1e-9, 1 - 1e-9)
-    effects = np.pad(mode.theta[places], ((0, 0), (1, 0)))
-    effects -= (effects.sum(axis=1, keepdims=True) - effects) / places.shape[1]
+    effects = np.pad(effects, ((0, 0), (1, 0)))
+    effects -= (effects.sum(axis=1, keepdims=True) - effects) / gradient.shape[1]
     # Unlike cases respond to a shift less than like ones of the same mean would.
     damping = (curvature / (sizes * fitted * (1 - fitted))).clip(0.01, 1)
     # The grid is as fine as the prior or the cases need, whichever is the sharper.

@@ -1,0 +1,145 @@
+"""Where the additive model's curves bend, which values get spikes, and the curves' priors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import chdtrc, ndtri, rel_entr
+
+from ...core.aliases import Floats
+from ...fit.columns import Column
+from ...fit.terms import Curve, Shape, Spikes, line_through
+
+_COEFFICIENT_BUDGET = 1200  # that the quantities aim at
+_ROOM = (800, 1600)  # what they may have, with few rows and with many
+_FEW_KNOTS = 5
+_MOST_KNOTS = 32
+_MOST_SPIKES = 128
+_LEAST_REPEATS = 5
+
+
+def quantity_shapes(
+    columns: Sequence[Column],
+    data: Callable[[int], NDArray[Any]],
+    outcome: NDArray[np.int32],
+    states: int,
+) -> dict[int, list[Shape]]:
+    """Return a curve and any spikes for the quantity at each position, as far as there is room.
+
+    The time of a fit grows with the square of the coefficients. With many columns or states the
+    curves are coarser, and then are only for the columns that tell most; the others get lines.
+    """
+    places, logits = [at for at, c in enumerate(columns) if c.levels is None], states - 1
+    allowance = _COEFFICIENT_BUDGET // (logits * max(len(places), 1))
+    shapes = {at: _fine_shapes(data(at), allowance) for at in places}
+    room = int(np.clip(len(outcome) * logits, *_ROOM)) // logits
+    if sum(shape.count for own in shapes.values() for shape in own) <= room:
+        return shapes
+    if (each := room // len(places)) >= _FEW_KNOTS:
+        return {at: [_thinned(own[0], each)] for at, own in shapes.items()}
+    chances = {at: _by_chance(columns[at], data(at), outcome, states) for at in places}
+    bent = [at for at in places if shapes[at][0].count > 2 and chances[at] < 1 / len(places)]
+    spare = max(room - len(places), _ROOM[0] // 2 // logits)
+    bent = sorted(bent, key=chances.__getitem__)[: spare // (_FEW_KNOTS - 1)]
+    return {
+        at: [_thinned(own[0], _FEW_KNOTS) if at in bent else line_through(data(at))]
+        for at, own in shapes.items()
+    }
+
+
+def _fine_shapes(values: Floats, allowance: int) -> list[Shape]:
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    knots = _knots(distinct, counts, allowance)
+    spikes = _spikes(distinct, counts, allowance - len(knots)) if len(knots) < len(distinct) else []
+    return [Curve(knots.tolist()), *(Spikes(group.tolist()) for group in spikes)]
+
+
+def _thinned(curve: Any, count: int) -> Curve:
+    kept = np.unique(np.linspace(0, curve.count - 1, count).round().astype(int))
+    return Curve([curve.knots[at] for at in kept])
+
+
+def _by_chance(column: Column, values: Floats, outcome: NDArray[np.int32], states: int) -> float:
+    """Return the p-value of a likelihood ratio test between a column's quintiles and the states."""
+    if column.extent and column.extent.codes:  # which would flatten a line
+        return 0.0
+    known = ~np.isnan(values)
+    cuts = np.unique(np.quantile(values[known], [0.2, 0.4, 0.6, 0.8]))
+    bins = np.searchsorted(np.sort(np.r_[cuts[:1], np.nextafter(cuts, np.inf)]), values, "right")
+    cells = np.bincount(bins[known] * states + outcome[known], minlength=6 * states)
+    table = cells.reshape(6, states)
+    expected = np.outer(table.sum(axis=1), table.sum(axis=0) / table.sum())
+    freedom = (np.count_nonzero(table.any(axis=1)) - 1) * (states - 1)
+    return float(chdtrc(max(freedom, 1), 2 * rel_entr(table, expected).sum()))
+
+
+def _knots(distinct: Floats, counts: NDArray[np.intp], allowance: int) -> Floats:
+    """Spread knots over the rows, and more thinly into the tails."""
+    wanted = int(np.clip(min(counts.sum() ** (1 / 3), allowance - 4), 4, _MOST_KNOTS))
+    if len(distinct) <= wanted + 4:
+        return distinct
+    # A very common value is one knot, and leaves the others to the remaining rows.
+    common = counts > counts.sum() / wanted
+    rest, running = distinct[~common], np.cumsum(counts[~common])
+    intervals = max(wanted - int(common.sum()), 2)
+    tails = np.array([1 / 4, 1 / 16]) / intervals
+    tails = tails[tails * running[-1] >= 10]
+    shares = np.concatenate([np.linspace(0, 1, intervals + 1), tails, 1 - tails])
+    places = np.searchsorted(running, shares * running[-1] * (1 - 1e-12))
+    return np.union1d(distinct[common], rest[places])
+
+
+def _spikes(distinct: Floats, counts: NDArray[np.intp], allowance: int) -> list[Floats]:
+    """Group repeated values: those that stand out from their neighbours, and the others."""
+    most = min(_MOST_SPIKES, max(allowance, 2))
+    repeated = np.sort(np.argsort(-counts, kind="stable")[:most])
+    repeated = repeated[counts[repeated] >= _LEAST_REPEATS]
+    padded = np.pad(counts, 1, mode="reflect")
+    standing_out = counts[repeated] >= 10 * np.minimum(padded[repeated], padded[repeated + 2])
+    standing_out &= counts[repeated] >= counts.sum() / 1000
+    groups = distinct[repeated[standing_out]], distinct[repeated[~standing_out]]
+    return [group for group in groups if len(group)]
+
+
+def curve_patterns(curve: Curve, values: Floats) -> dict[str, Floats]:
+    """Return covariances over the knots, of mean 0 and variance up to 1 over the training rows."""
+    knots = np.array(curve.knots)
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    hats = curve.entries(distinct)
+    weights = np.sum([np.bincount(at, share * counts, len(knots)) for at, share in hats], axis=0)
+    weights /= counts.sum()
+    line = line_through(values).entries(knots)[0][1]
+    patterns = {"line": np.outer(line, line)}
+    if len(knots) > 2:
+        warp = _warp(line, weights, int(counts.sum()))
+        apart = abs(np.subtract.outer(*[np.linspace(0, 1, len(knots))] * 2))
+        patterns["warp"] = np.outer(warp, warp)
+        patterns["bend"] = (1 + 4 * apart) * np.exp(-4 * apart)  # Matern 3/2
+        patterns["kink"] = -apart  # a random walk, once centred
+    centring = np.eye(len(knots)) - weights
+    centred = {kind: centring @ pattern @ centring.T for kind, pattern in patterns.items()}
+    # An outlying knot may lie five standard deviations out, and no further.
+    scaled = {
+        kind: pattern / max(weights @ pattern.diagonal(), pattern.diagonal().max() / 25)
+        for kind, pattern in centred.items()
+    }
+    if 2 < len(knots) == len(distinct):
+        scaled["spike"] = np.eye(len(knots))
+    return scaled
+
+
+def _warp(line: Floats, weights: Floats, rows: int) -> Floats:
+    """Return the smooth, rising map of the knots that makes the column most nearly normal.
+
+    It is the line itself, a shifted logarithm for skew, or an arcsinh for two heavy tails.
+    """
+    normal = ndtri(np.cumsum(weights) - weights / 2)
+    shifts = np.logspace(-5, 1, 25)[:, None]
+    logs = np.log(line - line[0] + shifts), -np.log(line[-1] - line + shifts)
+    maps = np.vstack([line, *logs, np.arcsinh((line - np.interp(0, normal, line)) / shifts)])
+    maps -= (maps @ weights)[:, None]
+    maps /= np.sqrt(maps**2 @ weights)[:, None]
+    likeness = maps @ (weights * normal)
+    likeness[0] += 2 / rows  # more than a bend gains by luck in a normal sample
+    return maps[np.argmax(likeness)]
