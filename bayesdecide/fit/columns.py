@@ -18,6 +18,7 @@ from ..predictive import Unfamiliar
 from .extents import Extent
 
 MAX_LEVELS = 2000
+_WIDE = 100  # columns
 _STRAY_SHARE = 0.01
 _G_LIMIT = 24  # of the likelihood ratio test: one batch in a million passes it by luck
 
@@ -165,7 +166,13 @@ def _onto_levels(numbers: Floats, levels: list[Any]) -> Floats:
 def read_columns(columns: Sequence[Column], table: xr.Dataset) -> list[Values]:
     """Read a model's features from a table, by name."""
     require_columns(table, [column.name for column in columns], "by the model")
-    return [column.read(table[column.name]) for column in columns]
+    return [column.read(column_of(table, column.name)) for column in columns]
+
+
+def column_of(table: xr.Dataset, name: Hashable, *, load: bool = False) -> xr.DataArray:
+    """Return ``table[name]``, which takes long in a wide table, since it visits every column."""
+    column = (table[[name]] if len(table) > _WIDE else table)[name]
+    return column.compute() if load and column.chunks else column
 
 
 def flag_unfamiliar(

@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
-from .columns import factorize, kind_of
+from .columns import column_of, factorize, kind_of
 
 type Indexes = NDArray[np.intp]
 
@@ -49,7 +49,7 @@ def _unlikely_twins(
     twins = np.full(len(originals), float(len(originals)))
     personal = False  # whether some column tells most of the different rows apart
     for name in features:
-        chances = _chance_of_value(table[name].values[originals])
+        chances = _chance_of_value(table.variables[name].values[originals])
         twins *= chances
         personal |= bool(np.median(chances) * len(originals) <= 1)
     sizes = np.bincount(first)[originals]
@@ -107,7 +107,7 @@ def _times_over(
         return 1
     expected, rarity = np.full(len(patterns), float(counts.sum())), np.zeros(len(patterns))
     for name in features:
-        codes = pd.factorize(table[name].values[patterns], use_na_sentinel=False)[0]
+        codes = pd.factorize(table.variables[name].values[patterns], use_na_sentinel=False)[0]
         expected *= np.bincount(codes, counts)[codes] / counts.sum()
         rarity -= np.log(np.bincount(codes, counts + others)[codes])
     own, foreign = (
@@ -124,8 +124,8 @@ def _customers(table: xr.Dataset, features: Sequence[Hashable], outcome: Indexes
     rows with the next income do. A flexible model would learn each income's outcome by heart.
     """
     own = np.arange(len(outcome))
-    numbers = (name for name in features if kind_of(table[name]) != "label")
-    counts = {name: len(pd.unique(table[name].values)) for name in numbers}
+    numbers = (name for name in features if kind_of(column_of(table, name)) != "label")
+    counts = {name: len(pd.unique(table.variables[name].values)) for name in numbers}
     keys = [name for name, count in counts.items() if _LEAST_CUSTOMERS <= count <= 0.8 * len(own)]
     for key in sorted(keys, key=lambda name: (-counts[name], str(name)))[:_MOST_KEYS]:
         ranks = pd.factorize(table[key].values, sort=True)[0]
@@ -134,7 +134,9 @@ def _customers(table: xr.Dataset, features: Sequence[Hashable], outcome: Indexes
         if len(rows) < len(own) / 2:
             continue
         some = rows[max(len(rows) - _WINDOW, 0) // 2 :][:_WINDOW]
-        fixed = [name for name in features if _follows(table[name].values[some], ranks[some])]
+        fixed = [
+            name for name in features if _follows(table.variables[name].values[some], ranks[some])
+        ]
         groups = np.where(usable, first_equal(table, [key, *fixed]), own)
         firsts = rows[groups[rows] == rows]
         later = np.bincount(groups)[firsts] - 1
@@ -162,7 +164,7 @@ def first_equal(table: xr.Dataset, features: Sequence[Hashable]) -> Indexes:
     first = np.arange(table.sizes["obs"])
     tied, groups = first.copy(), np.zeros(len(first), np.intp)
     for name in features:
-        codes = pd.factorize(table[name].values[tied], use_na_sentinel=False)[0]
+        codes = pd.factorize(table.variables[name].values[tied], use_na_sentinel=False)[0]
         groups = pd.factorize(groups * len(first) + codes)[0]
         shared = np.bincount(groups)[groups] > 1
         tied, groups = tied[shared], groups[shared]

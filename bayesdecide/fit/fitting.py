@@ -17,7 +17,7 @@ from ..inference.settings import CHAINS, DRAWS, Sampling
 from ..io.atomic import FilePath
 from .family import BUILT_IN, family_class, unknown_model
 from .fitted import Fit
-from .screening import announce_suspects, with_codes_as_labels, without_identifiers
+from .screening import announce_suspects, screened
 from .storage import read_fit
 from .training import Training
 
@@ -86,7 +86,7 @@ def fit(
     if callable(model):
         training = Training.select(data, target, features, exclude)
     else:
-        training = with_codes_as_labels(chosen_columns(data, target, features, exclude))
+        training = chosen_columns(data, target, features, exclude, codes=True)
     return train(name, training, options, sampling)
 
 
@@ -95,10 +95,15 @@ def chosen_columns(
     target: Hashable | None,
     features: Sequence[Hashable] | None,
     exclude: Sequence[Hashable] | None,
+    *,
+    codes: bool = False,
 ) -> Training:
-    """Select what a built-in model learns from. An identifier stays only if it is asked for."""
+    """Select what a built-in model learns from. An identifier stays only if it is asked for.
+
+    With `codes`, integers that stand for groups become labels.
+    """
     training = Training.select(data, target, features, exclude)
-    return without_identifiers(training) if features is None else training
+    return screened(training, identifiers=features is None, codes=codes)
 
 
 def load(path: FilePath, *, model: Any = None, data: Table | FilePath = None) -> Fit:

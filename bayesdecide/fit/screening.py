@@ -16,7 +16,15 @@ from ..core.aliases import Floats
 from ..core.errors import listing, warn
 from ..core.partitions import is_chunked
 from ..core.tables import CATEGORICAL, is_numeric
-from .columns import MAX_LEVELS, Column, factorize, kind_of, nearly_all_distinct, quantities
+from .columns import (
+    MAX_LEVELS,
+    Column,
+    column_of,
+    factorize,
+    kind_of,
+    nearly_all_distinct,
+    quantities,
+)
 from .names import hint
 from .training import Training
 
@@ -28,10 +36,18 @@ _LEAST_VALUES = 30  # fewer integers are neither identifiers nor codes
 _AMOUNT_AS_TEXT = re.compile(r"\W*\d[\d, ]*[.,]\d+\W*|\d{4}-\d\d-\d\d([ T].*)?|\d+/\d+/\d+( .*)?")
 
 
-def without_identifiers(training: Training) -> Training:
-    """Leave out the columns that only name the rows, with a notice."""
-    sample = _discrete_sample(training)
-    found = [name for name in sample.data_vars if _is_identifier(training, sample[name])]
+def screened(training: Training, *, identifiers: bool, codes: bool) -> Training:
+    """Leave out any `identifiers`, and mark any `codes` as labels, each with a notice."""
+    sample = _discrete_sample(training) if identifiers or codes else []
+    if identifiers:
+        training = _without_identifiers(training, sample)
+    kept = [column for column in sample if column.name in training.table]
+    return _with_codes_as_labels(training, kept) if codes else training
+
+
+def _without_identifiers(training: Training, sample: list[xr.DataArray]) -> Training:
+    """Leave out the columns that only name the rows."""
+    found = [column.name for column in sample if _is_identifier(training, column)]
     if not found:
         return training
     warn(
@@ -42,10 +58,9 @@ def without_identifiers(training: Training) -> Training:
     return replace(training, table=training.table.drop_vars(found))
 
 
-def with_codes_as_labels(training: Training) -> Training:
-    """Mark as labels the columns of many integers that stand for groups, with a notice."""
-    sample = _discrete_sample(training)
-    found = [name for name in sample.data_vars if _holds_codes(training, sample[name])]
+def _with_codes_as_labels(training: Training, sample: list[xr.DataArray]) -> Training:
+    """Mark as labels the columns of many integers that stand for groups."""
+    found = [column.name for column in sample if _holds_codes(training, column)]
     if not found:
         return training
     warn(
@@ -63,7 +78,8 @@ def announce_suspects(training: Training, columns: Sequence[Column]) -> None:
             f"Read as missing: {'; '.join(wild)}. Such values lie so far from the rest that they "
             "would flatten their column. Correct them, or take logarithms if they are real."
         )
-    names = [name for name in training.features if any(name == c.name for c in columns)]
+    used = {column.name for column in columns}
+    names = [name for name in training.features if name in used]
     # With one feature, a sharp relation is what the user set out to fit.
     if training.target is None or len(names) < 2 or training.table.sizes["obs"] < 100:
         return
@@ -87,7 +103,8 @@ def _leaks(training: Training, names: list[Hashable]) -> list[Hashable]:
         sample = _sample(training, 40 * _SAMPLE)
         outcome = factorize(sample[training.target])[0]
     known = outcome >= 0
-    return [name for name in names if _tells_state(_bins(sample[name])[known], outcome[known])]
+    bins = ((name, _bins(column_of(sample, name))) for name in names)
+    return [name for name, own in bins if _tells_state(own[known], outcome[known])]
 
 
 def _shown(column: Column) -> str:
@@ -96,7 +113,7 @@ def _shown(column: Column) -> str:
     return listing(column.wild, most=3)
 
 
-def _discrete_sample(training: Training) -> xr.Dataset:
+def _discrete_sample(training: Training) -> list[xr.DataArray]:
     """Sample the features, less those whose first rows already show a fraction."""
     heads = {name: training.table.variables[name][:50].data for name in training.features}
     names = [
@@ -104,7 +121,8 @@ def _discrete_sample(training: Training) -> xr.Dataset:
         for name, x in heads.items()
         if not (isinstance(x, np.ndarray) and x.dtype.kind == "f" and (x > np.floor(x)).any())
     ]
-    return _sample(replace(training, table=training.table[names])) if names else xr.Dataset()
+    sample = _sample(replace(training, table=training.table[names])) if names else xr.Dataset()
+    return [column_of(sample, name) for name in names]
 
 
 def _sample(training: Training, most: int = _SAMPLE) -> xr.Dataset:

@@ -72,13 +72,22 @@ class Design:
         )
 
 
+def for_each_state(matrix: Matrix, states: int) -> sparse.csr_array:
+    """Write out a design whose rows some states share, over (row * state, column * state)."""
+    whole = sparse.kron(sparse.csr_array(matrix), sparse.eye_array(states), "csr")
+    whole.eliminate_zeros()
+    return whole
+
+
 def gram(matrix: Matrix, weights: Floats, *, dense: bool) -> Matrix:
     """Return ``X' W X``, where W is block diagonal, with (case, row, row) `weights`."""
     cases, rows_a_case, _ = weights.shape
     if not dense and isinstance(matrix, np.ndarray):
         return sparse.csr_array(gram(matrix, weights, dense=True))
     if matrix.shape[0] < cases * rows_a_case:
-        return (_shared_gram if dense else _sparse_shared_gram)(matrix, weights)
+        if dense:
+            return _shared_gram(matrix, weights)
+        matrix = for_each_state(matrix, rows_a_case)
     if not dense:
         return sparse.csr_array(matrix.T @ _block_diagonal(weights).tocsr() @ matrix)
     if isinstance(matrix, np.ndarray):
@@ -133,12 +142,6 @@ def _shared_gram(matrix: Matrix, weights: Floats) -> Floats:
         blocks = (halves + halves.swapaxes(0, 1)).transpose(2, 0, 1)
         result[:, ones[pairs], :, others[pairs]] = result[:, others[pairs], :, ones[pairs]] = blocks
     return result.reshape(width * states, -1)
-
-
-def _sparse_shared_gram(matrix: Matrix, weights: Floats) -> Matrix:
-    whole = sparse.kron(matrix, sparse.eye_array(weights.shape[1]), "csr")
-    whole.eliminate_zeros()
-    return gram(whole, weights, dense=False)
 
 
 def _arrays(matrix: sparse.csr_array) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Floats]:

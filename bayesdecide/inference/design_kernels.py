@@ -109,7 +109,7 @@ def _add_transposed_times(
     (dense, dense_columns, starts, columns, values), (first, count, states) = design, span
     starts, dense, whole = starts[first:], dense[first:], count - count % 4
     for state in range(states):
-        for row in range(np.uint64(count)):
+        for row in range(np.uint64(0 if len(values) else whole), np.uint64(count)):
             residual = load(work, row * states + state)
             for at in range(starts[row], starts[np.uint64(row + 1)]):
                 target = columns[at] + state

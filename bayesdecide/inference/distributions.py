@@ -78,7 +78,8 @@ class Categorical:
 
     def curvature(self, predictor: Floats, observed: Floats, scales: Floats) -> Floats:
         chances = np.negative(self(predictor, 0 * observed, scales)[1], order="C")
-        curvature = chances @ (chances.mT / -chances.shape[2])
+        product = np.multiply if chances.shape[2] == 1 else np.matmul  # the same, and faster
+        curvature = product(chances, chances.mT / -chances.shape[2])
         np.einsum("ijj->ij", curvature)[:] += chances.mean(axis=2)
         return curvature
 

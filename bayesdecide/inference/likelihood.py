@@ -13,11 +13,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy import sparse
 
 from ..core.aliases import Floats
 from ..core.blocks import core_count, map_blocks, row_blocks, thread_pool
 from ..core.partitions import PART_ROWS, computed, kept, later
-from .design import Design, Matrix, gram
+from .design import Design, Matrix, for_each_state, gram
 from .distributions import Bernoulli, Categorical, Distribution
 
 type Gradient = Callable[[Floats, Floats], tuple[Floats, Floats]]
@@ -60,6 +61,10 @@ class Cases:
             weights=self.weights[cases],
         )
 
+    def full_design(self) -> sparse.csr_array:
+        """Return the design over (case * row, coefficient), however it is held."""
+        return for_each_state(self.design, self._states)
+
     def predictor(self, points: Floats) -> Floats:
         """Return the linear predictor over (case, row, walker)."""
         product = self.design @ points.reshape(self.design.shape[1], -1)
@@ -87,7 +92,8 @@ class Cases:
             residuals = block.weights[:, None] * block.distribution(*at)[1].mean(axis=2)
             gradient = block.design.T @ residuals.reshape(block.design.shape[0], -1)
             curvature = block.distribution.curvature(*at)
-            curvature *= block.weights[:, None, None]
+            if (block.weights != 1).any():
+                curvature *= block.weights[:, None, None]
             return gradient.ravel(), gram(block.design, curvature, dense=dense)
 
         # A block is worth far more work than the matrix that it allocates, and fits in memory.

@@ -7,7 +7,7 @@ import xarray as xr
 import bayesdecide as bd
 from bayesdecide.core.tables import as_table
 from bayesdecide.fit.fitting import chosen_columns, refit
-from bayesdecide.fit.screening import with_codes_as_labels
+from bayesdecide.fit.screening import screened
 from bayesdecide.fit.training import Training
 
 ROWS = 600
@@ -122,7 +122,11 @@ def test_integer_codes_get_the_intervals_of_labels(rng):
 def test_integers_with_a_curve_or_a_spike_stay_quantities(rng, effect):
     v = rng.integers(0, 90, 5000)
     table = pd.DataFrame({"v": v, "y": rng.logistic(size=5000) < effect(v) - 1})
-    assert not with_codes_as_labels(Training.select(table, "y", None)).table["v"].attrs
+    assert (
+        not screened(Training.select(table, "y", None), identifiers=False, codes=True)
+        .table["v"]
+        .attrs
+    )
 
 
 @pytest.mark.parametrize("columns", [["x"], ["x", "amount", "kind"]])
@@ -176,7 +180,7 @@ def test_sparse_identifiers_and_row_numbers_that_start_again_are_left_out(table,
 
 def test_a_distance_to_a_branch_is_no_code(table, rng):
     table["km_to_branch"] = rng.integers(0, 80, ROWS)
-    training = with_codes_as_labels(Training.select(table, "y", None))
+    training = screened(Training.select(table, "y", None), identifiers=False, codes=True)
     assert not training.table["km_to_branch"].attrs
 
 

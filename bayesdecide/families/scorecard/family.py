@@ -20,7 +20,7 @@ from ...core.blocks import one_blas_thread
 from ...core.diagnostics import Diagnostics
 from ...core.errors import LimitError, listing
 from ...core.partitions import is_chunked
-from ...fit.columns import Column, read_columns
+from ...fit.columns import Column, column_of, read_columns
 from ...fit.family import Explainer, Family
 from ...fit.terms import (
     SHAPES,
@@ -63,12 +63,14 @@ class Scorecard(Family):
     ) -> tuple[Self, Training]:
         training = training.with_states()
         training.outcome()
-        columns = [Column.learn(training.table[name].compute()) for name in training.features]
+        columns = [
+            Column.learn(column_of(training.table, name, load=True)) for name in training.features
+        ]
         columns = [cls._adapted(column) for column in columns]
         _refuse_too_many(columns, len(training.states or []))
 
         def data(at: int) -> NDArray[Any]:
-            return columns[at].read(training.table[columns[at].name].compute()).data
+            return columns[at].read(column_of(training.table, columns[at].name, load=True)).data
 
         scales = _scales(prior_scale, training.features)
         intercept_scale = _positive(intercept_scale, "intercept_scale")
@@ -120,7 +122,8 @@ class Scorecard(Family):
     ) -> tuple[None, xr.DataTree, Diagnostics]:
         """A model of a few rows gives the prior. The model of them all is built only on request."""
         from ...inference.sampling import sample_checked
-        from .likelihood import check_likelihood, scorecard_likelihood
+        from .likelihood import scorecard_likelihood
+        from .model import check_likelihood
 
         few = replace(training, table=training.table.head(obs=_CHECKED_ROWS).compute())
         model, likelihood = (

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import pymc as pm
 import xarray as xr
 
 from ...core.blocks import row_blocks
@@ -13,8 +12,6 @@ from ...core.partitions import PART_ROWS, Partitions, is_chunked, kept, no_rows
 from ...fit.columns import Column, read_columns
 from ...fit.terms import Term, smaller_design
 from ...fit.training import Training
-from ...inference.affine import require
-from ...inference.density import ModelDensity
 from ...inference.distributions import of_states
 from ...inference.likelihood import Cases, Likelihood
 
@@ -40,16 +37,3 @@ def _of_part(
     outcome = training.outcome(table).astype(float)
     # Predicting loads Numba in any case.
     return Cases(of_states(logits + 1), design, offset, outcome, weights, compiled=True)
-
-
-def check_likelihood(model: pm.Model, likelihood: Likelihood, posterior: xr.Dataset) -> None:
-    """Raise `OtherForm` unless it has the model's density, case by case, at some of the draws."""
-    density, draws = ModelDensity(model), posterior.isel(draw=-1).head(chain=3)
-    values = {variable.name: draws[variable.name].values for variable in model.free_RVs}
-    ours, theirs = [], []
-    for at, shrunk in enumerate([0.1, 0.5, 1.0][-draws.sizes["chain"] :]):
-        point = {name: shrunk * value[at] for name, value in values.items()}
-        ours.append(likelihood.pointwise(np.concatenate([x.ravel() for x in point.values()])))
-        theirs.append(density(point)[model["outcome"]])
-    # Uncompiled, the model's log density loses its digits as a case becomes very unlikely.
-    require(np.allclose(np.exp(ours), np.exp(theirs), rtol=density.tolerance, atol=1e-12))

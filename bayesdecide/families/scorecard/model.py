@@ -7,10 +7,14 @@ import numpy as np
 import pymc as pm
 import pytensor.sparse
 import pytensor.tensor as pt
+import xarray as xr
 from scipy import linalg, sparse
 
 from ...fit.terms import Term, state_covariance
 from ...fit.training import Training
+from ...inference.affine import GraphFunction, require
+from ...inference.likelihood import Likelihood
+from ...inference.terms import log_density
 
 _DENSE_FROM = 0.25  # the share of non-zero entries above which a dense product is the faster
 
@@ -45,14 +49,29 @@ def scorecard_model(
     return model
 
 
+def check_likelihood(model: pm.Model, likelihood: Likelihood, posterior: xr.Dataset) -> None:
+    """Raise `OtherForm` unless it has the model's density, case by case, on the way to a draw."""
+    density = GraphFunction(model.free_RVs, [log_density(model, model["outcome"])])
+    draw = [posterior[variable.name].values[0, -1] for variable in model.free_RVs]
+    for share in (0.1, 1):
+        ours = likelihood.pointwise(share * np.concatenate([value.ravel() for value in draw]))
+        (theirs,) = density(*(share * value for value in draw))
+        # Uncompiled, the model's log density loses its digits as a case becomes very unlikely.
+        require(np.allclose(np.exp(ours), np.exp(theirs), atol=1e-12))
+
+
 def _coefficients(terms: Sequence[Term], across: Any) -> Any:
     dims = ("feature", "state")
     if len(across) == 1 and all(np.ndim(term.prior) < 2 for term in terms):
         variances = np.concatenate([np.broadcast_to(t.prior, t.shape.count) for t in terms])
         return pm.Normal("coefficient", 0, np.sqrt(variances)[:, None], dims=dims)
-    factor = linalg.block_diag(*(linalg.cholesky(term.covariance(), lower=True) for term in terms))
+    factor = linalg.block_diag(*map(_root, terms))
     mean = np.zeros((len(factor), len(across)))
     return pm.MatrixNormal("coefficient", mean, rowchol=factor, colchol=across, dims=dims)
+
+
+def _root(term: Term) -> Any:
+    return (np.linalg.cholesky if np.ndim(term.prior) == 2 else np.sqrt)(term.covariance())
 
 
 def _product(design: sparse.csr_array, coefficients: Any, *, binary: bool) -> Any:
