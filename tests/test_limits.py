@@ -9,7 +9,8 @@ TABLES = {
     "100 states": lambda: pd.DataFrame({"x": ROWS, "y": ROWS % 101}),
     "2,000.*merge": lambda: pd.DataFrame({"x": pd.Categorical(ROWS % 2001), "y": ROWS % 2}),
     "2,000.*features=": lambda: pd.DataFrame(np.eye(4, 2001)).assign(y=[0, 1] * 2),
-    "20,000": lambda: pd.DataFrame({"x": pd.Categorical(ROWS % 2000), "y": ROWS % 12}),
+    "3,202 .* 3,200": lambda: pd.DataFrame({"x": pd.Categorical(ROWS % 1601), "y": ROWS % 3}),
+    "2,079 .* 2,000 beside": lambda: pd.DataFrame(np.eye(200, 21)).assign(y=ROWS[:200] % 100),
 }
 
 

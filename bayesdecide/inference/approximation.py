@@ -133,7 +133,7 @@ def _expansion(
 def _square_root(cases: Cases, values: Floats, scales: Floats) -> tuple[Floats, Floats]:
     """Return the mean gradient, and a (column, row) matrix whose square is the mean curvature."""
     at = cases.predictor(values), cases.observed[:, None, None], scales
-    weights, design = cases.weights[:, None, None], cases.design.toarray()
+    weights, design = cases.weights[:, None, None], cases.full_design().toarray()
     squares, vectors = np.linalg.eigh(weights * cases.distribution.curvature(*at))
     root = (vectors * np.sqrt(squares.clip(0))[:, None]).mT @ design.reshape(*squares.shape, -1)
     residuals = (weights * cases.distribution(*at)[1]).mean(axis=2)

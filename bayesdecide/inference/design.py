@@ -91,7 +91,7 @@ def gram(matrix: Matrix, weights: Floats, *, dense: bool) -> Matrix:
     if not dense:
         return sparse.csr_array(matrix.T @ _block_diagonal(weights).tocsr() @ matrix)
     if isinstance(matrix, np.ndarray):
-        return matrix.T @ _weighted(matrix, weights)
+        return _dense_gram(matrix, weights)
     if matrix.nnz < _LONG_ROW * matrix.shape[0] and _repays_compiling(matrix, weights):
         return _sparse_gram(matrix, weights)
     design = Design.of(matrix)
@@ -100,6 +100,14 @@ def gram(matrix: Matrix, weights: Floats, *, dense: bool) -> Matrix:
     result[:, design.dense_columns] = across
     result[design.dense_columns] = across.T
     return result
+
+
+def _dense_gram(matrix: Floats, weights: Floats) -> Floats:
+    sign = -1 if weights.max() <= 0 else 1
+    if weights.shape[1] > 1 or (sign * weights).min() < 0:
+        return matrix.T @ _weighted(matrix, weights)
+    root = matrix * np.sqrt(sign * weights[:, 0])
+    return sign * (root.T @ root)  # of which BLAS computes one half
 
 
 def _weighted(matrix: Floats, weights: Floats) -> Floats:
@@ -127,21 +135,40 @@ def _shared_gram(matrix: Matrix, weights: Floats) -> Floats:
     (cases, width), states = matrix.shape, weights.shape[1]
     ones, others = np.tril_indices(states)
     by_pair = weights.reshape(cases, -1).take(ones * states + others, axis=1)
+    if len(ones) < _MANY_PAIRS:
+        grams = np.stack([gram(matrix, own[:, None, None], dense=True) for own in by_pair.T], -1)
+    elif isinstance(matrix, np.ndarray):
+        grams = _dense_grams(matrix, by_pair)
+    else:
+        grams = _sparse_grams(matrix, by_pair)
+    pairs = np.empty((states, states), np.intp)
+    pairs[ones, others] = pairs[others, ones] = np.arange(len(ones))
     result = np.empty((width, states, width, states))
-    if len(ones) < _MANY_PAIRS or matrix.size > _LONG_ROW * cases:
-        for one, other, own in zip(ones, others, by_pair.T, strict=True):
-            block = gram(matrix, own[:, None, None], dense=True)
-            result[:, one, :, other] = result[:, other, :, one] = block
-        return result.reshape(width * states, -1)
+    for column, own in enumerate(grams):
+        result[column] = own.take(pairs, axis=1).swapaxes(0, 1)
+    return result.reshape(width * states, -1)
+
+
+def _dense_grams(matrix: Floats, weights: Floats) -> Floats:
+    """Return (column, column, matrix) from (row, matrix) weights."""
+    width = matrix.shape[1]
+    grams = np.empty((width, width, weights.shape[1]))
+    ones, others = np.tril_indices(width)
+    for some in row_blocks(len(ones), 256):
+        one, other = ones[some], others[some]
+        grams[one, other] = grams[other, one] = (matrix.T[one] * matrix.T[other]) @ weights
+    return grams
+
+
+def _sparse_grams(matrix: sparse.csr_array, weights: Floats) -> Floats:
     from .design_kernels import add_half_grams
 
-    arrays = _arrays(sparse.csr_array(matrix))
-    for pairs in row_blocks(len(ones), max(_TILE_VALUES // width**2, 32)):
-        halves = np.zeros((width, width, pairs.stop - pairs.start))
-        add_half_grams(*arrays, np.ascontiguousarray(by_pair[:, pairs]), halves)
-        blocks = (halves + halves.swapaxes(0, 1)).transpose(2, 0, 1)
-        result[:, ones[pairs], :, others[pairs]] = result[:, others[pairs], :, ones[pairs]] = blocks
-    return result.reshape(width * states, -1)
+    width, arrays, tiles = matrix.shape[1], _arrays(matrix), []
+    for some in row_blocks(weights.shape[1], max(_TILE_VALUES // width**2, 32)):
+        halves = np.zeros((width, width, some.stop - some.start))
+        add_half_grams(*arrays, np.ascontiguousarray(weights[:, some]), halves)
+        tiles.append(halves + halves.swapaxes(0, 1))
+    return np.concatenate(tiles, axis=2)
 
 
 def _arrays(matrix: sparse.csr_array) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Floats]:

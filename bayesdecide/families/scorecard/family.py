@@ -5,7 +5,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from numbers import Real
@@ -40,7 +39,8 @@ from .reasons import Reasons
 if TYPE_CHECKING:
     import pymc as pm
 
-MAX_COEFFICIENTS = 20_000
+MAX_COEFFICIENTS = 3200
+MAX_TIED_COEFFICIENTS = 2000  # those beside the largest category, whose levels never meet
 _CHECKED_ROWS = 100
 _MOST_FOR_NUTS = 10**6  # products in one gradient
 
@@ -106,16 +106,20 @@ class Scorecard(Family):
         return scorecard_model(training, design, labels, self.terms, self.intercept_scale)
 
     def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
-        if is_chunked(training.table) or self._too_large_for_nuts(training):
+        if is_chunked(training.table):
             return self._fit_from_table(training, sampling)
-        with suppress(ValueError):
-            if (result := self._fit_from_table(training, sampling))[2].ok:
+        products = training.cases * (1 + len(self.terms)) * (len(training.states or []) - 1)
+        try:
+            result = self._fit_from_table(training, sampling)
+            if result[2].ok or products > _MOST_FOR_NUTS:
                 return result
+        except ValueError as error:
+            if products > _MOST_FOR_NUTS:
+                raise ValueError(
+                    "Split HMC does not suit this posterior, and the table is too large for NUTS. "
+                    "Use fewer features, or tighter priors with prior_scale=."
+                ) from error
         return super().fit(training, sampling)
-
-    def _too_large_for_nuts(self, training: Training) -> bool:
-        states = len(training.states or [])
-        return training.cases * (1 + len(self.terms)) * (states - 1) > _MOST_FOR_NUTS
 
     def _fit_from_table(
         self, training: Training, sampling: Sampling
@@ -263,9 +267,13 @@ def _positive(scale: Any, name: str) -> float:
 
 
 def _refuse_too_many(columns: Sequence[Column], states: int) -> None:
-    count = sum(len(column.levels or [0]) for column in columns) * (states - 1)
-    if count > MAX_COEFFICIENTS:
+    levels = [len(column.levels) for column in columns if column.levels is not None]
+    others = sum(1 + column.has_gaps for column in columns if column.levels is None)
+    count, largest = (states - 1) * (sum(levels) + others), (states - 1) * max(levels, default=0)
+    if count > MAX_COEFFICIENTS or count - largest > MAX_TIED_COEFFICIENTS:
         raise LimitError(
-            f"The model would have {count:,} coefficients, one for each feature or level and "
-            f"state; the limit is {MAX_COEFFICIENTS:,}. Choose fewer features or merge levels."
+            f"The model would have {count:,} coefficients: one for each level, quantity and "
+            f"quantity with gaps, in each state but the first. The limit is {MAX_COEFFICIENTS:,}, "
+            f"and {MAX_TIED_COEFFICIENTS:,} beside the largest category. Choose fewer features, "
+            "merge levels or states, or use model='naive'."
         )

@@ -13,6 +13,7 @@ from ...fit.terms import Curve, Shape, Spikes, line_through
 
 _COEFFICIENT_BUDGET = 1200  # that the quantities aim at
 _ROOM = (800, 1600)  # what they may have, with few rows and with many
+_WITH_LEVELS, _LEAST_ROOM = 3000, 400  # what the whole model may have, and what is always left
 _FEW_KNOTS = 5
 _MOST_KNOTS = 32
 _MOST_SPIKES = 128
@@ -33,14 +34,15 @@ def quantity_shapes(
     places, logits = [at for at, c in enumerate(columns) if c.levels is None], states - 1
     allowance = _COEFFICIENT_BUDGET // (logits * max(len(places), 1))
     shapes = {at: _fine_shapes(data(at), allowance) for at in places}
-    room = int(np.clip(len(outcome) * logits, *_ROOM)) // logits
+    left = _WITH_LEVELS - logits * sum(len(c.levels or [None] * c.has_gaps) for c in columns)
+    room = max(min(int(np.clip(len(outcome) * logits, *_ROOM)), left), _LEAST_ROOM) // logits
     if sum(shape.count for own in shapes.values() for shape in own) <= room:
         return shapes
     if (each := room // len(places)) >= _FEW_KNOTS:
         return {at: [_thinned(own[0], each)] for at, own in shapes.items()}
     chances = {at: _by_chance(columns[at], data(at), outcome, states) for at in places}
     bent = [at for at in places if shapes[at][0].count > 2 and chances[at] < 1 / len(places)]
-    spare = max(room - len(places), _ROOM[0] // 2 // logits)
+    spare = max(room - len(places), _LEAST_ROOM // logits)
     bent = sorted(bent, key=chances.__getitem__)[: spare // (_FEW_KNOTS - 1)]
     return {
         at: [_thinned(own[0], _FEW_KNOTS) if at in bent else line_through(data(at))]
