@@ -25,7 +25,7 @@ type Gradient = Callable[[Floats, Floats], tuple[Floats, Floats]]
 
 NO_SCALES = np.ones((1, 1))
 _ROWS_A_BLOCK = 2**12  # with 16 walkers, its arrays stay in the second cache
-_VALUES_A_BLOCK = 2**18
+_VALUES_A_RUN = 2**17
 _PRODUCTS_A_ROW = 16  # that take as long as a distribution does
 _PRODUCTS_A_BLOCK = 2**18
 _COMPILED_FROM = 2**19  # products; with fewer, NumPy is done before a kernel has loaded
@@ -80,28 +80,23 @@ class Cases:
         def of_block(cases: slice) -> Floats:
             return self.weights[cases] @ self.take(cases)._terms(points, scales)
 
-        size = _VALUES_A_BLOCK // (self.offset.shape[1] * points.shape[1])
-        return sum(map_blocks(of_block, row_blocks(len(self.offset), size)), np.zeros(1))
+        return sum(map_blocks(of_block, self._runs(points)), np.zeros(1))
 
     def derivatives(self, points: Floats, scales: Floats, dense: bool) -> tuple[Floats, Matrix]:
         """Return the gradient and the negative Hessian, each averaged over the walkers."""
 
         def of_block(cases: slice) -> tuple[Floats, Matrix]:
             block = self.take(cases)
-            at = block.predictor(points), block.observed[:, None, None], scales
-            residuals = block.weights[:, None] * block.distribution(*at)[1].mean(axis=2)
+            runs = [block.take(run)._by_case(points, scales) for run in block._runs(points)]
+            residuals, curvature = map(np.concatenate, zip(*runs, strict=True))
             gradient = block.design.T @ residuals.reshape(block.design.shape[0], -1)
-            curvature = block.distribution.curvature(*at)
-            if (block.weights != 1).any():
-                curvature *= block.weights[:, None, None]
             return gradient.ravel(), gram(block.design, curvature, dense=dense)
 
         # A block is worth far more work than the matrix that it allocates, and fits in memory.
         count, rows = self.offset.shape
-        work_a_case = (self._products / count) ** 2 + rows**2
-        least = max(2e7 / work_a_case, 64 * len(points) ** 2 / work_a_case, 2**11)
-        most = min(2**23 / rows**2, 4 * _VALUES_A_BLOCK / (rows * points.shape[1]))
-        blocks = max(int(count / least), int(np.ceil(count / max(most, 2**10))))
+        work_a_case = (self._products / count) ** 2 + 100 * rows * points.shape[1]
+        least = max(max(2e7, 64 * len(points) ** 2) / work_a_case, 2**11)
+        blocks = max(int(count / least), -(-count * rows**2 // 2**23))
         return _added(map_blocks(of_block, row_blocks(count, -(-count // blocks))))
 
     def around(self, centre: Floats, dtype: DTypeLike) -> "_Near | _NearCompiled":
@@ -124,6 +119,17 @@ class Cases:
     @property
     def _products(self) -> int:
         return self.design.size * self._states
+
+    def _runs(self, points: Floats) -> list[slice]:
+        """Split the cases so that their predictors at these points stay in the cache."""
+        count, rows = self.offset.shape
+        return row_blocks(count, max(_VALUES_A_RUN // (rows * points.shape[1]), 2**6))
+
+    def _by_case(self, points: Floats, scales: Floats) -> tuple[Floats, Floats]:
+        """Return the gradient and the negative Hessian in each case's predictor."""
+        at = self.predictor(points), self.observed[:, None, None], scales
+        residuals = self.weights[:, None] * self.distribution(*at)[1].mean(axis=2)
+        return residuals, self.weights[:, None, None] * self.distribution.curvature(*at)
 
     def _terms(self, points: Floats, scales: Floats) -> Floats:
         at = self.predictor(points), self.observed[:, None, None], scales

@@ -130,10 +130,8 @@ class Scorecard(Family):
         from .model import check_likelihood
 
         few = replace(training, table=training.table.head(obs=_CHECKED_ROWS).compute())
-        model, likelihood = (
-            self.build(few),
-            scorecard_likelihood(training, self.columns, self.terms),
-        )
+        model = self.build(few)
+        likelihood = scorecard_likelihood(training, self.columns, self.terms)
         idata, diagnostics = sample_checked(model, sampling, likelihood)
         if diagnostics.ok:
             of_few = scorecard_likelihood(few, self.columns, self.terms)

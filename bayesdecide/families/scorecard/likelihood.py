@@ -22,6 +22,8 @@ def scorecard_likelihood(
     """Return what the PyMC model's graph would give, with its parameters in the same order."""
     table = training.table
     of_part = partial(_of_part, replace(training, table=no_rows(table)), columns, terms)
+    if table.sizes["obs"] < sum(term.shape.count for term in terms):
+        table = table.compute()  # the sampler has a shortcut for wide tables, which needs the rows
     if is_chunked(table):
         return Likelihood(kept(Partitions(table, rows=PART_ROWS, regular=True).map(of_part)))
     runs = row_blocks(table.sizes["obs"], PART_ROWS)
