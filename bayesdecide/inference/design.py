@@ -46,6 +46,11 @@ class Design:
         rest.eliminate_zeros()
         return cls(np.flatnonzero(is_dense), dense, rest, rest.T)
 
+    def take(self, rows: NDArray[np.intp]) -> Self:
+        """Return some of the rows."""
+        rest = self.rest[rows]
+        return type(self)(self.dense_columns, self.dense[rows], rest, rest.T)
+
     def times(self, coefficients: Floats) -> Floats:
         """Return ``X @ coefficients``."""
         product = self.dense @ coefficients[self.dense_columns]

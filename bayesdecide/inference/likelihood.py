@@ -29,7 +29,7 @@ _VALUES_A_RUN = 2**17
 _PRODUCTS_A_ROW = 16  # that take as long as a distribution does
 _PRODUCTS_A_BLOCK = 2**18
 _COMPILED_FROM = 2**19  # products; with fewer, NumPy is done before a kernel has loaded
-_DENSE_IN_KERNEL = 0.4
+_DENSE_IN_KERNEL = 0.3  # the share of a column's entries above which it is faster whole
 _WAVE = 16  # Hessians in flight
 
 
@@ -147,9 +147,13 @@ class Cases:
 
     def _arrays(self, centre: Floats, cases: slice) -> tuple[Any, ...]:
         block = self.take(cases)
-        design = Design.of(block.design, np.float32, _DENSE_IN_KERNEL).arrays(self._states)
-        others = block.predictor(centre[:, None])[..., 0], block.observed, block.weights
-        return design, *(np.ascontiguousarray(array, np.float32) for array in others)
+        design = Design.of(block.design, np.float32, _DENSE_IN_KERNEL)
+        others = [block.predictor(centre[:, None])[..., 0], block.observed, block.weights]
+        if design.rest.nnz and len(design.dense) == len(block.offset):
+            # With rows of one length together, the processor foresees where each loop ends.
+            order = np.argsort(np.diff(design.rest.indptr), kind="stable")
+            design, others = design.take(order), [array[order] for array in others]
+        return design.arrays(self._states), *(np.array(x, np.float32, order="C") for x in others)
 
 
 class _Block(NamedTuple):
