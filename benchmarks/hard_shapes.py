@@ -1,6 +1,6 @@
 """The default fit on simulated tables of shapes that are hard to sample.
 
-python benchmarks/hard_shapes.py [separated] [cut_off] [wide] [many_classes] [many_levels]
+python benchmarks/hard_shapes.py [SHAPE ...]
 """
 
 import warnings
@@ -50,7 +50,32 @@ def many_levels(rng: np.random.Generator) -> pd.DataFrame:
     return table(x, y).assign(shop=[f"shop {number}" for number in shop])
 
 
-SHAPES = {make.__name__: make for make in (separated, cut_off, wide, many_classes, many_levels)}
+def widest(rng: np.random.Generator) -> pd.DataFrame:
+    """50 rows of 2,000 columns, of which 3 matter."""
+    x = rng.normal(size=(50, 2000))
+    return table(x, rng.logistic(size=50) < 2 * x[:, :3].sum(axis=1))
+
+
+def most_classes(rng: np.random.Generator) -> pd.DataFrame:
+    """4,000 rows of 10 columns, in 100 classes that overlap."""
+    y = rng.integers(100, size=4000)
+    return table(rng.normal(size=(100, 10))[y] + rng.normal(size=(4000, 10)), y)
+
+
+def levels_and_classes(rng: np.random.Generator) -> pd.DataFrame:
+    """6,000 rows of 5 numeric columns and a category of 1,500 levels, in 3 classes."""
+    x, shop = rng.normal(size=(6000, 5)), rng.permutation(6000) % 1500
+    scores = x[:, :3] + rng.normal(size=(1500, 3))[shop] + rng.gumbel(size=(6000, 3))
+    return table(x, scores.argmax(axis=1)).assign(shop=[f"shop {number}" for number in shop])
+
+
+SHAPES = {
+    make.__name__: make
+    for make in (
+        *(separated, cut_off, wide, many_classes, many_levels),
+        *(widest, most_classes, levels_and_classes),
+    )
+}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # a column that decides the label looks like a leak

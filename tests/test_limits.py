@@ -10,7 +10,7 @@ TABLES = {
     "2,000.*merge": lambda: pd.DataFrame({"x": pd.Categorical(ROWS % 2001), "y": ROWS % 2}),
     "2,000.*features=": lambda: pd.DataFrame(np.eye(4, 2001)).assign(y=[0, 1] * 2),
     "3,202 .* 3,200": lambda: pd.DataFrame({"x": pd.Categorical(ROWS % 1601), "y": ROWS % 3}),
-    "2,079 .* 2,000 beside": lambda: pd.DataFrame(np.eye(200, 21)).assign(y=ROWS[:200] % 100),
+    "1,584 .* 1,500 beside": lambda: pd.DataFrame(np.eye(200, 16)).assign(y=ROWS[:200] % 100),
 }
 
 

@@ -40,7 +40,8 @@ if TYPE_CHECKING:
     import pymc as pm
 
 MAX_COEFFICIENTS = 3200
-MAX_TIED_COEFFICIENTS = 2000  # those beside the largest category, whose levels never meet
+MAX_TIED_COEFFICIENTS = 1500  # those beside the largest category, whose levels never meet
+_FEW_ROWS = 500  # times the states less one; so few tie the coefficients in few directions
 _CHECKED_ROWS = 100
 _MOST_FOR_NUTS = 10**6  # products in one gradient
 
@@ -67,7 +68,7 @@ class Scorecard(Family):
             Column.learn(column_of(training.table, name, load=True)) for name in training.features
         ]
         columns = [cls._adapted(column) for column in columns]
-        _refuse_too_many(columns, len(training.states or []))
+        _refuse_too_many(columns, len(training.states or []), training.cases)
 
         def data(at: int) -> NDArray[Any]:
             return columns[at].read(column_of(training.table, columns[at].name, load=True)).data
@@ -264,11 +265,12 @@ def _positive(scale: Any, name: str) -> float:
     return float(scale)
 
 
-def _refuse_too_many(columns: Sequence[Column], states: int) -> None:
+def _refuse_too_many(columns: Sequence[Column], states: int, rows: int) -> None:
     levels = [len(column.levels) for column in columns if column.levels is not None]
     others = sum(1 + column.has_gaps for column in columns if column.levels is None)
     count, largest = (states - 1) * (sum(levels) + others), (states - 1) * max(levels, default=0)
-    if count > MAX_COEFFICIENTS or count - largest > MAX_TIED_COEFFICIENTS:
+    tied = count - largest if rows * (states - 1) > _FEW_ROWS else 0
+    if count > MAX_COEFFICIENTS or tied > MAX_TIED_COEFFICIENTS:
         raise LimitError(
             f"The model would have {count:,} coefficients: one for each level, quantity and "
             f"quantity with gaps, in each state but the first. The limit is {MAX_COEFFICIENTS:,}, "

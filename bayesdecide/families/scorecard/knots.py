@@ -42,7 +42,7 @@ def quantity_shapes(
         return {at: [_thinned(own[0], each)] for at, own in shapes.items()}
     chances = {at: _by_chance(columns[at], data(at), outcome, states) for at in places}
     bent = [at for at in places if shapes[at][0].count > 2 and chances[at] < 1 / len(places)]
-    spare = max(room - len(places), _LEAST_ROOM // logits)
+    spare = max(room - len(places), _LEAST_ROOM // 2 // logits)
     bent = sorted(bent, key=chances.__getitem__)[: spare // (_FEW_KNOTS - 1)]
     return {
         at: [_thinned(own[0], _FEW_KNOTS) if at in bent else line_through(data(at))]
