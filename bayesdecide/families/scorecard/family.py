@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 
 MAX_COEFFICIENTS = 3200
 MAX_TIED_COEFFICIENTS = 1500  # those beside the largest category, whose levels never meet
-_FEW_ROWS = 500  # times the states less one; so few tie the coefficients in few directions
+_FEW_ROWS = 200  # times the states less one; so few tie the coefficients in few directions
 _CHECKED_ROWS = 100
 _MOST_FOR_NUTS = 10**6  # products in one gradient
 
