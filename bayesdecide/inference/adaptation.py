@@ -1,5 +1,6 @@
 """Warming split HMC up: the approximation, the proposal and the effort that a posterior needs."""
 
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from .cholesky import Stretch
 from .latent import SamplerFailed
 from .modes import Start
 from .proposal import Proposal
-from .split_hmc import Effort, Walkers
+from .split_hmc import Walkers
 from .whitening import Whitened
 
 _ROUNDS = (12, 20, 40)  # turns; the last is repeated while it finds more
@@ -20,10 +21,20 @@ _LEAST_WALKERS = 8  # or else the rounds are longer
 _MOST_ROUNDS = 9
 _AVERAGED = 64  # draws, for the approximation
 _TARGET_ACCEPTANCE = 0.85
+_LEAST_ACCEPTANCE = 0.6  # of a turn with the most steps
 _MOST_STEPS = 64
-_MOST_MOVES = 4
-_LEAST_ACCEPTANCE = 0.08  # of a move of the hyperparameters
+_ENOUGH_JUMPS = 0.55  # the acceptance above which the hyperparameters need no local moves
+_TARGET_SHIFTS = 0.45
 _MOST_ROUNDING = 0.02  # in log density, from single precision
+
+
+class Effort(NamedTuple):
+    """How much work goes with each turn. The counts are means."""
+
+    steps: float  # of integration
+    jumps: float = 0  # independence moves of the hyperparameters
+    shifts: float = 0  # local moves
+    shift_size: float = 0.7
 
 
 class Tuned(NamedTuple):
@@ -41,8 +52,8 @@ class _Round(NamedTuple):
     scales: Floats
     whitened: Floats
     theta: Floats
-    steps: float
-    acceptance: float  # of the hyperparameters' moves
+    turned: float  # the mean acceptance of turns
+    jumped: float  # and of jumps
 
 
 def warm_up(
@@ -56,31 +67,40 @@ def warm_up(
     walkers = _placed(
         _in_enough_precision(start.approximation, hyper, whitened), hyper, whitened, rng
     )
-    steps, visited = 4.0 if model.likelihood.parts else 1.0, np.zeros((len(hyper), 0))
+    effort, visited = Effort(4.0 if model.likelihood.parts else 1.0), []
     for number in range(_MOST_ROUNDS):
         length = _ROUNDS[min(number, 2)] * -(-_LEAST_WALKERS // count)
-        done = _round(walkers, proposal, steps, target, length, bar)
-        steps, visited = (
-            done.steps,
-            np.hstack([visited[:, : visited.shape[1] * (number > 1)], done.hyper]),
-        )
-        space, hyper, whitened = walkers.space, walkers.frame.hyper, walkers.point.whitened
+        done, effort = _round(Tuned(walkers, proposal, effort), target, length, bar)
         if proposal:
-            proposal = Proposal.fitted(visited)
-        if number < 2 and steps > 1.3:
-            some = slice(None, None, len(done.theta.T) // _AVERAGED + 1)
-            pattern = space.approximation.pattern
-            refitted = Approximation(model, done.scales[:, some], done.theta[:, some], pattern)
-            space = _in_enough_precision(refitted, hyper, whitened)
-        elif wider := _stretch(done.whitened):
-            (stretch, shift), space = wider, space.stretched(*wider)
-            whitened = stretch._replace(factors=1 / stretch.factors).times(whitened - shift)
-        elif number >= (2 if proposal else 1):
-            return Tuned(
-                walkers, proposal, Effort(steps, _moves(done.acceptance) if proposal else 0)
-            )
-        walkers = _placed(space, hyper, whitened, rng)
-    raise SamplerFailed("the posterior is far wider than its Gaussian approximation")
+            visited.append(done.hyper)
+            proposal = Proposal.fitted(np.hstack(visited[(number + 1) // 3 :]))
+        if number == _MOST_ROUNDS - 1:
+            break
+        if changed := _refitted(walkers, done, relinearise=number < 2 and effort.steps > 1.3):
+            walkers = changed
+        elif number >= (1 if not proposal else 2 if done.jumped > _ENOUGH_JUMPS else 5):
+            break
+    if done.turned < _LEAST_ACCEPTANCE:
+        raise SamplerFailed("the posterior is far from its Gaussian approximation")
+    if proposal:  # enough jumps for three walkers in four to move, or two
+        jumps = np.log(0.25) / np.log1p(-np.clip(done.jumped, 0.5, 0.75))
+        effort = effort._replace(jumps=float(jumps), shifts=_shifts(done.jumped))
+    return Tuned(walkers, proposal, effort)
+
+
+def _refitted(walkers: Walkers, done: _Round, *, relinearise: bool) -> Walkers | None:
+    """Return the walkers under a better Gaussian part, if the round showed one."""
+    space, hyper, whitened = walkers.space, walkers.frame.hyper, walkers.point.whitened
+    if relinearise:
+        some, old = slice(None, None, len(done.theta.T) // _AVERAGED + 1), space.approximation
+        new = Approximation(old.model, done.scales[:, some], done.theta[:, some], old.pattern)
+        space = _in_enough_precision(new, hyper, whitened)
+    elif wider := _stretch(done.whitened):
+        (stretch, shift), space = wider, space.stretched(*wider)
+        whitened = stretch._replace(factors=1 / stretch.factors).times(whitened - shift)
+    else:
+        return None
+    return _placed(space, hyper, whitened, walkers.rng)
 
 
 def _placed(space: Whitened, hyper: Floats, whitened: Floats, rng: np.random.Generator) -> Walkers:
@@ -109,24 +129,30 @@ def _in_enough_precision(approximation: Approximation, hyper: Floats, whitened: 
     return space if np.ptp(error) < _MOST_ROUNDING else Whitened.of(approximation, float)
 
 
-def _round(
-    walkers: Walkers, proposal: Proposal | None, steps: float, target: float, length: int, bar: tqdm
-) -> _Round:
-    """Run the walkers while tuning the number of integration steps."""
-    moves = walkers.moves(proposal, length) if proposal else None
-    visited, history, chances = [], [], []
+def _round(tuned: Tuned, target: float, length: int, bar: tqdm) -> tuple[_Round, Effort]:
+    """Run the walkers while tuning the number of integration steps and the size of local moves."""
+    walkers, proposal, (steps, _, _, size) = tuned
+    jumps = walkers.jumps(proposal, length) if proposal else repeat(1.0)
+    visited, history = [], []
     bar.total += length
     for _ in range(length):
-        shortfall = target - walkers.turn(steps).acceptance_rate.mean()
-        steps = float(np.clip(steps * np.exp(1.5 * shortfall), 1, _MOST_STEPS))
-        chances.append(next(moves).mean() if moves else 1)
+        turned, jumped = walkers.turn(steps).acceptance_rate.mean(), next(jumps)
+        steps = float(np.clip(steps * np.exp(1.5 * (target - turned)), 1, _MOST_STEPS))
+        history.append((steps, turned, jumped))
+        for _ in range(round(_shifts(np.mean(history[-4:], axis=0)[2])) if proposal else 0):
+            size = min(size * np.exp(walkers.shift(proposal, size) - _TARGET_SHIFTS), 1)  # type: ignore[arg-type]
         frame, point = walkers.frame, walkers.point
         hyper, scales = (np.broadcast_to(x, (len(x), len(point.theta.T))) for x in frame[:2])
         visited.append((hyper, scales, point.whitened, point.theta))
-        history.append(steps)
         bar.update()
     kept = map(np.hstack, zip(*visited[length // 4 :], strict=True))
-    return _Round._make([*kept, float(np.mean(history[length // 2 :])), float(np.mean(chances))])
+    steps, turned, jumped = np.mean(history[length // 2 :], axis=0)
+    return _Round._make([*kept, turned, jumped]), Effort(steps, shift_size=size)
+
+
+def _shifts(jumped: float) -> float:
+    """Return how many local moves make up for jumps that are this seldom accepted."""
+    return float(6 * max(1 - jumped / _ENOUGH_JUMPS, 0))
 
 
 def _stretch(visited: Floats) -> tuple[Stretch, Floats] | None:
@@ -144,10 +170,3 @@ def _stretch(visited: Floats) -> tuple[Stretch, Floats] | None:
     along = directions.T @ visited
     factors = np.maximum(along.std(axis=1, keepdims=True), 1)
     return Stretch(directions, factors), directions @ along.mean(axis=1, keepdims=True)
-
-
-def _moves(acceptance: float) -> float:
-    """Return how many moves it takes for three walkers in four to have moved."""
-    if acceptance < _LEAST_ACCEPTANCE:
-        raise SamplerFailed("the hyperparameters hardly move")
-    return float(np.clip(np.log(0.25) / np.log1p(-min(acceptance, 0.99)), 1, _MOST_MOVES))

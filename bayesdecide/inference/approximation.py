@@ -21,6 +21,7 @@ from .latent import Columns, LatentModel, SamplerFailed
 from .likelihood import Cases
 
 _DENSE_UP_TO = 400  # columns
+_MOST_CANCELLED = 1e9
 _MOST_NANOSECONDS = 6e7  # for the factor of each proposal
 
 
@@ -43,7 +44,9 @@ class GaussianTerms:
     """The Gaussian terms as a function of the step from some effects, with their rows summed."""
 
     columns: Columns
+    rows: sparse.csr_array
     gram: Matrix
+    diagonal: Floats
 
     @classmethod
     def around(cls, model: LatentModel, theta: Floats) -> Self:
@@ -55,13 +58,20 @@ class GaussianTerms:
         rows = rows + rows @ sparse.csr_array(shift, shape=(len(ones),) * 2)
         columns = Columns.of([rows], block)
         rows = columns.narrowed(rows)
-        return cls(columns, _packed(sparse.csr_array(rows.T @ rows)))
+        gram = sparse.csr_array(rows.T @ rows)
+        return cls(columns, rows, _packed(gram), gram.diagonal())
 
     def at(self, scales: Floats, step: Floats) -> tuple[Floats, Floats]:
         """Return the log density and its gradient."""
         values = self.columns.values(scales, step)
         gradient = -(self.gram @ values)
-        return np.einsum("ij,ij->j", values, gradient) / 2, self.columns.pull_back(scales, gradient)
+        log_density = np.einsum("ij,ij->j", values, gradient) / 2
+        # Near a scale of zero, huge terms of that sum cancel. The rows themselves keep more digits.
+        if (cancelled := self.diagonal @ values**2 > _MOST_CANCELLED).any():
+            residuals = self.rows @ values[:, cancelled]
+            log_density[cancelled] = -np.sum(residuals**2, axis=0) / 2
+            gradient[:, cancelled] = -(self.rows.T @ residuals)
+        return log_density, self.columns.pull_back(scales, gradient)
 
 
 class Approximation:

@@ -1,6 +1,6 @@
 """The few variables that are not effects: scales, correlations and dispersions.
 
-They are sampled where PyMC would sample them, on the unconstrained scale. Their log density and
+They are sampled on an unconstrained scale, as in PyMC. Their log density and
 all that the model computes from them come from its own graph, for many points at once.
 """
 
@@ -131,7 +131,11 @@ def _constrained(
     for variable, shape in zip(variables, shapes, strict=True):
         inputs.append(batch := pt.tensor(shape=(None, *shape)))
         values[variable] = batch
-        if (transform := model.rvs_to_transforms[variable]) is not None:
+        if is_a(transform := model.rvs_to_transforms[variable], "CholeskyCovPacked"):
+            require(len(shape) == 1)
+            values[variable], term = packed_cholesky(batch, shape[0])
+            jacobian += term
+        elif transform is not None:
             one, parameters = pt.tensor(shape=shape), variable.owner.inputs
             outputs = transform.backward(one, *parameters), transform.log_jac_det(one, *parameters)
             values[variable], term = vectorize_graph(
@@ -139,6 +143,21 @@ def _constrained(
             )
             jacobian += term
     return inputs, values, jacobian
+
+
+def packed_cholesky(points: Any, size: int) -> tuple[Any, Any]:
+    """Return a covariance's packed Cholesky factor and the log Jacobian, from (point, entry).
+
+    The entries are the logarithms of the scales, on the diagonal, and the inverse tanh of the
+    partial correlations. PyMC's own are the factor's, whose posterior lies on curved shells.
+    """
+    rows, columns = np.tril_indices(int((2 * size) ** 0.5))
+    diagonal, same_row = rows == columns, rows[:, None] == rows
+    log_sech = (np.log(2) - abs(points) - pt.log1p(pt.exp(-2 * abs(points)))) * ~diagonal
+    # What the entries before it leave of the row's length.
+    log_length = (points * diagonal) @ same_row + log_sech @ np.triu(same_row, 1)
+    factor = pt.exp(log_length) * pt.where(diagonal, 1, pt.tanh(points))
+    return factor, log_length.sum(axis=1)
 
 
 def _unchecked(density: Any) -> Any:

@@ -44,9 +44,9 @@ def find_start(model: LatentModel) -> Start:
         points, gains, curvatures = points[:, kept], gains[kept], curvatures[kept]
         approximation = _effects_mode(model, points[:, :1], approximation, 0.3)
         if (gains < 0.1).all():
-            if len(kept) > 1:
+            if len(kept) > 1 and _has_valley(space, points):
                 raise SamplerFailed("the hyperparameters have several modes")
-            return Start(approximation, points, np.linalg.inv(curvatures[0]))
+            return Start(approximation, points[:, :1], np.linalg.inv(curvatures[0]))
     raise SamplerFailed("no mode of the hyperparameters was found")
 
 
@@ -109,6 +109,13 @@ def _derivatives(space: Whitened, points: Floats) -> tuple[Floats, Floats]:
 def _steps(gradients: Floats, curvatures: Floats) -> Floats:
     steps = np.linalg.solve(curvatures, gradients[..., None])[..., 0].T
     return steps / np.maximum(abs(steps).max(axis=0) / _LONGEST_STEP, 1)
+
+
+def _has_valley(space: Whitened, points: Floats) -> bool:
+    """Return whether the way from the highest mode to another is too low for a walker to take."""
+    ways = points[:, :1, None] + (points[:, 1:, None] - points[:, :1, None]) * np.linspace(0, 1, 9)
+    heights = _heights(space, ways)
+    return bool((heights.min(axis=1) < heights[:, -1] - 4).any())
 
 
 def _distinct(points: Floats, heights: Floats, gains: Floats, curvatures: Floats) -> list[int]:

@@ -1,4 +1,4 @@
-"""An independence proposal for the hyperparameters: a Gaussian copula with fitted margins.
+"""The proposal for the hyperparameters: a Gaussian copula with fitted margins.
 
 A scale's posterior is skewed on any axis: it may reach down to zero and have a long upper tail.
 A share of the proposals has far wider tails, so that no region is out of reach.
@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import linalg, optimize, special
+from scipy import optimize, special
+from scipy.linalg import lapack
 
 from ..core.aliases import Floats
 
-_FREEDOM = 3  # of the wide Student t
-_GRID = np.sinh(np.linspace(-4.5, 4.5, 181))  # normal scores, between which a margin is linear
+_FREEDOM, _WIDTH = 3, 1.5  # of the wide Student t
+_GRID = np.sinh(np.linspace(-7, 7, 281))  # normal scores, between which a margin is linear
+_SPACING = np.diff(_GRID)
 
 
 def _rising_curves(scores: Floats) -> Floats:
@@ -56,27 +58,48 @@ class Proposal:
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         """Return (hyperparameter, draw) proposals. Any beyond the grid is NaN, and so rejected."""
-        scores = self.factor @ rng.standard_normal((len(self.factor), count))
         wide = rng.random(count) < self.wide_share
-        scores[:, wide] *= 1.5 / np.sqrt(rng.chisquare(_FREEDOM, wide.sum()) / _FREEDOM)
-        pairs = zip(scores, self.margins, strict=True)
-        return np.array([np.interp(own, _GRID, margin, np.nan, np.nan) for own, margin in pairs])
+        spread = np.where(wide, _WIDTH * np.sqrt(_FREEDOM / rng.chisquare(_FREEDOM, count)), 1)
+        return self._from_white(spread * rng.standard_normal((len(self.factor), count)))
+
+    def nearby(self, points: Floats, step: float, rng: np.random.Generator) -> Floats:
+        """Move some points by a `step` of up to 1, in a way that is reversible under this proposal.
+
+        It is the preconditioned Crank-Nicolson move (Cotter et al. 2013), after drawing which
+        Gaussian of the mixture each point is from. So the Metropolis test is that of `draw`.
+        """
+        white, _ = self._to_white(points)
+        squares, (size, count) = np.sum(white**2, axis=0), points.shape
+        normal, heavy = self._components(squares)
+        wide = rng.random(count) < special.expit(heavy - normal)
+        variance = (_FREEDOM * _WIDTH**2 + squares) / rng.chisquare(_FREEDOM + size, count)
+        steps = step * rng.uniform(0.1, 1, count)
+        noise = np.sqrt(np.where(wide, variance, 1)) * rng.standard_normal(points.shape)
+        return self._from_white(np.sqrt(1 - steps**2) * white + steps * noise)
 
     def log_density(self, points: Floats) -> Floats:
         """Return the log density up to a constant."""
+        white, log_slopes = self._to_white(points)
+        return np.logaddexp(*self._components(np.sum(white**2, axis=0))) - log_slopes
+
+    def _components(self, squares: Floats) -> tuple[Floats, Floats]:
+        size, scale = len(self.factor), _FREEDOM * _WIDTH**2
+        constant = special.gammaln((_FREEDOM + size) / 2) - special.gammaln(_FREEDOM / 2)
+        heavy = (
+            constant
+            - size / 2 * np.log(scale / 2)
+            - (_FREEDOM + size) / 2 * np.log1p(squares / scale)
+        )
+        return np.log1p(-self.wide_share) - squares / 2, np.log(self.wide_share) + heavy
+
+    def _from_white(self, white: Floats) -> Floats:
+        pairs = zip(self.factor @ white, self.margins, strict=True)
+        return np.array([np.interp(own, _GRID, margin, np.nan, np.nan) for own, margin in pairs])
+
+    def _to_white(self, points: Floats) -> tuple[Floats, Floats]:
         scores, log_slopes = np.empty(points.shape), np.zeros(points.shape[1])
         for at, (values, margin) in enumerate(zip(points, self.margins, strict=True)):
             scores[at] = np.interp(values, margin, _GRID)
             piece = np.searchsorted(margin[1:-1], values)
-            log_slopes += np.log(np.diff(margin) / np.diff(_GRID))[piece]
-        white = linalg.solve_triangular(self.factor, scores, lower=True, check_finite=False)
-        squares, size = np.sum(white**2, axis=0), len(points)
-        normal = np.log1p(-self.wide_share) - squares / 2
-        wide = (
-            np.log(self.wide_share)
-            + special.gammaln((_FREEDOM + size) / 2)
-            - special.gammaln(_FREEDOM / 2)
-            - size / 2 * np.log(1.5**2 * _FREEDOM / 2)
-            - (_FREEDOM + size) / 2 * np.log1p(squares / (1.5**2 * _FREEDOM))
-        )
-        return np.logaddexp(normal, wide) - log_slopes
+            log_slopes += np.log((margin[piece + 1] - margin[piece]) / _SPACING[piece])
+        return lapack.dtrtrs(self.factor, scores, lower=1)[0], log_slopes

@@ -26,6 +26,11 @@ class Run(NamedTuple):
     theta: Floats
     stats: dict[str, NDArray[Any]]
     walkers: int  # in each chain
+    thin: int
+
+    def may_converge(self, r_hat: float) -> bool:
+        """Return whether the longest run could pass. R-hat's excess falls with the length."""
+        return (r_hat - 1) * self.thin / _MOST_THINNING < 0.03
 
 
 def split_hmc_runs(start: Start, sampling: Sampling) -> Iterator[Run]:
@@ -35,17 +40,28 @@ def split_hmc_runs(start: Start, sampling: Sampling) -> Iterator[Run]:
     with progress("Warming up", 0) as bar, np.errstate(all="ignore"):
         tuned = warm_up(start, each * sampling.chains, rng, sampling.target_accept, bar)
     if slow:  # long chains pass R-hat with fewer moves
-        tuned = tuned._replace(effort=tuned.effort._replace(moves=tuned.effort.moves / 3))
+        tuned = tuned._replace(
+            effort=tuned.effort._replace(
+                jumps=tuned.effort.jumps / 3, shifts=tuned.effort.shifts / 3
+            )
+        )
     if sampling != sampling.enough():
         yield _run(tuned, sampling.draws // each, 1, each)
     length, thin = -(-sampling.enough().draws // each), 1
     yield (run := _run(tuned, length, thin, each))
     while thin < _MOST_THINNING:
-        if tuned.proposal:
-            tuned = tuned._replace(proposal=Proposal.fitted(run.hyper))
-        tuned = tuned._replace(effort=tuned.effort._replace(steps=1.1 * tuned.effort.steps))
+        tuned = _more_careful(tuned, run)
         run, thin = _joined(run, _run(tuned, length, thin, each), length), 2 * thin
         yield run
+
+
+def _more_careful(tuned: Tuned, run: Run) -> Tuned:
+    """Take smaller steps, and add local moves, which free a walker that no jump can."""
+    effort = tuned.effort._replace(steps=1.1 * tuned.effort.steps)
+    if not tuned.proposal:
+        return tuned._replace(effort=effort)
+    effort = effort._replace(shifts=max(effort.shifts, effort.jumps))
+    return Tuned(tuned.walkers, Proposal.fitted(run.hyper), effort)
 
 
 def _joined(first: Run, second: Run, length: int) -> Run:
@@ -58,7 +74,11 @@ def _joined(first: Run, second: Run, length: int) -> Run:
 
     stats = {name: join(values, second.stats[name]) for name, values in first.stats.items()}
     return Run(
-        join(first.hyper, second.hyper), join(first.theta, second.theta), stats, first.walkers
+        join(first.hyper, second.hyper),
+        join(first.theta, second.theta),
+        stats,
+        first.walkers,
+        2 * first.thin,
     )
 
 
@@ -78,14 +98,17 @@ def _run(tuned: Tuned, length: int, thin: int, each: int) -> Run:
         np.empty((len(walkers.frame.hyper), count, length)),
         np.empty((length, size, count)),
     )
-    due = np.diff(np.floor(np.arange(length * thin + 1) * effort.moves)).astype(int)
-    moves = walkers.moves(proposal, due.sum()) if proposal else iter(())
-    stats = []
+    due = np.diff(
+        np.arange(length * thin + 1)[:, None] * [effort.jumps, effort.shifts] // 1, axis=0
+    )
+    jumps, stats = walkers.jumps(proposal, int(due[:, 0].sum())) if proposal else iter(()), []
     with progress("Sampling", length) as bar, np.errstate(all="ignore"):
-        for draw, counts in enumerate(due.reshape(length, thin)):
-            for some in counts:
-                for _ in range(some):
-                    next(moves)
+        for draw, counts in enumerate(due.astype(int).reshape(length, thin, 2).tolist()):
+            for jump_count, shift_count in counts:
+                for _ in range(jump_count):
+                    next(jumps)
+                for _ in range(shift_count):
+                    walkers.shift(proposal, effort.shift_size)  # type: ignore[arg-type]
                 transition = walkers.turn(effort.steps)
             hyper[..., draw], theta[draw] = walkers.frame.hyper, walkers.point.theta
             stats.append(transition)
@@ -97,4 +120,4 @@ def _run(tuned: Tuned, length: int, thin: int, each: int) -> Run:
     # For given scales the density has no funnel, so a failed trajectory is only a rejection.
     columns["diverging"] = np.zeros(count * length, bool)
     effects = theta.transpose(1, 2, 0).reshape(size, -1)
-    return Run(hyper.reshape(len(hyper), count * length), effects, columns, each)
+    return Run(hyper.reshape(len(hyper), count * length), effects, columns, each, thin)

@@ -149,7 +149,9 @@ def _split_hmc_attempts(
         )
         idata = to_datatree(model, draws, stats)
         idata["posterior"].attrs["walkers"] = run.walkers
-        yield idata, diagnose(idata, _names(model), "split_hmc", walkers=run.walkers)
+        yield idata, (found := diagnose(idata, _names(model), "split_hmc", walkers=run.walkers))
+        if len(run.theta.T) >= DRAWS * CHAINS and not run.may_converge(found.r_hat):
+            return
 
 
 def _names(model: pm.Model) -> list[str]:

@@ -19,13 +19,6 @@ from .proposal import Proposal
 from .whitening import Frame, Point, Whitened
 
 
-class Effort(NamedTuple):
-    """The mean numbers of integration steps in a turn, and of Metropolis moves for each turn."""
-
-    steps: float
-    moves: float
-
-
 class Transition(NamedTuple):
     """What a turn did, for each walker. These are the sampler's statistics."""
 
@@ -64,17 +57,26 @@ class Walkers:
         energy += np.where(accepted, error, 0)
         return Transition(acceptance, energy, self.point.log_density, np.full(count, steps))
 
-    def moves(self, proposal: Proposal, moves: int) -> Iterator[Floats]:
-        """Move the hyperparameters before each of `moves` items: the chances that it had."""
-        log_proposal = proposal.log_density(self.frame.hyper)
+    def jumps(self, proposal: Proposal, moves: int) -> Iterator[float]:
+        """Propose new hyperparameters before each of `moves` items: the mean acceptance."""
         for frame, log_chance in self._proposed(proposal, moves):
-            point = self.space.at(frame, self.point.whitened)
-            gain = point.log_density - self.point.log_density
-            acceptance, accepted = self._test(gain + log_proposal - log_chance)
-            self.frame = frame.where(accepted, self.frame)
-            self.point = point.where(accepted, self.point)
-            log_proposal = np.where(accepted, log_chance, log_proposal)
-            yield acceptance
+            yield self._move(proposal, frame, log_chance)
+
+    def shift(self, proposal: Proposal, step: float) -> float:
+        """Propose hyperparameters near the present ones, and return the mean acceptance."""
+        hyper = proposal.nearby(self.frame.hyper, step, self.rng)
+        frame = self.space.frame(hyper, *self.space.approximation.model.hyper(hyper))
+        return self._move(proposal, frame, proposal.log_density(hyper))
+
+    def _move(self, proposal: Proposal, frame: Frame, log_chance: Floats) -> float:
+        point = self.space.at(frame, self.point.whitened)
+        gain = point.log_density - self.point.log_density
+        acceptance, accepted = self._test(
+            gain + proposal.log_density(self.frame.hyper) - log_chance
+        )
+        self.frame = frame.where(accepted, self.frame)
+        self.point = point.where(accepted, self.point)
+        return float(acceptance.mean())
 
     def _proposed(self, proposal: Proposal, moves: int) -> Iterator[tuple[Frame, Floats]]:
         """The proposals depend on no walker, so many can be drawn and factored at once."""
