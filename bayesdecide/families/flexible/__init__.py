@@ -1,0 +1,1 @@
+"""The flexible model: the additive scorecard plus a Gaussian process for interactions."""

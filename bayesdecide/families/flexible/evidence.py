@@ -1,0 +1,265 @@
+"""Whether the data call for interactions, and among which inputs: empirical Bayes.
+
+The inputs' weights and the process's scale climb the Laplace approximation of the marginal
+likelihood. Each state is set against the rest, on the cases that tell the most.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg, optimize, sparse
+from scipy.special import expit, logit
+
+from ...core.aliases import Floats
+from ...core.blocks import map_blocks, row_blocks
+from ...fit.terms import design_matrix
+from .inputs import AdditiveFit
+from .kernel import Matrix, correlation_and_slope, inducing_points, squared_distances, whitening
+
+_CASES, _LEAST_CASES = 10_000, 2500  # of all contrasts together, and of each
+_MOST_CONTRASTS = 8
+_ADDITIVE_DIRECTIONS = 80
+_BLOCK = 1024
+# Each stage's inducing points, steps and step size. The evidence is judged after the first two.
+_STAGES = [(128, 6, 0.4), (160, 10, 0.35), (400, 6, 0.2)]
+_WEIGHT_PRECISION = 0.3  # of each log weight about their mean
+_LEAST_GAIN = 10.0  # in log marginal likelihood
+_GAIN_BY_LUCK = 0.25  # for each weight that is tuned
+_LEAST_SHARE = 0.002  # of the additive model's log loss
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    """Each input's weight in the distance, and the process's standard deviation in log odds."""
+
+    weights: Floats
+    scale: float
+    gain: float  # the log Bayes factor against the additive model, less the weights' penalty
+    curvature: Floats  # the likelihood's in each case, or 0 if it was left out
+
+
+@dataclass(frozen=True)
+class _Step:
+    """A Newton step of a logistic regression with a standard normal prior."""
+
+    mean: Floats
+    covariance: Matrix
+    logits: Floats
+    log_evidence: float
+
+
+@dataclass
+class _Contrast:
+    """One state against the rest. `additive` spans the changes that need no interaction."""
+
+    rows: NDArray[np.intp]
+    cases: Matrix  # (case, input)
+    additive: Matrix
+    observed: NDArray[np.bool_]
+    offset: Floats
+    logits: Floats  # at which the likelihood is taken as Gaussian
+    null_evidence: float = 0.0
+
+    @classmethod
+    def of(
+        cls, fit: AdditiveFit, cases: Matrix, state: int, most: int, rng: np.random.Generator
+    ) -> Self:
+        observed = fit.observed[:, state]
+        chances = fit.probabilities[:, state].clip(1e-9, 1 - 1e-9)
+        rows, shift = _local_case_control(observed, chances, most, rng)
+        offset = logit(chances[rows]) + shift
+        additive = np.c_[_additive_directions(fit, rows, offset, rng), cases[rows]]
+        self = cls(rows, cases[rows], additive, observed[rows], offset, offset)
+        for _ in range(3):
+            self.null_evidence = self.advance(additive).log_evidence
+        return self
+
+    @property
+    def curvature(self) -> Floats:
+        return expit(self.logits) * expit(-self.logits)
+
+    def advance(self, design: Matrix) -> _Step:
+        """Take a Newton step, and move the logits toward it no further than is safe."""
+        curvature = self.curvature
+        roots = np.sqrt(curvature, dtype=np.float32)[:, None]
+
+        def gram(rows: slice) -> Matrix:
+            return (weighted := design[rows] * roots[rows]).T @ weighted
+
+        precision = sum(map_blocks(gram, self._blocks()), np.eye(design.shape[1]))
+        factor = linalg.cholesky(precision, lower=True)
+        root = linalg.lapack.dtrtri(factor, lower=True)[0]
+        response = curvature * (self.logits - self.offset) + self.observed - expit(self.logits)
+        mean = root.T @ (root @ (response.astype(np.float32) @ design))
+        logits = self.offset + design @ mean.astype(np.float32)
+        loss = np.logaddexp(0, np.where(self.observed, -logits, logits)).sum()
+        self.logits = self.logits + (logits - self.logits).clip(-2, 2)
+        log_evidence = -loss - mean @ mean / 2 - np.log(factor.diagonal()).sum()
+        return _Step(mean, (root.T @ root).astype(np.float32), logits, log_evidence)
+
+    def pair_scores(self, columns: NDArray[np.intp]) -> Floats:
+        """Return for each input the largest score test of a product with another column's."""
+        curvature = self.curvature.astype(np.float32)
+        residual = (self.observed - expit(self.logits)).astype(np.float32)
+        lines = self.cases - curvature @ self.cases / curvature.sum()
+        bends = lines**2 - curvature @ lines**2 / curvature.sum()
+        both = np.c_[lines, bends]
+        both /= np.ptp(both, axis=0).clip(1e-6)
+        squares = both**2 * np.sqrt(curvature)[:, None]
+        scores = ((both.T * residual) @ both) ** 2 / (squares.T @ squares + 0.1)
+        scores = scores.reshape(2, len(columns), 2, -1).max(axis=(0, 2))
+        return np.where(columns[:, None] == columns, 0, scores).max(axis=1)
+
+    def gradient(self, points: Matrix, weights: Matrix, scale: float) -> tuple[float, Floats]:
+        """Return the gain in log evidence, and its gradient by the log weights and log scale."""
+        placed = (points * weights).astype(float)
+        among, among_slope = correlation_and_slope(squared_distances(placed, placed))
+        whiten = whitening(among)
+        projection, own = (scale * whiten).astype(np.float32), self.additive.shape[1]
+
+        def features(rows: slice) -> tuple[Matrix, Matrix]:
+            squares = squared_distances(self.cases[rows] * weights, points * weights)
+            values, slope = correlation_and_slope(squares)
+            return np.c_[self.additive[rows], values @ projection], slope
+
+        design, slope = map(np.vstack, zip(*map_blocks(features, self._blocks()), strict=True))
+        step, by_features = self._by_design(design)
+
+        def back(rows: slice) -> tuple[Floats, Matrix]:
+            by_basis = by_features[rows, own:]
+            by_squares = by_basis @ projection.T * slope[rows]
+            return _by_weights(by_squares, self.cases[rows], points), design[rows, own:].T @ by_basis
+
+        by_weights, inner = map(sum, zip(*map_blocks(back, self._blocks()), strict=True))
+        by_among = whiten @ (inner + inner.T) @ whiten.T / -4
+        by_weights = by_weights + _by_weights(by_among * among_slope, points, points)
+        gradient = np.r_[2 * weights**2 * by_weights, np.trace(inner)]
+        return step.log_evidence - self.null_evidence, gradient
+
+    def _by_design(self, design: Matrix) -> tuple[_Step, Matrix]:
+        """Advance, and differentiate the log evidence by the design, through the mode as well."""
+        before, chances, curvature = self.logits, expit(self.logits), self.curvature
+        step = self.advance(design)
+        residual = self.observed - chances - curvature * (step.logits - before)
+        spread = np.vstack(list(map_blocks(lambda r: design[r] @ step.covariance, self._blocks())))
+        by_logits = np.einsum("ij,ij->i", spread, design) * curvature * (chances - 0.5)
+        moved = by_logits.astype(np.float32) @ spread
+        pulls = np.c_[residual + by_logits - curvature * (design @ moved), residual]
+        spread *= -curvature.astype(np.float32)[:, None]
+        spread += pulls.astype(np.float32) @ np.stack([step.mean, moved], dtype=np.float32)
+        return step, spread
+
+    def _blocks(self) -> list[slice]:
+        return row_blocks(len(self.cases), _BLOCK)
+
+
+def learn_hyperparameters(
+    fit: AdditiveFit, cases: Matrix, columns: Sequence[int], rng: np.random.Generator
+) -> Hyperparameters | None:
+    """Weigh the (case, input) values, which come from `columns`. None means no interactions."""
+    counts = fit.observed.sum(axis=0)
+    states = [1] if len(counts) == 2 else np.argsort(-counts, kind="stable")[:_MOST_CONTRASTS]
+    most = max(_CASES // len(states), _LEAST_CASES)
+    contrasts = [_Contrast.of(fit, cases, state, most, rng) for state in states]
+    share = 1.0 if len(states) == 1 else 1 - 1 / len(counts)  # contrasts repeat one another
+    loss = -np.log(fit.probabilities[fit.observed].clip(1e-9)).sum()
+    needed = max(_LEAST_GAIN + _GAIN_BY_LUCK * min(len(columns), 120), _LEAST_SHARE * loss)
+    scores = np.max([each.pair_scores(np.asarray(columns)) for each in contrasts], axis=0)
+    start = np.maximum(scores - 6, 0) + 1
+    ascent = _Ascent(contrasts, share, np.log(np.r_[np.sqrt(start / start.sum()), 2.0]))
+    for stage, least in zip(_STAGES, (needed / 2, needed, -np.inf), strict=True):
+        gain = ascent.run(*stage, rng)
+        if DEBUG: print(f"[{scores.max():.0f} {gain:.0f}/{needed:.0f} pen {ascent.pen:.0f} s{np.exp(ascent.logs[-1]):.1f}]", end=" ")
+        if gain < least:
+            return None
+    curvature = sum(np.bincount(each.rows, each.curvature, len(cases)) for each in contrasts)
+    weights, scale = np.exp(ascent.logs[:-1]), float(np.exp(ascent.logs[-1]))
+    return Hyperparameters(weights, scale, gain, curvature / min(len(contrasts), 2))
+
+DEBUG = False
+
+class _Ascent:
+    """Adam on the log weights and the log scale. Fresh inducing points make the gradient noisy."""
+
+    def __init__(self, contrasts: list[_Contrast], share: float, logs: Floats) -> None:
+        self.contrasts, self.share, self.logs = contrasts, share, logs
+        self._mean, self._square, self._steps = 0 * logs, 0 * logs, 0
+
+    def run(self, count: int, steps: int, size: float, rng: np.random.Generator) -> float:
+        """Climb, and return the better gain of the last two times that points were placed."""
+        gains = []
+        for step in range(steps):
+            weights, scale = np.exp(self.logs[:-1], dtype=np.float32), np.exp(self.logs[-1])
+            if step % 2 == 0:
+                points = [
+                    inducing_points(each.cases, weights, importance(each.curvature), count, rng)
+                    for each in self.contrasts
+                ]
+            pairs = zip(self.contrasts, points, strict=True)
+            found = [each.gradient(own, weights, scale) for each, own in pairs]
+            gain, gradient = (self.share * sum(part) for part in zip(*found, strict=True))
+            log_prior, by_prior = _log_prior(self.logs)
+            self.pen = log_prior
+            gains.append(gain + log_prior)
+            self._move(gradient + by_prior, size * min(1, (steps - step) / 3))
+        return float(max(gains[::2][-2:]))
+
+    def _move(self, gradient: Floats, size: float) -> None:
+        self._steps += 1
+        self._mean += 0.5 * (gradient - self._mean)
+        self._square += 0.3 * (gradient**2 - self._square)
+        mean, square = self._mean / (1 - 0.5**self._steps), self._square / (1 - 0.7**self._steps)
+        self.logs = self.logs + size * mean / np.sqrt(square + 0.1)
+
+
+def importance(curvature: Floats) -> Floats:
+    """Say how much each case needs an inducing point: the most where its state is in doubt."""
+    return curvature + 0.1 * curvature.mean()
+
+
+def _log_prior(logs: Floats) -> tuple[float, Floats]:
+    """Return it with its gradient. It pools the weights, so that few cases cannot pick among them."""
+    apart, scale = logs[:-1] - logs[:-1].mean(), logs[-1] - 1
+    value = -(_WEIGHT_PRECISION * apart @ apart + scale**2) / 2
+    return float(value), -np.r_[_WEIGHT_PRECISION * apart, scale]
+
+
+def _by_weights(by_squares: Matrix, left: Matrix, right: Matrix) -> Floats:
+    """Turn a gradient by squared distances into one by each input's squared weight."""
+    ends = by_squares.sum(axis=1) @ left**2 + by_squares.sum(axis=0) @ right**2
+    return (ends - 2 * np.sum(by_squares @ right * left, axis=0)).astype(float)
+
+
+def _local_case_control(
+    observed: NDArray[np.bool_], chances: Floats, most: int, rng: np.random.Generator
+) -> tuple[NDArray[np.intp], Floats]:
+    """Keep about `most` cases, the surprising ones first, with the shift of their log odds.
+
+    The shift makes the likelihood of the kept cases exact (Fithian and Hastie, 2014).
+    """
+    if len(observed) <= most:
+        return np.arange(len(observed)), np.zeros(len(observed))
+    surprises = np.stack([chances, 1 - chances]) + 0.1 * np.mean(chances * (1 - chances))
+    own = np.where(observed, surprises[1], surprises[0])
+    rate = optimize.brentq(lambda x: np.minimum(x * own, 1).sum() - most, 0, 1 / own.min())
+    rows = np.flatnonzero(rng.random(len(own)) < rate * own)
+    if_not, if_so = np.minimum(rate * surprises[:, rows], 1)
+    return rows, np.log(if_so / if_not)
+
+
+def _additive_directions(
+    fit: AdditiveFit, rows: NDArray[np.intp], logits: Floats, rng: np.random.Generator
+) -> Matrix:
+    """Return the additive design along the best determined directions of its whitened prior."""
+    design = design_matrix(fit.terms, [data[rows] for data in fit.data], len(rows))
+    factors = [linalg.cholesky(term.covariance(), lower=True) for term in fit.terms]
+    root = sparse.block_diag([np.ones((1, 1)), *factors], "csr")
+    curvature = (expit(logits) * expit(-logits))[:, None]
+    directions = rng.normal(size=(design.shape[1], min(design.shape[1], _ADDITIVE_DIRECTIONS)))
+    for _ in range(2):
+        pulled = root.T @ (design.T @ (curvature * (design @ (root @ directions))))
+        directions = linalg.qr(pulled, mode="economic")[0]
+    return (design @ (root @ directions)).astype(np.float32)

@@ -1,0 +1,186 @@
+"""The inputs of the Gaussian process: a few bounded functions of each column.
+
+A number gives its rank, its clipped value, its effect, the steps in that, and whether it is
+missing. A category gives its commonest levels and its effect. The evidence weighs each.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...core.aliases import Floats
+from ...fit.terms import Curve, Gap, Levels, Term, design_matrix
+
+MOST_INPUTS = 300
+_MOST_LEVELS = 16
+_LEAST_CASES = 10  # of a level, or on each side of a step
+_MOST_STEPS, _MOST_CUTS = 4, 1024
+_STEP_SCORE = 9.0  # the chi-square at which a step is worth offering
+_MOST_OVERFIT = 2.0  # in log likelihood
+
+
+@dataclass(frozen=True)
+class Input:
+    """A function of the column at a position, given by its `values` at `knots` or for each level.
+
+    It is level beyond the knots, and `otherwise` for a missing number or an unseen level.
+    """
+
+    column: int
+    knots: Sequence[float] | None
+    values: Sequence[float]
+    otherwise: float
+
+    def __call__(self, data: NDArray[Any]) -> Floats:
+        if self.knots is None:
+            return np.append(self.values, self.otherwise)[np.maximum(data, -1)]
+        return np.where(np.isnan(data), self.otherwise, np.interp(data, self.knots, self.values))
+
+    def scaled(self, factor: float, origin: float = 0.0) -> Self:
+        """Return the input less `origin`, times `factor`."""
+        values = (np.asarray(self.values) - origin) * factor
+        return replace(self, values=values.tolist(), otherwise=(self.otherwise - origin) * factor)
+
+
+@dataclass(frozen=True)
+class AdditiveFit:
+    """Some training cases in memory, and the additive model's mode on them."""
+
+    terms: Sequence[Term]
+    data: Sequence[NDArray[Any]]  # of each column
+    coefficients: Floats  # (coefficient, state), the intercept first and 0 for the first state
+    probabilities: Floats  # (case, state)
+    observed: NDArray[np.bool_]  # (case, state)
+
+    def effect(self, column: int) -> Floats:
+        """Return a column's part of the logits, over (case, state), with a mean of 0."""
+        effects = (self._effect(term) for term in self.terms if term.column == column)
+        return sum(effects, np.zeros(self.observed.shape))
+
+    def scores(self, term: Term) -> Floats | None:
+        """Return a term's coefficients along their principal axis among the states.
+
+        An effect that is mostly noise gives None: it holds each case's own label, which the
+        process would learn to amplify.
+        """
+        effect, residual = self._effect(term), self.observed - self.probabilities
+        information = np.sum(effect * (self.working(effect)[1] - residual))
+        if np.sum(effect * residual) ** 2 >= 2 * _MOST_OVERFIT * information:
+            return None
+        return self._coefficients(term) @ np.linalg.eigh(effect.T @ effect)[1][:, -1]
+
+    def working(self, effect: Floats) -> tuple[Floats, Floats]:
+        """Return weights, and the weighted response that is the effect plus the residual."""
+        p = self.probabilities
+        moved = p * (effect - (p * effect).sum(axis=1, keepdims=True))
+        return p * (1 - p), moved + self.observed - p
+
+    def _effect(self, term: Term) -> Floats:
+        design = design_matrix([term], self.data, len(self.observed), intercept=False)
+        effect = design @ self._coefficients(term)
+        return effect - effect.mean(axis=0)
+
+    def _coefficients(self, term: Term) -> Floats:
+        before = takewhile(lambda other: other is not term, self.terms)
+        own = self.coefficients[1 + sum(other.shape.count for other in before) :][: term.shape.count]
+        return own - own.mean(axis=1, keepdims=True)
+
+
+def positions(inputs: Sequence[Input], data: Any) -> Floats:
+    """Return the (case, input) values, given the data of each column."""
+    return np.stack([each(data[each.column]) for each in inputs], axis=1)
+
+
+def candidate_inputs(additive: AdditiveFit) -> list[Input]:
+    """Return inputs of mean 0 and range 1. A very wide table keeps its strongest columns."""
+    columns = range(len(additive.data))
+    inputs: list[Input] = []
+    for at in sorted(columns, key=lambda at: -additive.effect(at).std()):
+        if len(inputs) >= MOST_INPUTS:
+            break
+        for each in _column_inputs(at, additive):
+            if spread := np.ptp(found := each(additive.data[at])):
+                inputs.append(each.scaled(float(1 / spread), float(found.mean())))
+    return sorted(inputs, key=lambda each: each.column)
+
+
+def _column_inputs(at: int, additive: AdditiveFit) -> Iterator[Input]:
+    for term in (term for term in additive.terms if term.column == at):
+        if isinstance(term.shape, Levels):
+            yield from _category_inputs(term, additive)
+        elif isinstance(term.shape, Gap):
+            yield Input(at, [0.0], [0.0], 1.0)
+        elif isinstance(term.shape, Curve):
+            yield from _number_inputs(term, term.shape.knots, additive)
+
+
+def _category_inputs(term: Term, additive: AdditiveFit) -> Iterator[Input]:
+    at, levels = term.column, term.shape.count
+    codes = additive.data[at]
+    counts = np.bincount(codes, minlength=levels)
+    for level in np.argsort(-counts, kind="stable")[: min(levels - (levels == 2), _MOST_LEVELS)]:
+        if counts[level] >= _LEAST_CASES:
+            yield Input(at, None, (np.arange(levels) == level).tolist(), counts[level] / len(codes))
+    if levels > 3 and (scores := additive.scores(term)) is not None:
+        yield Input(at, None, scores.tolist(), float(scores[codes].mean()))
+
+
+def _number_inputs(term: Term, knots: Sequence[float], additive: AdditiveFit) -> Iterator[Input]:
+    at = term.column
+    known = ~np.isnan(additive.data[at])
+    numbers = additive.data[at][known]
+    if len(numbers) < _LEAST_CASES:
+        return
+
+    def through(points: Any, values: Any) -> Input:
+        return Input(at, list(points), list(values), np.interp(numbers, points, values).mean().item())
+
+    ordered = np.sort(numbers)
+    ranks = (ordered.searchsorted(knots) + ordered.searchsorted(knots, "right")) / len(ordered)
+    yield through(knots, ranks)
+    if len(knots) == 2:
+        return
+    low, high = np.quantile(ordered, [0.01, 0.99]).tolist()
+    if low < high:
+        yield through([low, high], [0, 1])
+    if (scores := additive.scores(term)) is not None:
+        yield through(knots, scores)
+    weights, response = additive.working(additive.effect(at))
+    for cut in _steps(numbers, weights[known], response[known]):
+        yield through([cut, float(np.nextafter(cut, np.inf))], [0, 1])
+
+
+def _steps(numbers: Floats, weights: Floats, response: Floats) -> list[float]:
+    """Find where a column's effect jumps: forward selection of steps beside a line in its rank."""
+    distinct, places, counts = np.unique(numbers, return_inverse=True, return_counts=True)
+    below = np.cumsum(counts)
+    bins = np.unique((below - counts) * _MOST_CUTS // len(numbers), return_inverse=True)[1]
+    last = np.flatnonzero(np.diff(bins, append=-1))
+    weights, response = (
+        np.stack([np.bincount(bins[places], state) for state in x.T]) for x in (weights, response)
+    )
+    allowed = np.minimum(below[last], len(numbers) - below[last]) >= _LEAST_CASES
+    basis, states = np.vander(below[last] / len(numbers), 2), len(weights)
+    cuts: list[float] = []
+    while len(cuts) < _MOST_STEPS:
+        each = (_step_scores(basis, *state) for state in zip(weights, response, strict=True))
+        scores = allowed * sum(each, np.zeros(len(last))) * (states - 1) / states
+        if scores[best := scores.argmax()] < _STEP_SCORE + 2 * (states - 2):
+            break
+        cuts.append(float(distinct[last[best]] / 2 + distinct[last[best] + 1] / 2))
+        basis = np.c_[basis, np.arange(len(last)) > best]
+    return cuts
+
+
+def _step_scores(basis: Floats, weights: Floats, response: Floats) -> Floats:
+    """Return the score test of a step after each bin, given a weighted regression on `basis`."""
+    weighted = basis * weights[:, None]
+    inverse = np.linalg.pinv(basis.T @ weighted)
+    residual = response - weighted @ (inverse @ (basis.T @ response))
+    overlap = np.cumsum(weighted, axis=0)
+    variance = np.cumsum(weights) - np.sum(overlap @ inverse * overlap, axis=1)
+    return np.cumsum(residual) ** 2 / (variance + 0.25)

@@ -1,0 +1,83 @@
+"""The covariance of the Gaussian process, and the points that summarise it.
+
+The kernel is exp(-distance), whose draws are rough enough to follow thresholds.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg, sparse
+
+from ...core.aliases import Floats
+from ...core.blocks import BLOCK_VALUES, map_blocks, row_blocks
+
+type Matrix = NDArray[Any]  # in single or double precision
+
+LEAST_AVERAGED = 5  # cases behind any point that a fit keeps
+_ROUNDING = 1e-3  # added to squared distances: it rounds the kernel's cusp, so that it has a slope
+_JITTER = 1e-4
+
+
+def squared_distances(left: Matrix, right: Matrix) -> Matrix:
+    """Return them between each row of `left` and each of `right`."""
+    squares = left @ (-2 * right.T)
+    squares += np.sum(left * left, axis=1)[:, None]
+    squares += np.sum(right * right, axis=1)
+    return np.maximum(squares, 0, out=squares)
+
+
+def correlation(squares: Matrix) -> Matrix:
+    """Turn squared distances into the kernel's values, in place."""
+    squares += _ROUNDING
+    return np.exp(np.negative(np.sqrt(squares, out=squares), out=squares), out=squares)
+
+
+def correlation_and_slope(squares: Matrix) -> tuple[Matrix, Matrix]:
+    """Return `correlation`, and its derivative by the squared distance."""
+    slope = -0.5 / np.sqrt(squares + _ROUNDING)
+    values = correlation(squares)
+    slope *= values
+    return values, slope
+
+
+def whitening(among: Floats) -> Floats:
+    """Return the map from a case's correlations with the inducing points to independent features.
+
+    `among` holds the points' own correlations. This is Nystrom's approximation.
+    """
+    factor = linalg.cholesky(among + _JITTER * np.eye(len(among)), lower=True)
+    return linalg.lapack.dtrtri(factor, lower=True)[0].T
+
+
+def inducing_points(
+    cases: Matrix, weights: Matrix, importance: Floats, count: int, rng: np.random.Generator
+) -> Matrix:
+    """Run two rounds of k-means, with distances that weigh each input. Some points may be lost."""
+    points = cases[np.argsort(rng.exponential(size=len(cases)) / importance)[:count]]
+    for _ in range(2):
+        nearest = _nearest(cases * weights, points * weights)
+        members = sparse.csr_array((importance, (nearest, np.arange(len(cases)))))
+        totals = members.sum(axis=1)
+        points = ((members @ cases)[totals > 0] / totals[totals > 0, None]).astype(cases.dtype)
+    return points
+
+
+def anonymous(points: Matrix, cases: Matrix) -> Floats:
+    """Replace each point that lies mostly on one case by the mean of the cases nearest to it."""
+
+    def averaged(some: slice) -> Floats:
+        squares = squared_distances(points[some], cases)
+        nearest = np.argpartition(squares, LEAST_AVERAGED, axis=1)[:, :LEAST_AVERAGED]
+        return cases[nearest].mean(axis=1, dtype=float)
+
+    means = np.vstack(list(map_blocks(averaged, row_blocks(len(points), 32))))
+    few = np.bincount(_nearest(cases, points), minlength=len(points)) < 2 * LEAST_AVERAGED
+    return np.where(few[:, None], means, points)
+
+
+def _nearest(cases: Matrix, points: Matrix) -> NDArray[np.intp]:
+    doubled, lengths = -2 * points.T, np.sum(points * points, axis=1)
+    blocks = row_blocks(len(cases), BLOCK_VALUES // len(points))
+    found = map_blocks(lambda rows: (cases[rows] @ doubled + lengths).argmin(axis=1), blocks)
+    return np.concatenate(list(found))

@@ -1,0 +1,119 @@
+"""From the training cases and their additive model to the process, if they call for one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg
+from scipy.special import softmax
+
+from ...core.aliases import Floats
+from ...core.blocks import BLOCK_VALUES, map_blocks, row_blocks
+from ...fit.columns import read_columns
+from ...fit.terms import design_matrix, state_covariance
+from ...fit.training import Training
+from ...inference.laplace import MAX_PARAMETERS, Posterior, find_mode
+from ..scorecard.family import Scorecard
+from ..scorecard.likelihood import scorecard_likelihood
+from .evidence import Hyperparameters, importance, learn_hyperparameters
+from .inputs import AdditiveFit, Input, candidate_inputs, positions
+from .kernel import Matrix, anonymous, correlation, inducing_points, squared_distances, whitening
+from .process import Process
+
+_SEED = 0  # so that the model is the same under every seed of the user's
+_LEAST_CASES, _MOST_CASES = 50, 60_000
+_MOST_POINTS, _BACKGROUND = 1200, 128
+_LEAST_FUNCTIONS, _MOST_FUNCTIONS = 16, 600
+_MOST_COEFFICIENTS = 1500  # of the basis, for all states together
+_MOST_ENTRIES = 10**8  # of the basis on all rows
+_LEAST_INFORMATION = 0.15  # of a basis function, in units of its prior precision
+_LEAST_SHARE = 1e-5  # of an input in the mean squared distance
+
+
+def learn_process(card: Scorecard, training: Training) -> Process | None:
+    """Return the prior of the interactions, or None where the evidence is for none."""
+    logits = len(training.states or []) - 1
+    room = MAX_PARAMETERS // logits - 1 - sum(term.shape.count for term in card.terms)
+    if len(card.columns) < 2 or room < _LEAST_FUNCTIONS:
+        return None
+    rng = np.random.default_rng(_SEED)
+    rows = _chosen_rows(training, rng)
+    if len(rows) < _LEAST_CASES:
+        return None
+    additive = _additive_fit(card, training.rows(rows))
+    inputs = candidate_inputs(additive)
+    columns = [each.column for each in inputs]
+    if len(set(columns)) < 2:
+        return None
+    cases = positions(inputs, additive.data).astype(np.float32)
+    if (found := learn_hyperparameters(additive, cases, columns, rng)) is None:
+        return None
+    tall = max(_MOST_ENTRIES // (training.cases * logits), 4 * _LEAST_FUNCTIONS // logits, 8)
+    most = min(room, tall, _MOST_FUNCTIONS, _MOST_COEFFICIENTS // logits)
+    return _process(additive, inputs, found, most, training.cases / len(rows), rng)
+
+
+def _chosen_rows(training: Training, rng: np.random.Generator) -> NDArray[np.intp]:
+    """Take one of each set of copies, which would pass for detail. Thin out the common states."""
+    groups, outcome = training.copies(), training.outcome()
+    order = rng.permutation(len(groups))
+    rows = rng.permutation(order[np.unique(groups[order], return_index=True)[1]])
+    each = [rows[outcome[rows] == state] for state in range(len(training.states or []))]
+    turns = np.concatenate([np.arange(len(own)) for own in each])
+    return np.sort(np.concatenate(each)[np.argsort(turns, kind="stable")[:_MOST_CASES]])
+
+
+def _additive_fit(card: Scorecard, training: Training) -> AdditiveFit:
+    training = Training(training.table.compute(), training.target, training.states)
+    states, outcome = len(training.states or []), training.outcome()
+    covariances = [np.array([[card.intercept_scale**2]]), *(t.covariance() for t in card.terms)]
+    precision = np.kron(
+        linalg.block_diag(*map(linalg.inv, covariances)), linalg.inv(state_covariance(states))
+    )
+    likelihood = scorecard_likelihood(training, card.columns, card.terms)
+    mode = find_mode(Posterior(likelihood, np.zeros(len(precision)), precision), slack=0.1)
+    coefficients = np.pad(mode.theta.reshape(-1, states - 1), ((0, 0), (1, 0)))
+    data = [values.data for values in read_columns(card.columns, training.table)]
+    chances = softmax(design_matrix(card.terms, data, len(outcome)) @ coefficients, axis=1)
+    return AdditiveFit(card.terms, data, coefficients, chances, outcome[:, None] == range(states))
+
+
+def _process(
+    additive: AdditiveFit,
+    inputs: Sequence[Input],
+    found: Hyperparameters,
+    most: int,
+    rows_per_case: float,
+    rng: np.random.Generator,
+) -> Process:
+    """Place many inducing points, and keep only what the cases can tell about."""
+    inputs = [x.scaled(w) for x, w in zip(inputs, found.weights.tolist(), strict=True)]
+    shares = positions(inputs, additive.data).var(axis=0)
+    inputs = [x for x, kept in zip(inputs, shares > _LEAST_SHARE * shares.sum(), strict=True) if kept]
+    exact = positions(inputs, additive.data)
+    everyone, used = exact.astype(np.float32), found.curvature > 0
+    cases, curvature = everyone[used], found.curvature[used]
+    count = min(_MOST_POINTS, 4 * most, len(cases) // 3)
+    points = inducing_points(cases, np.ones(1, np.float32), importance(curvature), count, rng)
+    points = np.unique(anonymous(points, cases), axis=0)
+    weights = importance(curvature) * rows_per_case
+    projection = _informed_projection(cases, weights, points, found.scale)[:, :most]
+    background = anonymous(everyone[rng.permutation(len(everyone))[:_BACKGROUND]], everyone)
+    arrays = (x.astype(np.float32) for x in (points, projection, background))
+    return Process(inputs, *arrays, found.scale).covering(exact)
+
+
+def _informed_projection(cases: Matrix, curvature: Floats, points: Floats, scale: float) -> Floats:
+    """Rotate the whitened basis to the likelihood's principal axes, the best determined first."""
+    whiten = scale * whitening(correlation(squared_distances(points, points)))
+    single_points, single_whiten = points.astype(np.float32), whiten.astype(np.float32)
+
+    def gram(rows: slice) -> Matrix:
+        basis = correlation(squared_distances(cases[rows], single_points)) @ single_whiten
+        basis *= np.sqrt(curvature[rows, None])
+        return basis.T @ basis
+
+    blocks = row_blocks(len(cases), 4 * BLOCK_VALUES // len(points))
+    information, axes = linalg.eigh(sum(map_blocks(gram, blocks), 0 * whiten), driver="evd")
+    count = max(np.count_nonzero(information > _LEAST_INFORMATION), _LEAST_FUNCTIONS)
+    return whiten @ axes[:, ::-1][:, :count]

@@ -1,0 +1,114 @@
+"""A Gaussian process as a few basis functions with standard normal coefficients."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from ...core.aliases import Floats
+from ...core.blocks import BLOCK_VALUES, row_blocks, run_blocks
+from .inputs import Input, positions
+from .kernel import correlation
+from .products import RightFactor, Singles, squares_to
+
+_ARRAYS = ("points", "projection", "background")
+
+
+@dataclass(frozen=True, eq=False)
+class Process:
+    """The interactions' prior. A case's position is its weighted `inputs`, whose mean is 0.
+
+    Attributes
+    ----------
+    points : array over (point, input)
+        The inducing points. Each is a mean of several cases.
+    projection : array over (point, basis function)
+        From a case's correlations with the points to the basis functions.
+    background : array over (point, input)
+        Other such means, spread like the cases, over which effects are averaged.
+    scale : float
+        The prior standard deviation of the whole process, in log odds.
+    least_variance : float
+        The least prior variance that the basis gives a training case.
+    """
+
+    inputs: Sequence[Input]
+    points: Singles
+    projection: Singles
+    background: Singles
+    scale: float
+    least_variance: float = 0.0
+
+    @property
+    def count(self) -> int:
+        return self.projection.shape[1]
+
+    @cached_property
+    def owners(self) -> Any:
+        """The column of each input."""
+        return np.array([each.column for each in self.inputs])
+
+    def positions(self, data: Any) -> Floats:
+        """Return the (case, input) positions, given the data of each column."""
+        return positions(self.inputs, data)
+
+    def squares(self, cases: Floats, inputs: Any = slice(None)) -> Floats:
+        """Return the (case, point) squared distances, along all the inputs or some."""
+        return squares_to(np.ascontiguousarray(cases[:, inputs], float), self._by_input[inputs])
+
+    def project(self, correlations: Floats) -> Singles:
+        """Turn (case, point) correlations, or any sums of them, into basis functions."""
+        return self._projection.times(correlations)
+
+    def basis(self, cases: Floats) -> Singles:
+        """Return the basis functions at some positions."""
+        basis = np.empty((len(cases), self.count), np.float32)
+
+        def fill(rows: slice) -> None:
+            basis[rows] = self.project(correlation(self.squares(cases[rows])))
+
+        run_blocks(fill, row_blocks(len(cases), BLOCK_VALUES // len(self.points)))
+        return basis
+
+    def shortfall(self, basis: Singles) -> Floats:
+        """Return the prior standard deviation that the basis lacks, beyond any training case's.
+
+        The basis fades away from the data, where the process itself is as uncertain as ever.
+        """
+        return np.sqrt(np.maximum(self.least_variance - _variances(basis), 0))
+
+    def covering(self, cases: Floats) -> Self:
+        """Return the process with no `shortfall` at these training positions."""
+        return replace(self, least_variance=float(_variances(self.basis(cases)).min()))
+
+    def settings(self) -> dict[str, Any]:
+        """Return what `restore` needs. Decimal text would take four times the space."""
+        settings = asdict(self)
+        for name in _ARRAYS:
+            text = base64.b64encode(settings[name].astype("<f4").tobytes()).decode()
+            settings[name] = {"shape": list(settings[name].shape), "float32": text}
+        return settings
+
+    @classmethod
+    def restore(cls, settings: dict[str, Any]) -> Self:
+        """Rebuild from `settings`."""
+        fields = settings | {"inputs": [Input(**each) for each in settings["inputs"]]}
+        for name in _ARRAYS:
+            values = np.frombuffer(base64.b64decode(settings[name]["float32"]), "<f4")
+            fields[name] = values.astype(np.float32).reshape(settings[name]["shape"])
+        return cls(**fields)
+
+    @cached_property
+    def _by_input(self) -> Floats:
+        return np.ascontiguousarray(self.points.T, float)
+
+    @cached_property
+    def _projection(self) -> RightFactor:
+        return RightFactor(self.projection)
+
+
+def _variances(basis: Singles) -> Floats:
+    return np.square(basis, dtype=float).sum(axis=1)
