@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 # Each model's name, as saved files hold it, and its class within `families`.
 FAMILIES = {
+    "flexible": "flexible.family.Flexible",
     "additive": "scorecard.family.Additive",
     "logistic": "scorecard.family.Logistic",
     "naive": "generative.family.Naive",

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, optimize, sparse
-from scipy.special import expit, logit
+from scipy.special import chdtri, expit, logit
 
 from ...core.aliases import Floats
 from ...core.blocks import map_blocks, row_blocks
@@ -28,6 +28,7 @@ _STAGES = [(128, 6, 0.4), (160, 10, 0.35), (400, 6, 0.2)]
 _WEIGHT_PRECISION = 0.3  # of each log weight about their mean
 _LEAST_GAIN = 10.0  # in log marginal likelihood
 _GAIN_BY_LUCK = 0.25  # for each weight that is tuned
+_FALSE_ALARMS = 0.001
 _LEAST_SHARE = 0.002  # of the additive model's log loss
 
 
@@ -166,8 +167,8 @@ def learn_hyperparameters(
     contrasts = [_Contrast.of(fit, cases, state, most, rng) for state in states]
     share = 1.0 if len(states) == 1 else 1 - 1 / len(counts)  # contrasts repeat one another
     loss = -np.log(fit.probabilities[fit.observed].clip(1e-9)).sum()
-    needed = max(_LEAST_GAIN + _GAIN_BY_LUCK * min(len(columns), 120), _LEAST_SHARE * loss)
     scores = np.max([each.pair_scores(np.asarray(columns)) for each in contrasts], axis=0)
+    needed = max(_needed_gain(scores), _LEAST_SHARE * loss)
     start = np.maximum(scores - 6, 0) + 1
     ascent = _Ascent(contrasts, share, np.log(np.r_[np.sqrt(start / start.sum()), 2.0]))
     for stage, least in zip(_STAGES, (needed / 2, needed, -np.inf), strict=True):
@@ -213,6 +214,12 @@ class _Ascent:
         self._square += 0.3 * (gradient**2 - self._square)
         mean, square = self._mean / (1 - 0.5**self._steps), self._square / (1 - 0.7**self._steps)
         self.logs = self.logs + size * mean / np.sqrt(square + 0.1)
+
+
+def _needed_gain(scores: Floats) -> float:
+    """Tuning many weights gains evidence by luck. A pair that luck cannot explain waives that."""
+    beyond_luck = scores.max() > chdtri(1, _FALSE_ALARMS / (2 * len(scores) ** 2))
+    return _LEAST_GAIN + (0 if beyond_luck else _GAIN_BY_LUCK * len(scores))
 
 
 def importance(curvature: Floats) -> Floats:

@@ -25,7 +25,7 @@ _LEAST_CASES, _MOST_CASES = 50, 60_000
 _MOST_POINTS, _BACKGROUND = 1200, 128
 _LEAST_FUNCTIONS, _MOST_FUNCTIONS = 16, 600
 _MOST_COEFFICIENTS = 1500  # of the basis, for all states together
-_MOST_ENTRIES = 10**8  # of the basis on all rows
+_MOST_ENTRIES = 2 * 10**8  # of the basis on all rows
 _LEAST_INFORMATION = 0.15  # of a basis function, in units of its prior precision
 _LEAST_SHARE = 1e-5  # of an input in the mean squared distance
 
@@ -48,7 +48,7 @@ def learn_process(card: Scorecard, training: Training) -> Process | None:
     cases = positions(inputs, additive.data).astype(np.float32)
     if (found := learn_hyperparameters(additive, cases, columns, rng)) is None:
         return None
-    tall = max(_MOST_ENTRIES // (training.cases * logits), 4 * _LEAST_FUNCTIONS // logits, 8)
+    tall = max(_MOST_ENTRIES // training.cases, 4 * _LEAST_FUNCTIONS)
     most = min(room, tall, _MOST_FUNCTIONS, _MOST_COEFFICIENTS // logits)
     return _process(additive, inputs, found, most, training.cases / len(rows), rng)
 

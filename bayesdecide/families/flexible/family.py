@@ -1,0 +1,106 @@
+"""``model="flexible"``: the additive scorecard, plus interactions where the data call for them."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import xarray as xr
+from scipy import sparse
+
+from ...core.blocks import one_blas_thread
+from ...core.diagnostics import Diagnostics
+from ...fit.columns import read_columns
+from ...fit.family import Explainer
+from ...fit.terms import Levels, Term, coefficient_labels
+from ...fit.training import Training
+from ...inference.settings import Sampling
+from ..scorecard.family import Additive, PriorScale
+from ..scorecard.predictor import ScorecardPredictor
+from .fitted import FlexibleFit
+from .predictor import FlexiblePredictor
+from .process import Process
+from .reasons import FlexibleReasons
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+_CHECKED_ROWS = 16
+
+
+@dataclass(frozen=True)
+class Flexible(Additive):
+    """Without a `process` it is the additive model, draw for draw."""
+
+    name = "flexible"
+    process: Process | None = None
+
+    @classmethod
+    def learn(  # type: ignore[override]
+        cls, training: Training, *, prior_scale: PriorScale = None, intercept_scale: float = 5.0
+    ) -> tuple[Self, Training]:
+        from .learning import learn_process
+
+        card, training = super().learn(
+            training, prior_scale=prior_scale, intercept_scale=intercept_scale
+        )
+        with one_blas_thread():
+            return replace(card, process=learn_process(card, training)), training
+
+    def build(self, training: Training) -> "pm.Model":
+        if self.process is None:
+            return super().build(training)
+        from ..scorecard.model import scorecard_model
+
+        data = [values.data for values in read_columns(self.columns, training.table)]
+        basis = self.process.basis(self.process.positions(data))
+        design = sparse.hstack([self.design(training.table), sparse.csr_array(basis)], "csr")
+        labels = coefficient_labels(self.terms, self.columns)
+        labels += [f"(interactions) {at + 1}" for at in range(self.process.count)]
+        # The basis has independent coefficients of one variance, as the levels of a category have.
+        terms = [*self.terms, Term(-1, Levels(self.process.count), 1.0)]
+        return scorecard_model(training, design, labels, terms, self.intercept_scale)
+
+    def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
+        if self.process is None:
+            return super().fit(training, sampling)
+        from ...inference.sampling import sample_checked
+        from .likelihood import flexible_likelihood
+
+        # A model of a few rows gives the prior. The model of them all is built only on request.
+        few = replace(training, table=training.table.head(obs=_CHECKED_ROWS).compute())
+        likelihood = flexible_likelihood(training, self, self.process)
+        idata, diagnostics = sample_checked(self.build(few), sampling, likelihood)
+        observed = training.observed(training.outcome().astype(np.int64))
+        idata["observed_data"] = observed.assign_attrs(idata["observed_data"].attrs)
+        return None, idata, diagnostics
+
+    def predictor(self, posterior: xr.Dataset, seed: int) -> ScorecardPredictor:
+        if self.process is None:
+            return super().predictor(posterior, seed)
+        return FlexiblePredictor(
+            self.columns, self.terms, self.unseen_scales, self.process, posterior, seed
+        )
+
+    def explainer(self, predictor: ScorecardPredictor, training: Training) -> Explainer:
+        if not isinstance(predictor, FlexiblePredictor):
+            return super().explainer(predictor, training)
+        return FlexibleReasons(predictor, training).of
+
+    def main_effects(self, predictor: ScorecardPredictor, training: Training) -> Explainer:
+        """Prepare to give each feature's effect, averaged over the others."""
+        if not isinstance(predictor, FlexiblePredictor):
+            return super().explainer(predictor, training)
+        return FlexibleReasons(predictor, training).main_effects
+
+    def settings(self) -> dict[str, Any]:
+        additive = Additive.settings(replace(self, process=None))
+        return additive | {"process": self.process and self.process.settings()}
+
+    @classmethod
+    def restore(cls, settings: dict[str, Any], training: Training, model: Any) -> Self:
+        process = settings["process"] and Process.restore(settings["process"])
+        return replace(super().restore(settings, training, model), process=process)
+
+    @classmethod
+    def fit_class(cls) -> type[FlexibleFit]:
+        return FlexibleFit
