@@ -23,10 +23,10 @@ from .process import Process
 _SEED = 0  # so that the model is the same under every seed of the user's
 _LEAST_CASES, _MOST_CASES = 50, 60_000
 _MOST_POINTS, _BACKGROUND = 1200, 128
-_LEAST_FUNCTIONS, _MOST_FUNCTIONS = 16, 600
-_MOST_COEFFICIENTS = 1500  # of the basis, for all states together
+_LEAST_FUNCTIONS, _MOST_FUNCTIONS = 16, 500
+_MOST_COEFFICIENTS = 1200  # of the basis, for all states together
 _MOST_ENTRIES = 2 * 10**8  # of the basis on all rows
-_LEAST_INFORMATION = 0.15  # of a basis function, in units of its prior precision
+_LEAST_INFORMATION = 0.6  # of a basis function, in units of its prior precision
 _LEAST_SHARE = 1e-5  # of an input in the mean squared distance
 
 
@@ -115,5 +115,5 @@ def _informed_projection(cases: Matrix, curvature: Floats, points: Floats, scale
 
     blocks = row_blocks(len(cases), 4 * BLOCK_VALUES // len(points))
     information, axes = linalg.eigh(sum(map_blocks(gram, blocks), 0 * whiten), driver="evd")
-    count = max(np.count_nonzero(information > _LEAST_INFORMATION), _LEAST_FUNCTIONS)
+    count = max(np.count_nonzero(information > _LEAST_INFORMATION), 4 * _LEAST_FUNCTIONS)
     return whiten @ axes[:, ::-1][:, :count]

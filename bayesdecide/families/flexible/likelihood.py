@@ -23,7 +23,7 @@ from ...inference.likelihood import Cases, Likelihood
 from ..scorecard.family import Scorecard
 from ..scorecard.likelihood import scorecard_likelihood
 from .process import Process
-from .products import Singles
+from .products import Singles, times_narrow, transposed_times_narrow
 
 _BLOCK = 2**12
 
@@ -48,7 +48,7 @@ class _DesignWithBasis(NamedTuple):
     """Rows are by (case, logit), and the basis's coefficients by (function, logit)."""
 
     design: Design
-    basis: Any
+    basis: Singles
 
     def times(self, coefficients: Floats) -> Floats:
         width = self.design.rest.shape[1]
@@ -56,8 +56,10 @@ class _DesignWithBasis(NamedTuple):
         return product + _times(self.basis, coefficients[width:]).reshape(product.shape)
 
     def transposed_times(self, values: Floats) -> Floats:
-        own = _times(self.basis.T, values).reshape(-1, values.shape[1])
-        return np.concatenate([self.design.transposed_times(values), own])
+        wide = values.reshape(len(self.basis), -1)
+        single = values.dtype == np.float32
+        own = transposed_times_narrow(self.basis, wide) if single else self.basis.T @ wide
+        return np.r_[self.design.transposed_times(values), own.reshape(-1, values.shape[1])]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,9 +88,9 @@ class _CasesWithBasis(Cases):
 
     def _derivatives(self, points: Floats, scales: Floats) -> tuple[Floats, Floats]:
         at = self.predictor(points), self.observed[:, None, None], scales
-        weights, basis = self.weights[:, None, None], self.basis.astype(float)
+        weights, basis = self.weights[:, None, None], self.basis
         residuals = (weights * self.distribution(*at)[1]).mean(axis=2)
-        gradient = np.r_[residuals.ravel() @ self.design, (basis.T @ residuals).ravel()]
+        gradient = np.r_[residuals.ravel() @ self.design, (residuals.T @ basis).T.ravel()]
         curvature = weights * self.distribution.curvature(*at)
         logits, width = self.offset.shape[1], self.design.shape[1]
         result = np.empty((len(points),) * 2)
@@ -110,6 +112,7 @@ class _CasesWithBasis(Cases):
         return block._replace(design=design)
 
 
-def _times(matrix: Any, values: Floats) -> Floats:
-    """Multiply (row * logit, walker) values, for all logits at once."""
-    return matrix @ values.reshape(matrix.shape[1], -1)
+def _times(basis: Singles, coefficients: Any) -> Any:
+    """Multiply by (function * logit, walker) coefficients, for all logits at once."""
+    wide = coefficients.reshape(basis.shape[1], -1)
+    return times_narrow(basis, wide) if wide.dtype == np.float32 else basis @ wide
