@@ -6,7 +6,7 @@ likelihood. Each state is set against the rest, on the cases that tell the most.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +19,25 @@ from ...fit.terms import design_matrix
 from .inputs import AdditiveFit
 from .kernel import Matrix, correlation_and_slope, inducing_points, squared_distances, whitening
 
+
+class Stage(NamedTuple):
+    """Some steps of the ascent, with so many inducing points."""
+
+    points: int
+    steps: int
+    size: float
+    pooling: float = 0.0  # the precision of each log weight about their mean
+    sparsity: float = 0.0  # a pull on every log weight, to which those that help by luck give way
+
+
 _CASES, _LEAST_CASES = 10_000, 2500  # of all contrasts together, and of each
 _MOST_CONTRASTS = 8
 _ADDITIVE_DIRECTIONS = 80
+_MOST_IN_TRIPLES = 30
 _BLOCK = 1024
-# Each stage's inducing points, steps and step size. The evidence is judged after the first two.
-_STAGES = [(128, 6, 0.4), (160, 10, 0.35), (400, 6, 0.2)]
-_WEIGHT_PRECISION = 0.3  # of each log weight about their mean
+_TRIALS = [Stage(128, 6, 0.4, pooling=0.3), Stage(160, 6, 0.35, pooling=0.3)]
+_REFINEMENTS = [Stage(160, 8, 0.45, sparsity=1.0), Stage(400, 4, 0.3)]
+_NEGLIGIBLE = 0.01  # a weight, against the second heaviest column's
 _LEAST_GAIN = 10.0  # in log marginal likelihood
 _GAIN_BY_LUCK = 0.25  # for each weight that is tuned
 _FALSE_ALARMS = 0.001
@@ -114,6 +126,20 @@ class _Contrast:
         scores = scores.reshape(2, len(columns), 2, -1).max(axis=(0, 2))
         return np.where(columns[:, None] == columns, 0, scores).max(axis=1)
 
+    def triple_scores(self, columns: NDArray[np.intp]) -> Floats:
+        """Likewise for products of three columns' first inputs, which no pair need betray."""
+        curvature = self.curvature.astype(np.float32)
+        residual = (self.observed - expit(self.logits)).astype(np.float32)
+        firsts = np.unique(columns, return_index=True)[1][:_MOST_IN_TRIPLES]
+        lines = self.cases[:, firsts] - curvature @ self.cases[:, firsts] / curvature.sum()
+        squares, best = lines**2, np.zeros(len(columns))
+        for at, first in enumerate(firsts):
+            variances = (squares.T * (curvature * squares[:, at])) @ squares + 0.001
+            scores = ((lines.T * (residual * lines[:, at])) @ lines) ** 2 / variances
+            scores[at] = scores[:, at] = 0
+            best[first] = np.triu(scores, 1).max()
+        return best
+
     def gradient(self, points: Matrix, weights: Matrix, scale: float) -> tuple[float, Floats]:
         """Return the gain in log evidence, and its gradient by the log weights and log scale."""
         placed = (points * weights).astype(float)
@@ -167,17 +193,22 @@ def learn_hyperparameters(
     contrasts = [_Contrast.of(fit, cases, state, most, rng) for state in states]
     share = 1.0 if len(states) == 1 else 1 - 1 / len(counts)  # contrasts repeat one another
     loss = -np.log(fit.probabilities[fit.observed].clip(1e-9)).sum()
-    scores = np.max([each.pair_scores(np.asarray(columns)) for each in contrasts], axis=0)
+    tests = (_Contrast.pair_scores, _Contrast.triple_scores)
+    scores = np.max([test(x, np.asarray(columns)) for x in contrasts for test in tests], axis=0)
     needed = max(_needed_gain(scores), _LEAST_SHARE * loss)
     start = np.maximum(scores - 6, 0) + 1
     ascent = _Ascent(contrasts, share, np.log(np.r_[np.sqrt(start / start.sum()), 2.0]))
-    for stage, least in zip(_STAGES, (needed / 2, needed, -np.inf), strict=True):
-        gain = ascent.run(*stage, rng)
-        if DEBUG: print(f"[{scores.max():.0f} {gain:.0f}/{needed:.0f} pen {ascent.pen:.0f} s{np.exp(ascent.logs[-1]):.1f}]", end=" ")
+    for stage, least in zip(_TRIALS, (needed / 2, needed), strict=True):
+        gain = ascent.run(stage, rng)
+        if DEBUG: print(f"[{scores.max():.0f} {gain:.0f}/{needed:.0f}]", end=" ")
         if gain < least:
             return None
+    for stage in _REFINEMENTS:
+        ascent.run(stage, rng)
     curvature = sum(np.bincount(each.rows, each.curvature, len(cases)) for each in contrasts)
     weights, scale = np.exp(ascent.logs[:-1]), float(np.exp(ascent.logs[-1]))
+    # One column may outweigh all others by any factor, as where it splits the cases in two.
+    weights[weights < _NEGLIGIBLE * np.sort(np.bincount(columns, weights))[-2]] = 0
     return Hyperparameters(weights, scale, gain, curvature / min(len(contrasts), 2))
 
 DEBUG = False
@@ -189,10 +220,10 @@ class _Ascent:
         self.contrasts, self.share, self.logs = contrasts, share, logs
         self._mean, self._square, self._steps = 0 * logs, 0 * logs, 0
 
-    def run(self, count: int, steps: int, size: float, rng: np.random.Generator) -> float:
+    def run(self, stage: Stage, rng: np.random.Generator) -> float:
         """Climb, and return the better gain of the last two times that points were placed."""
-        gains = []
-        for step in range(steps):
+        count, gains = stage.points, []
+        for step in range(stage.steps):
             weights, scale = np.exp(self.logs[:-1], dtype=np.float32), np.exp(self.logs[-1])
             if step % 2 == 0:
                 points = [
@@ -202,10 +233,9 @@ class _Ascent:
             pairs = zip(self.contrasts, points, strict=True)
             found = [each.gradient(own, weights, scale) for each, own in pairs]
             gain, gradient = (self.share * sum(part) for part in zip(*found, strict=True))
-            log_prior, by_prior = _log_prior(self.logs)
-            self.pen = log_prior
+            log_prior, by_prior = _log_prior(self.logs, stage)
             gains.append(gain + log_prior)
-            self._move(gradient + by_prior, size * min(1, (steps - step) / 3))
+            self._move(gradient + by_prior, stage.size * min(1, (stage.steps - step) / 3))
         return float(max(gains[::2][-2:]))
 
     def _move(self, gradient: Floats, size: float) -> None:
@@ -227,11 +257,12 @@ def importance(curvature: Floats) -> Floats:
     return curvature + 0.1 * curvature.mean()
 
 
-def _log_prior(logs: Floats) -> tuple[float, Floats]:
-    """Return it with its gradient. It pools the weights, so that few cases cannot pick among them."""
-    apart, scale = logs[:-1] - logs[:-1].mean(), logs[-1] - 1
-    value = -(_WEIGHT_PRECISION * apart @ apart + scale**2) / 2
-    return float(value), -np.r_[_WEIGHT_PRECISION * apart, scale]
+def _log_prior(logs: Floats, stage: Stage) -> tuple[float, Floats]:
+    """Return that of the log weights and the log scale, with its gradient."""
+    weights, scale = logs[:-1], logs[-1] - 1
+    apart = weights - weights.mean()
+    value = -(stage.pooling * apart @ apart + scale**2) / 2 - stage.sparsity * weights.sum()
+    return float(value), -np.r_[stage.pooling * apart + stage.sparsity, scale]
 
 
 def _by_weights(by_squares: Matrix, left: Matrix, right: Matrix) -> Floats:

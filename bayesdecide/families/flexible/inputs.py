@@ -20,6 +20,7 @@ _MOST_LEVELS = 16
 _LEAST_CASES = 10  # of a level, or on each side of a step
 _MOST_STEPS, _MOST_CUTS = 4, 1024
 _STEP_SCORE = 9.0  # the chi-square at which a step is worth offering
+_LEAST_INFORMATION = 20.0  # the chi-square of an effect that may be an input
 _MOST_OVERFIT = 2.0  # in log likelihood
 
 
@@ -69,7 +70,8 @@ class AdditiveFit:
         """
         effect, residual = self._effect(term), self.observed - self.probabilities
         information = np.sum(effect * (self.working(effect)[1] - residual))
-        if np.sum(effect * residual) ** 2 >= 2 * _MOST_OVERFIT * information:
+        overfit = np.sum(effect * residual) ** 2 / 2
+        if information < _LEAST_INFORMATION or overfit > _MOST_OVERFIT * information:
             return None
         return self._coefficients(term) @ np.linalg.eigh(effect.T @ effect)[1][:, -1]
 

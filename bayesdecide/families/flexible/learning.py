@@ -24,10 +24,10 @@ _SEED = 0  # so that the model is the same under every seed of the user's
 _LEAST_CASES, _MOST_CASES = 50, 60_000
 _MOST_POINTS, _BACKGROUND = 1200, 128
 _LEAST_FUNCTIONS, _MOST_FUNCTIONS = 16, 500
+_CHEAP_FUNCTIONS = 160  # the weaker of them add little to the fit, but make the intervals honest
 _MOST_COEFFICIENTS = 1200  # of the basis, for all states together
 _MOST_ENTRIES = 2 * 10**8  # of the basis on all rows
-_LEAST_INFORMATION = 0.6  # of a basis function, in units of its prior precision
-_LEAST_SHARE = 1e-5  # of an input in the mean squared distance
+_LEAST_INFORMATION = 0.45  # of a basis function, in units of its prior precision
 
 
 def learn_process(card: Scorecard, training: Training) -> Process | None:
@@ -87,9 +87,7 @@ def _process(
     rng: np.random.Generator,
 ) -> Process:
     """Place many inducing points, and keep only what the cases can tell about."""
-    inputs = [x.scaled(w) for x, w in zip(inputs, found.weights.tolist(), strict=True)]
-    shares = positions(inputs, additive.data).var(axis=0)
-    inputs = [x for x, kept in zip(inputs, shares > _LEAST_SHARE * shares.sum(), strict=True) if kept]
+    inputs = [x.scaled(w) for x, w in zip(inputs, found.weights.tolist(), strict=True) if w]
     exact = positions(inputs, additive.data)
     everyone, used = exact.astype(np.float32), found.curvature > 0
     cases, curvature = everyone[used], found.curvature[used]
@@ -115,5 +113,5 @@ def _informed_projection(cases: Matrix, curvature: Floats, points: Floats, scale
 
     blocks = row_blocks(len(cases), 4 * BLOCK_VALUES // len(points))
     information, axes = linalg.eigh(sum(map_blocks(gram, blocks), 0 * whiten), driver="evd")
-    count = max(np.count_nonzero(information > _LEAST_INFORMATION), 4 * _LEAST_FUNCTIONS)
+    count = max(np.count_nonzero(information > _LEAST_INFORMATION), _CHEAP_FUNCTIONS)
     return whiten @ axes[:, ::-1][:, :count]
