@@ -21,7 +21,7 @@ from .kernel import Matrix, correlation_and_slope, inducing_points, squared_dist
 
 
 class Stage(NamedTuple):
-    """Some steps of the ascent, with so many inducing points."""
+    """Some steps of the ascent, with at most so many inducing points."""
 
     points: int
     steps: int
@@ -36,7 +36,8 @@ _ADDITIVE_DIRECTIONS = 80
 _MOST_IN_TRIPLES = 30
 _BLOCK = 1024
 _TRIALS = [Stage(128, 6, 0.4, pooling=0.3), Stage(160, 6, 0.35, pooling=0.3)]
-_REFINEMENTS = [Stage(160, 8, 0.45, sparsity=1.0), Stage(400, 4, 0.3)]
+_REFINEMENTS = [Stage(450, 8, 0.45, sparsity=0.7), Stage(450, 4, 0.25)]
+_LEAST_POINTS, _POINTS_A_FREEDOM = 128, 4
 _NEGLIGIBLE = 0.01  # a weight, against the second heaviest column's
 _LEAST_GAIN = 10.0  # in log marginal likelihood
 _GAIN_BY_LUCK = 0.25  # for each weight that is tuned
@@ -50,7 +51,6 @@ class Hyperparameters:
 
     weights: Floats
     scale: float
-    gain: float  # the log Bayes factor against the additive model, less the weights' penalty
     curvature: Floats  # the likelihood's in each case, or 0 if it was left out
 
 
@@ -75,6 +75,7 @@ class _Contrast:
     offset: Floats
     logits: Floats  # at which the likelihood is taken as Gaussian
     null_evidence: float = 0.0
+    freedom: float = 0.0  # how many of the process's coefficients the cases last determined
 
     @classmethod
     def of(
@@ -140,6 +141,11 @@ class _Contrast:
             best[first] = np.triu(scores, 1).max()
         return best
 
+    def points(self, weights: Matrix, most: int, rng: np.random.Generator) -> Matrix:
+        """Place inducing points: with too few, the evidence would favour too smooth a process."""
+        count = min(max(int(_POINTS_A_FREEDOM * self.freedom), _LEAST_POINTS), most)
+        return inducing_points(self.cases, weights, importance(self.curvature), count, rng)
+
     def gradient(self, points: Matrix, weights: Matrix, scale: float) -> tuple[float, Floats]:
         """Return the gain in log evidence, and its gradient by the log weights and log scale."""
         placed = (points * weights).astype(float)
@@ -154,6 +160,7 @@ class _Contrast:
 
         design, slope = map(np.vstack, zip(*map_blocks(features, self._blocks()), strict=True))
         step, by_features = self._by_design(design)
+        self.freedom = float(np.sum(1 - step.covariance.diagonal()[own:]))
 
         def back(rows: slice) -> tuple[Floats, Matrix]:
             by_basis = by_features[rows, own:]
@@ -199,9 +206,7 @@ def learn_hyperparameters(
     start = np.maximum(scores - 6, 0) + 1
     ascent = _Ascent(contrasts, share, np.log(np.r_[np.sqrt(start / start.sum()), 2.0]))
     for stage, least in zip(_TRIALS, (needed / 2, needed), strict=True):
-        gain = ascent.run(stage, rng)
-        if DEBUG: print(f"[{scores.max():.0f} {gain:.0f}/{needed:.0f}]", end=" ")
-        if gain < least:
+        if ascent.run(stage, rng) < least:
             return None
     for stage in _REFINEMENTS:
         ascent.run(stage, rng)
@@ -209,9 +214,8 @@ def learn_hyperparameters(
     weights, scale = np.exp(ascent.logs[:-1]), float(np.exp(ascent.logs[-1]))
     # One column may outweigh all others by any factor, as where it splits the cases in two.
     weights[weights < _NEGLIGIBLE * np.sort(np.bincount(columns, weights))[-2]] = 0
-    return Hyperparameters(weights, scale, gain, curvature / min(len(contrasts), 2))
+    return Hyperparameters(weights, scale, curvature / min(len(contrasts), 2))
 
-DEBUG = False
 
 class _Ascent:
     """Adam on the log weights and the log scale. Fresh inducing points make the gradient noisy."""
@@ -222,14 +226,11 @@ class _Ascent:
 
     def run(self, stage: Stage, rng: np.random.Generator) -> float:
         """Climb, and return the better gain of the last two times that points were placed."""
-        count, gains = stage.points, []
+        gains = []
         for step in range(stage.steps):
             weights, scale = np.exp(self.logs[:-1], dtype=np.float32), np.exp(self.logs[-1])
             if step % 2 == 0:
-                points = [
-                    inducing_points(each.cases, weights, importance(each.curvature), count, rng)
-                    for each in self.contrasts
-                ]
+                points = [each.points(weights, stage.points, rng) for each in self.contrasts]
             pairs = zip(self.contrasts, points, strict=True)
             found = [each.gradient(own, weights, scale) for each, own in pairs]
             gain, gradient = (self.share * sum(part) for part in zip(*found, strict=True))

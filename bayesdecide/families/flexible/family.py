@@ -86,12 +86,6 @@ class Flexible(Additive):
             return super().explainer(predictor, training)
         return FlexibleReasons(predictor, training).of
 
-    def main_effects(self, predictor: ScorecardPredictor, training: Training) -> Explainer:
-        """Prepare to give each feature's effect, averaged over the others."""
-        if not isinstance(predictor, FlexiblePredictor):
-            return super().explainer(predictor, training)
-        return FlexibleReasons(predictor, training).main_effects
-
     def settings(self) -> dict[str, Any]:
         additive = Additive.settings(replace(self, process=None))
         return additive | {"process": self.process and self.process.settings()}

@@ -10,14 +10,16 @@ from ...core.aliases import Floats
 from ...core.blocks import map_blocks
 from ...core.errors import listing
 from ...core.labels import label_array
+from ...core.tables import Table
 from ...fit.fitted import Fit
+from ...kernels.intervals import Interval
 from ..scorecard.reasons import _against_rest
 from .kernel import correlation
 from .process import Process
+from .reasons import FlexibleReasons
 
 if TYPE_CHECKING:
     from .family import Flexible
-    from .predictor import FlexiblePredictor
 
 _MOST_RANKED = 30  # features
 _PARTNERS = 4  # of each background point
@@ -55,7 +57,7 @@ class FlexibleFit(Fit):
         """
         pairs, strengths = np.zeros((0, 2), int), np.zeros(0)
         if (process := self._flexible.process) is not None:
-            means = cast("FlexiblePredictor", self.checked()._predictor).means
+            means = self._reasons().predictor.means
             pairs, strengths = _pair_strengths(process, _against_rest(means[..., None])[..., 0])
         order = np.argsort(-strengths, kind="stable")
         first, second = label_array(column.name for column in self.family.inputs())[pairs[order].T]
@@ -64,6 +66,18 @@ class FlexibleFit(Fit):
             {name: ("pair", x) for name, x in variables.items()}, {"pair": np.arange(len(order))}
         )
 
+    def joint_effect(self, table: xr.Dataset, columns: list[int], interval: Interval) -> Floats:
+        return self._reasons().joint_effect(table, columns, interval)
+
+    def main_effects(self, data: Table) -> xr.Dataset:
+        """Return `explain` with each feature's effect averaged over the other features' values.
+
+        A contribution then depends on its own feature alone, and there is no baseline.
+        """
+        if not self.has_interactions:
+            return self.explain(data).drop_vars("baseline")
+        return self._reasons().main_effects(self._table(data), Interval.resolve())
+
     def __repr__(self) -> str:
         line = "interactions are off: the evidence does not call for them"
         if (process := self._flexible.process) is not None:
@@ -71,6 +85,9 @@ class FlexibleFit(Fit):
             line = f"interactions are on, chiefly among {listing(names)}"
         title, rest = super().__repr__().split("\n", 1)
         return f"{title}\n  {line}\n{rest}"
+
+    def _reasons(self) -> FlexibleReasons:
+        return FlexibleReasons(self.checked()._predictor, self.training)  # type: ignore[arg-type]
 
     @property
     def _flexible(self) -> "Flexible":

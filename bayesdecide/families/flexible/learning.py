@@ -23,11 +23,12 @@ from .process import Process
 _SEED = 0  # so that the model is the same under every seed of the user's
 _LEAST_CASES, _MOST_CASES = 50, 60_000
 _MOST_POINTS, _BACKGROUND = 1200, 128
-_LEAST_FUNCTIONS, _MOST_FUNCTIONS = 16, 500
+_LEAST_FUNCTIONS = 16
 _CHEAP_FUNCTIONS = 160  # the weaker of them add little to the fit, but make the intervals honest
-_MOST_COEFFICIENTS = 1200  # of the basis, for all states together
-_MOST_ENTRIES = 2 * 10**8  # of the basis on all rows
-_LEAST_INFORMATION = 0.45  # of a basis function, in units of its prior precision
+_MOST_COEFFICIENTS = 1500  # of the basis, for all states together
+# The most basis functions by the number of rows. Time and memory follow their product.
+_ROWS, _MOST_FUNCTIONS = [10**4, 4 * 10**4, 2 * 10**5, 10**6, 3 * 10**6], [800, 400, 300, 160, 64]
+_LEAST_INFORMATION = 0.3  # of a basis function, in units of its prior precision
 
 
 def learn_process(card: Scorecard, training: Training) -> Process | None:
@@ -48,8 +49,8 @@ def learn_process(card: Scorecard, training: Training) -> Process | None:
     cases = positions(inputs, additive.data).astype(np.float32)
     if (found := learn_hyperparameters(additive, cases, columns, rng)) is None:
         return None
-    tall = max(_MOST_ENTRIES // training.cases, 4 * _LEAST_FUNCTIONS)
-    most = min(room, tall, _MOST_FUNCTIONS, _MOST_COEFFICIENTS // logits)
+    affordable = int(np.interp(np.log(training.cases), np.log(_ROWS), _MOST_FUNCTIONS))
+    most = min(room, affordable, max(_MOST_COEFFICIENTS // logits, _LEAST_FUNCTIONS))
     return _process(additive, inputs, found, most, training.cases / len(rows), rng)
 
 
