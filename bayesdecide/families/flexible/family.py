@@ -86,6 +86,10 @@ class Flexible(Additive):
             return super().explainer(predictor, training)
         return FlexibleReasons(predictor, training).of
 
+    @property
+    def purely_additive(self) -> bool:
+        return self.process is None
+
     def settings(self) -> dict[str, Any]:
         additive = Additive.settings(replace(self, process=None))
         return additive | {"process": self.process and self.process.settings()}

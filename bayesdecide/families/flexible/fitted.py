@@ -13,7 +13,7 @@ from ...core.labels import label_array
 from ...core.tables import Table
 from ...fit.fitted import Fit
 from ...kernels.intervals import Interval
-from ..scorecard.reasons import _against_rest
+from ..scorecard.reasons import against_rest
 from .kernel import correlation
 from .process import Process
 from .reasons import FlexibleReasons
@@ -58,7 +58,7 @@ class FlexibleFit(Fit):
         pairs, strengths = np.zeros((0, 2), int), np.zeros(0)
         if (process := self._flexible.process) is not None:
             means = self._reasons().predictor.means
-            pairs, strengths = _pair_strengths(process, _against_rest(means[..., None])[..., 0])
+            pairs, strengths = _pair_strengths(process, against_rest(means[..., None])[..., 0])
         order = np.argsort(-strengths, kind="stable")
         first, second = label_array(column.name for column in self.family.inputs())[pairs[order].T]
         variables = {"first": first, "second": second, "strength": strengths[order]}

@@ -16,7 +16,7 @@ from ...fit.columns import read_columns
 from ...fit.linear import LinearPredictor
 from ...fit.training import Training
 from ...kernels.intervals import Interval
-from ..scorecard.reasons import Reasons, _against_rest
+from ..scorecard.reasons import Reasons, against_rest
 from .kernel import correlation, correlation_and_slope
 from .predictor import FlexiblePredictor
 from .process import Process
@@ -53,7 +53,7 @@ class FlexibleReasons:
         result = self._with_parts(table, parts, interval)
         centre = self.process.basis(np.zeros((1, len(self.process.inputs))))[0]
         mean = (centre + self.averages.sum(axis=0, dtype=float)) @ self.predictor.means
-        return result.assign(baseline=result["baseline"] + _against_rest(mean[None, :, None]).ravel())
+        return result.assign(baseline=result["baseline"] + against_rest(mean[None, :, None]).ravel())
 
     def main_effects(self, table: xr.Dataset, interval: Interval) -> xr.Dataset:
         """Like `of`, but a contribution is averaged over the other features: partial dependence."""
@@ -82,7 +82,7 @@ class FlexibleReasons:
 
         def fill(rows: slice) -> None:
             for at, (read, part) in enumerate(zip(readers, parts(cases[rows]), strict=True)):
-                odds = _against_rest(read(rows)[:, 1:] + self.predictor.interactions(*part))
+                odds = against_rest(read(rows)[:, 1:] + self.predictor.interactions(*part))
                 summaries[rows, at, :, 0] = odds.mean(axis=-1)
                 summaries[rows, at, :, 1:] = interval.bounds(odds, overwrite=True)
 
