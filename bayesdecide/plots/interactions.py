@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from arviz_plots import PlotCollection
 
@@ -62,7 +63,7 @@ def plot_interaction(
     if first is None or second is None or first == second:
         raise ValueError(f"Got the features {first!r} and {second!r}; give two, or neither.")
     rarest = fit.training.state_counts().argmin()
-    at = rarest if state is None else find(fit.states, [state], "state")[0]
+    at = int(rarest if state is None else find(fit.states, [state], "state")[0])
     data = _joint_effect(fit, find(fit.training.features, [first, second], "features").tolist(), at)
     panel = partial(_draw, data=data, first=first, state=fit.states[at])
     return figure(data, {"interaction": panel}, backend, size=(760, 440), legend=str(second))
@@ -72,7 +73,9 @@ def _strongest_pair(fit: FlexibleFit) -> list[Hashable]:
     """The feature with the more values goes along the axis."""
     top, margins = fit.interactions().isel(pair=0), fit.training.margins()
     names = top["first"].item(), top["second"].item()
-    return sorted(names, key=lambda x: (margins[x].kind == "label", -(len(margins[x].values) or 99)))
+    return sorted(
+        names, key=lambda x: (margins[x].kind == "label", -(len(margins[x].values) or 99))
+    )
 
 
 def _joint_effect(fit: FlexibleFit, columns: list[int], state: int) -> xr.Dataset:
@@ -117,11 +120,16 @@ def _draw(panel: Panel, data: xr.Dataset, first: Hashable, state: Any) -> None:
     shape = shape.assign_coords(state=label_array(map(_text, data["line"].values)))
     ci = data["contribution_ci"]
     _draw_shape(panel, shape, (float(ci.min()), float(ci.max())))
-    axis = "y" if data["kind"].isin(["curve", "value"]).any() else "x"
-    panel.describe(**{axis: with_interval(f"log odds of {state}", data)})
+    odds = with_interval(f"log odds of {state}", data)
+    if data["kind"].isin(["curve", "value"]).any():
+        panel.describe(y=odds)
+    else:
+        panel.describe(x=odds)
 
 
 def _text(value: Any) -> str:
-    if value != value:  # noqa: PLR0124
+    if pd.isna(value):
         return "(missing)"
-    return f"{value:.6g}" if isinstance(value, float) else str(value).removesuffix("T00:00:00.000000")
+    return (
+        f"{value:.6g}" if isinstance(value, float) else str(value).removesuffix("T00:00:00.000000")
+    )

@@ -165,9 +165,12 @@ class _Contrast:
         def back(rows: slice) -> tuple[Floats, Matrix]:
             by_basis = by_features[rows, own:]
             by_squares = by_basis @ projection.T * slope[rows]
-            return _by_weights(by_squares, self.cases[rows], points), design[rows, own:].T @ by_basis
+            return _by_weights(by_squares, self.cases[rows], points), design[
+                rows, own:
+            ].T @ by_basis
 
-        by_weights, inner = map(sum, zip(*map_blocks(back, self._blocks()), strict=True))
+        parts = zip(*map_blocks(back, self._blocks()), strict=True)
+        by_weights, inner = (np.sum(part, axis=0) for part in parts)
         by_among = whiten @ (inner + inner.T) @ whiten.T / -4
         by_weights = by_weights + _by_weights(by_among * among_slope, points, points)
         gradient = np.r_[2 * weights**2 * by_weights, np.trace(inner)]
@@ -201,7 +204,9 @@ def learn_hyperparameters(
     share = 1.0 if len(states) == 1 else 1 - 1 / len(counts)  # contrasts repeat one another
     loss = -np.log(fit.probabilities[fit.observed].clip(1e-9)).sum()
     tests = (_Contrast.pair_scores, _Contrast.triple_scores)
-    scores = np.max([test(x, np.asarray(columns)) for x in contrasts for test in tests], axis=0)
+    scores: Floats = np.max(
+        [test(x, np.asarray(columns)) for x in contrasts for test in tests], axis=0
+    )
     needed = max(_needed_gain(scores), _LEAST_SHARE * loss)
     start = np.maximum(scores - 6, 0) + 1
     ascent = _Ascent(contrasts, share, np.log(np.r_[np.sqrt(start / start.sum()), 2.0]))
@@ -210,7 +215,7 @@ def learn_hyperparameters(
             return None
     for stage in _REFINEMENTS:
         ascent.run(stage, rng)
-    curvature = sum(np.bincount(each.rows, each.curvature, len(cases)) for each in contrasts)
+    curvature = np.sum([np.bincount(x.rows, x.curvature, len(cases)) for x in contrasts], axis=0)
     weights, scale = np.exp(ascent.logs[:-1]), float(np.exp(ascent.logs[-1]))
     # One column may outweigh all others by any factor, as where it splits the cases in two.
     weights[weights < _NEGLIGIBLE * np.sort(np.bincount(columns, weights))[-2]] = 0
@@ -295,7 +300,7 @@ def _additive_directions(
     """Return the additive design along the best determined directions of its whitened prior."""
     design = design_matrix(fit.terms, [data[rows] for data in fit.data], len(rows))
     factors = [linalg.cholesky(term.covariance(), lower=True) for term in fit.terms]
-    root = sparse.block_diag([np.ones((1, 1)), *factors], "csr")
+    root = sparse.block_diag([sparse.eye_array(1), *factors], "csr")
     curvature = (expit(logits) * expit(-logits))[:, None]
     directions = rng.normal(size=(design.shape[1], min(design.shape[1], _ADDITIVE_DIRECTIONS)))
     for _ in range(2):

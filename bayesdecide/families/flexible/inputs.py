@@ -88,7 +88,9 @@ class AdditiveFit:
 
     def _coefficients(self, term: Term) -> Floats:
         before = takewhile(lambda other: other is not term, self.terms)
-        own = self.coefficients[1 + sum(other.shape.count for other in before) :][: term.shape.count]
+        own = self.coefficients[1 + sum(other.shape.count for other in before) :][
+            : term.shape.count
+        ]
         return own - own.mean(axis=1, keepdims=True)
 
 
@@ -139,7 +141,9 @@ def _number_inputs(term: Term, knots: Sequence[float], additive: AdditiveFit) ->
         return
 
     def through(points: Any, values: Any) -> Input:
-        return Input(at, list(points), list(values), np.interp(numbers, points, values).mean().item())
+        return Input(
+            at, list(points), list(values), np.interp(numbers, points, values).mean().item()
+        )
 
     ordered = np.sort(numbers)
     ranks = (ordered.searchsorted(knots) + ordered.searchsorted(knots, "right")) / len(ordered)

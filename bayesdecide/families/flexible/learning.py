@@ -97,9 +97,17 @@ def _process(
     points = np.unique(anonymous(points, cases), axis=0)
     weights = importance(curvature) * rows_per_case
     projection = _informed_projection(cases, weights, points, found.scale)[:, :most]
-    background = anonymous(everyone[rng.permutation(len(everyone))[:_BACKGROUND]], everyone)
-    arrays = (x.astype(np.float32) for x in (points, projection, background))
-    return Process(inputs, *arrays, found.scale).covering(exact)
+    points, projection, background = (
+        np.asarray(x, np.float32) for x in (points, projection, _background(everyone, rng))
+    )
+    return Process(inputs, points, projection, background).covering(exact)
+
+
+def _background(cases: Matrix, rng: np.random.Generator) -> Floats:
+    """Return points near a few of the cases: of many samples, the one whose mean is the truest."""
+    samples = rng.integers(len(cases), size=(200, _BACKGROUND))
+    errors = np.sum(cases[samples].mean(axis=1) ** 2, axis=1)
+    return anonymous(cases[samples[errors.argmin()]], cases)
 
 
 def _informed_projection(cases: Matrix, curvature: Floats, points: Floats, scale: float) -> Floats:

@@ -35,7 +35,7 @@ class FlexiblePredictor(ScorecardPredictor):
         super().__init__(columns, terms, unseen_scales, self.additive_posterior, seed)
         own = posterior["coefficient"].isel(feature=slice(-process.count, None))
         values = own.transpose("feature", "state", "chain", "draw").values
-        values = values.reshape(process.count, *self.coefficients.shape[1:])
+        values = np.ascontiguousarray(values).reshape(process.count, *self.coefficients.shape[1:])
         self.process, self.means = process, values.mean(axis=-1)
         rest = _prior_draws(seed, *values.shape[1:])
         self._draws = RightFactor(np.r_[values, rest[None]].reshape(process.count + 1, -1))

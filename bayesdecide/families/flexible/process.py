@@ -29,8 +29,6 @@ class Process:
         From a case's correlations with the points to the basis functions.
     background : array over (point, input)
         Other such means, spread like the cases, over which effects are averaged.
-    scale : float
-        The prior standard deviation of the whole process, in log odds.
     least_variance : float
         The least prior variance that the basis gives a training case.
     """
@@ -39,7 +37,6 @@ class Process:
     points: Singles
     projection: Singles
     background: Singles
-    scale: float
     least_variance: float = 0.0
 
     @property
@@ -95,7 +92,9 @@ class Process:
     @classmethod
     def restore(cls, settings: dict[str, Any]) -> Self:
         """Rebuild from `settings`."""
-        fields = settings | {"inputs": [Input(**each) for each in settings["inputs"]]}
+        fields: dict[str, Any] = settings | {
+            "inputs": [Input(**each) for each in settings["inputs"]]
+        }
         for name in _ARRAYS:
             values = np.frombuffer(base64.b64decode(settings[name]["float32"]), "<f4")
             fields[name] = values.astype(np.float32).reshape(settings[name]["shape"])

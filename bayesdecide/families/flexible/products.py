@@ -91,8 +91,18 @@ def _times_lanes(basis: Singles, lanes: Singles, sums: Singles) -> None:
         s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = filled(0.0)
         for at in range(x.shape[1]):
             y = load(lanes, at)
-            s0, s1, s2, s3 = s0 + y * x[0, at], s1 + y * x[1, at], s2 + y * x[2, at], s3 + y * x[3, at]
-            s4, s5, s6, s7 = s4 + y * x[4, at], s5 + y * x[5, at], s6 + y * x[6, at], s7 + y * x[7, at]
+            s0, s1, s2, s3 = (
+                s0 + y * x[0, at],
+                s1 + y * x[1, at],
+                s2 + y * x[2, at],
+                s3 + y * x[3, at],
+            )
+            s4, s5, s6, s7 = (
+                s4 + y * x[4, at],
+                s5 + y * x[5, at],
+                s6 + y * x[6, at],
+                s7 + y * x[7, at],
+            )
         for offset, total in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
             store(sums, row + offset, total)
     for row in range(whole, len(basis)):

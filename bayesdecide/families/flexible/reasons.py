@@ -22,7 +22,7 @@ from .predictor import FlexiblePredictor
 from .process import Process
 from .products import Singles
 
-_NODES = 8
+_NODES, _PAIRINGS = 8, 16
 _MOST_AVERAGED = 2000  # training cases
 
 # From positions to each group's basis functions and shortfall.
@@ -53,7 +53,9 @@ class FlexibleReasons:
         result = self._with_parts(table, parts, interval)
         centre = self.process.basis(np.zeros((1, len(self.process.inputs))))[0]
         mean = (centre + self.averages.sum(axis=0, dtype=float)) @ self.predictor.means
-        return result.assign(baseline=result["baseline"] + against_rest(mean[None, :, None]).ravel())
+        return result.assign(
+            baseline=result["baseline"] + against_rest(mean[None, :, None]).ravel()
+        )
 
     def main_effects(self, table: xr.Dataset, interval: Interval) -> xr.Dataset:
         """Like `of`, but a contribution is averaged over the other features: partial dependence."""
@@ -101,17 +103,12 @@ class FlexibleReasons:
             for term in whole.terms
             if term.column in columns
         ]
-        own, scales = ([x[at] for at in columns] for x in (whole.columns, whole.unseen_scales))
+        own, scales = [whole.columns[x] for x in columns], [whole.unseen_scales[x] for x in columns]
         return LinearPredictor(own, terms, scales, posterior.assign(intercept=-centre), whole.seed)
 
     def _dependence(self, groups: Sequence[list[int]]) -> Parts:
-        process = self.process
-
-        def parts(cases: Floats) -> Iterator[tuple[Singles, Floats]]:
-            for group in groups:
-                yield process.project(_dependence(process, cases, group)), np.zeros(len(cases))
-
-        return parts
+        each = [_dependence(self.process, group) for group in groups]
+        return lambda cases: ((basis(cases), np.zeros(len(cases))) for basis in each)
 
     def _positions(self, table: xr.Dataset) -> Floats:
         return self.process.positions([x.data for x in read_columns(self.predictor.columns, table)])
@@ -122,7 +119,9 @@ class FlexibleReasons:
         cases = self._positions(training.table.isel(obs=rows).compute())
 
         def sums(some: slice) -> Floats:
-            return np.array([x.sum(axis=0, dtype=float) for x in _shares(self.process, cases[some])])
+            return np.array(
+                [x.sum(axis=0, dtype=float) for x in _shares(self.process, cases[some])]
+            )
 
         return np.sum(list(map_blocks(sums, row_blocks(len(cases), 64))), axis=0) / len(cases)
 
@@ -145,19 +144,25 @@ def _shares(process: Process, cases: Floats) -> list[Singles]:
     for column in np.unique(process.owners):
         own = process.owners == column
         length = np.sum(cases[:, own] ** 2, axis=1, keepdims=True)
-        shares.append(process.project(by_length * length - by_point * (cases[:, own] @ points[:, own].T)))
+        shares.append(
+            process.project(by_length * length - by_point * (cases[:, own] @ points[:, own].T))
+        )
     # Nor does any of single precision.
     centre = process.basis(np.zeros((1, cases.shape[1])))
     shares[0] += process.basis(cases) - centre - np.sum(shares, axis=0, dtype=float)
     return shares
 
 
-def _dependence(process: Process, cases: Floats, columns: list[int]) -> Floats:
-    """Return the correlations when only some columns are the case's, less their usual values."""
+def _dependence(process: Process, columns: list[int]) -> Callable[[Floats], Singles]:
+    """Return the basis when only some columns are the case's own, less its usual value."""
     own, background = np.isin(process.owners, columns), process.background.astype(float)
-    rest = process.squares(background, ~own)
-    usual = process.squares(background, own)
-    mixed = np.mean([correlation(np.roll(usual, k, axis=0) + rest).mean(axis=0) for k in (1, 2)], 0)
-    distinct, places = np.unique(cases * own, axis=0, return_inverse=True)
-    each = [correlation(squares + rest).mean(axis=0) for squares in process.squares(distinct, own)]
-    return np.array(each)[places] - mixed
+    rest, usual = process.squares(background, ~own), process.squares(background, own)
+    pairings = (np.roll(usual, shift, axis=0) + rest for shift in range(1, _PAIRINGS + 1))
+    centre = np.mean([correlation(squares).mean(axis=0) for squares in pairings], axis=0)
+
+    def basis(cases: Floats) -> Singles:
+        distinct, places = np.unique(cases * own, axis=0, return_inverse=True)
+        each = [correlation(x + rest).mean(axis=0) for x in process.squares(distinct, own)]
+        return process.project(np.array(each) - centre)[places]
+
+    return basis

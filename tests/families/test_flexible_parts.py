@@ -1,0 +1,87 @@
+"""The flexible model's numerical parts, each against a plain reference."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from scipy.special import expit, logit
+
+from bayesdecide.families.flexible import evidence, inputs, kernel, likelihood, products
+from bayesdecide.inference.distributions import of_states
+from bayesdecide.inference.likelihood import Cases, Likelihood
+
+
+@pytest.mark.parametrize(("rows", "inner", "width"), [(1, 1, 1), (19, 7, 16), (64, 33, 45)])
+def test_products_match_numpy(rows, inner, width):
+    rng = np.random.default_rng(0)
+    left, right, other = (
+        rng.normal(size=shape).astype(np.float32)
+        for shape in [(rows, inner), (inner, width), (rows, width)]
+    )
+    assert_allclose(products.RightFactor(right).times(left), left @ right, atol=1e-4)
+    assert_allclose(products.times_narrow(left, right), left @ right, atol=1e-4)
+    assert_allclose(products.transposed_times_narrow(left, other), left.T @ other, atol=1e-4)
+
+
+@pytest.mark.parametrize("states", [2, 4])
+def test_the_likelihood_is_that_of_the_whole_design(states):
+    rng, rows = np.random.default_rng(0), 4500
+    design = sparse.random_array((rows, 6), density=0.1, rng=rng, format="csr")
+    basis = rng.normal(size=(rows, 5)).astype(np.float32)
+    whole = sparse.kron(np.c_[design.toarray(), basis], sparse.eye_array(states - 1), "csr")
+    rest = np.zeros((rows, states - 1)), rng.integers(states, size=rows) * 1.0, rng.random(rows)
+    ours = Likelihood([likelihood._CasesWithBasis(of_states(states), design, *rest, basis=basis)])
+    plain = Likelihood([Cases(of_states(states), whole, *rest)])
+    centre, steps = rng.normal(size=whole.shape[1]), rng.normal(0, 0.1, (whole.shape[1], 16))
+    assert_allclose(ours.value(steps), plain.value(steps))
+    for found, expected in zip(ours.derivatives(centre), plain.derivatives(centre), strict=True):
+        assert_allclose(found, expected, atol=1e-9)
+    expected = plain.around(centre, float)(steps, None)
+    for dtype, error in [(np.float32, 0.05), (float, 1e-8)]:
+        for found, wanted in zip(ours.around(centre, dtype)(steps, None), expected, strict=True):
+            assert_allclose(found, wanted, atol=error)
+
+
+def test_the_gradient_of_the_evidence_matches_differences():
+    rng = np.random.default_rng(0)
+    cases = rng.normal(size=(400, 3)).astype(np.float32)
+    observed, zeros = rng.logistic(size=400) < 2 * cases[:, 0] * cases[:, 1], np.zeros(400)
+    start = evidence._Contrast(np.arange(400), cases, cases, observed, zeros, zeros)
+    points = rng.normal(size=(30, 3)).astype(np.float32)
+
+    def at_the_mode(logs):
+        contrast, values = replace(start), np.exp(logs)
+        return [
+            contrast.gradient(points, values[:3].astype(np.float32), values[3]) for _ in range(8)
+        ][-1]
+
+    logs = np.log([0.5, 0.3, 0.4, 3.0])
+    rises = [at_the_mode(logs + h)[0] - at_the_mode(logs - h)[0] for h in 0.02 * np.eye(4)]
+    assert_allclose(at_the_mode(logs)[1], np.array(rises) / 0.04, atol=0.03)
+
+
+def test_the_kept_cases_follow_their_shifted_log_odds():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200_000)
+    observed = rng.random(len(x)) < expit(x - 3)
+    guess = expit(0.5 * x - 2)
+    rows, shift = evidence._local_case_control(observed, guess, 20_000, rng)
+    assert len(rows) == pytest.approx(20_000, rel=0.03)
+    assert observed[rows].mean() == pytest.approx(expit(x[rows] - 3 + shift).mean(), abs=0.01)
+    assert logit(observed[rows].mean()) > logit(observed.mean()) + 1
+
+
+def test_a_step_is_found_where_it_is_and_none_in_a_line():
+    rng = np.random.default_rng(0)
+    x, weights = rng.random(5000), np.ones((5000, 2))
+    line = np.outer(x + rng.normal(0, 0.5, 5000), [-1, 1])
+    assert inputs._steps(x, weights, line) == []
+    stepped = line + np.outer(x > 0.37, [-1, 1])
+    assert inputs._steps(x, weights, stepped) == [pytest.approx(0.37, abs=0.003)]
+
+
+def test_a_point_on_a_lone_case_moves_to_the_mean_of_five():
+    cases = np.array([[0.0], [1], [2], [3], [4], [100]])
+    assert kernel.anonymous(cases[[0, 5]], cases).ravel().tolist() == [2, 22]
