@@ -204,9 +204,7 @@ def learn_hyperparameters(
     share = 1.0 if len(states) == 1 else 1 - 1 / len(counts)  # contrasts repeat one another
     loss = -np.log(fit.probabilities[fit.observed].clip(1e-9)).sum()
     tests = (_Contrast.pair_scores, _Contrast.triple_scores)
-    scores: Floats = np.max(
-        [test(x, np.asarray(columns)) for x in contrasts for test in tests], axis=0
-    )
+    scores = np.stack([test(x, np.asarray(columns)) for x in contrasts for test in tests]).max(0)
     needed = max(_needed_gain(scores), _LEAST_SHARE * loss)
     start = np.maximum(scores - 6, 0) + 1
     ascent = _Ascent(contrasts, share, np.log(np.r_[np.sqrt(start / start.sum()), 2.0]))

@@ -64,16 +64,14 @@ def inducing_points(
 
 
 def anonymous(points: Matrix, cases: Matrix) -> Floats:
-    """Replace each point that lies mostly on one case by the mean of the cases nearest to it."""
+    """Replace each point by the mean of the cases nearest to it, so that it is none of them."""
 
     def averaged(some: slice) -> Floats:
         squares = squared_distances(points[some], cases)
         nearest = np.argpartition(squares, LEAST_AVERAGED, axis=1)[:, :LEAST_AVERAGED]
         return cases[nearest].mean(axis=1, dtype=float)
 
-    means = np.vstack(list(map_blocks(averaged, row_blocks(len(points), 32))))
-    few = np.bincount(_nearest(cases, points), minlength=len(points)) < 2 * LEAST_AVERAGED
-    return np.where(few[:, None], means, points)
+    return np.vstack(list(map_blocks(averaged, row_blocks(len(points), 32))))
 
 
 def _nearest(cases: Matrix, points: Matrix) -> NDArray[np.intp]:

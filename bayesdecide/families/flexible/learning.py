@@ -97,10 +97,8 @@ def _process(
     points = np.unique(anonymous(points, cases), axis=0)
     weights = importance(curvature) * rows_per_case
     projection = _informed_projection(cases, weights, points, found.scale)[:, :most]
-    points, projection, background = (
-        np.asarray(x, np.float32) for x in (points, projection, _background(everyone, rng))
-    )
-    return Process(inputs, points, projection, background).covering(exact)
+    kept = [np.asarray(x, np.float32) for x in (points, projection, _background(everyone, rng))]
+    return Process(inputs, kept[0], kept[1], kept[2]).covering(exact)
 
 
 def _background(cases: Matrix, rng: np.random.Generator) -> Floats:
