@@ -5,7 +5,7 @@ likelihood. Each state is set against the rest, on the cases that tell the most.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -17,7 +17,14 @@ from ...core.aliases import Floats
 from ...core.blocks import map_blocks, row_blocks
 from ...fit.terms import design_matrix
 from .inputs import AdditiveFit
-from .kernel import Matrix, correlation_and_slope, inducing_points, squared_distances, whitening
+from .kernel import (
+    Matrix,
+    correlation,
+    correlation_and_slope,
+    inducing_points,
+    squared_distances,
+    whitening,
+)
 
 
 class Stage(NamedTuple):
@@ -36,9 +43,10 @@ _ADDITIVE_DIRECTIONS = 80
 _MOST_IN_TRIPLES = 30
 _BLOCK = 1024
 _TRIALS = [Stage(128, 6, 0.4, pooling=0.3), Stage(160, 6, 0.35, pooling=0.3)]
-_REFINEMENTS = [Stage(450, 8, 0.45, sparsity=0.7), Stage(450, 4, 0.25)]
+_THINNING, _POLISHING = Stage(450, 8, 0.45, sparsity=0.7), Stage(450, 4, 0.25)
 _LEAST_POINTS, _POINTS_A_FREEDOM = 128, 4
-_NEGLIGIBLE = 0.01  # a weight, against the second heaviest column's
+_PRICE_OF_INPUT = 1.5  # in log marginal likelihood, as are the gains
+_LOG_OF_NOTHING = -15.0
 _LEAST_GAIN = 10.0  # in log marginal likelihood
 _GAIN_BY_LUCK = 0.25  # for each weight that is tuned
 _FALSE_ALARMS = 0.001
@@ -146,19 +154,21 @@ class _Contrast:
         count = min(max(int(_POINTS_A_FREEDOM * self.freedom), _LEAST_POINTS), most)
         return inducing_points(self.cases, weights, importance(self.curvature), count, rng)
 
+    def gain(self, points: Matrix, weights: Matrix, scale: float) -> float:
+        """Return the gain in log evidence, and stay where the logits are."""
+        placed = (points * weights).astype(float)
+        whiten = whitening(correlation(squared_distances(placed, placed)))
+        design, trial = self._design(points, weights, scale * whiten)[0], replace(self)
+        trial.advance(design)
+        return trial.advance(design).log_evidence - self.null_evidence
+
     def gradient(self, points: Matrix, weights: Matrix, scale: float) -> tuple[float, Floats]:
         """Return the gain in log evidence, and its gradient by the log weights and log scale."""
         placed = (points * weights).astype(float)
         among, among_slope = correlation_and_slope(squared_distances(placed, placed))
         whiten = whitening(among)
         projection, own = (scale * whiten).astype(np.float32), self.additive.shape[1]
-
-        def features(rows: slice) -> tuple[Matrix, Matrix]:
-            squares = squared_distances(self.cases[rows] * weights, points * weights)
-            values, slope = correlation_and_slope(squares)
-            return np.c_[self.additive[rows], values @ projection], slope
-
-        design, slope = map(np.vstack, zip(*map_blocks(features, self._blocks()), strict=True))
+        design, slope = self._design(points, weights, projection)
         step, by_features = self._by_design(design)
         self.freedom = float(np.sum(1 - step.covariance.diagonal()[own:]))
 
@@ -175,6 +185,18 @@ class _Contrast:
         by_weights = by_weights + _by_weights(by_among * among_slope, points, points)
         gradient = np.r_[2 * weights**2 * by_weights, np.trace(inner)]
         return step.log_evidence - self.null_evidence, gradient
+
+    def _design(self, points: Matrix, weights: Matrix, projection: Matrix) -> tuple[Matrix, Matrix]:
+        """Return the additive directions beside the basis, and the kernel's slopes."""
+        single = projection.astype(np.float32)
+
+        def features(rows: slice) -> tuple[Matrix, Matrix]:
+            squares = squared_distances(self.cases[rows] * weights, points * weights)
+            values, slope = correlation_and_slope(squares)
+            return np.c_[self.additive[rows], values @ single], slope
+
+        design, slope = map(np.vstack, zip(*map_blocks(features, self._blocks()), strict=True))
+        return design, slope
 
     def _by_design(self, design: Matrix) -> tuple[_Step, Matrix]:
         """Advance, and differentiate the log evidence by the design, through the mode as well."""
@@ -211,12 +233,11 @@ def learn_hyperparameters(
     for stage, least in zip(_TRIALS, (needed / 2, needed), strict=True):
         if ascent.run(stage, rng) < least:
             return None
-    for stage in _REFINEMENTS:
-        ascent.run(stage, rng)
+    ascent.run(_THINNING, rng)
+    kept = ascent.prune(cases.std(axis=0), np.asarray(columns), rng)
+    ascent.run(_POLISHING, rng)
     curvature = np.sum([np.bincount(x.rows, x.curvature, len(cases)) for x in contrasts], axis=0)
-    weights, scale = np.exp(ascent.logs[:-1]), float(np.exp(ascent.logs[-1]))
-    # One column may outweigh all others by any factor, as where it splits the cases in two.
-    weights[weights < _NEGLIGIBLE * np.sort(np.bincount(columns, weights))[-2]] = 0
+    weights, scale = np.exp(ascent.logs[:-1]) * kept, float(np.exp(ascent.logs[-1]))
     return Hyperparameters(weights, scale, curvature / min(len(contrasts), 2))
 
 
@@ -241,6 +262,24 @@ class _Ascent:
             gains.append(gain + log_prior)
             self._move(gradient + by_prior, stage.size * min(1, (stage.steps - step) / 3))
         return float(max(gains[::2][-2:]))
+
+    def prune(
+        self, spreads: Floats, columns: NDArray[np.intp], rng: np.random.Generator
+    ) -> NDArray[np.bool_]:
+        """Drop as many of the lightest inputs as do not earn their price. Say which are kept."""
+        weights, scale = np.exp(self.logs[:-1], dtype=np.float32), np.exp(self.logs[-1])
+        pairs = [(each, each.points(weights, _THINNING.points, rng)) for each in self.contrasts]
+        ranks = np.argsort(np.argsort(-weights * spreads, kind="stable"))
+        best, kept, count = -np.inf, ranks >= 0, len(ranks)
+        while len(set(columns[tried := ranks < count])) >= 2:
+            gain = self.share * sum(x.gain(points, weights * tried, scale) for x, points in pairs)
+            if (worth := gain - _PRICE_OF_INPUT * count) < best - _LEAST_GAIN:
+                break
+            if worth > best:
+                best, kept = worth, tried
+            count = int(0.7 * count)
+        self.logs[:-1][~kept] = _LOG_OF_NOTHING
+        return kept
 
     def _move(self, gradient: Floats, size: float) -> None:
         self._steps += 1

@@ -27,7 +27,7 @@ _LEAST_FUNCTIONS = 16
 _CHEAP_FUNCTIONS = 160  # the weaker of them add little to the fit, but make the intervals honest
 _MOST_COEFFICIENTS = 1500  # of the basis, for all states together
 # The most basis functions by the number of rows. Time and memory follow their product.
-_ROWS, _MOST_FUNCTIONS = [10**4, 4 * 10**4, 2 * 10**5, 10**6, 3 * 10**6], [800, 400, 300, 160, 64]
+_ROWS, _MOST_FUNCTIONS = [10**4, 4 * 10**4, 2 * 10**5, 10**6, 3 * 10**6], [800, 400, 300, 240, 80]
 _LEAST_INFORMATION = 0.3  # of a basis function, in units of its prior precision
 
 
