@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.special import expit, logit
 
-from bayesdecide.families.flexible import evidence, inputs, kernel, likelihood, products
+from bayesdecide.families.flexible import contrast, inputs, kernel, likelihood, products
 from bayesdecide.inference.distributions import of_states
 from bayesdecide.inference.likelihood import Cases, Likelihood
 
@@ -48,14 +48,14 @@ def test_the_gradient_of_the_evidence_matches_differences():
     rng = np.random.default_rng(0)
     cases = rng.normal(size=(400, 3)).astype(np.float32)
     observed, zeros = rng.logistic(size=400) < 2 * cases[:, 0] * cases[:, 1], np.zeros(400)
-    start = evidence._Contrast(np.arange(400), cases, cases, observed, zeros, zeros)
+    start = contrast.Contrast(np.arange(400), cases, cases, observed, zeros, zeros)
     points = rng.normal(size=(30, 3)).astype(np.float32)
 
     def at_the_mode(logs):
-        contrast, values = replace(start), np.exp(logs)
-        return [
-            contrast.gradient(points, values[:3].astype(np.float32), values[3]) for _ in range(8)
-        ][-1]
+        trial, values = replace(start), np.exp(logs)
+        return [trial.gradient(points, values[:3].astype(np.float32), values[3]) for _ in range(8)][
+            -1
+        ]
 
     logs = np.log([0.5, 0.3, 0.4, 3.0])
     rises = [at_the_mode(logs + h)[0] - at_the_mode(logs - h)[0] for h in 0.02 * np.eye(4)]
@@ -67,7 +67,7 @@ def test_the_kept_cases_follow_their_shifted_log_odds():
     x = rng.normal(size=200_000)
     observed = rng.random(len(x)) < expit(x - 3)
     guess = expit(0.5 * x - 2)
-    rows, shift = evidence._local_case_control(observed, guess, 20_000, rng)
+    rows, shift = contrast._local_case_control(observed, guess, 20_000, rng)
     assert len(rows) == pytest.approx(20_000, rel=0.03)
     assert observed[rows].mean() == pytest.approx(expit(x[rows] - 3 + shift).mean(), abs=0.01)
     assert logit(observed[rows].mean()) > logit(observed.mean()) + 1

@@ -15,7 +15,8 @@ from ...fit.training import Training
 from ...inference.laplace import MAX_PARAMETERS, Posterior, find_mode
 from ..scorecard.family import Scorecard
 from ..scorecard.likelihood import scorecard_likelihood
-from .evidence import Hyperparameters, importance, learn_hyperparameters
+from .contrast import importance
+from .evidence import Hyperparameters, learn_hyperparameters
 from .inputs import AdditiveFit, Input, candidate_inputs, positions
 from .kernel import Matrix, anonymous, correlation, inducing_points, squared_distances, whitening
 from .process import Process

@@ -1,0 +1,226 @@
+"""One state against the rest, as a logistic regression on the process's basis.
+
+It gives the Laplace approximation of the marginal likelihood, its gradient, and score tests.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg, optimize, sparse
+from scipy.special import expit, logit
+
+from ...core.aliases import Floats
+from ...core.blocks import map_blocks, row_blocks
+from ...fit.terms import design_matrix
+from .inputs import AdditiveFit
+from .kernel import (
+    Matrix,
+    correlation,
+    correlation_and_slope,
+    inducing_points,
+    squared_distances,
+    whitening,
+)
+
+_ADDITIVE_DIRECTIONS = 80
+_MOST_IN_TRIPLES = 30
+_BLOCK = 1024
+_LEAST_POINTS, _POINTS_A_FREEDOM = 128, 4
+
+
+@dataclass(frozen=True)
+class _Step:
+    """A Newton step of a logistic regression with a standard normal prior."""
+
+    mean: Floats
+    covariance: Matrix
+    logits: Floats
+    log_evidence: float
+
+
+@dataclass
+class Contrast:
+    """One state against the rest. `additive` spans the changes that need no interaction."""
+
+    rows: NDArray[np.intp]
+    cases: Matrix  # (case, input)
+    additive: Matrix
+    observed: NDArray[np.bool_]
+    offset: Floats
+    logits: Floats  # at which the likelihood is taken as Gaussian
+    null_evidence: float = 0.0
+    freedom: float = 0.0  # how many of the process's coefficients the cases last determined
+
+    @classmethod
+    def of(
+        cls, fit: AdditiveFit, cases: Matrix, state: int, most: int, rng: np.random.Generator
+    ) -> Self:
+        observed = fit.observed[:, state]
+        chances = fit.probabilities[:, state].clip(1e-9, 1 - 1e-9)
+        rows, shift = _local_case_control(observed, chances, most, rng)
+        offset = logit(chances[rows]) + shift
+        additive = np.c_[_additive_directions(fit, rows, offset, rng), cases[rows]]
+        self = cls(rows, cases[rows], additive, observed[rows], offset, offset)
+        for _ in range(3):
+            self.null_evidence = self.advance(additive).log_evidence
+        return self
+
+    @property
+    def curvature(self) -> Floats:
+        return expit(self.logits) * expit(-self.logits)
+
+    def advance(self, design: Matrix) -> _Step:
+        """Take a Newton step, and move the logits toward it no further than is safe."""
+        curvature = self.curvature
+        roots = np.sqrt(curvature, dtype=np.float32)[:, None]
+
+        def gram(rows: slice) -> Matrix:
+            return (weighted := design[rows] * roots[rows]).T @ weighted
+
+        precision = sum(map_blocks(gram, self._blocks()), np.eye(design.shape[1]))
+        factor = linalg.cholesky(precision, lower=True)
+        root = linalg.lapack.dtrtri(factor, lower=True)[0]
+        response = curvature * (self.logits - self.offset) + self.observed - expit(self.logits)
+        mean = root.T @ (root @ (response.astype(np.float32) @ design))
+        logits = self.offset + design @ mean.astype(np.float32)
+        loss = np.logaddexp(0, np.where(self.observed, -logits, logits)).sum()
+        self.logits = self.logits + (logits - self.logits).clip(-2, 2)
+        log_evidence = -loss - mean @ mean / 2 - np.log(factor.diagonal()).sum()
+        return _Step(mean, (root.T @ root).astype(np.float32), logits, log_evidence)
+
+    def pair_scores(self, columns: NDArray[np.intp]) -> Floats:
+        """Return for each input the largest score test of a product with another column's."""
+        curvature = self.curvature.astype(np.float32)
+        residual = (self.observed - expit(self.logits)).astype(np.float32)
+        lines = self.cases - curvature @ self.cases / curvature.sum()
+        bends = lines**2 - curvature @ lines**2 / curvature.sum()
+        both = np.c_[lines, bends]
+        both /= np.ptp(both, axis=0).clip(1e-6)
+        squares = both**2 * np.sqrt(curvature)[:, None]
+        scores = ((both.T * residual) @ both) ** 2 / (squares.T @ squares + 0.1)
+        scores = scores.reshape(2, len(columns), 2, -1).max(axis=(0, 2))
+        return np.where(columns[:, None] == columns, 0, scores).max(axis=1)
+
+    def triple_scores(self, columns: NDArray[np.intp]) -> Floats:
+        """Likewise for products of three columns' first inputs, which no pair need betray."""
+        curvature = self.curvature.astype(np.float32)
+        residual = (self.observed - expit(self.logits)).astype(np.float32)
+        firsts = np.unique(columns, return_index=True)[1][:_MOST_IN_TRIPLES]
+        lines = self.cases[:, firsts] - curvature @ self.cases[:, firsts] / curvature.sum()
+        squares, best = lines**2, np.zeros(len(columns))
+        for at, first in enumerate(firsts):
+            variances = (squares.T * (curvature * squares[:, at])) @ squares + 0.001
+            scores = ((lines.T * (residual * lines[:, at])) @ lines) ** 2 / variances
+            scores[at] = scores[:, at] = 0
+            best[first] = np.triu(scores, 1).max()
+        return best
+
+    def points(self, weights: Matrix, most: int, rng: np.random.Generator) -> Matrix:
+        """Place inducing points: with too few, the evidence would favour too smooth a process."""
+        count = min(max(int(_POINTS_A_FREEDOM * self.freedom), _LEAST_POINTS), most)
+        return inducing_points(self.cases, weights, importance(self.curvature), count, rng)
+
+    def gain(self, points: Matrix, weights: Matrix, scale: float) -> float:
+        """Return the gain in log evidence, and stay where the logits are."""
+        placed = (points * weights).astype(float)
+        whiten = whitening(correlation(squared_distances(placed, placed)))
+        design, trial = self._design(points, weights, scale * whiten)[0], replace(self)
+        trial.advance(design)
+        return trial.advance(design).log_evidence - self.null_evidence
+
+    def gradient(self, points: Matrix, weights: Matrix, scale: float) -> tuple[float, Floats]:
+        """Return the gain in log evidence, and its gradient by the log weights and log scale."""
+        placed = (points * weights).astype(float)
+        among, among_slope = correlation_and_slope(squared_distances(placed, placed))
+        whiten = whitening(among)
+        projection, own = (scale * whiten).astype(np.float32), self.additive.shape[1]
+        design, slope = self._design(points, weights, projection)
+        step, by_features = self._by_design(design)
+        self.freedom = float(np.sum(1 - step.covariance.diagonal()[own:]))
+
+        def back(rows: slice) -> tuple[Floats, Matrix]:
+            by_basis = by_features[rows, own:]
+            by_squares = by_basis @ projection.T * slope[rows]
+            return _by_weights(by_squares, self.cases[rows], points), design[
+                rows, own:
+            ].T @ by_basis
+
+        parts = zip(*map_blocks(back, self._blocks()), strict=True)
+        by_weights, inner = (np.sum(part, axis=0) for part in parts)
+        by_among = whiten @ (inner + inner.T) @ whiten.T / -4
+        by_weights = by_weights + _by_weights(by_among * among_slope, points, points)
+        gradient = np.r_[2 * weights**2 * by_weights, np.trace(inner)]
+        return step.log_evidence - self.null_evidence, gradient
+
+    def _design(self, points: Matrix, weights: Matrix, projection: Matrix) -> tuple[Matrix, Matrix]:
+        """Return the additive directions beside the basis, and the kernel's slopes."""
+        single = projection.astype(np.float32)
+
+        def features(rows: slice) -> tuple[Matrix, Matrix]:
+            squares = squared_distances(self.cases[rows] * weights, points * weights)
+            values, slope = correlation_and_slope(squares)
+            return np.c_[self.additive[rows], values @ single], slope
+
+        design, slope = map(np.vstack, zip(*map_blocks(features, self._blocks()), strict=True))
+        return design, slope
+
+    def _by_design(self, design: Matrix) -> tuple[_Step, Matrix]:
+        """Advance, and differentiate the log evidence by the design, through the mode as well."""
+        before, chances, curvature = self.logits, expit(self.logits), self.curvature
+        step = self.advance(design)
+        residual = self.observed - chances - curvature * (step.logits - before)
+        spread = np.vstack(list(map_blocks(lambda r: design[r] @ step.covariance, self._blocks())))
+        by_logits = np.einsum("ij,ij->i", spread, design) * curvature * (chances - 0.5)
+        moved = by_logits.astype(np.float32) @ spread
+        pulls = np.c_[residual + by_logits - curvature * (design @ moved), residual]
+        spread *= -curvature.astype(np.float32)[:, None]
+        spread += pulls.astype(np.float32) @ np.stack([step.mean, moved], dtype=np.float32)
+        return step, spread
+
+    def _blocks(self) -> list[slice]:
+        return row_blocks(len(self.cases), _BLOCK)
+
+
+def importance(curvature: Floats) -> Floats:
+    """Say how much each case needs an inducing point: the most where its state is in doubt."""
+    return curvature + 0.1 * curvature.mean()
+
+
+def _by_weights(by_squares: Matrix, left: Matrix, right: Matrix) -> Floats:
+    """Turn a gradient by squared distances into one by each input's squared weight."""
+    ends = by_squares.sum(axis=1) @ left**2 + by_squares.sum(axis=0) @ right**2
+    return (ends - 2 * np.sum(by_squares @ right * left, axis=0)).astype(float)
+
+
+def _local_case_control(
+    observed: NDArray[np.bool_], chances: Floats, most: int, rng: np.random.Generator
+) -> tuple[NDArray[np.intp], Floats]:
+    """Keep about `most` cases, the surprising ones first, with the shift of their log odds.
+
+    The shift makes the likelihood of the kept cases exact (Fithian and Hastie, 2014).
+    """
+    if len(observed) <= most:
+        return np.arange(len(observed)), np.zeros(len(observed))
+    surprises = np.stack([chances, 1 - chances]) + 0.1 * np.mean(chances * (1 - chances))
+    own = np.where(observed, surprises[1], surprises[0])
+    rate = optimize.brentq(lambda x: np.minimum(x * own, 1).sum() - most, 0, 1 / own.min())
+    rows = np.flatnonzero(rng.random(len(own)) < rate * own)
+    if_not, if_so = np.minimum(rate * surprises[:, rows], 1)
+    return rows, np.log(if_so / if_not)
+
+
+def _additive_directions(
+    fit: AdditiveFit, rows: NDArray[np.intp], logits: Floats, rng: np.random.Generator
+) -> Matrix:
+    """Return the additive design along the best determined directions of its whitened prior."""
+    design = design_matrix(fit.terms, [data[rows] for data in fit.data], len(rows))
+    factors = [linalg.cholesky(term.covariance(), lower=True) for term in fit.terms]
+    root = sparse.block_diag([sparse.eye_array(1), *factors], "csr")
+    curvature = (expit(logits) * expit(-logits))[:, None]
+    directions = rng.normal(size=(design.shape[1], min(design.shape[1], _ADDITIVE_DIRECTIONS)))
+    for _ in range(2):
+        pulled = root.T @ (design.T @ (curvature * (design @ (root @ directions))))
+        directions = linalg.qr(pulled, mode="economic")[0]
+    return (design @ (root @ directions)).astype(np.float32)
