@@ -157,7 +157,7 @@ def simulated_run(truth: str, seed: int) -> dict[str, float]:
     lower, upper = draws.quantile([0.055, 0.945], ("chain", "draw")).values
     loo = bd.loo_risk(fit)
     return {
-        "interactions on": fit.has_interactions,
+        "interactions on": "interactions are on" in str(fit),
         "89% covers": np.mean((lower <= chances[:1000]) & (chances[:1000] <= upper)),
         "held out": bd.evaluate(fit, new)["log_loss"].item(),
         "leave-one-out": loo["log_loss"].item(),
