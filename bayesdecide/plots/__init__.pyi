@@ -7,6 +7,7 @@ from .evaluation import plot_net_benefit as plot_net_benefit
 from .evaluation import plot_reject_curve as plot_reject_curve
 from .information import plot_portfolio as plot_portfolio
 from .information import plot_sample_size as plot_sample_size
+from .interactions import plot_interaction as plot_interaction
 from .models import plot_coin as plot_coin
 from .models import plot_convergence as plot_convergence
 from .regions import plot_regions as plot_regions

@@ -11,6 +11,7 @@ from arviz_plots import PlotCollection
 
 from ..core.aliases import Floats
 from ..core.errors import UnfamiliarWarning
+from ..families.flexible.fitted import FlexibleFit
 from ..families.scorecard.family import Scorecard
 from ..fit.columns import Column, kind_of, quantities
 from ..fit.fitted import Fit
@@ -128,7 +129,9 @@ def strongest_features(fit: Fit) -> list[Hashable]:
 def _explained(fit: Fit, table: xr.Dataset) -> xr.Dataset:
     """Explain rows that are the plot's own choice, and so call for no warning."""
     with warnings.catch_warnings(action="ignore", category=UnfamiliarWarning):
-        return fit.explain(table)
+        if isinstance(fit, FlexibleFit):
+            return fit.main_effects(table)
+        return fit.explain(table).drop_vars("baseline")
 
 
 def _state_at(data: xr.Dataset, state: Any) -> int:
@@ -148,7 +151,7 @@ def _shapes(fit: Fit, card: Scorecard, chosen: Any) -> xr.Dataset:
         name = card.columns[at].name
         table[name] = ("obs", np.resize(own, length))
         values[row, : len(own)], kinds[row, : len(own)] = list(own), own_kinds
-    data = _explained(fit, table).isel(feature=chosen).drop_vars("baseline").rename(obs="point")
+    data = _explained(fit, table).isel(feature=chosen).rename(obs="point")
     dims = ("feature", "point")
     data = data.assign_coords(value=(dims, values), kind=(dims, kinds))
     return data.where(data["kind"] != "").transpose(*dims, ...)

@@ -195,3 +195,10 @@ def test_partitions_give_the_same_fit_and_decisions(fit):
     again = bd.fit(chunked(PAST), "y", model="flexible", seed=1)
     xr.testing.assert_equal(again.posterior, fit.posterior)
     xr.testing.assert_allclose(fit.decide(chunked(NEW), LOSS).compute(), fit.decide(NEW, LOSS))
+
+
+def test_shapes_are_the_main_effects(fit):
+    data = bd.plots.plot_shapes(fit, ["b", "a"], state=True, backend="none").data
+    shape = data.sel(feature="b")
+    inner = abs(shape["value"].values.astype(float)) < 1.5
+    assert abs(shape.contribution.isel(point=inner)).max() < 0.5  # a * b has none
