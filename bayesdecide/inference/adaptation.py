@@ -126,7 +126,11 @@ def _in_enough_precision(approximation: Approximation, hyper: Floats, whitened: 
     columns = model.columns.values(frame.scales, space.at(frame, whitened).theta)
     single = space.likelihood(columns - approximation.quadratic.centre, frame.scales)[0]
     error = single - model.likelihood.value(columns, frame.scales)
-    return space if np.ptp(error) < _MOST_ROUNDING else Whitened.of(approximation, float)
+    return (
+        space
+        if np.ptp(error) < _MOST_ROUNDING + 1e-6 * np.ptp(single)
+        else Whitened.of(approximation, float)
+    )
 
 
 def _round(tuned: Tuned, target: float, length: int, bar: tqdm) -> tuple[_Round, Effort]:

@@ -8,12 +8,10 @@ import xarray as xr
 from scipy import sparse
 
 from ...core.blocks import one_blas_thread
-from ...core.diagnostics import Diagnostics
 from ...fit.columns import read_columns
 from ...fit.family import Explainer
 from ...fit.terms import Levels, Term, coefficient_labels
 from ...fit.training import Training
-from ...inference.settings import Sampling
 from ..scorecard.family import Additive, PriorScale
 from ..scorecard.predictor import ScorecardPredictor
 from .fitted import FlexibleFit
@@ -24,7 +22,7 @@ from .reasons import FlexibleReasons
 if TYPE_CHECKING:
     import pymc as pm
 
-_CHECKED_ROWS = 16
+    from ...inference.likelihood import Likelihood
 
 
 @dataclass(frozen=True)
@@ -60,19 +58,15 @@ class Flexible(Additive):
         terms = [*self.terms, Term(-1, Levels(self.process.count), 1.0)]
         return scorecard_model(training, design, labels, terms, self.intercept_scale)
 
-    def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
+    def likelihood(self, training: Training) -> "Likelihood":
         if self.process is None:
-            return super().fit(training, sampling)
-        from ...inference.sampling import sample_checked
+            return super().likelihood(training)
         from .likelihood import flexible_likelihood
 
-        # A model of a few rows gives the prior. The model of them all is built only on request.
-        few = replace(training, table=training.table.head(obs=_CHECKED_ROWS).compute())
-        likelihood = flexible_likelihood(training, self, self.process)
-        idata, diagnostics = sample_checked(self.build(few), sampling, likelihood)
-        observed = training.observed(training.outcome().astype(np.int64))
-        idata["observed_data"] = observed.assign_attrs(idata["observed_data"].attrs)
-        return None, idata, diagnostics
+        return flexible_likelihood(training, self, self.process)
+
+    def _products(self, training: Training) -> float:
+        return super()._products(training) if self.process is None else np.inf
 
     def predictor(self, posterior: xr.Dataset, seed: int) -> ScorecardPredictor:
         if self.process is None:

@@ -39,6 +39,8 @@ from .reasons import Reasons
 if TYPE_CHECKING:
     import pymc as pm
 
+    from ...inference.likelihood import Likelihood
+
 MAX_COEFFICIENTS = 3200
 MAX_TIED_COEFFICIENTS = 1500  # those beside the largest category, whose levels never meet
 _FEW_ROWS = 200  # times the states less one; so few tie the coefficients in few directions
@@ -109,7 +111,7 @@ class Scorecard(Family):
     def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
         if is_chunked(training.table):
             return self._fit_from_table(training, sampling)
-        products = training.cases * (1 + len(self.terms)) * (len(training.states or []) - 1)
+        products = self._products(training)
         try:
             result = self._fit_from_table(training, sampling)
             if result[2].ok or products > _MOST_FOR_NUTS:
@@ -122,21 +124,28 @@ class Scorecard(Family):
                 ) from error
         return super().fit(training, sampling)
 
+    def likelihood(self, training: Training) -> "Likelihood":
+        """Return what the PyMC model's graph would give, straight from the table."""
+        from .likelihood import scorecard_likelihood
+
+        return scorecard_likelihood(training, self.columns, self.terms)
+
+    def _products(self, training: Training) -> float:
+        """Return how many products one gradient of NUTS would take."""
+        return training.cases * (1 + len(self.terms)) * (len(training.states or []) - 1)
+
     def _fit_from_table(
         self, training: Training, sampling: Sampling
     ) -> tuple[None, xr.DataTree, Diagnostics]:
         """A model of a few rows gives the prior. The model of them all is built only on request."""
         from ...inference.sampling import sample_checked
-        from .likelihood import scorecard_likelihood
         from .model import check_likelihood
 
         few = replace(training, table=training.table.head(obs=_CHECKED_ROWS).compute())
         model = self.build(few)
-        likelihood = scorecard_likelihood(training, self.columns, self.terms)
-        idata, diagnostics = sample_checked(model, sampling, likelihood)
+        idata, diagnostics = sample_checked(model, sampling, self.likelihood(training))
         if diagnostics.ok:
-            of_few = scorecard_likelihood(few, self.columns, self.terms)
-            check_likelihood(model, of_few, idata["posterior"].to_dataset())
+            check_likelihood(model, self.likelihood(few), idata["posterior"].to_dataset())
         observed = training.observed(training.outcome().astype(np.int64))
         idata["observed_data"] = observed.assign_attrs(idata["observed_data"].attrs)
         return None, idata, diagnostics
