@@ -130,7 +130,7 @@ def _expansion(
         gradients, roots = zip(
             *(_square_root(part, values, scales) for part in likelihood.parts), strict=True
         )
-        gradient, root = sum(gradients), np.hstack(roots)
+        gradient, root = np.sum(gradients, axis=0), np.hstack(roots)
         curvature = aslinearoperator(root) @ aslinearoperator(root.T)
     else:
         dense = size <= (_DENSE_UP_TO if model.hyper_count else MAX_PARAMETERS)

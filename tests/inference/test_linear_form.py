@@ -14,6 +14,7 @@ import bayesdecide as bd
 from bayesdecide.inference.affine import OtherForm, run_graph
 from bayesdecide.inference.density import ModelDensity, check_linear_form, probes
 from bayesdecide.inference.graphs import NUMPY_MODE
+from bayesdecide.inference.hyperparameters import packed_cholesky
 from bayesdecide.inference.linear_form import linear_form
 from bayesdecide.inference.modes import find_start
 
@@ -200,8 +201,9 @@ def test_log_density_equals_the_models(name):
                     0
                 ]
             point[model.rvs_to_values[variable].name] = value
-    theirs = np.array(list(map(model.compile_logp(mode=NUMPY_MODE), points)))
+    theirs = np.array(list(map(model.compile_logp(jacobian=False, mode=NUMPY_MODE), points)))
     log_hyper, scales = posterior.hyper(hyper)
+    log_hyper -= form.hyperparameters.constrained(hyper)[0]
     ours = log_hyper + posterior.log_effects(scales, theta)
     assert_allclose(ours - ours[0], theirs - theirs[0], atol=1e-7, rtol=1e-9)
     if not posterior.likelihood.parts:
@@ -220,6 +222,15 @@ def test_log_density_equals_the_models(name):
     if "tails" not in name:  # their curvature is a bound
         slopes = approx_fprime(centre, lambda at: likelihood.derivatives(at, first)[0])
         assert_allclose(curvature, -slopes.reshape(curvature.shape), atol=2e-3)
+
+
+def test_the_jacobian_of_a_packed_cholesky_factor():
+    def run(point):
+        return run_graph(list(packed_cholesky(pt.as_tensor(point[None]), 10)))
+
+    point = np.random.default_rng(2).normal(size=10)
+    slopes = approx_fprime(point, lambda at: run(at)[0][0])
+    assert_allclose(run(point)[1], np.linalg.slogdet(slopes)[1], atol=1e-5)
 
 
 def coin(logit):
