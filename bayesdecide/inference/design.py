@@ -4,6 +4,7 @@ The states of a categorical case may share one row of the design, each with its 
 which are then over (column, state). That stands for the Kronecker product with an identity.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -24,6 +25,56 @@ _TILE_VALUES = 2**18
 
 
 @dataclass(frozen=True)
+class WithBasis:
+    """A design whose last columns are many and dense, so they are held once in single precision."""
+
+    first: sparse.csr_array
+    basis: NDArray[np.float32]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.basis), self.first.shape[1] + self.basis.shape[1]
+
+    @property
+    def size(self) -> int:
+        return self.first.size + self.basis.size
+
+    def __getitem__(self, rows: slice) -> Self:
+        return type(self)(self.first[rows], self.basis[rows])
+
+    def __matmul__(self, coefficients: Floats) -> Floats:
+        width = self.first.shape[1]
+        product = self.first @ coefficients[:width]
+        for rows, basis in self._in_double():
+            product[rows] += basis @ coefficients[width:]
+        return product
+
+    def __rmatmul__(self, values: Floats) -> Floats:
+        own = sum(values[:, rows] @ basis for rows, basis in self._in_double())
+        return np.hstack([values @ self.first, own])
+
+    __array_ufunc__ = None  # so that an array on the left defers to `__rmatmul__`
+
+    def whole(self) -> sparse.csr_array:
+        """Return it as one matrix."""
+        return sparse.hstack([self.first, sparse.csr_array(self.basis)], "csr", float)
+
+    def gram(self, weights: Floats) -> Floats:
+        """Return ``X' W X`` for (row, 1, 1) weights."""
+        count = self.basis.shape[1]
+        across, own = np.zeros((self.first.shape[1], count)), np.zeros((count, count))
+        for rows, basis in self._in_double():
+            across += self.first[rows].T @ _weighted(basis, weights[rows])
+            own += _dense_gram(basis, weights[rows])
+        first = gram(self.first, weights, dense=True)
+        return np.block([[first, across], [across.T, own]])
+
+    def _in_double(self) -> Iterator[tuple[slice, Floats]]:
+        for rows in row_blocks(len(self.basis), 2 * _TILE_VALUES // self.basis.shape[1]):
+            yield rows, self.basis[rows].astype(float)
+
+
+@dataclass(frozen=True)
 class Design:
     """Some rows of a design. `rest` has the design's width, and nothing in the dense columns."""
 
@@ -33,9 +84,16 @@ class Design:
     rest_transposed: sparse.csc_array  # a view, which SciPy is slow to make
 
     @classmethod
-    def of(cls, matrix: Matrix, dtype: DTypeLike = float, dense_from: float = _DENSE_FROM) -> Self:
+    def of(
+        cls, matrix: Matrix | WithBasis, dtype: DTypeLike = float, dense_from: float = _DENSE_FROM
+    ) -> Self:
         """Split a matrix by how full its columns are."""
         rows, width = matrix.shape
+        if isinstance(matrix, WithBasis):
+            rest = matrix.first.astype(dtype)
+            rest.resize(matrix.shape)
+            columns = np.arange(matrix.first.shape[1], width)
+            return cls(columns, np.asarray(matrix.basis, dtype), rest, rest.T)
         if isinstance(matrix, np.ndarray):
             rest = sparse.csr_array(matrix.shape, dtype=dtype)
             return cls(np.arange(width), np.asarray(matrix, dtype), rest, rest.T)
@@ -77,22 +135,25 @@ class Design:
         )
 
 
-def for_each_state(matrix: Matrix, states: int) -> sparse.csr_array:
+def for_each_state(matrix: Matrix | WithBasis, states: int) -> sparse.csr_array:
     """Write out a design whose rows some states share, over (row * state, column * state)."""
-    whole = sparse.kron(sparse.csr_array(matrix), sparse.eye_array(states), "csr")
+    rows = matrix.whole() if isinstance(matrix, WithBasis) else sparse.csr_array(matrix)
+    whole = sparse.kron(rows, sparse.eye_array(states), "csr")
     whole.eliminate_zeros()
     return whole
 
 
-def gram(matrix: Matrix, weights: Floats, *, dense: bool) -> Matrix:
+def gram(matrix: Matrix | WithBasis, weights: Floats, *, dense: bool) -> Matrix:
     """Return ``X' W X``, where W is block diagonal, with (case, row, row) `weights`."""
     cases, rows_a_case, _ = weights.shape
-    if not dense and isinstance(matrix, np.ndarray):
+    if not dense and isinstance(matrix, np.ndarray | WithBasis):
         return sparse.csr_array(gram(matrix, weights, dense=True))
     if matrix.shape[0] < cases * rows_a_case:
         if dense:
             return _shared_gram(matrix, weights)
         matrix = for_each_state(matrix, rows_a_case)
+    if isinstance(matrix, WithBasis):
+        return matrix.gram(weights)
     if not dense:
         return sparse.csr_array(matrix.T @ _block_diagonal(weights).tocsr() @ matrix)
     if isinstance(matrix, np.ndarray):
@@ -135,7 +196,7 @@ def _sparse_gram(matrix: sparse.csr_array, weights: Floats) -> Floats:
     return half + half.T
 
 
-def _shared_gram(matrix: Matrix, weights: Floats) -> Floats:
+def _shared_gram(matrix: Matrix | WithBasis, weights: Floats) -> Floats:
     """Each pair of states has a Gram matrix of the shared rows, with its own weights."""
     (cases, width), states = matrix.shape, weights.shape[1]
     ones, others = np.tril_indices(states)
@@ -145,7 +206,7 @@ def _shared_gram(matrix: Matrix, weights: Floats) -> Floats:
     elif isinstance(matrix, np.ndarray):
         grams = _dense_grams(matrix, by_pair)
     else:
-        grams = _sparse_grams(matrix, by_pair)
+        grams = _sparse_grams(matrix.whole() if isinstance(matrix, WithBasis) else matrix, by_pair)
     pairs = np.empty((states, states), np.intp)
     pairs[ones, others] = pairs[others, ones] = np.arange(len(ones))
     result = np.empty((width, states, width, states))

@@ -5,6 +5,7 @@ so that no rounding depends on the number of cores, or on Dask.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import batched, chain
@@ -18,10 +19,11 @@ from scipy import sparse
 from ..core.aliases import Floats
 from ..core.blocks import core_count, map_blocks, row_blocks, thread_pool
 from ..core.partitions import PART_ROWS, computed, kept, later
-from .design import Design, Matrix, for_each_state, gram
+from .design import Design, Matrix, WithBasis, for_each_state, gram
 from .distributions import Bernoulli, Categorical, Distribution
 
 type Gradient = Callable[[Floats, Floats], tuple[Floats, Floats]]
+type _Arrays = tuple[Any, Floats, Floats, Floats]  # the design, centre, observed and weights
 
 NO_SCALES = np.ones((1, 1))
 _ROWS_A_BLOCK = 2**12  # with 16 walkers, its arrays stay in the second cache
@@ -42,7 +44,7 @@ class Cases:
     """
 
     distribution: Distribution
-    design: Matrix
+    design: Matrix | WithBasis
     offset: Floats  # (case, row)
     observed: Floats  # (case,)
     weights: Floats  # (case,): each case's log density counts this many times
@@ -89,8 +91,8 @@ class Cases:
             block = self.take(cases)
             runs = [block.take(run)._by_case(points, scales) for run in block._runs(points)]
             residuals, curvature = map(np.concatenate, zip(*runs, strict=True))
-            gradient = block.design.T @ residuals.reshape(block.design.shape[0], -1)
-            return gradient.ravel(), gram(block.design, curvature, dense=dense)
+            gradient = residuals.reshape(block.design.shape[0], -1).T @ block.design
+            return gradient.T.ravel(), gram(block.design, curvature, dense=dense)
 
         # A block is worth far more work than the matrix that it allocates, and fits in memory.
         count, rows = self.offset.shape
@@ -145,15 +147,16 @@ class Cases:
             bool((self.weights != 1).any()),
         )
 
-    def _arrays(self, centre: Floats, cases: slice) -> tuple[Any, ...]:
+    def _arrays(self, centre: Floats, cases: slice) -> _Arrays:
         block = self.take(cases)
         design = Design.of(block.design, np.float32, _DENSE_IN_KERNEL)
         others = [block.predictor(centre[:, None])[..., 0], block.observed, block.weights]
-        if design.rest.nnz and len(design.dense) == len(block.offset):
+        if isinstance(block.design, sparse.csr_array) and len(design.dense) == len(block.offset):
             # With rows of one length together, the processor foresees where each loop ends.
             order = np.argsort(np.diff(design.rest.indptr), kind="stable")
             design, others = design.take(order), [array[order] for array in others]
-        return design.arrays(self._states), *(np.array(x, np.float32, order="C") for x in others)
+        at_centre, observed, weights = (np.array(x, np.float32, order="C") for x in others)
+        return design.arrays(self._states), at_centre, observed, weights
 
 
 class _Block(NamedTuple):
@@ -186,7 +189,7 @@ class _Near(NamedTuple):
 
 
 class _NearCompiled(NamedTuple):
-    blocks: list[tuple[Any, ...]]
+    blocks: list[_Arrays]
 
     def at(self, steps: Floats, scales: Floats) -> tuple[Floats, Floats]:
         """Do as `_Near` does, with a walker in each place of a SIMD vector."""
@@ -204,7 +207,7 @@ def _on_all_cores[T, R](work: Callable[[T], R], blocks: list[T]) -> list[R]:
     if len(blocks) == 1:
         return [work(blocks[0])]
     own, *others = batched(blocks, -(-len(blocks) // core_count()))
-    running = [thread_pool().submit(list, map(work, share)) for share in others]
+    running: list[Future[list[R]]] = [thread_pool().submit(list, map(work, x)) for x in others]
     return [*map(work, own), *chain.from_iterable(share.result() for share in running)]
 
 

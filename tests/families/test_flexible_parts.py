@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.special import expit, logit
 
-from bayesdecide.families.flexible import contrast, inputs, kernel, likelihood, products
+from bayesdecide.families.flexible import contrast, inputs, kernel, products
+from bayesdecide.inference.design import WithBasis
 from bayesdecide.inference.distributions import of_states
 from bayesdecide.inference.likelihood import Cases, Likelihood
 
@@ -16,25 +17,21 @@ from bayesdecide.inference.likelihood import Cases, Likelihood
 @pytest.mark.parametrize(("rows", "inner", "width"), [(1, 1, 1), (19, 7, 16), (64, 33, 45)])
 def test_products_match_numpy(rows, inner, width):
     rng = np.random.default_rng(0)
-    left, right, other = (
-        rng.normal(size=shape).astype(np.float32)
-        for shape in [(rows, inner), (inner, width), (rows, width)]
-    )
+    left, right = (rng.normal(size=x).astype(np.float32) for x in [(rows, inner), (inner, width)])
     assert_allclose(products.RightFactor(right).times(left), left @ right, atol=1e-4)
-    assert_allclose(products.times_narrow(left, right), left @ right, atol=1e-4)
-    assert_allclose(products.transposed_times_narrow(left, other), left.T @ other, atol=1e-4)
 
 
-@pytest.mark.parametrize("states", [2, 4])
+@pytest.mark.parametrize("states", [2, 4, 6])
 def test_the_likelihood_is_that_of_the_whole_design(states):
     rng, rows = np.random.default_rng(0), 4500
     design = sparse.random_array((rows, 6), density=0.1, rng=rng, format="csr")
     basis = rng.normal(size=(rows, 5)).astype(np.float32)
     whole = sparse.kron(np.c_[design.toarray(), basis], sparse.eye_array(states - 1), "csr")
     rest = np.zeros((rows, states - 1)), rng.integers(states, size=rows) * 1.0, rng.random(rows)
-    ours = Likelihood([likelihood._CasesWithBasis(of_states(states), design, *rest, basis=basis)])
+    ours = Likelihood([Cases(of_states(states), WithBasis(design, basis), *rest, compiled=True)])
     plain = Likelihood([Cases(of_states(states), whole, *rest)])
     centre, steps = rng.normal(size=whole.shape[1]), rng.normal(0, 0.1, (whole.shape[1], 16))
+    assert_allclose(ours.parts[0].full_design().toarray(), whole.toarray())
     assert_allclose(ours.value(steps), plain.value(steps))
     for found, expected in zip(ours.derivatives(centre), plain.derivatives(centre), strict=True):
         assert_allclose(found, expected, atol=1e-9)

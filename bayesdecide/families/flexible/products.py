@@ -1,6 +1,6 @@
 """Matrix products with the basis, in single precision.
 
-Unlike with BLAS, no row's result depends on the other rows, and a narrow factor is not copied.
+Unlike with BLAS, no row's result depends on the other rows.
 """
 
 from typing import Any
@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.aliases import Floats
-from ...core.blocks import row_blocks
 from ...kernels.buffers import aligned
 from ...kernels.compiling import kernel
 from ...kernels.lanes import WIDTH, filled, load, store
@@ -60,69 +59,6 @@ def _multiply(left: Singles, tiles: Singles, product: Singles) -> None:
 def _store(row: Singles, place: int, low: Any, high: Any) -> None:
     store(row, place * _TILE, low)
     store(row, place * _TILE + WIDTH, high)
-
-
-def times_narrow(basis: Singles, factor: Singles) -> Singles:
-    """Return ``basis @ factor``, for a factor with a column for each walker."""
-    return _by_lanes(_times_lanes, basis, factor, len(basis))
-
-
-def transposed_times_narrow(basis: Singles, factor: Singles) -> Singles:
-    """Return ``basis.T @ factor``, likewise."""
-    return _by_lanes(_transposed_times_lanes, basis, factor, basis.shape[1])
-
-
-def _by_lanes(loop: Any, basis: Singles, factor: Singles, length: int) -> Singles:
-    product = np.empty((length, factor.shape[1]), np.float32)
-    for some in row_blocks(factor.shape[1], WIDTH):
-        lanes, sums = (aligned((size, WIDTH), np.float32) for size in (len(factor), length))
-        lanes[:], sums[:] = 0, 0
-        lanes[:, : some.stop - some.start] = factor[:, some]
-        loop(basis, lanes, sums)
-        product[:, some] = sums[:, : some.stop - some.start]
-    return product
-
-
-@kernel
-def _times_lanes(basis: Singles, lanes: Singles, sums: Singles) -> None:
-    whole = len(basis) - len(basis) % 8
-    for row in range(0, whole, 8):
-        x = basis[row : row + 8]
-        s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = filled(0.0)
-        for at in range(x.shape[1]):
-            y = load(lanes, at)
-            s0, s1, s2, s3 = (
-                s0 + y * x[0, at],
-                s1 + y * x[1, at],
-                s2 + y * x[2, at],
-                s3 + y * x[3, at],
-            )
-            s4, s5, s6, s7 = (
-                s4 + y * x[4, at],
-                s5 + y * x[5, at],
-                s6 + y * x[6, at],
-                s7 + y * x[7, at],
-            )
-        for offset, total in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
-            store(sums, row + offset, total)
-    for row in range(whole, len(basis)):
-        for at in range(basis.shape[1]):
-            store(sums, row, load(sums, row) + load(lanes, at) * basis[row, at])
-
-
-@kernel
-def _transposed_times_lanes(basis: Singles, lanes: Singles, sums: Singles) -> None:
-    whole = len(basis) - len(basis) % 8
-    for row in range(0, whole, 8):
-        x, y = basis[row : row + 8], lanes[row : row + 8]
-        y0, y1, y2, y3 = load(y, 0), load(y, 1), load(y, 2), load(y, 3)
-        y4, y5, y6, y7 = load(y, 4), load(y, 5), load(y, 6), load(y, 7)
-        for at in range(x.shape[1]):
-            total = load(sums, at) + y0 * x[0, at] + y1 * x[1, at] + y2 * x[2, at] + y3 * x[3, at]
-            store(sums, at, total + y4 * x[4, at] + y5 * x[5, at] + y6 * x[6, at] + y7 * x[7, at])
-    for row in range(whole, len(basis)):
-        for at in range(basis.shape[1]):
-            store(sums, at, load(sums, at) + load(lanes, row) * basis[row, at])
 
 
 @kernel(fastmath={"contract"})
