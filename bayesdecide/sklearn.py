@@ -32,7 +32,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     model : str or callable, optional
-        As in `bayesdecide.fit`, and by default the same. It must be a classifier.
+        As in `bayesdecide.fit`, and by default ``"flexible"``. It must be a classifier.
     loss : DataArray or mapping, optional
         A table of costs. `predict` then gives the Bayes action, and otherwise the likeliest class.
     prior : "uniform" or mapping, optional

@@ -57,7 +57,7 @@ reasons = fit.explain(applicants.sel(obs=[worst])).contribution.sel(obs=worst, s
 print(f"\nWhy applicant {worst} is the riskiest, in log odds against the average:")
 print(reasons.to_series().nlargest(3).round(2).to_string(header=False))
 
-fits = {"additive": fit}
+fits = {"flexible": fit}
 if not arguments.file:
     build = runpy.run_path(str(Path(__file__).parents[1] / "models" / "credit.py"))["build"]
     fits["models/credit.py"] = bd.fit(past, target=target, model=build, seed=1)

@@ -15,8 +15,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="MODEL.nc", required=True)
     parser.add_argument(
         "--model",
-        default="additive",
-        help="additive (the default), logistic, naive, lda, qda, regression, or FILE.py:FUNCTION",
+        default="flexible",
+        help="flexible (the default), additive, logistic, naive, lda, qda, regression, "
+        "or FILE.py:FUNCTION",
     )
     parser.add_argument(
         "--features", type=listed, metavar="A,B", help="the columns to use; by default all others"

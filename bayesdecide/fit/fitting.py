@@ -26,7 +26,7 @@ def fit(
     data: Table,
     target: Hashable,
     *,
-    model: str | Callable[..., Any] = "additive",
+    model: str | Callable[..., Any] = "flexible",
     features: Sequence[Hashable] | None = None,
     exclude: Sequence[Hashable] | None = None,
     draws: int = DRAWS,
@@ -43,9 +43,10 @@ def fit(
     target : str
         The column to predict.
     model : str or callable
-        ``"additive"`` learns a shape for each numeric feature and ``"logistic"`` a line; both
-        take two or more states. ``"naive"``, ``"lda"`` and ``"qda"`` model the features too.
-        ``"regression"`` predicts a quantity, with polynomials of ``degree=``.
+        ``"additive"`` learns a shape for each numeric feature and ``"logistic"`` a line.
+        ``"flexible"`` is the additive model, plus interactions where the data call for them. All
+        three take two or more states. ``"naive"``, ``"lda"`` and ``"qda"`` model the features
+        too. ``"regression"`` predicts a quantity, with polynomials of ``degree=``.
         Or a function ``build(data) -> pymc.Model`` of any likelihood, whose inputs are
         ``pm.Data`` named after the columns.
     features : sequence, optional
@@ -60,7 +61,7 @@ def fit(
     **options
         The model's own. ``prior_scale`` is the prior standard deviation, in log odds, of a level's
         effect and of a slope for each standard deviation: a number, or ``{feature: number}``. It
-        is 1 in the logistic model and learned in the additive one. ``intercept_scale`` is 5.
+        is 1 in the logistic model and learned in the others. ``intercept_scale`` is 5.
 
     Raises
     ------

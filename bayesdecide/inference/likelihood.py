@@ -23,7 +23,7 @@ from .design import Design, Matrix, WithBasis, for_each_state, gram
 from .distributions import Bernoulli, Categorical, Distribution
 
 type Gradient = Callable[[Floats, Floats], tuple[Floats, Floats]]
-type _Arrays = tuple[Any, Floats, Floats, Floats]  # the design, centre, observed and weights
+type _Arrays = tuple[Any, Any, Any, Any]  # the design, centre, observed and weights
 
 NO_SCALES = np.ones((1, 1))
 _ROWS_A_BLOCK = 2**12  # with 16 walkers, its arrays stay in the second cache

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, logit, softmax
 
 import bayesdecide as bd
+from bayesdecide.families.flexible.learning import learn_process
 from bayesdecide.plots.interactions import plot_interaction
 
 DRAWS = ("chain", "draw")
@@ -102,6 +103,32 @@ def test_points_are_refused_with_interactions(fit):
         fit.points(True)
 
 
+def test_a_reason_is_what_the_best_value_would_save_this_case(fit):
+    cases = pd.DataFrame({"a": 1.0, "b": [1.0, -1.0, 0.0], "c": 0.5, "noise": 0.0, "shop": "north"})
+    reasons = fit.reasons(cases, True, top=5)
+    for name, grid in {"b": np.sort(PAST.b)[::10], "shop": ["north", "south", "west"]}.items():
+        for at, case in cases.iterrows():
+            changed = pd.DataFrame([dict(case) | {name: x} for x in [case[name], *grid]])
+            odds = logit(fit.predict(changed).sel(state=True)).mean(DRAWS).values
+            own = reasons.isel(obs=at)
+            found = own.contribution.values[own.feature.values == name].sum()
+            assert found == pytest.approx(odds[0] - odds[1:].min(), rel=0.1, abs=1e-3)
+    assert fit.reasons(cases[:0], True).sizes["obs"] == 0
+
+
+def test_excluded_columns_and_weights_reach_the_process(fit):
+    def columns(**options):
+        process = learn_process(fit.family, fit.training, **options)
+        return process and set(process.owners.tolist())
+
+    assert columns(excluded={0}) is None  # both interactions are with a
+    # Half of the cases have the product the other way round, so only weights can show it.
+    past = simulate(2000, 7, lambda x: 2 * x.a * x.b * np.resize([1, -1], len(x)))
+    fit = bd.fit(past, "y", draws=250, seed=1)
+    assert not fit.has_interactions
+    assert columns(weights=np.resize([1.0, 0.02], 2000)) >= {0, 1}
+
+
 def test_predictions_are_those_of_the_pymc_model(either):
     model, draw = either.model, either.posterior.isel(chain=1, draw=7)
     given = {variable: draw[variable.name].values for variable in model.free_RVs}
@@ -180,6 +207,7 @@ def test_a_saved_fit_gives_the_same_answers_and_holds_no_case(fit, tmp_path):
         lambda x: x.decide(NEW[:50], LOSS),
         lambda x: x.explain(NEW[:5]),
         lambda x: x.interactions(),
+        lambda x: x.reasons(NEW[:5], True),
     ):
         xr.testing.assert_identical(ask(loaded), ask(fit))
     process = loaded.family.process

@@ -45,7 +45,9 @@ def test_the_gradient_of_the_evidence_matches_differences():
     rng = np.random.default_rng(0)
     cases = rng.normal(size=(400, 3)).astype(np.float32)
     observed, zeros = rng.logistic(size=400) < 2 * cases[:, 0] * cases[:, 1], np.zeros(400)
-    start = contrast.Contrast(np.arange(400), cases, cases, observed, zeros, zeros)
+    start = contrast.Contrast(
+        np.arange(400), cases, cases, observed, 2 * rng.random(400), zeros, zeros
+    )
     points = rng.normal(size=(30, 3)).astype(np.float32)
 
     def at_the_mode(logs):

@@ -198,7 +198,12 @@ def test_additive_learns_a_bend_a_spike_and_a_special_code():
     def truth(x):
         return np.select([x == 0, x == 999_999], [-2, 2], np.log(x + 1e-9) ** 2 / 2 - 1)
 
-    fit = bd.fit(pd.DataFrame({"x": x, "y": rng.logistic(size=8000) < truth(x)}), "y", seed=1)
+    fit = bd.fit(
+        pd.DataFrame({"x": x, "y": rng.logistic(size=8000) < truth(x)}),
+        "y",
+        model="additive",
+        seed=1,
+    )
     grid = np.array([0, 0.2, 0.5, 1, 3, 8, 999_999])
     found = mean(fit.predict(pd.DataFrame({"x": grid}))).sel(state=True)
     assert_allclose(found, expit(truth(grid)), atol=0.06)
@@ -207,7 +212,9 @@ def test_additive_learns_a_bend_a_spike_and_a_special_code():
 def test_additive_is_near_a_line_on_few_data_and_level_outside_them():
     rng = np.random.default_rng(2)
     x = rng.normal(size=40)
-    fit = bd.fit(pd.DataFrame({"x": x, "y": rng.logistic(size=40) < 2 * x}), "y", seed=1)
+    fit = bd.fit(
+        pd.DataFrame({"x": x, "y": rng.logistic(size=40) < 2 * x}), "y", model="additive", seed=1
+    )
     grid = np.linspace(x.min(), x.max(), 30)
     odds = mean(logit(fit.predict(pd.DataFrame({"x": grid})).sel(state=True)))
     assert np.corrcoef(grid, odds)[0, 1] > 0.995
@@ -221,7 +228,7 @@ def test_one_bad_level_among_many_is_not_shrunk_away(states):
     usual = ["bad"] * 5 + ["good"] * 60 + ["good", "late"][states - 2 :][:1] * 35
     y = ["bad"] * 8 + ["good"] * 4 + usual * 40
     shop = np.repeat([f"s{at}" for at in range(41)], [12] + [100] * 40)
-    fit = bd.fit(pd.DataFrame({"shop": shop, "y": y}), "y", seed=1)
+    fit = bd.fit(pd.DataFrame({"shop": shop, "y": y}), "y", model="additive", seed=1)
     found = mean(fit.predict(pd.DataFrame({"shop": ["s0", "s1"]}))).sel(state="bad")
     assert 0.45 < found[0] < 8 / 12
     assert found[1] == pytest.approx(0.05, abs=0.005)
@@ -300,7 +307,7 @@ def test_adult_beats_boosting(public_data):
         pd.read_csv(public_data / "tables" / f"adult.{part}", **options).dropna()
         for part in ("data", "test")
     )
-    fit = bd.fit(train, 14, seed=1)
+    fit = bd.fit(train, 14, model="additive", seed=1)
     result, truth = fit.decide(test, bd.zero_one_table(fit.states)), test[14].str.rstrip(".")
     assert log_loss(truth, result.probability) < 0.2847 * 1.015
     assert np.mean(result.decision.values != truth.to_numpy()) < 0.135

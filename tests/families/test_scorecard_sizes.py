@@ -38,7 +38,7 @@ def test_a_wide_table_keeps_curves_for_the_columns_that_tell():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(600, 200))
     table = pd.DataFrame(x).add_prefix("x").assign(y=rng.logistic(size=600) < 2 * x[:, 7] ** 2 - 2)
-    fit = bd.fit(table[:400], "y", seed=1)
+    fit = bd.fit(table[:400], "y", model="additive", seed=1)
     curves = [term.column for term in fit.family.terms if isinstance(term.shape, Curve)]
     assert 7 in curves
     assert len(curves) <= 5  # one is expected by chance

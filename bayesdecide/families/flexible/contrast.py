@@ -48,6 +48,7 @@ class Contrast:
     cases: Matrix  # (case, input)
     additive: Matrix
     observed: NDArray[np.bool_]
+    weights: Floats  # of the cases' log likelihoods
     offset: Floats
     logits: Floats  # at which the likelihood is taken as Gaussian
     null_evidence: float = 0.0
@@ -62,14 +63,18 @@ class Contrast:
         rows, shift = _local_case_control(observed, chances, most, rng)
         offset = logit(chances[rows]) + shift
         additive = np.c_[_additive_directions(fit, rows, offset, rng), cases[rows]]
-        self = cls(rows, cases[rows], additive, observed[rows], offset, offset)
+        self = cls(rows, cases[rows], additive, observed[rows], fit.weights[rows], offset, offset)
         for _ in range(3):
             self.null_evidence = self.advance(additive).log_evidence
         return self
 
     @property
     def curvature(self) -> Floats:
-        return expit(self.logits) * expit(-self.logits)
+        return self.weights * expit(self.logits) * expit(-self.logits)
+
+    @property
+    def residual(self) -> Floats:
+        return self.weights * (self.observed - expit(self.logits))
 
     def advance(self, design: Matrix) -> _Step:
         """Take a Newton step, and move the logits toward it no further than is safe."""
@@ -82,10 +87,10 @@ class Contrast:
         precision = sum(map_blocks(gram, self._blocks()), np.eye(design.shape[1]))
         factor = linalg.cholesky(precision, lower=True)
         root = linalg.lapack.dtrtri(factor, lower=True)[0]
-        response = curvature * (self.logits - self.offset) + self.observed - expit(self.logits)
+        response = curvature * (self.logits - self.offset) + self.residual
         mean = root.T @ (root @ (response.astype(np.float32) @ design))
         logits = self.offset + design @ mean.astype(np.float32)
-        loss = np.logaddexp(0, np.where(self.observed, -logits, logits)).sum()
+        loss = self.weights @ np.logaddexp(0, np.where(self.observed, -logits, logits))
         self.logits = self.logits + (logits - self.logits).clip(-2, 2)
         log_evidence = -loss - mean @ mean / 2 - np.log(factor.diagonal()).sum()
         return _Step(mean, (root.T @ root).astype(np.float32), logits, log_evidence)
@@ -93,7 +98,7 @@ class Contrast:
     def pair_scores(self, columns: NDArray[np.intp]) -> Floats:
         """Return for each input the largest score test of a product with another column's."""
         curvature = self.curvature.astype(np.float32)
-        residual = (self.observed - expit(self.logits)).astype(np.float32)
+        residual = self.residual.astype(np.float32)
         lines = self.cases - curvature @ self.cases / curvature.sum()
         bends = lines**2 - curvature @ lines**2 / curvature.sum()
         both = np.c_[lines, bends]
@@ -106,7 +111,7 @@ class Contrast:
     def triple_scores(self, columns: NDArray[np.intp]) -> Floats:
         """Likewise for products of three columns' first inputs, which no pair need betray."""
         curvature = self.curvature.astype(np.float32)
-        residual = (self.observed - expit(self.logits)).astype(np.float32)
+        residual = self.residual.astype(np.float32)
         firsts = np.unique(columns, return_index=True)[1][:_MOST_IN_TRIPLES]
         lines = self.cases[:, firsts] - curvature @ self.cases[:, firsts] / curvature.sum()
         squares, best = lines**2, np.zeros(len(columns))
@@ -169,8 +174,8 @@ class Contrast:
     def _by_design(self, design: Matrix) -> tuple[_Step, Matrix]:
         """Advance, and differentiate the log evidence by the design, through the mode as well."""
         before, chances, curvature = self.logits, expit(self.logits), self.curvature
-        step = self.advance(design)
-        residual = self.observed - chances - curvature * (step.logits - before)
+        residual, step = self.residual, self.advance(design)
+        residual = residual - curvature * (step.logits - before)
         spread = np.vstack(list(map_blocks(lambda r: design[r] @ step.covariance, self._blocks())))
         by_logits = np.einsum("ij,ij->i", spread, design) * curvature * (chances - 0.5)
         moved = by_logits.astype(np.float32) @ spread
@@ -218,7 +223,7 @@ def _additive_directions(
     design = design_matrix(fit.terms, [data[rows] for data in fit.data], len(rows))
     factors = [linalg.cholesky(term.covariance(), lower=True) for term in fit.terms]
     root = sparse.block_diag([sparse.eye_array(1), *factors], "csr")
-    curvature = (expit(logits) * expit(-logits))[:, None]
+    curvature = (fit.weights[rows] * expit(logits) * expit(-logits))[:, None]
     directions = rng.normal(size=(design.shape[1], min(design.shape[1], _ADDITIVE_DIRECTIONS)))
     for _ in range(2):
         pulled = root.T @ (design.T @ (curvature * (design @ (root @ directions))))

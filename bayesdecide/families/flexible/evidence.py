@@ -15,9 +15,7 @@ from scipy.special import chdtri
 from ...core.aliases import Floats
 from .contrast import Contrast
 from .inputs import AdditiveFit
-from .kernel import (
-    Matrix,
-)
+from .kernel import Matrix
 
 
 class Stage(NamedTuple):
@@ -60,10 +58,10 @@ def learn_hyperparameters(
     most = max(_CASES // len(states), _LEAST_CASES)
     contrasts = [Contrast.of(fit, cases, state, most, rng) for state in states]
     share = 1.0 if len(states) == 1 else 1 - 1 / len(counts)  # contrasts repeat one another
-    loss = -np.log(fit.probabilities[fit.observed].clip(1e-9)).sum()
+    loss = -fit.weights @ np.log(fit.probabilities[fit.observed].clip(1e-9))
     tests = (Contrast.pair_scores, Contrast.triple_scores)
     scores = np.stack([test(x, np.asarray(columns)) for x in contrasts for test in tests]).max(0)
-    needed = max(_needed_gain(scores), _LEAST_SHARE * loss)
+    needed = max(_needed_gain(scores), _LEAST_SHARE * float(loss))
     start = np.maximum(scores - 6, 0) + 1
     ascent = _Ascent(contrasts, share, np.log(np.r_[np.sqrt(start / start.sum()), 2.0]))
     for stage, least in zip(_TRIALS, (needed / 2, needed), strict=True):

@@ -1,6 +1,7 @@
 """``model="flexible"``: the additive scorecard, plus interactions where the data call for them."""
 
 from dataclasses import dataclass, replace
+from functools import wraps
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -9,11 +10,12 @@ from scipy import sparse
 
 from ...core.blocks import one_blas_thread
 from ...fit.columns import read_columns
-from ...fit.family import Explainer
+from ...fit.family import Effects, Explainer
 from ...fit.terms import Levels, Term, coefficient_labels
 from ...fit.training import Training
-from ..scorecard.family import Additive, PriorScale
+from ..scorecard.family import Additive, Scorecard
 from ..scorecard.predictor import ScorecardPredictor
+from .effects import FlexibleEffects
 from .fitted import FlexibleFit
 from .predictor import FlexiblePredictor
 from .process import Process
@@ -33,14 +35,11 @@ class Flexible(Additive):
     process: Process | None = None
 
     @classmethod
-    def learn(  # type: ignore[override]
-        cls, training: Training, *, prior_scale: PriorScale = None, intercept_scale: float = 5.0
-    ) -> tuple[Self, Training]:
+    @wraps(vars(Scorecard)["learn"].__func__)  # whose signature names the options
+    def learn(cls, training: Training, **options: Any) -> tuple[Self, Training]:
         from .learning import learn_process
 
-        card, training = super().learn(
-            training, prior_scale=prior_scale, intercept_scale=intercept_scale
-        )
+        card, training = super().learn(training, **options)
         with one_blas_thread():
             return replace(card, process=learn_process(card, training)), training
 
@@ -79,6 +78,11 @@ class Flexible(Additive):
         if not isinstance(predictor, FlexiblePredictor):
             return super().explainer(predictor, training)
         return FlexibleReasons(predictor, training).of
+
+    def effects(self, predictor: ScorecardPredictor, training: Training) -> Effects:
+        if not isinstance(predictor, FlexiblePredictor):
+            return super().effects(predictor, training)
+        return FlexibleEffects(predictor, training)
 
     @property
     def purely_additive(self) -> bool:

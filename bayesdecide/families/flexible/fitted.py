@@ -1,7 +1,7 @@
 """What only a flexible fit has: which pairs of features interact."""
 
 from itertools import combinations
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
 import xarray as xr
@@ -77,6 +77,10 @@ class FlexibleFit(Fit):
         if not self.has_interactions:
             return self.explain(data).drop_vars("baseline")
         return self._reasons().main_effects(self._table(data), Interval.resolve())
+
+    def without_rows(self) -> Self:
+        self._effects.remember()
+        return super().without_rows()
 
     def __repr__(self) -> str:
         line = "interactions are off: the evidence does not call for them"

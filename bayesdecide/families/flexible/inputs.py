@@ -4,7 +4,7 @@ A number gives its rank, its clipped value, its effect, the steps in that, and w
 missing. A category gives its commonest levels and its effect. The evidence weighs each.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any, Self
@@ -56,6 +56,11 @@ class AdditiveFit:
     coefficients: Floats  # (coefficient, state), the intercept first and 0 for the first state
     probabilities: Floats  # (case, state)
     observed: NDArray[np.bool_]  # (case, state)
+    weights: Floats  # of each case's log likelihood
+
+    @property
+    def residual(self) -> Floats:
+        return self.weights[:, None] * (self.observed - self.probabilities)
 
     def effect(self, column: int) -> Floats:
         """Return a column's part of the logits, over (case, state), with a mean of 0."""
@@ -68,7 +73,7 @@ class AdditiveFit:
         An effect that is mostly noise gives None: it holds each case's own label, which the
         process would learn to amplify.
         """
-        effect, residual = self._effect(term), self.observed - self.probabilities
+        effect, residual = self._effect(term), self.residual
         information = np.sum(effect * (self.working(effect)[1] - residual))
         overfit = np.sum(effect * residual) ** 2 / 2
         if information < _LEAST_INFORMATION or overfit > _MOST_OVERFIT * information:
@@ -77,9 +82,9 @@ class AdditiveFit:
 
     def working(self, effect: Floats) -> tuple[Floats, Floats]:
         """Return weights, and the weighted response that is the effect plus the residual."""
-        p = self.probabilities
-        moved = p * (effect - (p * effect).sum(axis=1, keepdims=True))
-        return p * (1 - p), moved + self.observed - p
+        p, weighted = self.probabilities, self.weights[:, None] * self.probabilities
+        moved = weighted * (effect - (p * effect).sum(axis=1, keepdims=True))
+        return weighted * (1 - p), moved + self.residual
 
     def _effect(self, term: Term) -> Floats:
         design = design_matrix([term], self.data, len(self.observed), intercept=False)
@@ -99,9 +104,9 @@ def positions(inputs: Sequence[Input], data: Any) -> Floats:
     return np.stack([each(data[each.column]) for each in inputs], axis=1)
 
 
-def candidate_inputs(additive: AdditiveFit) -> list[Input]:
+def candidate_inputs(additive: AdditiveFit, excluded: Collection[int]) -> list[Input]:
     """Return inputs of mean 0 and range 1. A very wide table keeps its strongest columns."""
-    columns = range(len(additive.data))
+    columns = [at for at in range(len(additive.data)) if at not in excluded]
     inputs: list[Input] = []
     for at in sorted(columns, key=lambda at: -additive.effect(at).std()):
         if len(inputs) >= MOST_INPUTS:

@@ -1,6 +1,6 @@
 """From the training cases and their additive model to the process, if they call for one."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +12,10 @@ from ...core.blocks import BLOCK_VALUES, map_blocks, row_blocks
 from ...fit.columns import read_columns
 from ...fit.terms import design_matrix, state_covariance
 from ...fit.training import Training
+from ...inference.distributions import of_states
 from ...inference.laplace import MAX_PARAMETERS, Posterior, find_mode
+from ...inference.likelihood import Cases, Likelihood
 from ..scorecard.family import Scorecard
-from ..scorecard.likelihood import scorecard_likelihood
 from .contrast import importance
 from .evidence import Hyperparameters, learn_hyperparameters
 from .inputs import AdditiveFit, Input, candidate_inputs, positions
@@ -32,18 +33,28 @@ _ROWS, _MOST_FUNCTIONS = [10**4, 4 * 10**4, 2 * 10**5, 10**6, 3 * 10**6], [800, 
 _LEAST_INFORMATION = 0.3  # of a basis function, in units of its prior precision
 
 
-def learn_process(card: Scorecard, training: Training) -> Process | None:
-    """Return the prior of the interactions, or None where the evidence is for none."""
+def learn_process(
+    card: Scorecard,
+    training: Training,
+    excluded: Collection[int] = (),
+    weights: Floats | None = None,
+) -> Process | None:
+    """Return the prior of the interactions, or None where the evidence is for none.
+
+    The columns at the `excluded` positions take no part in them. Each case's log likelihood counts
+    `weights` times.
+    """
+    weights = np.ones(training.cases) if weights is None else weights
     logits = len(training.states or []) - 1
     room = MAX_PARAMETERS // logits - 1 - sum(term.shape.count for term in card.terms)
-    if len(card.columns) < 2 or room < _LEAST_FUNCTIONS:
+    if len(card.columns) - len(set(excluded)) < 2 or room < _LEAST_FUNCTIONS:
         return None
     rng = np.random.default_rng(_SEED)
-    rows = _chosen_rows(training, rng)
+    rows = _chosen_rows(training, weights, rng)
     if len(rows) < _LEAST_CASES:
         return None
-    additive = _additive_fit(card, training.rows(rows))
-    inputs = candidate_inputs(additive)
+    additive = _additive_fit(card, training.rows(rows), weights[rows])
+    inputs = candidate_inputs(additive, excluded)
     columns = [each.column for each in inputs]
     if len(set(columns)) < 2:
         return None
@@ -52,32 +63,38 @@ def learn_process(card: Scorecard, training: Training) -> Process | None:
         return None
     affordable = int(np.interp(np.log(training.cases), np.log(_ROWS), _MOST_FUNCTIONS))
     most = min(room, affordable, max(_MOST_COEFFICIENTS // logits, _LEAST_FUNCTIONS))
-    return _process(additive, inputs, found, most, training.cases / len(rows), rng)
+    return _process(additive, inputs, found, most, weights.sum() / weights[rows].sum(), rng)
 
 
-def _chosen_rows(training: Training, rng: np.random.Generator) -> NDArray[np.intp]:
+def _chosen_rows(training: Training, weights: Floats, rng: np.random.Generator) -> NDArray[np.intp]:
     """Take one of each set of copies, which would pass for detail. Thin out the common states."""
     groups, outcome = training.copies(), training.outcome()
-    order = rng.permutation(len(groups))
+    order = rng.permutation(np.flatnonzero(weights))
     rows = rng.permutation(order[np.unique(groups[order], return_index=True)[1]])
     each = [rows[outcome[rows] == state] for state in range(len(training.states or []))]
     turns = np.concatenate([np.arange(len(own)) for own in each])
     return np.sort(np.concatenate(each)[np.argsort(turns, kind="stable")[:_MOST_CASES]])
 
 
-def _additive_fit(card: Scorecard, training: Training) -> AdditiveFit:
+def _additive_fit(card: Scorecard, training: Training, weights: Floats) -> AdditiveFit:
     training = Training(training.table.compute(), training.target, training.states)
     states, outcome = len(training.states or []), training.outcome()
     covariances = [np.array([[card.intercept_scale**2]]), *(t.covariance() for t in card.terms)]
     precision = np.kron(
         linalg.block_diag(*map(linalg.inv, covariances)), linalg.inv(state_covariance(states))
     )
-    likelihood = scorecard_likelihood(training, card.columns, card.terms)
+    data = [values.data for values in read_columns(card.columns, training.table)]
+    design, offset = (
+        design_matrix(card.terms, data, len(outcome)),
+        np.zeros((len(outcome), states - 1)),
+    )
+    likelihood = Likelihood.of(
+        Cases(of_states(states), design, offset, outcome.astype(float), weights)
+    )
     mode = find_mode(Posterior(likelihood, np.zeros(len(precision)), precision), slack=0.1)
     coefficients = np.pad(mode.theta.reshape(-1, states - 1), ((0, 0), (1, 0)))
-    data = [values.data for values in read_columns(card.columns, training.table)]
-    chances = softmax(design_matrix(card.terms, data, len(outcome)) @ coefficients, axis=1)
-    return AdditiveFit(card.terms, data, coefficients, chances, outcome[:, None] == range(states))
+    chances, observed = softmax(design @ coefficients, axis=1), outcome[:, None] == range(states)
+    return AdditiveFit(card.terms, data, coefficients, chances, observed, weights)
 
 
 def _process(
