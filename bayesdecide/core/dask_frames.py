@@ -71,7 +71,8 @@ def computed_column(series: Any, name: str) -> pd.Series:
 
 
 def _survey(table: xr.Dataset) -> _Survey:
-    types = {name: x.dtype for name, x in table.items() if not pd.isna(x.values).all()}
+    columns = ((name, table.variables[name]) for name in table.data_vars)
+    types = {name: x.dtype for name, x in columns if not pd.isna(x.values).all()}
     return _Survey(table.get_index("obs"), _row_hashes(table), types)
 
 
@@ -83,7 +84,7 @@ def _labels(surveys: Sequence[_Survey]) -> pd.Index:
 def _row_hashes(table: xr.Dataset) -> Hashes:
     """Hash values and not labels, which after a merge are only positions."""
     hashes = np.zeros(table.sizes["obs"], np.uint64)
-    for column in table.values():
+    for column in (table.variables[name] for name in table.data_vars):
         try:
             own = pd.util.hash_array(column.values)
         except (TypeError, ValueError):  # a column of lists
@@ -150,7 +151,8 @@ def _as_surveyed(hashes: Hashes, types: Types, table: xr.Dataset) -> xr.Dataset:
         order = np.empty(len(found), np.intp)
         order[hashes.argsort()] = found.argsort()
         table = table.isel(obs=order)
-    return table.copy(data={name: _as_type(table[name].values, to) for name, to in types.items()})
+    columns = table.variables
+    return table.copy(data={name: _as_type(columns[name].values, to) for name, to in types.items()})
 
 
 def _as_type(values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -57,16 +57,22 @@ def with_settled_kinds(table: xr.Dataset) -> xr.Dataset:
 
     `as_table` computes nothing, so it leaves that to each partition.
     """
-    for name, column in table.items():
-        if column.chunks and column.dtype == object and not _holds_text(column[:100].values):
-            whole = _column(pd.Series(column.values, dtype=object), column.attrs)
-            table = table.assign({name: whole.chunk(column.chunksizes)})
-    return table
+    settled = {
+        name: _column(pd.Series(x.values, dtype=object), x.attrs).chunk(x.chunksizes)
+        for name, x in columns_of(table).items()
+        if x.chunks and x.dtype == object and not _holds_text(x[:100].values)
+    }
+    return table.assign(settled) if settled else table
+
+
+def columns_of(table: xr.Dataset) -> dict[Hashable, xr.Variable]:
+    """Return the columns by name. ``table.items()`` goes through them all for each one."""
+    return {name: table.variables[name] for name in table.data_vars}
 
 
 def copy_table(table: xr.Dataset) -> xr.Dataset:
     """Copy the columns. xarray's deep copy would go through each label in Python."""
-    return table.copy(data={name: column.data.copy() for name, column in table.items()})
+    return table.copy(data={name: x.data.copy() for name, x in columns_of(table).items()})
 
 
 def row_labels(index: pd.Index) -> Any:

@@ -5,7 +5,7 @@ JSON in the attr ``bayesdecide``.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
@@ -15,6 +15,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.errors import plain
+from ..core.tables import columns_of
 
 ATTR = "bayesdecide"
 
@@ -31,7 +32,7 @@ def from_json(text: str) -> Any:
 
 def schema_of(table: xr.Dataset) -> list[Any]:
     """Describe a table without its rows: each column's name, dtype and attrs."""
-    return [[name, column.dtype.str, column.attrs] for name, column in table.items()]
+    return [[name, column.dtype.str, column.attrs] for name, column in columns_of(table).items()]
 
 
 def empty_table(schema: list[Any]) -> xr.Dataset:
@@ -45,12 +46,12 @@ def empty_table(schema: list[Any]) -> xr.Dataset:
 
 def pack_table(table: xr.Dataset) -> xr.Dataset:
     """Number the columns, whose names may be anything, and store their labels as codes."""
-    columns = {f"column_{at}": _packed(column) for at, column in enumerate(table.values())}
+    columns = {f"column_{at}": _packed(*x) for at, x in enumerate(columns_of(table).items())}
     return pack_group(table.coords.to_dataset()).assign(columns)
 
 
-def _packed(column: xr.DataArray) -> xr.Variable:
-    values, notes = column.values, {"name": column.name, "attrs": column.attrs}
+def _packed(name: Hashable, column: xr.Variable) -> xr.Variable:
+    values, notes = column.values, {"name": name, "attrs": column.attrs}
     if values.dtype == object:
         values, labels = pd.factorize(values)
         values, notes["labels"] = values.astype(np.int32), list(labels)
@@ -64,7 +65,7 @@ def unpack_table(packed: xr.Dataset) -> xr.Dataset:
     packed = unpack_group(packed)
     columns = {}
     for at in range(len(packed.data_vars)):
-        column = packed[f"column_{at}"]
+        column = packed.variables[f"column_{at}"]
         values, notes = column.values, from_json(column.attrs[ATTR])
         if "labels" in notes:
             values = np.fromiter([*notes["labels"], np.nan], dtype=object)[values]
