@@ -107,7 +107,7 @@ _PATTERNS = {
 _UNTIDY = r"[^!-~ ]|^[ ']| $|  "
 _WIDE_NUMBER = r"[\x{ff0b}-\x{ff0e}\x{ff10}-\x{ff19}\d.,-]+"  # as an East Asian keyboard types it
 _TIDYING = {
-    r"[\x00\x{200b}\x{feff}]": "",
+    r"[\x00\x1a\x{200b}\x{feff}]": "",
     r"[\p{Zs}\t]+": " ",
     "^' ?([=+@-])": r"\1",
     r"^\x{2212}([\d.,]+)$": r"-\1",  # the typeset minus

@@ -186,15 +186,17 @@ class Column:
 
     def _numbers(self, cells: Cells) -> NDArray[Any]:
         values = cells.numbers(self.decimal)
-        values = values / 100 if self.unit == "%" else values
         if codes := number_codes(self.gaps):
-            return np.where(np.isin(values, codes), np.nan, values)
-        whole = self.seen.only(Shape.INTEGER) and self.unit != "%"
+            values = np.where(np.isin(values, codes), np.nan, values)
+        if self.unit == "%":  # 8.3 / 100 is not the float that 0.083 is in another file
+            places, distinct = pd.factorize(values / 100, use_na_sentinel=False)
+            return np.array([float(f"{share:.15g}") for share in distinct])[places]
+        whole = self.seen.only(Shape.INTEGER) and not codes
         return values.astype(np.int64 if whole else np.float64, copy=False)
 
     def _dates(self, cells: Cells) -> NDArray[Any]:
         if cells.plain and cells.plain[0] == Shape.DATE:
-            return cells.plain[1]
+            return without_date_codes(cells.plain[1], self.gaps)
         (codes, texts), dates = cells.coded, cells.dates.copy()
         if (either := cells.shapes == Shape.EITHER_DATE).any():
             dates[either] = to_dates(texts.filter(either), self.dayfirst)
@@ -203,7 +205,7 @@ class Column:
         if first := self.record.get("first_year"):
             early = (short_years(texts) >= first % 100) & (dates >= np.datetime64("2000"))
             dates[early] = pd.DatetimeIndex(dates[early]) - pd.DateOffset(years=100)
-        return dates[codes]
+        return without_date_codes(dates, self.gaps)[codes]
 
     def _booleans(self, cells: Cells) -> NDArray[Any]:
         codes, texts = cells.coded
@@ -219,6 +221,7 @@ class Column:
         values = labels.to_numpy(zero_copy_only=False)
         if self.merged:
             values[:] = [self.merged.get(label, label) for label in values]
+        values[pc.is_in(labels, pa.array(self.gaps, labels.type))] = np.nan
         values[cells.shapes == Shape.GAP] = np.nan
         if self.known:
             values[:] = [*map(self.known.find, texts.to_pylist(), values)]
@@ -267,3 +270,12 @@ def recorded_options(options: Options, before: dict[str, Any]) -> dict[str, Any]
 def number_codes(gaps: Iterable[str]) -> list[float]:
     """Return the missing codes that are numbers, since -999 also stands for -999.0."""
     return [float(gap) for gap in gaps if re.fullmatch(r"-?\d+(\.\d+)?", gap)]
+
+
+def without_date_codes(dates: NDArray[Any], gaps: Iterable[str]) -> NDArray[Any]:
+    """Make gaps of the missing codes that are ISO dates, such as 9999-12-31, at any time of day."""
+    codes = [gap for gap in gaps if re.fullmatch(r"\d{4}-\d\d-\d\d", gap)]
+    if not codes:
+        return dates
+    days = pd.to_datetime(codes, format="ISO8601", errors="coerce").to_numpy("M8[D]")
+    return np.where(np.isin(dates.astype("M8[D]"), days), np.array("NaT", dates.dtype), dates)

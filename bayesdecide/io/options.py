@@ -9,10 +9,11 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from ..core.tables import as_table
+from ..core.tables import as_table, columns_of
 
 READ_AS = "read_as"  # the attr in which a column records how it was read, as JSON
 BLANKS = " "  # as a separator: any run of spaces and tabs
+CELLS = "cells"  # in place of a separator: those of a workbook
 _SEPARATOR_NAMES = {r"\s+": BLANKS, r"\t": "\t", "tab": "\t", "space": BLANKS}
 
 
@@ -64,7 +65,7 @@ class Options:
         self._require("dayfirst", True, False)
         self._require("totals", True, False)
         self._fit = self.like
-        self.like, self.levels = _columns_of(self.like), _levels_of(self.like)
+        self.like, self.levels = _former_columns(self.like), _levels_of(self.like)
         if self.header is not None and not isinstance(self.header, bool):
             raise ValueError("header is True or False. To pass over lines above it, use skip.")
         if not isinstance(self.skip, int) or self.skip < 0:
@@ -107,12 +108,12 @@ class Options:
             raise ValueError(f"{name} must be {allowed[0]!r} or {allowed[1]!r}, not {value!r}.")
 
 
-def _columns_of(like: Any) -> dict[str, xr.Variable]:
+def _former_columns(like: Any) -> dict[str, xr.Variable]:
     if like is None or isinstance(like, dict):
         return like or {}
     of_fit = getattr(getattr(like, "training", None), "table", None)  # it may have no rows
     like = of_fit if isinstance(of_fit, xr.Dataset) else like
-    return {str(name): column.variable for name, column in as_table(like).items()}
+    return {str(name): column for name, column in columns_of(as_table(like)).items()}
 
 
 def _levels_of(fit: Any) -> dict[str, list[Any]]:

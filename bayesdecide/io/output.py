@@ -6,7 +6,8 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache, reduce
+from datetime import date
+from functools import lru_cache, reduce
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -110,6 +111,7 @@ def _array(column: pd.Series) -> Any:
     if pd.api.types.infer_dtype(column) not in ("mixed", "mixed-integer", "interval", "period"):
         with suppress(pa.ArrowException, OverflowError):
             return pa.array(column, from_pandas=True)
+    cache = lru_cache(maxsize=None, typed=True)  # True, 1 and 1.0 are equal keys
     member, text = cache(_member), cache(lambda label: str(plain(label)))
     texts = [
         "{" + ", ".join(map(member, x)) + "}" if isinstance(x, _SETS) else text(x)
@@ -242,6 +244,8 @@ def _write_xlsx(tables: Iterable[pa.Table], names: list[str], path: Path) -> Non
         if isinstance(value, float) and not math.isfinite(value):
             value = str(value)
         if isinstance(value, int) and abs(value) >= 10**15:  # a sheet keeps 15 digits
+            value = str(value)
+        if isinstance(value, date) and value.year < 1900:  # nor has it any earlier day
             value = str(value)
         if not isinstance(value, str):
             return value

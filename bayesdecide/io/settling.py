@@ -7,7 +7,7 @@ from itertools import pairwise
 from .amounts import is_currency
 from .cells import PROOF, Shape
 from .columns import Column
-from .options import option
+from .options import CELLS, option
 
 _ORDERS = {True: Shape.DAY_FIRST, False: Shape.MONTH_FIRST}
 
@@ -44,23 +44,27 @@ def _settle_decimal(column: Column, marks: set[str], sep: str) -> None:
     """Choose the decimal mark, given the `marks` that the file's columns have proved."""
     given, seen = column.options.decimal, column.seen
     own = [mark for mark, shape in PROOF.items() if seen.of(shape)]
+    choices = [option("decimal", mark, column.options.flag_prefix) for mark in PROOF]
     if own and own != [given or own[0]]:
         wrong = PROOF["." if given == "," else ","]
         raise ValueError(
             f"{column.subject} has {seen.of(wrong)[0].example}, but its decimal mark is "
-            f"{given or '.'!r}{'' if given else ' elsewhere'}. Use one mark throughout."
+            f"{given or '.'!r}{'' if given else ' elsewhere'}. Use one mark throughout"
+            + (f", or pass {choices[1]}." if sep == CELLS and not given else ".")
         )
     doubts = [s for s in (Shape.EITHER_COMMA, Shape.EITHER_POINT) if seen.of(s)]
     mark = given or next(iter(own), None)
-    if not mark and (marks == {"."} or (marks == {","} and sep != ",")):
+    if not mark and (marks == {"."} or (marks == {","} and sep not in (",", CELLS))):
         (mark,) = marks
     if not mark and not marks:
         # Semicolons where there were commas mean that another program saved this file.
         same = (column.before.get("sep") == ";") == (sep == ";")
         mark = (same and column.before.get("decimal")) or _mark_of_money(column, doubts, sep)
     usual = doubts == [Shape.EITHER_POINT] and sep not in ";\t" and not is_currency(column.unit)
+    if sep == CELLS and mark == "," and not given and seen.of(Shape.EITHER_POINT):
+        # A workbook's own numbers come with a point, whatever mark its cells of text have.
+        mark, usual, doubts = None, False, [Shape.EITHER_POINT]
     if not mark and doubts and (marks or not usual):
-        choices = (option("decimal", mark, column.options.flag_prefix) for mark in PROOF)
         raise ValueError(
             f"{column.subject} has {seen.of(doubts[0])[0].example}, whose mark may set off "
             f"decimals or thousands. Name the decimal mark: {' or '.join(choices)}."
@@ -92,6 +96,12 @@ def _settle_century(column: Column) -> None:
 def _settle_date_order(column: Column, orders: set[bool]) -> None:
     """Choose between day first and month first, given the `orders` that the file has proved."""
     given, seen = column.options.dayfirst, column.seen
+    dotted = [text for text in seen.texts([Shape.DATE]) if re.match(r"\d\d?\.\d", text)]
+    if given is False and dotted and all(int(text.split(".")[0]) <= 12 for text in dotted):
+        raise ValueError(
+            f"{column.subject} has {dotted[0]!r}, and such dates are always read day first. "
+            "Leave dayfirst out or, if the month comes first, write them with slashes."
+        )
     own = {order for order, shape in _ORDERS.items() if seen.of(shape)}
     chosen = own | {given} if given is not None else own
     if len(chosen) > 1:

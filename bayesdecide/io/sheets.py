@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ..core.errors import listing
 from .layout import HEAD_ROWS, find_layout
-from .options import Options, option
+from .options import CELLS, Options, option
 
 SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 
@@ -16,7 +16,7 @@ SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 class Sheet:
     """One sheet of a workbook: its `names`, and its rows as one block of text columns."""
 
-    sep = ","  # as in a CSV file with commas, 1.234 has a decimal point
+    sep = CELLS
 
     def __init__(self, path: Path, options: Options, expected: Collection[str]) -> None:
         options.refuse("A workbook", "sep", "encoding")

@@ -12,6 +12,8 @@ from ..core.errors import listing, plain
 from .cells import label_text, tidy_list
 from .options import option
 
+_TRUTHS = ("FALSCH FAUX FALSO ONWAAR", "WAHR VRAI VERDADERO VERDADEIRO VERO WAAR")
+
 
 def merge_spellings(column: str, counts: Counter[str], case: str | None) -> dict[str, str]:
     """Map each rarer spelling of a label to its commonest: ``Own`` and ``own.`` to ``own``."""
@@ -41,6 +43,11 @@ class KnownLabels:
         self._exact = {
             str(kind(v)).lower(): v for v in values if v in (0, 1) for kind in (int, bool)
         }
+        # A spreadsheet saves 01234 as 1234, and TRUE in its own language.
+        codes = {text: v for text, v in zip(texts, values, strict=True) if text.isdecimal()}
+        if len(set(map(len, codes))) == 1:
+            self._exact |= {text.lstrip("0") or "0": v for text, v in codes.items()}
+        self._exact |= {w: v for v in values if isinstance(v, bool) for w in _TRUTHS[v].split()}
         self._exact |= dict(zip(map(label_text, texts), values, strict=True))
         self._exact |= dict(zip(texts, values, strict=True))
         keys = [_folded(text) for text in texts]

@@ -16,7 +16,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.tables import CATEGORICAL, as_table
-from .columns import number_codes
+from .columns import number_codes, without_date_codes
 from .options import READ_AS
 
 BLOCK_ROWS = 1 << 16
@@ -163,7 +163,8 @@ class TypedColumn:
             return series.to_numpy(object if self.has_nulls else bool, copy=True)
         if self.missing and series.dtype.kind in "fO":
             series = series.mask(series.isin(self.missing))
-        return as_table(series.to_frame("cells"))["cells"].values
+        values = as_table(series.to_frame("cells"))["cells"].values
+        return without_date_codes(values, self.missing) if values.dtype.kind == "M" else values
 
 
 def is_text(kind: pa.DataType) -> bool:

@@ -240,3 +240,26 @@ def test_one_message_names_every_bad_column(path):
     with pytest.raises(ValueError, match="5 columns") as caught:
         read_table(path, index="id")
     assert re.findall(r"- Column '(\w+)'", str(caught.value)) == ["id", "a", "b", "d", "c"]
+
+
+def test_a_percentage_is_the_float_of_its_share(path):
+    assert values(read(path, ["8.3%", "", "0.7%", "57%"])) == [0.083, None, 0.007, 0.57]
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        (["-100%", "5%", "-1", "-1%"], {"missing": [-1]}, [-1, 0.05, None, None]),
+        (["-1.0", "5.0"], {"missing": [-1]} | LABELS, [None, "5"]),
+        (["9999-12-31 00:00:00", "2024-02-01"], {"missing": ["9999-12-31"]}, [None, FEBRUARY]),
+        (["31.12.9999", "1.2.2024"], {"missing": ["9999-12-31"]}, [None, FEBRUARY]),
+    ],
+)
+def test_a_missing_code_is_found_by_its_value(path, cells, options, expected):
+    assert values(read(path, cells, **options)) == expected
+
+
+def test_dates_with_dots_are_not_read_against_the_order_that_was_named(path):
+    with pytest.raises(ValueError, match="always read day first"):
+        read(path, ["01.02.2024", "03.04.2024"], dayfirst=False)
+    assert values(read(path, ["01.02.2024", "13.04.2024"], dayfirst=False))[0] == FEBRUARY

@@ -107,3 +107,28 @@ def test_parquet_takes_the_record_too(first, tmp_path, chunks):
     np.testing.assert_equal(new.late.values, [np.nan, 1])
     assert new.zip.values.tolist() == ["10001", "5"]
     assert new.day.values.tolist() == [datetime(2024, 4, 3), None]
+
+
+def test_labels_are_known_again_after_a_spreadsheet_has_saved_them(read):
+    labels = {"zip": ["01234", "00000", "90210"], "code": ["011", "0110"], "owner": [True, False]}
+    new = read("zip;code;owner\n1234;11;WAHR\n0;110;FAUX\n", categorical=labels)
+    assert new.zip.values.tolist() == ["01234", "00000"]
+    assert new.code.values.tolist() == ["11", "110"]  # of several widths, so a zero may matter
+    assert new.owner.values.tolist() == [True, False]
+
+
+def test_a_date_that_stood_for_a_gap_does_so_in_parquet(read, tmp_path):
+    first = read("ends,x\n9999-12-31,a\n2024-02-01,b\n", missing=["9999-12-31"])
+    ends = np.array(["2024-02-01", "9999-12-31"], "M8[us]")
+    pd.DataFrame({"ends": ends}).to_parquet(tmp_path / "a.parquet")
+    new = read_table(tmp_path / "a.parquet", like=first)
+    assert new.ends.values.tolist() == [datetime(2024, 2, 1), None]
+
+
+@pytest.mark.parametrize("other", [3, "2,5", "800 €"])
+def test_a_number_in_a_workbook_is_never_taken_for_thousands(read, tmp_path, other):
+    like = read("x\ty\n1,5\ta\n") if other == 3 else None
+    pd.DataFrame({"x": [1.234, other], "y": "a"}).to_excel(tmp_path / "a.xlsx", index=False)
+    with pytest.raises(ValueError, match="decimal=','"):
+        read_table(tmp_path / "a.xlsx", like=like)
+    assert read_table(tmp_path / "a.xlsx", like=like, decimal=",").x.values[0] == 1.234

@@ -149,3 +149,16 @@ def test_a_bad_destination_is_refused(tmp_path, name, message):
 def test_a_result_on_two_dims_is_pointed_to_to_frame(tmp_path):
     with pytest.raises(ValueError, match="to_frame"):
         write_table(xr.Dataset({"risk": (("obs", "action"), [[1.0]])}), tmp_path / "out.csv")
+
+
+def test_equal_labels_of_other_types_are_written_apart(tmp_path):
+    write_table(pd.DataFrame({"a": ["x", True, 1.0, (True,), (1.0,)]}), tmp_path / "a.csv")
+    cells = [row[0].strip("{}") for row in rows(tmp_path / "a.csv")[2:]]
+    assert cells[::2] == ["True", "True"]
+    assert [*map(float, cells[1::2])] == [1, 1]
+
+
+def test_a_workbook_keeps_dates_before_1900(tmp_path):
+    days = np.array(["1753-01-01", "1899-12-30", "2024-02-01"], "M8[us]")
+    write_table(pd.DataFrame({"day": days}), tmp_path / "a.xlsx")
+    assert read_table(tmp_path / "a.xlsx").day.values.tolist() == days.tolist()
