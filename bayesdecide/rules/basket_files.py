@@ -42,7 +42,7 @@ _HEADING = re.compile(
 _NUMBER = re.compile(r"-?\d[\d.,]*")
 _COUNTED = re.compile(r": *\d")
 _TITLE = re.compile(r"(?i)\b(baskets|transactions|purchases|orders|exported|export of|report)\b")
-_MARKS = ({"0", "1"}, {"false", "true"})
+_MARKS = ({"0", "1"}, {"false", "true"}, {"no", "yes"}, {"n", "y"}, {"f", "t"}, {"x"})
 _IF_A_TABLE = (
     "If the file has a row for each item bought, name its two columns with basket and item "
     "(--basket, --item). For any other table use read_table (--table)."
@@ -153,7 +153,7 @@ def _without_empty_lines(coded: Coded) -> Coded:
 
 
 def _without_titles(coded: Coded) -> Coded:
-    """Drop phrases on top that are in no basket, if a gap below them or their wording tells."""
+    """Drop words on top that are in no basket, if a gap below them or their wording tells."""
     lengths = np.diff(coded.starts[:_SAMPLE_LINES])
     filled = np.flatnonzero(lengths)
     spaced = np.diff(filled) > 1  # for each filled line, whether an empty one follows
@@ -161,7 +161,8 @@ def _without_titles(coded: Coded) -> Coded:
     for at, line in enumerate(filled[:-2][:5]):
         codes = coded.codes[coded.starts[line] : coded.starts[line + 1]]
         text = ", ".join(coded.labels[codes])
-        if len(codes) > 2 or (coded.counts[codes] > 1).any() or " " not in text:
+        is_code = not at and not re.search(r" |[^\W\d]{4}", text)
+        if len(codes) > 2 or (coded.counts[codes] > 1).any() or is_code:
             break
         is_run = is_run and len(codes) == 1 and bool(_TITLE.search(text))
         if is_run or (spaced[at] and not spaced[at + 1 :].any()):
@@ -219,11 +220,15 @@ def _refuse_header(coded: Coded) -> None:
     """Refuse a first line that shares no item with the rest, where few lines are like that."""
     first = coded.codes[: coded.starts[1]]
     words = coded.labels[first].tolist()
-    if coded.size < 2 or (coded.counts[first] > 1).any():
+    # pandas numbers the columns, and the rows too, so that these numbers come again.
+    counting = len(words) > 1 and words == [*map(str, range(len(words)))]
+    ends = coded.labels[coded.codes[coded.starts[2:_SAMPLE_LINES] - 1]]
+    counting = counting and 2 * sum(map(str.isdecimal, ends)) < len(ends)
+    if coded.size < 2 or ((coded.counts[first] > 1).any() and not counting):
         return
     isolated = np.maximum.reduceat(coded.counts[coded.codes], coded.starts[:-1].astype(int)) == 1
     named = sum(bool(_HEADING.fullmatch(word)) for word in words) >= len(words) / 2
-    if isolated[1:].mean() < (0.5 if named else 0.05) and (named or coded.size > 4):
+    if counting or (isolated[1:].mean() < (0.5 if named else 0.05) and (named or coded.size > 4)):
         raise ValueError(
             f"The first line, {listing(word[:30] for word in words)}, looks like a header or a "
             f"title. Pass {option('header', True)} to pass over it, skip=N (--skip N) for several "
@@ -248,16 +253,27 @@ def _refuse_table(coded: Coded, header: bool | None) -> None:
     ]
     if len(lines) < 3:
         return
-    marks = len(coded.labels) == 2 and {label.lower() for label in coded.labels} in _MARKS
+    marks = len(coded.labels) < 3 and any(
+        {label.lower() for label in coded.labels} <= pair for pair in _MARKS
+    )
     if marks and (header or len(lines) > 20):
         problem = f"The only items are {listing(coded.labels)}, as in a one-hot table."
         remedy = "Read it with read_table (--table)"
     elif _hold_whole_baskets(lines):
         problem = f"A cell seems to hold a whole basket, as in {listing(lines[0])}."
         remedy = "Split that column into lists and pass those to baskets, or save an item a cell"
+    elif _are_purchases(lines):
+        problem = f"Each line is a number and a word, as in {listing(lines[0])}."
+        remedy = _IF_A_TABLE.removesuffix(".")
     else:
         return
     raise ValueError(f"{problem} {remedy}. If these are items, pass {option('header', False)}.")
+
+
+def _are_purchases(lines: list[list[str]]) -> bool:
+    """Tell a long table: the number of a basket, which recurs, and then one item."""
+    pairs = all([*map(str.isdecimal, line)] == [True, False] for line in lines)
+    return pairs and len({line[0] for line in lines}) < len(lines)
 
 
 def _hold_whole_baskets(lines: list[list[str]]) -> bool:

@@ -19,6 +19,7 @@ _SAMPLE_BYTES = 1 << 16
 _COMMENT = re.compile(rb'^[ \t]*"?(?:#+|%|```\w*)(?:[ \t].*|[,;]*)\n', re.MULTILINE)
 _QUOTED_LIST = re.compile(rb'^"[^"\n]*[,;|][^"\n]*"$', re.MULTILINE)
 _TWO_CELLS = re.compile(rb'^(?!"[^"\n]*"$|[^",;|\t\n]*$)', re.MULTILINE)
+_PADDING = re.compile(rb'(?<!\0)\0{1,255}(?=[,;|" \t\n]|\Z)')
 _PREAMBLE = re.compile(rb'(?:(?:@[A-Z_]+(?:=.*)?|"?sep=."?|[ \t]*)\n)*')
 
 
@@ -29,10 +30,24 @@ def text_blocks(path: Path, options: Options) -> Iterator[bytes]:
         while more := stream.read(BLOCK_CHARACTERS) + stream.readline():
             text += more.encode().removeprefix(codecs.BOM_UTF8)
             if b"\0" in text:
-                raise not_text(options)
+                text = _without_padding(text, options)
             text = text if text.endswith(b"\n") else text + b"\n"
             yield _COMMENT.sub(b"\n", text) if any(mark in text for mark in b"#%`") else text
             text = b""
+
+
+def _without_padding(text: bytes, options: Options) -> bytes:
+    """Remove the NULs with which an export of fixed width fills up an item; refuse any other."""
+    if re.search(rb"(?:[^\0]\0){3}", text[:_SAMPLE_BYTES]):  # UTF-16, read as something else
+        raise not_text(options)
+    text = _PADDING.sub(b"", text)
+    if (at := text.find(b"\0")) >= 0:
+        before = text[text.rfind(b"\n", 0, at) + 1 : at][-40:].decode(errors="ignore")
+        raise ValueError(
+            f"A line has NUL bytes after {before!r}, so the file may be damaged or not be text. "
+            "Export it again, or remove them."
+        )
+    return text
 
 
 def split_preamble(text: bytes) -> tuple[bytes, dict[str, str], str | None]:

@@ -188,3 +188,30 @@ def test_options_of_another_format_are_refused(read, tmp_path):
     RAGGED.to_excel(tmp_path / "shop.xlsx", header=False, index=False)
     with pytest.raises(ValueError, match="no use for encoding"):
         bd.read_baskets(tmp_path / "shop.xlsx", encoding="cp1252")
+
+
+@pytest.mark.parametrize("title", ["Groceries\n\n", "Groceries,,\n,,\n", "Groceries\n2024\n\n"])
+def test_a_word_above_an_empty_line_is_a_title(read, title):
+    with pytest.warns(UserWarning, match="Groceries"):
+        assert read(title + CLEAN + "caviar\n") == [*SHOP, ["caviar"]]
+
+
+def test_padding_with_nuls_is_no_part_of_an_item(read):
+    assert read(CLEAN.replace("café", "café\0\0\0").replace("007\n", "007\0\n") + "\x1a") == SHOP
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (CLEAN + "who\0\0\0ilk\n", {}, "NUL bytes after 'who'"),
+        (CLEAN + 4096 * "\0", {}, "damaged"),
+        ("tea,jam\n".encode("utf-16-le"), {"encoding": "utf-8"}, "not text in utf-8"),
+        ("tea,jam\nyes,no\nno,yes\nyes,yes\n", {"header": True}, "one-hot"),
+        ("tea,jam\nx,\n,x\nx,x\n", {"header": True}, "one-hot"),
+        ("1,tea\n1,jam\n2,tea\n3,oil\n", {}, "row for each item"),
+        (",0,1\n0,tea,jam\n1,tea,\n2,oil,\n", {}, "looks like a header"),
+    ],
+)
+def test_what_is_no_list_of_baskets_is_refused(read, content, options, message):
+    with pytest.raises(ValueError, match=message):
+        read(content, **options)
