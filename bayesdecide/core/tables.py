@@ -1,6 +1,6 @@
 """Tables: one form, a Dataset on ``obs`` with NumPy columns, whatever the user passed."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from .dask_frames import lazy_table
 from .errors import listing
 from .labels import ORDER, arbitrary_order, label_array, require_distinct
 
-type Table = Any  # an xr.Dataset on one dim, or a pandas or Polars data frame
+type Table = Any  # an xr.Dataset on one dim, a pandas or Polars data frame, or a dict of one case
 
 CATEGORICAL = "categorical"  # the attr that marks a column whose numbers are only labels
 
@@ -41,10 +41,13 @@ def as_table(data: Table) -> xr.Dataset:
         return _from_dataset(data)
     if is_dask_frame(data):
         return _from_dask_frame(data)
+    if isinstance(data, Mapping) and all(map(pd.api.types.is_scalar, data.values())):
+        data = pd.DataFrame([dict(data)])
     if not is_frame(data):
         raise ValueError(
-            "Expected a table (an xarray Dataset on one dim, or a pandas or Polars data frame), "
-            f"but got a {type(data).__name__}. To read a file, call read_table(path) first."
+            "Expected a table (an xarray Dataset on one dim, a pandas or Polars data frame, or a "
+            f"dict with one value for each column), but got a {type(data).__name__}. To read a "
+            "file, call read_table(path) first."
         )
     frame = data if isinstance(data, pd.DataFrame) else data.to_pandas()
     require_distinct(frame.columns, "The table's columns")

@@ -1,20 +1,49 @@
-"""A few readable lines on a result of `decide`, `choose` or `minimize`."""
+"""A few readable lines on a result of `decide`, `choose`, `minimize` or `allocate`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from html import escape
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ..core.aliases import Floats
+from ..core.errors import plain
 from ..core.labels import positions
 from ..core.partitions import Partitions, computed, is_chunked
 
-_MOST_IDLE = 10  # of more actions than this, only those that are taken are shown
+type _Written = tuple[pd.Series, Callable[..., str]]  # values, and how each is written
+
+_MOST_ROWS, _MOST_RIVALS = 10, 5
 _AMOUNTS = ["decision", "decision_mcse", "risk"]
+_OF_LIMITS = ["used", "shadow_price"]
+
+
+class Measure(NamedTuple):
+    """How risks are put to a reader: a name, a column's heading, and the sign that goes with it."""
+
+    name: str
+    column: str
+    sign: int
+
+    @classmethod
+    def of(cls, risk: float, criterion: str = "loss") -> Self:
+        """Call a negative expected loss a gain. `criterion` is as `criterion_of` gives it."""
+        if criterion != "loss":
+            return cls(f"expected {criterion}", criterion, -1 if criterion == "utility" else 1)
+        return cls("expected gain", "gain", -1) if risk < 0 else cls("expected loss", "risk", 1)
+
+    def stated(self, risk: float) -> str:
+        return f"{self.name} {_figure(self.sign * risk, 6)}"
+
+
+def criterion_of(result: xr.Dataset) -> str:
+    """Tell what a result's ``risk`` is the expectation of."""
+    if "certainty_equivalent" in result:
+        return "utility"
+    return "shortfall" if "mean_loss" in result else "loss"
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,7 +57,8 @@ class Tally:
         return f"{self._headline()}\n{self._table().to_string()}"
 
     def _repr_html_(self) -> str:
-        return f"<p>{escape(self._headline())}</p>{self._table().to_html()}"
+        lines = "<br>".join(map(escape, self._headline().splitlines()))
+        return f"<p>{lines}</p>{self._table().to_html()}"
 
     def _headline(self) -> str:
         return "0 cases"
@@ -39,35 +69,95 @@ class Tally:
 
 @dataclass(frozen=True, repr=False)
 class _Actions(Tally):
-    """The cases that went to each action, with their total risk and p_best."""
+    """The cases that went to each action, with their total risk and any p_best."""
 
     totals: pd.DataFrame
     unfamiliar: int
+    criterion: str
 
-    def __add__(self, other: Self) -> Tally:
-        return _Actions(self.totals + other.totals, self.unfamiliar + other.unfamiliar)
-
-    def _headline(self) -> str:
-        cases, risk = self.totals["cases"].sum(), self.totals["risk"].sum()
-        shown = len(self._shown)
-        taken = f"; {shown} of {len(self.totals):,} actions taken" * (shown < len(self.totals))
-        return _headline(cases, risk, {"unfamiliar": self.unfamiliar}) + taken
+    def __add__(self, other: "_Actions") -> Tally:
+        if not other.totals["cases"].any():
+            return self
+        if not self.totals["cases"].any():
+            return other
+        unfamiliar = self.unfamiliar + other.unfamiliar
+        return _Actions(self.totals + other.totals, unfamiliar, self.criterion)
 
     @property
-    def _shown(self) -> pd.DataFrame:
-        totals = self.totals
-        return totals[totals["cases"] > 0] if len(totals) > _MOST_IDLE else totals
+    def _measure(self) -> Measure:
+        return Measure.of(self.totals["risk"].sum(), self.criterion)
+
+    def _headline(self) -> str:
+        cases, risk = self.totals["cases"], self.totals["risk"].sum()
+        taken = f"; {(cases > 0).sum():,} of {len(cases):,} actions taken"
+        line = _headline(cases.sum(), risk, {"unfamiliar": self.unfamiliar}, self._measure)
+        return line + taken * (len(cases) > _MOST_ROWS)
 
     def _table(self) -> pd.DataFrame:
-        totals = self._shown
+        totals, measure = _shortened(self.totals), self._measure
         cases = totals["cases"]
         columns = {
-            "cases": (cases, "{:,}"),
-            "share": (cases / cases.sum(), "{:.1%}"),
-            "mean risk": (totals["risk"] / cases, "{:.4g}"),
-            "mean p_best": (totals["p_best"] / cases, "{:.2f}"),
+            "cases": (cases, "{:,}".format),
+            "share": (cases / cases.sum(), "{:.1%}".format),
+            f"mean {measure.column}": (measure.sign * totals["risk"] / cases, _figure),
         }
+        if "p_best" in totals:
+            columns["mean p_best"] = (totals["p_best"] / cases, "{:.2f}".format)
         return _formatted(columns)
+
+
+@dataclass(frozen=True, repr=False)
+class _Decision(_Actions):
+    """A single case: the action that was taken, and those that lost to it."""
+
+    case: xr.Dataset
+
+    def _headline(self) -> str:
+        count, risk = len(self.totals), self.totals["risk"].sum()
+        unfamiliar = ", as the case is unfamiliar" if self._is_referred else ", unfamiliar"
+        return (
+            f"decision: {plain(self.case['decision'].values[()])}{unfamiliar * self.unfamiliar}; "
+            + self._measure.stated(risk)
+            + f"; best {_MOST_RIVALS} of {count:,} actions" * (count > _MOST_ROWS)
+        )
+
+    @property
+    def _is_referred(self) -> bool:
+        return bool(self.case.attrs.get("reject_unfamiliar"))
+
+    def _table(self) -> pd.DataFrame:
+        order = np.lexsort([self.case["risk"].values, self.totals["cases"] == 0])
+        case = self.case.isel(action=order[:_MOST_RIVALS] if len(order) > _MOST_ROWS else order)
+        labels, sign = case["action"].values, self._measure.sign
+        columns: dict[str, _Written] = {}
+        columns[self._measure.column] = pd.Series(sign * case["risk"].values, labels), _figure
+        if "risk_ci" in case:
+            ends = np.sort(sign * case["risk_ci"].transpose("action", ...).values)
+            if (ends[:, 0] < ends[:, 1]).any():
+                mass = f"{100 * case.attrs['ci_prob']:g}% " if "ci_prob" in case.attrs else ""
+                texts = pd.Series([" to ".join(map(_figure, pair)) for pair in ends], labels)
+                columns[f"{mass}interval"] = (texts, str)
+        for name, form in {"p_best": "{:.2f}".format, "regret": _figure}.items():
+            if name in case:
+                columns[name] = (pd.Series(case[name].values, labels), form)
+        return _formatted(columns)
+
+
+@dataclass(frozen=True, repr=False)
+class _Plan(_Actions):
+    """The decisions of `allocate`, and what its limits cost."""
+
+    plan: xr.Dataset
+
+    def _headline(self) -> str:
+        plan = self.plan
+        cost = _figure(plan["total_risk"].item() - plan["unconstrained_risk"].item())
+        limits = zip(*(np.atleast_1d(plan[x]) for x in ("limit", *_OF_LIMITS)), strict=True)
+        lines = [
+            f"{limit}: {_figure(used)} used; one more would save {_figure(saving)}"
+            for limit, used, saving in limits
+        ]
+        return "\n".join([f"{super()._headline()}; the limits cost {cost}", *lines])
 
 
 @dataclass(frozen=True, repr=False)
@@ -93,14 +183,17 @@ class _Amounts(Tally):
 
     def _headline(self) -> str:
         marked = {"unfamiliar": self.unfamiliar, "at a bound": self.at_bound}
-        return _headline(self.cases, self.total[_AMOUNTS.index("risk")], marked)
+        return _headline(self.cases, self.total[-1], marked, Measure.of(self.total[-1]))
 
     def _table(self) -> pd.DataFrame:
-        mean = self.total / max(self.cases, 1)
-        table = pd.DataFrame({"mean": mean, "min": self.least, "max": self.greatest}, _AMOUNTS)
-        return _formatted(
-            {k: (x if self.cases else x * np.nan, "{:,.5g}") for k, x in table.items()}
-        )
+        measure, mean = Measure.of(self.total[-1]), self.total / max(self.cases, 1)
+        values = np.column_stack([mean, self.least, self.greatest])
+        values[-1] *= measure.sign
+        values[-1, 1:].sort()
+        table = pd.DataFrame(values, [*_AMOUNTS[:-1], measure.column], ["mean", "min", "max"])
+        if self.cases == 1:
+            table = table["mean"].to_frame("value")
+        return _formatted({k: (x if self.cases else x * np.nan, _amount) for k, x in table.items()})
 
 
 @dataclass(frozen=True, repr=False)
@@ -112,31 +205,60 @@ class _Optimum(Tally):
     def _headline(self) -> str:
         binding = self.result["binding"].values
         held = f"; binding constraints: {binding.sum()} of {binding.size}" * bool(binding.size)
-        return f"expected loss {self.result['risk'].item():,.6g}{held}"
+        risk = self.result["risk"].item()
+        return Measure.of(risk).stated(risk) + held
 
     def _table(self) -> pd.DataFrame:
-        forms = {"decision": "{:,.5g}", "decision_mcse": "{:.2g}", "at_bound": "{}"}
+        forms: dict[str, Callable[..., str]]
+        forms = {"decision": _amount, "decision_mcse": "{:.2g}".format, "at_bound": str}
         columns = {name: (self.result[name].to_series(), form) for name, form in forms.items()}
         return _formatted(columns).rename_axis(index=None)
 
 
-def _headline(cases: int, risk: float, marked: dict[str, int]) -> str:
+def _headline(cases: int, risk: float, marked: dict[str, int], measure: Measure) -> str:
     notes = "".join(f", {count:,} {name}" for name, count in marked.items() if count)
-    each = f" ({risk / cases:.4g} a case)" if cases > 1 else ""
-    return f"{cases:,} case{'s' * int(cases != 1)}{notes}; expected loss {risk:,.6g}{each}"
+    each = f" ({_figure(measure.sign * risk / cases)} a case)" if cases > 1 else ""
+    return f"{cases:,} case{'s' * int(cases != 1)}{notes}; {measure.stated(risk)}{each}"
 
 
-def _formatted(columns: Mapping[Any, tuple[pd.Series, str]]) -> pd.DataFrame:
-    texts = {name: x.map(form.format, "ignore") for name, (x, form) in columns.items()}
+def _figure(value: float, digits: int = 4) -> str:
+    """Write so many digits, or all of a large sum."""
+    in_full = 10 ** (digits - 1) <= abs(value) < 1e15
+    return f"{value:,.0f}" if in_full else f"{value + 0.0:,.{digits}g}"
+
+
+def _amount(value: float) -> str:
+    return _figure(value, 5)
+
+
+def _formatted(columns: Mapping[Any, _Written]) -> pd.DataFrame:
+    texts = {name: x.map(form, "ignore") for name, (x, form) in columns.items()}
     return pd.DataFrame(texts).astype(object).fillna("-")
 
 
+def _shortened(totals: pd.DataFrame) -> pd.DataFrame:
+    """Keep to ten rows: drop the idle actions, and then pool ranges of numbers or rare labels."""
+    if len(totals) > _MOST_ROWS:
+        totals = totals[totals["cases"] > 0]
+    if len(totals) <= _MOST_ROWS:
+        return totals
+    if totals.index.dtype.kind not in "iuf":
+        totals = totals.sort_values("cases", ascending=False, kind="stable")
+        common, rare = totals.iloc[: _MOST_ROWS - 1], totals.iloc[_MOST_ROWS - 1 :]
+        return pd.concat([common, rare.groupby(lambda _: f"{len(rare):,} others").sum()])
+    totals = totals.sort_index()
+    ranges = totals.groupby(np.arange(len(totals)) * _MOST_ROWS // len(totals))
+    names = [" to ".join(map(_amount, x.index[[0, -1]].unique())) for _, x in ranges]
+    return ranges.sum().set_axis(names)
+
+
 def summary(result: xr.Dataset) -> Tally:
-    """Summarise a result of `decide`, `choose` or `minimize`, for a terminal or a notebook.
+    """Summarise a result of `decide`, `choose`, `minimize` or `allocate`.
 
     For each action it shows the cases that got it, their mean risk, and how sure that choice is.
-    Of more than ten actions it shows only those taken. For an amount it shows the mean and range
-    over the cases, and counts those at a bound.
+    A single decision is shown beside the actions that lost. More than ten actions are cut to those
+    taken, and then pooled. An amount has its mean and range, and a plan what its limits cost.
+    A negative expected loss is printed as a gain.
 
     Examples
     --------
@@ -146,18 +268,24 @@ def summary(result: xr.Dataset) -> Tally:
          cases  share mean risk mean p_best
     rain     2  66.7%       0.2        1.00
     sun      1  33.3%       0.2        1.00
+    >>> summary(bd.choose({"keep": -2.0, "sell": [-9.0, -5.0, -1.0, -1.0]}, ci_prob=0.5))
+    decision: sell; expected gain 4
+         gain 50% interval p_best regret
+    sell    4       1 to 6   0.50    0.5
+    keep    2       2 to 2   0.50    2.5
     """
     names = set(result) if isinstance(result, xr.Dataset) else set()
-    if not ({"decision", "risk", "p_best"} <= names or {*_AMOUNTS, "at_bound"} <= names):
+    kinds = (["p_best"], _OF_LIMITS, [*_AMOUNTS, "at_bound"])
+    if not any({"decision", "risk", *own} <= names for own in kinds):
         raise ValueError(
-            "summary takes a result of decide, choose or minimize. For a fit, print it."
+            "summary takes a result of decide, choose, minimize or allocate. For a fit, print it."
         )
     if "binding" in names:
         return _Optimum(result.compute())
-    if is_chunked(result) and "obs" in result.dims:
+    if is_chunked(result) and "obs" in result.dims and "shadow_price" not in names:
         return sum(computed(Partitions(result).map(summary)), Tally())
     unfamiliar = int(result["unfamiliar"].sum()) if "unfamiliar" in result else 0
-    return (_of_actions if "p_best" in names else _of_amounts)(result, unfamiliar)
+    return (_of_amounts if "at_bound" in names else _of_actions)(result, unfamiliar)
 
 
 def _of_amounts(result: xr.Dataset, unfamiliar: int) -> Tally:
@@ -171,8 +299,13 @@ def _of_actions(result: xr.Dataset, unfamiliar: int) -> Tally:
     actions = result["action"].values
     chosen = positions(actions, result["decision"].values.ravel())
     totals: dict[str, Any] = {"cases": np.bincount(chosen, minlength=len(actions))}
-    for name in ("risk", "p_best"):
+    for name in (name for name in ("risk", "p_best") if name in result):
         values = result[name].transpose(*result["decision"].dims, "action").values
         picked = values.reshape(-1, len(actions))[np.arange(len(chosen)), chosen]
         totals[name] = np.bincount(chosen, picked, len(actions))
-    return _Actions(pd.DataFrame(totals, actions), unfamiliar)
+    shared = pd.DataFrame(totals, actions), unfamiliar, criterion_of(result)
+    if "shadow_price" in result:
+        return _Plan(*shared, result)
+    if len(chosen) == 1:
+        return _Decision(*shared, result.squeeze(result["decision"].dims).compute())
+    return _Actions(*shared)
