@@ -9,6 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, TextIO
@@ -31,6 +32,7 @@ DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 _OPENED = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 # A table's few words seldom prove one of these, so it has to be named.
 _OTHERS = ("cp1251", "cp932", "cp949", "gb18030", "big5hkscs")
+_gzip = partial(gzip.GzipFile, compresslevel=3, mtime=0)
 _WORD = re.compile(rb"[A-Za-z\x80-\xff]+")
 
 
@@ -102,10 +104,6 @@ def _encoding(path: Path, options: Options, most: int | None) -> str:
     if found["encoding"] not in _OPENED:
         raise not_text(options)
     return found["encoding"]
-
-
-def _gzip(path: Path, mode: str) -> Any:
-    return gzip.GzipFile(path, mode, compresslevel=3, mtime=0)
 
 
 def _zstd(path: Path, mode: str) -> Any:

@@ -13,7 +13,7 @@ from ..core.tables import as_table, columns_of
 
 READ_AS = "read_as"  # the attr in which a column records how it was read, as JSON
 BLANKS = " "  # as a separator: any run of spaces and tabs
-CELLS = "cells"  # in place of a separator: those of a workbook
+CELLS = "cells"  # in place of a separator: those of a workbook that holds fractions
 _SEPARATOR_NAMES = {r"\s+": BLANKS, r"\t": "\t", "tab": "\t", "space": BLANKS}
 
 
@@ -61,7 +61,6 @@ class Options:
                 )
         self._require("decimal", ".", ",")
         self._require("case", "merge", "keep")
-        self._require("header", True, False)
         self._require("dayfirst", True, False)
         self._require("totals", True, False)
         self._fit = self.like

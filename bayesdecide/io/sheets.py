@@ -16,11 +16,11 @@ SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 class Sheet:
     """One sheet of a workbook: its `names`, and its rows as one block of text columns."""
 
-    sep = CELLS
-
     def __init__(self, path: Path, options: Options, expected: Collection[str]) -> None:
         options.refuse("A workbook", "sep", "encoding")
         values = cell_values(path, options.sheet, expected, options.flag_prefix)[options.skip :]
+        fractions = any(isinstance(x, float) and x % 1 for row in values for x in row)
+        self.sep = CELLS if fractions else ","  # text alone is read as in a CSV file with commas
         rows = [[cell_text(value, options.decimal or ".") for value in row] for row in values]
         self.names, above, self.index, body = find_layout(rows[:HEAD_ROWS], options, expected)
         below = (row if any(row) else [] for row in rows[above:])

@@ -77,6 +77,7 @@ def _read_sheet(path: Path, options: Options) -> Coded:
     rows = sheets.cell_values(path, options.sheet)[options.skip :]
     texts = [[sheets.cell_text(value, ".") for value in row] for row in rows]
     filled = [[cell for cell in row if cell] for row in texts]
+    filled = [[] if row and row[0].startswith(("# ", "% ")) else row for row in filled]
     if all(len(row) < 2 for row in filled) and re.search("[,;|]", "".join(map("".join, filled))):
         if options.sep is None:
             raise ValueError(

@@ -132,3 +132,8 @@ def test_a_number_in_a_workbook_is_never_taken_for_thousands(read, tmp_path, oth
     with pytest.raises(ValueError, match="decimal=','"):
         read_table(tmp_path / "a.xlsx", like=like)
     assert read_table(tmp_path / "a.xlsx", like=like, decimal=",").x.values[0] == 1.234
+
+
+def test_a_workbook_of_text_may_have_points_between_thousands(tmp_path):
+    pd.DataFrame({"x": ["1.234", "2,5"], "y": 1}).to_excel(tmp_path / "a.xlsx", index=False)
+    assert read_table(tmp_path / "a.xlsx").x.values.tolist() == [1234, 2.5]

@@ -215,3 +215,9 @@ def test_padding_with_nuls_is_no_part_of_an_item(read):
 def test_what_is_no_list_of_baskets_is_refused(read, content, options, message):
     with pytest.raises(ValueError, match=message):
         read(content, **options)
+
+
+def test_comments_in_a_workbook_are_no_baskets(tmp_path):
+    comments = pd.DataFrame([["# Exported: 2024-02-01", None], ["# Rows", "6"]])
+    pd.concat([comments, RAGGED]).to_excel(tmp_path / "a.xlsx", index=False, header=False)
+    assert as_lists(bd.read_baskets(tmp_path / "a.xlsx")) == SHOP
