@@ -95,7 +95,7 @@ def _refitted(walkers: Walkers, done: _Round, *, relinearise: bool) -> Walkers |
         some, old = slice(None, None, len(done.theta.T) // _AVERAGED + 1), space.approximation
         new = Approximation(old.model, done.scales[:, some], done.theta[:, some], old.pattern)
         space = _in_enough_precision(new, hyper, whitened)
-    elif wider := _stretch(done.whitened):
+    elif wider := _stretch(_centred(done.whitened) if space.walls else done.whitened):
         (stretch, shift), space = wider, space.stretched(*wider)
         whitened = stretch._replace(factors=1 / stretch.factors).times(whitened - shift)
     else:
@@ -103,11 +103,16 @@ def _refitted(walkers: Walkers, done: _Round, *, relinearise: bool) -> Walkers |
     return _placed(space, hyper, whitened, walkers.rng)
 
 
+def _centred(visited: Floats) -> Floats:
+    """Walls keep the walkers off the centre of the Gaussian part, which is no fault of that."""
+    return visited - visited.mean(axis=1, keepdims=True)
+
+
 def _placed(space: Whitened, hyper: Floats, whitened: Floats, rng: np.random.Generator) -> Walkers:
     """Start walkers, and draw in any that stands where it could never take a step."""
     frame = space.frame(hyper, *space.approximation.model.hyper(hyper))
     for _ in range(20):
-        point = space.at(frame, whitened)
+        point = space.at(frame, whitened := space.inside(whitened))
         # Under a perfect approximation this is the same for every walker.
         remainder = point.log_density + np.sum(whitened**2, axis=0) / 2
         lost = ~(remainder > np.max(remainder) - 30 - 3 * len(whitened) ** 0.5)
@@ -123,7 +128,7 @@ def _in_enough_precision(approximation: Approximation, hyper: Floats, whitened: 
     if space.likelihood is None:
         return space
     frame = space.frame(hyper, *model.hyper(hyper))
-    columns = model.columns.values(frame.scales, space.at(frame, whitened).theta)
+    columns = model.columns.values(frame.scales, space.at(frame, space.inside(whitened)).theta)
     single = space.likelihood(columns - approximation.quadratic.centre, frame.scales)[0]
     error = single - model.likelihood.value(columns, frame.scales)
     return (

@@ -26,7 +26,7 @@ from ..core.aliases import Floats
 # Operations that only move the elements of their first input, and those that move all inputs'.
 MOVES = (
     *("DimShuffle", "Reshape", "JoinDims", "SplitDims", "SpecifyShape", "ViewOp", "CheckAndRaise"),
-    *("Subtensor", "AdvancedSubtensor", "Alloc"),
+    *("Subtensor", "AdvancedSubtensor", "Alloc", "SpecifyAssumptions"),
 )
 _JOINS = ("Join", "MakeVector")
 _MOST_MONOMIALS = 128

@@ -13,6 +13,7 @@ from scipy import special
 
 from ..core.aliases import Floats
 from .affine import GraphFunction, require
+from .cones import Cone
 from .distributions import NegativeBinomial
 from .likelihood import Cases
 from .linear_form import LinearForm
@@ -35,7 +36,8 @@ class ModelDensity:
         self._free, others = model.free_RVs, [*model.observed_RVs, *model.potentials]
         self._variables = [*self._free, *others]
         values = [variable.type() for variable in self._free]
-        outputs = [*map(pm.logp, self._free, values), *(log_density(model, v) for v in others)]
+        outputs = [pm.logp(*pair, warn_rvs=False) for pair in zip(self._free, values, strict=True)]
+        outputs += [log_density(model, variable) for variable in others]
         outputs += map(_round_trip, [model] * len(values), self._free, values)
         self._function = GraphFunction([*self._free, *values], outputs)
         dtypes = {getattr(variable.type, "dtype", None) for variable in self._function.varying}
@@ -92,13 +94,12 @@ def check_linear_form(
     density: ModelDensity, form: LinearForm, hyper: Floats, theta: Floats
 ) -> None:
     """Raise `OtherForm` unless the form has the model's density at these points, case by case."""
-    posterior, values = form.posterior, form.unpack(hyper, theta)
+    posterior, (log_jacobian, values) = form.posterior, form.unpack(hyper, theta)
     points = [{name: value[at] for name, value in values.items()} for at in range(theta.shape[1])]
     terms = list(map(density, points))
     log_hyper, scales = posterior.hyper(hyper)
     columns = posterior.columns.values(scales, theta)
-    ours = log_hyper - form.hyperparameters.constrained(hyper)[0]
-    ours += posterior.log_gaussian(scales, theta)
+    ours = log_hyper - log_jacobian + posterior.log_gaussian(scales, theta)
     for variable, cases in form.cases.items():
         if variable.name in values:  # a prior, whose normaliser is in the hyperparameters' density
             ours += cases.value(columns, scales)
@@ -127,7 +128,8 @@ def _check_cases(
 
 def _round_trip(model: pm.Model, variable: Any, value: Any) -> Any:
     """Return `value` as it comes back from the space in which PyMC would sample it."""
-    if (transform := model.rvs_to_transforms[variable]) is None:
+    transform = model.rvs_to_transforms[variable]
+    if transform is None or type(transform) is Cone:  # whose walls the sampler keeps to
         return value
     inputs = variable.owner.inputs
     return transform.backward(transform.forward(value, *inputs), *inputs)

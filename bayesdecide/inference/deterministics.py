@@ -118,7 +118,7 @@ def _step(node: Any) -> Callable[[_Arrays], _Arrays]:
         moved = _MOVES[type(core).__name__] or len(node.inputs)
         require(node.op.batch_ndim(node) == 1)
         require(all(index.type.broadcastable[0] for index in node.inputs[moved:]))
-        return list if is_a(core, "ViewOp") else partial(_move, node, moved)
+        return list if is_a(core, "ViewOp", "SpecifyAssumptions") else partial(_move, node, moved)
     return partial(_perform, node)
 
 

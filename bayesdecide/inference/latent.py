@@ -71,6 +71,7 @@ class LatentModel:
     columns: Columns  # of the likelihood
     likelihood: Likelihood
     order: Indices  # in which to try to eliminate the effects
+    constraints: sparse.csr_array | None = None  # whose products with them are never negative
 
     @property
     def size(self) -> int:

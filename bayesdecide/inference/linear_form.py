@@ -33,9 +33,13 @@ class LinearForm:
     effects: dict[str, Affine]
     cases: dict[Any, Cases]  # of each variable or Potential whose density is not Gaussian
 
-    def unpack(self, hyper: Floats, theta: Floats) -> dict[str, Floats]:
-        """Turn (parameter, point) arrays into the model's variables, over (point, ...)."""
-        return self.hyperparameters.constrained(hyper)[1] | {
+    def unpack(self, hyper: Floats, theta: Floats) -> tuple[Floats, dict[str, Floats]]:
+        """Turn (parameter, point) arrays into the model's variables, over (point, ...).
+
+        The first result is the logarithm of that change's Jacobian.
+        """
+        log_jacobian, values = self.hyperparameters.constrained(hyper)
+        return log_jacobian, values | {
             name: (value.matrix[:, : len(theta)] @ theta).T.reshape(-1, *value.shape)
             for name, value in self.effects.items()
         }
@@ -85,7 +89,9 @@ def linear_form(model: pm.Model) -> LinearForm:
         columns,
         Likelihood.of(*cases.values()),
         _elimination_order(list(effects.values())),
+        _constraints(list(effects.values())),
     )
+    require(posterior.constraints is None or not hyper)
     variables = {variable.name: given[variable] for variable in effects}
     return LinearForm(posterior, hyperparameters, variables, cases)
 
@@ -133,7 +139,7 @@ def _as_parameters(
     effects: Mapping[Any, Effect], shapes: Mapping[Any, tuple[int, ...]], width: int
 ) -> dict[Any, Any]:
     given, start = {}, 0
-    for variable, (coefficients, shape, basis, _) in effects.items():
+    for variable, (coefficients, shape, basis, *_) in effects.items():
         own = sparse.eye_array(basis.shape[1], width, k=start, format="csr")
         given[coefficients] = Affine(own, np.zeros(shape))
         given[variable] = Affine(basis @ own, np.zeros(shapes[variable]))
@@ -145,6 +151,17 @@ def _elimination_order(effects: Sequence[Effect]) -> Any:
     """The largest grouping first."""
     sizes = np.array([effect.basis.shape[1] for effect in effects])
     return np.argsort(-np.repeat(sizes, sizes), kind="stable")
+
+
+def _constraints(effects: Sequence[Effect]) -> sparse.csr_array | None:
+    if all(effect.constraints is None for effect in effects):
+        return None
+    blocks = [
+        sparse.csr_array((0, effect.basis.shape[1])) if rows is None else rows
+        for effect in effects
+        for rows in [effect.constraints]
+    ]
+    return sparse.block_diag(blocks, "csr")
 
 
 def _rows(term: Term, value: Any, monomials: Monomials) -> Affine:

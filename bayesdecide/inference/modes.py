@@ -59,6 +59,11 @@ def _effects_mode(
         factor, mean = approximation.at(scales)
         if not np.isfinite(gain := np.sum(mean**2) / 2):
             raise SamplerFailed("the posterior is flat in some direction")
+        if model.constraints is not None:
+            walls, unconstrained = Whitened(approximation, None).walls, mean
+            assert walls is not None
+            mean = mean + walls.nearest(np.zeros(mean.shape))
+            gain = np.sum(mean * (unconstrained - mean / 2))
         return factor.solve_transposed(mean), float(gain), approximation
 
     def direction(theta: Floats) -> tuple[Floats, float, Approximation]:

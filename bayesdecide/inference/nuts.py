@@ -173,6 +173,7 @@ def _running() -> Iterator[None]:
     # With fast math, code from PyTensor's cache rounds otherwise than new code, and chains part.
     with warnings.catch_warnings(), pytensor.config.change_flags(numba__fastmath=False):
         warnings.filterwarnings("ignore", ".*DataTree.ds", FutureWarning)
+        warnings.filterwarnings("ignore", "PyTensor could not link")  # Numba has its own BLAS
         try:
             yield
         except RuntimeError as error:

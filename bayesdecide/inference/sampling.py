@@ -142,10 +142,11 @@ def _split_hmc_attempts(
         if len(run.hyper):  # rounding is worst where a scale is at its least or greatest
             ends = np.unique([run.hyper.argmin(axis=1), run.hyper.argmax(axis=1)])
             check_linear_form(density, form, run.hyper[:, ends], run.theta[:, ends])
-        draws = form.unpack(run.hyper, run.theta)
+        log_jacobian, draws = form.unpack(run.hyper, run.theta)
+        stats = run.stats | {"lp": run.stats["lp"] - log_jacobian}
         draws, stats = (
             {name: x.reshape(sampling.chains, -1, *x.shape[1:]) for name, x in arrays.items()}
-            for arrays in ({name: draws[name] for name in _names(model)}, run.stats)
+            for arrays in ({name: draws[name] for name in _names(model)}, stats)
         )
         idata = to_datatree(model, draws, stats)
         idata["posterior"].attrs["walkers"] = run.walkers

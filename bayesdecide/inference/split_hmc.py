@@ -4,7 +4,8 @@ In whitened coordinates the effects' posterior is a standard normal times a rema
 normal alone the dynamics are a rotation, and a quarter turn gives an independent draw; the
 remainder only adds a few kicks on the way. Between such moves the hyperparameters get a Metropolis
 move with the whitened effects held fixed, which carries the effects along and so meets no funnel.
-Both moves are tested on the full density, which makes the sampler exact.
+A rotation reflects off any linear constraints. Both moves are tested on the full density, which
+makes the sampler exact.
 """
 
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ class Transition(NamedTuple):
 
     acceptance_rate: Floats
     energy: Floats
-    lp: Floats
+    lp: Floats  # of the hyperparameters and the effects, up to a constant
     n_steps: Floats
 
 
@@ -48,14 +49,19 @@ class Walkers:
         energy, point = _energy(start, momentum), start
         for _ in range(steps):
             momentum = momentum + angle / 2 * point.kick
+            position = cosine * point.whitened + sine * momentum
             turned = cosine * momentum - sine * point.whitened
-            point = self.space.at(self.frame, cosine * point.whitened + sine * momentum)
+            if walls := self.space.walls:
+                pushes = walls.reflections(point.whitened, momentum, angle)
+                position, turned = position + pushes[0], turned + pushes[1]
+            point = self.space.at(self.frame, position)
             momentum = turned + angle / 2 * point.kick
         error = _energy(point, momentum) - energy
         acceptance, accepted = self._test(-error)
         self.point = point.where(accepted, start)
         energy += np.where(accepted, error, 0)
-        return Transition(acceptance, energy, self.point.log_density, np.full(count, steps))
+        lp = self.point.log_density + self.frame.factor.log_determinant
+        return Transition(acceptance, energy, lp, np.full(count, steps))
 
     def jumps(self, proposal: Proposal, moves: int) -> Iterator[float]:
         """Propose new hyperparameters before each of `moves` items: the mean acceptance."""

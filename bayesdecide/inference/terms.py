@@ -15,6 +15,7 @@ from scipy import sparse
 
 from ..core.aliases import Floats
 from .affine import MOVES, OtherForm, is_a, operation, require, run_graph
+from .cones import Cone
 from .weighted import weighted_distribution
 
 type Variable = Any  # of a PyTensor graph
@@ -38,6 +39,7 @@ class Effect(NamedTuple):
     shape: tuple[int, ...]
     basis: sparse.csr_array
     prior: Term | None
+    constraints: sparse.csr_array | None = None  # whose products with them are never negative
 
 
 def distribution_parameters(variable: Variable) -> list[Variable]:
@@ -57,10 +59,12 @@ def as_effect(model: pm.Model, variable: Variable, shape: tuple[int, ...]) -> Ef
     if is_a(op, "ZeroSumNormalRV") and transform == "ZeroSumTransform":
         return _zero_sum(variable, shape)
     read = next((read for name, read in _PRIORS.items() if is_a(op, name)), None)
-    if read is None or transform is not None:
+    cone = model.rvs_to_transforms[variable]
+    if read is None or not (cone is None or type(cone) is Cone):
         return None
     prior = read(variable, np.ones(shape), *distribution_parameters(variable))
-    return Effect(variable, shape, sparse.eye_array(int(np.prod(shape)), format="csr"), prior)
+    basis = sparse.eye_array(int(np.prod(shape)), format="csr")
+    return Effect(variable, shape, basis, prior, cone and cone.rows)
 
 
 def as_likelihood(model: pm.Model, variable: Variable) -> Term | None:
@@ -82,7 +86,7 @@ def log_density(model: pm.Model, variable: Variable) -> Variable:
     return (
         variable
         if variable in model.potentials
-        else pm.logp(variable, model.rvs_to_values[variable])
+        else pm.logp(variable, model.rvs_to_values[variable], warn_rvs=False)
     )
 
 
@@ -183,10 +187,15 @@ def _poisson(counts: Floats, weights: Floats, rate: Variable) -> Term:
 
 def _negative_binomial(counts: Floats, weights: Floats, alpha: Variable, chance: Variable) -> Term:
     """PyMC writes the chance as the sigmoid of log(alpha) - log(mean)."""
-    logit = _argument(chance, "Sigmoid")
-    require(_are_counts(counts) and is_a(operation(logit), "Sub"))
-    log_mean = _argument(logit.owner.inputs[1], "Log")
-    return Term("NegativeBinomial", _logarithm(log_mean), counts, weights, [alpha.astype(float)])
+    require(_are_counts(counts))
+    mean = _argument(_subtrahend(_argument(chance, "Sigmoid")), "Log")
+    return Term("NegativeBinomial", _logarithm(mean), counts, weights, [alpha.astype(float)])
+
+
+def _subtrahend(difference: Variable) -> Variable:
+    if is_a(operation(difference), "Sub"):
+        return difference.owner.inputs[1]
+    return _moved_first(difference, _subtrahend)
 
 
 def _are_counts(values: Floats) -> bool:

@@ -5,7 +5,8 @@ density is the model's own, so a poor approximation costs speed and never exactn
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -13,7 +14,12 @@ from numpy.typing import DTypeLike, NDArray
 from ..core.aliases import Floats
 from .approximation import Approximation
 from .cholesky import Factor, Stretch
-from .likelihood import Gradient
+from .likelihood import NO_SCALES, Gradient
+
+if TYPE_CHECKING:
+    from .walls import Walls
+
+_MARGIN = 0.05  # standard deviations from a wall, for a walker that starts there
 
 
 class Frame(NamedTuple):
@@ -68,6 +74,21 @@ class Whitened:
         """Return the posterior in the coordinates that `stretch` and then `shift` map to these."""
         return replace(self, stretches=(*self.stretches, (stretch, shift)))
 
+    @cached_property
+    def walls(self) -> "Walls | None":
+        """The constraints in these coordinates. A model that has any has no hyperparameters."""
+        if (rows := self.approximation.model.constraints) is None:
+            return None
+        from .walls import Walls
+
+        frame = self.frame(np.zeros((0, 1)), np.zeros(1), NO_SCALES)
+        origin = self.approximation.theta + self.step(frame, np.zeros(frame.mean.shape))
+        return Walls.of(self._pulled_back(frame, rows.T.toarray()).T, rows @ origin[:, 0])
+
+    def inside(self, whitened: Floats) -> Floats:
+        """Move any point that breaks a constraint to the nearest that does not."""
+        return self.walls.nearest(whitened, _MARGIN) if self.walls else whitened
+
     def frame(self, hyper: Floats, log_density: Floats, scales: Floats) -> Frame:
         """Factor the approximation at some hyperparameters."""
         factor, mean = self.approximation.at(scales)
@@ -75,10 +96,7 @@ class Whitened:
 
     def at(self, frame: Frame, whitened: Floats) -> Point:
         """Evaluate the posterior."""
-        approximation, scales, plain = self.approximation, frame.scales, whitened
-        for stretch, shift in reversed(self.stretches):
-            plain = stretch.times(plain) + shift
-        step = frame.factor.solve_transposed(frame.mean + plain)
+        approximation, scales, step = self.approximation, frame.scales, self.step(frame, whitened)
         theta = approximation.theta + step
         log_density, gradient = approximation.gaussian.at(scales, step)
         if self.likelihood is not None:
@@ -86,9 +104,20 @@ class Whitened:
             value, by_column = self.likelihood(columns.values(scales, theta) - centre, scales)
             log_density += value
             gradient += columns.pull_back(scales, by_column)
+        log_density += frame.log_density
+        log_density[~np.isfinite(log_density)] = -np.inf
+        if (rows := approximation.model.constraints) is not None:
+            log_density[(rows @ theta <= 0).any(axis=0)] = -np.inf
+        return Point(whitened, theta, log_density, self._pulled_back(frame, gradient) + whitened)
+
+    def step(self, frame: Frame, whitened: Floats) -> Floats:
+        """Return the effects less those at which the approximation was made."""
+        for stretch, shift in reversed(self.stretches):
+            whitened = stretch.times(whitened) + shift
+        return frame.factor.solve_transposed(frame.mean + whitened)
+
+    def _pulled_back(self, frame: Frame, gradient: Floats) -> Floats:
         gradient = frame.factor.solve(gradient)
         for stretch, _ in self.stretches:
             gradient = stretch.times(gradient)
-        log_density += frame.log_density
-        log_density[~np.isfinite(log_density)] = -np.inf
-        return Point(whitened, theta, log_density, gradient + whitened)
+        return gradient

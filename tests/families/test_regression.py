@@ -1,6 +1,7 @@
 import arviz as az
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 import xarray as xr
 from scipy import stats
@@ -27,8 +28,8 @@ def fit():
 
 
 def test_exact_draws_agree_with_nuts_on_the_same_model(fit):
-    nuts = bd.sample(fit.model, seed=1)
-    assert (fit.diagnostics.sampler, nuts.posterior.attrs["sampler"]) == ("exact", "nutpie")
+    nuts = pm.sample(model=fit.model, chains=4, random_seed=1, quiet=True)
+    assert fit.diagnostics.sampler == "exact"
     for name in ("intercept", "coefficient", "variance"):
         ours, theirs = fit.idata.posterior[name], nuts.posterior[name]
         assert (abs(ours.mean(SAMPLES) - theirs.mean(SAMPLES)) < 0.12 * ours.std(SAMPLES)).all()

@@ -165,7 +165,7 @@ def accepted_density(model, rng):
     hyper, theta = (rng.normal(size=(n, 5)) for n in (posterior.hyper_count, posterior.size))
     log_hyper, scales = posterior.hyper(hyper / 2)
     log_hyper -= form.hyperparameters.constrained(hyper / 2)[0]
-    return form.unpack(hyper / 2, theta), log_hyper + posterior.log_effects(scales, theta)
+    return form.unpack(hyper / 2, theta)[1], log_hyper + posterior.log_effects(scales, theta)
 
 
 @pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")

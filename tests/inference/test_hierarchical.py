@@ -161,6 +161,7 @@ def test_simulation_based_calibration(family):
 
 
 @needs_data
+@pytest.mark.filterwarnings("ignore:PyTensor could not link")
 @pytest.mark.parametrize("write", [group_models.sleepstudy, group_models.grouseticks])
 def test_agrees_with_a_long_nuts_run(write):
     model = group_models.model(write)
@@ -209,7 +210,8 @@ with pm.Model():
     factor = pm.LKJCholeskyCov("L", n=2, eta=2, sd_dist=pm.HalfNormal.dist(shape=2))[0]
     slopes = pm.MvNormal("slopes", 0, chol=factor, shape=(20, 2))
     pm.Binomial("y", 9, logit_p=slopes, observed=np.arange(40).reshape(20, 2) % 7)
-    print(bd.sample(seed=1).posterior.attrs["sampler"], "bayesdecide.kernels.compiling" in sys.modules)
+    sampler = bd.sample(seed=1).posterior.attrs["sampler"]
+    print(sampler, "bayesdecide.kernels.compiling" in sys.modules)
 """
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert output.split() == ["split_hmc", "False"]

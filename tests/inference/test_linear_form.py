@@ -192,7 +192,7 @@ def test_log_density_equals_the_models(name):
     check_linear_form(ModelDensity(model), form, *probes(find_start(posterior)))
     rng = np.random.default_rng(1)
     hyper, theta = (rng.normal(0, 0.3, (n, 6)) for n in (posterior.hyper_count, posterior.size))
-    values, points = form.unpack(hyper, theta), [{} for _ in range(6)]
+    values, points = form.unpack(hyper, theta)[1], [{} for _ in range(6)]
     for variable in model.free_RVs:
         transform = model.rvs_to_transforms[variable]
         for point, value in zip(points, values[variable.name], strict=True):

@@ -226,7 +226,10 @@ def _require_density(model: pm.Model, posterior: xr.Dataset, stats: xr.Dataset) 
         values[model.rvs_to_values[variable]] = forward
     densities = [model.logp(jacobian=True), model.logp(jacobian=False)]
     computed = _reference(model, graph_replace(densities, values, strict=False), posterior)()
-    tolerance = 1e-3 + 1e-6 * np.abs(recorded).max()
+    # Split HMC may sum the likelihood in single precision.
+    tolerance = (0.1 if posterior.attrs.get("sampler") == "split_hmc" else 1e-3) + 1e-6 * np.abs(
+        recorded
+    ).max()
     gaps = [
         np.ptp(x + sign * recorded) for x in computed for sign in (-1, 1) if np.isfinite(x).all()
     ]

@@ -113,7 +113,7 @@ def test_new_groups_share_the_learned_spread(credit_fit):
     draws = credit_fit.idata.posterior
     z = (moon - north + draws["region_effect"].sel(regions="north")) / draws["region_spread"]
     assert_allclose([z.mean(), z.std()], [0, 1], atol=0.06)
-    assert credit_fit.diagnostics.sampler == "nutpie"
+    assert credit_fit.diagnostics.sampler == "split_hmc"
 
 
 def test_a_label_used_as_a_number_cannot_be_new():
