@@ -33,12 +33,19 @@ _TIES = 12  # where so many are expected, an amount has none once in 100,000 tab
 _RUNS = 15
 _LEAST_VALUES = 30  # fewer integers are neither identifiers nor codes
 
+_EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
 _AMOUNT_AS_TEXT = re.compile(r"\W*\d[\d, ]*[.,]\d+\W*|\d{4}-\d\d-\d\d([ T].*)?|\d+/\d+/\d+( .*)?")
 
 
-def screened(training: Training, *, identifiers: bool, codes: bool) -> Training:
-    """Leave out any `identifiers`, and mark any `codes` as labels, each with a notice."""
+def screened(
+    training: Training, *, identifiers: bool, codes: bool, amounts: Sequence[Hashable] = ()
+) -> Training:
+    """Leave out any `identifiers`, and mark any `codes` as labels, each with a notice.
+
+    The columns that the user called `amounts` are neither.
+    """
     sample = _discrete_sample(training) if identifiers or codes else []
+    sample = [column for column in sample if column.name not in amounts]
     if identifiers:
         training = _without_identifiers(training, sample)
     kept = [column for column in sample if column.name in training.table]
@@ -51,8 +58,8 @@ def _without_identifiers(training: Training, sample: list[xr.DataArray]) -> Trai
     if not found:
         return training
     warn(
-        f"Left out {listing(found)}: with a different value in each row, like a row number or an "
-        "identifier, such a column says nothing of new cases. If it is a real quantity, list it in "
+        f"Left out {listing(found)}: such a column only names the rows, like a row number or an "
+        "identifier, and says nothing of new cases. If it is a real feature, list it in "
         "features=. exclude= leaves it out without this notice."
     )
     return replace(training, table=training.table.drop_vars(found))
@@ -152,9 +159,15 @@ def _integers(column: xr.DataArray) -> NDArray[Any] | None:
 def _is_identifier(training: Training, sample: xr.DataArray) -> bool:
     name = sample.name
     if kind_of(sample) == "label":
-        labels = factorize(sample)[1]
+        codes, labels = factorize(sample)
+        if len(labels) >= 5 and all(
+            _EMAIL.fullmatch(str(label)) for label in _rarest(codes, labels)
+        ):
+            return True
         if len(labels) <= 20 or _spell_quantities(labels):
             return False
+        if _hardly_repeat(training, name):
+            return True
         return len(labels) > sample.size / 10 and _names_the_rows(training, name, nearly=True)
     values = _integers(sample)
     if values is None or len(distinct := np.unique(values)) < max(_LEAST_VALUES, len(values) / 10):
@@ -173,6 +186,18 @@ def _is_identifier(training: Training, sample: xr.DataArray) -> bool:
         return False
     whole = _integers(training.table[name].compute())
     return whole is not None and (named or _expected_ties(whole) > _TIES)
+
+
+def _rarest(codes: NDArray[np.intp], labels: list[Any]) -> list[Any]:
+    return [labels[at] for at in np.argsort(np.bincount(codes[codes >= 0]), kind="stable")[:3]]
+
+
+def _hardly_repeat(training: Training, name: Hashable) -> bool:
+    """Tell names of the rows beside a filler such as "unknown", and ids that a few rows share."""
+    codes = pd.factorize(training.table[name].values)[0]
+    counts = np.bincount(codes[codes >= 0])
+    labels, rows = len(counts) - 1, counts.sum() - counts.max()
+    return nearly_all_distinct(labels, rows) or (hint(name) == "id" and labels > len(codes) / 2)
 
 
 def _counts_up(column: xr.DataArray) -> bool:

@@ -219,3 +219,21 @@ def test_leaving_out_statements_foretells_the_loss_on_new_customers(rng):
     new = bd.evaluate(fitted, statements(rng, 1000, 2).assign(kind="usual"))
     low, high = bd.loo_risk(fitted, folds=3, ci_prob=0.99).risk_ci
     assert low < new.risk < high
+
+
+@pytest.mark.parametrize(
+    ("name", "label"),
+    [
+        ("contact", lambda at, drawn: f"p{drawn}@example.org"),
+        ("contact", lambda at, drawn: f"p{at}@example.org" if at < 15 else None),
+        ("holder", lambda at, drawn: f"p{at} Smith" if at % 2 else "unknown"),
+        ("customer_id", lambda at, drawn: f"p{drawn}"),
+    ],
+)
+def test_names_of_people_that_repeat_a_little_stay_out_of_a_saved_fit(name, label, tmp_path):
+    loans = bd.simulate_loans(400, seed=1).to_dataframe()
+    drawn = np.random.default_rng(0).integers(100, 400, 400)
+    loans[name] = [label(*pair) for pair in enumerate(drawn)]
+    with pytest.warns(UserWarning, match=f"Left out.*{name}"):
+        bd.fit(loans, "status", model="logistic", seed=1).save(tmp_path / "fit.nc")
+    assert loans[name].iloc[1].encode() + b'"' not in (tmp_path / "fit.nc").read_bytes()
