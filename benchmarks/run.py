@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 ALL = (
-    "functions commands fitting groups hard_shapes accuracy deciding amounts mining loo generative "
-    "portfolio reading cluster intervals"
+    "functions commands fitting groups hard_shapes accuracy scorecards deciding amounts mining loo "
+    "generative portfolio reading cluster intervals"
 )
 
 # These pin OpenBLAS to one kind of CPU, for both sides.

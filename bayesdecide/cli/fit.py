@@ -2,11 +2,15 @@
 
 import argparse
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from .cluster import add_scheduler, connected
-from .inputs import own_model, training_source
+from .inputs import add_prior, known_label, open_prior, own_model, training_source
 from .outputs import add_plots, show_saved
 from .reading import add_reading_options, listed, reading_options
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +27,29 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--features", type=listed, metavar="A,B", help="the columns to use; by default all others"
     )
     parser.add_argument("--exclude", type=listed, metavar="A,B", help="columns to leave out")
+    parser.add_argument(
+        "--monotone",
+        type=_pairs,
+        action="extend",
+        metavar="COLUMN=STATE",
+        help="more of the column never makes the state less likely: arrears=bad,income=good",
+    )
+    parser.add_argument(
+        "--special",
+        type=_codes,
+        action="append",
+        metavar="COLUMN=CODES",
+        help="codes that lie off a column's curve, as in arrears=96,98; once for each column",
+    )
+    parser.add_argument(
+        "--neutral-gaps",
+        type=listed,
+        action="extend",
+        metavar="A,B",
+        help="columns in which a gap scores as the average known value",
+    )
+    parser.add_argument("--weights", metavar="COLUMN", help="how many cases each row stands for")
+    add_prior(parser)
     parser.add_argument("--prior-scale", type=float, metavar="SD", help="in log odds")
     parser.add_argument("--degree", type=int, metavar="N", help="of a regression's polynomials")
     parser.add_argument("--draws", type=int, metavar="N", help="in each of 4 chains; default 1000")
@@ -44,8 +71,9 @@ def run(arguments: argparse.Namespace) -> None:
     model = own_model(arguments.model) if ".py" in arguments.model else arguments.model
     sources = [arguments.train, *([model.__code__.co_filename] if callable(model) else [])]
     check_destination(arguments.output, inputs=sources)
-    columns = arguments.features and [*arguments.features, arguments.target]
-    names = "features", "exclude", "prior_scale", "degree", "draws"
+    others = [arguments.target, *filter(None, [arguments.weights])]
+    columns = arguments.features and [*arguments.features, *others]
+    names = "features", "exclude", "neutral_gaps", "weights", "prior_scale", "degree", "draws"
     given = {name: getattr(arguments, name) for name in names}
     options = {name: value for name, value in given.items() if value is not None}
     with connected(arguments.scheduler) as client:
@@ -53,6 +81,7 @@ def run(arguments: argparse.Namespace) -> None:
         table = read_table(
             arguments.train, columns=columns, chunks=chunks, **reading_options(arguments)
         )
+        options |= _policy_options(arguments, table)
         fitted = fit(table, arguments.target, model=model, seed=arguments.seed, **options)
         fitted.training = replace(fitted.training, source=training_source(arguments))
         fitted.save(arguments.output, data=arguments.keep_data)
@@ -61,3 +90,36 @@ def run(arguments: argparse.Namespace) -> None:
             from ..plots.reports import save_fit_plots
 
             show_saved(save_fit_plots(fitted, arguments.plots))
+
+
+def _policy_options(arguments: argparse.Namespace, table: "xr.Dataset") -> dict[str, Any]:
+    """Return the flags that name states or codes, as `fit` takes them."""
+    from ..core.labels import require_distinct
+    from ..fit.columns import factorize
+
+    options: dict[str, Any] = {}
+    named = (arguments.monotone or arguments.prior) and arguments.target in table
+    states = factorize(table[arguments.target])[1] if named else []
+    if arguments.monotone:
+        require_distinct([name for name, _ in arguments.monotone], "The columns of --monotone")
+        options["monotone"] = {name: known_label(states, x) for name, x in arguments.monotone}
+    for name, codes in arguments.special or []:
+        options.setdefault("special", {}).setdefault(name, []).extend(codes)
+    return options | {"prior": open_prior(arguments, states)}
+
+
+def _pairs(text: str) -> list[tuple[str, str]]:
+    parts = [part.partition("=") for part in listed(text)]
+    if not all(map(all, parts)):
+        raise argparse.ArgumentTypeError(f"got {text!r}; give COLUMN=STATE, as in arrears=bad")
+    return [(name.strip(), state.strip()) for name, _, state in parts]
+
+
+def _codes(text: str) -> tuple[str, list[float]]:
+    try:
+        name, codes = text.split("=")
+        return name.strip(), [float(code) for code in codes.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"got {text!r}; give one column and its numbers, as in arrears=96,98"
+        ) from None

@@ -184,19 +184,19 @@ def open_policy(arguments: argparse.Namespace, fit: "Fit") -> PolicyArguments:
     elif arguments.abstain is not None or arguments.reject_unfamiliar:
         raise ValueError("--abstain and --reject-unfamiliar need the cost of that: give --loss.")
     options = {
-        "prior": open_prior(arguments, fit),
+        "prior": open_prior(arguments, fit.states),
         "reject_unfamiliar": arguments.reject_unfamiliar,
     }
     return PolicyArguments(loss, arguments.abstain, options)
 
 
-def open_prior(arguments: argparse.Namespace, fit: "Fit") -> Any:
+def open_prior(arguments: argparse.Namespace, known: list[Any]) -> Any:
     """Return ``--prior`` as `Fit.decide` takes it."""
     from ..core.labels import require_distinct
 
     if not isinstance(prior := arguments.prior, list):
         return prior
-    states = [known_label(fit.states, text) for text, _ in prior]
+    states = [known_label(known, text) for text, _ in prior]
     require_distinct(states, "The states of --prior")
     return {state: rate for state, (_, rate) in zip(states, prior, strict=True)}
 
@@ -230,6 +230,8 @@ def read_cases(
     kinds |= {column.name: column.kind for column in inputs}
     if target and fit.target is not None:
         kinds[fit.target] = "label" if fit.states else "number"
+    if target and fit.training.weights is not None and _holds(arguments, fit.training.weights):
+        kinds[fit.training.weights] = "number"
     # `like` asks for numbers where the fit had them. `numeric` would waive its check of units.
     known = {name for name, column in fit.training.table.items() if column.dtype.kind in "iuf"}
     numbers = [name for name in kinds if kinds[name] == "number" and name not in known]
@@ -243,3 +245,14 @@ def read_cases(
         typed["categorical"] = [by, *(arguments.categorical or [])]
     read = partial(iter_identified, unwanted=[fit.target]) if identified else iter_table
     return read(arguments.cases, **reading_options(arguments) | typed)
+
+
+def _holds(arguments: argparse.Namespace, name: Any) -> bool:
+    """Tell whether the file of cases has a column."""
+    from ..io.options import Options
+    from ..io.reader import Reader, about_file
+    from ..io.spellings import respelt
+
+    with about_file(arguments.cases, folder=True) as file:
+        names = Reader(file, Options(**reading_options(arguments))).names
+    return respelt(str(name), names) in names

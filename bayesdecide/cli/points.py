@@ -50,7 +50,7 @@ def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 def open_card(arguments: argparse.Namespace, fit: "Fit", state: str) -> "Card":
     """Return the points of a fit, on the scale and under the prior of the flags."""
-    prior = open_prior(arguments, fit)
+    prior = open_prior(arguments, fit.states)
     return fit.points(known_label(fit.states, state), prior=prior, **given(arguments))
 
 

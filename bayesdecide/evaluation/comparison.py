@@ -1,6 +1,7 @@
 """Ranking models by what their decisions cost out of sample."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -111,6 +112,9 @@ def compare(
     _require_same_question(tasks)
     alike = _same_footing(tasks)
     _require_same_cases(tasks)
+    tasks = _with_same_weights(tasks)
+    if data is None:
+        runs = {name: replace(run, task=tasks[name]) for name, run in runs.items()}
     results = _validated(runs, folds) if data is None else list(map(_held_out, tasks.values()))
     table = _ranked(
         results, list(tasks.values()), pd.Index(list(fits), name="model", tupleize_cols=False)
@@ -285,6 +289,28 @@ def _require_same_cases(tasks: Mapping[Hashable, Task]) -> None:
                     f"The fits {name!r} and {other!r} are of different rows or targets: they "
                     f"differ in {what} at {locate(differs)}. Fit both to the same table."
                 )
+
+
+def _with_same_weights(tasks: dict[Hashable, Task]) -> dict[Hashable, Task]:
+    """Score every model on the population that any of them was weighted to."""
+    weighted = [name for name, task in tasks.items() if task.design.weights is not None]
+    if not weighted:
+        return tasks
+    first = tasks[weighted[0]]
+    given = _observed(first)["the target"].copy(data=first.design.weights)
+
+    def alike(name: Hashable, task: Task) -> Task:
+        weights = match(given, _observed(task)["the target"], names=("one fit", "another")).values
+        own = task.design.weights
+        if own is not None and not np.allclose(own / own.mean(), weights / weights.mean()):
+            raise ValueError(
+                f"{weighted[0]!r} and {name!r} are weighted to different populations, so their "
+                "risks cannot be compared. Give compare one prior=, or fit with the same weights."
+            )
+        strata = None if first.design.strata is None else task.outcome
+        return replace(task, design=replace(task.design, weights=weights, strata=strata))
+
+    return {name: alike(name, task) for name, task in tasks.items()}
 
 
 def _validated(runs: Mapping[Hashable, Validation], folds: int | None) -> list[xr.Dataset]:

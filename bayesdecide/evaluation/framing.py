@@ -20,10 +20,11 @@ from ..decision.loss_functions import unwrapped
 from ..decision.policy import Do, Policy
 from ..decision.probabilities import as_predictive
 from ..fit.fitted import Fit
-from ..fit.training import target_values
+from ..fit.training import case_weights, target_values
 from ..losses.inputs import case_dims, paired
 from ..losses.of_probabilities import state_codes
 from ..predictive import Predictive, QuantityPredictive, StatePredictive
+from .moments import Design
 from .tasks import DensityTask, QuantityTask, StateTask, Task, function_of, rule_of
 
 
@@ -87,7 +88,10 @@ def frame_task(fit: Fit, data: Table, policy: Policy) -> Task:
         return QuantityTask(predictive, policy, outcome[known], known, past=past)
     assert isinstance(predictive, StatePredictive)
     kind = StateTask if predictive.kind == "states" else DensityTask
-    return kind(predictive, policy, outcome[known], known)
+    weights = None
+    if fit.training.weights is not None and fit.training.weights in table:
+        weights = case_weights(table.isel(obs=known), fit.training.weights)
+    return kind(predictive, policy, outcome[known], known, Design(weights))
 
 
 def outside_task(y: xr.DataArray, probabilities: Any, policy: Policy, table: Table = None) -> Task:

@@ -50,7 +50,8 @@ def evaluate(
     ----------
     fit, data
         A fit and a table of cases that it has not seen, with the target column. Or outcomes y and
-        any model's probabilities, in a form that `decide` takes; they match by label.
+        any model's probabilities, in a form that `decide` takes; they match by label. If the fit
+        has sampling weights and the table has their column, each case counts by its weight.
     loss : DataArray, str or callable, optional
         As in `Fit.decide`. Without one, the risk is the log loss.
     actions, bounds, prior, reject_unfamiliar : optional

@@ -19,7 +19,6 @@ from ..decision.loss_functions import required_columns
 from ..decision.policy import Do, Policy
 from ..decision.quadrature.rules import Indexes
 from ..fit import fitting as fitters
-from ..fit.base_rates import prior_rates
 from ..fit.columns import factorize
 from ..fit.copies import first_equal
 from ..fit.fitted import Fit
@@ -81,8 +80,8 @@ def loo_risk(
         ``training_risk`` and ``training_log_loss``, the same on the cases as they were fitted;
         ``method``, one of ``"psis"``, ``"psis+refit"`` and ``"kfold"``; and ``reliable``.
         Over ``obs``: ``loss``, ``pareto_k``, ``refitted``, ``outcome``, ``decision``, and
-        ``probability`` or, for an estimate of a quantity, ``prediction``. With a `prior`, also
-        each case's ``weight``.
+        ``probability`` or, for an estimate of a quantity, ``prediction``. With a `prior` or
+        sampling weights, also each case's ``weight``.
 
     Raises
     ------
@@ -147,11 +146,12 @@ class Validation:
         task = frame_task(fit, fit.data, policy)
         groups = fit.training.copies() if groups is None else groups
         copies = np.bincount(groups[task.known])[groups[task.known]]
-        design = Design(copies=copies if copies.max(initial=1) > 1 else None)
-        if policy.prior is not None:
-            shares = np.bincount(task.outcome, minlength=len(fit.states)) / len(task.outcome)
-            rates = prior_rates(policy.prior, fit.states)
-            design = Design(rates[task.outcome] / shares[task.outcome], task.outcome, design.copies)
+        weights = fit.training.population_weights(policy.prior)
+        design = Design(
+            None if weights is None else weights[task.known],
+            None if policy.prior is None and fit.training.prior is None else task.outcome,
+            copies if copies.max(initial=1) > 1 else None,
+        )
         if policy.reject_unfamiliar and (seen := task.predictive.unfamiliar):
             # Reweighting the draws does not make the model forget a level.
             unfamiliar = Unfamiliar(seen.cases | _alone(fit, groups)[task.known])
@@ -209,9 +209,9 @@ class Validation:
         """Forecast each case from the plain and the reweighted draws, and judge the weights."""
         efficiency = min(self.fit.diagnostics.ess_bulk / self.fit.draws, 1.0)
         # What is left out is the likelihood that was fitted, which knows of no other prior.
-        fitted = None
-        if self.task.policy.prior is not None:
-            fitted = frame_task(self.fit, self.table, Policy(losses.log))
+        fitted, counts = None, self.fit.training.likelihood_weights()
+        if self.task.policy.prior is not None or self.fit.as_sampled is not self.fit:
+            fitted = frame_task(self.fit.as_sampled, self.table, Policy(losses.log))
         copies = None
         if self.task.design.copies is not None:
             alike = first_equal(self.fit.data, self.fit.training.features)[self.rows]
@@ -223,6 +223,7 @@ class Validation:
             if copies and (copied := copies.sizes[rows] > 1).any():
                 logs = logs.copy()
                 logs[copied] = copies.log_joint(self._group[rows][copied])
+            logs = logs if counts is None else logs * counts[rows, None]
             weights, k, sound = loo_weights(logs, efficiency)
             return [block.forecast(None), block.forecast(weights), {"k": k, "sound": sound}]
 

@@ -1,40 +1,39 @@
 """Predicting where the states' base rates are not those of training."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from ..core.aliases import Floats
 from ..core.blocks import map_blocks
-from ..core.errors import listing
-from ..core.labels import label_array, match, position
-from ..core.probabilities import invalid_probabilities
 from ..core.samples import keyed_rng
 from ..kernels.softmax import log_softmax, softmax
-from ..predictive import Predictive, StatePredictive
+from ..predictive import StatePredictive
+from .priors import prior_rates
 from .training import Training
 
 _MOST_ROWS = 4096  # enough to tell how the mean probability moves from draw to draw
 
 
-def under_prior(
-    predictive: Predictive, prior: Any, states: list[Any], base_rate: Callable[[], Floats]
-) -> StatePredictive:
-    """Swap the base rate: P'(k|x) is proportional to P(k|x) P'(k) / P(k), in every draw.
+def log_shift(training: Training, prior: Any, base_rate: Callable[[], Floats]) -> Floats | None:
+    """Return what to add to each state's logit, over (state, draw), or None if nothing.
 
-    `base_rate` gives P(k) over (state, draw), for a model that has no parameter for it.
+    Under a prior, P'(k|x) is proportional to P(k|x) P'(k) / P(k), where `base_rate` gives P(k).
     """
-    if not isinstance(predictive, StatePredictive):
-        raise ValueError("prior= swaps the base rate of a classifier; a quantity has none.")
-    logs = predictive.log_probabilities
-    old = base_rate() if predictive.base_rate is None else predictive.base_rate
+    if (prior := training.prior if prior is None else prior) is None:
+        return None if training.divisors is None else np.log(training.divisors)[:, None]
+    old = base_rate()
     with np.errstate(divide="ignore"):
-        shift = np.log(prior_rates(prior, states))[:, None] - np.log(old)
+        return np.log(prior_rates(prior, training.states or []))[:, None] - np.log(old)
+
+
+def shifted(predictive: StatePredictive, shift: Floats) -> StatePredictive:
+    """Add a `log_shift` to every case."""
+    logs = predictive.log_probabilities
     return replace(
         predictive,
         probabilities=lambda rows: softmax(logs(rows) + shift),
@@ -60,9 +59,14 @@ def training_base_rate(
 
 
 def _base_rate(training: Training, predict: Callable[[xr.Dataset], Any], seed: int) -> Floats:
-    counts = training.state_counts()
-    rng, rows = keyed_rng(seed, "base rate"), int(counts.sum())
-    some = np.sort(rng.choice(rows, min(rows, _MOST_ROWS), replace=False))
+    rng, cases = keyed_rng(seed, "base rate"), training.table.sizes["obs"]
+    if (weights := training.likelihood_weights()) is None:
+        counts = training.state_counts().astype(float)
+        some = np.sort(rng.choice(cases, min(cases, _MOST_ROWS), replace=False))
+    else:
+        counts = np.bincount(training.outcome(), weights).astype(float)
+        some = np.sort(rng.choice(cases, _MOST_ROWS, p=weights / weights.sum()))
+    rows = counts.sum()
     predictive = predict(training.table.isel(obs=some))
 
     def sums(block: slice) -> tuple[Floats, Floats]:
@@ -70,31 +74,10 @@ def _base_rate(training: Training, predict: Callable[[xr.Dataset], Any], seed: i
         return probabilities.sum(axis=0), probabilities.mean(axis=-1)
 
     by_draw, by_case = zip(*map_blocks(sums, predictive.blocks()), strict=True)
-    rates, cases = np.sum(by_draw, axis=0), np.concatenate(by_case)
-    relative = cases / cases.mean(axis=0)
+    rates, means = np.sum(by_draw, axis=0), np.concatenate(by_case)
+    relative = means / means.mean(axis=0)
     errors = rng.multivariate_normal(
         np.zeros(len(counts)), np.cov(relative.T) / rows, rates.shape[1], check_valid="ignore"
     )
     rates *= np.exp(errors - errors.mean(axis=0)).T
     return rates * (counts / rows / rates.mean(axis=1))[:, None]
-
-
-def prior_rates(prior: Any, states: list[Any]) -> Floats:
-    """Return the probability that a `prior` argument gives each state."""
-    if isinstance(prior, str) and prior == "uniform":
-        return np.full(len(states), 1 / len(states))
-    if isinstance(prior, xr.DataArray) and prior.ndim == 1:
-        prior = prior.to_series()
-    given = dict(prior) if isinstance(prior, Mapping | pd.Series) else {}
-    if not given or np.array(list(given.values())).dtype.kind not in "biuf":
-        raise ValueError(f"prior is {prior!r}; give 'uniform' or {{state: probability}}.")
-    if len(given) == 1 and len(states) == 2 and (at := position(states, *given)) >= 0:
-        given[states[1 - at]] = 1 - sum(given.values())
-    rates = xr.DataArray(
-        np.array(list(given.values()), float), coords={"state": label_array(given)}
-    )
-    known = xr.Dataset(coords={"state": label_array(states)})
-    values = match(rates, known, names=("the prior", "the model")).values
-    if invalid_probabilities(values) is not None:
-        raise ValueError(f"The prior is {listing(values)}; give probabilities that sum to 1.")
-    return values

@@ -65,6 +65,9 @@ class Column:
 
     The `wild` values are read as missing, so that they cannot flatten the rest of the column, and
     `has_gaps` counts them. `missing` of the training `rows` were empty.
+
+    A scorecard's user may declare more: that more of the column never makes the state at `rises`
+    less likely, that some values are `special` codes, and that a gap is `neutral`.
     """
 
     name: Hashable
@@ -75,6 +78,9 @@ class Column:
     wild: Sequence[float] = ()
     missing: int = 0
     rows: int = 0
+    rises: int | None = None
+    special: Sequence[float] = ()
+    neutral: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.extent, dict):  # as a saved fit holds it
@@ -102,12 +108,17 @@ class Column:
         levels = [*levels, None] if missing else levels
         return cls(column.name, kind, levels, bool(missing), missing=missing, rows=rows)
 
+    @property
+    def declared(self) -> bool:
+        """Whether the user said anything of the column."""
+        return self.rises is not None or bool(self.special) or self.neutral
+
     def keeping(self, values: Sequence[float]) -> Self:
         """Return the column for a model that takes these of its wild values as they are."""
         if not self.wild:
             return self
         wild = [value for value in self.wild if value not in values]
-        return replace(self, wild=wild, has_gaps=bool(self.missing or wild))
+        return replace(self, wild=wild, has_gaps=bool(self.missing or wild or self.neutral))
 
     def read(self, column: xr.DataArray) -> Values:
         """Check new values, and find those that are unlike any in training."""
@@ -123,7 +134,7 @@ class Column:
 
     def _read_numbers(self, numbers: Floats) -> Values:
         empty = np.isnan(numbers)
-        expected = self.missing if self.rows else self.has_gaps
+        expected = self.missing if self.rows and not self.neutral else self.has_gaps
         values = Values(numbers, [None] if not expected and empty.any() else [])
         if self.missing:
             values = replace(values, usual_missing=self._usual(empty))
@@ -147,7 +158,12 @@ class Column:
         """Return training's share of missing values if these have more by far, and not by luck."""
         count, usual = int(np.count_nonzero(empty)), self.missing / self.rows
         share = count / max(len(empty), 1)
-        if count < 10 or share < usual + 0.05 or share * (1 - usual) < 3 * usual * (1 - share):
+        if (
+            self.neutral
+            or count < 10
+            or share < usual + 0.05
+            or share * (1 - usual) < 3 * usual * (1 - share)
+        ):
             return None
         table = np.array([[count, len(empty) - count], [self.missing, self.rows - self.missing]])
         expected = np.outer(table.sum(axis=1), table.sum(axis=0) / table.sum())

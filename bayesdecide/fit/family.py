@@ -67,6 +67,7 @@ class Family(ABC):
 
     name: str
     partitioned = False  # whether it learns from a chunked table without loading it
+    weighted = False  # whether it honours sampling weights
     rows_are_cases = True  # as against counts, which cannot be left out or scored one by one
 
     @classmethod
@@ -173,6 +174,10 @@ class Family(ABC):
     def groups(self, fit: "Fit") -> list[str]:
         """Return those of ArviZ's groups that can be made for this model."""
         return list(GROUPS)
+
+    def adjusted(self, posterior: xr.Dataset, training: Training) -> xr.Dataset:
+        """Return the draws that score new cases, if the user's policy changes any."""
+        return posterior
 
     def model_draws(self, posterior: xr.Dataset) -> xr.Dataset:
         """Return the posterior in the variables of the PyMC model, if it is reported in others."""

@@ -3,17 +3,16 @@
 import math
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from numbers import Integral
-from textwrap import fill
 from typing import TYPE_CHECKING, Any, Self
 
 import xarray as xr
 
 from ..core.aliases import Floats
 from ..core.diagnostics import ConvergenceError, Diagnostics
-from ..core.errors import listing, quiet_arviz, warn
+from ..core.errors import quiet_arviz, warn
 from ..core.labels import label_array
 from ..core.layouts import empty_layout
 from ..core.partitions import PART_VALUES, Deferred, Partitions, is_chunked, no_rows
@@ -35,9 +34,11 @@ from ..predictive import (
     QuantityPredictive,
     StatePredictive,
 )
-from .base_rates import training_base_rate, under_prior
+from .base_rates import log_shift, shifted, training_base_rate
+from .description import description
 from .family import Effects, Explainer, Family, Predictor, family_class
 from .points import Card, Scaling, odds_shift, state_position
+from .priors import NO_BASE_RATE
 from .scores import Scores, mean_scores, thinned, training_scores
 from .summaries import Margin
 from .training import Training
@@ -70,6 +71,7 @@ class Fit:
     diagnostics: Diagnostics
     seed: int
     options: dict[str, Any] | None  # of `Family.learn`; None if it cannot be fitted to other rows
+    adjusted: bool = field(default=True, kw_only=True)  # to the population, and for neutral gaps
 
     @staticmethod
     def from_pymc(
@@ -155,7 +157,7 @@ class Fit:
             The cases, by default the training ones. Columns match by name; the target and any
             other column are not needed.
         prior : "uniform" or mapping, optional
-            The states' base rates among these cases, if not those of training.
+            The states' base rates among these cases, if not those that the fit has.
         noise : bool
             If False, give draws of a quantity's mean, without the scatter around it.
         seed : int or Generator, optional
@@ -343,7 +345,13 @@ class Fit:
             other states; their posterior mean is the baseline plus the contributions.
         """
         interval = Interval.resolve(ci_prob, ci_kind)
-        return self.checked()._explainer(self._table(data), interval)
+        parts = self.checked()._explainer(self._table(data), interval)
+        if (shift := log_shift(self.training, None, self._base_rate)) is None:
+            return parts
+        mean = shift.mean(axis=1)
+        return parts.assign(
+            baseline=parts["baseline"] + mean - (mean.sum() - mean) / (len(mean) - 1)
+        )
 
     def points(
         self,
@@ -369,7 +377,7 @@ class Fit:
         """
         scaling, effects = Scaling(base, odds, double), self.checked()._effects
         at = state_position(self.states, state, only_two=True)
-        shift = 0.0 if prior is None else odds_shift(prior, self.states, self._base_rate())
+        shift = odds_shift(log_shift(self.training, prior, self._base_rate))
         return Card.of(self.states, at, scaling, effects.log_odds(), shift)
 
     def reasons(self, data: Table, state: Any, *, top: int = 4) -> xr.Dataset:
@@ -411,7 +419,8 @@ class Fit:
 
         `with_target` adds what `prior=` and a quantity's baseline need of the training target.
         """
-        if with_target and self.kind == "states":
+        self.family.adjusted(self.posterior, self.training)  # which takes its summaries
+        if (with_target or self.training.prior) and self.kind == "states":
             with suppress(ValueError):  # a fit that takes no prior= says so when it is given one
                 self._predictive(no_rows(self.training.table), "uniform")
         training = self.training.without_rows()
@@ -438,25 +447,23 @@ class Fit:
         return self.portable(with_target=self.kind == "states")
 
     def __repr__(self) -> str:
-        sizes = self.idata["posterior"].sizes
-        target = "" if self.target is None else f" of {self.target!r}"
-        states = f", states {listing(self.states)}" if self.states else ""
-        names = [column.name for column in self.family.inputs()]
-        features = fill(f"features {listing(names, most=60)}", 98).replace("\n", "\n  ")
-        return (
-            f"Fit: {self.family.name} model{target}{states}\n"
-            f"  {self.training.cases:,} cases, {len(names)} features, "
-            f"{sizes['chain']} chains of {sizes['draw']:,} draws\n  "
-            + (f"{features}\n  " if names else "")
-            + str(self.diagnostics)
-        )
+        return description(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: vars(self)[name] for name in self.__dataclass_fields__}
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return self.family.predictor(self.posterior, self.seed)
+        posterior = self.posterior
+        if self.adjusted:
+            posterior = self.family.adjusted(posterior, self.training)
+        return self.family.predictor(posterior, self.seed)
+
+    @cached_property
+    def as_sampled(self) -> Self:
+        """The fit that predicts as the PyMC model does: of the sample, and with its own gaps."""
+        neutral = any(column.neutral for column in self.family.inputs())
+        return replace(self, adjusted=False) if neutral or self.training.reweighted else self
 
     @cached_property
     def _explainer(self) -> Explainer:
@@ -464,7 +471,15 @@ class Fit:
 
     @cached_property
     def _thinned(self) -> Self:
-        return replace(self, _idata=thinned(self.posterior))
+        """A few of the draws, with the base rate in each of those if a prior needs it."""
+        idata = xr.DataTree.from_dict({"posterior": thinned(self.posterior)})
+        if self.training.prior is None:
+            return replace(self, _idata=idata)
+        rates = self._base_rate().reshape(len(self.states), self.posterior.sizes["chain"], -1)
+        few = thinned(xr.DataArray(rates, dims=("state", *SAMPLE_DIMS))).values
+        training = self.portable().training
+        training.summaries["base_rate"] = few.reshape(len(few), -1)
+        return replace(self, _idata=idata, training=training)
 
     @property
     def _effects(self) -> Effects:
@@ -507,13 +522,18 @@ class Fit:
         """Predict a table that has been through `_given`."""
         table = self.data if table is None else table.compute() if is_chunked(table) else table
         predictive = self._predictor(table, self._layout(table))
-        if prior is not None:
-            predictive = under_prior(predictive, prior, self.states, self._base_rate)
+        if isinstance(predictive, StatePredictive) and self.adjusted:
+            own = predictive.base_rate
+            shift = log_shift(self.training, prior, self._base_rate if own is None else lambda: own)
+            predictive = predictive if shift is None else shifted(predictive, shift)
+        elif prior is not None:
+            raise ValueError(NO_BASE_RATE)
         again = partial(self._predictive, prior=prior)
         return replace(predictive, table=table, predict=again, inputs=self._inputs)
 
     def _base_rate(self) -> Floats:
-        return training_base_rate(self.training, partial(self._predictive, prior=None), self.seed)
+        predict = partial(self.as_sampled._predictive, prior=None)
+        return training_base_rate(self.training, predict, self.seed)
 
     def _loaded(self, table: xr.Dataset | None, prior: Any, noise: bool, seed: int) -> xr.DataArray:
         predictive = _announced(self._predictive(table, prior))

@@ -1,7 +1,7 @@
 """The calls that make a `Fit`."""
 
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -17,6 +17,7 @@ from ..inference.settings import CHAINS, DRAWS, Sampling
 from ..io.atomic import FilePath
 from .family import BUILT_IN, family_class, unknown_model
 from .fitted import Fit
+from .priors import population_rates
 from .screening import announce_suspects, screened
 from .storage import read_fit
 from .training import Training
@@ -29,6 +30,8 @@ def fit(
     model: str | Callable[..., Any] = "flexible",
     features: Sequence[Hashable] | None = None,
     exclude: Sequence[Hashable] | None = None,
+    weights: Hashable | None = None,
+    prior: Any = None,
     draws: int = DRAWS,
     chains: int = CHAINS,
     seed: Seed = None,
@@ -54,6 +57,12 @@ def fit(
         identifier. A ``build`` function gets those too.
     exclude : sequence, optional
         Columns to leave out.
+    weights : str, optional
+        For a scorecard, the column that says how many cases of the population each row stands
+        for. Only their ratios count: they never narrow an interval as more rows would.
+    prior : "uniform" or mapping, optional
+        A classifier's base rates in the population, if not those of the table. The fit keeps them
+        for every call that takes ``prior=``.
     draws, chains : int
         The least number of draws in each chain, and the number of chains.
     seed : int or Generator, optional
@@ -62,6 +71,9 @@ def fit(
         The model's own. ``prior_scale`` is the prior standard deviation, in log odds, of a level's
         effect and of a slope for each standard deviation: a number, or ``{feature: number}``. It
         is 1 in the logistic model and learned in the others. ``intercept_scale`` is 5.
+        In those three, ``monotone={feature: state}`` says that more of the feature never makes the
+        state less likely; ``special={feature: codes}`` takes codes off the feature's curve; and
+        in the features that ``neutral_gaps`` lists, a gap scores as the average known value.
 
     Raises
     ------
@@ -84,11 +96,17 @@ def fit(
     if target is None:
         raise ValueError("target is None; give the name of the column to predict.")
     sampling = Sampling(draws, chains, resolve_seed(seed))
-    if callable(model):
-        training = Training.select(data, target, features, exclude)
-    else:
-        training = chosen_columns(data, target, features, exclude, codes=True)
-    return train(name, training, options, sampling)
+    if weights is not None and not family_class(name).weighted:
+        raise ValueError(
+            f"The {name} model takes no weights=; 'flexible', 'additive' and 'logistic' do. If "
+            "only the states were sampled unevenly, give their base rates as prior=."
+        )
+    training = Training.select(data, target, features, exclude, weights)
+    if not callable(model):
+        declared = (options.get(option) for option in ("monotone", "special"))
+        amounts = [name for each in declared if isinstance(each, Mapping) for name in each]
+        training = screened(training, identifiers=features is None, codes=True, amounts=amounts)
+    return train(name, training, options, sampling, prior=prior)
 
 
 def chosen_columns(
@@ -96,15 +114,10 @@ def chosen_columns(
     target: Hashable | None,
     features: Sequence[Hashable] | None,
     exclude: Sequence[Hashable] | None,
-    *,
-    codes: bool = False,
 ) -> Training:
-    """Select what a built-in model learns from. An identifier stays only if it is asked for.
-
-    With `codes`, integers that stand for groups become labels.
-    """
+    """Select what a model with no target learns from. An identifier stays only if asked for."""
     training = Training.select(data, target, features, exclude)
-    return screened(training, identifiers=features is None, codes=codes)
+    return screened(training, identifiers=features is None, codes=False)
 
 
 def load(path: FilePath, *, model: Any = None, data: Table | FilePath = None) -> Fit:
@@ -145,6 +158,7 @@ def train(
     options: dict[str, Any],
     sampling: Sampling,
     *,
+    prior: Any = None,
     quiet: bool = False,
 ) -> Fit:
     """Fit the family of this name, and raise unless it converged. `quiet` names no column."""
@@ -160,6 +174,8 @@ def train(
     if not kind.partitioned:
         training = replace(training, table=training.table.compute())
     family, training = kind.learn(training, **options)
+    if prior is not None:
+        training = replace(training, prior=population_rates(prior, training.states))
     if not quiet:
         announce_suspects(training, family.inputs())
     model, idata, diagnostics = family.fit(training, sampling)

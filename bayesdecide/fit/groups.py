@@ -94,9 +94,11 @@ def _labelled(values: xr.DataArray, known: NDArray[np.bool_]) -> xr.DataArray:
 
 def _from_predictive(fit: "Fit", name: str, idata: xr.DataTree) -> xr.Dataset:
     """Make a group from what the model predicts: p(y|x), or with no target p(x)."""
-    predictive, (outcome, known) = fit.scores(), _outcome(fit)
+    predictive, (outcome, known) = fit.as_sampled.scores(), _outcome(fit)
     if name == "log_likelihood":
         values = predictive.each(lambda rows: predictive.log_density(rows, outcome[rows])).load()
+        if (weights := fit.training.likelihood_weights()) is not None:
+            values *= xr.Variable("obs", weights)
     else:
         values = predictive.each(lambda rows: predictive.draw(rows, fit.seed)).load()
     if fit.target is None:

@@ -90,12 +90,18 @@ class LinearPredictor:
 
         That is (case, side) weights times (side, state, draw) effects of mean 0. A departure
         starts smoothly and then grows with the distance. That of a line starts only where values
-        are far, since the doubt about its slope already grows.
+        are far, since the doubt about its slope already grows. That of a monotone column starts
+        there too, and goes only its own way, and not without bound.
         """
         terms = [term for term in self.terms if term.column == column]
         level = any(isinstance(term.shape, Curve) for term in terms)
-        sides = np.maximum(excess[:, None] * [-1, 1] - (0 if level else 1), 0)
+        rises = self.columns[column].rises
+        sides = np.maximum(excess[:, None] * [-1, 1] - (0 if level and rises is None else 1), 0)
         effects = np.stack([self._departure(column, terms, side, level) for side in (0, 1)])
+        if rises is not None:
+            logits = np.eye(effects.shape[1] + 1)[rises, :, None]
+            upward = abs(effects[:, :1]) * (logits[1:] - logits[0])
+            return sides / (1 + sides), upward * np.array([-1, 1])[:, None, None]
         return sides * (sides / (1 + sides)), effects - effects.mean(axis=-1, keepdims=True)
 
     def coefficients_of(self, column: int) -> Floats:

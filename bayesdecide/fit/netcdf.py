@@ -139,7 +139,7 @@ def _tagged(value: Any) -> Any:
         return {"$": "dict", "of": [[_tagged(k), _tagged(v)] for k, v in value.items()]}
     if isinstance(value, tuple):
         return {"$": "tuple", "of": list(map(_tagged, value))}
-    if isinstance(value, list | np.ndarray):
+    if isinstance(value, list | set | frozenset | range | np.ndarray | pd.Index | pd.Series):
         return list(map(_tagged, value))
     return plain(value)
 

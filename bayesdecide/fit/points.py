@@ -15,7 +15,6 @@ from ..core.aliases import Floats
 from ..core.errors import listing
 from ..core.labels import position, whole
 from ..core.tables import Table, as_table
-from .base_rates import prior_rates
 from .columns import Column, flag_unfamiliar, quantities, read_columns
 from .terms import Spikes
 
@@ -58,14 +57,14 @@ class Characteristic:
     points : array
         Points, or log odds before scaling.
     counts : array, optional
-        The training cases, over (row, state).
+        For each row the training cases, and then the weight of each state in the population.
     """
 
     column: Column
     kinds: NDArray[np.str_]
     values: list[Any]
     points: Floats
-    counts: NDArray[np.intp] | None = None
+    counts: Floats | None = None
 
     def rows_of(self, kind: str) -> tuple[list[Any], Floats]:
         """Return the values and the points of one kind of row."""
@@ -112,14 +111,14 @@ class Characteristic:
     def frame(self, state: int) -> pd.DataFrame:
         """Return the rows as a person reads them."""
         assert self.counts is not None
-        cases, empty = self.counts.sum(axis=1), np.array([x is None for x in self.values])
+        cases, empty = self.counts[:, 0].astype(int), np.array([x is None for x in self.values])
         columns = {
             "feature": pd.Series([self.column.name] * len(cases), dtype=object),
             "kind": np.where(empty & (self.kinds == "level"), "missing", self.kinds),
             "value": pd.Series(list(map(self._shown, self.kinds, self.values)), dtype=object),
             "points": self.points,
             "cases": cases,
-            "rate": self.counts[:, state] / np.where(cases > 0, cases, np.nan),
+            "rate": _rate(self.counts, state),
         }
         return pd.DataFrame(columns)
 
@@ -141,7 +140,7 @@ class LogOdds:
 
     average: float
     characteristics: list[Characteristic]
-    counts: NDArray[np.intp]  # of each state
+    counts: Floats  # of all the cases, as in a row of a `Characteristic`
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -152,7 +151,8 @@ class Card:
     ----------
     table : DataFrame
         ``feature``, ``kind`` of row, ``value`` and ``points``, with the training ``cases`` and
-        their ``rate`` of the state. A score is the ``base`` row plus each feature's points.
+        the state's ``rate`` among them, weighted to the population. A score is the ``base`` row
+        plus each feature's points.
     """
 
     state: Any
@@ -168,9 +168,10 @@ class Card:
         even = scaling.base - scaling.factor * math.log(scaling.odds)
         intercept = float(scaling.rounded(even + factor * (odds.average + shift)))
         scaled = [each.scaled(factor, scaling) for each in odds.characteristics]
-        cases = int(odds.counts.sum())
         base = {"feature": None, "kind": "base", "value": None, "points": intercept}
-        first = pd.DataFrame([base | {"cases": cases, "rate": odds.counts[at] / cases}])
+        first = pd.DataFrame(
+            [base | {"cases": int(odds.counts[0]), "rate": _rate(odds.counts, at)}]
+        )
         table = pd.concat([first, *(each.frame(at) for each in scaled)], ignore_index=True)
         return cls(states[at], scaling, intercept, scaled, table)
 
@@ -222,6 +223,11 @@ class Card:
         )
 
 
+def _rate(counts: Floats, state: int) -> Any:
+    with np.errstate(invalid="ignore"):
+        return counts[..., 1 + state] / counts[..., 1:].sum(axis=-1)
+
+
 def state_position(states: list[Any], state: Any, *, only_two: bool = False) -> int:
     """Find the state that points or reasons are about."""
     if only_two and len(states) != 2:
@@ -234,11 +240,11 @@ def state_position(states: list[Any], state: Any, *, only_two: bool = False) -> 
     return at
 
 
-def odds_shift(prior: Any, states: list[Any], base_rate: Floats) -> float:
-    """Return what a prior adds to the second state's mean log odds, given (state, draw) rates."""
-    if not (rates := prior_rates(prior, states)).all():
+def odds_shift(shift: Floats | None) -> float:
+    """Return what a shift of (state, draw) logits adds to the second state's mean log odds."""
+    first, second = (0, 0) if shift is None else shift.mean(axis=1)
+    if not math.isfinite(second - first):
         raise ValueError(
-            f"prior is {prior!r}, which makes every score infinite. Allow both states."
+            "The prior rules out a state, which makes every score infinite. Allow both."
         )
-    first, second = np.log(rates) - np.log(base_rate).mean(axis=1)
     return float(second - first)

@@ -20,10 +20,9 @@ _MOST_ROWS = 50_000
 type Scores = tuple[list[xr.DataArray], int]
 
 
-def thinned(posterior: xr.Dataset) -> xr.DataTree:
+def thinned[T: (xr.Dataset, xr.DataArray)](draws: T) -> T:
     """Return a few draws from the length of each chain."""
-    step = max(posterior.sizes["draw"] // _DRAWS, 1)
-    return xr.DataTree.from_dict({"posterior": posterior.isel(draw=slice(None, None, step))})
+    return draws.isel(draw=slice(None, None, max(draws.sizes["draw"] // _DRAWS, 1)))
 
 
 def mean_scores(predictive: Predictive) -> Scores:
@@ -55,6 +54,7 @@ def training_scores(
     def take() -> list[dict[str, object]]:
         count = min(training.cases, _MOST_ROWS)
         rows = np.sort(keyed_rng(seed, "scores").choice(training.cases, count, replace=False))
+        rows = np.arange(training.cases)[training.population_rows][rows]
         return [asdict(Margin.of(x)) for x in score(training.table.isel(obs=rows))[0]]
 
     return [Margin(**saved) for saved in training.summary("scores", take)]

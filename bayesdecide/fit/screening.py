@@ -196,7 +196,7 @@ def _hardly_repeat(training: Training, name: Hashable) -> bool:
     """Tell names of the rows beside a filler such as "unknown", and ids that a few rows share."""
     codes = pd.factorize(training.table[name].values)[0]
     counts = np.bincount(codes[codes >= 0])
-    labels, rows = len(counts) - 1, counts.sum() - counts.max()
+    labels, rows = len(counts) - 1, int(counts.sum() - counts.max())
     return nearly_all_distinct(labels, rows) or (hint(name) == "id" and labels > len(codes) / 2)
 
 

@@ -36,6 +36,7 @@ from .training import Training, target_values
 
 FORMAT = 2
 _VERSION, _RECORD, _TABLE = "bayesdecide_format", "bayesdecide_fit", "/training_data"
+_POPULATION = "prior", "weights", "divisors"
 _SEAL, _DIGITS = b"\nbayesdecide sha256 ", 64
 
 type Groups = dict[str, xr.Dataset]
@@ -79,6 +80,7 @@ def _notes(fit: Fit) -> dict[str, Any]:
         "fingerprint": fit.family.fingerprint(fit.posterior),
         "target": fit.training.target,
         "states": fit.training.states,
+        "population": {name: getattr(fit.training, name) for name in _POPULATION},
         "diagnostics": asdict(fit.diagnostics),
         "seed": fit.seed,
         "options": fit.options and {k: v for k, v in fit.options.items() if not callable(v)},
@@ -140,7 +142,8 @@ def _read(path: Path) -> tuple[dict[str, Any], Groups, Training]:
         packed = groups.pop(_TABLE, None)
         table = empty_table(notes["schema"]) if packed is None else unpack_table(packed)
         source = _located(notes.get("source"), path.resolve().parent)
-        training = Training(table, notes["target"], notes["states"], source=source)
+        population = notes.get("population", {})
+        training = Training(table, notes["target"], notes["states"], source=source, **population)
         training.summaries.update(notes.get("summaries", {}))
         return notes, {name: unpack_group(group) for name, group in groups.items()}, training
 

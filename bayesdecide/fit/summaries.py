@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..core.aliases import Floats
 from ..core.labels import spelling
-from .columns import factorize, kind_of, quantities, read_labels
+from .columns import column_of, factorize, kind_of, quantities, read_labels
 
 _FEW_VALUES = 20
 _CHANCES = np.array([0, 0.005, 0.01, *np.arange(1, 20) / 20, 0.99, 0.995, 1])
@@ -145,7 +145,7 @@ def coarsened(y: Floats) -> Floats:
 def fingerprint(table: xr.Dataset) -> str:
     """Hash a table's values, whatever types hold them and whatever labels the rows."""
     digest = hashlib.sha256()
-    for column in table.values():
+    for column in (column_of(table, name) for name in table):
         values: NDArray[Any]
         if (kind := kind_of(column)) == "label":
             values, labels = factorize(column.compute())

@@ -30,16 +30,18 @@ class Levels:
 
 @dataclass(frozen=True)
 class Line:
-    """A slope for each standard deviation of a quantity."""
+    """A slope for each standard deviation of a quantity. The codes that are `off` it add 0."""
 
     centre: float
     scale: float
+    off: Sequence[float] = ()
     count = 1
 
     def labels(self, column: Column) -> list[str]:
         return [str(column.name)]
 
     def entries(self, values: Floats) -> Entries:
+        values = without_codes(values, self.off)
         return [(0, np.where(np.isnan(values), 0, (values - self.centre) / self.scale))]
 
 
@@ -58,20 +60,33 @@ class Gap:
 
 @dataclass(frozen=True)
 class Curve:
-    """A score at each knot, joined by straight lines and level beyond the ends."""
+    """A score at each knot, joined by straight lines and level beyond the ends.
+
+    The codes that are `off` it add 0. If only the knots at the positions `free` have scores of
+    their own, each of the others takes an equal step between its free neighbours.
+    """
 
     knots: Sequence[float]
+    off: Sequence[float] = ()
+    free: Sequence[int] | None = None
 
     @property
     def count(self) -> int:
-        return len(self.knots)
+        return len(self.free or self.knots)
+
+    @property
+    def places(self) -> Floats:
+        """Where each knot lies among the coefficients."""
+        each = np.arange(len(self.knots))
+        return np.interp(each, self.free or each, each[: self.count])
 
     def labels(self, column: Column) -> list[str]:
-        return [f"{column.name}@{text}" for text in _distinct_texts(self.knots)]
+        knots = [self.knots[at] for at in self.free or range(self.count)]
+        return [f"{column.name}@{text}" for text in _distinct_texts(knots)]
 
     def entries(self, values: Floats) -> Entries:
-        known = ~np.isnan(values)
-        place = np.interp(np.where(known, values, 0), self.knots, np.arange(self.count))
+        known = ~np.isnan(without_codes(values, self.off))
+        place = np.interp(np.where(known, values, 0), self.knots, self.places)
         below = np.minimum(place.astype(np.int32), self.count - 2)
         return [(below, (below + 1 - place) * known), (below + 1, (place - below) * known)]
 
@@ -115,6 +130,11 @@ class Term:
     def covariance(self) -> Floats:
         prior = np.asarray(self.prior)
         return prior if prior.ndim == 2 else prior * np.eye(self.shape.count)
+
+
+def without_codes(values: Floats, codes: Sequence[float]) -> Floats:
+    """Return a column with NaN in place of some exact values, which come in rising order."""
+    return np.where(Spikes(codes).entries(values)[0][1], np.nan, values) if len(codes) else values
 
 
 def design_matrix(

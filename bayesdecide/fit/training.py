@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,8 +14,9 @@ from ..core.errors import LimitError, listing
 from ..core.labels import require_distinct, sorted_labels
 from ..core.partitions import no_rows
 from ..core.tables import Table, as_table, copy_table, require_columns, with_settled_kinds
-from .columns import factorize, quantities, read_labels
+from .columns import column_of, factorize, quantities, read_labels
 from .copies import copy_groups
+from .priors import prior_rates
 from .summaries import Margin, coarsened, fingerprint
 
 MAX_STATES = 100
@@ -28,12 +30,20 @@ class Training:
 
     The table of a loaded fit may have no rows. All that is then known of them is in `summaries`.
     `source` says where a command read the table.
+
+    The cases may not be a plain sample of their population. `prior` then has its base rates, or
+    the column `weights` says how many each case stands for. A weight is split in two: the divisor
+    of the case's state, which moves the odds exactly (Prentice and Pyke 1979), and what is left,
+    which weighs the likelihood. That sums in each state to Kish's effective number of cases.
     """
 
     table: xr.Dataset
     target: Hashable | None
     states: list[Any] | None = None
     source: dict[str, Any] | None = field(default=None, kw_only=True)
+    prior: dict[Any, float] | None = field(default=None, kw_only=True)
+    weights: Hashable | None = field(default=None, kw_only=True)
+    divisors: list[float] | None = field(default=None, kw_only=True)
     summaries: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
@@ -43,6 +53,7 @@ class Training:
         target: Hashable | None,
         features: Sequence[Hashable] | None,
         exclude: Sequence[Hashable] | None = None,
+        weights: Hashable | None = None,
     ) -> Self:
         """Take the target and the features, by default every other column, from a table."""
         table = as_table(data)
@@ -50,15 +61,24 @@ class Training:
         if not isinstance(target, Hashable):
             raise ValueError(f"target is a {type(target).__name__}; give the name of a column.")
         require_columns(table, targets, "as the target")
+        if weights is not None:
+            if not np.isscalar(weights) or weights == target:
+                raise ValueError("weights must be the name of a column of their own in the table.")
+            require_columns(table, [weights], "as the weights")
+            targets.append(weights)
         if features is None:
-            features = [name for name in table.data_vars if name != target]
-        features, exclude = _names(features), _names(exclude)
+            features = [name for name in table.data_vars if name not in targets]
+        features, exclude = column_names(features), column_names(exclude)
         require_columns(table, exclude, "by exclude=")
         features = [name for name in features if name not in exclude]
         require_columns(table, features, "as features")
         require_distinct(features, "The features")
         if target in features:
             raise ValueError(f"The target {target!r} is also among the features. Leave it out.")
+        if weights in features:
+            raise ValueError(
+                f"The weights {weights!r} are also among the features. Leave them out."
+            )
         if len(features) > MAX_FEATURES:
             raise LimitError(
                 f"There are {len(features):,} features; the limit is {MAX_FEATURES:,}. "
@@ -66,11 +86,13 @@ class Training:
             )
         if not table.sizes["obs"]:
             raise ValueError("The table has no rows to learn from.")
-        return cls(copy_table(with_settled_kinds(table[features + targets])), target)
+        return cls(
+            copy_table(with_settled_kinds(table[features + targets])), target, weights=weights
+        )
 
     @property
     def features(self) -> list[Hashable]:
-        return [name for name in self.table.data_vars if name != self.target]
+        return [name for name in self.table.data_vars if name not in (self.target, self.weights)]
 
     @property
     def has_rows(self) -> bool:
@@ -115,8 +137,8 @@ class Training:
         return np.asarray(self.summary("targets", lambda: coarsened(self.targets())))
 
     def margins(self) -> dict[Hashable, Margin]:
-        """Return each feature's distribution."""
-        columns = (self.table[name].compute() for name in self.features)
+        """Return each feature's distribution in the population."""
+        columns = (self.in_population(name) for name in self.features)
         saved = self.summary("margins", lambda: [asdict(Margin.of(x)) for x in columns])
         return {name: Margin(**margin) for name, margin in zip(self.features, saved, strict=True)}
 
@@ -164,7 +186,61 @@ class Training:
                 f"{_MOST_FRACTIONS} if they are fractions. If it is a quantity, use "
                 "model='regression'; otherwise merge rare states."
             )
-        return replace(self, states=states)
+        training = replace(self, states=states)
+        return training if self.weights is None else training._with_divisors()
+
+    def _with_divisors(self) -> Self:
+        weights, outcome = case_weights(self.table, self.weights), self.outcome()
+        unit = weights.max() or 1.0
+        sums, squares = (np.bincount(outcome, (weights / unit) ** power) for power in (1, 2))
+        if not squares.all():
+            absent = (self.states or [])[squares.argmin()]
+            raise ValueError(
+                f"Every case of {absent!r} has the weight 0. Drop them, or weigh them."
+            )
+        return replace(self, divisors=(unit * squares / sums).tolist())
+
+    def likelihood_weights(self, table: xr.Dataset | None = None) -> Floats | None:
+        """Return how many times each case counts in the likelihood, or None if all count once."""
+        if self.divisors is None:
+            return None
+        table = self.table if table is None else table
+        return case_weights(table, self.weights) / np.array(self.divisors)[self.outcome(table)]
+
+    def population_weights(self, prior: Any = None) -> Floats | None:
+        """Return how much of the population each case stands for, or None if all the same.
+
+        A `prior` replaces the fit's own. Cases with no label then stand for none.
+        """
+        prior = self.prior if prior is None else prior
+        weights = None if self.weights is None else case_weights(self.table, self.weights)
+        if prior is None:
+            return weights
+        outcome = self.outcome(allow_unlabelled=True)
+        own = np.where(outcome < 0, 0, 1.0 if weights is None else weights)
+        sums = np.bincount(outcome.clip(0), own, len(self.states or []))
+        rates = prior_rates(prior, self.states or [])
+        return own * rates[outcome] * np.count_nonzero(outcome >= 0) / sums[outcome]
+
+    @cached_property
+    def population_rows(self) -> NDArray[np.intp] | slice:
+        """As many rows as there are, in proportion to the population: a systematic resample."""
+        if (weights := self.population_weights()) is None:
+            return slice(None)
+        order = np.random.default_rng(0).permutation(len(weights))
+        order = order[np.argsort(weights[order], kind="stable")]
+        running = np.cumsum(weights[order])
+        steps = (np.arange(len(order)) + 0.5) * (running[-1] / len(order))
+        return np.sort(order[np.searchsorted(running, steps)])
+
+    def in_population(self, name: Hashable) -> xr.DataArray:
+        """Return a column's values in the `population_rows`."""
+        return column_of(self.table, name, load=True)[self.population_rows]
+
+    @property
+    def reweighted(self) -> bool:
+        """Whether the cases are no plain sample of their population."""
+        return self.prior is not None or self.weights is not None
 
     def rows(self, rows: NDArray[Any]) -> Self:
         """Return some of the cases, with all of the states."""
@@ -208,7 +284,8 @@ class Training:
         return values.data
 
 
-def _names(given: Any) -> list[Hashable]:
+def column_names(given: Any) -> list[Any]:
+    """Read an argument that is None, one name or several."""
     return [] if given is None else [given] if np.isscalar(given) else list(given)
 
 
@@ -222,3 +299,14 @@ def target_values(table: xr.Dataset, target: Hashable, *, allow_gaps: bool = Fal
             f"{listing(table['obs'].values[gaps], most=5)}. Drop them."
         )
     return y
+
+
+def case_weights(table: xr.Dataset, name: Hashable) -> Floats:
+    """Return a table's column of sampling weights."""
+    weights = quantities(column_of(table, name, load=True))
+    if (wrong := ~(weights >= 0)).any():
+        raise ValueError(
+            f"{wrong.sum():,} rows have a negative or no value in the weights {name!r}: obs "
+            f"{listing(table['obs'].values[wrong], most=5)}. Give how many cases each stands for."
+        )
+    return weights

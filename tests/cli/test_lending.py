@@ -114,3 +114,34 @@ def test_refusals(cases, capsys, line, message):
     assert run(line) == 1
     assert message in capsys.readouterr().err
     assert not Path("out.csv").exists()
+
+
+def test_the_fit_command_takes_the_whole_policy(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    table = bd.simulate_loans(600, seed=1).to_pandas()
+    table["status"] = (table["status"] == "bad").astype(int)
+    table["w"], table.loc[:30, "age"] = 3 - 2 * table["status"], -1
+    table.to_csv("past.csv", index=False)
+    table.drop(columns="w").to_csv("plain.csv", index=False)
+    flags = "--monotone amount=1,income=0 --special age=-1,-2 --neutral-gaps years_employed"
+    main(f"fit past.csv --target status -o fit.nc {flags} --weights w --prior 1=0.05".split())
+    expected = bd.fit(
+        table,
+        "status",
+        monotone={"amount": 1, "income": 0},
+        special={"age": [-1, -2]},
+        neutral_gaps=["years_employed"],
+        weights="w",
+        prior={1: 0.05},
+        seed=0,
+    )
+    assert_allclose(bd.load("fit.nc").predict(table), expected.predict(table))
+    for cases, result in {
+        "past.csv": bd.evaluate(expected, table),
+        "plain.csv": bd.evaluate(expected, table.drop(columns="w")),
+        "": bd.loo_risk(expected),
+    }.items():
+        main(f"evaluate fit.nc {cases} -o figures.csv".split())
+        assert pd.read_csv("figures.csv")["log_loss"].item() == pytest.approx(
+            result.log_loss.item()
+        )

@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose
 from scipy.special import logit
 
 import bayesdecide as bd
-from bayesdecide.fit.base_rates import under_prior
+from bayesdecide.fit.base_rates import log_shift, shifted
+from bayesdecide.fit.training import Training
 from bayesdecide.predictive import StatePredictive
 
 LOANS = bd.simulate_loans(300, seed=1)
@@ -19,9 +20,8 @@ def fit(request):
 
 def test_elkans_example():
     scores = StatePredictive(layout=None, probabilities=lambda rows: np.array([[[0.7], [0.3]]]))
-    moved = under_prior(
-        scores, {"yes": 0.1, "no": 0.9}, ["no", "yes"], lambda: np.full((2, 1), 0.5)
-    )
+    training = Training(LOANS, "status", ["no", "yes"])
+    moved = shifted(scores, log_shift(training, {"yes": 0.1}, lambda: np.full((2, 1), 0.5)))
     assert moved.probabilities(slice(0, 1))[0, 1, 0] == pytest.approx(1 / 22)
 
 

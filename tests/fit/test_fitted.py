@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bayesdecide as bd
-from bayesdecide.fit import base_rates
+from bayesdecide.fit import base_rates, scores
 
 LOSS = {"approve": {"good": 0, "bad": 5}, "decline": {"good": 1, "bad": 0}, "reject": 0.6}
 
@@ -151,7 +151,8 @@ def test_bins_periods_and_times_survive_saving(labels, tmp_path):
 
 
 def test_a_chunked_table_is_summarised_a_column_at_a_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(base_rates, "_MOST_ROWS", 20)  # a sample of all columns
+    monkeypatch.setattr(base_rates, "_MOST_ROWS", 20)  # each is a sample of all columns
+    monkeypatch.setattr(scores, "_MOST_ROWS", 20)
     loans = bd.simulate_loans(200, seed=1)
     fit = bd.fit(loans.chunk(obs=80), "status", model="logistic", seed=1)
     sizes = []

@@ -40,8 +40,11 @@ class Flexible(Additive):
         from .learning import learn_process
 
         card, training = super().learn(training, **options)
+        # An interaction would undo what the user declared of a column.
+        declared = [at for at, column in enumerate(card.columns) if column.declared]
         with one_blas_thread():
-            return replace(card, process=learn_process(card, training)), training
+            process = learn_process(card, training, declared, training.likelihood_weights())
+        return replace(card, process=process), training
 
     def build(self, training: Training) -> "pm.Model":
         if self.process is None:
@@ -55,7 +58,7 @@ class Flexible(Additive):
         labels += [f"(interactions) {at + 1}" for at in range(self.process.count)]
         # The basis has independent coefficients of one variance, as the levels of a category have.
         terms = [*self.terms, Term(-1, Levels(self.process.count), 1.0)]
-        return scorecard_model(training, design, labels, terms, self.intercept_scale)
+        return scorecard_model(training, design, labels, terms, self)
 
     def likelihood(self, training: Training) -> "Likelihood":
         if self.process is None:

@@ -22,7 +22,8 @@ class GenerativeFit(Fit):
     """A `Fit` of ``model="naive"``, ``"lda"`` or ``"qda"``, or from `cluster`.
 
     In every draw, ``predict(x) == prior() * likelihood(x) / evidence(x)``. Densities are in the
-    columns' own units, and a gap is integrated out.
+    columns' own units, and a gap is integrated out. All three describe the training cases, so a
+    ``prior=`` changes only `predict`.
 
     Examples
     --------

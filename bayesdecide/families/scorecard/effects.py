@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from ...fit.columns import Column
 from ...fit.family import Effects
 from ...fit.linear import LinearPredictor
 from ...fit.points import Characteristic, LogOdds
-from ...fit.terms import Curve, Line, Spikes, design_matrix
+from ...fit.terms import Curve, Line, Spikes, design_matrix, without_codes
 from ...fit.training import Training
 from .reasons import Reasons, against_rest
 
@@ -41,6 +42,7 @@ class MeanEffects(Effects):
         self._best()
         if len(self.training.states or []) == 2:
             self._bands()
+            self._totals()
 
     def log_odds(self) -> LogOdds:
         averages = Reasons(self.predictor, self.training).averages
@@ -51,7 +53,7 @@ class MeanEffects(Effects):
             points = rows.points - centres[at] * (rows.kinds != "slope")
             characteristics.append(replace(rows, points=points, counts=np.asarray(counts)))
         average = float(self.predictor.coefficients[0].mean()) + sum(centres)
-        return LogOdds(average, characteristics, self.training.state_counts())
+        return LogOdds(average, characteristics, self._totals())
 
     def reasons(self, table: xr.Dataset, state: int, top: int) -> xr.Dataset:
         values, unfamiliar = self.predictor.read(table)
@@ -74,12 +76,10 @@ class MeanEffects(Effects):
             {"obs": table["obs"].variable, "rank": 1 + np.arange(order.shape[1])},
         )
 
-    def _effect(self, at: int, data: NDArray[Any], skip: type | tuple[()] = ()) -> Floats:
-        """Return the (value, state) log odds of a column's terms, but those of the shape `skip`."""
+    def _effect(self, at: int, data: NDArray[Any]) -> Floats:
+        """Return the (value, state) log odds of a column's terms."""
         terms = [term for term in self.predictor.terms if term.column == at]
-        used = [not isinstance(term.shape, skip) for term in terms]
-        means = self.means[at] * np.repeat(used, [term.shape.count for term in terms])[:, None]
-        return design_matrix(terms, {at: data}, len(data), intercept=False) @ means
+        return design_matrix(terms, {at: data}, len(data), intercept=False) @ self.means[at]
 
     def _shapes(self, at: int, kind: type) -> list[Any]:
         return [t.shape for t in self.predictor.terms if t.column == at and type(t.shape) is kind]
@@ -105,26 +105,45 @@ class MeanEffects(Effects):
         return self.training.summary("best_effects", lambda: list(each))
 
     def _bands(self) -> list[Any]:
-        """Return each feature's round knots, and its training cases over (row, state)."""
+        """Return each feature's round knots, and the `Characteristic.counts` of its rows."""
 
         def take() -> Iterator[Any]:
-            outcome = self.training.outcome()
             for at, column in enumerate(self.columns):
                 values = self._training_column(at)
                 knots = [] if column.levels is not None else self._knots(at, values)
                 rows = self._characteristic(at, knots)
-                cells = 2 * rows.locate(values) + outcome
-                yield [knots, np.bincount(cells, minlength=2 * len(rows.kinds)).reshape(-1, 2)]
+                yield [knots, self._counts(rows.locate(values), len(rows.kinds))]
 
         return self.training.summary("bands", lambda: list(take()))
 
+    def _totals(self) -> Floats:
+        return np.asarray(self.training.summary("totals", lambda: self._counts(0, 1)[0]))
+
+    def _counts(self, rows: Any, count: int) -> Floats:
+        outcome, weights = self._outcome_and_weights
+        cases, by_state = (
+            np.bincount(2 * rows + outcome, each, 2 * count).reshape(-1, 2)
+            for each in (None, weights)
+        )
+        return np.c_[cases.sum(axis=1), by_state]
+
+    @cached_property
+    def _outcome_and_weights(self) -> tuple[NDArray[np.int32], Floats | None]:
+        return self.training.outcome(), self.training.population_weights()
+
     def _curve(self, at: int, numbers: Any) -> Floats:
-        return self._effect(at, np.asarray(numbers, float), skip=Spikes)[:, 1]
+        """Return the second state's log odds on the line or the curve, even where a code lies."""
+        term = next(term for term in self.predictor.terms if term.column == at)
+        plain = replace(term, shape=replace(term.shape, off=()))  # type: ignore[arg-type]
+        design = design_matrix(
+            [plain], {at: np.array(numbers, float)}, len(numbers), intercept=False
+        )
+        return design @ self.means[at][: term.shape.count, 1]
 
     def _knots(self, at: int, values: xr.DataArray) -> list[float]:
         """Round the knots of a curve. A line has none, so it is shown at its quartiles."""
         column = self.columns[at]
-        numbers = column.read(values).data
+        numbers = without_codes(column.read(values).data, column.special)
         if curves := self._shapes(at, Curve):
             knots = np.array(curves[0].knots)
         else:

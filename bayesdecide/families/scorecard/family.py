@@ -20,12 +20,13 @@ from ...core.diagnostics import Diagnostics
 from ...core.errors import LimitError, listing
 from ...core.partitions import is_chunked
 from ...fit.columns import Column, column_of, read_columns
-from ...fit.family import Explainer, Family
+from ...fit.family import GROUPS, Explainer, Family
 from ...fit.terms import (
     SHAPES,
+    Curve,
     Gap,
     Levels,
-    Shape,
+    Spikes,
     Term,
     coefficient_labels,
     design_matrix,
@@ -33,12 +34,15 @@ from ...fit.terms import (
 )
 from ...fit.training import Training
 from ...inference.settings import Sampling
+from .declarations import Declarations, declared_shape, on_curve
+from .neutral import with_neutral_gaps
 from .predictor import ScorecardPredictor
 from .reasons import Reasons
 
 if TYPE_CHECKING:
     import pymc as pm
 
+    from ...fit.fitted import Fit
     from ...inference.likelihood import Likelihood
 
 MAX_COEFFICIENTS = 3200
@@ -58,22 +62,32 @@ class Scorecard(Family):
     terms: list[Term]
     unseen_scales: list[float]
     intercept_scale: float
-    partitioned = True
+    partitioned = weighted = True
 
     @classmethod
     def learn(  # type: ignore[override]
-        cls, training: Training, *, prior_scale: PriorScale = None, intercept_scale: float = 5.0
+        cls,
+        training: Training,
+        *,
+        prior_scale: PriorScale = None,
+        intercept_scale: float = 5.0,
+        monotone: Mapping[Hashable, Any] | None = None,
+        special: Mapping[Hashable, Sequence[float]] | None = None,
+        neutral_gaps: Sequence[Hashable] | None = None,
     ) -> tuple[Self, Training]:
         training = training.with_states()
         training.outcome()
+        declared = Declarations.of(training, monotone, special, neutral_gaps)
         columns = [
-            Column.learn(column_of(training.table, name, load=True)) for name in training.features
+            declared.column(column_of(training.table, name, load=True))
+            for name in training.features
         ]
         columns = [cls._adapted(column) for column in columns]
         _refuse_too_many(columns, len(training.states or []), training.cases)
 
         def data(at: int) -> NDArray[Any]:
-            return columns[at].read(column_of(training.table, columns[at].name, load=True)).data
+            values = columns[at].read(column_of(training.table, columns[at].name, load=True))
+            return on_curve(columns[at], values.data)
 
         scales = _scales(prior_scale, training.features)
         intercept_scale = _positive(intercept_scale, "intercept_scale")
@@ -106,7 +120,7 @@ class Scorecard(Family):
 
         labels = coefficient_labels(self.terms, self.columns)
         design = self.design(training.table)
-        return scorecard_model(training, design, labels, self.terms, self.intercept_scale)
+        return scorecard_model(training, design, labels, self.terms, self)
 
     def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
         if is_chunked(training.table):
@@ -147,8 +161,19 @@ class Scorecard(Family):
         if diagnostics.ok:
             check_likelihood(model, self.likelihood(few), idata["posterior"].to_dataset())
         observed = training.observed(training.outcome().astype(np.int64))
-        idata["observed_data"] = observed.assign_attrs(idata["observed_data"].attrs)
+        attrs = idata["observed_data" if training.weights is None else "posterior"].attrs
+        idata["observed_data"] = observed.assign_attrs(attrs | observed.attrs)
         return None, idata, diagnostics
+
+    def adjusted(self, posterior: xr.Dataset, training: Training) -> xr.Dataset:
+        return with_neutral_gaps(posterior, self.columns, self.terms, training)
+
+    def groups(self, fit: "Fit") -> list[str]:
+        """PyMC's draws from a prior heed no constraint, and a weighted likelihood has none."""
+        if any(column.rises is not None for column in self.columns):
+            return [name for name in GROUPS if not name.startswith("prior")]
+        weighted = fit.training.weights is not None
+        return [name for name in GROUPS if not (weighted and name == "prior_predictive")]
 
     def predictor(self, posterior: xr.Dataset, seed: int) -> ScorecardPredictor:
         return ScorecardPredictor(self.columns, self.terms, self.unseen_scales, posterior, seed)
@@ -195,12 +220,20 @@ class Logistic(Scorecard):
         chosen = [scale or 1.0 for scale in scales]
         terms = []
         for at, column in enumerate(columns):
-            shapes: list[Shape]
-            if column.levels is None:
-                shapes = [line_through(data(at)), *[Gap()] * column.has_gaps]
+            variance = chosen[at] ** 2
+            if column.levels is not None:
+                terms.append(Term(at, Levels(len(column.levels)), variance))
+                continue
+            line = line_through(values := data(at))
+            if isinstance(shape := declared_shape(line, column, values), Curve):
+                ends = line.entries(np.array(shape.knots))[0][1]
+                terms.append(Term(at, shape, variance * np.outer(ends, ends) + 1e-4 * np.eye(2)))
             else:
-                shapes = [Levels(len(column.levels))]
-            terms += [Term(at, shape, chosen[at] ** 2) for shape in shapes]
+                terms.append(Term(at, shape, variance))
+            if column.has_gaps:
+                terms.append(Term(at, Gap(), variance))
+            if column.special:
+                terms.append(Term(at, Spikes(column.special), variance))
         return terms, chosen
 
 
@@ -233,6 +266,7 @@ class Additive(Scorecard):
         cases = Cases(
             lambda at: data(at)[rows],
             training.outcome(),
+            training.likelihood_weights(),
             len(training.states or []),
             partial(scorecard_likelihood, training, columns),
         )

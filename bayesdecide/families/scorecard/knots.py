@@ -108,9 +108,7 @@ def curve_patterns(curve: Curve, values: Floats) -> dict[str, Floats]:
     """Return covariances over the knots, of mean 0 and variance up to 1 over the training rows."""
     knots = np.array(curve.knots)
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    hats = curve.entries(distinct)
-    weights = np.sum([np.bincount(at, share * counts, len(knots)) for at, share in hats], axis=0)
-    weights /= counts.sum()
+    weights = _shares(curve, distinct, counts)
     line = line_through(values).entries(knots)[0][1]
     patterns = {"line": np.outer(line, line)}
     if len(knots) > 2:
@@ -129,6 +127,17 @@ def curve_patterns(curve: Curve, values: Floats) -> dict[str, Floats]:
     if 2 < len(knots) == len(distinct):
         scaled["spike"] = np.eye(len(knots))
     return scaled
+
+
+def knot_shares(curve: Curve, values: Floats) -> Floats:
+    """Return each knot's share of the known values."""
+    return _shares(curve, *np.unique(values[~np.isnan(values)], return_counts=True))
+
+
+def _shares(curve: Curve, distinct: Floats, counts: NDArray[np.intp]) -> Floats:
+    hats = curve.entries(distinct)
+    sums = np.sum([np.bincount(at, share * counts, curve.count) for at, share in hats], axis=0)
+    return sums / counts.sum()
 
 
 def _warp(line: Floats, weights: Floats, rows: int) -> Floats:

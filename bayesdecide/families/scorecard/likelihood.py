@@ -35,7 +35,8 @@ def _of_part(
 ) -> Cases:
     rows, logits = table.sizes["obs"], len(training.states or []) - 1
     design = smaller_design(terms, [values.data for values in read_columns(columns, table)], rows)
-    offset, weights = np.broadcast_to(0.0, (rows, logits)), np.broadcast_to(1.0, rows)
+    offset, weights = np.broadcast_to(0.0, (rows, logits)), training.likelihood_weights(table)
+    weights = np.broadcast_to(1.0, rows) if weights is None else weights
     outcome = training.outcome(table).astype(float)
     # Predicting loads Numba in any case.
     return Cases(of_states(logits + 1), design, offset, outcome, weights, compiled=True)

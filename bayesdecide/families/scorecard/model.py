@@ -1,7 +1,7 @@
 """The PyMC model of a scorecard."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pymc as pm
@@ -13,9 +13,15 @@ from scipy import linalg, sparse
 from ...fit.terms import Term, state_covariance
 from ...fit.training import Training
 from ...inference.affine import GraphFunction, require
+from ...inference.cones import Cone
 from ...inference.likelihood import Likelihood
 from ...inference.terms import log_density
+from .monotone import constraints
 
+if TYPE_CHECKING:
+    from .family import Scorecard
+
+_START_INSIDE = 1e-4  # log odds
 _DENSE_FROM = 0.25  # the share of non-zero entries above which a dense product is the faster
 
 
@@ -24,10 +30,13 @@ def scorecard_model(
     design: sparse.csr_array,
     labels: list[str],
     terms: Sequence[Term],
-    intercept_scale: float,
+    card: "Scorecard",
 ) -> pm.Model:
-    """Build the model. ``intercept`` and ``coefficient`` are log odds against the first state."""
-    others = (training.states or [])[1:]
+    """Build the model. ``intercept`` and ``coefficient`` are log odds against the first state.
+
+    With sampling weights they are those of the sample, and ``outcome`` is a Potential.
+    """
+    others, intercept_scale = (training.states or [])[1:], card.intercept_scale
     across = linalg.cholesky(state_covariance(len(others) + 1), lower=True)
     coords = {"obs": training.table["obs"].values, "feature": labels, "state": others}
     with pm.Model(coords=coords) as model:
@@ -37,15 +46,19 @@ def scorecard_model(
             chol = intercept_scale * across
             logits = pm.MvNormal("intercept", 0, chol=chol, dims="state")[None, :]
         if terms:
-            logits = logits + _product(
-                design, _coefficients(terms, across), binary=len(others) == 1
-            )
+            rows = constraints(terms, card.columns, len(others) + 1)
+            coefficients = _coefficients(terms, across, None if rows is None else Cone(rows))
+            logits = logits + _product(design, coefficients, binary=len(others) == 1)
         if len(others) == 1:
-            pm.Bernoulli("outcome", logit_p=logits[:, 0], observed=training.outcome(), dims="obs")
+            kind, logits = pm.Bernoulli, logits[:, 0]
         else:
             first = np.zeros((design.shape[0] if terms else 1, 1))
-            logits = pt.concatenate([first, logits], axis=1)
-            pm.Categorical("outcome", logit_p=logits, observed=training.outcome(), dims="obs")
+            kind, logits = pm.Categorical, pt.concatenate([first, logits], axis=1)
+        if (weights := training.likelihood_weights()) is None:
+            kind("outcome", logit_p=logits, observed=training.outcome(), dims="obs")
+        else:
+            terms_of_cases = pm.logp(kind.dist(logit_p=logits), training.outcome())
+            pm.Potential("outcome", weights * terms_of_cases, dims="obs")
     return model
 
 
@@ -60,14 +73,20 @@ def check_likelihood(model: pm.Model, likelihood: Likelihood, posterior: xr.Data
         require(np.allclose(np.exp(ours), np.exp(theirs), atol=1e-12))
 
 
-def _coefficients(terms: Sequence[Term], across: Any) -> Any:
-    dims = ("feature", "state")
+def _coefficients(terms: Sequence[Term], across: Any, cone: Cone | None) -> Any:
+    options = (
+        {"dims": ("feature", "state"), "transform": cone}
+        if cone
+        else {"dims": ("feature", "state")}
+    )
+    mean = np.zeros((sum(term.shape.count for term in terms), len(across)))
+    if cone:  # NUTS starts at the mean, which must not lie on a wall
+        mean = cone.inside(_START_INSIDE).reshape(mean.shape)
     if len(across) == 1 and all(np.ndim(term.prior) < 2 for term in terms):
         variances = np.concatenate([np.broadcast_to(t.prior, t.shape.count) for t in terms])
-        return pm.Normal("coefficient", 0, np.sqrt(variances)[:, None], dims=dims)
+        return pm.Normal("coefficient", mean, np.sqrt(variances)[:, None], **options)
     factor = linalg.block_diag(*map(_root, terms))
-    mean = np.zeros((len(factor), len(across)))
-    return pm.MatrixNormal("coefficient", mean, rowchol=factor, colchol=across, dims=dims)
+    return pm.MatrixNormal("coefficient", mean, rowchol=factor, colchol=across, **options)
 
 
 def _root(term: Term) -> Any:

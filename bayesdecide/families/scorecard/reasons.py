@@ -23,7 +23,7 @@ class Reasons:
     def __init__(self, predictor: LinearPredictor, training: Training) -> None:
         self.predictor, self.states = predictor, training.states or []
         means = (
-            self._design(at, column.read(training.table[column.name].compute())).mean(axis=0)
+            self._design(at, column.read(training.in_population(column.name))).mean(axis=0)
             for at, column in enumerate(predictor.columns)
         )
         self.averages = [np.asarray(x) for x in training.summary("design_means", lambda: [*means])]

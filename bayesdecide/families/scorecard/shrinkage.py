@@ -19,11 +19,14 @@ from ...fit.terms import Curve, Gap, Levels, Line, Shape, Spikes, Term, state_co
 from ...inference.laplace import newton
 from ...inference.likelihood import Likelihood
 from .curvature import Curvature, Gaussian, diagonal_blocks
+from .declarations import declared_shape
 from .knots import curve_patterns, quantity_shapes
+from .monotone import with_flat_stretches
 from .tails import level_variances
 
 # The standard deviation, in log odds, that each kind of pattern has until data say otherwise.
 _START = {"line": 0.3, "warp": 0.3, "bend": 0.2, "kink": 0.05, "spike": 0.1, "level": 0.5}
+_CODE_SCALE = 1.5  # of a special code, which may mean anything
 _POOLING = 3.0  # how many observed effects the kind's variance counts for, in each pattern's
 _JITTER = 1e-4  # variance that keeps a curve's covariance invertible
 _ROUNDS = (3, 12)  # the most, for the largest models and for ordinary ones
@@ -37,6 +40,7 @@ class Cases:
 
     data: Callable[[int], NDArray[Any]]
     outcome: NDArray[np.int32]
+    weights: Floats | None
     states: int
     likelihood: Callable[[list[Term]], Likelihood]
 
@@ -87,9 +91,9 @@ def additive_terms(
     """Return the terms, and for each column the prior scale of a value that training lacked."""
     shapes = quantity_shapes(columns, cases.data, cases.outcome, cases.states)
     blocks = [
-        _block(at, shape, cases, fixed_scales[at])
+        block
         for at, column in enumerate(columns)
-        for shape in _with_levels(column, shapes.get(at, []))
+        for block in _blocks(at, column, shapes.get(at, []), cases, fixed_scales[at])
     ]
     search = _Search(blocks, cases, intercept_scale)
     mode, mean, gaussian = search.run()
@@ -98,19 +102,38 @@ def additive_terms(
         if isinstance(block.shape, Levels) and block.patterns[0].learned and block.shape.count > 2:
             block.variances = _level_variances(block, span, mode, cases)
         # Spikes that the data do not call for would only add noise, and slow the sampler.
-        if not isinstance(block.shape, Spikes) or search.calls_for(span, mean, gaussian):
-            kept.append(block)
+        optional = isinstance(block.shape, Spikes) and block.patterns[0].learned
+        if optional and not search.calls_for(span, mean, gaussian):
+            continue
+        term, rises = block.term(), columns[block.column].rises
+        if rises is not None and isinstance(block.shape, Curve):
+            posterior = mean[span], gaussian.covariance(span)
+            term = with_flat_stretches(term, cases.data(block.column), rises, *posterior)
+        kept.append(term)
     unseen = [scale or search.pooled["level"] ** 0.5 for scale in fixed_scales]
     for block in blocks:
         if isinstance(block.shape, Levels):
             unseen[block.column] = block.patterns[0].variance ** 0.5
-    return [block.term() for block in kept], unseen
+    return kept, unseen
 
 
-def _with_levels(column: Column, shapes: list[Shape]) -> list[Shape]:
+def _blocks(
+    at: int, column: Column, shapes: list[Shape], cases: Cases, scale: float | None
+) -> list[_Block]:
+    """Return a column's blocks. A quantity's `shapes` are its curve, and then any spikes."""
     if column.levels is not None:
-        return [Levels(len(column.levels))]
-    return [shapes[0], Gap(), *shapes[1:]] if column.has_gaps else shapes
+        return [_block(at, Levels(len(column.levels)), cases, scale)]
+    curve, *spikes = shapes
+    if column.special or column.rises is not None:
+        curve = declared_shape(curve, column, cases.data(at))
+    shapes = [curve, Gap()] if column.has_gaps else [curve]
+    blocks = [
+        _block(at, x, cases, scale) for x in shapes + (spikes if column.rises is None else [])
+    ]
+    if column.special:
+        codes = _Pattern("level", 1.0, (scale or _CODE_SCALE) ** 2, learned=False)
+        blocks.append(_Block(at, Spikes(column.special), [codes]))
+    return blocks
 
 
 def _block(at: int, shape: Shape, cases: Cases, scale: float | None) -> _Block:
@@ -131,7 +154,7 @@ def _level_variances(block: _Block, span: slice, mode: _Mode, cases: Cases) -> F
     """Give each level of a category its own variance, wider if it looks like an exception."""
     count = block.shape.count
     cells = cases.data(block.column) * np.intp(cases.states) + cases.outcome
-    counts = np.bincount(cells, minlength=count * cases.states).reshape(count, -1)
+    counts = np.bincount(cells, cases.weights, count * cases.states).reshape(count, -1)
     places = np.arange(span.start, span.stop).reshape(count, -1)
     curvature = diagonal_blocks(mode.curvature.whole, places)
     variance = block.patterns[0].variance
@@ -204,7 +227,7 @@ class _Search:
             curvature = Curvature.of(whole, self._apart, len(self._across))
             gaussian = Gaussian(curvature, self.spans, self._precisions, self._across)
             step = gaussian.solve(slope := gradient - self._pulled(theta))
-            return step, slope @ step / 2, _Mode(theta, gradient, curvature, gaussian)
+            return step, float(slope @ step) / 2, _Mode(theta, gradient, curvature, gaussian)
 
         self._settle_prior()
         return newton(height, direction, start, slack=1)

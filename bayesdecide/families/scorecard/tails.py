@@ -4,6 +4,8 @@ An effect comes from the category's own Normal or, rarely, from a wide one. Each
 moves toward the wide one as far as its cases call for. The prior that is sampled stays Gaussian.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit, logsumexp
@@ -16,7 +18,7 @@ _GRID = np.linspace(-4, 4, 41)
 
 
 def level_variances(
-    variance: float, counts: NDArray[np.intp], effects: Floats, gradient: Floats, curvature: Floats
+    variance: float, counts: NDArray[Any], effects: Floats, gradient: Floats, curvature: Floats
 ) -> Floats | None:
     """Return each level's prior variance, or None if the shared one is wide already.
 
@@ -37,14 +39,14 @@ def level_variances(
 
 
 def _log_evidence(
-    variance: float, counts: NDArray[np.intp], effects: Floats, gradient: Floats, curvature: Floats
+    variance: float, counts: NDArray[Any], effects: Floats, gradient: Floats, curvature: Floats
 ) -> Floats:
     """Integrate each level's effect on each state against the rest, over (level, state).
 
     The likelihood is binomial, with the gradient and curvature found at the mode. A Gaussian
     one would be far out for a level that shrinkage has kept from its cases.
     """
-    sizes = counts.sum(axis=1, keepdims=True)
+    sizes = np.maximum(counts.sum(axis=1, keepdims=True), 1e-9)  # a level may have no weight
     curvature = np.c_[curvature.sum(axis=(1, 2)), curvature.diagonal(axis1=1, axis2=2)]
     fitted = ((counts - np.c_[-gradient.sum(axis=1), gradient]) / sizes).clip(1e-9, 1 - 1e-9)
     effects = np.pad(effects, ((0, 0), (1, 0)))

@@ -1,0 +1,81 @@
+"""Monotone effects: their constraints, and curves on which a flat stretch stays flat.
+
+A Gaussian prior cut to rising curves makes each step of a flat stretch a little positive, and the
+steps add up. So neighbouring steps that the data cannot tell from 0 are made one.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import linalg, sparse
+
+from ...core.aliases import Floats
+from ...fit.columns import Column
+from ...fit.terms import Curve, Levels, Line, Term
+from .knots import knot_shares
+
+_CLEAR = 1.0  # standard deviations above 0, for a step that stands alone
+
+
+def constraints(
+    terms: Sequence[Term], columns: Sequence[Column], states: int
+) -> sparse.csr_array | None:
+    """Return the rows whose products with the (coefficient, state) log odds must be positive.
+
+    A state's probability never falls, whatever the other features, if its logit rises at least as
+    fast as every other state's.
+    """
+    rises = [columns[term.column].rises if term.column >= 0 else None for term in terms]
+    if all(state is None for state in rises):
+        return None
+    blocks = [
+        sparse.csr_array((0, term.shape.count * (states - 1)))
+        if state is None
+        else sparse.csr_array(np.kron(_steps(term), _contrasts(state, states)))
+        for term, state in zip(terms, rises, strict=True)
+    ]
+    return sparse.block_diag(blocks, "csr")
+
+
+def with_flat_stretches(
+    term: Term, values: Floats, rises: int, mean: Floats, covariance: Floats
+) -> Term:
+    """Merge the unclear steps of a curve, given its posterior without the constraints."""
+    from ...inference.walls import Walls
+
+    curve, logits = term.shape, len(mean) // term.shape.count
+    assert isinstance(curve, Curve)
+    contrasts, root = _contrasts(rises, logits + 1), linalg.cholesky(covariance, lower=True)
+    rows = np.kron(_steps(term), contrasts)
+    mode = mean + root @ Walls.of(rows @ root, rows @ mean).nearest(np.zeros((len(mean), 1)))[:, 0]
+    heights = mode.reshape(curve.count, logits) @ contrasts.T
+    spreads = contrasts @ root.reshape(curve.count, logits, -1)
+    free = list(range(curve.count))
+    while len(free) > 2:
+        errors = np.linalg.norm(np.diff(spreads[free], axis=0), axis=-1)
+        scores = (np.diff(heights[free], axis=0) / errors).max(axis=1)
+        if (pairs := np.maximum(scores[:-1], scores[1:])).min() >= _CLEAR:
+            break
+        del free[1 + int(pairs.argmin())]
+    if len(free) == curve.count:
+        return term
+    # The prior is that of the nearest such curve, over the training rows.
+    merged, weights = replace(curve, free=free), np.sqrt(knot_shares(curve, values))
+    hats = np.maximum(1 - abs(merged.places[:, None] - np.arange(len(free))), 0)
+    nearest = np.linalg.pinv(weights[:, None] * hats) * weights
+    return Term(term.column, merged, nearest @ term.prior @ nearest.T)
+
+
+def _steps(term: Term) -> Floats:
+    """Return the (step, coefficient) rises of a term. A category is of false and true."""
+    each = np.eye(term.shape.count)
+    if isinstance(term.shape, Curve | Levels):
+        return np.diff(each if isinstance(term.shape, Curve) else each[:2], axis=0)
+    return each if isinstance(term.shape, Line) else each[:0]
+
+
+def _contrasts(state: int, states: int) -> Floats:
+    """Return a state's logit less each other's, from the logits against the first state."""
+    logits = np.eye(states)[:, 1:]
+    return logits[state] - np.delete(logits, state, axis=0)
