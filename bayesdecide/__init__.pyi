@@ -15,10 +15,12 @@ from .decision.optimisation import minimize as minimize
 from .decision.sensitivities import sensitivity as sensitivity
 from .decision.summaries import summary as summary
 from .evaluation.comparison import compare as compare
+from .evaluation.curves import approval_curve as approval_curve
 from .evaluation.curves import calibration as calibration
 from .evaluation.curves import cost_curve as cost_curve
 from .evaluation.curves import net_benefit as net_benefit
 from .evaluation.curves import reject_curve as reject_curve
+from .evaluation.curves import roc_curve as roc_curve
 from .evaluation.empirical import empirical_risk as empirical_risk
 from .evaluation.held_out import evaluate as evaluate
 from .evaluation.loo import loo_risk as loo_risk

@@ -5,13 +5,9 @@ from pathlib import Path
 import arviz as az
 import numpy as np
 import xarray as xr
-from matplotlib import rc_context
 
 import bayesdecide as bd
 from bayesdecide import plots
-from bayesdecide.plots.decisions import draw_risk, risk_lines
-from bayesdecide.plots.drawing import Panel, figure
-from bayesdecide.plots.regions import draw_regions, regions
 
 FOLDER = Path(__file__).parent / "images"
 
@@ -33,27 +29,21 @@ def main() -> None:
     costs = {"approve": {"good": 0, "bad": 2.5}, "decline": {"good": 1, "bad": 0}}
     loss = bd.loss_table(costs, reject=0.52)
 
-    lines = risk_lines(loss, "bad")
-    grid = regions(fit, "income", "amount", loss, {"housing": "rent"})
-
-    def draw_map(panel: Panel) -> None:
-        draw_regions(panel, fit, grid)
-        panel.describe(title="decisions, pale if unsure")
-
-    def draw_lines(panel: Panel) -> None:
-        draw_risk(panel, lines)
-        panel.describe(title="the action of least risk")
-
-    with rc_context({"font.size": 9}):
-        first = figure(lines, {"risk": draw_lines, "map": draw_map}, "matplotlib", size=(900, 330))
-        first.savefig(FOLDER / "decisions.png")
+    decisions = plots.layout(["risk", "regions"], size=(1240, 400))
+    decisions.coords = {"panel": "risk"}
+    plots.plot_risk(loss, fit=fit, plot_collection=decisions)
+    decisions.coords = {"panel": "regions"}
+    plots.plot_regions(
+        fit, "income", "amount", loss, at={"housing": "rent"}, plot_collection=decisions
+    )
     pictures = {
+        "decisions": decisions,
         "shapes": plots.plot_shapes(fit, ["age", "years_employed", "region"]),
-        "cost_curve": plots.plot_cost_curve(bd.cost_curve(fit, applicants, loss)),
+        "approval": plots.plot_approval(bd.approval_curve(fit, applicants, loss)),
         "rule_graph": plots.plot_rule_graph(simulated_rules(), top=7),
     }
     for name, picture in pictures.items():
-        picture.savefig(FOLDER / f"{name}.png", dpi=80)
+        picture.savefig(FOLDER / f"{name}.png", dpi=75)
 
 
 if __name__ == "__main__":

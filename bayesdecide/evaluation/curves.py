@@ -7,7 +7,7 @@ A fit takes `prior` and `reject_unfamiliar` as it does in `evaluate` and `loo_ri
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
@@ -17,6 +17,7 @@ from ..core.errors import listing
 from ..core.labels import positions
 from ..decision.loss_tables import Loss, abstaining, zero_one_table
 from ..decision.policy import Policy
+from ..fit.fitted import Fit
 from ..kernels.intervals import CI_BOUND, Interval
 from .binning import (
     POINTS,
@@ -29,6 +30,7 @@ from .binning import (
 )
 from .moments import Mean, Moments
 from .predictions import Predictions, predictions
+from .ranking import Ranking
 from .tasks import bayes_choices
 from .uncertainty import Cells, Sums, mean_interval, share_bounds
 
@@ -92,7 +94,7 @@ def calibration(
         predicted=(tuple(coords), predicted), cases=(tuple(coords), counts)
     )
     bands = {"lower": ("bin", np.r_[0, cuts]), "upper": ("bin", np.r_[cuts, 1])}
-    return curve.assign_coords(bands) if banded else curve
+    return (curve.assign_coords(bands) if banded else curve).assign_attrs(subject(fit, given))
 
 
 def reject_curve(
@@ -192,7 +194,7 @@ def net_benefit(
         mean = _mean_of(strata, partial(_powers_of_table, gains))
         curve = curve.assign(_mean_curve(name, mean, cells, grid, ci_prob))
     curve["treated"] = "threshold", _weighted(strata)[0, 1] / given.weight
-    return curve.assign_attrs(state=str(given.states[at]))
+    return curve.assign_attrs(subject(fit, given), state=str(given.states[at]))
 
 
 def cost_curve(
@@ -239,36 +241,209 @@ def cost_curve(
     """
     grid = threshold_grid(thresholds, include_one=True)
     given = predictions(fit, data, prior, reject_unfamiliar, loss)
-    assert given.costs is not None
-    states, actions = given.states, given.costs["action"].values
-    pair = threshold_actions(given.costs)
-    if len(states) != 2 or len(pair) != 2:
-        raise ValueError(
-            f"One threshold divides two actions for two states, but the states are "
-            f"{listing(states)} and the actions {listing(actions)}. If one of three abstains, "
-            "name it with abstain= in loss_table. Otherwise use evaluate or reject_curve."
-        )
-    sizes = {"obs": given.costs.sizes.get("obs", 1), "action": len(actions), "state": 2}
-    costs = given.costs.astype(float, copy=False).variable.set_dims(sizes).values
-    paid = costs[np.arange(len(costs)), given.chosen, given.truth]
-    saved = _typical_saving(costs[:, pair], given.design.weights if len(costs) > 1 else None)
-    state = given.named if state is None else state
-    at = int(abs(saved).argmax()) if state is None else given.position(state)
-    sides = pair if saved[at] > saved[1 - at] else pair[::-1]
-    with np.errstate(invalid="ignore", divide="ignore"):
-        crossing = np.clip(1 / (1 - saved[at] / saved[1 - at]), 0, 1) + 0.0
-    chances = np.ascontiguousarray(given.probability.values[:, at])
+    rule = _Rule.of(given, state)
     if thresholds is None:
-        grid = refined(grid, crossing, [chances.mean(), np.mean(given.truth == at)])
-    either = costs[:, sides]
-    if given.referred is not None and given.referred.any():
-        either = np.where(
-            given.referred[:, None, None], costs[:, [abstaining(given.costs)]], either
+        grid = refined(grid, rule.crossing, [rule.chances.mean(), np.mean(given.truth == rule.at)])
+    cuts = grid + slack(grid, given.precision)
+    curve = _mean_curve(
+        "risk", *_cost_by_threshold(given, rule.chances, rule.either, cuts), grid, ci_prob
+    )
+    curve = curve.assign(
+        bayes_risk=given.design.mean(rule.paid).value, bayes_threshold=rule.crossing
+    )
+    return curve.assign_attrs(
+        subject(fit, given), state=str(given.states[rule.at]), action=rule.actions[1]
+    )
+
+
+def roc_curve(
+    fit: Any,
+    data: Any = None,
+    *,
+    state: Any = None,
+    prior: Any = None,
+    reject_unfamiliar: bool = False,
+) -> xr.Dataset:
+    """Return the receiver operating characteristic: whom each threshold flags, rightly or not.
+
+    A case is flagged if its probability of `state` exceeds the threshold.
+
+    Parameters
+    ----------
+    fit, data, prior, reject_unfamiliar
+        As in `calibration`.
+    state : label, optional
+        The state to find, against all the others; by default the rarest.
+
+    Returns
+    -------
+    Dataset
+        ``true_positive_rate`` and ``false_positive_rate`` over ``threshold``, exact at up to 200
+        quantiles of either kind of case. ``auc``, ``gini`` and ``ks`` are those of all the cases,
+        with ``*_se`` as in `evaluate`.
+
+    Examples
+    --------
+    >>> curve = roc_curve([0, 0, 1, 1], {1: [0.1, 0.4, 0.35, 0.8]})
+    >>> curve.true_positive_rate.values, curve.auc.item()
+    (array([1. , 1. , 0.5, 0.5, 0. ]), 0.75)
+    """
+    given = predictions(fit, data, prior, reject_unfamiliar).familiar()
+    about = subject(fit, given)
+    at = _event(fit, given, state)
+    values, found = given.probability.values, given.truth == at
+    if found.all() or not found.any():
+        raise ValueError(
+            f"{'Every' if found.any() else 'No'} case is {given.states[at]!r}, so there is nothing "
+            "to tell apart. Give cases of both kinds."
         )
-    mean, cells = _cost_by_threshold(given, chances, either, grid + slack(grid, given.precision))
-    curve = _mean_curve("risk", mean, cells, grid, ci_prob)
-    curve = curve.assign(bayes_risk=given.design.mean(paid).value, bayes_threshold=crossing)
-    return curve.assign_attrs(state=str(states[at]), action=str(actions[sides[1]]))
+    chances = np.ascontiguousarray(values[:, at])
+    cuts = np.unique([-np.inf, *_quantiles(chances[found]), *_quantiles(chances[~found])])
+    flagged = _weighted(given.sums(partial(_both_sides, cuts), chances, [~found, found]))[:, 1]
+    rates = {"false_positive_rate": flagged[0], "true_positive_rate": flagged[1]}
+    pair = np.column_stack([np.delete(values, at, axis=1).sum(axis=1), chances])
+    curve = xr.Dataset({k: ("threshold", x / x[0]) for k, x in rates.items()}, {"threshold": cuts})
+    curve = curve.assign(Ranking.of(pair, found, given.design.weights).figures())
+    return curve.assign_attrs(about, state=str(given.states[at]))
+
+
+def approval_curve(
+    fit: Any,
+    data: Any = None,
+    loss: Loss | None = None,
+    *,
+    state: Any = None,
+    prior: Any = None,
+    reject_unfamiliar: bool = False,
+    ci_prob: float | None = None,
+) -> xr.Dataset:
+    """Show how the bad rate and the profit change as more cases are approved, the safest first.
+
+    Parameters
+    ----------
+    fit, data, prior, ci_prob
+        As in `calibration`.
+    loss : DataArray, optional
+        As in `cost_curve`. To approve is to take the action that does not suit `state`.
+    state : label, optional
+        The bad state; by default the dearer to miss, or without a loss the rarest.
+    reject_unfamiliar : bool
+        Approve no unfamiliar case, and charge it for abstaining.
+
+    Returns
+    -------
+    Dataset
+        Over ``approval_rate``: the ``threshold``, which is the highest probability approved;
+        ``bad_rate`` among the approved, with Wilson's interval ``bad_rate_ci``; and
+        ``expected_bad_rate``, what the model itself expects. With a loss, ``profit`` with
+        ``profit_se`` and ``profit_ci``: what is saved against declining everyone, for each case
+        that applies. ``bayes_approval_rate`` is that of `cost_curve`'s ``bayes_threshold``.
+
+    Examples
+    --------
+    >>> loss = {"approve": {"good": -1, "bad": 3}, "decline": 0}
+    >>> curve = approval_curve(["good", "good", "bad", "good"], {"bad": [0.1, 0.2, 0.3, 0.4]}, loss)
+    >>> curve.bad_rate.values.round(2), curve.profit.values
+    (array([0.  , 0.  , 0.33, 0.25]), array([ 0.25,  0.5 , -0.25,  0.  ]))
+    """
+    given = predictions(fit, data, prior, reject_unfamiliar, loss)
+    rule = None if loss is None else _Rule.of(given, state)
+    at = _event(fit, given, state) if rule is None else rule.at
+    chances = given.probability.values[:, at].copy()
+    cuts = np.unique(_quantiles(given.familiar().probability.values[:, at], POINTS - 1))
+    if given.referred is not None:
+        chances[given.referred] = 2  # beyond every cut
+    if rule is not None:
+        bayes = rule.crossing + slack(np.array(rule.crossing), given.precision)
+        cuts = np.union1d(cuts, np.sort(chances[chances <= bayes])[-1:])
+    strata = given.sums(
+        lambda *x: sum_either_side(cuts, *x)[0], chances, [None, given.truth == at, chances]
+    )
+    (weight, _, expected), prob = _weighted(strata), Interval.resolve(ci_prob).prob
+    coords = {"approval_rate": weight / given.weight}
+    curve = _share_curve("bad_rate", *share_bounds(strata, prob), coords, prob).assign(
+        expected_bad_rate=("approval_rate", expected / weight), threshold=("approval_rate", cuts)
+    )
+    if rule is not None:
+        with np.errstate(invalid="ignore"):
+            saved = np.where(rule.either == rule.declined, 0, rule.declined - rule.either)
+        profit = _mean_curve("profit", *_cost_by_threshold(given, chances, saved, cuts), cuts, prob)
+        curve = curve.assign(profit.drop_vars("threshold").rename_dims(threshold="approval_rate"))
+        curve["bayes_approval_rate"] = coords["approval_rate"][cuts <= bayes].max(initial=0)
+    return curve.assign_attrs(subject(fit, given), state=str(given.states[at]))
+
+
+def subject(fit: Any, given: Predictions) -> dict[str, Any]:
+    """Return the attrs that plots name and colour by: ``target``, ``states`` and the ``rarest``."""
+    target = fit.target if isinstance(fit, Fit) else getattr(fit, "name", None)
+    named = {} if target is None else {"target": str(target)}
+    states = [str(state) for state in given.states]
+    return named | {"states": states, "rarest": states[_rarest(fit, given)]}
+
+
+def _rarest(fit: Any, given: Predictions) -> int:
+    """Find the rarest state, in training if there is a fit. On a tie it is the last."""
+    if isinstance(fit, Fit):
+        counts = fit.training.state_counts()
+    else:
+        counts = np.bincount(given.truth, minlength=len(given.states))
+    return len(counts) - 1 - int(counts[::-1].argmin())
+
+
+def _event(fit: Any, given: Predictions, state: Any) -> int:
+    """Find `state`, or else the one whose probability was given alone, or else the rarest."""
+    state = given.named if state is None else state
+    return _rarest(fit, given) if state is None else given.position(state)
+
+
+def _quantiles(chances: Floats, count: int = 200) -> Floats:
+    """Return some of the values, evenly spaced by rank up to the greatest."""
+    return np.sort(chances)[-(-np.arange(1, count + 1) * len(chances) // count) - 1]
+
+
+class _Rule(NamedTuple):
+    """A threshold on the `chances` of the state `at`, with an action below it and one above.
+
+    `either` holds their (case, side, state) costs, and `declined` those of the second alone, even
+    for a case that is referred. One case may stand for all. `paid` is what the Bayes actions cost.
+    """
+
+    at: int
+    chances: Floats
+    actions: list[str]
+    either: Floats
+    declined: Floats
+    crossing: float
+    paid: Floats
+
+    @classmethod
+    def of(cls, given: Predictions, state: Any) -> Self:
+        assert given.costs is not None
+        states, actions = given.states, given.costs["action"].values
+        pair = threshold_actions(given.costs)
+        if len(states) != 2 or len(pair) != 2:
+            raise ValueError(
+                f"One threshold divides two actions for two states, but the states are "
+                f"{listing(states)} and the actions {listing(actions)}. If one of three abstains, "
+                "name it with abstain= in loss_table. Otherwise use evaluate or reject_curve."
+            )
+        sizes = {"obs": given.costs.sizes.get("obs", 1), "action": len(actions), "state": 2}
+        costs = given.costs.astype(float, copy=False).variable.set_dims(sizes).values
+        paid = costs[np.arange(len(costs)), given.chosen, given.truth]
+        saved = _typical_saving(costs[:, pair], given.design.weights if len(costs) > 1 else None)
+        state = given.named if state is None else state
+        at = int(abs(saved).argmax()) if state is None else given.position(state)
+        sides = pair if saved[at] > saved[1 - at] else pair[::-1]
+        with np.errstate(invalid="ignore", divide="ignore"):
+            crossing = np.clip(1 / (1 - saved[at] / saved[1 - at]), 0, 1) + 0.0
+        either = costs[:, sides]
+        declined = either[:, 1:]
+        if given.referred is not None and given.referred.any():
+            either = np.where(
+                given.referred[:, None, None], costs[:, [abstaining(given.costs)]], either
+            )
+        chances = np.ascontiguousarray(given.probability.values[:, at])
+        return cls(at, chances, [str(actions[x]) for x in sides], either, declined, crossing, paid)
 
 
 def threshold_actions(loss: xr.DataArray) -> list[int]:

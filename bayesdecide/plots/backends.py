@@ -1,4 +1,4 @@
-"""What arviz-plots leaves to each backend: plain text, sizes, and a legend of drawn marks."""
+"""What arviz-plots leaves to each backend: plain text, sizes, tick formats and legends."""
 
 import html
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from arviz_base import rcParams
 
 from ..core.errors import listing
+from .wording import tick_text
 
 type Size = tuple[float, float]  # in hundredths of an inch, or pixels
 
@@ -26,8 +27,18 @@ class Backend:
         """Return what names a mark in the legend, and its points under the pointer."""
         return {} if label is None else {"label": label}
 
-    def finish(self, figure: Any, marks: dict[str, Any], title: str) -> None:
-        """Add the legend of the labelled `marks`."""
+    def slanted(self) -> dict[str, Any]:
+        """Return the options of ticks whose labels are too long to stand side by side."""
+        return {"rotation": 40}
+
+    def format_ticks(self, target: Any, axis: str, *, grouped: bool, as_percent: bool) -> None:
+        """Say how the ticks that the backend chooses are written."""
+
+    def finish(self, target: Any) -> None:
+        """Tidy a panel."""
+
+    def legend(self, target: Any, marks: dict[str, Any], title: str, inside: bool) -> None:
+        """Add a legend of the labelled `marks`, in a panel or beside it."""
 
 
 class Matplotlib(Backend):
@@ -39,19 +50,34 @@ class Matplotlib(Backend):
         return text.replace("$", r"\$") if matplotlib.rcParams["text.parse_math"] else text
 
     def figure_options(self, size: Size) -> dict[str, Any]:
-        return {"figsize": (size[0] / 100, size[1] / 100), "layout": "constrained"}
+        from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-    def finish(self, figure: Any, marks: dict[str, Any], title: str) -> None:
+        layout = ConstrainedLayoutEngine(w_pad=0.09, h_pad=0.09)
+        return {"figsize": (size[0] / 100, size[1] / 100), "layout": layout}
+
+    def slanted(self) -> dict[str, Any]:
+        return super().slanted() | {"ha": "right", "rotation_mode": "anchor"}
+
+    def format_ticks(self, target: Any, axis: str, *, grouped: bool, as_percent: bool) -> None:
+        own = getattr(target, f"{axis}axis")
+        own.set_major_formatter(
+            lambda x, _: tick_text(round(x, 14), grouped=grouped, as_percent=as_percent)
+        )
+
+    def finish(self, target: Any) -> None:
         from matplotlib.ticker import AutoLocator
 
+        target.spines[["top", "right"]].set_visible(False)
         # Matplotlib counts on short tick labels, and in narrow panels long ones would collide.
-        for axes in figure.axes if figure.axes[0].get_gridspec().ncols > 1 else ():
-            if isinstance(axes.xaxis.get_major_locator(), AutoLocator):
-                axes.locator_params("x", nbins=5, steps=[1, 2, 5, 10])
-        if marks:
-            figure.legend(
-                marks.values(), marks, title=title, loc="outside right upper", frameon=False
-            )
+        width = target.figure.get_figwidth() / target.get_gridspec().ncols
+        for axis, bins in ((target.xaxis, 7 if width > 5 else 5), (target.yaxis, 7)):
+            if isinstance(locator := axis.get_major_locator(), AutoLocator):
+                locator.set_params(nbins=bins, steps=[1, 2, 5, 10])
+
+    def legend(self, target: Any, marks: dict[str, Any], title: str, inside: bool) -> None:
+        place = {"loc": "best"} if inside else {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+        style = {"frameon": False, "alignment": "left", "fontsize": 10, "title_fontsize": 10}
+        target.legend(marks.values(), marks, title=title, **style | place)
 
 
 class Plotly(Backend):
@@ -62,20 +88,26 @@ class Plotly(Backend):
         return html.escape(text, quote=False).replace("$", "&#36;").replace("\n", "<br>")
 
     def figure_options(self, size: Size) -> dict[str, Any]:
-        gaps = {"plot_hspace": 130 / size[0], "vertical_spacing": 100 / size[1]}
+        gaps = {"plot_hspace": 100 / size[0], "vertical_spacing": 100 / size[1]}
         return super().figure_options(size) | gaps
 
     def mark_options(self, label: str | None, hover: list[str] | None) -> dict[str, Any]:
         options = {"name": label or "", "showlegend": label is not None}
         return options | ({"hovertext": hover, "hovertemplate": "%{hovertext}"} if hover else {})
 
-    def finish(self, figure: Any, marks: dict[str, Any], title: str) -> None:
-        figure.update_xaxes(automargin=True, zeroline=False, title_standoff=8)
-        figure.update_yaxes(automargin=True, zeroline=False, title_standoff=8)
-        figure.update_layout(
-            legend={"title_text": title, "traceorder": "normal"},
-            margin={"l": 60, "r": 30, "t": 45, "b": 60},
-        )
+    def format_ticks(self, target: Any, axis: str, *, grouped: bool, as_percent: bool) -> None:
+        getattr(target, f"update_{axis}axes")(tickformat=".4~%" if as_percent else ",~r")
+
+    def finish(self, target: Any) -> None:
+        target.update_xaxes(automargin=True, zeroline=False, title_standoff=8)
+        target.update_yaxes(automargin=True, zeroline=False, title_standoff=8)
+        target.figure.update_layout(margin={"l": 60, "r": 30, "t": 60, "b": 60})
+
+    def legend(self, target: Any, marks: dict[str, Any], title: str, inside: bool) -> None:
+        # A figure has one legend, and beside a plot that left no room it would squeeze that.
+        below = {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"}
+        legend = {"title_text": title, "traceorder": "normal"} | (below if inside else {})
+        target.figure.update_layout(legend=legend)
 
 
 def find_backend(name: str | None) -> Backend:

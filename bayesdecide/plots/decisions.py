@@ -5,27 +5,32 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from arviz_plots import PlotCollection
 
 from ..core.errors import listing, plain
 from ..core.labels import position
 from ..core.samples import find_sample_dims
 from ..decision.discriminants import thresholds
 from ..decision.loss_tables import Loss, checked_loss
-from .drawing import (
-    MOST_ACTIONS,
-    Panel,
-    action_looks,
-    figure,
-    finite,
-    number,
-    with_interval,
-    wrapped,
-)
-from .inputs import case_name, find, one_case, require_result
+from ..decision.summaries import Measure, criterion_of
+from ..fit.fitted import Fit
+from .drawing import Panel, finite
+from .figures import Draw, Plot, figure
+from .inputs import case_name, find, one_case, require_fit, require_result
+from .looks import CHOSEN, INK, MOST_ACTIONS, Look, Target, loss_looks
+from .scales import PERCENT, Scale
+from .wording import percent, value_text, with_interval, wrapped
+
+_RARE = 0.03  # a band of probability that a linear axis would hide
 
 
-def plot_risk(loss: Loss, *, state: Any = None, backend: str | None = None) -> PlotCollection:
+def plot_risk(
+    loss: Loss,
+    *,
+    state: Any = None,
+    fit: Fit | None = None,
+    plot_collection: Plot | None = None,
+    backend: str | None = None,
+) -> Plot:
     """Show each action's risk against a state's probability, and the band in which it wins.
 
     Of more than twelve actions it shows only the least risk.
@@ -35,7 +40,10 @@ def plot_risk(loss: Loss, *, state: Any = None, backend: str | None = None) -> P
     loss : DataArray or mapping
         The costs of one case, for two states. Draws of costs are averaged.
     state : optional
-        The state whose probability is on the axis; by default the last one listed.
+        The state whose probability is on the axis; by default the dearer to miss, or on a tie the
+        last one listed.
+    fit : Fit, optional
+        It names the target, and makes its rarer state the default, as in the fit's other plots.
 
     Returns
     -------
@@ -43,13 +51,6 @@ def plot_risk(loss: Loss, *, state: Any = None, backend: str | None = None) -> P
         Its ``data`` has ``risk`` (action, probability), and ``lower`` and ``upper`` as
         `thresholds` gives them.
     """
-    data = risk_lines(loss, state)
-    draw = draw_risk if data.sizes["action"] <= MOST_ACTIONS else _draw_least_risk
-    return figure(data, {"risk": partial(draw, data=data)}, backend, legend="action")
-
-
-def risk_lines(loss: Loss, state: Any) -> xr.Dataset:
-    """Return each action's risk over a grid of probabilities, and its band."""
     loss = checked_loss(loss)
     loss = loss.astype(float).mean(find_sample_dims(loss))
     costs = one_case(loss.to_dataset(name="cost"), ["action", "state"])["cost"]
@@ -58,51 +59,81 @@ def risk_lines(loss: Loss, state: Any) -> xr.Dataset:
             f"One probability describes two states, but the loss has "
             f"{listing(costs['state'].values)}. With more, use plot_case or plot_regions."
         )
-    at = 1 if state is None else find(costs["state"].values, [state], "state")[0]
-    chance = xr.DataArray(np.linspace(0, 1, 1001), {"probability": np.linspace(0, 1, 1001)})
+    if fit is not None:
+        require_fit(fit)
+        costs = costs.isel(state=find(costs["state"].values, fit.states, "fit's states"))
+    target = Target.of_loss(costs) if fit is None else Target.of_fit(fit)
+    at = target.position(state)
+    bands = thresholds(costs).isel(state=at)
+    cuts = np.unique(bands["upper"].values[(bands["upper"] > 0) & (bands["upper"] < 1)])
+    scale, chances = PERCENT, np.linspace(0, 1, 1001)
+    if len(cuts) and costs.sizes["action"] <= MOST_ACTIONS and min(cuts[0], 1 - cuts[-1]) < _RARE:
+        end = float(cuts[0] > 1 - cuts[-1])
+        scale = Scale(end, abs(cuts - end).min() / 3, percent=True)
+        chances = np.r_[0, scale.between(0, 1, chances[1:-1]), 1]
+    chance = xr.DataArray(chances, {"probability": chances})
     # A forbidden state that is impossible costs nothing; inf * 0 is NaN.
     here, there = costs.isel(state=at, drop=True), costs.isel(state=1 - at, drop=True)
     risk = (here * chance).fillna(0) + (there * (1 - chance)).fillna(0)
-    return thresholds(costs).isel(state=at).assign(risk=risk).assign_coords(costs["action"].coords)
+    data = bands.assign(risk=risk).assign_coords(costs["action"].coords)
+
+    def draw(panel: Panel) -> None:
+        panel.scale("x", scale)
+        risk, title = "expected loss", "The action of least expected loss"
+        if costs.sizes["action"] > MOST_ACTIONS:
+            panel.line(chances, data["risk"].min("action"))
+            title = f"The least expected loss of {costs.sizes['action']:,} actions"
+        else:
+            _draw_lines(panel, data, loss_looks(costs, target))
+            _tick_cuts(panel, scale, cuts)
+        panel.limits("x", 0, 1)
+        risk += " (a gain is negative)" * bool((costs < 0).any())
+        panel.describe(x=f"probability of {target.text(at)}", y=risk, title=title)
+
+    return figure(data, {"risk": draw}, plot_collection, backend, legend="action")
 
 
-def draw_risk(panel: Panel, data: xr.Dataset) -> None:
+def _draw_lines(panel: Panel, data: xr.Dataset, styles: dict[Any, Look]) -> None:
     risk = finite(data["risk"])
     low, high = np.nanmin(risk), np.nanmax(risk)
     # One dear mistake would flatten the crossings, which are what matters.
     high = min(high, low + 3 * (np.nanmax(finite(data["risk"].min("action"))) - low) or high)
-    span = high - low or 1
-    low, top = low - 0.03 * span, high + 0.16 * span
-    for at, (action, style) in enumerate(action_looks(data).items()):
+    span, scale = high - low or 1, panel.scale("x", PERCENT)
+    low, strip, top = low - 0.03 * span, high + 0.03 * span, high + 0.16 * span
+    for at, (action, style) in enumerate(styles.items()):
         own = data.isel(action=at)
         lower, upper = own["lower"].item(), own["upper"].item()
         if upper > lower:
-            panel.band([lower, upper], low, top, style, alpha=0.14)
-            panel.band([lower, upper], high, top, style, alpha=0.25)
+            panel.band([lower, upper], low, top, style, alpha=0.1)
+            panel.band([lower, upper], strip, top, style, alpha=0.25)
         name = wrapped(action, 20)
-        if upper - lower > 0.017 * max(map(len, name.split("\n"))):  # if it has room
-            panel.text((lower + upper) / 2, high + 0.08 * span, name, size=10)
+        room = np.ptp(scale.place([lower, upper])) / np.ptp(scale.place([0, 1]))
+        if room > 0.017 * max(map(len, name.split("\n"))):
+            panel.text(scale.between(lower, upper, 0.5), (strip + top) / 2, name)
         panel.line(own["probability"], own["risk"].where(own["risk"] <= high), style, label=action)
-    cuts = np.unique(data["upper"].where((data["upper"] > 0) & (data["upper"] < 1), drop=True))
-    ticks = [*cuts[np.diff(cuts, prepend=-1) > 0.06]]
-    ticks += [tick for tick in np.linspace(0, 1, 5) if (abs(cuts - tick) > 0.08).all()]
-    panel.ticks("x", sorted(ticks), [f"{tick:.2g}" for tick in sorted(ticks)])
-    panel.limits("x", 0, 1)
     panel.limits("y", low, top)
-    panel.describe(x=f"probability of {plain(data['state'].item())}", y="risk (expected loss)")
 
 
-def _draw_least_risk(panel: Panel, data: xr.Dataset) -> None:
-    panel.line(data["probability"], data["risk"].min("action"))
-    panel.limits("x", 0, 1)
-    chance = f"probability of {plain(data['state'].item())}"
-    panel.describe(x=chance, y=f"least risk of {data.sizes['action']:,} actions")
+def _tick_cuts(panel: Panel, scale: Scale, cuts: Any) -> None:
+    """Tick the probabilities at which the decision changes, and round ones where there is room."""
+    ticks: list[float] = []
+    width = np.ptp(scale.place([0, 1]))
+    for tick in [*cuts, *(np.linspace(0, 1, 6) if scale.is_linear else scale.ticks([0, 1]))]:
+        if (abs(scale.place(ticks) - scale.place(tick)) > 0.085 * width).all():
+            ticks.append(tick)
+    ticks.sort()
+    # Three digits would round a threshold near 1 up to it.
+    texts = [f"{100 - float(f'{100 - 100 * x:.2g}'):g}%" if x > 0.99 else percent(x) for x in ticks]
+    panel.ticks("x", ticks, texts)
 
 
-def plot_case(result: xr.Dataset, *, backend: str | None = None) -> PlotCollection:
+def plot_case(
+    result: xr.Dataset, *, plot_collection: Plot | None = None, backend: str | None = None
+) -> Plot:
     """Show each action's risk for one case, with its interval, and how often it is the best.
 
     Of more than twelve actions, numbers are drawn as curves; of labels, the twelve of least risk.
+    If the decision is expected to gain, the risks are shown as gains.
 
     Parameters
     ----------
@@ -112,56 +143,71 @@ def plot_case(result: xr.Dataset, *, backend: str | None = None) -> PlotCollecti
     if isinstance(result, xr.Dataset) and "at_bound" in result:
         raise ValueError(
             "This decision is an amount, so the result holds the risk of that amount alone. To "
-            "see the risk against the amount, decide with actions=np.linspace(low, high, 100)."
+            "see the risk against the amount, call plot_risk_curve(fit, case, loss, bounds=...)."
         )
     require_result(result, ["decision", "risk", "risk_ci", "p_best"], "decide")
     case = one_case(result, ["action", "state", "ci_bound"])
     referred = case.attrs.get("reject_unfamiliar") and case.get("unfamiliar", False)
-    title = f"{case_name(case)}: {case['decision'].item()}{' (unfamiliar)' if referred else ''}"
-    if (count := case.sizes["action"]) > MOST_ACTIONS:
-        if case["action"].dtype.kind in "iuf":
-            return _plot_amounts(case.sortby("action"), title, backend)
-        risks = case["risk"].values.copy()
-        risks[position(case["action"].values, case["decision"].item())] = -np.inf
-        case = case.isel(action=np.argsort(risks, kind="stable")[:MOST_ACTIONS])
-        title += f" (best {MOST_ACTIONS} of {count:,})"
-    styles = action_looks(case)
+    decision = plain(case["decision"].values[()])
+    title = f"{case_name(case)}: the decision is {value_text(decision)}"
+    title += " (unfamiliar)" if referred else ""
+    risks, chosen = case["risk"].values.copy(), position(case["action"].values, decision)
+    measure, count = Measure.of(risks[chosen], criterion_of(case)), case.sizes["action"]
+    draws: tuple[Draw, Draw]
+    if count > MOST_ACTIONS and case["action"].dtype.kind in "iuf":
+        case, height = case.sortby("action"), 400
+        draws = partial(_risk_curve, case=case, measure=measure), partial(_best_curve, case=case)
+    else:
+        if count > MOST_ACTIONS:
+            risks[chosen] = -np.inf
+            case = case.isel(action=np.argsort(risks, kind="stable")[:MOST_ACTIONS])
+            title += f" (best {MOST_ACTIONS} of {count:,})"
+        height = 160 + 45 * case.sizes["action"]
+        draws = partial(_risk_rows, case=case, measure=measure), partial(_best_rows, case=case)
 
     def draw_risks(panel: Panel) -> None:
-        for row, style in enumerate(styles.values()):
-            own = case.isel(action=row)
-            panel.ranges(own["risk"], own["risk_ci"], row, style, size=70)
-        notes = np.where(np.isinf(case["risk"]), "\n(forbidden)", "")
-        panel.rows([wrapped(action) + note for action, note in zip(styles, notes, strict=True)])
-        panel.describe(x=with_interval("risk", case), title=title)
+        draws[0](panel)
+        panel.describe(title=title, width=44)
 
-    def draw_shares(panel: Panel) -> None:
-        for row, (style, share) in enumerate(zip(styles.values(), case["p_best"], strict=True)):
-            panel.band([0, share], row - 0.25, row + 0.25, style, alpha=0.8)
-            panel.text(share.item() + 0.03, row, number(share.round(2)), horizontal_align="left")
-        panel.rows([""] * len(styles))
-        panel.ticks("x", [0, 0.5, 1], ["0", "0.5", "1"])
-        panel.limits("x", 0, 1.25)
-        panel.describe(x="probability of being best")
-
-    panels = {"risk": draw_risks, "p_best": draw_shares}
-    return figure(case, panels, backend, size=(860, 150 + 45 * len(styles)), width_ratios=[3, 2])
+    panels = {"risk": draw_risks, "p_best": draws[1]}
+    return figure(case, panels, plot_collection, backend, size=(860, height), width_ratios=[3, 2])
 
 
-def _plot_amounts(case: xr.Dataset, title: str, backend: str | None) -> PlotCollection:
-    """Do `plot_case` for many actions that are numbers."""
-    amounts, chosen = case["action"], case["decision"].item()
+def _row_looks(case: xr.Dataset) -> list[Look]:
+    """Set the decision apart. The colours are left to the states, which a result does not rank."""
+    chosen = position(case["action"].values, case["decision"].values[()])
+    return [CHOSEN if at == chosen else Look("B3") for at in range(case.sizes["action"])]
 
-    def draw_risks(panel: Panel) -> None:
-        panel.curve(amounts, case["risk"], case["risk_ci"])
-        panel.points(chosen, case["risk"].sel(action=chosen), size=70)
-        panel.describe(x="action", y=with_interval("risk", case), title=title)
 
-    def draw_shares(panel: Panel) -> None:
-        best = case.isel(action=case["p_best"].values > 0)
-        panel.segments((best["action"],) * 2, (0, best["p_best"]))
-        panel.points(best["action"], best["p_best"], size=20)
-        panel.describe(x="action", y="probability of being best")
+def _risk_rows(panel: Panel, case: xr.Dataset, measure: Measure) -> None:
+    for row, style in enumerate(_row_looks(case)):
+        own = measure.sign * case[["risk", "risk_ci"]].isel(action=row)
+        panel.ranges(own["risk"], own["risk_ci"], row, style, size=70)
+    notes = np.where(np.isinf(case["risk"]), "\n(forbidden)", "")
+    panel.rows([wrapped(x) + note for x, note in zip(case["action"].values, notes, strict=True)])
+    panel.describe(x=with_interval(measure.name, case))
 
-    panels = {"risk": draw_risks, "p_best": draw_shares}
-    return figure(case, panels, backend, size=(860, 380), width_ratios=[3, 2])
+
+def _best_rows(panel: Panel, case: xr.Dataset) -> None:
+    for row, (style, share) in enumerate(zip(_row_looks(case), case["p_best"].values, strict=True)):
+        panel.bar(share, row, style)
+        panel.text(share + 0.03, row, f"{share:.0%}", horizontal_align="left")
+    panel.rows([""] * case.sizes["action"])
+    panel.ticks("x", [0, 0.5, 1], ["0%", "50%", "100%"])
+    panel.limits("x", 0, 1.25)
+    panel.describe(x="probability of being best")
+
+
+def _risk_curve(panel: Panel, case: xr.Dataset, measure: Measure) -> None:
+    shown, chosen = measure.sign * case[["risk", "risk_ci"]], case["decision"].item()
+    panel.curve(case["action"], shown["risk"], shown["risk_ci"], panel.series())
+    panel.points(chosen, shown["risk"].sel(action=chosen), CHOSEN, size=70)
+    panel.describe(x="action", y=with_interval(measure.name, case))
+
+
+def _best_curve(panel: Panel, case: xr.Dataset) -> None:
+    best = case.isel(action=case["p_best"].values > 0)
+    panel.scale("y", PERCENT)
+    panel.segments((best["action"],) * 2, (0, best["p_best"]), INK)
+    panel.points(best["action"], best["p_best"], INK, size=20)
+    panel.describe(x="action", y="probability of being best")

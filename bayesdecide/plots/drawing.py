@@ -1,92 +1,53 @@
 """The few marks from which every plot is drawn, on arviz-plots' backend primitives."""
 
-import math
-import textwrap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any, NamedTuple
+from itertools import chain, count
+from typing import Any
 
 import numpy as np
 import xarray as xr
-from arviz_plots import PlotCollection
-from matplotlib.ticker import MaxNLocator
 
 from ..core.aliases import Floats
-from ..core.errors import plain
-from ..decision.loss_tables import abstaining
-from .backends import Backend, Size, find_backend
-
-type Draw = Callable[["Panel"], None]
-
-
-class Look(NamedTuple):
-    """A series' colour, dash and marker, as aliases that the active style resolves."""
-
-    color: str
-    linestyle: str = "C0"
-    marker: str = "C0"
-
-
-MAIN = Look("C0")
-INK = Look("B1")
-GUIDE = Look("B3", "C1")
-NEUTRAL = Look("B3", "C2", "C3")  # grey, dotted, crossed: abstaining, wherever it is drawn
-
-MOST_ACTIONS = 12  # more are not told apart by their looks
-
-_DASHES = ("C0", "C1", "C3")
-_MARKERS = ("C0", "C2", "C5", "C4", "C1")
-
-
-def look(position: int) -> Look:
-    """Return the look of the series at a position. It differs from others by more than colour."""
-    return Look(f"C{position}", _DASHES[position % 3], _MARKERS[position % 5])
-
-
-def looks(labels: Iterable[Any], neutral: int = -1) -> dict[Any, Look]:
-    """Give each label its look. The one at the position `neutral` takes none of the colours."""
-    return {
-        plain(label): NEUTRAL if at == neutral else look(at - (0 <= neutral < at))
-        for at, label in enumerate(labels)
-    }
-
-
-def action_looks(actions: xr.DataArray | xr.Dataset) -> dict[Any, Look]:
-    """Give the actions of a loss or a result their looks. The one that abstains is grey."""
-    return looks(actions["action"].values, abstaining(actions))
-
-
-def wrapped(text: Any, width: int = 24, lines: int = 2) -> str:
-    """Wrap a label. If it is too long its middle goes, since names often differ at the end."""
-    words = " ".join(str(plain(text)).split())
-    keep = min(len(words), width * lines)
-    while True:
-        short = words if keep == len(words) else f"{words[: keep // 2]}…{words[-(keep // 2) :]}"
-        if len(parts := textwrap.wrap(short, width)) <= lines:
-            return "\n".join(parts)
-        keep -= 2
-
-
-def finite(values: Any) -> Floats:
-    """Return the values with NaN, which is not drawn, for infinities."""
-    values = np.atleast_1d(np.asarray(values, dtype=float))
-    return np.where(np.isfinite(values), values, np.nan)
+from ..core.errors import listing
+from .backends import Backend
+from .looks import GUIDE, MAIN, Look, look
+from .scales import LINEAR, Scale
+from .wording import wrapped
 
 
 @dataclass
+class Axis:
+    """What a panel remembers of an axis, so that a second plot on it agrees with the first."""
+
+    scale: Scale | None = None
+    drawn: Floats = field(default_factory=lambda: np.full(2, np.nan))  # least and greatest place
+    limits: Floats | None = None
+    names: list[str] | None = None  # of the places 0, 1, ...
+    is_ticked: bool = False
+
+    def place(self, values: Any) -> Floats:
+        places = (self.scale or LINEAR).place(values)
+        self.drawn = _span(np.r_[self.drawn, places.ravel()])
+        return places
+
+
+@dataclass(repr=False)
 class Panel:
-    """One plot of a figure. All text that passes through it stays plain text."""
+    """One plot of a figure. It takes values, not places, and all its text stays plain text."""
 
     target: Any
     backend: Backend
-    marks: dict[str, Any] = field(default_factory=dict)  # the figure's legend
+    marks: dict[str, Any] = field(default_factory=dict)  # the legend, which panels may share
+    axes: dict[str, Axis] = field(default_factory=lambda: {"x": Axis(), "y": Axis()})
+    colors: set[str] = field(default_factory=set)
 
     def draw(
         self, primitive: str, *values: Any, label: Any = None, hover: Any = None, **options: Any
     ) -> None:
-        """Call a primitive of arviz-plots. A `label` enters the legend, once for the figure."""
-        name = None if label is None else self.backend.plain(wrapped(label, lines=3))
+        """Call a primitive of arviz-plots. A `label` enters the legend once."""
+        name = None if label is None else self.backend.plain(wrapped(label, 34, 3))
         name = None if name in self.marks else name
         if primitive in ("line", "scatter", "fill_between_y"):
             hover = hover and [self.backend.plain(text) for text in hover]
@@ -96,23 +57,45 @@ class Panel:
         if name is not None:
             self.marks[name] = mark
 
+    def scale(self, axis: str, scale: Scale) -> Scale:
+        """Give an axis a scale, unless something is drawn on it already. Return the one it has."""
+        own = self.axes[axis]
+        own.scale = own.scale or (scale if np.isnan(own.drawn).all() else LINEAR)
+        return own.scale
+
+    def series(self, wanted: Look = MAIN) -> Look:
+        """Return this look, or if its colour is taken one of those that stand for no state."""
+        free = next(x for x in chain([wanted], map(look, count(2))) if x.color not in self.colors)
+        style = free if self.colors else free._replace(linestyle="C0")
+        self.colors.add(free.color)
+        return style
+
     def line(self, x: Any, y: Any, look: Look = MAIN, **options: Any) -> None:
         style = {"color": look.color, "linestyle": look.linestyle, "width": 2}
-        self.draw("line", finite(x), finite(y), **style | options)
+        self.draw("line", *self.places(x, y), **style | options)
 
     def points(self, x: Any, y: Any, look: Look = MAIN, **options: Any) -> None:
         style = {"color": look.color, "marker": look.marker, "size": 45}
-        self.draw("scatter", finite(x), finite(y), **style | options)
+        self.draw("scatter", *self.places(x, y), **style | options)
 
     def band(self, x: Any, lower: Any, upper: Any, look: Look = MAIN, **options: Any) -> None:
-        x, lower, upper = np.broadcast_arrays(finite(x), finite(lower), finite(upper))
+        x, lower, upper = np.broadcast_arrays(*self.places(x, lower), self.axes["y"].place(upper))
         known = ~np.isnan(x + lower + upper)
         style = {"color": look.color, "alpha": 0.2}
         self.draw("fill_between_y", x[known], lower[known], upper[known], **style | options)
 
+    def bars(self, x: Any, base: float, tops: Any, look: Look = MAIN, **options: Any) -> None:
+        """Draw upright bars as one mark. `x` is a (start, stop) pair."""
+        heights = np.column_stack(np.broadcast_arrays(base, tops, tops, base)).ravel()
+        self.band(np.repeat(np.column_stack(x), 2), base, heights, look, **options)
+
+    def bar(self, length: float, row: float, look: Look = MAIN, **options: Any) -> None:
+        """Draw a bar from 0 along a row."""
+        self.band([0, length], row - 0.32, row + 0.32, look, **{"alpha": 0.75} | options)
+
     def segments(self, x: Any, y: Any, look: Look = MAIN, **options: Any) -> None:
         """Draw many solid segments as one mark. `x` and `y` are each a (start, stop) pair."""
-        ends = np.broadcast_arrays(*(finite(end) for end in (*x, *y, np.nan)))
+        ends = np.broadcast_arrays(*(LINEAR.place(end) for end in (*x, *y, np.nan)))
         xs, ys = (np.stack([*pair, ends[4]], axis=1).ravel() for pair in (ends[:2], ends[2:4]))
         self.line(xs, ys, look._replace(linestyle="C0"), **options)
 
@@ -128,101 +111,79 @@ class Panel:
 
     def guide(self, *, x: float | None = None, y: float | None = None) -> None:
         """Draw a reference line across the panel. Plotly needs other marks to come first."""
-        primitive, place = ("hline", y) if x is None else ("vline", x)
+        primitive, axis, value = ("hline", "y", y) if x is None else ("vline", "x", x)
+        place = self.axes[axis].place(value).item()
         self.draw(primitive, place, color=GUIDE.color, linestyle=GUIDE.linestyle, width=1)
 
-    def text(self, x: float, y: float, text: str, **options: Any) -> None:
+    def text(self, x: Any, y: Any, text: str, **options: Any) -> None:
+        x, y = (place.item() for place in self.places(x, y))
         self.draw("text", x, y, self.backend.plain(text), **{"size": 11} | options)
 
-    def describe(self, *, x: Any = None, y: Any = None, title: Any = None, width: int = 44) -> None:
-        """Label the axes and the panel, in lines of at most `width` letters."""
-        for primitive, text in (("xlabel", x), ("ylabel", y), ("title", title)):
+    def places(self, x: Any, y: Any) -> tuple[Floats, Floats]:
+        return self.axes["x"].place(x), self.axes["y"].place(y)
+
+    def describe(self, *, x: Any = None, y: Any = None, title: Any = None, width: int = 60) -> None:
+        """Label the axes and the panel. Across it, lines have at most `width` letters."""
+        for axis, text, letters in (("x", x, width + 8), ("y", y, min(width, 42))):
             if text is not None:
-                size = {"size": 12} if primitive == "title" else {}
-                self.draw(primitive, self.backend.plain(wrapped(text, width)), **size)
+                text = (self.axes[axis].scale or LINEAR).noted(text)
+                self.draw(f"{axis}label", self.backend.plain(wrapped(text, letters, 3)), size=11)
+        if title is not None:
+            self.draw("title", self.backend.plain(wrapped(title, width)), size=13)
 
     def limits(self, axis: str, lower: float, upper: float) -> None:
-        self.draw(f"{axis}lim", (float(lower), float(upper)))
+        """Show this range, and any that was asked for before."""
+        own = self.axes[axis]
+        places = (own.scale or LINEAR).place([lower, upper])
+        own.limits = places if own.limits is None else _span(np.r_[own.limits, places])
+        if own.limits[0] < own.limits[1]:
+            self.draw(f"{axis}lim", tuple(own.limits.tolist()))
 
-    def ticks(self, axis: str, places: Any, texts: Iterable[str], **options: Any) -> None:
-        texts = [self.backend.plain(text) for text in texts]
-        self.draw(f"{axis}ticks", np.asarray(places, dtype=float), texts, **options)
+    def ticks(self, axis: str, values: Any, texts: Iterable[str], **options: Any) -> None:
+        own, texts = self.axes[axis], [self.backend.plain(text) for text in texts]
+        own.is_ticked = True
+        self.draw(f"{axis}ticks", (own.scale or LINEAR).place(values), texts, **options)
+
+    def names(self, axis: str, texts: Sequence[str], **options: Any) -> None:
+        """Name the places 0, 1, ... of an axis."""
+        own = self.axes[axis]
+        if own.names not in (None, list(texts)):
+            raise ValueError(
+                f"This panel already shows {listing(own.names or [])}, and this plot has "
+                f"{listing(texts)}. Give each a panel of its own, with plots.layout."
+            )
+        own.names = list(texts)
+        self.ticks(axis, range(len(texts)), texts, **options)
 
     def rows(self, texts: Sequence[str], size: int = 11) -> None:
         """Name the rows 0, 1, ... from the top down."""
-        self.ticks("y", range(len(texts)), texts, size=size)
-        self.limits("y", len(texts) - 0.4, -0.6)
+        self.names("y", texts, size=size)
+        self.draw("ylim", (len(texts) - 0.4, -0.6))
 
-    def log_x(self, values: Any) -> Floats:
-        """Return places on a logarithmic x axis, and tick it; arviz-plots has none for Plotly."""
-        places = np.log10(finite(values))
-        low, high = np.nanmin(places) - 0.04, np.nanmax(places) + 0.04
-        decades = 10.0 ** np.arange(math.floor(low), math.ceil(high) + 1)
-        ticks = np.outer(decades, [1] if high - low > 2.5 else [1, 2, 5]).ravel()
-        if high - low < 0.9:
-            ticks = round_numbers(10**low, 10**high, 5)
-        ticks = ticks[(ticks >= 10**low) & (ticks <= 10**high)]
-        self.ticks("x", np.log10(ticks), map(number, ticks))
-        return places
-
-
-def round_numbers(low: float, high: float, most: int) -> Floats:
-    """Return ticks between two values, for axes too narrow for the backend's own."""
-    ticks = np.array(MaxNLocator(most, steps=[1, 2, 5]).tick_values(low, high))
-    ticks = ticks[abs(ticks - (low + high) / 2) <= 0.53 * (high - low)]
-    return ticks[:: 1 + (len(ticks) > most + 1)]
-
-
-def number(value: Any) -> str:
-    """Write a number in three digits, or in full if it is large."""
-    return f"{float(value):,.0f}" if abs(value) >= 1000 else f"{float(value):.3g}"
+    def finish(self) -> None:
+        """Tick the axes that have no ticks of their own yet."""
+        for name, axis in self.axes.items():
+            scale, span = axis.scale or LINEAR, axis.drawn if axis.limits is None else axis.limits
+            if axis.is_ticked or np.isnan(span).any():
+                continue
+            if not scale.is_linear:
+                ticks = scale.ticks(scale.value(span))
+                self.draw(f"{name}ticks", scale.place(ticks), scale.texts(ticks))
+            elif (grouped := bool(1e4 <= abs(span).max() < 1e12)) or scale.percent:
+                self.backend.format_ticks(
+                    self.target, name, grouped=grouped, as_percent=scale.percent
+                )
+        self.backend.finish(self.target)
 
 
 def bounds(ci: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
     return ci.sel(ci_bound="lower"), ci.sel(ci_bound="upper")
 
 
-def with_interval(text: str, source: xr.Dataset | xr.DataArray) -> str:
-    """Add the mass of a result's intervals to an axis label."""
-    mass = source.attrs.get("ci_prob")
-    return text if mass is None else f"{text} ({100 * mass:g}% interval)"
+def finite(values: Any) -> Floats:
+    """Return the values with NaN, which is not drawn, for infinities."""
+    return LINEAR.place(values)
 
 
-def figure(
-    data: xr.Dataset,
-    panels: Mapping[Any, Draw],
-    backend: str | None,
-    *,
-    size: Size = (720, 400),
-    columns: int = 3,
-    legend: str = "",
-    **figure_options: Any,
-) -> PlotCollection:
-    """Lay out a figure on the dim ``panel``, map the drawing over it, and attach its `data`."""
-    chosen, draws = find_backend(backend), list(panels.values())
-    layout = xr.Dataset(
-        {"position": ("panel", np.arange(len(draws)))}, {"panel": [str(name) for name in panels]}
-    )
-    collection = PlotCollection.wrap(
-        layout,
-        cols=["panel"],
-        col_wrap=columns,
-        backend=chosen.name,
-        figure_kwargs=chosen.figure_options(size) | figure_options,
-    )
-    marks: dict[str, Any] = {}
-
-    def draw_panel(position: xr.DataArray, target: Any) -> None:
-        draws[position.item()](Panel(target, chosen, marks))
-
-    collection.map(draw_panel, store_artist=False)
-    chosen.finish(collection.get_viz("figure"), marks, chosen.plain(wrapped(legend)))
-    collection.data = data
-    return collection
-
-
-def grid_size(panels: int, legend: bool) -> Size:
-    """Return the size of a figure of small panels, three to a row."""
-    if panels == 1:
-        return 720, 400
-    return 340 * min(panels, 3) + 170 * legend, 40 + 270 * math.ceil(panels / 3)
+def _span(places: Floats) -> Floats:
+    return np.array([np.fmin.reduce(places), np.fmax.reduce(places)])

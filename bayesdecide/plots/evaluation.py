@@ -1,24 +1,35 @@
-"""The curves of the evaluation layer, and models side by side."""
+"""The curves of the evaluation layer.
+
+Each plot takes a `label` for the legend, which tells models apart in one ``plot_collection``.
+"""
 
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
-from arviz_plots import PlotCollection
-from numpy.typing import NDArray
-from scipy import special
 
-from ..core.aliases import Floats
 from ..evaluation.binning import RARE
-from .drawing import GUIDE, INK, Panel, bounds, figure, finite, look, looks, with_interval, wrapped
-from .inputs import find, require_result
+from .drawing import Panel, bounds, finite
+from .figures import Plot, figure
+from .inputs import require_result
+from .looks import CHOSEN, GUIDE, INK, MAIN, Look, Target, state_text
+from .scales import PERCENT, Scale
+from .wording import labelled, number, percent, with_interval
+
+_CROWDED = 0.25  # of an axis: if most bins lie within so much of one end, it is stretched
 
 
 def plot_calibration(
-    curve: xr.Dataset, *, state: Any = None, backend: str | None = None
-) -> PlotCollection:
+    curve: xr.Dataset,
+    *,
+    state: Any = None,
+    label: Any = None,
+    plot_collection: Plot | None = None,
+    backend: str | None = None,
+) -> Plot:
     """Show how often each state occurred against its predicted probability.
+
+    If most cases have a small probability, both axes are logarithmic, but for a stretch around 0.
 
     Parameters
     ----------
@@ -26,142 +37,234 @@ def plot_calibration(
         From `calibration`.
     state : optional
         The one state to show; by default the rarer of two, or all of more.
+    label : optional
+        The model's name in the legend.
     """
     require_result(curve, ["predicted", "observed", "observed_ci", "cases"], "calibration")
-    shown = curve if "state" in curve.dims else curve.expand_dims("state")
-    if state is not None:
-        shown = shown.isel(state=find(shown["state"].values, [state], "state"))
-    elif shown.sizes["state"] == 2:
-        shown = shown.isel(state=[(shown["observed"] * shown["cases"]).sum("bin").values.argmin()])
-    styles = looks(shown["state"].values)
-    several = len(styles) > 1
+    data = curve if "state" in curve.dims else curve.expand_dims("state")
+    target = Target.of_result(data, (data["observed"] * data["cases"]).sum("bin"))
+    several = state is None and len(target.states) > 2
+    shown = list(range(len(target.states))) if several else [target.position(state)]
+    data = data.isel(state=shown)
+    ends = np.r_[data["predicted"].values.ravel(), data["observed_ci"].values.ravel()]
+    low, high = np.nanmin(ends), np.nanmax(ends)
+    wanted = PERCENT if several else _calibration_scale(data["predicted"].values, low, high)
 
     def draw(panel: Panel) -> None:
-        reach = np.nanmax([shown["predicted"].max(), shown["observed_ci"].max()])
-        panel.line([0, reach], [0, reach], GUIDE, width=1, label="perfect")
-        for at, (name, style) in enumerate(styles.items()):
-            own = shown.isel(state=at).dropna("bin", subset=["predicted"])
-            x, y = own["predicted"], own["observed"]
-            panel.segments((x, x), bounds(own["observed_ci"]), style, width=1, alpha=0.6)
-            panel.line(x, y, style, width=1)
-            panel.points(x, y, style, label=name)
-        of = "" if several else f" of {next(iter(styles))}"
-        share = with_interval("observed share", curve["observed_ci"])
-        panel.describe(x=f"predicted probability{of}", y=share)
+        scale = panel.scale("y", panel.scale("x", wanted))
+        diagonal = scale.between(low, high, np.linspace(0, 1, 50))
+        panel.line(diagonal, diagonal, GUIDE, width=1, label="perfect calibration")
+        for row, at in enumerate(shown):
+            own = data.isel(state=row).dropna("bin", subset=["predicted"])
+            x, y, style = own["predicted"], own["observed"], panel.series(target.look(at))
+            panel.segments((x, x), bounds(own["observed_ci"]), style, width=1.5, alpha=0.6)
+            panel.line(x, y, style._replace(linestyle="C0"), width=1)
+            name = labelled(label, target.text(at) if several else None)
+            panel.points(x, y, style, label=name or with_interval("observed", curve["observed_ci"]))
+        for axis in "xy":
+            panel.limits(axis, *scale.between(low, high, [-0.03, 1.03]))
+        title = "Calibration" + ("" if several else f" for {target.text(shown[0])}")
+        panel.describe(x="predicted probability", y="observed share", title=title, width=48)
 
-    return figure(shown, {"calibration": draw}, backend, size=(680, 460))
+    panels = {"calibration": draw}
+    return figure(data, panels, plot_collection, backend, size=(620, 520), inside=True)
 
 
-def plot_reject_curve(curve: xr.Dataset, *, backend: str | None = None) -> PlotCollection:
+def _calibration_scale(predicted: Any, low: float, high: float) -> Scale:
+    predicted = predicted[~np.isnan(predicted)]
+    for end, reach in ((0, high), (1, 1 - low)):
+        away = abs(predicted - end)
+        if 0 < (middle := np.median(away)) < min(_CROWDED * reach, 0.1):
+            return Scale(end, max(away.min(), middle / 10), percent=True)
+    return PERCENT
+
+
+def plot_roc(
+    curve: xr.Dataset,
+    *,
+    label: Any = None,
+    plot_collection: Plot | None = None,
+    backend: str | None = None,
+) -> Plot:
+    """Show the receiver operating characteristic, with the area under it and its standard error.
+
+    `curve` is from `roc_curve`, and `label` names the model in the legend.
+    """
+    require_result(curve, ["false_positive_rate", "true_positive_rate", "auc"], "roc_curve")
+
+    def draw(panel: Panel) -> None:
+        for axis in "xy":
+            panel.scale(axis, PERCENT)
+            panel.limits(axis, -0.01, 1.01)
+        panel.line([0, 1], [0, 1], GUIDE, width=1, label="chance")
+        error = f" ± {se:.3f}" if np.isfinite(se := curve["auc_se"].item()) else ""
+        area = labelled(label, f"AUC {curve['auc'].item():.3f}{error}")
+        rates = curve["false_positive_rate"], curve["true_positive_rate"]
+        panel.line(*rates, panel.series(_state_look(curve)), label=area)
+        title = f"ROC curve for {_state(curve)}"
+        panel.describe(x="false positive rate", y="true positive rate", title=title, width=48)
+
+    return figure(curve, {"roc": draw}, plot_collection, backend, size=(580, 520), inside=True)
+
+
+def plot_approval(
+    curve: xr.Dataset,
+    *,
+    label: Any = None,
+    plot_collection: Plot | None = None,
+    backend: str | None = None,
+) -> Plot:
+    """Show the bad rate against the approval rate, and beside it any profit.
+
+    `curve` is from `approval_curve`, and `label` names the model in the legend. The diamonds mark
+    the threshold that the costs imply.
+    """
+    require_result(curve, ["approval_rate", "bad_rate", "expected_bad_rate"], "approval_curve")
+    x = curve["approval_rate"]
+    rate = curve["bayes_approval_rate"].item() if "profit" in curve else 0
+    bayes = curve.isel(approval_rate=abs(x.values - rate).argmin()) if rate else None
+
+    def mark(panel: Panel, name: str, title: str, text: Any) -> str:
+        panel.limits("x", 0, 1.01)
+        if bayes is None:
+            return title
+        panel.points(rate, bayes[name], CHOSEN, size=60, label="Bayes threshold")
+        told = f"{title}: {text(bayes[name].item())} with {rate:.0%} approved"
+        return told if label is None else title
+
+    def draw_bad_rate(panel: Panel) -> None:
+        panel.scale("y", panel.scale("x", PERCENT))
+        style = panel.series(_state_look(curve))
+        _observed_and_expected(panel, x, curve, "bad_rate", style, label)
+        share = with_interval(f"{_state(curve)} among the approved", curve["bad_rate_ci"])
+        title = mark(panel, "bad_rate", "Bad rate", percent)
+        panel.describe(x="approval rate", y=share, title=title)
+
+    def draw_profit(panel: Panel) -> None:
+        panel.scale("x", PERCENT)
+        style = panel.series(MAIN if label is None else _state_look(curve))
+        panel.curve(x, curve["profit"], curve["profit_ci"], style)
+        title = mark(panel, "profit", "Profit", number)
+        panel.guide(y=0)
+        profit = with_interval("profit per applicant against declining all", curve["profit_ci"])
+        panel.describe(x="approval rate", y=profit, title=title)
+
+    panels = {"bad_rate": draw_bad_rate} | ({"profit": draw_profit} if "profit" in curve else {})
+    size = (1100 if "profit" in curve else 720, 440)
+    return figure(curve, panels, plot_collection, backend, size=size, inside=True)
+
+
+def plot_reject_curve(
+    curve: xr.Dataset,
+    *,
+    label: Any = None,
+    plot_collection: Plot | None = None,
+    backend: str | None = None,
+) -> Plot:
     """Show the error among the cases that are kept against the share rejected.
 
-    `curve` is from `reject_curve`.
+    `curve` is from `reject_curve`, and `label` names the model in the legend.
     """
     require_result(curve, ["reject_rate", "error", "error_ci", "expected_error"], "reject_curve")
 
     def draw(panel: Panel) -> None:
-        x = curve["reject_rate"]
-        panel.curve(x, curve["error"], curve["error_ci"], label="observed")
-        panel.line(x, curve["expected_error"], look(1), label="expected by the model")
-        # The last few cases have intervals so wide that they would flatten the curve.
-        start = curve["error_ci"].isel(reject_rate=0)
-        most = np.max([*curve["error"].values, *curve["expected_error"].values, *start.values])
-        panel.limits("y", -0.03 * most, 1.15 * most)
-        error = with_interval("error of the rest", curve["error_ci"])
-        panel.describe(x="share of cases rejected", y=error)
+        panel.scale("y", panel.scale("x", PERCENT))
+        _observed_and_expected(panel, curve["reject_rate"], curve, "error", panel.series(), label)
+        error = with_interval("error rate of the rest", curve["error_ci"])
+        title = "Errors as the least certain cases are rejected"
+        panel.describe(x="share of the cases rejected", y=error, title=title)
 
-    return figure(curve, {"error": draw}, backend, size=(780, 400))
+    return figure(curve, {"error": draw}, plot_collection, backend, inside=True)
 
 
-def plot_cost_curve(curve: xr.Dataset, *, backend: str | None = None) -> PlotCollection:
+def _observed_and_expected(
+    panel: Panel, x: xr.DataArray, curve: xr.Dataset, name: str, style: Look, label: Any
+) -> None:
+    observed, ci, expected = curve[name], curve[f"{name}_ci"], curve[f"expected_{name}"]
+    panel.curve(x, observed, ci, style, label="observed" if label is None else label)
+    dotted = style._replace(linestyle="C2")
+    panel.line(x, expected, dotted, label="expected by the model")
+    # A few cases have intervals so wide that they would flatten the curve.
+    most = np.nanmax([observed.max(), expected.max(), np.median(bounds(ci)[1])])
+    panel.limits("y", -0.02 * most, 1.15 * most)
+
+
+def plot_cost_curve(
+    curve: xr.Dataset,
+    *,
+    label: Any = None,
+    plot_collection: Plot | None = None,
+    backend: str | None = None,
+) -> Plot:
     """Show the realised cost against the threshold, and that of the Bayes decisions.
 
-    `curve` is from `cost_curve`. If the best threshold is near 0 or 1, the axis is in log odds.
+    `curve` is from `cost_curve`, and `label` names the model in the legend. If the best threshold
+    is near 0 or 1, the axis is stretched there.
     """
     require_result(curve, ["threshold", "risk", "risk_ci", "bayes_threshold"], "cost_curve")
+    x, crossing = curve["threshold"].values, curve["bayes_threshold"].item()
+    near = [t for t in (crossing, x[curve["risk"].values.argmin()]) if 0 < min(t, 1 - t) < RARE]
+    scale = Scale(round(near[0]), min(near[0], 1 - near[0]) / 10, True) if near else PERCENT
 
     def draw(panel: Panel) -> None:
-        x, crossing = curve["threshold"].values, curve["bayes_threshold"].item()
-        least = x[curve["risk"].values.argmin()]
-        inner = (x > 0) & (x < 1)
-        if inner.sum() > 1 and any(0 < min(t, 1 - t) < RARE for t in (crossing, least)):
-            x, crossing = _logit_x(panel, x, inner), special.logit(crossing)
-        panel.curve(x, curve["risk"], curve["risk_ci"], label="one threshold")
-        place = crossing, curve["bayes_risk"]
-        panel.points(*place, INK._replace(marker="C4"), size=70, label="Bayes decisions")
+        panel.scale("x", scale)
+        name = "one threshold for all" if label is None else label
+        panel.curve(x, curve["risk"], curve["risk_ci"], panel.series(), label=name)
+        panel.points(crossing, curve["bayes_risk"], CHOSEN, size=70, label="Bayes decisions")
         if np.isfinite(crossing):
             panel.guide(x=crossing)
-        rule = f"{curve.attrs['action']} above this probability of {curve.attrs['state']}"
-        panel.describe(x=rule, y=with_interval("cost a case", curve["risk_ci"]), width=56)
+        cost = "mean cost" + " (a gain is negative)" * bool(np.nanmin(finite(curve["risk"])) < 0)
+        panel.describe(
+            x=f"{curve.attrs['action']} above this probability of {_state(curve)}",
+            y=with_interval(cost, curve["risk_ci"]),
+            title="What each threshold would have cost",
+        )
 
-    return figure(curve, {"cost": draw}, backend)
-
-
-def _logit_x(panel: Panel, shares: Floats, inner: NDArray[np.bool_]) -> Floats:
-    """Return places on an x axis that stretches towards 0 and 1, and tick it."""
-    decades = 10.0 ** -np.arange(1, 13)
-    ticks = np.sort([*decades, 0.5, *(1 - decades)])
-    ticks = ticks[(ticks >= shares[inner].min()) & (ticks <= shares[inner].max())]
-    ticks = ticks[:: len(ticks) // 9 + 1]
-    panel.ticks("x", special.logit(ticks), [f"{tick:.12g}" for tick in ticks])
-    return special.logit(shares)
+    return figure(curve, {"cost": draw}, plot_collection, backend, inside=True)
 
 
-def plot_net_benefit(curve: xr.Dataset, *, backend: str | None = None) -> PlotCollection:
+def plot_net_benefit(
+    curve: xr.Dataset,
+    *,
+    label: Any = None,
+    plot_collection: Plot | None = None,
+    backend: str | None = None,
+) -> Plot:
     """Show the decision curve: the net benefit of the model, of treating all, and of treating none.
 
-    `curve` is from `net_benefit`.
+    `curve` is from `net_benefit`, and `label` names the model in the legend.
     """
     require_result(
         curve, ["threshold", "net_benefit", "net_benefit_ci", "treat_all"], "net_benefit"
     )
 
     def draw(panel: Panel) -> None:
-        x = curve["threshold"]
-        panel.curve(x, curve["net_benefit"], curve["net_benefit_ci"], label="model")
-        panel.line(x, curve["treat_all"], look(1), label="treat all")
+        x, name = curve["threshold"].values, "model" if label is None else label
+        panel.scale("x", PERCENT)
+        panel.line(x, curve["treat_all"], Look("B2", "C1"), width=1.5, label="treat all")
         panel.line(x, 0 * x, INK, width=1, label="treat none")
+        style = panel.series(_state_look(curve))
+        panel.curve(x, curve["net_benefit"], curve["net_benefit_ci"], style, label=name)
         # Treating all falls without bound, and is of no interest once it is below treating none.
         most = np.nanmax([curve["net_benefit_ci"].max(), curve["treat_all"].max(), 0.01])
         panel.limits("y", -0.25 * most, 1.1 * most)
+        # Nor are the thresholds far above the last at which the model gains.
+        gains = x[curve["net_benefit"].values > 0.01 * most]
+        panel.limits("x", x.min(), min(x.max(), 1.5 * gains.max()) if gains.any() else x.max())
         benefit = with_interval("net benefit", curve["net_benefit_ci"])
-        panel.describe(x=f"threshold probability of {curve.attrs['state']}", y=benefit)
+        threshold = f"threshold probability of {_state(curve)}"
+        panel.describe(x=threshold, y=benefit, title="Decision curve")
 
-    return figure(curve, {"net_benefit": draw}, backend)
+    return figure(curve, {"net_benefit": draw}, plot_collection, backend, inside=True)
 
 
-def plot_compare(table: pd.DataFrame, *, backend: str | None = None) -> PlotCollection:
-    """Show each model's out-of-sample risk beside its training risk, in the table's order.
+def _state(curve: xr.Dataset) -> str:
+    return state_text(curve.attrs.get("target"), curve.attrs["state"])
 
-    The bars reach one standard error. Those of the paired differences tell models apart.
 
-    Parameters
-    ----------
-    table : DataFrame
-        From `compare`. To see a model grow, pass ``table.sort_index()``.
-    """
-    if not isinstance(table, pd.DataFrame) or not {"risk", "se", "difference_se"} <= set(table):
-        raise ValueError("Expected the data frame that bayesdecide's compare returns.")
-    data = xr.Dataset.from_dataframe(table.rename_axis("model"))
-    rows = np.arange(len(table))
-
-    def draw_estimate(panel: Panel, name: str, error: str, **options: Any) -> None:
-        value, se = finite(table[name]), finite(table[error])
-        panel.segments((value - se, value + se), (rows, rows))
-        panel.points(value, rows, **options)
-
-    def draw_risks(panel: Panel) -> None:
-        draw_estimate(panel, "risk", "se", label="out of sample")
-        if "training_risk" in table:
-            panel.points(table["training_risk"], rows + 0.2, look(1), label="training")
-        panel.rows([wrapped(model) for model in table.index])
-        panel.describe(x="risk (± 1 standard error)", y="model")
-
-    def draw_differences(panel: Panel) -> None:
-        draw_estimate(panel, "difference", "difference_se")
-        panel.guide(x=0)
-        panel.rows([""] * len(rows))
-        panel.describe(x="difference from the best")
-
-    panels = {"risk": draw_risks, "difference": draw_differences}
-    return figure(data, panels, backend, size=(940, 140 + 42 * len(rows)), width_ratios=[3, 2])
+def _state_look(curve: xr.Dataset) -> Look:
+    """Return the look of the state that a curve is about."""
+    state = curve.attrs["state"]
+    states = list(curve.attrs.get("states", [state]))
+    event = states.index(curve.attrs.get("rarest", state))
+    return Target(None, states, event).look(states.index(state))

@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from arviz_plots import PlotCollection
 
-from .drawing import INK, Panel, figure, look, number
+from .drawing import Panel
+from .figures import Plot, figure
 from .inputs import require_result
+from .looks import CHOSEN, INK, look
+from .scales import LOG, PERCENT
+from .wording import number
 
 _BINS = 60
 _MARKS = {
@@ -18,13 +21,21 @@ _MARKS = {
 }
 
 
-def plot_sample_size(study: xr.Dataset, *, backend: str | None = None) -> PlotCollection:
+def plot_sample_size(
+    study: xr.Dataset,
+    *,
+    label: Any = None,
+    plot_collection: Plot | None = None,
+    backend: str | None = None,
+) -> Plot:
     """Show a study's net gain against its size, within two Monte Carlo errors, and the best size.
 
     Parameters
     ----------
     study : Dataset
         From `sample_size`.
+    label : optional
+        The study's name in the legend.
     """
     require_result(study, ["net_gain", "net_gain_mcse", "best_n"], "sample_size")
     tried = study.isel(n=study["n"].values > 0).sortby("n")
@@ -33,22 +44,24 @@ def plot_sample_size(study: xr.Dataset, *, backend: str | None = None) -> PlotCo
     best, gain, error = study["best_n"].item(), tried["net_gain"], 2 * tried["net_gain_mcse"]
 
     def draw(panel: Panel) -> None:
-        x = panel.log_x(tried["n"])
-        panel.band(x, gain - error, gain + error)
-        panel.line(x, gain)
-        panel.points(x, gain, size=12)
+        panel.scale("x", LOG)
+        x, style = tried["n"], panel.series()
+        panel.band(x, gain - error, gain + error, style)
+        panel.line(x, gain, style, label=label)
         panel.guide(y=0)
-        title = "no study is worth its cost"
+        title = "No study is worth its cost"
         if best > 0:
             most = study["net_gain"].sel(n=best).item()
-            panel.points(np.log10(best), most, INK._replace(marker="C4"), size=70)
-            title = f"the best size is {best:,}, which gains {number(most)}"
-        panel.describe(x="sample size", y="expected net gain", title=title, width=60)
+            panel.points(best, most, CHOSEN, size=70)
+            title = f"The best size is {best:,}, which gains {number(most)}"
+        panel.describe(x="sample size", y="expected net gain", title=title)
 
-    return figure(study, {"net_gain": draw}, backend)
+    return figure(study, {"net_gain": draw}, plot_collection, backend, inside=True)
 
 
-def plot_portfolio(book: xr.Dataset, *, backend: str | None = None) -> PlotCollection:
+def plot_portfolio(
+    book: xr.Dataset, *, plot_collection: Plot | None = None, backend: str | None = None
+) -> Plot:
     """Show the distribution of the total loss, with its tail beyond the value at risk shaded.
 
     Parameters
@@ -58,14 +71,25 @@ def plot_portfolio(book: xr.Dataset, *, backend: str | None = None) -> PlotColle
     """
     require_result(book, ["total", *_MARKS], "portfolio")
     edges = _edges(book["total"].values.ravel())
+    names = book["policy"].values if "policy" in book.dims else ["total"]
+    axis = "total loss" + " (a gain is negative)" * bool(book["total"].min() < 0)
+    axis += f", if {book.attrs['assumption']}" if "assumption" in book.attrs else ""
     panels = {
-        name: partial(_draw_book, book=book.isel(policy=at, missing_dims="ignore"), edges=edges)
-        for at, name in enumerate(book["policy"].values if "policy" in book.dims else ["total"])
+        name: partial(
+            _draw_book,
+            book=book.isel(policy=at, missing_dims="ignore"),
+            edges=edges,
+            axis=axis if at == len(names) - 1 else None,
+        )
+        for at, name in enumerate(names)
     }
-    return figure(book, panels, backend, size=(780, 150 + 230 * len(panels)), columns=1)
+    return figure(
+        book, panels, plot_collection, backend, size=(980, 190 + 210 * len(panels)), columns=1
+    )
 
 
-def _draw_book(panel: Panel, book: xr.Dataset, edges: Any) -> None:
+def _draw_book(panel: Panel, book: xr.Dataset, edges: Any, axis: str | None) -> None:
+    panel.scale("y", PERCENT)
     shares = np.histogram(book["total"], edges)[0] / book["total"].size
     x, y, start = np.repeat(edges, 2)[1:-1], np.repeat(shares, 2), book["value_at_risk"].item()
     cut = np.searchsorted(x, start, "right")
@@ -77,9 +101,13 @@ def _draw_book(panel: Panel, book: xr.Dataset, edges: Any) -> None:
         style = INK._replace(linestyle=f"C{at}")
         panel.line([book[name]] * 2, [0, 1.05 * shares.max()], style, width=1.5, label=label)
     policy = f"{book['policy'].item()}: " if "policy" in book.coords else ""
-    title = f"{policy}mean {number(book['risk'])}, shortfall {number(book['expected_shortfall'])}"
-    assumed = f", if {book.attrs['assumption']}" if "assumption" in book.attrs else ""
-    panel.describe(x=f"total loss{assumed}", y="share of books", title=title, width=60)
+    mean, worst = (_outcome(book[name].item()) for name in ("risk", "expected_shortfall"))
+    title = f"{policy}mean {mean}; in the {tail}, {worst}"
+    panel.describe(x=axis, y="probability", title=title, width=84)
+
+
+def _outcome(loss: float) -> str:
+    return f"{'gain' if loss < 0 else 'loss'} {number(abs(loss))}"
 
 
 def _edges(totals: Any) -> Any:

@@ -55,7 +55,7 @@ def one_case(result: xr.Dataset, inner: Iterable[Hashable]) -> xr.Dataset:
 
 
 def case_name(case: xr.Dataset) -> str:
-    return f"case {plain(case['obs'].values[()])}" if "obs" in case.coords else "the case"
+    return f"Case {plain(case['obs'].values[()])}" if "obs" in case.coords else "This case"
 
 
 def spread_rows(rows: int, most: int) -> NDArray[np.intp]:

@@ -1,24 +1,25 @@
 """How one feature's effect depends on another's value, in a flexible fit."""
 
 from collections.abc import Hashable
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
-import pandas as pd
 import xarray as xr
-from arviz_plots import PlotCollection
 
-from ..core.labels import label_array
 from ..families.flexible.family import Flexible
 from ..families.flexible.fitted import FlexibleFit
 from ..fit.columns import Column
 from ..fit.fitted import Fit
 from ..fit.summaries import Margin
 from ..kernels.intervals import CI_BOUND, Interval
-from .drawing import Panel, figure, with_interval
+from .columns import Points
+from .drawing import Panel
+from .figures import Plot, figure
 from .inputs import find, require_fit
-from .scorecards import _draw_shape, _points
+from .looks import Target, look
+from .scales import roundest
+from .shapes import Series, draw_shape, feature_points
+from .wording import value_text, with_interval
 
 _CHANCES = [0.05, 0.5, 0.95]
 _MOST_LINES = 4
@@ -30,8 +31,9 @@ def plot_interaction(
     second: Hashable | None = None,
     *,
     state: Any = None,
+    plot_collection: Plot | None = None,
     backend: str | None = None,
-) -> PlotCollection:
+) -> Plot:
     """Show what two features add to the log odds together, averaged over the other features.
 
     Lines that are not parallel are the interaction.
@@ -62,11 +64,25 @@ def plot_interaction(
         first, second = _strongest_pair(fit)
     if first is None or second is None or first == second:
         raise ValueError(f"Got the features {first!r} and {second!r}; give two, or neither.")
-    rarest = fit.training.state_counts().argmin()
-    at = int(rarest if state is None else find(fit.states, [state], "state")[0])
-    data = _joint_effect(fit, find(fit.training.features, [first, second], "features").tolist(), at)
-    panel = partial(_draw, data=data, first=first, state=fit.states[at])
-    return figure(data, {"interaction": panel}, backend, size=(760, 440), legend=str(second))
+    target, margins = Target.of_fit(fit), fit.training.margins()
+    at = target.position(state)
+    columns = find(fit.training.features, [first, second], "features").tolist()
+    along = feature_points(fit, margins, columns[0])
+    data = _joint_effect(fit, columns, along, at)
+
+    def draw(panel: Panel) -> None:
+        # The first two colours stand for the states.
+        lines = [
+            Series(data.isel(line=k), look(k)._replace(color=f"C{k + 2}"), value_text(value))
+            for k, value in enumerate(data["line"].values)
+        ]
+        ci = data["contribution_ci"]
+        draw_shape(panel, along, lines, (float(ci.min()), float(ci.max())), narrow=False)
+        odds = with_interval(f"effect on the log odds of {target.text(at)}", data)
+        panel.describe(x=first, y=odds, title=f"{first} and {second} together")
+
+    panels = {"interaction": draw}
+    return figure(data, panels, plot_collection, backend, size=(820, 460), legend=str(second))
 
 
 def _strongest_pair(fit: FlexibleFit) -> list[Hashable]:
@@ -78,10 +94,10 @@ def _strongest_pair(fit: FlexibleFit) -> list[Hashable]:
     )
 
 
-def _joint_effect(fit: FlexibleFit, columns: list[int], state: int) -> xr.Dataset:
+def _joint_effect(fit: FlexibleFit, columns: list[int], along: Points, state: int) -> xr.Dataset:
     card, margins = cast(Flexible, fit.family), fit.training.margins()
     first, second = (card.columns[at] for at in columns)
-    values, kinds = _points(margins[first.name], card, columns[0])
+    values, kinds = along.values, along.kinds
     lines, count = _lines(margins[second.name], second), len(kinds)
     table = {name: x.typed([x.typical] * count * len(lines)) for name, x in margins.items()}
     table |= {first.name: np.repeat(values, len(lines)), second.name: np.tile(lines, count)}
@@ -109,27 +125,8 @@ def _lines(margin: Margin, column: Column) -> Any:
         values = margin.values[:_MOST_LINES]
         values = values if margin.kind == "label" else sorted(values)
     else:
-        values = margin.quantile(_CHANCES)
-        values = np.unique(values if np.ptp(values) else margin.quantile([0, 0.5, 1])).tolist()
+        held = margin.quantile(_CHANCES)
+        held = np.unique(held if np.ptp(held) else margin.quantile([0, 0.5, 1]))
+        slack, (least, most) = np.diff(held).min() / 20, margin.quantile([0, 1])
+        values = [roundest(max(x - slack, least), min(x + slack, most)) for x in held]
     return margin.typed(values + [np.nan] * (margin.missing >= _CHANCES[0]))
-
-
-def _draw(panel: Panel, data: xr.Dataset, first: Hashable, state: Any) -> None:
-    """The lines take the place that the states have in a feature's shape."""
-    shape = data.rename(line="state").assign_coords(feature=str(first))
-    shape = shape.assign_coords(state=label_array(map(_text, data["line"].values)))
-    ci = data["contribution_ci"]
-    _draw_shape(panel, shape, (float(ci.min()), float(ci.max())))
-    odds = with_interval(f"log odds of {state}", data)
-    if data["kind"].isin(["curve", "value"]).any():
-        panel.describe(y=odds)
-    else:
-        panel.describe(x=odds)
-
-
-def _text(value: Any) -> str:
-    if pd.isna(value):
-        return "(missing)"
-    return (
-        f"{value:.6g}" if isinstance(value, float) else str(value).removesuffix("T00:00:00.000000")
-    )

@@ -7,7 +7,6 @@ from typing import Any, cast
 
 import numpy as np
 import xarray as xr
-from arviz_plots import PlotCollection
 from scipy import stats
 
 from ..core.diagnostics import OURS
@@ -15,16 +14,24 @@ from ..core.labels import label_array
 from ..families.coin.family import Coin
 from ..fit.fitted import Fit
 from ..inference.convergence import convergence_figures
-from .drawing import Look, Panel, figure, grid_size, look, wrapped
+from .drawing import Panel
+from .figures import Plot, figure, small_panels
 from .inputs import find, require_fit
+from .looks import Look, look
+from .scales import PERCENT
+from .wording import wrapped
 
 MOST_COINS = 12
 _STEPS, _WORST = 200, 8
 
 
 def plot_coin(
-    fit: Fit, coins: Sequence[Any] | None = None, *, backend: str | None = None
-) -> PlotCollection:
+    fit: Fit,
+    coins: Sequence[Any] | None = None,
+    *,
+    plot_collection: Plot | None = None,
+    backend: str | None = None,
+) -> Plot:
     """Show the prior, the likelihood and the posterior of each coin's chance of heads.
 
     The likelihood is scaled to an area of 1. After many tosses the axis closes in on the posterior.
@@ -57,7 +64,7 @@ def plot_coin(
         name: partial(_draw_coin, coin=data.isel(coin=at), name=f"{name}: " if coin.dim else "")
         for at, name in enumerate(data["coin"].values)
     }
-    return figure(data, panels, backend, size=grid_size(len(panels), legend=True))
+    return figure(data, panels, plot_collection, backend, **small_panels(len(panels), legend=True))
 
 
 def _densities(counts: xr.Dataset, alpha: float, beta: float) -> xr.Dataset:
@@ -83,14 +90,17 @@ def _densities(counts: xr.Dataset, alpha: float, beta: float) -> xr.Dataset:
 
 
 def _draw_coin(panel: Panel, coin: xr.Dataset, name: str) -> None:
+    panel.scale("x", PERCENT)
     panel.band(coin["p"], 0, coin["posterior"], look(0))
     for curve, at in {"prior": 2, "likelihood": 1, "posterior": 0}.items():
         panel.line(coin["p"], coin[curve], look(at), label=curve)
     title = f"{name}{coin['heads'].item():,} heads in {coin['tosses'].item():,}"
-    panel.describe(x="chance of heads", y="density", title=title, width=30)
+    panel.describe(x="probability of heads", y="density", title=title, width=30)
 
 
-def plot_convergence(fit: Fit | xr.DataTree, *, backend: str | None = None) -> PlotCollection:
+def plot_convergence(
+    fit: Fit | xr.DataTree, *, plot_collection: Plot | None = None, backend: str | None = None
+) -> Plot:
     """Show R-hat against effective sample size for every parameter, and name the least sure.
 
     The dashed lines are the limits that a fit must pass.
@@ -127,7 +137,7 @@ def plot_convergence(fit: Fit | xr.DataTree, *, backend: str | None = None) -> P
         panel.limits("x", 0, reach)
         lowest, highest = np.sort([1, OURS.r_hat, *r_hat[np.isfinite(r_hat)]])[[0, -1]]
         panel.limits("y", lowest - 0.06 * (highest - lowest), highest + 0.06 * (highest - lowest))
-        panel.describe(x="effective draws, bulk or tail", y="R-hat", title="every parameter")
+        panel.describe(x="effective sample size, bulk or tail", y="R-hat", title="Every parameter")
 
     def draw_worst(panel: Panel) -> None:
         rows = np.arange(worst.sizes["parameter"])
@@ -139,9 +149,11 @@ def plot_convergence(fit: Fit | xr.DataTree, *, backend: str | None = None) -> P
         panel.guide(x=OURS.ess)
         panel.limits("x", 0, reach)
         panel.rows([wrapped(name, 34) for name in worst["parameter"].values], size=9)
-        panel.describe(x="effective draws", title="the least sure")
+        panel.describe(x="effective sample size", title="The least sure")
 
-    return figure(data, {"worst": draw_worst, "all": draw_all}, backend, size=(1080, 400))
+    return figure(
+        data, {"worst": draw_worst, "all": draw_all}, plot_collection, backend, size=(1080, 400)
+    )
 
 
 def _convergence(posterior: xr.Dataset) -> xr.Dataset:

@@ -1,25 +1,54 @@
 """Decision regions over two features."""
 
 from collections.abc import Hashable, Mapping
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_plots import PlotCollection
+from numpy.typing import NDArray
 from scipy import ndimage
 
+from ..core.aliases import Floats
 from ..core.errors import listing
-from ..core.labels import position, positions
+from ..core.labels import positions
+from ..core.samples import find_sample_dims
 from ..core.tables import as_table
 from ..decision.loss_tables import Loss, abstaining, checked_loss, zero_one_table
+from ..fit.columns import Column
 from ..fit.fitted import Fit
 from ..fit.summaries import Margin
-from .drawing import MOST_ACTIONS, Panel, action_looks, figure, look, wrapped
+from .columns import few_values, grid
+from .drawing import Panel
+from .figures import Plot, figure
 from .inputs import find, require_fit, spread_rows
+from .looks import GUIDE, MOST_ACTIONS, Look, Target, loss_looks
+from .scales import Scale
+from .wording import wrapped
 
-_STEPS, _MOST_POINTS, _SURE = 70, 300, 0.9
+_STEPS, _MOST_POINTS, _SURE = 70, 400, 0.9
+
+
+class _Side(NamedTuple):
+    """An axis: the `values` that are decided, and the `mesh` that is drawn, by the `nearest`."""
+
+    values: Floats
+    mesh: Floats
+    nearest: NDArray[np.intp]
+    scale: Scale
+    jitter: float
+
+    @classmethod
+    def of(cls, margin: Margin, column: Column) -> Self:
+        if len(few := np.array(few_values(margin, column))) < 2:
+            values, scale = grid(margin, column, _STEPS)
+            return cls(values, values, np.arange(_STEPS), scale, 0)
+        # No case lies between these values, so each fills a strip.
+        places = (scale := Scale.suiting(few)).place(few)
+        before, after = np.diff(places)[[0, -1]] / 2
+        mesh = np.linspace(places[0] - before, places[-1] + after, 4 * _STEPS)
+        nearest = np.searchsorted((places[1:] + places[:-1]) / 2, mesh)
+        return cls(few, scale.value(mesh), nearest, scale, 0.35 * np.diff(places).min())
 
 
 def plot_regions(
@@ -31,12 +60,14 @@ def plot_regions(
     at: Mapping[Hashable, Any] | None = None,
     prior: Any = None,
     reject_unfamiliar: bool = False,
+    plot_collection: Plot | None = None,
     backend: str | None = None,
-) -> PlotCollection:
+) -> Plot:
     """Show the decision over two numeric features, with some of the training cases.
 
-    A region is faint where its action is best in fewer than 90% of the draws, so the faint strips
-    show how far the boundaries could lie from where they are drawn.
+    A region is pale where its action is best in fewer than 90% of the draws, so the pale strips
+    show how far the boundaries could lie from where they are drawn. A single value that has an
+    effect of its own, such as a balance of exactly 0, has no area and is not shown.
 
     Parameters
     ----------
@@ -55,42 +86,32 @@ def plot_regions(
     PlotCollection
         Its ``data`` is the result of `Fit.decide` over the dims ``x`` and ``y``.
     """
-    data = regions(fit, x, y, loss, at or {}, prior=prior, reject_unfamiliar=reject_unfamiliar)
-    panels = {"regions": partial(draw_regions, fit=fit, data=data)}
-    return figure(data, panels, backend, size=(760, 480))
-
-
-def regions(
-    fit: Fit,
-    x: Hashable,
-    y: Hashable,
-    loss: Loss | None,
-    at: Mapping[Hashable, Any],
-    **options: Any,
-) -> xr.Dataset:
-    """Decide on a grid that spans the training cases, less any far outliers."""
-    require_fit(fit)
-    if not fit.states:
-        raise ValueError("Regions need a fit with states, and this one predicts a quantity.")
-    if x == y or not {x, y} <= set(axis_features(fit)):
-        raise ValueError(
-            f"Regions need two different numeric features, but got "
-            f"{listing([x, y])}; this fit has {listing(axis_features(fit), most=30)}."
-        )
-    others = [column.name for column in fit.family.inputs() if column.name not in (x, y)]
+    _require_axes(fit, x, y)
+    columns, margins = {each.name: each for each in fit.family.inputs()}, fit.training.margins()
+    others = [name for name in columns if name not in (x, y)]
     if at:
         find(others, at, "values in at= for")
+    prefix = "" if loss is not None else "cluster " if fit.target is None else "predict "
     loss = zero_one_table(fit.states) if loss is None else checked_loss(loss)
     if "obs" in loss.dims:
         raise ValueError("These costs differ by case. Take one case's, as in loss.isel(obs=0).")
-    margins = fit.training.margins()
-    axes = {"x": _span(margins[x]), "y": _span(margins[y])}
-    across, up = np.meshgrid(*axes.values(), indexing="ij")
-    fixed = {name: margins[name].typed([margins[name].typical])[0] for name in others} | dict(at)
-    grid = as_table(pd.DataFrame({x: across.ravel(), y: up.ravel(), **fixed}))
-    result = fit.decide(grid, loss.drop_vars("obs", errors="ignore"), **options).drop_vars("obs")
-    result = result.coarsen(obs=_STEPS).construct(obs=("x", "y"))
-    return result.assign_coords(axes).assign_attrs(x=x, y=y, at=fixed)
+    sides = [_Side.of(margins[name], columns[name]) for name in (x, y)]
+    across, up = np.meshgrid(*(side.values for side in sides), indexing="ij")
+    fixed = {name: margins[name].typed([margins[name].typical])[0] for name in others} | {
+        **(at or {})
+    }
+    cases = as_table(pd.DataFrame({x: across.ravel(), y: up.ravel(), **fixed}))
+    loss = loss.drop_vars("obs", errors="ignore")
+    data = fit.decide(cases, loss, prior=prior, reject_unfamiliar=reject_unfamiliar)
+    data = data.drop_vars("obs").coarsen(obs=len(sides[1].values)).construct(obs=("x", "y"))
+    data = data.assign_coords(x=sides[0].values, y=sides[1].values).assign_attrs(x=x, y=y, at=fixed)
+    styles = loss_looks(loss.mean(find_sample_dims(loss)), Target.of_fit(fit))
+
+    def draw(panel: Panel) -> None:
+        _draw(panel, fit, data, sides, [(f"{prefix}{x}", style) for x, style in styles.items()])
+
+    size = 820 + 7 * min(len(str(fit.target)), 30), 520
+    return figure(data, {"regions": draw}, plot_collection, backend, size=size)
 
 
 def axis_features(fit: Fit) -> list[Hashable]:
@@ -100,61 +121,82 @@ def axis_features(fit: Fit) -> list[Hashable]:
     return [name for name in numbers if len(set(margins[name].quantiles)) > 1]
 
 
-def draw_regions(panel: Panel, fit: Fit, data: xr.Dataset) -> None:
-    x, y = data["x"].values, data["y"].values
-    risk = data["risk"].transpose("action", "x", "y").values
-    risk = np.minimum(risk, 1 + 2 * abs(risk[np.isfinite(risk)]).max())
-    styles, p_best = action_looks(data), data["p_best"].transpose("action", "x", "y").values
+def _require_axes(fit: Fit, x: Hashable, y: Hashable) -> None:
+    require_fit(fit)
+    if not fit.states:
+        raise ValueError("Regions need a fit with states, and this one predicts a quantity.")
+    if x == y or not {x, y} <= set(axis_features(fit)):
+        raise ValueError(
+            f"Regions need two different numeric features, but got "
+            f"{listing([x, y])}; this fit has {listing(axis_features(fit), most=30)}."
+        )
+
+
+def _draw(
+    panel: Panel, fit: Fit, data: xr.Dataset, sides: list[_Side], actions: list[tuple[str, Look]]
+) -> None:
+    for axis, side in zip("xy", sides, strict=True):
+        panel.scale(axis, side.scale)
+        panel.limits(axis, *side.scale.between(side.mesh[0], side.mesh[-1], [-0.003, 1.003]))
+        if side.jitter:
+            ticks = side.values if len(side.values) == 2 else side.scale.ticks(side.values, most=15)
+            panel.ticks(axis, ticks, side.scale.texts(ticks))
+    data = data.isel(x=sides[0].nearest, y=sides[1].nearest)
+    x, y = (side.mesh for side in sides)
     decided = positions(data["action"].values, data["decision"].values.ravel()).reshape(len(x), -1)
+    _fill(panel, data, panel.places(x, y), decided, [style for _, style in actions])
+    taken = [(at, *pair) for at, pair in enumerate(actions) if (decided == at).any()]
+    if len(taken) <= MOST_ACTIONS:  # these bands are only for the legend
+        for _, action, style in taken:
+            panel.band(x[:2], y[0], y[0], style, alpha=0.35, label=action)
+        panel.band(x[:2], y[0], y[0], GUIDE, alpha=0, label=f"pale: under {_SURE:.0%} sure")
+    free = np.ones(decided.shape, bool)
+    if fit.training.has_rows:
+        across, up = _draw_cases(panel, fit, data, sides)
+        free[np.searchsorted(x[:-1], across), np.searchsorted(y[:-1], up)] = False
+    for at, action, _ in taken:
+        # The name goes where its region has the most room, if that is enough.
+        room = np.pad((decided == at) & free, 1)
+        depth = ndimage.distance_transform_edt(room, (0.45 / len(x), 1 / len(y)))[1:-1, 1:-1]
+        if depth.max() > 0.035:
+            column, row = np.unravel_index(depth.argmax(), depth.shape)
+            panel.text(x[column], y[row], wrapped(action, 14, 3), size=12, color="B1")
+    held = ", other features fixed" if data.attrs["at"] else ""
+    panel.describe(x=data.attrs["x"], y=data.attrs["y"], title=f"The best decision{held}")
+
+
+def _fill(
+    panel: Panel, data: xr.Dataset, mesh: tuple[Floats, Floats], decided: Any, styles: list[Look]
+) -> None:
+    risk, p_best = (data[name].transpose("action", "x", "y").values for name in ("risk", "p_best"))
+    risk = np.minimum(risk, 1 + 2 * abs(risk[np.isfinite(risk)]).max())
     if data.attrs.get("reject_unfamiliar"):
         abstains = (np.arange(len(risk)) == abstaining(data))[:, None, None]
         risk = np.where(data["unfamiliar"].values, np.where(abstains, risk.min(), risk.max()), risk)
         p_best = np.where(data["unfamiliar"].values, abstains, p_best)
-    for at, style in enumerate(styles.values()):
-        if not (decided == at).any():
-            continue
+    for at in np.unique(decided):
         lead = np.delete(risk, at, axis=0).min(axis=0, initial=risk.max() + 1) - risk[at]
-        sure = p_best[at] - _SURE
-        for height, alpha in ((lead, 0.12), (np.minimum(sure, np.sign(lead)), 0.25)):
+        sure = np.minimum(p_best[at] - _SURE, np.sign(lead))
+        for height, alpha in ((lead, 0.12), (sure, 0.2)):
             if height.max() > 0:
-                levels = [0, 2 * height.max()]
-                panel.draw("contourf", x, y, height, levels=levels, color=style.color, alpha=alpha)
+                style = {"levels": [0, 2 * height.max()], "color": styles[at].color, "alpha": alpha}
+                panel.draw("contourf", *mesh, height, **style)
         if lead.min() < 0 < lead.max():
-            panel.draw("contour", x, y, lead, levels=[0], color="B2")
-    if fit.training.has_rows:
-        _draw_cases(panel, fit, data, styles)
-    for at, (action, style) in enumerate(styles.items()):
-        if (chosen := decided == at).any():
-            if len(np.unique(decided)) <= MOST_ACTIONS:  # this band is only for the legend
-                panel.band(x[:2], y[0], y[0], style, alpha=0.35, label=action)
-            # The name goes where its region is widest, if it has room there.
-            depth = ndimage.distance_transform_edt(np.pad(chosen, 1))[1:-1, 1:-1]
-            depth[:7] = depth[-7:] = 0
-            across, up = np.unravel_index(depth.argmax(), depth.shape)
-            if depth.max() >= 4:
-                panel.text(x[across], y[up], wrapped(action, 14), size=11, color="B1")
-    held = "; other features held fixed" if data.attrs["at"] else ""
-    title = f"faint: under {_SURE:.0%} sure{held}"
-    panel.describe(x=data.attrs["x"], y=data.attrs["y"], title=title, width=50)
-    panel.limits("x", x[0], x[-1])
-    panel.limits("y", y[0], y[-1])
+            panel.draw("contour", *mesh, lead, levels=[0], color="B2")
 
 
-def _draw_cases(panel: Panel, fit: Fit, data: xr.Dataset, styles: dict[Any, Any]) -> None:
+def _draw_cases(panel: Panel, fit: Fit, data: xr.Dataset, sides: list[_Side]) -> Floats:
+    """Draw some training cases, the rarest state on top, and return their (axis, case) values."""
     cases = fit.data.isel(obs=spread_rows(fit.data.sizes["obs"], _MOST_POINTS))
-    x, y = (cases[data.attrs[axis]].values for axis in "xy")
-    outcome = np.full(len(x), -1)
+    values = np.array([cases[data.attrs[axis]].values for axis in "xy"], dtype=float)
+    noise = np.random.default_rng(0).uniform(-1, 1, values.shape)
+    for row, side in enumerate(sides):
+        values[row] = side.scale.value(side.scale.place(values[row]) + side.jitter * noise[row])
+    outcome, target = np.full(values.shape[1], -1), Target.of_fit(fit)
     if fit.target is not None:
         outcome = fit.training.outcome(cases, allow_unlabelled=True)
-    for at, state in [*enumerate(fit.states), (-1, None)]:
-        if (rows := outcome == at).any():
-            own = look(max(at, 0))._replace(color=f"C{len(styles) + at}" if at >= 0 else "B2")
-            action = position(styles, state) if at >= 0 else -1
-            style = list(styles.values())[action] if action >= 0 else own
-            panel.points(x[rows], y[rows], style, size=20, alpha=0.75, width=1, label=state)
-
-
-def _span(margin: Margin) -> Any:
-    least, low, high, most = margin.quantile([0, 0.01, 0.99, 1])
-    reach = (high - low) / 4 or most - least
-    return np.linspace(max(least, low - reach), min(most, high + reach), _STEPS)
+    for at in sorted(np.unique(outcome), key=lambda at: at == target.event):
+        style, label = (target.look(at), target.text(at)) if at >= 0 else (Look("B2"), None)
+        x, y = values[:, outcome == at]
+        panel.points(x, y, style, size=20, alpha=0.8, width=0, label=label)
+    return values[:, ~np.isnan(values).any(axis=0)]

@@ -6,10 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xarray as xr
-from arviz_plots import PlotCollection
-from matplotlib import pyplot
 
 from ..core.errors import UnfamiliarWarning
 from ..core.tables import Table, as_table
@@ -19,13 +16,23 @@ from ..evaluation.predictions import predictions
 from ..fit.fitted import Fit
 from ..io.atomic import FilePath, replacing
 from .decisions import plot_case, plot_risk
-from .evaluation import plot_calibration, plot_cost_curve, plot_net_benefit, plot_reject_curve
+from .evaluation import (
+    plot_approval,
+    plot_calibration,
+    plot_cost_curve,
+    plot_net_benefit,
+    plot_reject_curve,
+    plot_roc,
+)
+from .figures import Plot
+from .looks import Target
 from .models import MOST_COINS, plot_coin, plot_convergence
+from .reasons import plot_reasons
 from .regions import axis_features, plot_regions
 from .rules import plot_rule_graph, plot_rules, plot_top_rules
-from .scorecards import plot_reasons, plot_shapes, strongest_features
+from .shapes import plot_shapes, strongest_features
 
-type Plots = dict[str, Callable[..., PlotCollection]]
+type Plots = dict[str, Callable[..., Plot]]
 
 
 def save_fit_plots(fit: Fit, folder: FilePath) -> list[Path]:
@@ -48,16 +55,14 @@ def save_decision_plots(
     loss = checked_loss(loss)
     plots: Plots = {}
     if "obs" not in loss.dims and len(fit.states) == 2:
-        plots["risk"] = partial(plot_risk, loss, state=_dearer_state(loss))
+        plots["risk"] = partial(plot_risk, loss, fit=fit)
     if "obs" not in loss.dims and len(axes := _axes(fit)) == 2:
         plots["regions"] = partial(plot_regions, fit, axes[0], axes[1], loss, **options)
     if result.sizes.get("obs"):
         closest = result["p_best"].max("action").values.argmin()
         plots["case"] = partial(plot_case, result.isel(obs=closest))
         if "reasons" in fit.family.plots:
-            with warnings.catch_warnings(action="ignore", category=UnfamiliarWarning):
-                reasons = fit.explain(as_table(cases).isel(obs=[closest]))  # deciding has warned
-            plots["reasons"] = partial(plot_reasons, reasons)
+            plots["reasons"] = partial(_quiet_reasons, fit, as_table(cases).isel(obs=[closest]))
     return _save(plots, folder)
 
 
@@ -72,23 +77,35 @@ def save_evaluation_plots(
 ) -> list[Path]:
     """Write a classifier's ``calibration.png`` and ``reject_curve.png``.
 
-    Two states add ``net_benefit.png`` of the rarer, and two actions ``cost_curve.png``. With no
-    `table`, the training cases are left out in turn.
+    Two states add ``net_benefit.png`` and ``roc.png`` of the rarer, and two actions
+    ``cost_curve.png`` and ``approval.png``. With no `table`, the training cases are left out in
+    turn.
     """
     if fit.kind != "states":
         return []
     with warnings.catch_warnings(action="ignore", category=UnfamiliarWarning):  # as evaluating did
         given = predictions(fit, table, prior, reject_unfamiliar, loss)
     plots: Plots = {}
+    two, rarer = len(fit.states) == 2, fit.states[Target.of_fit(fit).event]
+    has_threshold = (
+        two and given.costs is not None and len(curves.threshold_actions(given.costs)) == 2
+    )
+
+    def add(name: str, plot: Callable[..., Plot], curve: xr.Dataset) -> None:
+        plots[name] = partial(plot, curve.assign_attrs(curves.subject(fit, given)))
+
     if given.referred is None or not given.referred.all():
-        plots["calibration"] = partial(plot_calibration, curves.calibration(given))
-        plots["reject_curve"] = partial(plot_reject_curve, curves.reject_curve(given))
-        if len(fit.states) == 2:
-            rarer = fit.states[np.bincount(given.truth, given.design.weights, 2).argmin()]
-            plots["net_benefit"] = partial(plot_net_benefit, curves.net_benefit(given, state=rarer))
-    costs = given.costs
-    if len(fit.states) == 2 and costs is not None and len(curves.threshold_actions(costs)) == 2:
-        plots["cost_curve"] = partial(plot_cost_curve, curves.cost_curve(given, None, costs))
+        add("calibration", plot_calibration, curves.calibration(given))
+        add("reject_curve", plot_reject_curve, curves.reject_curve(given))
+        if two:
+            add("net_benefit", plot_net_benefit, curves.net_benefit(given, state=rarer))
+        if two and len(set(given.familiar().truth)) == 2:
+            add("roc", plot_roc, curves.roc_curve(given, state=rarer))
+        if has_threshold:
+            add("approval", plot_approval, curves.approval_curve(given, None, given.costs))
+    if has_threshold:
+        assert given.costs is not None
+        add("cost_curve", plot_cost_curve, curves.cost_curve(given, None, given.costs))
     return _save(plots, folder)
 
 
@@ -107,11 +124,16 @@ def _axes(fit: Fit) -> list[Hashable]:
     return [name for name in ordered if name in numeric][:2]
 
 
-def _dearer_state(loss: xr.DataArray) -> Any:
-    return loss.max([dim for dim in loss.dims if dim != "state"]).to_series().idxmax()
+def _quiet_reasons(fit: Fit, case: xr.Dataset, backend: str) -> Plot:
+    with warnings.catch_warnings(
+        action="ignore", category=UnfamiliarWarning
+    ):  # deciding has warned
+        return plot_reasons(fit, case, backend=backend)
 
 
-def _save(plots: Mapping[str, Callable[..., PlotCollection]], folder: FilePath) -> list[Path]:
+def _save(plots: Mapping[str, Callable[..., Plot]], folder: FilePath) -> list[Path]:
+    from matplotlib import pyplot
+
     folder = Path(folder).expanduser()
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"{folder} is a file. Give a folder for the plots.")

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_plots import PlotCollection
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
@@ -14,14 +13,20 @@ from ..kernels.intervals import Interval
 from ..rules.frames import mined_frame
 from ..rules.posterior import intervals
 from ..rules.results import SIDES, on_rule_dim, read_rules, sort_key
-from .drawing import GUIDE, INK, Look, Panel, figure, look, number, with_interval, wrapped
+from .drawing import Panel
+from .figures import Plot, figure
 from .inputs import require_top
+from .looks import GUIDE, INK
+from .scales import PERCENT, Scale
+from .wording import number, with_interval, wrapped
 
 _CELLS = 70  # along each axis; rules in one cell would hide each other
 
 
-def plot_rules(rules: xr.Dataset, *, backend: str | None = None) -> PlotCollection:
-    """Show each rule's support and confidence, with its lift as the mark's size and shape.
+def plot_rules(
+    rules: xr.Dataset, *, plot_collection: Plot | None = None, backend: str | None = None
+) -> Plot:
+    """Show each rule's support and confidence, with its lift as the mark's size and shade.
 
     Of rules that would cover each other, the one of highest lift is drawn. On Plotly a point
     names its rule under the pointer.
@@ -35,22 +40,30 @@ def plot_rules(rules: xr.Dataset, *, backend: str | None = None) -> PlotCollecti
     support, confidence, lift = (rules[name].values for name in ("support", "confidence", "lift"))
 
     def draw(panel: Panel) -> None:
-        x = panel.log_x(support)
+        x = panel.scale("x", Scale(0, 0, percent=True)).place(support)
+        panel.scale("y", PERCENT)
         order = np.argsort(-lift, kind="stable")
         cells = _cell(x) * (_CELLS + 1) + _cell(confidence)
         seen = order[np.unique(cells[order], return_index=True)[1]]
         texts = np.array([f"{left} → {right}" for left, right in _sides(rules.isel(rule=seen))])
-        for rows, style, options in _lift_classes(lift[seen]):
+        for rows, options in _lift_classes(lift[seen]):
             hover, rows = texts[rows].tolist(), seen[rows]
-            panel.points(x[rows], confidence[rows], style, alpha=0.7, hover=hover, **options)
-        panel.describe(x="support", y="confidence", title=f"rules: {len(lift):,}")
+            panel.points(support[rows], confidence[rows], hover=hover, **options)
+        panel.describe(
+            x="support", y="confidence", title=f"{len(lift):,} rule{'s' * (len(lift) > 1)}"
+        )
 
-    return figure(rules, {"rules": draw}, backend, size=(760, 460), legend="lift")
+    return figure(rules, {"rules": draw}, plot_collection, backend, size=(760, 460), legend="lift")
 
 
 def plot_top_rules(
-    rules: xr.Dataset, *, top: int = 12, by: str | None = None, backend: str | None = None
-) -> PlotCollection:
+    rules: xr.Dataset,
+    *,
+    top: int = 12,
+    by: str | None = None,
+    plot_collection: Plot | None = None,
+    backend: str | None = None,
+) -> Plot:
     """Show the confidence and the lift of the best rules, with intervals as in `credible`.
 
     Parameters
@@ -66,28 +79,36 @@ def plot_top_rules(
     if not {"confidence_ci", "lift_ci"} <= set(best):
         best = best.assign(intervals(read_rules(best), Interval.resolve(), 0).data_vars)
     rows = np.arange(best.sizes["rule"])
-    texts = [f"{wrapped(left, 50, 3)}\n→ {wrapped(right, 48)}" for left, right in _sides(best)]
-    height = 24 + 16 * max(text.count("\n") for text in texts)
+    texts = [_rule_text(left, right) for left, right in _sides(best)]
+    height = 30 + 14 * max(text.count("\n") for text in texts)
 
     def draw_confidence(panel: Panel) -> None:
+        panel.scale("x", PERCENT)
         panel.ranges(best["confidence"], best["confidence_ci"], rows)
-        panel.rows(texts, size=10)
-        panel.describe(x=with_interval("confidence", best["confidence_ci"]))
+        panel.rows(texts)
+        panel.describe(
+            x=with_interval("confidence", best["confidence_ci"]), title="How often it holds"
+        )
 
     def draw_lift(panel: Panel) -> None:
         panel.ranges(best["lift"], best["lift_ci"], rows)
         panel.guide(x=1)
         panel.limits("x", 0, 1.05 * np.max([best["lift_ci"].max(), best["lift"].max(), 1]))
         panel.rows([""] * len(rows))
-        panel.describe(x=with_interval("lift", best["lift_ci"]))
+        panel.describe(x=with_interval("lift", best["lift_ci"]), title="Times more than chance")
 
     panels = {"confidence": draw_confidence, "lift": draw_lift}
-    return figure(best, panels, backend, size=(1060, 110 + height * len(rows)))
+    return figure(best, panels, plot_collection, backend, size=(1200, 130 + height * len(rows)))
 
 
 def plot_rule_graph(
-    rules: xr.Dataset, *, top: int = 12, by: str | None = None, backend: str | None = None
-) -> PlotCollection:
+    rules: xr.Dataset,
+    *,
+    top: int = 12,
+    by: str | None = None,
+    plot_collection: Plot | None = None,
+    backend: str | None = None,
+) -> Plot:
     """Show the best rules as a graph: from the items on the left, through a rule, to the right.
 
     The arguments are those of `plot_top_rules`.
@@ -105,10 +126,10 @@ def plot_rule_graph(
             panel.segments((0, x), ends, GUIDE, width=1)
             panel.points(np.full(len(items), x), items, INK, size=20)
             for item, y in items.items():
-                panel.text(1.06 * x, y, wrapped(item, 26), horizontal_align=align, size=10)
-        for rows, style, options in _lift_classes(frame["lift"].to_numpy()):
-            options["size"] *= 3
-            panel.points(np.zeros(len(rows)), heights[rows], style, **options)
+                panel.text(1.06 * x, y, wrapped(item, 26), horizontal_align=align)
+        for rows, options in _lift_classes(frame["lift"].to_numpy()):
+            options["size"] *= 2.5
+            panel.points(np.zeros(len(rows)), heights[rows], **options)
         for x, word in ((-1, "if"), (0, "rule →"), (1, "then")):
             panel.text(x, 1.01, word, size=13, vertical_align="bottom")
         panel.limits("x", -2.3, 2.3)
@@ -116,7 +137,7 @@ def plot_rule_graph(
         panel.draw("remove_axis", axis="both")
 
     size = (960, 120 + 34 * max(len(frame), *map(len, columns)))
-    return figure(best, {"graph": draw}, backend, size=size, legend="lift")
+    return figure(best, {"graph": draw}, plot_collection, backend, size=size, legend="lift")
 
 
 def _checked(rules: xr.Dataset) -> xr.Dataset:
@@ -140,18 +161,28 @@ def _sides(rules: xr.Dataset) -> list[list[str]]:
     ]
 
 
+def _rule_text(left: str, right: str) -> str:
+    if len(left + right) <= 66:
+        return f"{left} → {right}"
+    return f"{wrapped(left, 68, 3)}\n→ {wrapped(right, 66)}"
+
+
 def _cell(values: Floats) -> NDArray[np.int64]:
     return ((values - values.min()) / (np.ptp(values) or 1) * _CELLS).astype(np.int64)
 
 
-def _lift_classes(lift: Floats) -> Iterator[tuple[Any, Look, dict[str, Any]]]:
-    """Split rules into up to four classes of lift, which grow in size and differ in shape."""
+def _lift_classes(lift: Floats) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Split rules into up to four classes of lift, which grow in size and darken."""
     cuts = np.unique([float(f"{cut:.3g}") for cut in np.quantile(lift, [0.4, 0.7, 0.9])])
     classes = np.digitize(lift, cuts)
     for at in np.unique(classes):
         rows = np.flatnonzero(classes == at)
         label = " to ".join(dict.fromkeys(map(number, (lift[rows].min(), lift[rows].max()))))
-        yield rows, look(at), {"size": 14 + 14 * int(at), "width": 0, "label": label}
+        grade = 3 - int(classes.max() - at)
+        yield (
+            rows,
+            {"size": 14 + 18 * grade, "alpha": 0.3 + 0.22 * grade, "width": 0, "label": label},
+        )
 
 
 def _heights(count: int) -> Floats:

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 import bayesdecide as bd
@@ -56,7 +57,7 @@ def test_the_cost_curve_meets_evaluate_at_the_bayes_threshold(fit, applicants, l
     loss = loss.drop_sel(action="reject")[::order, ::order]
     curve = bd.cost_curve(fit, applicants, loss, thresholds=[0, 1 / 6, 1])
     bad, result = (applicants.status == "bad").mean().item(), bd.evaluate(fit, applicants, loss)
-    assert curve.attrs == {"state": "bad", "action": "decline"}
+    assert [curve.attrs[x] for x in ("target", "state", "action")] == ["status", "bad", "decline"]
     assert curve.bayes_threshold == pytest.approx(1 / 6)
     assert curve.risk.values == pytest.approx([1 - bad, result.risk.item(), 5 * bad])
     assert curve.risk_ci[1].values == pytest.approx(result.risk_ci.values)
@@ -117,3 +118,45 @@ def test_costs_by_case_may_cover_rows_with_no_outcome(fit, applicants):
 def test_unlabelled_probabilities_are_told_how_to_name_their_states():
     with pytest.raises(ValueError, match="one of two states is enough"):
         bd.calibration(Y, P)
+
+
+def test_the_roc_curve_is_scikit_learns():
+    rng = np.random.default_rng(1)
+    p = rng.beta(1, 4, 300).round(2)
+    y = pd.Series(np.where(rng.random(300) < p, "bad", "good"), name="status")
+    curve = bd.roc_curve(y, {"good": 1 - p, "bad": p})
+    false, true, cuts = metrics.roc_curve(y == "bad", p, drop_intermediate=False)
+    at = np.searchsorted(-cuts, -curve.threshold.values) - 1  # theirs flag a tie too
+    np.testing.assert_allclose(curve.false_positive_rate, false[at])
+    np.testing.assert_allclose(curve.true_positive_rate, true[at])
+    assert curve.auc == pytest.approx(metrics.roc_auc_score(y == "bad", p))
+    assert (curve.attrs["target"], curve.attrs["state"]) == ("status", "bad")
+    with pytest.raises(ValueError, match="both kinds"):
+        bd.roc_curve(["good"] * 2, {"good": [0.9, 0.8], "bad": [0.1, 0.2]})
+
+
+def test_approving_the_safest_first_gives_running_means():
+    rng = np.random.default_rng(1)
+    p, amount = np.sort(rng.beta(1, 4, 500)), rng.uniform(1, 9, 500)
+    bad = rng.random(500) < p
+    loss = {"decline": {False: amount, True: 0}, "approve": {False: 0, True: 3 * amount}}
+    curve = bd.approval_curve(bad, {True: p}, loss)
+    last = (500 * curve.approval_rate.values).round().astype(int) - 1
+    np.testing.assert_allclose(curve.bad_rate, bad.cumsum()[last] / (last + 1))
+    np.testing.assert_allclose(curve.expected_bad_rate, p.cumsum()[last] / (last + 1))
+    earned = np.where(bad, -3 * amount, amount)
+    np.testing.assert_allclose(curve.profit, earned.cumsum()[last] / 500, atol=1e-12)
+    assert curve.profit_se[-1] == pytest.approx(earned.std(ddof=1) / np.sqrt(500))
+    assert curve.bayes_approval_rate == pytest.approx(np.mean(p <= 0.25))
+
+
+def test_an_unfamiliar_case_is_never_approved():
+    fit = bd.fit(
+        bd.simulate_loans(300, seed=1), "status", model="logistic", features=["housing"], seed=1
+    )
+    new = pd.DataFrame({"housing": ["own", "own", "own", "boat"], "status": "good"})
+    loss = bd.loss_table({"approve": {"good": -4, "bad": 5}, "decline": 0}, reject=2)
+    with pytest.warns(bd.UnfamiliarWarning):
+        curve = bd.approval_curve(fit, new, loss, reject_unfamiliar=True)
+    assert curve.approval_rate.values.tolist() == [0.75]
+    assert curve.profit.item() == pytest.approx((3 * 4 - 2) / 4)

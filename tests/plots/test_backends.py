@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -14,7 +15,16 @@ from matplotlib import pyplot
 import bayesdecide as bd
 from bayesdecide import plots
 from bayesdecide.plots import reports
-from bayesdecide.plots.drawing import action_looks, wrapped
+from bayesdecide.plots.looks import action_looks
+from bayesdecide.plots.wording import wrapped
+
+PLOTS = [name for name in plots.__all__ if name != "layout"]
+OPTIONS = {"plot_risk_curve": {"bounds": (0, 1)}}
+
+
+def legend(figure):
+    legends = filter(None, (axes.get_legend() for axes in figure.axes))
+    return {text.get_text() for each in legends for text in each.get_texts()}
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +32,9 @@ def inputs(fit, loans, loss, rules):
     one, p = loans.isel(obs=[0]), np.random.default_rng(1).beta(2, 2, 1000)
     long = [f"{word} OF A VERY LONG AND WORDY PRODUCT NAME" for word in ("ONE", "TWO", "THREE")]
     wordy = bd.apriori(9 * [long] + 9 * [["oil"]], min_count=5, min_confidence=0.5)
+    pair = pd.DataFrame(np.random.default_rng(1).normal(size=(300, 2)), columns=["a", "b"])
     return {
+        "plot_interaction": [bd.fit(pair.assign(y=pair.a * pair.b > 0), "y", seed=1)],
         "plot_risk": [loss],
         "plot_case": [fit.decide(one, loss)],
         "plot_regions": [fit, "income", "amount", loss],
@@ -41,33 +53,43 @@ def inputs(fit, loans, loss, rules):
         "plot_portfolio": [
             bd.portfolio(fit.cases(loans), loss, {"a": None, "b": "reject"}, seed=1)
         ],
+        "plot_roc": [bd.roc_curve(fit, loans)],
+        "plot_approval": [bd.approval_curve(fit, loans, loss)],
+        "plot_drift": [bd.drift(fit, loans)],
+        "plot_risk_curve": [fit, one, lambda y, stake: ((y == "bad") - stake) ** 2],
+        "plot_sensitivity": [fit.cases(loans), loss, ("approve", "bad"), [1, 5, 9]],
         "plot_rules": [rules],
         "plot_top_rules": [wordy],
         "plot_rule_graph": [wordy],
     }
 
 
-@pytest.mark.parametrize("name", plots.__all__)
+@pytest.mark.parametrize("name", PLOTS)
 def test_each_plot_draws_on_both_backends_with_nothing_cut_off(name, inputs):
-    collection = getattr(plots, name)(*inputs[name])
+    plot = partial(getattr(plots, name), *inputs[name], **OPTIONS.get(name, {}))
+    collection = plot()
     assert isinstance(collection, PlotCollection)
     assert collection.data.data_vars
     figure = collection.get_viz("figure")
     figure.draw_without_rendering()
     drawn, (width, height) = figure.get_tightbbox(), figure.get_size_inches()
     assert min(drawn.x0, drawn.y0, width - drawn.x1, height - drawn.y1) > -0.01
-    assert all(axes.get_xlabel() for axes in figure.axes if axes.axison)
-    on_plotly = getattr(plots, name)(*inputs[name], backend="plotly").get_viz("figure")
+    labelled = figure.axes[-1:] if name == "plot_portfolio" else figure.axes  # it has one x axis
+    assert all(axes.get_xlabel() for axes in labelled if axes.axison)
+    on_plotly = plot(backend="plotly").get_viz("figure")
     named = {trace.name for trace in on_plotly.data if trace.showlegend}
-    assert named == {text.get_text() for legend in figure.legends for text in legend.get_texts()}
+    assert named == legend(figure)
+    # Given as many empty panels, it draws in those.
+    given = plots.layout(collection.viz["panel"].values, backend="none")
+    assert plot(plot_collection=given) is given
+    assert all(given.viz["plot"].values)
 
 
 def test_labels_stay_text(three):
     axes = list(three.data)[:2]
-    figure = plots.plot_regions(three, *axes).get_viz("figure")
+    figure = plots.plot_regions(three, *axes, bd.zero_one_table(three.states)).get_viz("figure")
     figure.draw_without_rendering()  # as mathtext, these labels would not parse
-    shown = {text.get_text() for text in figure.legends[0].get_texts()}
-    assert shown == {"_hidden", "\\$\\nosuch\\$", "<a href='x'>link</a>"}
+    assert legend(figure) >= {"_hidden", "\\$\\nosuch\\$", "<a href='x'>link</a>"}
     page = plots.plot_regions(three, *axes, backend="plotly").get_viz("figure")
     texts = [page.layout.xaxis.title.text, page.layout.yaxis.title.text]
     texts += [trace.name for trace in page.data if trace.showlegend]
@@ -91,6 +113,10 @@ def test_long_labels_keep_both_ends():
     lines = wrapped("start " + "middle " * 40 + "end", 20).split("\n")
     assert (lines[0][:5], lines[-1][-3:], len(lines)) == ("start", "end", 2)
     assert max(map(len, lines)) <= 20
+    assert set(" ".join(lines).split()) == {"start", "middle", "…", "end"}
+    assert wrapped("odds of default_payment_next_month = 1", 28).endswith(
+        "\ndefault_payment_next_month = 1"
+    )
 
 
 def names(paths):
@@ -105,7 +131,14 @@ def test_reports_save_what_applies(fit, loans, loss, rules, tmp_path):
     saved = reports.save_decision_plots(fit, loans, loss, result, folder)
     assert names(saved) == {"risk", "regions", "case", "reasons"}
     saved = reports.save_evaluation_plots(fit, None, loss, folder)
-    assert names(saved) == {"calibration", "reject_curve", "net_benefit", "cost_curve"}
+    assert names(saved) == {
+        "calibration",
+        "reject_curve",
+        "net_benefit",
+        "cost_curve",
+        "roc",
+        "approval",
+    }
     assert names(reports.save_rule_plots(rules, folder)) == {"rules", "top_rules", "rule_graph"}
 
 
@@ -125,7 +158,10 @@ def test_reports_skip_what_does_not(fit, three, loans, rules, tmp_path):
 
 
 def test_importing_loads_no_backend():
-    code = "import sys, bayesdecide.plots; print({'matplotlib', 'plotly'} & set(sys.modules))"
+    code = (
+        "import sys; from bayesdecide.plots import *; import bayesdecide.plots.reports;"
+        "print({'matplotlib', 'plotly', 'arviz_plots'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

@@ -9,7 +9,7 @@ from scipy import stats
 
 import bayesdecide as bd
 from bayesdecide import plots
-from bayesdecide.plots.drawing import NEUTRAL, action_looks
+from bayesdecide.plots.looks import NEUTRAL, action_looks
 
 Y, CHANCES = [0, 0, 1, 0, 1, 1], {1: [0.2, 0.2, 0.2, 0.7, 0.7, 0.7]}
 
@@ -61,7 +61,7 @@ def test_reasons_are_the_largest_contributions_first(fit, loans, marks):
     plot = plots.plot_reasons(reasons, state="bad", top=2)
     own = reasons["contribution"].sel(state="bad")[0].to_series()
     largest = own[own.abs().nlargest(2).index]
-    drawn = {y: x for m in marks(plot, "scatter") for x, y in zip(m["x"], m["y"], strict=True)}
+    drawn = {round(m["y_top"][0]): m["x"][1] for m in marks(plot, "fill_between_y")}
     assert drawn == dict(enumerate(largest))
     assert marks(plot, "yticks")[0]["labels"] == largest.index.tolist()
 
@@ -72,18 +72,25 @@ def test_a_logistic_shape_has_the_coefficients_slope(fit, loans, marks):
     coefficient = fit.idata["posterior"]["coefficient"].sel(feature="income").mean()
     assert np.allclose(np.diff(line["y"]) / np.diff(line["x"]), coefficient / loans["income"].std())
     assert marks(plot, "text", string="missing")
-    assert set(marks(plot, "yticks")[0]["labels"]) == {"own", "rent", "family"}
+    assert set(marks(plot, "xticks")[-1]["labels"]) == {"own", "rent", "family"}
 
 
-def test_the_shape_of_a_skewed_column_is_spaced_by_its_cases():
+def test_the_shape_of_a_skewed_column_is_on_a_log_scale_over_its_cases(tmp_path, marks):
     rng = np.random.default_rng(0)
     income = np.r_[1e15, rng.lognormal(10, 2, 999)]
     table = pd.DataFrame({"income": income, "y": rng.random(1000) < 0.3})
     with pytest.warns(UserWarning, match="Read as missing"):
-        fit = bd.fit(table, "y", draws=250, seed=1)
-    points = plots.plot_shapes(fit, backend="none").data["value"].values.astype(float)
-    for share in (0.25, 0.5, 0.75):
-        assert np.mean(points < np.quantile(income, share)) == pytest.approx(share, abs=0.03)
+        fit = bd.fit(table, "y", model="additive", draws=250, seed=1)
+    fit.save(tmp_path / "fit.nc")
+    plot = plots.plot_shapes(bd.load(tmp_path / "fit.nc"))
+    points = plot.data["value"].values.astype(float).ravel()
+    assert np.allclose(np.diff(np.log(points), 2), 0)
+    assert np.mean((income > points[0]) & (income < points[-1])) == pytest.approx(0.99, abs=0.005)
+    below = (income < points[:, None]).mean(axis=1)
+    assert plot.data["share"].values.cumsum() == pytest.approx(below, abs=0.03)
+    assert marks(plot, "xlabel")[0]["string"] == "income (log scale)"
+    (ticks,) = marks(plot, "xticks")
+    assert np.allclose([float(x.replace(",", "")) for x in ticks["labels"]], 10 ** ticks["ticks"])
 
 
 def test_shapes_take_dates_flags_constants_and_special_values(marks):
@@ -98,7 +105,7 @@ def test_shapes_take_dates_flags_constants_and_special_values(marks):
             "y": rng.random(400) < np.where(special, 0.9, 0.2),
         }
     )
-    plot = plots.plot_shapes(bd.fit(table, "y", draws=250, seed=1), state=True)
+    plot = plots.plot_shapes(bd.fit(table, "y", model="additive", draws=250, seed=1), state=True)
     balance = plot.data.sel(feature="balance", state=True)
     spike = balance.isel(point=balance["kind"].values == "value")
     assert spike["value"].values.tolist() == [50]
@@ -143,7 +150,7 @@ def test_models_show_both_risks(marks):
     columns = ["risk", "se", "difference", "difference_se", "training_risk"]
     table = pd.DataFrame([[1, 0.1, 0, 0, 0.9], [2, 0.5, 1, 0.2, 0.1]], [2, 9], columns)
     plot = plots.plot_compare(table)
-    assert marks(plot, "scatter", label="training")[0]["x"].tolist() == [0.9, 0.1]
+    assert marks(plot, "scatter", label="in training")[0]["x"].tolist() == [0.9, 0.1]
     assert marks(plot, "line")[0]["x"][3:5].tolist() == [1.5, 2.5]
     assert marks(plot, "yticks")[0]["labels"] == ["2", "9"]
 
@@ -185,7 +192,7 @@ def test_very_many_rules_are_thinned_and_keep_the_highest_lift(marks):
 def test_top_rules_have_the_intervals_of_their_tables(rules, marks):
     plot = plots.plot_top_rules(rules, top=1, by="count")
     (label,) = marks(plot, "yticks")[0]["labels"]
-    misses = {"tea\n→ jam": 10, "jam\n→ tea": 0}[label]
+    misses = {"tea → jam": 10, "jam → tea": 0}[label]
     expected = stats.beta(30.5, misses + 0.5).interval(0.89)
     assert marks(plot, "line")[0]["x"][:2] == pytest.approx(expected, abs=0.01)
 
@@ -244,4 +251,171 @@ def test_a_case_whose_action_changes_its_outcome_is_drawn(marks):
     chance = xr.DataArray([0.1, 0.4], {"action": ["none", "mail"]})
     result = bd.decide({1: chance}, {"none": {0: 0, 1: -10}, "mail": {0: 1, 1: -9}})
     risks = [mark["x"].item() for mark in marks(plots.plot_case(result), "scatter")]
-    assert risks == pytest.approx([-1, -3])
+    assert risks == pytest.approx([1, 3])  # as gains
+
+
+def texts(plot, marks):
+    return {
+        m["string"].replace("\n", " ")
+        for x in ("xlabel", "ylabel", "title")
+        for m in marks(plot, x)
+    }
+
+
+def test_the_rarer_state_has_one_name_colour_and_direction(fit, loans, marks):
+    loss = bd.loss_table({"decline": {"bad": 0, "good": 1}, "approve": {"bad": 5, "good": 0}})
+    safe = {"income": 90_000, "amount": 2000, "years_employed": None, "housing": "rent"}
+    for plot, mark, label in [
+        (plots.plot_risk(loss, fit=fit), "line", "decline"),
+        (plots.plot_reasons(fit, safe), "fill_between_y", "towards bad"),
+        (plots.plot_calibration(bd.calibration(fit, loans)), "scatter", "observed (89% interval)"),
+        (plots.plot_net_benefit(bd.net_benefit(fit, loans, state="bad")), "line", "model"),
+        (plots.plot_approval(bd.approval_curve(fit, loans)), "line", "observed"),
+        (plots.plot_roc(bd.roc_curve(fit, loans)), "line", None),
+    ]:
+        assert any("status = bad" in text for text in texts(plot, marks))
+        drawn = marks(plot, mark, **({"label": label} if label else {}))[-1]
+        assert drawn["facecolor" if mark == "scatter" else "color"] == "C1"
+    regions = plots.plot_regions(fit, "income", "amount", loss)
+    assert marks(regions, "scatter", label="status = bad")[0]["facecolor"] == "C1"
+    assert marks(regions, "fill_between_y", label="decline")[0]["color"] == "C1"
+    colours = [
+        marks(plots.plot_shapes(fit, "income", state=x), "line")[0]["color"] for x in (None, "good")
+    ]
+    assert colours == ["C1", "C0"]
+    assert plots.plot_risk(loss).data["state"] == "bad"
+    assert plots.plot_reasons(fit.explain(safe)).data["state"] == "bad"
+
+
+def test_reasons_show_the_values_of_the_case(fit, marks):
+    case = {"income": 90_000, "amount": 2000.5, "years_employed": None, "housing": "rent"}
+    shown = {"income = 90,000", "amount = 2000.5", "years_employed = missing", "housing = rent"}
+    for plot in (plots.plot_reasons(fit, case), plots.plot_reasons(fit.explain(case), case)):
+        assert set(marks(plot, "yticks")[0]["labels"]) == shown
+
+
+def test_the_calibration_of_a_rare_outcome_spreads_its_bins(marks):
+    rng = np.random.default_rng(1)
+    p = np.exp(rng.normal(-7.5, 1.5, 20_000))
+    plot = plots.plot_calibration(bd.calibration(rng.random(len(p)) < p, {True: p}))
+    (points,) = marks(plot, "scatter")
+    assert plot.data["observed"].min() == 0
+    assert np.isfinite(points["y"]).all()
+    assert np.diff(points["x"]).min() > 0.03 * np.ptp(marks(plot, "xlim")[0]["lims"])
+
+
+def test_a_spike_cuts_no_notch_into_the_regions():
+    rng = np.random.default_rng(1)
+    a = np.where(rng.random(1500) < 0.3, 0, rng.uniform(0, 69, 1500).round())
+    b, count = rng.normal(size=1500), rng.integers(0, 4, 1500)
+    y = rng.logistic(size=1500) < 2 * b + 3 * (a == 0)
+    table = pd.DataFrame({"a": a, "b": b, "count": count, "y": y})
+    fit = bd.fit(table, "y", model="additive", seed=1)
+    spike, beside = (fit.predict({"a": x, "b": 0, "count": 1})[..., 1].mean() for x in (0, 0.5))
+    assert spike > beside + 0.2
+    boundary = plots.plot_regions(fit, "a", "b").data["decision"].sum("y")
+    assert abs(boundary.diff("x")).max() <= 2
+    assert plots.plot_regions(fit, "count", "b").data["x"].values.tolist() == [0, 1, 2, 3]
+
+
+def test_the_risk_of_a_stock_is_the_newsvendors(marks):
+    sold = stats.norm(100, 10).ppf((np.arange(4000) + 0.5) / 4000)
+    fit = bd.fit(pd.DataFrame({"sold": sold}), "sold", model="regression", seed=1, draws=200)
+
+    def waste(y, stock, margin):
+        return margin * np.maximum(y - stock, 0) + np.maximum(stock - y, 0)
+
+    plot = plots.plot_risk_curve(fit, {"margin": 4}, waste, bounds=(70, 130))
+    (line,), (best,) = marks(plot, "line"), marks(plot, "scatter")
+    z = (line["x"] - 100) / 10
+    short = 10 * (stats.norm.pdf(z) - z * stats.norm.sf(z))
+    assert line["y"] == pytest.approx(5 * short + 10 * z, rel=0.02)
+    assert best["x"] == pytest.approx(stats.norm(100, 10).ppf(0.8), abs=0.2)
+    assert "stock" in texts(plot, marks)
+    margins, day = np.array([1, 4, 9]), fit.cases({"margin": 2})
+    quantiles = stats.norm(100, 10).ppf(margins / (margins + 1))
+    for amounts, error in (({"bounds": (70, 130)}, 0.2), ({"actions": range(70, 130)}, 0.6)):
+        plot = plots.plot_sensitivity(day, waste, "margin", margins, **amounts)
+        assert marks(plot, "line")[-1]["y"] == pytest.approx(quantiles, abs=error)
+
+
+@pytest.mark.parametrize(
+    ("loss", "vary"),
+    [
+        ({"approve": {"good": 0, "bad": 5}, "decline": {"good": 1, "bad": 0}}, ("approve", "bad")),
+        (
+            lambda miss: {"approve": {"good": 0, "bad": miss}, "decline": {"good": 1, "bad": 0}},
+            "miss",
+        ),
+    ],
+)
+def test_sensitivity_follows_one_cost(loss, vary, marks):
+    plot = plots.plot_sensitivity({"bad": [0.1, 0.3]}, loss, vary, [1, 5, 20])
+    assert marks(plot, "line", label="approve")[0]["y"] == pytest.approx([0.2, 1, 4])
+    assert marks(plot, "line", label="the best for each")[0]["y"] == pytest.approx([0.2, 0.6, 0.8])
+    assert plot.data["share"].sel(action="approve").values.tolist() == [1, 0.5, 0]
+
+
+def test_the_sensitivity_of_draws_is_the_acceptability_curve(marks):
+    effect = np.array([1.0, 2, 4, 8])
+    plot = plots.plot_sensitivity(
+        None, lambda worth: {"new": 10 - worth * effect, "old": 0}, "worth", [1, 2, 3, 20]
+    )
+    assert marks(plot, "line")[-2]["y"].tolist() == [0, 0.25, 0.5, 1]
+
+
+def test_drift_puts_the_farthest_feature_first(fit, loans, marks):
+    drift = bd.drift(fit, loans.assign(amount=loans["amount"] / 2))
+    plot = plots.plot_drift(drift, top=2)
+    assert marks(plot, "yticks")[0]["labels"][:2] == ["[prediction]", "amount"]
+    bars = {round(m["y_top"][0]): m["x"][1] for m in marks(plot, "fill_between_y")}
+    assert [bars[0], bars[1]] == [drift["score_psi"], drift["psi"].sel(feature="amount")]
+
+
+def test_a_second_plot_takes_the_scale_of_the_first_and_another_colour(marks):
+    rng = np.random.default_rng(1)
+    rare, common = (
+        bd.calibration(rng.random(999) < p, {True: p}) for p in rng.beta(1, [[200], [3]], (2, 999))
+    )
+    plot = plots.plot_calibration(rare, label="rare")
+    plots.plot_calibration(common, label="common", plot_collection=plot)
+    first, second = marks(plot, "scatter")
+    assert (first["facecolor"], second["facecolor"], second["label"]) == ("C1", "C2", "common")
+    values = np.r_[rare["predicted"].sel(state=True), common["predicted"].sel(state=True)]
+    assert (np.argsort(np.r_[first["x"], second["x"]]) == np.argsort(values)).all()
+    assert marks(plot, "xlim")[-1]["lims"][1] > second["x"].max()
+
+
+def test_our_plots_share_a_collection_with_arviz(fit, loss):
+    posterior = fit.posterior[["intercept"]].squeeze(drop=True)
+    both = posterior.expand_dims(column=["ours", "theirs"])
+    plot = az.PlotCollection.grid(both, cols=["column"], backend="matplotlib")
+    with pytest.raises(ValueError, match="offers 2"):
+        plots.plot_risk(loss, plot_collection=plot)
+    plot.coords = {"column": "ours"}
+    plots.plot_risk(loss, plot_collection=plot)
+    plot.coords = {"column": "theirs"}
+    az.plot_dist(xr.DataTree.from_dict({"posterior": posterior}), plot_collection=plot)
+    ours, theirs = plot.get_viz("figure").axes
+    assert [line.get_label() for line in ours.lines] == ["approve", "decline", "reject"]
+    assert np.trapezoid(*theirs.lines[0].get_data()[::-1]) == pytest.approx(1, abs=0.05)
+    assert plot.data.identical(both)
+
+
+def test_what_cannot_be_composed_or_swept_gets_a_remedy(fit, loans, loss):
+    case, cases = loans.isel(obs=[0]), {"bad": 0.2}
+    other = plots.plot_case(bd.choose({"a": 1, "b": 2}))
+    for call, words in [
+        (lambda: plots.plot_risk(loss, plot_collection=[]), "give a PlotCollection"),
+        (lambda: plots.plot_risk(loss, plot_collection=other, backend="plotly"), "Leave backend"),
+        (lambda: plots.plot_case(bd.decide(cases, loss), plot_collection=other), "already shows"),
+        (lambda: plots.plot_reasons(fit), "Give the case"),
+        (lambda: plots.plot_reasons(fit, loans), "400 rows"),
+        (lambda: plots.plot_risk_curve(fit, loans, "squared", bounds=(0, 1)), "1 to 6"),
+        (lambda: plots.plot_risk_curve(fit, case, "squared", bounds=(0, None)), "finite"),
+        (lambda: plots.plot_sensitivity(cases, loss, ("approve", "Bad"), [1, 2]), "choose from"),
+        (lambda: plots.plot_sensitivity(cases, lambda y, a, k: k, "a", [1, 2]), r"\['k'\]"),
+        (lambda: plots.plot_sensitivity(cases, loss, "reject", [1]), "two or more"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            call()
