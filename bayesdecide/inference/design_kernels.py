@@ -13,6 +13,7 @@ type Indices = NDArray[np.uint32]  # unsigned ones spare Numba a test for negati
 type Parts = tuple[Floats, Indices, Indices, Indices, Floats]  # see `Design.arrays`
 
 _CHUNK = 64  # cases whose predictors stay in the first cache
+_TOGETHER = 8  # rows that share each load, and keep the multipliers busy
 
 _bernoulli = kernel(bernoulli, forceinline=True)
 _categorical = kernel(categorical, forceinline=True)
@@ -78,7 +79,7 @@ def _times(
 ) -> None:
     """Write the predictors of `count` rows from the `first`, each for `states` coefficients."""
     (dense, dense_columns, starts, columns, values), (first, count, states) = design, span
-    starts, dense, whole = starts[first:], dense[first:], count - count % 4
+    starts, dense, whole = starts[first:], dense[first:], count - count % _TOGETHER
     for state in range(states):
         for row in range(np.uint64(count)):
             total = filled(centres[np.uint64(row * states + state)])
@@ -87,19 +88,25 @@ def _times(
             for at in range(len(dense_columns) if row >= whole else 0):
                 total = total + load(steps, dense_columns[at] + state) * dense[row, at]
             store(work, row * states + state, total)
-        # Four rows share each load, and keep the multipliers busy.
-        for four in range(whole // 4):
-            row, place = 4 * four, 4 * four * states + state
-            a, b = load(work, place), load(work, place + states)
-            c, d = load(work, place + 2 * states), load(work, place + 3 * states)
-            for at in range(len(dense_columns)):
+        for group in range(whole // _TOGETHER):
+            x, place = dense[_TOGETHER * group :], _TOGETHER * group * states + state
+            a, b, c, d, e, f, g, h = _eight(work, place, states)
+            for at in range(np.uint64(len(dense_columns))):
                 step = load(steps, dense_columns[at] + state)
-                a, b = a + step * dense[row, at], b + step * dense[row + 1, at]
-                c, d = c + step * dense[row + 2, at], d + step * dense[row + 3, at]
-            store(work, place, a)
-            store(work, place + states, b)
-            store(work, place + 2 * states, c)
-            store(work, place + 3 * states, d)
+                a, b = a + step * x[0, at], b + step * x[1, at]
+                c, d = c + step * x[2, at], d + step * x[3, at]
+                e, f = e + step * x[4, at], f + step * x[5, at]
+                g, h = g + step * x[6, at], h + step * x[7, at]
+            for offset, total in enumerate((a, b, c, d, e, f, g, h)):
+                store(work, place + offset * states, total)
+
+
+@kernel(inline="always")
+def _eight(work: Floats, first: int, stride: int) -> tuple[Floats, ...]:
+    a, b = load(work, first), load(work, first + stride)
+    c, d = load(work, first + 2 * stride), load(work, first + 3 * stride)
+    e, f = load(work, first + 4 * stride), load(work, first + 5 * stride)
+    return a, b, c, d, e, f, load(work, first + 6 * stride), load(work, first + 7 * stride)
 
 
 @kernel
@@ -107,7 +114,7 @@ def _add_transposed_times(
     design: Parts, span: tuple[int, int, int], work: Floats, gradient: Floats
 ) -> None:
     (dense, dense_columns, starts, columns, values), (first, count, states) = design, span
-    starts, dense, whole = starts[first:], dense[first:], count - count % 4
+    starts, dense, whole = starts[first:], dense[first:], count - count % _TOGETHER
     for state in range(states):
         for row in range(np.uint64(0 if len(values) else whole), np.uint64(count)):
             residual = load(work, row * states + state)
@@ -117,14 +124,14 @@ def _add_transposed_times(
             for at in range(len(dense_columns) if row >= whole else 0):
                 target = dense_columns[at] + state
                 store(gradient, target, load(gradient, target) + residual * dense[row, at])
-        for four in range(whole // 4):
-            row, place = 4 * four, 4 * four * states + state
-            a, b = load(work, place), load(work, place + states)
-            c, d = load(work, place + 2 * states), load(work, place + 3 * states)
-            for at in range(len(dense_columns)):
+        for group in range(whole // _TOGETHER):
+            x, place = dense[_TOGETHER * group :], _TOGETHER * group * states + state
+            a, b, c, d, e, f, g, h = _eight(work, place, states)
+            for at in range(np.uint64(len(dense_columns))):
                 target = dense_columns[at] + state
-                total = load(gradient, target) + a * dense[row, at] + b * dense[row + 1, at]
-                store(gradient, target, total + c * dense[row + 2, at] + d * dense[row + 3, at])
+                total = load(gradient, target) + a * x[0, at] + b * x[1, at] + c * x[2, at]
+                total = total + d * x[3, at] + e * x[4, at] + f * x[5, at]
+                store(gradient, target, total + g * x[6, at] + h * x[7, at])
 
 
 @kernel(fastmath={"contract"})
