@@ -51,13 +51,11 @@ def test_the_gradient_of_the_evidence_matches_differences():
     points = rng.normal(size=(30, 3)).astype(np.float32)
 
     def at_the_mode(logs):
-        trial, values = replace(start), np.exp(logs)
-        return [trial.gradient(points, values[:3].astype(np.float32), values[3]) for _ in range(8)][
-            -1
-        ]
+        trial = replace(start)
+        return [trial.gradient(points, kernel.Kernel.from_logs(logs)) for _ in range(8)][-1]
 
-    logs = np.log([0.5, 0.3, 0.4, 3.0])
-    rises = [at_the_mode(logs + h)[0] - at_the_mode(logs - h)[0] for h in 0.02 * np.eye(4)]
+    logs = np.log([0.5, 0.3, 0.4, 3.0, 0.1])
+    rises = [at_the_mode(logs + h)[0] - at_the_mode(logs - h)[0] for h in 0.02 * np.eye(5)]
     assert_allclose(at_the_mode(logs)[1], np.array(rises) / 0.04, atol=0.03)
 
 

@@ -4,7 +4,7 @@ It gives the Laplace approximation of the marginal likelihood, its gradient, and
 """
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +12,12 @@ from scipy import linalg, optimize, sparse
 from scipy.special import expit, logit
 
 from ...core.aliases import Floats
-from ...core.blocks import map_blocks, row_blocks
+from ...core.blocks import map_blocks, row_blocks, run_blocks
 from ...fit.terms import design_matrix
 from .inputs import AdditiveFit
 from .kernel import (
+    Kernel,
     Matrix,
-    correlation,
     correlation_and_slope,
     inducing_points,
     squared_distances,
@@ -35,9 +35,17 @@ class _Step:
     """A Newton step of a logistic regression with a standard normal prior."""
 
     mean: Floats
-    covariance: Matrix
+    covariance: Floats
     logits: Floats
     log_evidence: float
+
+
+class _Features(NamedTuple):
+    design: Matrix  # the additive directions, then the basis
+    values: Matrix  # the kernel's, over (case, point)
+    slope: Matrix  # their derivatives by the squared distance
+    whiten: Floats
+    among_slope: Floats  # the same derivatives among the points
 
 
 @dataclass
@@ -93,7 +101,7 @@ class Contrast:
         loss = self.weights @ np.logaddexp(0, np.where(self.observed, -logits, logits))
         self.logits = self.logits + (logits - self.logits).clip(-2, 2)
         log_evidence = -loss - mean @ mean / 2 - np.log(factor.diagonal()).sum()
-        return _Step(mean, (root.T @ root).astype(np.float32), logits, log_evidence)
+        return _Step(mean, root.T @ root, logits, log_evidence)
 
     def pair_scores(self, columns: NDArray[np.intp]) -> Floats:
         """Return for each input the largest score test of a product with another column's."""
@@ -127,62 +135,82 @@ class Contrast:
         count = min(max(int(_POINTS_A_FREEDOM * self.freedom), _LEAST_POINTS), most)
         return inducing_points(self.cases, weights, importance(self.curvature), count, rng)
 
-    def gain(self, points: Matrix, weights: Matrix, scale: float) -> float:
+    def gain(self, points: Matrix, kernel: Kernel) -> float:
         """Return the gain in log evidence, and stay where the logits are."""
-        placed = (points * weights).astype(float)
-        whiten = whitening(correlation(squared_distances(placed, placed)))
-        design, trial = self._design(points, weights, scale * whiten)[0], replace(self)
+        design, trial = self._features(points, kernel).design, replace(self)
         trial.advance(design)
         return trial.advance(design).log_evidence - self.null_evidence
 
-    def gradient(self, points: Matrix, weights: Matrix, scale: float) -> tuple[float, Floats]:
-        """Return the gain in log evidence, and its gradient by the log weights and log scale."""
-        placed = (points * weights).astype(float)
-        among, among_slope = correlation_and_slope(squared_distances(placed, placed))
-        whiten = whitening(among)
-        projection, own = (scale * whiten).astype(np.float32), self.additive.shape[1]
-        design, slope = self._design(points, weights, projection)
-        step, by_features = self._by_design(design)
+    def gradient(self, points: Matrix, kernel: Kernel) -> tuple[float, Floats]:
+        """Return the gain in log evidence, and its gradient by the logs of the kernel's numbers.
+
+        It goes through the mode as well. By the design it is ``pulls @ paths``, less the curvature
+        times ``design @ covariance``.
+        """
+        design, values, slope, whiten, among_slope = self._features(points, kernel)
+        before, chances, curvature = self.logits, expit(self.logits), self.curvature
+        residual, step, own = self.residual, self.advance(design), self.additive.shape[1]
         self.freedom = float(np.sum(1 - step.covariance.diagonal()[own:]))
+        projection = kernel.scale * whiten
+        by_additive, by_point = step.covariance[:, :own], step.covariance[:, own:] @ projection.T
+        to_spread = np.c_[by_additive, by_point].astype(np.float32)
+        spread, variances = np.empty_like(design), np.empty(len(design))
 
-        def back(rows: slice) -> tuple[Floats, Matrix]:
-            by_basis = by_features[rows, own:]
-            by_squares = by_basis @ projection.T * slope[rows]
-            return _by_weights(by_squares, self.cases[rows], points), design[
-                rows, own:
-            ].T @ by_basis
+        def forward(rows: slice) -> None:
+            part = np.matmul(design[rows], to_spread, out=spread[rows])
+            variances[rows] = np.vecdot(part[:, :own], self.additive[rows])
+            variances[rows] += np.vecdot(part[:, own:], values[rows])
 
-        parts = zip(*map_blocks(back, self._blocks()), strict=True)
-        by_weights, inner = (np.sum(part, axis=0) for part in parts)
+        run_blocks(forward, self._blocks())
+        residual -= curvature * (step.logits - before)
+        by_logits = variances * curvature * (chances - 0.5)
+        moved = step.covariance @ (by_logits.astype(np.float32) @ design)
+        shift = design @ moved.astype(np.float32)
+        pulls = np.c_[residual + by_logits - curvature * shift, residual].astype(np.float32)
+        paths = np.stack([step.mean, moved])[:, own:]
+        paths_by_point = (paths @ projection.T).astype(np.float32)
+
+        def back(rows: slice) -> Floats:
+            by_squares = pulls[rows] @ paths_by_point
+            by_squares -= curvature[rows, None].astype(np.float32) * spread[rows, own:]
+            by_squares *= slope[rows]
+            return _by_weights(by_squares, self.cases[rows], points)
+
+        # The basis, transposed, times the gradient by the basis.
+        inner = (pulls.T @ design)[:, own:].T @ paths + step.covariance[own:, own:]
+        inner -= np.eye(len(inner))
         by_among = whiten @ (inner + inner.T) @ whiten.T / -4
-        by_weights = by_weights + _by_weights(by_among * among_slope, points, points)
-        gradient = np.r_[2 * weights**2 * by_weights, np.trace(inner)]
+        by_weights = _by_weights(by_among * among_slope, points, points)
+        by_weights = sum(map_blocks(back, self._blocks()), by_weights)
+        by_scale = np.trace(inner)
+        by_rounding = kernel.rounding * by_weights[-1] + kernel.rounding**0.5 / 4 * by_scale
+        gradient = np.r_[2 * kernel.weights**2 * by_weights[:-1], by_scale, by_rounding]
         return step.log_evidence - self.null_evidence, gradient
 
-    def _design(self, points: Matrix, weights: Matrix, projection: Matrix) -> tuple[Matrix, Matrix]:
-        """Return the additive directions beside the basis, and the kernel's slopes."""
-        single = projection.astype(np.float32)
+    def slopes(self, points: Matrix, kernel: Kernel) -> Floats:
+        """Advance, and return the process's derivative by each input, over (case, input)."""
+        design, _, slope, whiten, _ = self._features(points, kernel)
+        mean = self.advance(design).mean[self.additive.shape[1] :]
+        slope *= (kernel.scale * whiten @ mean).astype(np.float32)
+        return 2 * kernel.weights**2 * (slope.sum(axis=1)[:, None] * self.cases - slope @ points)
 
-        def features(rows: slice) -> tuple[Matrix, Matrix]:
-            squares = squared_distances(self.cases[rows] * weights, points * weights)
-            values, slope = correlation_and_slope(squares)
-            return np.c_[self.additive[rows], values @ single], slope
+    def _features(self, points: Matrix, kernel: Kernel) -> _Features:
+        placed, own = points * kernel.weights, self.additive.shape[1]
+        among = squared_distances(placed.astype(float), placed.astype(float))
+        among, among_slope = correlation_and_slope(among, kernel.rounding)
+        whiten = whitening(among)
+        projection = (kernel.scale * whiten).astype(np.float32)
+        design = np.empty((len(self.cases), own + len(points)), np.float32)
+        values, slope = np.empty((2, len(self.cases), len(points)), np.float32)
 
-        design, slope = map(np.vstack, zip(*map_blocks(features, self._blocks()), strict=True))
-        return design, slope
+        def fill(rows: slice) -> None:
+            squares = squared_distances(self.cases[rows] * kernel.weights, placed)
+            values[rows], slope[rows] = correlation_and_slope(squares, kernel.rounding)
+            design[rows, :own] = self.additive[rows]
+            np.matmul(values[rows], projection, out=design[rows, own:])
 
-    def _by_design(self, design: Matrix) -> tuple[_Step, Matrix]:
-        """Advance, and differentiate the log evidence by the design, through the mode as well."""
-        before, chances, curvature = self.logits, expit(self.logits), self.curvature
-        residual, step = self.residual, self.advance(design)
-        residual = residual - curvature * (step.logits - before)
-        spread = np.vstack(list(map_blocks(lambda r: design[r] @ step.covariance, self._blocks())))
-        by_logits = np.einsum("ij,ij->i", spread, design) * curvature * (chances - 0.5)
-        moved = by_logits.astype(np.float32) @ spread
-        pulls = np.c_[residual + by_logits - curvature * (design @ moved), residual]
-        spread *= -curvature.astype(np.float32)[:, None]
-        spread += pulls.astype(np.float32) @ np.stack([step.mean, moved], dtype=np.float32)
-        return step, spread
+        run_blocks(fill, self._blocks())
+        return _Features(design, values, slope, whiten, among_slope)
 
     def _blocks(self) -> list[slice]:
         return row_blocks(len(self.cases), _BLOCK)
@@ -194,9 +222,10 @@ def importance(curvature: Floats) -> Floats:
 
 
 def _by_weights(by_squares: Matrix, left: Matrix, right: Matrix) -> Floats:
-    """Turn a gradient by squared distances into one by each input's squared weight."""
-    ends = by_squares.sum(axis=1) @ left**2 + by_squares.sum(axis=0) @ right**2
-    return (ends - 2 * np.sum(by_squares @ right * left, axis=0)).astype(float)
+    """Turn a gradient by squared distances into one by each squared weight, then the rounding."""
+    totals = by_squares.sum(axis=1)
+    ends = totals @ left**2 + by_squares.sum(axis=0) @ right**2
+    return np.append(ends - 2 * np.sum(by_squares @ right * left, axis=0), totals.sum(dtype=float))
 
 
 def _local_case_control(

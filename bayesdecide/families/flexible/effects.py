@@ -16,7 +16,6 @@ from ...fit.training import Training
 from ..scorecard.effects import MeanEffects
 from ..scorecard.reasons import against_rest
 from .inputs import positions
-from .kernel import correlation
 from .predictor import FlexiblePredictor
 
 _MOST_TRIED = 12  # values of a feature
@@ -79,7 +78,7 @@ class _GivenTheRest(MeanEffects):
         return np.concatenate([np.zeros(0), *map_blocks(least, blocks)])
 
     def _odds(self, squares: Floats) -> Floats:
-        return np.einsum("ij,j->i", correlation(squares), self.by_point)
+        return np.einsum("ij,j->i", self.process.correlation(squares), self.by_point)
 
     def _tried(self, at: int) -> tuple[Floats, Floats]:
         """Return effects and positions: of the value best on its own, and of those most unlike."""

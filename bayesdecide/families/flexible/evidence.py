@@ -4,7 +4,6 @@ The inputs' weights and the process's scale climb the Laplace approximation of t
 likelihood. Each state is set against the rest, on the cases that tell the most.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,8 +13,8 @@ from scipy.special import chdtri
 
 from ...core.aliases import Floats
 from .contrast import Contrast
-from .inputs import AdditiveFit
-from .kernel import Matrix
+from .inputs import AdditiveFit, Input, positions, step_inputs
+from .kernel import Kernel
 
 
 class Stage(NamedTuple):
@@ -31,9 +30,13 @@ class Stage(NamedTuple):
 _CASES, _LEAST_CASES = 10_000, 2500  # of all contrasts together, and of each
 _MOST_CONTRASTS = 8
 _TRIALS = [Stage(128, 6, 0.4, pooling=0.3), Stage(160, 6, 0.35, pooling=0.3)]
-_THINNING, _POLISHING = Stage(450, 8, 0.45, sparsity=0.7), Stage(450, 4, 0.25)
+_EDGE_SCORE = 13.0  # the chi-square at which the process gets a step
+_THINNING = [Stage(300, 4, 0.45, sparsity=0.7), Stage(450, 6, 0.45, sparsity=0.7)]
+_POLISHING = Stage(640, 4, 0.25)
+_FIRST_STEP = 0.4  # a new step's weight, as a share of the ramp's that it sharpens
 _PRICE_OF_INPUT = 1.5  # in log marginal likelihood, as are the gains
 _LOG_OF_NOTHING = -15.0
+_FIRST_ROUNDING, _ROUNDING_PRECISION = 0.01, 0.2  # the prior of its log
 _LEAST_GAIN = 10.0  # in log marginal likelihood
 _GAIN_BY_LUCK = 0.25  # for each weight that is tuned
 _FALSE_ALARMS = 0.001
@@ -42,17 +45,19 @@ _LEAST_SHARE = 0.002  # of the additive model's log loss
 
 @dataclass(frozen=True)
 class Hyperparameters:
-    """Each input's weight in the distance, and the process's standard deviation in log odds."""
+    """The inputs and their kernel, in which one that was dropped has a weight of 0."""
 
-    weights: Floats
-    scale: float
+    inputs: list[Input]
+    kernel: Kernel
     curvature: Floats  # the likelihood's in each case, or 0 if it was left out
 
 
 def learn_hyperparameters(
-    fit: AdditiveFit, cases: Matrix, columns: Sequence[int], rng: np.random.Generator
+    fit: AdditiveFit, inputs: list[Input], rng: np.random.Generator
 ) -> Hyperparameters | None:
-    """Weigh the (case, input) values, which come from `columns`. None means no interactions."""
+    """Weigh the inputs, and add any that the process turns out to lack. None: no interactions."""
+    cases = positions(inputs, fit.data).astype(np.float32)
+    columns = np.array([each.column for each in inputs])
     counts = fit.observed.sum(axis=0)
     states = [1] if len(counts) == 2 else np.argsort(-counts, kind="stable")[:_MOST_CONTRASTS]
     most = max(_CASES // len(states), _LEAST_CASES)
@@ -60,25 +65,42 @@ def learn_hyperparameters(
     share = 1.0 if len(states) == 1 else 1 - 1 / len(counts)  # contrasts repeat one another
     loss = -fit.weights @ np.log(fit.probabilities[fit.observed].clip(1e-9))
     tests = (Contrast.pair_scores, Contrast.triple_scores)
-    scores = np.stack([test(x, np.asarray(columns)) for x in contrasts for test in tests]).max(0)
+    scores = np.stack([test(x, columns) for x in contrasts for test in tests]).max(0)
     needed = max(_needed_gain(scores), _LEAST_SHARE * float(loss))
     start = np.maximum(scores - 6, 0) + 1
-    ascent = _Ascent(contrasts, share, np.log(np.r_[np.sqrt(start / start.sum()), 2.0]))
+    ascent = _Ascent(
+        fit,
+        inputs,
+        contrasts,
+        share,
+        np.log(np.r_[np.sqrt(start / start.sum()), 2.0, _FIRST_ROUNDING]),
+    )
     for stage, least in zip(_TRIALS, (needed / 2, needed), strict=True):
         if ascent.run(stage, rng) < least:
             return None
-    ascent.run(_THINNING, rng)
-    kept = ascent.prune(cases.std(axis=0), np.asarray(columns), rng)
+    for stage in _THINNING:
+        ascent.sharpen(rng)
+        ascent.run(stage, rng)
+    kept = ascent.prune(rng)
     ascent.run(_POLISHING, rng)
     curvature = np.sum([np.bincount(x.rows, x.curvature, len(cases)) for x in contrasts], axis=0)
-    weights, scale = np.exp(ascent.logs[:-1]) * kept, float(np.exp(ascent.logs[-1]))
-    return Hyperparameters(weights, scale, curvature / min(len(contrasts), 2))
+    kernel = Kernel.from_logs(ascent.logs)
+    kernel = kernel._replace(weights=kernel.weights * kept)
+    return Hyperparameters(ascent.inputs, kernel, curvature / min(len(contrasts), 2))
 
 
 class _Ascent:
-    """Adam on the log weights and the log scale. Fresh inducing points make the gradient noisy."""
+    """Adam on the logs of the kernel's numbers. Fresh inducing points make the gradient noisy."""
 
-    def __init__(self, contrasts: list[Contrast], share: float, logs: Floats) -> None:
+    def __init__(
+        self,
+        fit: AdditiveFit,
+        inputs: list[Input],
+        contrasts: list[Contrast],
+        share: float,
+        logs: Floats,
+    ) -> None:
+        self.fit, self.inputs = fit, inputs
         self.contrasts, self.share, self.logs = contrasts, share, logs
         self._mean, self._square, self._steps = 0 * logs, 0 * logs, 0
 
@@ -86,33 +108,69 @@ class _Ascent:
         """Climb, and return the better gain of the last two times that points were placed."""
         gains = []
         for step in range(stage.steps):
-            weights, scale = np.exp(self.logs[:-1], dtype=np.float32), np.exp(self.logs[-1])
+            kernel = Kernel.from_logs(self.logs)
             if step % 2 == 0:
-                points = [each.points(weights, stage.points, rng) for each in self.contrasts]
+                points = [each.points(kernel.weights, stage.points, rng) for each in self.contrasts]
             pairs = zip(self.contrasts, points, strict=True)
-            found = [each.gradient(own, weights, scale) for each, own in pairs]
+            found = [each.gradient(own, kernel) for each, own in pairs]
             gain, gradient = (self.share * sum(part) for part in zip(*found, strict=True))
             log_prior, by_prior = _log_prior(self.logs, stage)
             gains.append(gain + log_prior)
             self._move(gradient + by_prior, stage.size * min(1, (stage.steps - step) / 3))
         return float(max(gains[::2][-2:]))
 
-    def prune(
-        self, spreads: Floats, columns: NDArray[np.intp], rng: np.random.Generator
-    ) -> NDArray[np.bool_]:
+    def sharpen(self, rng: np.random.Generator) -> None:
+        """Add a step wherever the process changes along a number faster than it can follow.
+
+        Such an edge need not show in the number's own effect. The test is of a step in the input,
+        which moves a case's log odds by the process's slope there.
+        """
+        kernel, count = Kernel.from_logs(self.logs), len(self.fit.observed)
+        slopes = [
+            each.slopes(each.points(kernel.weights, _THINNING[0].points, rng), kernel)
+            for each in self.contrasts
+        ]
+        energy = sum(x.curvature @ own**2 for x, own in zip(self.contrasts, slopes, strict=True))
+        ramps = {self.inputs[at].column: at for at in np.argsort(energy) if self.inputs[at].is_ramp}
+        for column, at in sorted(ramps.items()):
+            weights, response = np.zeros((2, count, len(slopes)))
+            for state, (each, own) in enumerate(zip(self.contrasts, slopes, strict=True)):
+                weights[each.rows, state] = each.curvature * own[:, at] ** 2
+                response[each.rows, state] = each.residual * own[:, at]
+            if len(slopes) == 1:  # the one contrast stands for both states
+                weights, response = weights.repeat(2, axis=1), response.repeat(2, axis=1)
+            for step in step_inputs(column, self.fit.data[column], weights, response, _EDGE_SCORE):
+                if all((x.column, x.knots) != (column, step.knots) for x in self.inputs):
+                    self._add(step, self.logs[at] + np.log(_FIRST_STEP))
+
+    def _add(self, new: Input, log_weight: float) -> None:
+        self.inputs = [*self.inputs, new]
+        values = new(self.fit.data[new.column]).astype(np.float32)
+        for each in self.contrasts:
+            each.cases = np.c_[each.cases, values[each.rows]]
+        self.logs = np.insert(self.logs, -2, log_weight)
+        self._mean, self._square = np.insert(self._mean, -2, 0), np.insert(self._square, -2, 0)
+
+    def prune(self, rng: np.random.Generator) -> NDArray[np.bool_]:
         """Drop as many of the lightest inputs as do not earn their price. Say which are kept."""
-        weights, scale = np.exp(self.logs[:-1], dtype=np.float32), np.exp(self.logs[-1])
-        pairs = [(each, each.points(weights, _THINNING.points, rng)) for each in self.contrasts]
-        ranks = np.argsort(np.argsort(-weights * spreads, kind="stable"))
+        kernel = Kernel.from_logs(self.logs)
+        pairs = [
+            (each, each.points(kernel.weights, _THINNING[-1].points, rng))
+            for each in self.contrasts
+        ]
+        spreads = positions(self.inputs, self.fit.data).std(axis=0)
+        columns = np.array([each.column for each in self.inputs])
+        ranks = np.argsort(np.argsort(-kernel.weights * spreads, kind="stable"))
         best, kept, count = -np.inf, ranks >= 0, len(ranks)
         while len(set(columns[tried := ranks < count])) >= 2:
-            gain = self.share * sum(x.gain(points, weights * tried, scale) for x, points in pairs)
+            fewer = kernel._replace(weights=kernel.weights * tried)
+            gain = self.share * sum(each.gain(points, fewer) for each, points in pairs)
             if (worth := gain - _PRICE_OF_INPUT * count) < best - _LEAST_GAIN:
                 break
             if worth > best:
                 best, kept = worth, tried
             count = int(0.7 * count)
-        self.logs[:-1][~kept] = _LOG_OF_NOTHING
+        self.logs[:-2][~kept] = _LOG_OF_NOTHING
         return kept
 
     def _move(self, gradient: Floats, size: float) -> None:
@@ -120,7 +178,9 @@ class _Ascent:
         self._mean += 0.5 * (gradient - self._mean)
         self._square += 0.3 * (gradient**2 - self._square)
         mean, square = self._mean / (1 - 0.5**self._steps), self._square / (1 - 0.7**self._steps)
-        self.logs = self.logs + size * mean / np.sqrt(square + 0.1)
+        step = size * mean / np.sqrt(square + 0.1)
+        step[-1] *= 2  # the rounding is a squared distance
+        self.logs = self.logs + step
 
 
 def _needed_gain(scores: Floats) -> float:
@@ -130,8 +190,13 @@ def _needed_gain(scores: Floats) -> float:
 
 
 def _log_prior(logs: Floats, stage: Stage) -> tuple[float, Floats]:
-    """Return that of the log weights and the log scale, with its gradient."""
-    weights, scale = logs[:-1], logs[-1] - 1
+    """Return that of the logs of the kernel's numbers, with its gradient."""
+    weights, scale, rounding = logs[:-2], logs[-2] - 1, logs[-1] - np.log(_FIRST_ROUNDING)
     apart = weights - weights.mean()
-    value = -(stage.pooling * apart @ apart + scale**2) / 2 - stage.sparsity * weights.sum()
-    return float(value), -np.r_[stage.pooling * apart + stage.sparsity, scale]
+    value = (
+        -(stage.pooling * apart @ apart + scale**2 + _ROUNDING_PRECISION * rounding**2) / 2
+        - stage.sparsity * weights.sum()
+    )
+    return float(value), -np.r_[
+        stage.pooling * apart + stage.sparsity, scale, _ROUNDING_PRECISION * rounding
+    ]

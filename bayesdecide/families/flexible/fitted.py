@@ -14,7 +14,6 @@ from ...core.tables import Table
 from ...fit.fitted import Fit
 from ...kernels.intervals import Interval
 from ..scorecard.reasons import against_rest
-from .kernel import correlation
 from .process import Process
 from .reasons import FlexibleReasons
 
@@ -115,7 +114,7 @@ def _pair_strengths(process: Process, coefficients: Floats) -> tuple[np.ndarray,
 
     def swapped(*some: int) -> Floats:
         moved = sum((parts[at][partner] - parts[at][own] for at in some), squares.copy())
-        return correlation(np.maximum(moved, 0)) @ by_point
+        return process.correlation(np.maximum(moved, 0)) @ by_point
 
     neither, alone = swapped(), {at: swapped(at) for at in columns}
 

@@ -4,7 +4,7 @@ A number gives its rank, its clipped value, its effect, the steps in that, and w
 missing. A category gives its commonest levels and its effect. The evidence weighs each.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any, Self
@@ -40,6 +40,11 @@ class Input:
         if self.knots is None:
             return np.append(self.values, self.otherwise)[np.maximum(data, -1)]
         return np.where(np.isnan(data), self.otherwise, np.interp(data, self.knots, self.values))
+
+    @property
+    def is_ramp(self) -> bool:
+        """Whether it changes gradually with a number."""
+        return self.knots is not None and self.knots[-1] > np.nextafter(self.knots[0], np.inf)
 
     def scaled(self, factor: float, origin: float = 0.0) -> Self:
         """Return the input less `origin`, times `factor`."""
@@ -111,10 +116,34 @@ def candidate_inputs(additive: AdditiveFit, excluded: Collection[int]) -> list[I
     for at in sorted(columns, key=lambda at: -additive.effect(at).std()):
         if len(inputs) >= MOST_INPUTS:
             break
-        for each in _column_inputs(at, additive):
-            if spread := np.ptp(found := each(additive.data[at])):
-                inputs.append(each.scaled(float(1 / spread), float(found.mean())))
+        inputs += _standardised(_column_inputs(at, additive), additive.data[at])
     return sorted(inputs, key=lambda each: each.column)
+
+
+def step_inputs(
+    at: int, numbers: Floats, weights: Floats, response: Floats, least: float = _STEP_SCORE
+) -> list[Input]:
+    """Return the steps in a column that a regression with (case, state) weights calls for."""
+    known = ~np.isnan(numbers)
+    cuts = _steps(numbers[known], weights[known], response[known], least)
+    steps = (
+        Input(
+            at,
+            [cut, float(np.nextafter(cut, np.inf))],
+            [0, 1],
+            float(np.mean(numbers[known] > cut)),
+        )
+        for cut in cuts
+    )
+    return _standardised(steps, numbers)
+
+
+def _standardised(inputs: Iterable[Input], data: NDArray[Any]) -> list[Input]:
+    return [
+        each.scaled(float(1 / spread), float(found.mean()))
+        for each in inputs
+        if (spread := np.ptp(found := each(data)))
+    ]
 
 
 def _column_inputs(at: int, additive: AdditiveFit) -> Iterator[Input]:
@@ -160,12 +189,12 @@ def _number_inputs(term: Term, knots: Sequence[float], additive: AdditiveFit) ->
         yield through([low, high], [0, 1])
     if (scores := additive.scores(term)) is not None:
         yield through(knots, scores)
-    weights, response = additive.working(additive.effect(at))
-    for cut in _steps(numbers, weights[known], response[known]):
-        yield through([cut, float(np.nextafter(cut, np.inf))], [0, 1])
+    yield from step_inputs(at, additive.data[at], *additive.working(additive.effect(at)))
 
 
-def _steps(numbers: Floats, weights: Floats, response: Floats) -> list[float]:
+def _steps(
+    numbers: Floats, weights: Floats, response: Floats, least: float = _STEP_SCORE
+) -> list[float]:
     """Find where a column's effect jumps: forward selection of steps beside a line in its rank."""
     distinct, places, counts = np.unique(numbers, return_inverse=True, return_counts=True)
     below = np.cumsum(counts)
@@ -180,7 +209,7 @@ def _steps(numbers: Floats, weights: Floats, response: Floats) -> list[float]:
     while len(cuts) < _MOST_STEPS:
         each = (_step_scores(basis, *state) for state in zip(weights, response, strict=True))
         scores = allowed * sum(each, np.zeros(len(last))) * (states - 1) / states
-        if scores[best := scores.argmax()] < _STEP_SCORE + 2 * (states - 2):
+        if scores[best := scores.argmax()] < least + 2 * (states - 2):
             break
         cuts.append(float(distinct[last[best]] / 2 + distinct[last[best] + 1] / 2))
         basis = np.c_[basis, np.arange(len(last)) > best]

@@ -1,9 +1,10 @@
 """The covariance of the Gaussian process, and the points that summarise it.
 
-The kernel is exp(-distance), whose draws are rough enough to follow thresholds.
+The kernel is exp(-distance), whose draws are rough enough to follow thresholds. A `rounding` is
+added to the squared distance: the more of it, the smoother they are.
 """
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +16,20 @@ from ...core.blocks import BLOCK_VALUES, map_blocks, row_blocks
 type Matrix = NDArray[Any]  # in single or double precision
 
 LEAST_AVERAGED = 5  # cases behind any point that a fit keeps
-_ROUNDING = 1e-3  # added to squared distances: it rounds the kernel's cusp, so that it has a slope
 _JITTER = 1e-4
+
+
+class Kernel(NamedTuple):
+    """The inputs' weights in the distance, the standard deviation in log odds, and the rounding."""
+
+    weights: Matrix
+    scale: float
+    rounding: float
+
+    @classmethod
+    def from_logs(cls, logs: Floats) -> Self:
+        """Take the logs of those numbers, in that order."""
+        return cls(np.exp(logs[:-2], dtype=np.float32), *np.exp(logs[-2:]).tolist())
 
 
 def squared_distances(left: Matrix, right: Matrix) -> Matrix:
@@ -27,16 +40,17 @@ def squared_distances(left: Matrix, right: Matrix) -> Matrix:
     return np.maximum(squares, 0, out=squares)
 
 
-def correlation(squares: Matrix) -> Matrix:
+def correlation(squares: Matrix, rounding: float) -> Matrix:
     """Turn squared distances into the kernel's values, in place."""
-    squares += _ROUNDING
-    return np.exp(np.negative(np.sqrt(squares, out=squares), out=squares), out=squares)
+    squares += rounding
+    np.subtract(rounding**0.5, np.sqrt(squares, out=squares), out=squares)
+    return np.exp(squares, out=squares)
 
 
-def correlation_and_slope(squares: Matrix) -> tuple[Matrix, Matrix]:
+def correlation_and_slope(squares: Matrix, rounding: float) -> tuple[Matrix, Matrix]:
     """Return `correlation`, and its derivative by the squared distance."""
-    slope = -0.5 / np.sqrt(squares + _ROUNDING)
-    values = correlation(squares)
+    slope = -0.5 / np.sqrt(squares + rounding)
+    values = correlation(squares, rounding)
     slope *= values
     return values, slope
 

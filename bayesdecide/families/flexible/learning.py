@@ -1,6 +1,6 @@
 """From the training cases and their additive model to the process, if they call for one."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +18,16 @@ from ...inference.likelihood import Cases, Likelihood
 from ..scorecard.family import Scorecard
 from .contrast import importance
 from .evidence import Hyperparameters, learn_hyperparameters
-from .inputs import AdditiveFit, Input, candidate_inputs, positions
-from .kernel import Matrix, anonymous, correlation, inducing_points, squared_distances, whitening
+from .inputs import AdditiveFit, candidate_inputs, positions
+from .kernel import (
+    Kernel,
+    Matrix,
+    anonymous,
+    correlation,
+    inducing_points,
+    squared_distances,
+    whitening,
+)
 from .process import Process
 
 _SEED = 0  # so that the model is the same under every seed of the user's
@@ -29,7 +37,7 @@ _LEAST_FUNCTIONS = 16
 _CHEAP_FUNCTIONS = 160  # the weaker of them add little to the fit, but make the intervals honest
 _MOST_COEFFICIENTS = 1500  # of the basis, for all states together
 # The most basis functions by the number of rows. Time and memory follow their product.
-_ROWS, _MOST_FUNCTIONS = [10**4, 4 * 10**4, 2 * 10**5, 10**6, 3 * 10**6], [800, 400, 300, 240, 80]
+_ROWS, _MOST_FUNCTIONS = [25_000, 10**5, 10**6, 3 * 10**6], [900, 450, 240, 80]
 _LEAST_INFORMATION = 0.3  # of a basis function, in units of its prior precision
 
 
@@ -55,15 +63,13 @@ def learn_process(
         return None
     additive = _additive_fit(card, training.rows(rows), weights[rows])
     inputs = candidate_inputs(additive, excluded)
-    columns = [each.column for each in inputs]
-    if len(set(columns)) < 2:
+    if len({each.column for each in inputs}) < 2:
         return None
-    cases = positions(inputs, additive.data).astype(np.float32)
-    if (found := learn_hyperparameters(additive, cases, columns, rng)) is None:
+    if (found := learn_hyperparameters(additive, inputs, rng)) is None:
         return None
     affordable = int(np.interp(np.log(training.cases), np.log(_ROWS), _MOST_FUNCTIONS))
     most = min(room, affordable, max(_MOST_COEFFICIENTS // logits, _LEAST_FUNCTIONS))
-    return _process(additive, inputs, found, most, weights.sum() / weights[rows].sum(), rng)
+    return _process(additive, found, most, weights.sum() / weights[rows].sum(), rng)
 
 
 def _chosen_rows(training: Training, weights: Floats, rng: np.random.Generator) -> NDArray[np.intp]:
@@ -99,14 +105,14 @@ def _additive_fit(card: Scorecard, training: Training, weights: Floats) -> Addit
 
 def _process(
     additive: AdditiveFit,
-    inputs: Sequence[Input],
     found: Hyperparameters,
     most: int,
     rows_per_case: float,
     rng: np.random.Generator,
 ) -> Process:
     """Place many inducing points, and keep only what the cases can tell about."""
-    inputs = [x.scaled(w) for x, w in zip(inputs, found.weights.tolist(), strict=True) if w]
+    weighed = zip(found.inputs, found.kernel.weights.tolist(), strict=True)
+    inputs = [each.scaled(weight) for each, weight in weighed if weight]
     exact = positions(inputs, additive.data)
     everyone, used = exact.astype(np.float32), found.curvature > 0
     cases, curvature = everyone[used], found.curvature[used]
@@ -114,9 +120,9 @@ def _process(
     points = inducing_points(cases, np.ones(1, np.float32), importance(curvature), count, rng)
     points = np.unique(anonymous(points, cases), axis=0)
     weights = importance(curvature) * rows_per_case
-    projection = _informed_projection(cases, weights, points, found.scale)[:, :most]
+    projection = _informed_projection(cases, weights, points, found.kernel)[:, :most]
     kept = [np.asarray(x, np.float32) for x in (points, projection, _background(everyone, rng))]
-    return Process(inputs, kept[0], kept[1], kept[2]).covering(exact)
+    return Process(inputs, kept[0], kept[1], kept[2], found.kernel.rounding).covering(exact)
 
 
 def _background(cases: Matrix, rng: np.random.Generator) -> Floats:
@@ -126,13 +132,20 @@ def _background(cases: Matrix, rng: np.random.Generator) -> Floats:
     return anonymous(cases[samples[errors.argmin()]], cases)
 
 
-def _informed_projection(cases: Matrix, curvature: Floats, points: Floats, scale: float) -> Floats:
+def _informed_projection(
+    cases: Matrix, curvature: Floats, points: Floats, kernel: Kernel
+) -> Floats:
     """Rotate the whitened basis to the likelihood's principal axes, the best determined first."""
-    whiten = scale * whitening(correlation(squared_distances(points, points)))
+    whiten = kernel.scale * whitening(
+        correlation(squared_distances(points, points), kernel.rounding)
+    )
     single_points, single_whiten = points.astype(np.float32), whiten.astype(np.float32)
 
     def gram(rows: slice) -> Matrix:
-        basis = correlation(squared_distances(cases[rows], single_points)) @ single_whiten
+        basis = (
+            correlation(squared_distances(cases[rows], single_points), kernel.rounding)
+            @ single_whiten
+        )
         basis *= np.sqrt(curvature[rows, None])
         return basis.T @ basis
 

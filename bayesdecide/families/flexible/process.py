@@ -29,6 +29,8 @@ class Process:
         From a case's correlations with the points to the basis functions.
     background : array over (point, input)
         Other such means, spread like the cases, over which effects are averaged.
+    rounding : float
+        Of the kernel.
     least_variance : float
         The least prior variance that the basis gives a training case.
     """
@@ -37,6 +39,7 @@ class Process:
     points: Singles
     projection: Singles
     background: Singles
+    rounding: float
     least_variance: float = 0.0
 
     @property
@@ -56,6 +59,10 @@ class Process:
         """Return the (case, point) squared distances, along all the inputs or some."""
         return squares_to(np.ascontiguousarray(cases[:, inputs], float), self._by_input[inputs])
 
+    def correlation(self, squares: Floats) -> Floats:
+        """Turn squared distances into the kernel's values, in place."""
+        return correlation(squares, self.rounding)
+
     def project(self, correlations: Floats) -> Singles:
         """Turn (case, point) correlations, or any sums of them, into basis functions."""
         return self._projection.times(correlations)
@@ -65,7 +72,7 @@ class Process:
         basis = np.empty((len(cases), self.count), np.float32)
 
         def fill(rows: slice) -> None:
-            basis[rows] = self.project(correlation(self.squares(cases[rows])))
+            basis[rows] = self.project(self.correlation(self.squares(cases[rows])))
 
         run_blocks(fill, row_blocks(len(cases), BLOCK_VALUES // len(self.points)))
         return basis

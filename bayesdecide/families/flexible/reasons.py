@@ -17,7 +17,7 @@ from ...fit.linear import LinearPredictor
 from ...fit.training import Training
 from ...kernels.intervals import Interval
 from ..scorecard.reasons import Reasons, against_rest
-from .kernel import correlation, correlation_and_slope
+from .kernel import correlation_and_slope
 from .predictor import FlexiblePredictor
 from .process import Process
 from .products import Singles
@@ -134,11 +134,14 @@ def _shares(process: Process, cases: Floats) -> list[Singles]:
     along = (start + lengths - end) / 2  # the inner product of each case and point
     nodes, weights = np.polynomial.legendre.leggauss(_NODES)
     by_point = sum(
-        weight * correlation_and_slope(np.maximum(start - 2 * t * along + t**2 * lengths, 0))[1]
+        weight
+        * correlation_and_slope(
+            np.maximum(start - 2 * t * along + t**2 * lengths, 0), process.rounding
+        )[1]
         for t, weight in zip((nodes + 1) / 2, weights, strict=True)
     )
     # The other integral is taken from the total, so that no error of quadrature remains in the sum.
-    change = correlation(end) - correlation(start[None].copy())
+    change = process.correlation(end) - process.correlation(start[None].copy())
     by_length = (change + by_point * along) / lengths.clip(1e-12)
     shares = []
     for column in np.unique(process.owners):
@@ -158,11 +161,11 @@ def _dependence(process: Process, columns: list[int]) -> Callable[[Floats], Sing
     own, background = np.isin(process.owners, columns), process.background.astype(float)
     rest, usual = process.squares(background, ~own), process.squares(background, own)
     pairings = (np.roll(usual, shift, axis=0) + rest for shift in range(1, _PAIRINGS + 1))
-    centre = np.mean([correlation(squares).mean(axis=0) for squares in pairings], axis=0)
+    centre = np.mean([process.correlation(squares).mean(axis=0) for squares in pairings], axis=0)
 
     def basis(cases: Floats) -> Singles:
         distinct, places = np.unique(cases * own, axis=0, return_inverse=True)
-        each = [correlation(x + rest).mean(axis=0) for x in process.squares(distinct, own)]
+        each = [process.correlation(x + rest).mean(axis=0) for x in process.squares(distinct, own)]
         return process.project(np.array(each) - centre)[places]
 
     return basis
