@@ -382,12 +382,13 @@ def subject(fit: Any, given: Predictions) -> dict[str, Any]:
 
 
 def _rarest(fit: Any, given: Predictions) -> int:
-    """Find the rarest state, in training if there is a fit. On a tie it is the last."""
+    """Find the rarest state, in training if there is a fit. A tie goes to the named or last."""
     if isinstance(fit, Fit):
         counts = fit.training.state_counts()
     else:
         counts = np.bincount(given.truth, minlength=len(given.states))
-    return len(counts) - 1 - int(counts[::-1].argmin())
+    tied = np.flatnonzero(counts == counts.min())
+    return int(tied[-1 if given.named is None else 0])
 
 
 def _event(fit: Any, given: Predictions, state: Any) -> int:

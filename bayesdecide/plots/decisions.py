@@ -67,8 +67,9 @@ def plot_risk(
     bands = thresholds(costs).isel(state=at)
     cuts = np.unique(bands["upper"].values[(bands["upper"] > 0) & (bands["upper"] < 1)])
     scale, chances = PERCENT, np.linspace(0, 1, 1001)
-    if len(cuts) and costs.sizes["action"] <= MOST_ACTIONS and min(cuts[0], 1 - cuts[-1]) < _RARE:
-        end = float(cuts[0] > 1 - cuts[-1])
+    rare = (cuts < _RARE).any(), (cuts > 1 - _RARE).any()
+    if rare[0] != rare[1] and costs.sizes["action"] <= MOST_ACTIONS:
+        end = float(rare[1])
         scale = Scale(end, abs(cuts - end).min() / 3, percent=True)
         chances = np.r_[0, scale.between(0, 1, chances[1:-1]), 1]
     chance = xr.DataArray(chances, {"probability": chances})

@@ -102,7 +102,7 @@ class Panel:
     def curve(self, x: Any, y: Any, ci: xr.DataArray, look: Look = MAIN, **options: Any) -> None:
         """Draw a line within its interval."""
         self.band(x, *bounds(ci), look)
-        self.line(x, y, look, **options)
+        (self.line if np.size(x) > 1 else self.points)(x, y, look, **options)
 
     def ranges(self, x: Any, ci: xr.DataArray, row: Any, look: Look = MAIN, **options: Any) -> None:
         """Draw estimates on their rows, each with its interval across."""

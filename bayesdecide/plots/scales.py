@@ -94,7 +94,9 @@ class Scale:
             needed = np.maximum((widths[1:] + widths[:-1]) / 2, 0.99 * letters / most)
             return bool((np.diff(self.place(ticks)) * letters >= needed * (stop - start)).all())
 
-        if len(values) == 1 or (len(values) > 2 and fit(values)):
+        if len(values) == 1:
+            return np.array([float(f"{low:.4g}")])
+        if len(values) > 2 and fit(values):
             return values
         chosen = np.zeros(0)
         for tier in () if self.is_linear else self._tiers(low, high):

@@ -24,7 +24,7 @@ from ..losses.of_points import SHAPES
 from .drawing import Panel, bounds, finite
 from .figures import Plot, figure
 from .inputs import find, require_fit
-from .looks import CHOSEN, INK, MOST_ACTIONS, Look, Target, action_looks, loss_looks
+from .looks import CHOSEN, INK, MOST_ACTIONS, Look, Target, action_looks, look, loss_looks
 from .scales import PERCENT
 from .wording import labelled, number, with_interval
 
@@ -84,7 +84,7 @@ def plot_risk_curve(
 
     def draw(panel: Panel) -> None:
         for at, case in enumerate(data["obs"].values):
-            own, style = data.isel(obs=at), panel.series()
+            own, style = data.isel(obs=at), panel.series(look(at))
             risk, ci, top = (measure.sign * own[x] for x in ("risk", "risk_ci", "least_risk"))
             amount = number(own["decision"].item())
             text = None if len(least) == 1 else f"case {plain(case)}"
@@ -258,5 +258,6 @@ def _sweep_looks(data: xr.Dataset, loss: Any) -> dict[Any, Look]:
         styles = loss_looks(costs, Target.of_loss(costs))
     if len(styles) <= MOST_ACTIONS:
         return styles
-    often = np.argsort(-data["share"].sum("value").values, kind="stable")[:_MOST_LINES]
+    taken = data["share"].sum("value").values
+    often = np.argsort(-taken, kind="stable")[: min(np.count_nonzero(taken), _MOST_LINES)]
     return action_looks(data.isel(action=np.sort(often)))

@@ -419,3 +419,7 @@ def test_what_cannot_be_composed_or_swept_gets_a_remedy(fit, loans, loss):
     ]:
         with pytest.raises(ValueError, match=words):
             call()
+
+
+def test_of_states_that_are_equally_common_the_named_one_is_drawn():
+    assert plots.plot_calibration(bd.calibration(Y, CHANCES)).data["state"] == 1
