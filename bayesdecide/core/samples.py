@@ -36,7 +36,9 @@ def resolve_seed(seed: Seed) -> int:
     if seed is None or isinstance(seed, np.random.Generator):
         return int(np.random.default_rng(seed).integers(2**63))
     if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
-        raise ValueError(f"seed is {seed!r}; give a non-negative integer, a Generator or None.")
+        raise ValueError(
+            f"seed is {seed!r}; give an integer from 0 to 2**63 - 1, a Generator or None."
+        )
     return int(seed)
 
 

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from ..core.aliases import Floats
 from .approximation import Approximation
 from .cholesky import Stretch
-from .latent import SamplerFailed
+from .latent import LatentModel, SamplerFailed
 from .modes import Start
 from .proposal import Proposal
 from .split_hmc import Walkers
@@ -24,7 +24,9 @@ _TARGET_ACCEPTANCE = 0.85
 _LEAST_ACCEPTANCE = 0.6  # of a turn with the most steps
 _MOST_STEPS = 64
 _ENOUGH_JUMPS = 0.55  # the acceptance above which the hyperparameters need no local moves
+_LEAST_JUMPS = 0.2  # their acceptance, times the number of hyperparameters
 _TARGET_SHIFTS = 0.45
+_FEW_EFFECTS, _LONG_TAIL = 64, 0.55  # the latter in log scale, from the median to the 95% point
 _MOST_ROUNDING = 0.02  # in log density, from single precision
 
 
@@ -35,6 +37,7 @@ class Effort(NamedTuple):
     jumps: float = 0  # independence moves of the hyperparameters
     shifts: float = 0  # local moves
     shift_size: float = 0.7
+    interweaves: bool = False
 
 
 class Tuned(NamedTuple):
@@ -74,6 +77,9 @@ def warm_up(
         if proposal:
             visited.append(done.hyper)
             proposal = Proposal.fitted(np.hstack(visited[(number + 1) // 3 :]))
+            effort = effort._replace(interweaves=effort.interweaves or _is_sparse(model, done))
+            if number > 2 and done.jumped < _LEAST_JUMPS / model.hyper_count:
+                raise SamplerFailed("the hyperparameters are far from their approximation")
         if number == _MOST_ROUNDS - 1:
             break
         if changed := _refitted(walkers, done, relinearise=number < 2 and effort.steps > 1.3):
@@ -88,6 +94,13 @@ def warm_up(
     return Tuned(walkers, proposal, effort)
 
 
+def _is_sparse(model: LatentModel, done: _Round) -> bool:
+    """Tell whether few effects, under a likelihood that is not Gaussian, leave a scale in doubt."""
+    if not model.likelihood.parts or model.size > _FEW_EFFECTS:
+        return False
+    return bool((np.diff(np.quantile(done.hyper, [0.5, 0.95], axis=1), axis=0) > _LONG_TAIL).any())
+
+
 def _refitted(walkers: Walkers, done: _Round, *, relinearise: bool) -> Walkers | None:
     """Return the walkers under a better Gaussian part, if the round showed one."""
     space, hyper, whitened = walkers.space, walkers.frame.hyper, walkers.point.whitened
@@ -97,7 +110,7 @@ def _refitted(walkers: Walkers, done: _Round, *, relinearise: bool) -> Walkers |
         space = _in_enough_precision(new, hyper, whitened)
     elif wider := _stretch(_centred(done.whitened) if space.walls else done.whitened):
         (stretch, shift), space = wider, space.stretched(*wider)
-        whitened = stretch._replace(factors=1 / stretch.factors).times(whitened - shift)
+        whitened = stretch.inverse().times(whitened - shift)
     else:
         return None
     return _placed(space, hyper, whitened, walkers.rng)
@@ -140,7 +153,7 @@ def _in_enough_precision(approximation: Approximation, hyper: Floats, whitened: 
 
 def _round(tuned: Tuned, target: float, length: int, bar: tqdm) -> tuple[_Round, Effort]:
     """Run the walkers while tuning the number of integration steps and the size of local moves."""
-    walkers, proposal, (steps, _, _, size) = tuned
+    walkers, proposal, (steps, _, _, size, interweaves) = tuned
     jumps = walkers.jumps(proposal, length) if proposal else repeat(1.0)
     visited, history = [], []
     bar.total += length
@@ -150,13 +163,15 @@ def _round(tuned: Tuned, target: float, length: int, bar: tqdm) -> tuple[_Round,
         history.append((steps, turned, jumped))
         for _ in range(round(_shifts(np.mean(history[-4:], axis=0)[2])) if proposal else 0):
             size = min(size * np.exp(walkers.shift(proposal, size) - _TARGET_SHIFTS), 1)  # type: ignore[arg-type]
+        if proposal and interweaves:
+            walkers.interweave(proposal)
         frame, point = walkers.frame, walkers.point
         hyper, scales = (np.broadcast_to(x, (len(x), len(point.theta.T))) for x in frame[:2])
         visited.append((hyper, scales, point.whitened, point.theta))
         bar.update()
     kept = map(np.hstack, zip(*visited[length // 4 :], strict=True))
     steps, turned, jumped = np.mean(history[length // 2 :], axis=0)
-    return _Round._make([*kept, turned, jumped]), Effort(steps, shift_size=size)
+    return _Round._make([*kept, turned, jumped]), Effort(steps, 0, 0, size, interweaves)
 
 
 def _shifts(jumped: float) -> float:

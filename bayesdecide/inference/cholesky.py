@@ -107,6 +107,10 @@ class Stretch(NamedTuple):
         """Apply the matrix."""
         return vectors + self.directions @ ((self.factors - 1) * (self.directions.T @ vectors))
 
+    def inverse(self) -> "Stretch":
+        """Return the matrix that undoes this one."""
+        return Stretch(self.directions, 1 / self.factors)
+
 
 @dataclass(frozen=True)
 class UpdatedFactor(Factor):

@@ -18,7 +18,7 @@ from .distributions import NegativeBinomial
 from .likelihood import Cases
 from .linear_form import LinearForm
 from .modes import Start
-from .terms import log_density
+from .terms import log_density, with_observations
 
 _SEED = 0  # so that a model takes the same path under every seed of the user's
 _SATURATED = 30  # a linear predictor beyond which an uncompiled density has no digits left
@@ -39,7 +39,7 @@ class ModelDensity:
         outputs = [pm.logp(*pair, warn_rvs=False) for pair in zip(self._free, values, strict=True)]
         outputs += [log_density(model, variable) for variable in others]
         outputs += map(_round_trip, [model] * len(values), self._free, values)
-        self._function = GraphFunction([*self._free, *values], outputs)
+        self._function = GraphFunction([*self._free, *values], with_observations(model, outputs))
         dtypes = {getattr(variable.type, "dtype", None) for variable in self._function.varying}
         self.rounding = float(np.finfo("float32" if "float32" in dtypes else "float64").eps)
         self.tolerance = 1e-3 if "float32" in dtypes else 1e-5

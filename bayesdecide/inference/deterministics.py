@@ -19,6 +19,7 @@ from pytensor.graph.traversal import ancestors
 from ..core.blocks import BLOCK_VALUES, row_blocks
 from .affine import MOVES, OtherForm, dependents, is_a, require, run_graph
 from .graphs import OverDraws, free_ancestors
+from .terms import with_observations
 
 _MOST_VALUES = 2 * 10**7
 
@@ -45,10 +46,7 @@ def deterministics(model: pm.Model, draws: Mapping[str, NDArray[Any]]) -> dict[s
     free = free_ancestors(model, model.deterministics)
     chains, length = next(iter(draws.values())).shape[:2]
     flat = [draws[v.name].reshape(chains * length, *draws[v.name].shape[2:]) for v in free]
-    used = set(ancestors(model.deterministics, blockers=free))
-    observed = {v: model.rvs_to_values[v] for v in model.observed_RVs if v in used}
-    outputs = graph_replace(model.deterministics, observed) if observed else model.deterministics
-    outputs, free = _as_tensors(outputs, free)
+    outputs, free = _as_tensors(with_observations(model, model.deterministics), free)
 
     def computed(build: Callable[..., Callable[..., _Arrays]]) -> dict[str, NDArray[Any]]:
         function = build(outputs, free)

@@ -17,11 +17,13 @@ from ..core.aliases import Floats
 from . import distributions
 from .affine import Affine, Monomials, dependents, is_a, operation, require, run_graph
 from .hyperparameters import Hyperparameters
-from .latent import Columns, LatentModel
-from .likelihood import Cases, Likelihood
+from .latent import Columns, LatentModel, SamplerFailed
+from .likelihood import NO_SCALES, Cases, Likelihood
 from .terms import Effect, Term, as_effect, as_likelihood, log_density
 
 MAX_EFFECTS = 200_000
+_HEAVY_UP_TO = 2  # degrees of freedom
+_WIDEST = 10  # range of the draws, in scales of such a prior
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,21 @@ class LinearForm:
             name: (value.matrix[:, : len(theta)] @ theta).T.reshape(-1, *value.shape)
             for name, value in self.effects.items()
         }
+
+    def require_light_tails(self, hyper: Floats, theta: Floats) -> None:
+        """Raise if the data leave an effect with the tail of a Cauchy prior, as separation does.
+
+        A rotation never gets far along such a tail, and no diagnostic shows it.
+        """
+        priors = [
+            x for x in self.cases.values() if isinstance(x.distribution, distributions.StudentT)
+        ]
+        if heavy := [cases for cases in priors if cases.observed.min() <= _HEAVY_UP_TO]:
+            some, model = slice(None, None, len(theta.T) // 500 + 1), self.posterior
+            scales = model.hyper(hyper[:, some])[1] if len(hyper) else NO_SCALES
+            values = model.columns.values(scales, theta[:, some])
+            if max(np.ptp(cases.predictor(values), axis=-1).max() for cases in heavy) > _WIDEST:
+                raise SamplerFailed("an effect has the heavy tail of its prior")
 
 
 def linear_form(model: pm.Model) -> LinearForm:

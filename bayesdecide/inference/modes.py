@@ -17,6 +17,7 @@ _MULTIPLES = np.array([0, 1 / 64, 1 / 8, 1 / 2, 1, 2, 5])  # of Newton's step
 _LONGEST_STEP = 2.0
 _DIFFERENCE = 1e-3
 _MOST_ROUNDS = 50
+_SCAN = np.array([0, 0.5, 1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10, 12])  # from the mode, along each axis
 
 
 class Start(NamedTuple):
@@ -46,6 +47,7 @@ def find_start(model: LatentModel) -> Start:
         if (gains < 0.1).all():
             if len(kept) > 1 and _has_valley(space, points):
                 raise SamplerFailed("the hyperparameters have several modes")
+            _require_falling(space, points[:, 0])
             return Start(approximation, points[:, :1], np.linalg.inv(curvatures[0]))
     raise SamplerFailed("no mode of the hyperparameters was found")
 
@@ -121,6 +123,24 @@ def _has_valley(space: Whitened, points: Floats) -> bool:
     ways = points[:, :1, None] + (points[:, 1:, None] - points[:, :1, None]) * np.linspace(0, 1, 9)
     heights = _heights(space, ways)
     return bool((heights.min(axis=1) < heights[:, -1] - 4).any())
+
+
+def _require_falling(space: Whitened, mode: Floats) -> None:
+    """Raise if the density, along some axis, rises again to a height that matters, or stays level.
+
+    Data far from a prior's mean have such a peak, where a large scale explains them as noise. A
+    flat prior on the scale of two groups has such a level, and no posterior.
+    """
+    axes = np.hstack([np.eye(len(mode)), -np.eye(len(mode))])
+    heights = _heights(space, mode[:, None, None] + axes[..., None] * _SCAN)
+    matters = heights > heights[:, :1] - 8
+    if (matters & (heights > np.minimum.accumulate(heights, axis=1) + 2)).any():
+        raise SamplerFailed("the hyperparameters have several modes")
+    # Where the factors fail, the sampler would meet a wall that the model does not have.
+    reached = np.isfinite(heights).cumprod(axis=1).sum(axis=1) - 1
+    last, before = (heights[np.arange(len(heights)), reached - back] for back in (0, 2))
+    if ((reached > 4) & (last > heights[:, 0] - 8) & (last > before - 0.2)).any():
+        raise SamplerFailed("the density does not fall off with some hyperparameter")
 
 
 def _distinct(points: Floats, heights: Floats, gains: Floats, curvatures: Floats) -> list[int]:

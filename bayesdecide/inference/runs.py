@@ -109,6 +109,8 @@ def _run(tuned: Tuned, length: int, thin: int, each: int) -> Run:
                     next(jumps)
                 for _ in range(shift_count):
                     walkers.shift(proposal, effort.shift_size)  # type: ignore[arg-type]
+                if proposal and effort.interweaves:
+                    walkers.interweave(proposal)
                 transition = walkers.turn(effort.steps)
             hyper[..., draw], theta[draw] = walkers.frame.hyper, walkers.point.theta
             stats.append(transition)

@@ -41,20 +41,23 @@ def sample(
 ) -> xr.DataTree:
     """Sample a PyMC model, and return its posterior only if it converged.
 
-    A Beta prior on Binomial data is drawn exactly. A Bernoulli or categorical likelihood of a
-    linear predictor with Gaussian priors goes to split HMC. Either runs only if its density
-    matches the model's own at several points. All else goes to nutpie, as does a run that fails.
+    A Beta prior on Binomial data is drawn exactly. A latent Gaussian model, such as a multilevel
+    regression, goes to split HMC. Either runs only if its density matches the model's own at
+    several points. All else goes to nutpie, as does a run that fails.
 
     Convergence means R-hat at most 1.01, bulk and tail ESS of 400 or more, no divergence and no
     stuck chain; a run that misses these is repeated with smaller steps and more draws.
 
     Parameters
     ----------
-    model : pymc.Model
+    model : pymc.Model, optional
+        By default that of the enclosing ``with`` block.
     seed : int or Generator, optional
         The same seed gives the same draws on any number of cores.
     draws, chains : int
         The least number of draws in each chain, and the number of chains.
+    target_accept : float, optional
+        The least acceptance rate to tune for. A higher one means smaller steps.
 
     Returns
     -------
@@ -142,6 +145,7 @@ def _split_hmc_attempts(
         if len(run.hyper):  # rounding is worst where a scale is at its least or greatest
             ends = np.unique([run.hyper.argmin(axis=1), run.hyper.argmax(axis=1)])
             check_linear_form(density, form, run.hyper[:, ends], run.theta[:, ends])
+        form.require_light_tails(run.hyper, run.theta)
         log_jacobian, draws = form.unpack(run.hyper, run.theta)
         stats = run.stats | {"lp": run.stats["lp"] - log_jacobian}
         draws, stats = (

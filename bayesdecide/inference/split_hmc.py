@@ -74,8 +74,21 @@ class Walkers:
         frame = self.space.frame(hyper, *self.space.approximation.model.hyper(hyper))
         return self._move(proposal, frame, proposal.log_density(hyper))
 
-    def _move(self, proposal: Proposal, frame: Frame, log_chance: Floats) -> float:
-        point = self.space.at(frame, self.point.whitened)
+    def interweave(self, proposal: Proposal) -> None:
+        """Move the hyperparameters with the effects themselves held fixed (Yu and Meng 2011).
+
+        Where events are rare, the whitened effects form a funnel again at large scales.
+        """
+        hyper = proposal.nearby(self.frame.hyper, 1, self.rng)
+        frame = self.space.frame(hyper, *self.space.approximation.model.hyper(hyper))
+        point = self.space.at(frame, self.space.whiten(frame, self.point.theta))
+        log_jacobian = frame.factor.log_determinant - self.frame.factor.log_determinant
+        self._move(proposal, frame, proposal.log_density(hyper) - log_jacobian, point)
+
+    def _move(
+        self, proposal: Proposal, frame: Frame, log_chance: Floats, point: Point | None = None
+    ) -> float:
+        point = point or self.space.at(frame, self.point.whitened)
         gain = point.log_density - self.point.log_density
         acceptance, accepted = self._test(
             gain + proposal.log_density(self.frame.hyper) - log_chance

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.graph import graph_replace
+from pytensor.graph.traversal import ancestors
 from scipy import sparse
 
 from ..core.aliases import Floats
@@ -59,8 +61,8 @@ def as_effect(model: pm.Model, variable: Variable, shape: tuple[int, ...]) -> Ef
     if is_a(op, "ZeroSumNormalRV") and transform == "ZeroSumTransform":
         return _zero_sum(variable, shape)
     read = next((read for name, read in _PRIORS.items() if is_a(op, name)), None)
-    cone = model.rvs_to_transforms[variable]
-    if read is None or not (cone is None or type(cone) is Cone):
+    cone = own if type(own := model.rvs_to_transforms[variable]) is Cone else None
+    if read is None or (transform is not None and cone is None):
         return None
     prior = read(variable, np.ones(shape), *distribution_parameters(variable))
     basis = sparse.eye_array(int(np.prod(shape)), format="csr")
@@ -78,7 +80,15 @@ def as_likelihood(model: pm.Model, variable: Variable) -> Term | None:
         return None
     observed, counts = (np.asarray(x, float) for x in run_graph([value, weights]))
     require(observed.size and np.isfinite(observed).all() and (counts >= 0).all())
+    parameters = with_observations(model, parameters)
     return _reader(op)(observed, np.broadcast_to(counts, observed.shape), *parameters)
+
+
+def with_observations(model: pm.Model, outputs: list[Variable]) -> list[Variable]:
+    """Put its data in the place of any observed variable that `outputs` use."""
+    used = set(ancestors(outputs, blockers=model.basic_RVs))
+    observed = {v: model.rvs_to_values[v] for v in model.observed_RVs if v in used}
+    return graph_replace(outputs, observed) if observed else outputs
 
 
 def log_density(model: pm.Model, variable: Variable) -> Variable:
@@ -210,7 +220,18 @@ def _argument(variable: Variable, function: str) -> Variable:
         return variable.owner.inputs[0]
     if is_a(op, "Switch"):
         return _argument(_unguarded(variable), function)
+    if function == "Sigmoid" and is_a(op, "TrueDiv"):
+        return _written_out(*variable.owner.inputs)
     return _moved_first(variable, partial(_argument, function=function), function != "Softmax")
+
+
+def _written_out(above: Variable, below: Variable) -> Variable:
+    """Take x from 1 / (1 + exp(-x)) or exp(x) / (1 + exp(x)). The density check tests the ones."""
+    require(is_a(operation(below), "Add"))
+    powers = [term for term in below.owner.inputs if is_a(operation(term), "Exp")]
+    require(len(powers) == 1)
+    exponent = powers[0].owner.inputs[0]
+    return exponent if is_a(operation(above), "Exp") else -exponent
 
 
 def _unguarded(switch: Variable) -> Variable:

@@ -116,6 +116,15 @@ class Whitened:
             whitened = stretch.times(whitened) + shift
         return frame.factor.solve_transposed(frame.mean + whitened)
 
+    def whiten(self, frame: Frame, theta: Floats) -> Floats:
+        """Return the whitened coordinates of some effects."""
+        approximation, scales = self.approximation, frame.scales
+        slope = approximation.gaussian.at(scales, theta - approximation.theta)[1]
+        whitened = -frame.factor.solve(slope + approximation.quadratic.slope(scales, theta))
+        for stretch, shift in self.stretches:
+            whitened = stretch.inverse().times(whitened - shift)
+        return whitened
+
     def _pulled_back(self, frame: Frame, gradient: Floats) -> Floats:
         gradient = frame.factor.solve(gradient)
         for stretch, _ in self.stretches:

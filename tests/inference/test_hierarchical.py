@@ -80,7 +80,7 @@ def test_the_scale_of_small_groups(family, size, spread):
         chances = stats.poisson.pmf(values[:, None], size * np.exp(at))
     marginal = np.log(chances @ stats.norm.pdf(z) + 1e-300) @ repeats
     density = marginal + stats.halfnorm(scale=1.5).logpdf(np.exp(logs)) + logs
-    assert_distributed(np.log(fast(model)["scale"]), logs, density)
+    assert_distributed(np.log(fast(model, draws=2000)["scale"][:, ::2]), logs, density)
 
 
 def test_a_dispersion_and_a_heavy_tailed_mean():
@@ -170,6 +170,57 @@ def test_agrees_with_a_long_nuts_run(write):
     assert_same_posterior(flat(fast(model, draws=2500), names), flat(nuts["posterior"], names))
 
 
+def test_the_upper_tail_of_a_scale_where_events_are_rare():
+    logs, z = np.linspace(-9, 7, 161), np.linspace(-7, 7, 1401)
+    means, nodes = np.linspace(-14, 6, 61), special.softmax(-z * z / 2)
+
+    def log_marginal(scale):
+        chances = special.expit(means[:, None] + scale * z)
+        none, one = (chances**k * (1 - chances) ** (20 - k) @ nodes for k in (0, 1))
+        return np.log(none**5 * one @ stats.norm(0, 2).pdf(means))
+
+    exact = special.softmax(
+        [log_marginal(scale) for scale in np.exp(logs)]
+        + stats.halfcauchy.logpdf(np.exp(logs))
+        + logs
+    )
+    top = np.exp(np.interp(0.95, np.cumsum(exact) - exact / 2, logs))
+    with pm.Model() as model:
+        logits = pm.Normal("mean", 0, 2) + pm.HalfCauchy("scale", 1) * pm.Normal("z", shape=6)
+        pm.Binomial("y", 20, logit_p=logits, observed=[0, 0, 0, 1, 0, 0])
+    above = [(fast(model, seed)["scale"] > top).mean() for seed in range(4)]
+    assert np.mean(above) == pytest.approx(0.05, abs=0.012)
+
+
+@pytest.mark.parametrize(
+    "link", [lambda x: 1 / (1 + pm.math.exp(-x)), lambda x: pm.math.exp(x) / (pm.math.exp(x) + 1)]
+)
+def test_a_logistic_function_that_is_written_out(link):
+    with pm.Model() as model:
+        pm.Binomial("y", 10, link(pm.Normal("b", 0, 2)), observed=8)
+    grid = np.linspace(-4, 8, 600)
+    density = stats.binom.logpmf(8, 10, special.expit(grid)) - grid**2 / 8
+    assert_distributed(fast(model)["b"], grid, density)
+
+
+def test_an_observed_variable_as_a_predictor():
+    seen, then = np.array([1.0, 2, -1]), np.array([2.0, 3, -2])
+    with pm.Model() as model:
+        first = pm.Normal("first", pm.Normal("a"), observed=seen)
+        pm.Normal("then", pm.Normal("b") * first, observed=then)
+    grid = np.linspace(-1, 4, 500)
+    assert_distributed(fast(model)["b"], grid, stats.norm(10 / 7, 7**-0.5).logpdf(grid))
+
+
+def test_lp_is_the_models_log_density():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("u", 0, pm.HalfNormal("scale"), shape=3), observed=[1, -2, 3])
+    idata = bd.sample(model, seed=1)
+    u, scale = (idata.posterior[name].values for name in ("u", "scale"))
+    exact = stats.norm.logpdf(u, 0, scale[..., None]) + stats.norm.logpdf([1, -2, 3], u)
+    assert np.ptp(idata.sample_stats["lp"].values - exact.sum(axis=-1) + scale**2 / 2) < 1e-6
+
+
 def separate_modes():
     """The mean is near its prior and the noise huge, or near the data and the noise small."""
     pm.Normal("y", pm.Normal("mean"), pm.LogNormal("sigma", 0, 3), observed=[9.4, 9.5, 9.6] * 3)
@@ -180,7 +231,31 @@ def heavy_tails_under_separation():
     pm.Bernoulli("y", logit_p=x @ pm.Cauchy("b", 0, 2.5, shape=3), observed=x[:, 0] > 0)
 
 
-@pytest.mark.parametrize("write", [separate_modes, heavy_tails_under_separation])
+def a_mode_at_a_huge_scale():
+    """Quadrature puts 99% of the mass near a scale of 130, and the rest near 10."""
+    heights = 170 + 10 * stats.norm.ppf((np.arange(50) + 0.5) / 50)
+    pm.Normal("y", pm.Normal("mean", 0, 10), pm.HalfCauchy("sigma", 5), observed=heights)
+
+
+def all_successes_under_a_cauchy():
+    pm.Binomial("y", 10, logit_p=pm.Cauchy("b", 0, 2.5), observed=10)
+
+
+def a_flat_scale_of_two_groups():
+    means = pm.Flat("mean") + pm.Normal("u", 0, pm.HalfFlat("scale"), shape=2)
+    pm.Normal("y", means, 0.3, observed=[1, 2])
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        separate_modes,
+        heavy_tails_under_separation,
+        a_mode_at_a_huge_scale,
+        all_successes_under_a_cauchy,
+        a_flat_scale_of_two_groups,
+    ],
+)
 def test_it_notices_where_its_approximation_is_poor(write):
     with pm.Model() as model:
         write()
