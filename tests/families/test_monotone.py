@@ -169,3 +169,10 @@ def test_refusals(monotone, message):
 def test_other_models_say_that_they_take_none(option):
     with pytest.raises(ValueError, match=f"naive model has no option.*{option}"):
         bd.fit(loans(np.sin, 60), "y", model="naive", **{option: {"x": "bad"}})
+
+
+def test_a_cut_off_between_knots_stays_sharp():
+    past = loans(lambda x: 2.0 * (x > 6.15), 10_000).round(1)
+    fit = bd.fit(past, "y", model="additive", monotone={"x": "bad"}, seed=1)
+    rises = np.diff(logit(along(fit, [0, 6.1, 6.2, 10])).mean(axis=0))
+    np.testing.assert_allclose(rises, [0, 2, 0], atol=0.25)

@@ -6,7 +6,7 @@ pools patterns of one kind, by MacKay's fixed-point iteration.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -20,12 +20,13 @@ from ...inference.laplace import newton
 from ...inference.likelihood import Likelihood
 from .curvature import Curvature, Gaussian, diagonal_blocks
 from .declarations import declared_shape
-from .knots import curve_patterns, quantity_shapes
-from .monotone import with_flat_stretches
+from .knots import curve_patterns, knot_shares, quantity_shapes
+from .monotone import jumps, with_flat_stretches
 from .tails import level_variances
 
 # The standard deviation, in log odds, that each kind of pattern has until data say otherwise.
 _START = {"line": 0.3, "warp": 0.3, "bend": 0.2, "kink": 0.05, "spike": 0.1, "level": 0.5}
+_START |= {"jump": 0.5}
 _CODE_SCALE = 1.5  # of a special code, which may mean anything
 _POOLING = 3.0  # how many observed effects the kind's variance counts for, in each pattern's
 _JITTER = 1e-4  # variance that keeps a curve's covariance invertible
@@ -126,14 +127,30 @@ def _blocks(
     curve, *spikes = shapes
     if column.special or column.rises is not None:
         curve = declared_shape(curve, column, cases.data(at))
-    shapes = [curve, Gap()] if column.has_gaps else [curve]
-    blocks = [
-        _block(at, x, cases, scale) for x in shapes + (spikes if column.rises is None else [])
-    ]
+    others = [Gap()] if column.has_gaps else []
+    if column.rises is None:
+        blocks = [_block(at, shape, cases, scale) for shape in [curve, *others, *spikes]]
+    else:
+        blocks = [_block(at, shape, cases, scale) for shape in others]
+        blocks.insert(0, _monotone_block(at, curve, cases.outcome == column.rises, cases, scale))
     if column.special:
         codes = _Pattern("level", 1.0, (scale or _CODE_SCALE) ** 2, learned=False)
         blocks.append(_Block(at, Spikes(column.special), [codes]))
     return blocks
+
+
+def _monotone_block(
+    at: int, shape: Shape, in_state: NDArray[np.bool_], cases: Cases, scale: float | None
+) -> _Block:
+    """Such a curve has no spikes. In their place it gets a step at each cut-off."""
+    values = cases.data(at)
+    if not isinstance(shape, Curve) or not len(pairs := jumps(values, in_state)):
+        return _block(at, shape, cases, scale)
+    curve = replace(shape, knots=np.union1d(shape.knots, pairs).tolist())
+    block, steps = _block(at, curve, cases, scale), 1.0 * (curve.knots > pairs[:, :1])
+    steps -= (steps @ knot_shares(curve, values))[:, None]
+    block.patterns += [_Pattern("jump", np.outer(step, step), 1.0) for step in steps]
+    return block
 
 
 def _block(at: int, shape: Shape, cases: Cases, scale: float | None) -> _Block:
