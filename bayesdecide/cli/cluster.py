@@ -39,13 +39,13 @@ def each_piece[R](work: Callable[[Any], R], pieces: Iterable[Any], client: Any) 
     if client is None:
         yield from map(work, pieces)
         return
-    from ..core.partitions import kept, later, shared
+    from ..core.partitions import delayed, persist, shared
 
-    (job,) = kept([shared(work)])
+    (job,) = persist([shared(work)])
     running: deque[Any] = deque()
     most = 2 * max(sum(client.nthreads().values()), 1)
     for piece in pieces:
-        running.append(client.compute(later(call, job, shared(piece))))
+        running.append(client.compute(delayed(call, job, shared(piece))))
         if len(running) >= most:
             yield running.popleft().result()
     while running:

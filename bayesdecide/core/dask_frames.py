@@ -16,7 +16,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from .partitions import computed, join_lazily, later
+from .partitions import compute, delayed, join_lazily
 
 type Convert = Callable[[pd.DataFrame], xr.Dataset]
 type Hashes = NDArray[np.uint64]
@@ -35,8 +35,8 @@ def lazy_table(frame: Any, convert: Convert) -> tuple[xr.Dataset, pd.Index, str 
 
     `convert` makes a partition a table. The hash is None if the frame has an order of its own.
     """
-    parts = [later(convert, part) for part in frame.to_delayed()]
-    surveys = computed([later(_survey, part) for part in parts])
+    parts = [delayed(convert, part) for part in frame.to_delayed()]
+    surveys = compute([delayed(_survey, part) for part in parts])
     labels, plan = _labels(surveys), _plan(frame)
     named = frame.index.name is not None or "obs" in frame.columns
     own = named or (labels.is_unique and not _is_renumbered(plan))
@@ -51,7 +51,7 @@ def lazy_table(frame: Any, convert: Convert) -> tuple[xr.Dataset, pd.Index, str 
     types = {name: _common_type(name, surveys, column.dtype) for name, column in declared.items()}
     like = declared.copy(data={name: np.empty(0, dtype) for name, dtype in types.items()})
     parts = [
-        later(partial(_as_surveyed, survey.hashes, types), part)
+        delayed(partial(_as_surveyed, survey.hashes, types), part)
         for survey, part in zip(surveys, parts, strict=True)
     ]
     return join_lazily(parts, [len(survey.hashes) for survey in surveys], like), labels, order

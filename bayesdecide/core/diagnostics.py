@@ -14,9 +14,9 @@ class Standard:
     ess: float
 
 
-OURS = Standard(r_hat=1.01, ess=400)
+STRICT = Standard(r_hat=1.01, ess=400)
 # Draws that users bring cannot be extended, so they are refused only when plainly unreliable.
-BROUGHT = Standard(r_hat=1.05, ess=100)
+LENIENT = Standard(r_hat=1.05, ess=100)
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ class Partitions:
         job = shared(partial(_convert_and_call, function, self._converters))
         pieces = zip(*(self._cut(argument) for argument in self._arguments), strict=True)
         return [
-            later(call, job, {"first_row": rows.start} if first_row else {}, *piece)
+            delayed(call, job, {"first_row": rows.start} if first_row else {}, *piece)
             for rows, piece in zip(self.rows, pieces, strict=True)
         ]
 
@@ -114,7 +114,7 @@ class Partitions:
         rest = data.drop_vars(list(chunked))
         shapes = {name: (v.dims, v.attrs, name in data.coords) for name, v in chunked.items()}
         return [
-            later(
+            delayed(
                 partial(_assemble, rest.isel(obs=rows, missing_dims="ignore"), shapes, list(data)),
                 *own,
             )
@@ -122,30 +122,30 @@ class Partitions:
         ]
 
 
-def later(function: Callable[..., Any], *parts: Any) -> Any:
+def delayed(function: Callable[..., Any], *parts: Any) -> Any:
     """Return the part ``function(*parts)``. Dask has the cores, so it starts no threads itself."""
-    from dask.delayed import delayed
+    import dask
 
-    return delayed(partial(serially, function), pure=False)(*parts)
+    return dask.delayed(partial(serially, function), pure=False)(*parts)
 
 
 def shared(value: Any) -> Any:
     """Return a part that holds `value`, so that it goes to each worker once."""
-    return later(partial(_itself, value))
+    return delayed(partial(_itself, value))
 
 
-def computed(parts: Sequence[Any]) -> list[Any]:
+def compute(parts: Sequence[Any]) -> list[Any]:
     """Return the values of some parts."""
-    from dask.base import compute
+    import dask
 
-    return list(compute(*parts, optimize_graph=False))
+    return list(dask.compute(*parts, optimize_graph=False))
 
 
-def kept(parts: Sequence[Any]) -> list[Any]:
+def persist(parts: Sequence[Any]) -> list[Any]:
     """Return the parts held in the workers' memory, for use more than once."""
-    from dask.base import persist
+    import dask
 
-    return list(persist(*parts, optimize_graph=False))
+    return list(dask.persist(*parts, optimize_graph=False))
 
 
 def join_lazily(parts: Sequence[Any], sizes: Sequence[int], template: Labelled) -> Any:
@@ -154,7 +154,7 @@ def join_lazily(parts: Sequence[Any], sizes: Sequence[int], template: Labelled) 
     along = {name: v for name, v in empty.variables.items() if "obs" in v.dims}
     joined = empty.drop_vars(list(along))
     for name, variable in along.items():
-        pieces = [later(partial(_values_of, name, variable.dims), part) for part in parts]
+        pieces = [delayed(partial(_values_of, name, variable.dims), part) for part in parts]
         joined[name] = chunked_variable(pieces, sizes, variable)
     joined = joined.set_coords([name for name in along if name in empty.coords])[list(empty)]
     return _like(joined.assign_attrs(empty.attrs), template)
@@ -167,7 +167,7 @@ def chunked_variable(parts: Sequence[Any], sizes: Sequence[int], like: xr.Variab
     axis = like.get_axis_num("obs") if like.ndim > 1 else 0
     arrays = [
         da.from_delayed(
-            later(partial(_exactly_as, like.dtype), part),
+            delayed(partial(_exactly_as, like.dtype), part),
             (*like.shape[:axis], size, *like.shape[axis + 1 :]),
             meta=np.empty((0,) * like.ndim, like.dtype),
         )

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from ..core.aliases import Floats
-from ..core.diagnostics import BROUGHT, ConvergenceError, Diagnostics
+from ..core.diagnostics import LENIENT, ConvergenceError, Diagnostics
 from ..core.layouts import Reader
 from ..kernels.compiling import kernel
 from ..kernels.selection import sums_about
@@ -39,12 +39,12 @@ def require_mixed(read: Reader, source: xr.DataArray, samples: xr.DataArray, nam
     if not chains or samples.size // chains // 2 < _FEWEST_DRAWS:
         return read
     half = samples.size // chains // 2
-    limit = max(BROUGHT.r_hat, np.sqrt(1 + _CHANCE * max(7 / (2 * chains - 1), 1) / half))
+    limit = max(LENIENT.r_hat, np.sqrt(1 + _CHANCE * max(7 / (2 * chains - 1), 1) / half))
 
     def checked(rows: slice) -> Floats:
         block = read(rows)
         if (r_hat := _largest_r_hat(block.reshape(-1, block.shape[-1]), chains)) > limit:
-            problem = f"R-hat is {r_hat:.3f} for {name}, above {BROUGHT.r_hat}"
+            problem = f"R-hat is {r_hat:.3f} for {name}, above {LENIENT.r_hat}"
             draws = xr.DataTree.from_dict({"posterior": source.to_dataset(name="draws")})
             raise ConvergenceError(draws, Diagnostics("user", r_hat, np.nan, np.nan, 0, (problem,)))
         return block

@@ -12,7 +12,7 @@ import xarray as xr
 from ..core.aliases import Floats
 from ..core.errors import plain
 from ..core.labels import positions
-from ..core.partitions import Partitions, computed, is_chunked
+from ..core.partitions import Partitions, compute, is_chunked
 
 type _Written = tuple[pd.Series, Callable[..., str]]  # values, and how each is written
 
@@ -283,7 +283,7 @@ def summary(result: xr.Dataset) -> Tally:
     if "binding" in names:
         return _Optimum(result.compute())
     if is_chunked(result) and "obs" in result.dims and "shadow_price" not in names:
-        return sum(computed(Partitions(result).map(summary)), Tally())
+        return sum(compute(Partitions(result).map(summary)), Tally())
     unfamiliar = int(result["unfamiliar"].sum()) if "unfamiliar" in result else 0
     return (_of_amounts if "at_bound" in names else _of_actions)(result, unfamiliar)
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from ..core.aliases import Floats
 from ..kernels.compiling import SUMS, kernel
-from ..kernels.lanes import DOUBLE_WIDTH
 from ..kernels.monte_carlo import spread_and_error
 from ..kernels.selection import row_quantiles
+from ..kernels.simd import DOUBLE_WIDTH
 from ..kernels.words import popcount
 from .risk_kernel import exact_mean, expect, first_least, level_ties, rounding
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..core.partitions import Partitions, computed, is_chunked
+from ..core.partitions import Partitions, compute, is_chunked
 from ..core.tables import Table, as_table
 from ..decision.policy import Do, Policy
 from ..decision.probabilities import chunked_cases
@@ -139,7 +139,7 @@ def _outside_totals(
 def _summed(
     parts: Partitions, frame: Callable[..., Task], rebuild: Callable[..., Policy]
 ) -> Reduced:
-    return reduce(add, computed(parts.map(partial(_partition_totals, frame, rebuild))))
+    return reduce(add, compute(parts.map(partial(_partition_totals, frame, rebuild))))
 
 
 def _partition_totals(

@@ -8,7 +8,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.labels import label_array
-from ..core.partitions import Partitions, computed, is_chunked
+from ..core.partitions import Partitions, compute, is_chunked
 from ..core.tables import Table, as_table, require_columns
 from ..fit.fitted import Fit
 from ..fit.summaries import Margin
@@ -46,7 +46,7 @@ def drift(fit: Fit, data: Table) -> xr.Dataset:
     features, scores = [fit.training.margins()[name] for name in names], fit.score_margins()
     count = partial(_counts, dict(zip(names, features, strict=True)), scores)
     if is_chunked(table):
-        parts = computed(Partitions(fit.portable(), table[names]).map(count))
+        parts = compute(Partitions(fit.portable(), table[names]).map(count))
     else:
         parts = [count(fit, table)]
     *new, unfamiliar = (reduce(np.add, counts) for counts in zip(*parts, strict=True))

@@ -67,11 +67,14 @@ class Fit:
 
     family: Family
     training: Training
-    _idata: xr.DataTree
+    idata: xr.DataTree
     diagnostics: Diagnostics
     seed: int
     options: dict[str, Any] | None  # of `Family.learn`; None if it cannot be fitted to other rows
     adjusted: bool = field(default=True, kw_only=True)  # to the population, and for neutral gaps
+
+    def __post_init__(self) -> None:
+        quiet_arviz()
 
     @staticmethod
     def from_pymc(
@@ -116,17 +119,12 @@ class Fit:
         return self.family.build(self.training.require_rows())
 
     @property
-    def idata(self) -> xr.DataTree:
-        quiet_arviz()
-        return self._idata
-
-    @property
     def posterior(self) -> xr.Dataset:
-        return self._idata["posterior"].to_dataset()
+        return self.idata["posterior"].to_dataset()
 
     @property
     def draws(self) -> int:
-        return math.prod(self._idata["posterior"].sizes[dim] for dim in SAMPLE_DIMS)
+        return math.prod(self.idata["posterior"].sizes[dim] for dim in SAMPLE_DIMS)
 
     @property
     def data(self) -> xr.Dataset:
@@ -428,7 +426,7 @@ class Fit:
             training.summaries["targets"] = self.training.targets()
         family = self.family.without_rows(self)
         idata = xr.DataTree.from_dict({"posterior": self.posterior})
-        return replace(self, family=family, training=training, _idata=idata, options=None)
+        return replace(self, family=family, training=training, idata=idata, options=None)
 
     def without_rows(self) -> Self:
         """Return `portable` with every summary that explaining, plotting and evaluating read."""
@@ -474,12 +472,12 @@ class Fit:
         """A few of the draws, with the base rate in each of those if a prior needs it."""
         idata = xr.DataTree.from_dict({"posterior": thinned(self.posterior)})
         if self.training.prior is None:
-            return replace(self, _idata=idata)
+            return replace(self, idata=idata)
         rates = self._base_rate().reshape(len(self.states), self.posterior.sizes["chain"], -1)
         few = thinned(xr.DataArray(rates, dims=("state", *SAMPLE_DIMS))).values
         training = self.portable().training
         training.summaries["base_rate"] = few.reshape(len(few), -1)
-        return replace(self, _idata=idata, training=training)
+        return replace(self, idata=idata, training=training)
 
     @property
     def _effects(self) -> Effects:

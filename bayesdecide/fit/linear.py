@@ -12,9 +12,8 @@ from ..core.aliases import Floats
 from ..core.labels import spelling
 from ..core.layouts import Reader
 from ..core.samples import keyed_rng
-from ..kernels.buffers import aligned
 from ..kernels.compiling import kernel
-from ..kernels.lanes import DOUBLE_WIDTH, load, store
+from ..kernels.simd import DOUBLE_WIDTH, aligned, load, store
 from ..predictive import Unfamiliar
 from .columns import Column, Values, flag_unfamiliar, read_columns
 from .terms import Curve, Term, design_matrix
@@ -59,7 +58,7 @@ class LinearPredictor:
 
         def read(rows: slice) -> Floats:
             matrix, first = design(rows)
-            logits = aligned((rows.stop - rows.start, others + 1, draws), float)
+            logits = np.empty((rows.stop - rows.start, others + 1, draws))
             _multiply(matrix.indptr[first:], matrix.indices, matrix.data, self._tiles, logits)
             for at, column in doubtful.items():
                 which = column.unfamiliar(rows)

@@ -33,14 +33,14 @@ _MOST_MONOMIALS = 128
 _MOST_ENTRIES = 2 * 10**8
 
 
-class OtherForm(Exception):
+class NotLinear(Exception):
     """The graph does not have the form that was looked for."""
 
 
 def require(condition: Any) -> None:
-    """Raise `OtherForm` unless the condition holds."""
+    """Raise `NotLinear` unless the condition holds."""
     if not condition:
-        raise OtherForm
+        raise NotLinear
 
 
 def is_a(thing: object, *names: str) -> bool:
@@ -188,7 +188,7 @@ def run_graph(
     given: Mapping[Any, Any] | None = None,
     monomials: Monomials | None = None,
 ) -> list[Any]:
-    """Evaluate `outputs` from the `given` variables. Raise `OtherForm` unless they are affine."""
+    """Evaluate `outputs` from the `given` variables. Raise `NotLinear` unless they are affine."""
     values = dict(given or {})
     return _run(toposort(outputs, blockers=list(values)), outputs, values, monomials)
 
@@ -278,7 +278,7 @@ def _perform(node: Any, inputs: list[Any]) -> list[Any]:
     try:
         node.op.perform(node, inputs, storage)
     except NotImplementedError as error:
-        raise OtherForm from error
+        raise NotLinear from error
     return [cell[0] for cell in storage]
 
 
@@ -306,7 +306,7 @@ def _apply(node: Any, inputs: list[Any], monomials: Monomials | None) -> Any:
         if monomials.is_scale(right):
             return monomials.product(_product, left, right)
         return monomials.product(lambda value, array: _product(array, value), right, left)
-    raise OtherForm
+    raise NotLinear
 
 
 def _move(node: Any, inputs: list[Any], width: int, moved: int = 1) -> Affine:
@@ -355,7 +355,7 @@ def _elementwise(op: Any, inputs: list[Any], width: int, monomials: Monomials) -
             return times(first, monomials.reciprocal(inputs[1]))
         case "Switch" if not isinstance(inputs[0], Affine):
             return rest[0].scaled(first.offset != 0).plus(rest[1].scaled(first.offset == 0))
-    raise OtherForm
+    raise NotLinear
 
 
 def _sum(value: Affine, axis: tuple[int, ...] | None) -> Affine:
@@ -368,7 +368,7 @@ def _sum(value: Affine, axis: tuple[int, ...] | None) -> Affine:
 
 def _product(left: Any, right: Any) -> Affine:
     if len(left.shape) != 2 or len(right.shape) != 2 or type(left) is type(right):
-        raise OtherForm
+        raise NotLinear
     rows, columns = shape = left.shape[0], right.shape[1]
     if isinstance(left, Affine):
         return left.mapped(sparse.kron(sparse.eye_array(rows), right.T, "csr"), shape)

@@ -11,7 +11,7 @@ from .terms import distribution_parameters, transform_name
 
 
 def beta_posterior(model: pm.Model) -> tuple[Floats, Floats]:
-    """Return the two Beta parameters of the posterior, or raise `OtherForm`."""
+    """Return the two Beta parameters of the posterior, or raise `NotLinear`."""
     require(len(model.free_RVs) == 1 and not model.potentials)
     (rate,) = model.free_RVs
     require(is_a(rate.owner.op, "BetaRV"))

@@ -16,7 +16,7 @@ from scipy.special import ndtri
 
 from ..core.aliases import Floats
 from ..core.blocks import map_blocks, row_blocks
-from ..core.diagnostics import OURS, Diagnostics, Standard
+from ..core.diagnostics import STRICT, Diagnostics, Standard
 from ..core.effective_size import geyer_ess
 from ..core.labels import name_case
 
@@ -30,7 +30,7 @@ def diagnose(
     idata: xr.DataTree,
     names: Sequence[str],
     sampler: str,
-    standard: Standard = OURS,
+    standard: Standard = STRICT,
     *,
     walkers: int = 1,
 ) -> Diagnostics:

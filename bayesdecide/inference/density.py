@@ -69,7 +69,7 @@ class ModelDensity:
 
 
 def check_beta(model: pm.Model, alpha: Floats, beta: Floats) -> None:
-    """Raise `OtherForm` unless the model's posterior is this Beta, in its bulk and far outside."""
+    """Raise `NotLinear` unless the model's posterior is this Beta, in its bulk and far outside."""
     density, rng = ModelDensity(model), np.random.default_rng(_SEED)
     far = special.expit(rng.normal(0, 4, alpha.shape))
     points = [rng.beta(alpha, beta), rng.beta(alpha, beta), rng.random(alpha.shape), far, 1 - far]
@@ -93,7 +93,7 @@ def probes(start: Start) -> tuple[Floats, Floats]:
 def check_linear_form(
     density: ModelDensity, form: LinearForm, hyper: Floats, theta: Floats
 ) -> None:
-    """Raise `OtherForm` unless the form has the model's density at these points, case by case."""
+    """Raise `NotLinear` unless the form has the model's density at these points, case by case."""
     posterior, (log_jacobian, values) = form.posterior, form.unpack(hyper, theta)
     points = [{name: value[at] for name, value in values.items()} for at in range(theta.shape[1])]
     terms = list(map(density, points))

@@ -4,9 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
-from ..kernels.buffers import aligned
 from ..kernels.compiling import kernel
-from ..kernels.lanes import WIDTH, add_to, filled, load, rows_from, store
+from ..kernels.simd import WIDTH, add_to, aligned, filled, load, rows_from, store
 from .distributions import bernoulli, categorical
 
 type Indices = NDArray[np.uint32]  # unsigned ones spare Numba a test for negative ones

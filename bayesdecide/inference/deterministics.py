@@ -17,7 +17,7 @@ from pytensor.graph import graph_replace, rewrite_graph, vectorize_graph
 from pytensor.graph.traversal import ancestors
 
 from ..core.blocks import BLOCK_VALUES, row_blocks
-from .affine import MOVES, OtherForm, dependents, is_a, require, run_graph
+from .affine import MOVES, NotLinear, dependents, is_a, require, run_graph
 from .graphs import OverDraws, free_ancestors
 from .terms import with_observations
 
@@ -62,13 +62,13 @@ def deterministics(model: pm.Model, draws: Mapping[str, NDArray[Any]]) -> dict[s
             for at, values in zip(kept, results, strict=True)
         }
 
-    with suppress(OtherForm), np.errstate(all="ignore"):
+    with suppress(NotLinear), np.errstate(all="ignore"):
         return computed(_AsWritten)
     return computed(OverDraws)
 
 
 class _AsWritten:
-    """`OverDraws` without rewriting. It raises `OtherForm` for a graph that might need that."""
+    """`OverDraws` without rewriting. It raises `NotLinear` for a graph that might need that."""
 
     def __init__(self, outputs: list[Any], batched: list[Any]) -> None:
         self._inputs = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in batched]

@@ -18,7 +18,7 @@ from scipy import sparse
 
 from ..core.aliases import Floats
 from ..core.blocks import core_count, map_blocks, row_blocks, thread_pool
-from ..core.partitions import PART_ROWS, computed, kept, later
+from ..core.partitions import PART_ROWS, compute, delayed, persist
 from .design import Design, Matrix, WithBasis, for_each_state, gram
 from .distributions import Bernoulli, Categorical, Distribution
 
@@ -243,7 +243,7 @@ class Likelihood:
         """Return a function of steps from `centre` and scales: each walker's value and gradient."""
         prepare = methodcaller("around", centre, dtype)
         if self._remote:
-            near = kept([later(prepare, part) for part in self.parts])
+            near = persist([delayed(prepare, part) for part in self.parts])
         else:
             near = list(map(prepare, self.parts))
         return lambda steps, scales: _added(self._each(methodcaller("at", steps, scales), near))
@@ -258,7 +258,7 @@ class Likelihood:
         if not self._remote:
             return map(job, parts)
         waves = batched(parts, wave or len(parts))
-        return chain.from_iterable(computed([later(job, part) for part in some]) for some in waves)
+        return chain.from_iterable(compute([delayed(job, part) for part in some]) for some in waves)
 
 
 def _columns(points: Floats) -> Floats:

@@ -63,7 +63,7 @@ class LinearForm:
 
 
 def linear_form(model: pm.Model) -> LinearForm:
-    """Return the model's linear form, or raise `OtherForm` if it has none."""
+    """Return the model's linear form, or raise `NotLinear` if it has none."""
     require(not model.discrete_value_vars)
     shapes = shapes_of(model.free_RVs)
     effects = {v: e for v in model.free_RVs if (e := as_effect(model, v, shapes[v])) is not None}

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ..core.diagnostics import OURS, Diagnostics
+from ..core.diagnostics import STRICT, Diagnostics
 from .settings import Sampling
 
 _SMALL_STEPS = 0.99
@@ -57,7 +57,7 @@ class Failure:
     def shortfall(self) -> float:
         """How many times the draws R-hat and ESS seem to need; 1 or less if they passed."""
         ess = max(min(self.diagnostics.ess_bulk, self.diagnostics.ess_tail), 1)
-        return min(max(OURS.ess / ess, (self.diagnostics.r_hat - 1) / (OURS.r_hat - 1)), 100)
+        return min(max(STRICT.ess / ess, (self.diagnostics.r_hat - 1) / (STRICT.r_hat - 1)), 100)
 
 
 def first_attempt(sampling: Sampling, parameters: int | None, steps: float) -> Attempt:

@@ -14,7 +14,7 @@ from ..core.blocks import one_blas_thread
 from ..core.diagnostics import ConvergenceError
 from ..core.errors import quiet_arviz
 from ..core.samples import Seed, resolve_seed
-from .affine import OtherForm
+from .affine import NotLinear
 from .conjugate import beta_posterior
 from .convergence import diagnose
 from .density import ModelDensity, check_beta, check_linear_form, probes
@@ -124,7 +124,7 @@ def _attempts(
         return
     try:
         yield from _split_hmc_attempts(model, sampling, likelihood)
-    except (OtherForm, SamplerFailed, np.linalg.LinAlgError) as error:
+    except (NotLinear, SamplerFailed, np.linalg.LinAlgError) as error:
         raise ValueError(
             "Only split HMC runs over partitions, and it does not suit this posterior. Use fewer "
             "features or tighter priors, or load the table with .compute(), so that NUTS can run."

@@ -16,7 +16,7 @@ from pytensor.graph.traversal import ancestors
 from scipy import sparse
 
 from ..core.aliases import Floats
-from .affine import MOVES, OtherForm, is_a, operation, require, run_graph
+from .affine import MOVES, NotLinear, is_a, operation, require, run_graph
 from .cones import Cone
 from .weighted import weighted_distribution
 
@@ -265,7 +265,7 @@ def _logarithm(variable: Variable) -> Variable:
         return pt.add(*logs) if is_a(op, "Mul") else pt.sub(*logs)
     try:
         return _moved_first(variable, _logarithm)
-    except OtherForm:
+    except NotLinear:
         return pt.log(variable.astype(float))
 
 

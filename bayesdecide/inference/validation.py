@@ -10,7 +10,7 @@ from pytensor.graph.traversal import ancestors, toposort
 
 from ..core.aliases import Floats
 from ..core.errors import listing
-from .affine import OtherForm, is_a, run_graph
+from .affine import NotLinear, is_a, run_graph
 from .graphs import NUMPY_MODE
 from .trace import SAMPLE_DIMS
 
@@ -107,6 +107,6 @@ def _overflows(node: Any) -> bool:
         return False
     try:
         result, *inputs = run_graph([node.outputs[0], *node.inputs])
-    except OtherForm:  # it depends on a parameter
+    except NotLinear:  # it depends on a parameter
         return False
     return bool((reduce(exact, (np.asarray(x, float) for x in inputs)) != result).any())

@@ -13,7 +13,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
-from .affine import OtherForm, is_a, is_random, operation, require
+from .affine import NotLinear, is_a, is_random, operation, require
 
 type _Path = tuple[tuple[type, int], ...]  # each operation's class, and the input to take
 
@@ -31,7 +31,7 @@ class Weighted(NamedTuple):
 
 def weighted_distribution(term: Any) -> Weighted | None:
     """Read a term of a log density. The result is a guess, until `density` has checked it."""
-    with suppress(OtherForm):
+    with suppress(NotLinear):
         inner, weights = _unweighted(term)
         for op, check, paths in _templates():
             if operation(inner) == check:

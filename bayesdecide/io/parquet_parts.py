@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import xarray as xr
 
-from ..core.partitions import chunked_variable, later
+from ..core.partitions import chunked_variable, delayed
 from .columns import Column
 from .reader import Reader
 from .typed import TypedColumn, TypedFile
@@ -33,7 +33,7 @@ def read_lazily(reader: Reader, source: TypedFile, rows: int) -> xr.Dataset:
     columns = {}
     for name in map(str, first.data_vars):
         read = partial(_read, source.files.schema, reader.stored(name), reader.columns[name])
-        parts = [later(partial(read, run)) for run in runs]
+        parts = [delayed(partial(read, run)) for run in runs]
         columns[name] = chunked_variable(parts, sizes, first[name].variable[:0])
     labels: Any = pd.RangeIndex(source.start, source.start + source.step * sum(sizes), source.step)
     if reader.index and (index := reader.stored(reader.index)) in source.files.schema.names:

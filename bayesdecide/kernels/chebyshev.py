@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..core.aliases import Floats
 from .compiling import SUMS, kernel
-from .lanes import WIDTH, filled, load, store
+from .simd import WIDTH, filled, load, store
 
 type Indexes = NDArray[np.intp]
 type Singles = NDArray[np.float32]

@@ -9,7 +9,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ..core.aliases import Floats
 from .compiling import SUMS, kernel
-from .lanes import DOUBLE_WIDTH, lanes_within, load
+from .simd import DOUBLE_WIDTH, lanes_within, load
 from .words import popcount
 
 _FEW = 36

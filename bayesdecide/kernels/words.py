@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .lanes import repeated, row_pointer
+from .simd import repeated, row_pointer
 
 _BYTES = ir.VectorType(ir.IntType(8), 64)
 

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 from scipy import stats
 
-from ..core.diagnostics import OURS
+from ..core.diagnostics import STRICT
 from ..core.labels import label_array
 from ..families.coin.family import Coin
 from ..fit.fitted import Fit
@@ -121,8 +121,8 @@ def plot_convergence(
     data = _convergence(idata["posterior"].to_dataset())
     ess = np.minimum(data["ess_bulk"].values, data["ess_tail"].values)
     r_hat = data["r_hat"].values
-    reach = 1.08 * np.nanmax([OURS.ess, data["ess_bulk"].max(), data["ess_tail"].max()])
-    passed = (r_hat <= OURS.r_hat) & (ess >= OURS.ess)
+    reach = 1.08 * np.nanmax([STRICT.ess, data["ess_bulk"].max(), data["ess_tail"].max()])
+    passed = (r_hat <= STRICT.r_hat) & (ess >= STRICT.ess)
     worst = data.isel(parameter=np.lexsort([ess, passed])[:_WORST])
 
     def draw_all(panel: Panel) -> None:
@@ -132,10 +132,10 @@ def plot_convergence(
                 hover = own["parameter"].values.tolist()
                 options = {"size": 20, "alpha": 0.6, "label": label, "hover": hover}
                 panel.points(ess[rows], own["r_hat"], look(at), **options)
-        panel.guide(x=OURS.ess)
-        panel.guide(y=OURS.r_hat)
+        panel.guide(x=STRICT.ess)
+        panel.guide(y=STRICT.r_hat)
         panel.limits("x", 0, reach)
-        lowest, highest = np.sort([1, OURS.r_hat, *r_hat[np.isfinite(r_hat)]])[[0, -1]]
+        lowest, highest = np.sort([1, STRICT.r_hat, *r_hat[np.isfinite(r_hat)]])[[0, -1]]
         panel.limits("y", lowest - 0.06 * (highest - lowest), highest + 0.06 * (highest - lowest))
         panel.describe(x="effective sample size, bulk or tail", y="R-hat", title="Every parameter")
 
@@ -146,7 +146,7 @@ def plot_convergence(
             "tail": Look("B2", marker="C1"),
         }.items():
             panel.points(worst[f"ess_{part}"], rows, style, label=part)
-        panel.guide(x=OURS.ess)
+        panel.guide(x=STRICT.ess)
         panel.limits("x", 0, reach)
         panel.rows([wrapped(name, 34) for name in worst["parameter"].values], size=9)
         panel.describe(x="effective sample size", title="The least sure")

@@ -17,7 +17,7 @@ from ..core.blocks import map_blocks
 from ..core.errors import listing
 from ..core.labels import label_array, positions
 from ..core.layouts import empty_layout
-from ..core.partitions import Partitions, computed
+from ..core.partitions import Partitions, compute
 from ..core.probabilities import Probabilities
 from ..core.samples import SampleDims, Seed, resolve_seed
 from ..decision.loss_functions import Function
@@ -164,7 +164,7 @@ def simulate_books(
         cut = Partitions(chunked[0], by_case, *given, rows=chunked[1])
         priced = cut.on_no_rows(lambda cases, by_case, *_: pair(cases, by_case))
         parts = cut.map(partial(_partition_totals, pair, simulation), first_row=True)
-        totals = reduce(add, computed(parts))
+        totals = reduce(add, compute(parts))
     else:
         priced = simulation.with_draws(price(probabilities, rules, states, sample_dims))
         totals = _totals(priced, list(policies.values()), simulation)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..core.partitions import Partitions, chunked_variable, computed, kept, later, shared
+from ..core.partitions import Partitions, chunked_variable, compute, delayed, persist, shared
 from .basket_codes import BROKEN_BASKETS, Coded, select
 from .basket_lists import encode_lists
 from .partitioned import Spread
@@ -18,7 +18,7 @@ from .table_items import from_long
 
 def from_collection(baskets: Any) -> Spread:
     """Read a Dask bag or Series of lists."""
-    return Spread.of([later(encode_lists, part) for part in baskets.to_delayed()])
+    return Spread.of([delayed(encode_lists, part) for part in baskets.to_delayed()])
 
 
 def from_chunked_long(table: xr.Dataset) -> tuple[Spread, Any]:
@@ -26,10 +26,10 @@ def from_chunked_long(table: xr.Dataset) -> tuple[Spread, Any]:
     cut = Partitions(table, rows=2**20, regular=True)
     count = len(cut.rows)
     scattered = cut.map(partial(_scatter, count))
-    pieces = ([later(itemgetter(at), part) for part in scattered] for at in range(count))
-    grouped = kept([later(_group, *own) for own in pieces])
-    ids = np.concatenate(computed([later(itemgetter(1), part) for part in grouped]))
-    return Spread.of([later(itemgetter(0), part) for part in grouped]), ids
+    pieces = ([delayed(itemgetter(at), part) for part in scattered] for at in range(count))
+    grouped = persist([delayed(_group, *own) for own in pieces])
+    ids = np.concatenate(compute([delayed(itemgetter(1), part) for part in grouped]))
+    return Spread.of([delayed(itemgetter(0), part) for part in grouped]), ids
 
 
 def from_chunked_baskets(data: xr.Dataset) -> Spread:
@@ -37,16 +37,18 @@ def from_chunked_baskets(data: xr.Dataset) -> Spread:
     labels, codes = shared(item_labels(data)), data["code"].data
     places = xr.Dataset({name: data.variables[name] for name in ("start", "length")})
     runs = Partitions(places, rows=2**19, regular=True).map(_places)
-    spans = computed([later(_span, run) for run in runs])
+    spans = compute([delayed(_span, run) for run in runs])
     pairs = zip(runs, spans, strict=True)
-    return Spread.of([later(_select, run, codes[span], labels) for run, span in pairs])
+    return Spread.of([delayed(_select, run, codes[span], labels) for run, span in pairs])
 
 
 def chunked_arrays(spread: Spread) -> tuple[Any, Any, Any]:
     """Return each basket's start and length, and the codes, as Dask arrays."""
     like = xr.Variable("obs", np.empty(0, np.int64))
-    lengths = chunked_variable([later(_lengths, part) for part in spread.parts], spread.sizes, like)
-    parts = [later(attrgetter("codes"), part) for part in spread.parts]
+    lengths = chunked_variable(
+        [delayed(_lengths, part) for part in spread.parts], spread.sizes, like
+    )
+    parts = [delayed(attrgetter("codes"), part) for part in spread.parts]
     codes = chunked_variable(parts, spread.entries, like.astype(np.int32))
     return lengths.data.cumsum(0) - lengths.data, lengths.data, codes.data
 

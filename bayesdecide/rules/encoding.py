@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..core.blocks import map_blocks
 from ..core.errors import listing
-from ..core.partitions import Partitions, is_chunked, later
+from ..core.partitions import Partitions, delayed, is_chunked
 from ..core.tables import Table, as_table, is_dask_frame, is_frame, row_labels
 from ..io.atomic import FilePath
 from ..io.formats import format_of
@@ -133,7 +133,7 @@ def read_baskets(
         if options:
             raise ValueError(f"Parquet lists are read as they are. Leave out {listing(options)}.")
         if chunks:
-            return _as_dataset(Encoded(Spread.of([later(read) for read in readers])))
+            return _as_dataset(Encoded(Spread.of([delayed(read) for read in readers])))
         return _as_dataset(Encoded(join(list(map_blocks(call, readers, label="Reading")))))
     if basket is None and item is None:
         chunks = options.pop("chunks", None)

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.blocks import progress
-from ..core.partitions import computed, kept, later, shared
+from ..core.partitions import compute, delayed, persist, shared
 from ..kernels.compiling import kernel
 from .basket_codes import Coded, join, shared_labels
 from .basket_sizes import SizeCounts, add_counts, count_by_size, count_part_by_size
@@ -44,8 +44,8 @@ class Spread:
     @classmethod
     def of(cls, parts: Sequence[Any]) -> Self:
         """Count the items, and bring the parts under one vocabulary."""
-        parts = kept(parts)
-        facts = computed([later(attrgetter("labels", "counts", "size"), part) for part in parts])
+        parts = persist(parts)
+        facts = compute([delayed(attrgetter("labels", "counts", "size"), part) for part in parts])
         labels, renumbers = shared_labels([labels for labels, _, _ in facts])
         counts = np.zeros(len(labels), np.int64)
         for renumber, (_, own, _) in zip(renumbers, facts, strict=True):
@@ -54,10 +54,10 @@ class Spread:
         # Each group of items takes a task on each part, so small parts are joined.
         runs = _runs(entries, GROUP_ENTRIES / 2)
         recoded = [
-            later(partial(_renumbered, len(labels), renumbers[run]), *parts[run]) for run in runs
+            delayed(partial(_renumbered, len(labels), renumbers[run]), *parts[run]) for run in runs
         ]
         sizes, entries = ([int(own[run].sum()) for run in runs] for own in (sizes, entries))
-        return cls(kept(recoded), sizes, entries, labels, counts)
+        return cls(persist(recoded), sizes, entries, labels, counts)
 
     @property
     def size(self) -> int:
@@ -66,7 +66,7 @@ class Spread:
 
     def load(self) -> Coded:
         """Return all the baskets in memory."""
-        return join(computed(self.parts), self.labels)
+        return join(compute(self.parts), self.labels)
 
 
 @dataclass(frozen=True)
@@ -96,13 +96,17 @@ def _search(frequent: _SpreadFrequent, goal: Goal, limit: int) -> Sets:
     with progress("Mining", len(groups)) as bar:
         for wave in batched(groups, _WAVE):
             searches, parts = [], frequent.spread.parts
-            marks = [later(partial(_mark, wave), ranking, part) for part in parts]
+            marks = [delayed(partial(_mark, wave), ranking, part) for part in parts]
             for bit, roots in enumerate(wave):
                 # Earlier items matter only as proof that a set is not closed or maximal.
                 project = partial(_project, bit, roots.start if goal.kind == FREQUENT else 0)
-                pieces = [later(project, ranking, *pair) for pair in zip(parts, marks, strict=True)]
-                searches.append(later(partial(_search_group, roots, goal, limit), ranking, *pieces))
-            found += computed(searches)
+                pieces = [
+                    delayed(project, ranking, *pair) for pair in zip(parts, marks, strict=True)
+                ]
+                searches.append(
+                    delayed(partial(_search_group, roots, goal, limit), ranking, *pieces)
+                )
+            found += compute(searches)
             widest = max(sets.codes.shape[1] for sets in found)
             check_limit(sum(len(sets.counts) for sets in found), widest, 0, goal, limit)
             bar.update(len(wave))
@@ -119,7 +123,7 @@ def _count_sets(frequent: _SpreadFrequent, codes: NDArray[Any]) -> NDArray[np.in
     ranking, wanted = frequent.ranking(), shared(codes)
     total = np.zeros(len(codes), np.int64)
     for parts in batched(frequent.spread.parts, _WAVE):
-        total += sum(computed([later(_count_part, ranking, wanted, part) for part in parts]))
+        total += sum(compute([delayed(_count_part, ranking, wanted, part) for part in parts]))
     return total
 
 
@@ -127,7 +131,7 @@ def _count_sets(frequent: _SpreadFrequent, codes: NDArray[Any]) -> NDArray[np.in
 def _count_by_size(coded: Spread, items: NDArray[np.intp]) -> SizeCounts:
     count, wanted = partial(count_part_by_size, labels=len(coded.labels)), shared(items)
     waves = (
-        computed([later(count, part, wanted) for part in parts])
+        compute([delayed(count, part, wanted) for part in parts])
         for parts in batched(coded.parts, _WAVE)
     )
     return reduce(add_counts, chain.from_iterable(waves))

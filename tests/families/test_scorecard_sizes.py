@@ -9,7 +9,7 @@ from bayesdecide.families.scorecard.curvature import Curvature, Gaussian
 from bayesdecide.families.scorecard.family import Additive
 from bayesdecide.fit.terms import Curve, state_covariance
 from bayesdecide.fit.training import Training
-from bayesdecide.inference.affine import OtherForm
+from bayesdecide.inference.affine import NotLinear
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -57,5 +57,5 @@ def test_many_states_get_fewer_knots():
 def test_a_likelihood_that_is_not_the_models_is_caught(monkeypatch):
     design = likelihood.smaller_design
     monkeypatch.setattr(likelihood, "smaller_design", lambda *given: 1.01 * design(*given))
-    with pytest.raises(OtherForm):
+    with pytest.raises(NotLinear):
         bd.fit(bd.simulate_loans(200, seed=1), "status", model="logistic", seed=1)

@@ -14,7 +14,7 @@ from scipy import sparse, special, stats
 
 import bayesdecide as bd
 from bayesdecide.inference import affine, conjugate, linear_form, sampling, terms
-from bayesdecide.inference.affine import OtherForm
+from bayesdecide.inference.affine import NotLinear
 from bayesdecide.inference.density import ModelDensity, check_beta, check_linear_form, probes
 from bayesdecide.inference.graphs import NUMPY_MODE
 from bayesdecide.inference.modes import find_start
@@ -175,7 +175,7 @@ def test_an_accepted_model_has_pymcs_density_and_an_ordinary_one_is_accepted(see
     model = writer.model()
     try:
         values, ours = accepted_density(model, writer.rng)
-    except OtherForm:
+    except NotLinear:
         if writer.ordinary:
             raise
         return
@@ -254,7 +254,7 @@ def misread(form, factors, shifts):
 def test_a_misread_prior_is_caught(change):
     form = linear_form.linear_form(model := grades())
     check(model, form)
-    with pytest.raises(OtherForm):
+    with pytest.raises(NotLinear):
         check(model, misread(form, *change))
 
 
@@ -262,7 +262,7 @@ def test_a_misread_prior_is_caught(change):
 def test_a_narrowed_support_is_caught_though_the_mode_lies_inside(monkeypatch, transform):
     monkeypatch.setattr(terms, "transform_name", lambda *_: None)
     form = linear_form.linear_form(model := grades(transform=transform))
-    with pytest.raises(OtherForm):
+    with pytest.raises(NotLinear):
         check(model, form)
 
 
@@ -270,7 +270,7 @@ def test_a_misread_beta_is_caught():
     with pm.Model() as model:
         pm.Binomial("heads", 1000, pm.Beta("p", 1, 1), observed=700)
     check_beta(model, np.array(701.0), np.array(301.0))
-    with pytest.raises(OtherForm):
+    with pytest.raises(NotLinear):
         check_beta(model, np.array(700.0), np.array(301.0))
 
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime
 
 import bayesdecide as bd
-from bayesdecide.inference.affine import OtherForm, run_graph
+from bayesdecide.inference.affine import NotLinear, run_graph
 from bayesdecide.inference.density import ModelDensity, check_linear_form, probes
 from bayesdecide.inference.graphs import NUMPY_MODE
 from bayesdecide.inference.hyperparameters import packed_cholesky
@@ -262,5 +262,5 @@ OTHERS = {
 
 @pytest.mark.parametrize("name", OTHERS)
 def test_other_models_are_not_mistaken_for_linear(name):
-    with pytest.raises(OtherForm):
+    with pytest.raises(NotLinear):
         linear_form(within(OTHERS[name]))

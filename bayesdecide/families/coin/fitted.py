@@ -25,7 +25,7 @@ class CoinFit(Fit):
 
     def __init__(self, *fields: Any, **named: Any) -> None:
         super().__init__(*fields, **named)
-        mark_rates(self._idata["posterior"].data_vars["p"])
+        mark_rates(self.idata["posterior"].data_vars["p"])
 
     @property
     def ml(self) -> xr.DataArray:

@@ -7,7 +7,7 @@ import xarray as xr
 from scipy import sparse
 
 from ...core.blocks import row_blocks
-from ...core.partitions import PART_ROWS, Partitions, is_chunked, kept, no_rows
+from ...core.partitions import PART_ROWS, Partitions, is_chunked, no_rows, persist
 from ...fit.columns import read_columns
 from ...fit.training import Training
 from ...inference.design import WithBasis
@@ -21,7 +21,7 @@ def flexible_likelihood(training: Training, card: Scorecard, process: Process) -
     table = training.table
     of_part = partial(_of_part, replace(training, table=no_rows(table)), card, process)
     if is_chunked(table):
-        return Likelihood(kept(Partitions(table, rows=PART_ROWS, regular=True).map(of_part)))
+        return Likelihood(persist(Partitions(table, rows=PART_ROWS, regular=True).map(of_part)))
     runs = row_blocks(table.sizes["obs"], PART_ROWS)
     return Likelihood([of_part(table.isel(obs=rows)) for rows in runs])
 

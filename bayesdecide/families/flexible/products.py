@@ -9,9 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.aliases import Floats
-from ...kernels.buffers import aligned
 from ...kernels.compiling import kernel
-from ...kernels.lanes import WIDTH, filled, load, store
+from ...kernels.simd import WIDTH, aligned, filled, load, store
 
 type Singles = NDArray[np.float32]
 

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from ...core.blocks import one_blas_thread
-from ...core.diagnostics import OURS, Diagnostics
+from ...core.diagnostics import STRICT, Diagnostics
 from ...core.errors import LimitError, listing, warn
 from ...fit.columns import Column, read_columns
 from ...fit.family import GROUPS, Family
@@ -41,7 +41,7 @@ _WARM_UP = 200
 _MOST_THIN = 40  # or on small tables as much as `_WORK` pays for
 _WORK = 3e6
 _LEAP = 16  # the most by which thinning grows at once
-_AIM = 2.5 * OURS.ess  # at which R-hat is likely to pass
+_AIM = 2.5 * STRICT.ess  # at which R-hat is likely to pass
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from ...core.blocks import row_blocks
-from ...core.partitions import PART_ROWS, Partitions, is_chunked, kept, no_rows
+from ...core.partitions import PART_ROWS, Partitions, is_chunked, no_rows, persist
 from ...fit.columns import Column, read_columns
 from ...fit.terms import Term, smaller_design
 from ...fit.training import Training
@@ -25,7 +25,7 @@ def scorecard_likelihood(
     if table.sizes["obs"] < sum(term.shape.count for term in terms):
         table = table.compute()  # the sampler has a shortcut for wide tables, which needs the rows
     if is_chunked(table):
-        return Likelihood(kept(Partitions(table, rows=PART_ROWS, regular=True).map(of_part)))
+        return Likelihood(persist(Partitions(table, rows=PART_ROWS, regular=True).map(of_part)))
     runs = row_blocks(table.sizes["obs"], PART_ROWS)
     return Likelihood([of_part(table.isel(obs=rows)) for rows in runs])
 

@@ -63,7 +63,7 @@ def scorecard_model(
 
 
 def check_likelihood(model: pm.Model, likelihood: Likelihood, posterior: xr.Dataset) -> None:
-    """Raise `OtherForm` unless it has the model's density, case by case, on the way to a draw."""
+    """Raise `NotLinear` unless it has the model's density, case by case, on the way to a draw."""
     density = GraphFunction(model.free_RVs, [log_density(model, model["outcome"])])
     draw = [posterior[variable.name].values[0, -1] for variable in model.free_RVs]
     for share in (0.1, 1):

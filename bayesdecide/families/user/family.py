@@ -11,7 +11,7 @@ import pymc as pm
 import xarray as xr
 
 from ...core.aliases import Floats
-from ...core.diagnostics import BROUGHT, Diagnostics
+from ...core.diagnostics import LENIENT, Diagnostics
 from ...core.errors import listing, warn
 from ...core.labels import label_array, require_distinct
 from ...core.samples import Seed
@@ -130,7 +130,7 @@ class UserModel(Family):
         posterior = self.verify(idata["posterior"].to_dataset())
         judged = idata.copy()
         judged["posterior"] = posterior
-        diagnostics = diagnose(judged, [v.name for v in self.graph.model.free_RVs], "user", BROUGHT)
+        diagnostics = diagnose(judged, [v.name for v in self.graph.model.free_RVs], "user", LENIENT)
         return Fit(self, training, idata.copy(), diagnostics, seed, options=None)
 
     def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:

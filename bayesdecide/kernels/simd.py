@@ -14,6 +14,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import DTypeLike, NDArray
 
 WIDTH = 16
 DOUBLE_WIDTH = 32
@@ -218,3 +219,11 @@ _define(np.minimum, lambda builder, a, b: builder.select(builder.fcmp_ordered("<
 _define_function(np.exp, _exp)
 _define_function(np.log, _log)
 _define_function(np.log1p, lambda builder, x: _log(builder, builder.fadd(x, _all(1))))
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    """Allocate an array that starts on a cache line, as `rows_from` needs."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    skip = -raw.ctypes.data % 64
+    return raw[skip : skip + size].view(dtype).reshape(shape)
