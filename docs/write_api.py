@@ -9,17 +9,25 @@ from typing import Any
 
 import bayesdecide as bd
 from bayesdecide.families.coin.fitted import CoinFit
+from bayesdecide.families.flexible.fitted import FlexibleFit
 from bayesdecide.families.generative.fitted import GenerativeFit
+from bayesdecide.sklearn import BayesClassifier
+
+# The package's own layers call these; users have no need to.
+INTERNAL = {"as_sampled", "checked", "portable", "rough_scores", "score_margins", "scores"}
+INTERNAL |= {"adjusted", "of", "without_rows", "set_score_request"}
 
 
 def public(owner: Any, prefix: str) -> Iterator[tuple[str, Any]]:
     """Yield the documented members of a module or class, and theirs in turn."""
     names = owner.__all__ if isinstance(owner, ModuleType) else vars(owner)
-    for name in sorted((n for n in names if not n.startswith("_")), key=str.lower):
+    for name in sorted(
+        (n for n in names if not n.startswith("_") and n not in INTERNAL), key=str.lower
+    ):
         member = getattr(owner, name)
         if not isinstance(member, ModuleType) and member.__doc__:
             yield f"{prefix}{name}", member
-        if isinstance(member, ModuleType) or member is bd.Fit:
+        if isinstance(member, ModuleType) or member in (bd.Fit, bd.Card):
             yield from public(member, f"{prefix}{name}.")
 
 
@@ -36,7 +44,7 @@ def entry(name: str, member: Any) -> str:
 
 def page() -> str:
     members = list(public(bd, ""))
-    for kind in (CoinFit, GenerativeFit):
+    for kind in (CoinFit, FlexibleFit, GenerativeFit, BayesClassifier):
         members += [(kind.__name__, kind), *public(kind, f"{kind.__name__}.")]
     links = (f"[{name}](#{name.lower().replace('.', '')})" for name, _ in members)
     head = f"# API reference\n\nGenerated from the docstrings.\n\n{' ·\n'.join(links)}\n"

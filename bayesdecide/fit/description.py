@@ -29,7 +29,7 @@ def description(fit: "Fit") -> str:
     }
     lines = [
         f"Fit: {fit.family.name} model{target}{states}",
-        f"{training.cases:,} cases, {len(columns)} features, "
+        f"{training.cases:,} cases, {len(columns)} feature{'' if len(columns) == 1 else 's'}, "
         f"{sizes['chain']} chains of {sizes['draw']:,} draws",
         *(fill(f"{name} {', '.join(each)}", 98) for name, each in parts.items() if each),
     ]
