@@ -55,10 +55,6 @@ class WithBasis:
 
     __array_ufunc__ = None  # so that an array on the left defers to `__rmatmul__`
 
-    def whole(self) -> sparse.csr_array:
-        """Return it as one matrix."""
-        return sparse.hstack([self.first, sparse.csr_array(self.basis)], "csr", float)
-
     def gram(self, weights: Floats) -> Floats:
         """Return ``X' W X`` for (row, 1, 1) weights."""
         count = self.basis.shape[1]
@@ -137,8 +133,9 @@ class Design:
 
 def for_each_state(matrix: Matrix | WithBasis, states: int) -> sparse.csr_array:
     """Write out a design whose rows some states share, over (row * state, column * state)."""
-    rows = matrix.whole() if isinstance(matrix, WithBasis) else sparse.csr_array(matrix)
-    whole = sparse.kron(rows, sparse.eye_array(states), "csr")
+    if isinstance(matrix, WithBasis):
+        matrix = sparse.hstack([matrix.first, sparse.csr_array(matrix.basis)], "csr", float)
+    whole = sparse.kron(sparse.csr_array(matrix), sparse.eye_array(states), "csr")
     whole.eliminate_zeros()
     return whole
 
@@ -201,12 +198,12 @@ def _shared_gram(matrix: Matrix | WithBasis, weights: Floats) -> Floats:
     (cases, width), states = matrix.shape, weights.shape[1]
     ones, others = np.tril_indices(states)
     by_pair = weights.reshape(cases, -1).take(ones * states + others, axis=1)
-    if len(ones) < _MANY_PAIRS:
+    if len(ones) < _MANY_PAIRS or isinstance(matrix, WithBasis):
         grams = np.stack([gram(matrix, own[:, None, None], dense=True) for own in by_pair.T], -1)
     elif isinstance(matrix, np.ndarray):
         grams = _dense_grams(matrix, by_pair)
     else:
-        grams = _sparse_grams(matrix.whole() if isinstance(matrix, WithBasis) else matrix, by_pair)
+        grams = _sparse_grams(matrix, by_pair)
     pairs = np.empty((states, states), np.intp)
     pairs[ones, others] = pairs[others, ones] = np.arange(len(ones))
     result = np.empty((width, states, width, states))

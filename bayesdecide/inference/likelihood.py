@@ -30,6 +30,7 @@ _ROWS_A_BLOCK = 2**12  # with 16 walkers, its arrays stay in the second cache
 _VALUES_A_RUN = 2**17
 _PRODUCTS_A_ROW = 16  # that take as long as a distribution does
 _PRODUCTS_A_BLOCK = 2**18
+_BASIS_SPEED = 4  # dense products in the time of a sparse one
 _COMPILED_FROM = 2**19  # products; with fewer, NumPy is done before a kernel has loaded
 _DENSE_IN_KERNEL = 0.3  # the share of a column's entries above which it is faster whole
 _WAVE = 16  # Hessians in flight
@@ -107,7 +108,8 @@ class Cases:
         work = self._products + _PRODUCTS_A_ROW * count * rows
         labels = isinstance(self.distribution, Bernoulli | Categorical)
         if labels and dtype == np.float32 and (self.compiled or work >= _COMPILED_FROM):
-            size = -(-count // 2 ** max(round(np.log2(work / _PRODUCTS_A_BLOCK)), 0))
+            most = _PRODUCTS_A_BLOCK * (_BASIS_SPEED if isinstance(self.design, WithBasis) else 1)
+            size = -(-count // 2 ** max(round(np.log2(work / most)), 0))
             blocks = row_blocks(count, max(size, 2**7))
             return _NearCompiled(list(map_blocks(partial(self._arrays, centre), blocks)))
         blocks = row_blocks(count, max(_ROWS_A_BLOCK // rows, 2**9))

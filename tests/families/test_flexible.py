@@ -192,6 +192,32 @@ def test_intervals_widen_away_from_the_data():
     assert beyond > 3 * near
 
 
+def test_an_unseen_value_interacts_as_the_known_ones_do_on_average(fit):
+    cases = pd.concat([NEW[:30].assign(shop=x) for x in ("east", "north", "south", "west")])
+    with pytest.warns(bd.UnfamiliarWarning):
+        odds = logit(fit.predict(cases.reset_index()).sel(state=True)).mean(DRAWS).values
+    with pytest.warns(bd.UnfamiliarWarning):
+        assert np.isfinite(fit.reasons(cases[:5].assign(a=np.nan), True).contribution).all()
+    unseen, *known = odds.reshape(4, -1)
+    assert np.std(unseen - np.mean(known, axis=0)) < 0.1
+    assert abs(np.mean(unseen - np.mean(known, axis=0))) < 0.3
+
+
+def test_an_edge_that_no_single_feature_shows_is_followed():
+    past = simulate(1500, 8, lambda x: 2 * np.sign(x.a * x.b))
+    cases = pd.DataFrame({"a": [-0.1, 0.1], "b": 1.0, "c": 0.0, "noise": 0.0, "shop": "west"})
+    found = bd.fit(past, "y", draws=250, seed=1).predict(cases).sel(state=True).mean(DRAWS)
+    assert_allclose(found, expit([-2, 2]), atol=0.07)
+
+
+def test_a_category_of_many_small_levels_can_interact():
+    rng = np.random.default_rng(0)
+    effects, level, x = rng.normal(size=150), rng.integers(150, size=3500), rng.normal(size=3500)
+    past = pd.DataFrame({"level": pd.Categorical(level), "x": x})
+    past["y"] = rng.logistic(size=3500) < effects[level] * (1 + x)
+    assert bd.fit(past, "y", draws=250, seed=1).has_interactions
+
+
 def test_a_case_does_not_depend_on_the_others(either):
     xr.testing.assert_identical(
         either.predict(NEW[:61]).isel(obs=[58, 3]), either.predict(NEW.iloc[[58, 3]])

@@ -67,12 +67,14 @@ class _GivenTheRest(MeanEffects):
         tried[:, own] = places
         squares = process.squares(tried, own)
 
-        def least(rows: slice) -> Floats:
-            cases = process.positions([values[rows] for values in self.data])
+        def changes(cases: Floats) -> Floats:
             rest = process.squares(cases, ~own)
             now = self._odds(rest + process.squares(cases, own))
-            each = zip(effects, squares, strict=True)
-            return np.min([effect + (self._odds(rest + x) - now) for effect, x in each], axis=0)
+            return np.stack([self._odds(rest + x) - now for x in squares], axis=1)
+
+        def least(rows: slice) -> Floats:
+            cases = process.positions([values[rows] for values in self.data])
+            return np.min(effects + process.averaged(changes, cases), axis=1)
 
         blocks = row_blocks(len(self.data[at]), BLOCK_VALUES // 4 // len(process.points))
         return np.concatenate([np.zeros(0), *map_blocks(least, blocks)])

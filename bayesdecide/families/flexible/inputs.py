@@ -6,10 +6,12 @@ missing. A category gives its commonest levels and its effect. The evidence weig
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import takewhile
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from ...core.aliases import Floats
@@ -22,24 +24,27 @@ _MOST_STEPS, _MOST_CUTS = 4, 1024
 _STEP_SCORE = 9.0  # the chi-square at which a step is worth offering
 _LEAST_INFORMATION = 20.0  # the chi-square of an effect that may be an input
 _MOST_OVERFIT = 2.0  # in log likelihood
+_PRODUCT_SCORE = 20.0  # a chi-square beyond luck
 
 
 @dataclass(frozen=True)
 class Input:
     """A function of the column at a position, given by its `values` at `knots` or for each level.
 
-    It is level beyond the knots, and `otherwise` for a missing number or an unseen level.
+    It is level beyond the knots, and `otherwise` for a missing number. It is NaN for an unseen
+    level, and for a missing number if there is no `otherwise`.
     """
 
     column: int
     knots: Sequence[float] | None
     values: Sequence[float]
-    otherwise: float
+    otherwise: float | None = None
 
     def __call__(self, data: NDArray[Any]) -> Floats:
         if self.knots is None:
-            return np.append(self.values, self.otherwise)[np.maximum(data, -1)]
-        return np.where(np.isnan(data), self.otherwise, np.interp(data, self.knots, self.values))
+            return np.append(self.values, np.nan)[np.maximum(data, -1)]
+        otherwise = np.nan if self.otherwise is None else self.otherwise
+        return np.where(np.isnan(data), otherwise, np.interp(data, self.knots, self.values))
 
     @property
     def is_ramp(self) -> bool:
@@ -49,7 +54,8 @@ class Input:
     def scaled(self, factor: float, origin: float = 0.0) -> Self:
         """Return the input less `origin`, times `factor`."""
         values = (np.asarray(self.values) - origin) * factor
-        return replace(self, values=values.tolist(), otherwise=(self.otherwise - origin) * factor)
+        otherwise = None if self.otherwise is None else (self.otherwise - origin) * factor
+        return replace(self, values=values.tolist(), otherwise=otherwise)
 
 
 @dataclass(frozen=True)
@@ -75,13 +81,17 @@ class AdditiveFit:
     def scores(self, term: Term) -> Floats | None:
         """Return a term's coefficients along their principal axis among the states.
 
-        An effect that is mostly noise gives None: it holds each case's own label, which the
-        process would learn to amplify.
+        A noisy effect holds each case's own label, which the process would learn to amplify. It
+        gives None, unless its product with another column gains more than that would lose.
         """
         effect, residual = self._effect(term), self.residual
         information = np.sum(effect * (self.working(effect)[1] - residual))
         overfit = np.sum(effect * residual) ** 2 / 2
-        if information < _LEAST_INFORMATION or overfit > _MOST_OVERFIT * information:
+        if information < _LEAST_INFORMATION:
+            return None
+        if (loss := overfit / information) > _MOST_OVERFIT and (
+            self._product_score(effect, term.column) < 2 * loss + _PRODUCT_SCORE
+        ):
             return None
         return self._coefficients(term) @ np.linalg.eigh(effect.T @ effect)[1][:, -1]
 
@@ -90,6 +100,21 @@ class AdditiveFit:
         p, weighted = self.probabilities, self.weights[:, None] * self.probabilities
         moved = weighted * (effect - (p * effect).sum(axis=1, keepdims=True))
         return weighted * (1 - p), moved + self.residual
+
+    def _product_score(self, effect: Floats, column: int) -> float:
+        """Return the largest score test of the effect times the rank in another column."""
+        by_case = np.sum(effect * self.residual, axis=1)
+        by_case -= by_case.mean()  # which is the own label's part
+        others = [ranks for at, ranks in enumerate(self._ranks) if at != column]
+        return max((x @ by_case) ** 2 / (x**2 @ by_case**2 + 1e-9) for x in others)
+
+    @cached_property
+    def _ranks(self) -> list[Floats]:
+        """Each column's ranks about their mean: of a number, or of a level's effect."""
+        columns = (
+            x if x.dtype.kind == "f" else self.effect(at)[:, -1] for at, x in enumerate(self.data)
+        )
+        return [np.nan_to_num(pd.Series(x).rank(pct=True).to_numpy() - 0.5) for x in columns]
 
     def _effect(self, term: Term) -> Floats:
         design = design_matrix([term], self.data, len(self.observed), intercept=False)
@@ -141,7 +166,7 @@ def step_inputs(
 def _standardised(inputs: Iterable[Input], data: NDArray[Any]) -> list[Input]:
     return [
         each.scaled(float(1 / spread), float(found.mean()))
-        for each in inputs
+        for each in (x if np.isnan(data).any() else replace(x, otherwise=None) for x in inputs)
         if (spread := np.ptp(found := each(data)))
     ]
 
@@ -162,9 +187,9 @@ def _category_inputs(term: Term, additive: AdditiveFit) -> Iterator[Input]:
     counts = np.bincount(codes, minlength=levels)
     for level in np.argsort(-counts, kind="stable")[: min(levels - (levels == 2), _MOST_LEVELS)]:
         if counts[level] >= _LEAST_CASES:
-            yield Input(at, None, (np.arange(levels) == level).tolist(), counts[level] / len(codes))
+            yield Input(at, None, (np.arange(levels) == level).tolist())
     if levels > 3 and (scores := additive.scores(term)) is not None:
-        yield Input(at, None, scores.tolist(), float(scores[codes].mean()))
+        yield Input(at, None, scores.tolist())
 
 
 def _number_inputs(term: Term, knots: Sequence[float], additive: AdditiveFit) -> Iterator[Input]:

@@ -1,5 +1,6 @@
 """The flexible model's logits for new cases: the scorecard's, plus the process's."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -59,15 +60,15 @@ class FlexiblePredictor(ScorecardPredictor):
             else:
                 cases = window(start)[rows.start - start : rows.stop - start]
             basis, logits = self.process.basis(cases), additive(rows)
-            logits[:, 1:] += self.interactions(basis, self.process.shortfall(basis))
+            self.add_interactions(logits, basis, self.process.shortfall(basis))
             return logits
 
         return read, unfamiliar
 
-    def interactions(self, basis: Singles, shortfall: Floats) -> Singles:
-        """Return the process's part of the logits, over (case, state but the first, draw)."""
-        product = self._draws.times(np.c_[basis, shortfall.astype(np.float32)])
-        return product.reshape(len(basis), *self.coefficients.shape[1:])
+    def add_interactions(self, logits: Floats, basis: Singles, shortfall: Floats) -> None:
+        """Add the process's part to (case, state, draw) logits."""
+        left = np.concatenate([basis, shortfall[:, None]], axis=1, dtype=np.float32)
+        self._draws.add_product(left, logits.reshape(len(left), math.prod(logits.shape[1:])))
 
 
 def _prior_draws(seed: int, logits: int, draws: int) -> Floats:

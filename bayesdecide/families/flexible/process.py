@@ -1,7 +1,7 @@
 """A Gaussian process as a few basis functions with standard normal coefficients."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,6 +14,7 @@ from .inputs import Input, positions
 from .kernel import correlation
 from .products import RightFactor, Singles, squares_to
 
+_STAND_INS = 16  # for a value that training lacked
 _ARRAYS = ("points", "projection", "background")
 
 
@@ -67,12 +68,31 @@ class Process:
         """Turn (case, point) correlations, or any sums of them, into basis functions."""
         return self._projection.times(correlations)
 
+    def averaged(self, function: Callable[[Floats], Any], cases: Floats) -> Any:
+        """Apply a function of each position. Where one has NaN, average over typical values.
+
+        The mean of those values would not do: the process need not be typical between two levels.
+        """
+        unknown = np.isnan(cases)
+        if not unknown.any():
+            return function(cases)
+        result = function(np.nan_to_num(cases))
+        patterns, which = np.unique(unknown, axis=0, return_inverse=True)
+        for at in np.flatnonzero(patterns.any(axis=1)):
+            typical = self.background * patterns[at]
+            order = np.lexsort(typical.T[np.argsort(typical.var(axis=0), kind="stable")])
+            step, known = len(order) // _STAND_INS, np.nan_to_num(cases[which == at])
+            stand_ins = typical[order[step // 2 :: step]]
+            result[which == at] = sum(function(known + x) for x in stand_ins) / len(stand_ins)
+        return result
+
     def basis(self, cases: Floats) -> Singles:
         """Return the basis functions at some positions."""
         basis = np.empty((len(cases), self.count), np.float32)
 
         def fill(rows: slice) -> None:
-            basis[rows] = self.project(self.correlation(self.squares(cases[rows])))
+            values = self.averaged(lambda x: self.correlation(self.squares(x)), cases[rows])
+            basis[rows] = self.project(values)
 
         run_blocks(fill, row_blocks(len(cases), BLOCK_VALUES // len(self.points)))
         return basis
@@ -117,4 +137,4 @@ class Process:
 
 
 def _variances(basis: Singles) -> Floats:
-    return np.square(basis, dtype=float).sum(axis=1)
+    return np.einsum("ij,ij->i", basis, basis, dtype=float)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ...core.aliases import Floats
 from ...kernels.compiling import kernel
-from ...kernels.simd import WIDTH, aligned, filled, load, store
+from ...kernels.simd import WIDTH, add_to, aligned, filled, load, store
 
 type Singles = NDArray[np.float32]
 
@@ -28,19 +28,24 @@ class RightFactor:
 
     def times(self, left: NDArray[Any]) -> Singles:
         """Return ``left @ matrix``."""
-        rows = np.zeros((len(left) + -len(left) % _ROWS, left.shape[1]), np.float32)
-        rows[: len(left)] = left
-        product = np.empty((len(rows), len(self._tiles) * _TILE), np.float32)
-        _multiply(rows, self._tiles, product)
-        return product[: len(left), : self.width]
+        product = np.zeros((len(left), self.width))
+        self.add_product(left, product)
+        return product.astype(np.float32)
+
+    def add_product(self, left: NDArray[Any], sums: Floats) -> None:
+        """Add ``left @ matrix`` to the last columns of some C-ordered sums."""
+        left = np.ascontiguousarray(left, np.float32)
+        _add_product(left, self._tiles, sums, sums.shape[1] - self.width)
 
 
 @kernel
-def _multiply(left: Singles, tiles: Singles, product: Singles) -> None:
+def _add_product(left: Singles, tiles: Singles, sums: Floats, skipped: int) -> None:
+    last, spare = len(left) - 1, np.empty(_TILE, np.float32)
     for place in range(len(tiles)):
-        tile = tiles[place]
+        tile, first = tiles[place], skipped + place * _TILE
         for row in range(0, len(left), _ROWS):
-            a, b, c, d = left[row], left[row + 1], left[row + 2], left[row + 3]
+            a, b = left[row], left[min(row + 1, last)]
+            c, d = left[min(row + 2, last)], left[min(row + 3, last)]
             a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = filled(0.0)
             for at in range(len(a)):
                 low, high = load(tile, 2 * at), load(tile, 2 * at + 1)
@@ -48,16 +53,17 @@ def _multiply(left: Singles, tiles: Singles, product: Singles) -> None:
                 b0, b1 = b0 + low * b[at], b1 + high * b[at]
                 c0, c1 = c0 + low * c[at], c1 + high * c[at]
                 d0, d1 = d0 + low * d[at], d1 + high * d[at]
-            _store(product[row], place, a0, a1)
-            _store(product[row + 1], place, b0, b1)
-            _store(product[row + 2], place, c0, c1)
-            _store(product[row + 3], place, d0, d1)
-
-
-@kernel(inline="always")
-def _store(row: Singles, place: int, low: Any, high: Any) -> None:
-    store(row, place * _TILE, low)
-    store(row, place * _TILE + WIDTH, high)
+            for offset, (low, high) in enumerate(((a0, a1), (b0, b1), (c0, c1), (d0, d1))):
+                if row + offset > last:
+                    break
+                if first + _TILE <= sums.shape[1]:
+                    add_to(sums[row + offset, first:], low)
+                    add_to(sums[row + offset, first + WIDTH :], high)
+                else:
+                    store(spare, 0, low)
+                    store(spare, WIDTH, high)
+                    for lane in range(sums.shape[1] - first):
+                        sums[row + offset, first + lane] += spare[lane]
 
 
 @kernel(fastmath={"contract"})

@@ -6,6 +6,7 @@ Yan, 2017), along the line from the mean position to its own.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -44,10 +45,11 @@ class FlexibleReasons:
 
         def parts(cases: Floats) -> Iterator[tuple[Singles, Floats]]:
             shortfall = self.process.shortfall(self.process.basis(cases))
-            lengths = np.sum(cases**2, axis=1).clip(1e-300)
+            squares = self.process.averaged(np.square, cases)
+            lengths = squares.sum(axis=1).clip(1e-300)
             shares = zip(self.involved, _shares(self.process, cases), self.averages, strict=True)
             for at, share, average in shares:
-                own = np.sum(cases[:, self.process.owners == at] ** 2, axis=1)
+                own = squares[:, self.process.owners == at].sum(axis=1)
                 yield share - average, shortfall * own / lengths
 
         result = self._with_parts(table, parts, interval)
@@ -84,7 +86,8 @@ class FlexibleReasons:
 
         def fill(rows: slice) -> None:
             for at, (read, part) in enumerate(zip(readers, parts(cases[rows]), strict=True)):
-                odds = against_rest(read(rows)[:, 1:] + self.predictor.interactions(*part))
+                self.predictor.add_interactions(logits := read(rows), *part)
+                odds = against_rest(logits[:, 1:])
                 summaries[rows, at, :, 0] = odds.mean(axis=-1)
                 summaries[rows, at, :, 1:] = interval.bounds(odds, overwrite=True)
 
@@ -126,8 +129,17 @@ class FlexibleReasons:
         return np.sum(list(map_blocks(sums, row_blocks(len(cases), 64))), axis=0) / len(cases)
 
 
-def _shares(process: Process, cases: Floats) -> list[Singles]:
+def _shares(process: Process, cases: Floats) -> Singles:
     """Split the change in each basis function, from the mean position to a case's, by column."""
+    shares = process.averaged(partial(_integrated_gradients, process), cases).swapaxes(0, 1)
+    # No error of single precision remains in the sum.
+    centre = process.basis(np.zeros((1, cases.shape[1])))
+    shares[0] += process.basis(cases) - centre - shares.sum(axis=0, dtype=float)
+    return shares
+
+
+def _integrated_gradients(process: Process, cases: Floats) -> Singles:
+    """Return them over (case, column, basis function)."""
     points = process.points.astype(float)
     start, lengths = np.sum(points**2, axis=1), np.sum(cases**2, axis=1, keepdims=True)
     end = process.squares(cases)
@@ -150,10 +162,7 @@ def _shares(process: Process, cases: Floats) -> list[Singles]:
         shares.append(
             process.project(by_length * length - by_point * (cases[:, own] @ points[:, own].T))
         )
-    # Nor does any of single precision.
-    centre = process.basis(np.zeros((1, cases.shape[1])))
-    shares[0] += process.basis(cases) - centre - np.sum(shares, axis=0, dtype=float)
-    return shares
+    return np.stack(shares, axis=1)
 
 
 def _dependence(process: Process, columns: list[int]) -> Callable[[Floats], Singles]:
@@ -168,4 +177,4 @@ def _dependence(process: Process, columns: list[int]) -> Callable[[Floats], Sing
         each = [process.correlation(x + rest).mean(axis=0) for x in process.squares(distinct, own)]
         return process.project(np.array(each) - centre)[places]
 
-    return basis
+    return partial(process.averaged, basis)
