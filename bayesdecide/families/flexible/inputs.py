@@ -209,12 +209,19 @@ def _number_inputs(term: Term, knots: Sequence[float], additive: AdditiveFit) ->
     yield through(knots, ranks)
     if len(knots) == 2:
         return
-    low, high = np.quantile(ordered, [0.01, 0.99]).tolist()
+    low, high = _clipping(ordered)
     if low < high:
         yield through([low, high], [0, 1])
     if (scores := additive.scores(term)) is not None:
         yield through(knots, scores)
     yield from step_inputs(at, additive.data[at], *additive.working(additive.effect(at)))
+
+
+def _clipping(ordered: Floats) -> list[float]:
+    """Return the 1% and 99% quantiles, moved out to take in nearly all of a light tail."""
+    low, high = np.quantile(ordered, [0.01, 0.99])
+    share, reach = min(_LEAST_CASES / len(ordered), 0.01), high / 5 - low / 5
+    return np.quantile(ordered, [share, 1 - share]).clip(low - reach, high + reach).tolist()
 
 
 def _steps(
