@@ -8,7 +8,6 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
-from ...core.blocks import one_blas_thread
 from ...fit.columns import read_columns
 from ...fit.family import Effects, Explainer
 from ...fit.terms import Levels, Term, coefficient_labels
@@ -42,8 +41,7 @@ class Flexible(Additive):
         card, training = super().learn(training, **options)
         # An interaction would undo what the user declared of a column.
         declared = [at for at, column in enumerate(card.columns) if column.declared]
-        with one_blas_thread():
-            process = learn_process(card, training, declared, training.likelihood_weights())
+        process = learn_process(card, training, declared, training.likelihood_weights())
         return replace(card, process=process), training
 
     def build(self, training: Training) -> "pm.Model":

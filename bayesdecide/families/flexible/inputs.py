@@ -106,7 +106,7 @@ class AdditiveFit:
         by_case = np.sum(effect * self.residual, axis=1)
         by_case -= by_case.mean()  # which is the own label's part
         others = [ranks for at, ranks in enumerate(self._ranks) if at != column]
-        return max((x @ by_case) ** 2 / (x**2 @ by_case**2 + 1e-9) for x in others)
+        return max(float(x @ by_case) ** 2 / float(x**2 @ by_case**2 + 1e-9) for x in others)
 
     @cached_property
     def _ranks(self) -> list[Floats]:

@@ -8,7 +8,7 @@ from scipy import linalg
 from scipy.special import softmax
 
 from ...core.aliases import Floats
-from ...core.blocks import BLOCK_VALUES, map_blocks, row_blocks
+from ...core.blocks import BLOCK_VALUES, map_blocks, one_blas_thread, row_blocks
 from ...fit.columns import read_columns
 from ...fit.terms import design_matrix, state_covariance
 from ...fit.training import Training
@@ -41,6 +41,7 @@ _ROWS, _MOST_FUNCTIONS = [25_000, 10**5, 10**6, 3 * 10**6], [900, 450, 240, 80]
 _LEAST_INFORMATION = 0.3  # of a basis function, in units of its prior precision
 
 
+@one_blas_thread()
 def learn_process(
     card: Scorecard,
     training: Training,
