@@ -30,7 +30,7 @@ _FEW_EFFECTS, _LONG_TAIL = 64, 0.55  # the latter in log scale, from the median 
 _MOST_ROUNDING = 0.02  # in log density, from single precision
 
 
-class Effort(NamedTuple):
+class MoveSchedule(NamedTuple):
     """How much work goes with each turn. The counts are means."""
 
     steps: float  # of integration
@@ -45,10 +45,10 @@ class Tuned(NamedTuple):
 
     walkers: Walkers
     proposal: Proposal | None
-    effort: Effort
+    effort: MoveSchedule
 
 
-class _Round(NamedTuple):
+class _WarmupWindow(NamedTuple):
     """What the walkers visited after the first quarter, over (..., draw), and how easily."""
 
     hyper: Floats
@@ -70,7 +70,7 @@ def warm_up(
     walkers = _placed(
         _in_enough_precision(start.approximation, hyper, whitened), hyper, whitened, rng
     )
-    effort, visited = Effort(4.0 if model.likelihood.parts else 1.0), []
+    effort, visited = MoveSchedule(4.0 if model.likelihood.parts else 1.0), []
     for number in range(_MOST_ROUNDS):
         length = _ROUNDS[min(number, 2)] * -(-_LEAST_WALKERS // count)
         done, effort = _round(Tuned(walkers, proposal, effort), target, length, bar)
@@ -94,14 +94,14 @@ def warm_up(
     return Tuned(walkers, proposal, effort)
 
 
-def _is_sparse(model: LatentModel, done: _Round) -> bool:
+def _is_sparse(model: LatentModel, done: _WarmupWindow) -> bool:
     """Tell whether few effects, under a likelihood that is not Gaussian, leave a scale in doubt."""
     if not model.likelihood.parts or model.size > _FEW_EFFECTS:
         return False
     return bool((np.diff(np.quantile(done.hyper, [0.5, 0.95], axis=1), axis=0) > _LONG_TAIL).any())
 
 
-def _refitted(walkers: Walkers, done: _Round, *, relinearise: bool) -> Walkers | None:
+def _refitted(walkers: Walkers, done: _WarmupWindow, *, relinearise: bool) -> Walkers | None:
     """Return the walkers under a better Gaussian part, if the round showed one."""
     space, hyper, whitened = walkers.space, walkers.frame.hyper, walkers.point.whitened
     if relinearise:
@@ -151,7 +151,9 @@ def _in_enough_precision(approximation: Approximation, hyper: Floats, whitened: 
     )
 
 
-def _round(tuned: Tuned, target: float, length: int, bar: tqdm) -> tuple[_Round, Effort]:
+def _round(
+    tuned: Tuned, target: float, length: int, bar: tqdm
+) -> tuple[_WarmupWindow, MoveSchedule]:
     """Run the walkers while tuning the number of integration steps and the size of local moves."""
     walkers, proposal, (steps, _, _, size, interweaves) = tuned
     jumps = walkers.jumps(proposal, length) if proposal else repeat(1.0)
@@ -171,7 +173,9 @@ def _round(tuned: Tuned, target: float, length: int, bar: tqdm) -> tuple[_Round,
         bar.update()
     kept = map(np.hstack, zip(*visited[length // 4 :], strict=True))
     steps, turned, jumped = np.mean(history[length // 2 :], axis=0)
-    return _Round._make([*kept, turned, jumped]), Effort(steps, 0, 0, size, interweaves)
+    return _WarmupWindow._make([*kept, turned, jumped]), MoveSchedule(
+        steps, 0, 0, size, interweaves
+    )
 
 
 def _shifts(jumped: float) -> float:

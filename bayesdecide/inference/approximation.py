@@ -15,7 +15,7 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from ..core.aliases import Floats
 from .cholesky import Factor, UpdatedFactor
 from .design import Matrix
-from .elimination import Indices, Pattern
+from .elimination import Indices, SparsityPattern
 from .laplace import MAX_PARAMETERS
 from .latent import Columns, LatentModel, SamplerFailed
 from .likelihood import Cases
@@ -78,7 +78,11 @@ class Approximation:
     """The posterior with its likelihood made quadratic about some points, for any scales."""
 
     def __init__(
-        self, model: LatentModel, scales: Floats, theta: Floats, pattern: Pattern | None = None
+        self,
+        model: LatentModel,
+        scales: Floats,
+        theta: Floats,
+        pattern: SparsityPattern | None = None,
     ) -> None:
         self.model, self.theta = model, theta.mean(axis=1, keepdims=True)
         self.gaussian = GaussianTerms.around(model, self.theta[:, 0])
@@ -179,10 +183,10 @@ def _entries(columns: Columns, matrix: Matrix, monomials: int) -> tuple[Floats, 
     return one[lower], other[lower], pairs, entries.data[lower]
 
 
-def _pattern(model: LatentModel, rows: Indices, columns: Indices) -> Pattern:
+def _pattern(model: LatentModel, rows: Indices, columns: Indices) -> SparsityPattern:
     graph = sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), shape=(model.size,) * 2)
     # Without hyperparameters there is one factor, and only the time of its solutions counts.
-    pattern = Pattern(graph, model.order, 1 / 6 if model.hyper_count else 1 / 30)
+    pattern = SparsityPattern(graph, model.order, 1 / 6 if model.hyper_count else 1 / 30)
     too_slow = model.hyper_count and pattern.cost > _MOST_NANOSECONDS
     if too_slow or pattern.dense_size > MAX_PARAMETERS:
         raise SamplerFailed(f"{pattern.dense_size:,} effects are tied to each other")

@@ -12,7 +12,7 @@ from scipy.linalg import blas, lapack
 
 from ..core.aliases import Floats
 from ..core.blocks import row_blocks
-from .elimination import Pattern
+from .elimination import SparsityPattern
 
 _INVERTED_UP_TO = 256  # a larger factor is not worth inverting for a few solutions
 
@@ -21,13 +21,13 @@ _INVERTED_UP_TO = 256  # a larger factor is not worth inverting for a few soluti
 class Factor:
     """Lower factors L, of the matrices in their pattern's order."""
 
-    pattern: Pattern
+    pattern: SparsityPattern
     values: Floats  # (slot, matrix), of the rounds
     dense: Floats | list[Floats]  # the rest: an array of inverses, or a list of large factors
     log_determinant: Floats  # of L
 
     @classmethod
-    def of(cls, pattern: Pattern, values: Floats) -> Self:
+    def of(cls, pattern: SparsityPattern, values: Floats) -> Self:
         """Factor (slot, matrix) values, which it overwrites. One that is not positive gives NaN."""
         logs = np.zeros(values.shape[1])
         for step in pattern.rounds:

@@ -116,19 +116,19 @@ def _figures(draws: NDArray[Any]) -> Floats:
     halves = halves.reshape(count, 2 * chains, length // 2)
     order = _flat_order(halves.reshape(count, -1))
     ordered = halves.take(order)
-    bulk = _Chains(_normal_scores(ordered, order).reshape(halves.shape))
+    bulk = _ChainMoments(_normal_scores(ordered, order).reshape(halves.shape))
 
     middle = ordered.shape[1] // 2
     distance = abs(ordered - ordered[:, middle - 1 : middle + 1].mean(axis=1, keepdims=True))
     nearest = _flat_order(distance)
     folded = _normal_scores(distance.take(nearest), order.take(nearest))
-    r_hat = np.fmax(bulk.r_hat(), _Chains(folded.reshape(halves.shape)).r_hat())
+    r_hat = np.fmax(bulk.r_hat(), _ChainMoments(folded.reshape(halves.shape)).r_hat())
     r_hat[np.isnan(r_hat)] = 1  # `diagnose` judges whether it should have moved
 
     if length % 2:  # the quantiles count the middle draws, which neither half has
         ordered = np.sort(draws.reshape(count, -1))
     cuts = [_quantile(ordered, tail)[:, None, None] for tail in _TAILS]
-    tails = [_Chains((halves <= cut).astype(float)).ess() for cut in cuts]
+    tails = [_ChainMoments((halves <= cut).astype(float)).ess() for cut in cuts]
     finite = np.isfinite(ordered[:, [0, -1]]).all(axis=1)
     return np.where(finite, [r_hat, bulk.ess(), np.minimum(*tails)], _UNUSABLE)
 
@@ -168,7 +168,7 @@ def _score_table(size: int) -> Floats:
     return ndtri((np.arange(2 * size - 1) / 2 + 1 - 3 / 8) / (size + 1 / 4))
 
 
-class _Chains:
+class _ChainMoments:
     """The moments of a (parameter, chain, draw) array, which is centred in place."""
 
     def __init__(self, values: Floats) -> None:

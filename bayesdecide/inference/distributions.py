@@ -18,7 +18,7 @@ _LEAST_LOG_ODDS = -60  # far below rounding, and clear of slow subnormal numbers
 _LARGEST_LOG_RATE = 50  # beyond any count, and far enough from overflow for sums
 
 
-class Distribution(Protocol):
+class GLMDistribution(Protocol):
     """`observed` is over (case, 1, 1), and its meaning is the distribution's own."""
 
     def __call__(
@@ -143,6 +143,6 @@ class StudentT:
         return (freedom + 1) / (freedom + predictor**2)
 
 
-def of_states(states: int) -> Distribution:
+def of_states(states: int) -> GLMDistribution:
     """Return the distribution of a class label."""
     return Bernoulli() if states == 2 else Categorical()

@@ -29,7 +29,7 @@ class _Update(NamedTuple):
     targets: Indices
 
 
-class _Round(NamedTuple):
+class _EliminationRound(NamedTuple):
     """The columns at `pivots`, whose other entries are stored at `entries`, one by one."""
 
     pivots: slice
@@ -42,7 +42,7 @@ class _Round(NamedTuple):
     updates: list[_Update]
 
 
-class Pattern:
+class SparsityPattern:
     """The order of elimination for a symmetric pattern, and where each entry is stored.
 
     `preference` is an order in which to try the pivots, besides that of their degrees. A pivot may
@@ -102,7 +102,7 @@ class Pattern:
             start += len(some)
         return slots
 
-    def _rounds(self, keys: Sequence[Indices]) -> list[_Round]:
+    def _rounds(self, keys: Sequence[Indices]) -> list[_EliminationRound]:
         rounds, start, first = [], 0, 0
         for some in keys:
             columns, rows = np.divmod(some, self.size)
@@ -110,7 +110,7 @@ class Pattern:
             rows, columns = rows[rows != columns], columns[rows != columns] - first
             stop = first + count
             rounds.append(
-                _Round(
+                _EliminationRound(
                     slice(first, stop),
                     slice(start, start + count),
                     slice(start + count, start + len(some)),

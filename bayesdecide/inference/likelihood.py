@@ -20,7 +20,7 @@ from ..core.aliases import Floats
 from ..core.blocks import core_count, map_blocks, row_blocks, thread_pool
 from ..core.partitions import PART_ROWS, compute, delayed, persist
 from .design import Design, Matrix, WithBasis, for_each_state, gram
-from .distributions import Bernoulli, Categorical, Distribution
+from .distributions import Bernoulli, Categorical, GLMDistribution
 
 type Gradient = Callable[[Floats, Floats], tuple[Floats, Floats]]
 type _Arrays = tuple[Any, Any, Any, Any]  # the design, centre, observed and weights
@@ -44,7 +44,7 @@ class Cases:
     and the coefficients are over (column, row). A `compiled` likelihood is so at any size.
     """
 
-    distribution: Distribution
+    distribution: GLMDistribution
     design: Matrix | WithBasis
     offset: Floats  # (case, row)
     observed: Floats  # (case,)
@@ -162,7 +162,7 @@ class Cases:
 
 
 class _Block(NamedTuple):
-    distribution: Distribution
+    distribution: GLMDistribution
     design: Design
     centre: Floats  # the predictor there
     observed: Floats

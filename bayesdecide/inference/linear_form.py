@@ -19,7 +19,7 @@ from .affine import Affine, Monomials, dependents, is_a, operation, require, run
 from .hyperparameters import Hyperparameters
 from .latent import Columns, LatentModel, SamplerFailed
 from .likelihood import NO_SCALES, Cases, Likelihood
-from .terms import Effect, Term, as_effect, as_likelihood, log_density
+from .terms import DensityTerm, Effect, as_effect, as_likelihood, log_density
 
 MAX_EFFECTS = 200_000
 _HEAVY_UP_TO = 2  # degrees of freedom
@@ -124,12 +124,12 @@ def _used(model: pm.Model, outputs: Sequence[Any]) -> set[Any]:
     return set(ancestors(outputs, blockers=model.basic_RVs))
 
 
-def _expressions(term: Term) -> list[Any]:
+def _expressions(term: DensityTerm) -> list[Any]:
     return [term.expression, *(term.scales if term.distribution == "NegativeBinomial" else ())]
 
 
 def _without_hyperparameters(
-    model: pm.Model, effects: dict[Any, Effect], likelihoods: list[Term]
+    model: pm.Model, effects: dict[Any, Effect], likelihoods: list[DensityTerm]
 ) -> dict[Any, Effect]:
     """Drop those that a scale, an exponential or a hyperparameter's prior depends on."""
     terms = [*likelihoods, *(effect.prior for effect in effects.values() if effect.prior)]
@@ -181,7 +181,7 @@ def _constraints(effects: Sequence[Effect]) -> sparse.csr_array | None:
     return sparse.block_diag(blocks, "csr")
 
 
-def _rows(term: Term, value: Any, monomials: Monomials) -> Affine:
+def _rows(term: DensityTerm, value: Any, monomials: Monomials) -> Affine:
     """Lay a term's expression out over (case, row)."""
     value, shape = Affine.of(value, monomials.width), term.observed.shape
     if term.distribution == "Categorical":
@@ -196,7 +196,7 @@ def _rows(term: Term, value: Any, monomials: Monomials) -> Affine:
 
 
 def _distribution(
-    term: Term, rows: Affine, values: Mapping[Any, Any], monomials: Monomials
+    term: DensityTerm, rows: Affine, values: Mapping[Any, Any], monomials: Monomials
 ) -> dict[str, Any]:
     """Return the `distribution` of some cases, and what they have `observed` in its terms."""
     observed = term.observed.ravel().astype(float)

@@ -23,7 +23,7 @@ from .weighted import weighted_distribution
 type Variable = Any  # of a PyTensor graph
 
 
-class Term(NamedTuple):
+class DensityTerm(NamedTuple):
     """`weights` times the log density of `observed` under `distribution`, plus `log_normaliser`."""
 
     distribution: str
@@ -40,7 +40,7 @@ class Effect(NamedTuple):
     coefficients: Variable
     shape: tuple[int, ...]
     basis: sparse.csr_array
-    prior: Term | None
+    prior: DensityTerm | None
     constraints: sparse.csr_array | None = None  # whose products with them are never negative
 
 
@@ -69,7 +69,7 @@ def as_effect(model: pm.Model, variable: Variable, shape: tuple[int, ...]) -> Ef
     return Effect(variable, shape, basis, prior, cone and cone.rows)
 
 
-def as_likelihood(model: pm.Model, variable: Variable) -> Term | None:
+def as_likelihood(model: pm.Model, variable: Variable) -> DensityTerm | None:
     """Read an observed variable or a Potential, if it has one of the known distributions."""
     if variable in model.observed_RVs and _reader(variable.owner.op):
         op, parameters = variable.owner.op, distribution_parameters(variable)
@@ -106,38 +106,42 @@ def _reader(op: Any) -> Any:
 
 def _standardised(
     distribution: str, value: Any, weights: Floats, mean: Variable, scale: Variable
-) -> Term:
+) -> DensityTerm:
     scale = pt.atleast_Nd(scale.astype(float), n=weights.ndim)
     spread = tuple(np.flatnonzero(scale.type.broadcastable).tolist())
     normaliser = -pt.sum(pt.log(scale) * weights.sum(axis=spread, keepdims=True))
     residual = (pt.as_tensor(value).astype(float) - mean) / scale
-    return Term(distribution, residual, np.zeros(weights.shape), weights, [scale], normaliser)
+    return DensityTerm(
+        distribution, residual, np.zeros(weights.shape), weights, [scale], normaliser
+    )
 
 
 def _student_t(
     value: Variable, weights: Floats, freedom: Any, *mean_and_scale: Variable
-) -> Term | None:
+) -> DensityTerm | None:
     term = _standardised("StudentT", value, weights, *mean_and_scale)
     (freedom,) = run_graph([pt.as_tensor(freedom)])
     require((freedom > 0).all())
     return term._replace(observed=np.broadcast_to(freedom, weights.shape))
 
 
-def _multivariate(value: Variable, weights: Floats, mean: Variable, covariance: Variable) -> Term:
+def _multivariate(
+    value: Variable, weights: Floats, mean: Variable, covariance: Variable
+) -> DensityTerm:
     require(all(covariance.type.broadcastable[:-2]))
     size, covariance = weights.shape[-1], covariance[(0,) * (covariance.ndim - 2)]
     inverse, log_determinant = _inverted(pt.linalg.cholesky(covariance.astype(float)))
     residual = ((value - mean).reshape((-1, size)) @ inverse.T).reshape(weights.shape)
     normaliser = weights.size / size * log_determinant
-    return Term("Normal", residual, 0 * weights, weights, [inverse], normaliser)
+    return DensityTerm("Normal", residual, 0 * weights, weights, [inverse], normaliser)
 
 
-def _matrix(value: Variable, weights: Floats, mean: Variable, *factors: Variable) -> Term:
+def _matrix(value: Variable, weights: Floats, mean: Variable, *factors: Variable) -> DensityTerm:
     require(weights.ndim == 2)
     (rows, by_column), (columns, by_row) = (_inverted(x.astype(float)) for x in factors)
     normaliser = weights.shape[1] * by_column + weights.shape[0] * by_row
     residual = rows @ (value - mean) @ columns.T
-    return Term("Normal", residual, 0 * weights, weights, [rows, columns], normaliser)
+    return DensityTerm("Normal", residual, 0 * weights, weights, [rows, columns], normaliser)
 
 
 def _inverted(factor: Variable) -> tuple[Variable, Variable]:
@@ -178,28 +182,30 @@ def _haar_basis(size: int) -> sparse.csr_array:
     return sparse.csr_array((values, (rows, columns)), shape=(size, size - 1))
 
 
-def _binomial(successes: Floats, weights: Floats, trials: Any, chance: Variable) -> Term:
+def _binomial(successes: Floats, weights: Floats, trials: Any, chance: Variable) -> DensityTerm:
     (trials,) = run_graph([pt.as_tensor(trials)])
     require(_are_counts(successes) and (successes <= trials).all())
     share = successes / np.maximum(trials, 1)
-    return Term("Bernoulli", _argument(chance, "Sigmoid"), share, weights * trials)
+    return DensityTerm("Bernoulli", _argument(chance, "Sigmoid"), share, weights * trials)
 
 
-def _categorical(states: Floats, weights: Floats, chances: Variable) -> Term:
+def _categorical(states: Floats, weights: Floats, chances: Variable) -> DensityTerm:
     require(_are_counts(states))
-    return Term("Categorical", _argument(chances, "Softmax"), states, weights)
+    return DensityTerm("Categorical", _argument(chances, "Softmax"), states, weights)
 
 
-def _poisson(counts: Floats, weights: Floats, rate: Variable) -> Term:
+def _poisson(counts: Floats, weights: Floats, rate: Variable) -> DensityTerm:
     require(_are_counts(counts))
-    return Term("Poisson", _logarithm(rate), counts, weights)
+    return DensityTerm("Poisson", _logarithm(rate), counts, weights)
 
 
-def _negative_binomial(counts: Floats, weights: Floats, alpha: Variable, chance: Variable) -> Term:
+def _negative_binomial(
+    counts: Floats, weights: Floats, alpha: Variable, chance: Variable
+) -> DensityTerm:
     """PyMC writes the chance as the sigmoid of log(alpha) - log(mean)."""
     require(_are_counts(counts))
     mean = _argument(_subtrahend(_argument(chance, "Sigmoid")), "Log")
-    return Term("NegativeBinomial", _logarithm(mean), counts, weights, [alpha.astype(float)])
+    return DensityTerm("NegativeBinomial", _logarithm(mean), counts, weights, [alpha.astype(float)])
 
 
 def _subtrahend(difference: Variable) -> Variable:
@@ -269,7 +275,7 @@ def _logarithm(variable: Variable) -> Variable:
         return pt.log(variable.astype(float))
 
 
-_PRIORS: dict[str, Callable[..., Term | None]] = {
+_PRIORS: dict[str, Callable[..., DensityTerm | None]] = {
     "NormalRV": partial(_standardised, "Normal"),
     "MvNormalRV": _multivariate,
     "MatrixNormalRV": _matrix,
@@ -277,7 +283,7 @@ _PRIORS: dict[str, Callable[..., Term | None]] = {
     "CauchyRV": lambda value, weights, *rest: _student_t(value, weights, 1, *rest),
     "FlatRV": lambda value, weights: None,
 }
-_LIKELIHOODS: dict[str, Callable[..., Term]] = {
+_LIKELIHOODS: dict[str, Callable[..., DensityTerm]] = {
     "BernoulliRV": lambda value, weights, chance: _binomial(value, weights, 1, chance),
     "BinomialRV": _binomial,
     "CategoricalRV": _categorical,

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse, special, stats
 
 from bayesdecide.inference.cholesky import Factor, UpdatedFactor
-from bayesdecide.inference.elimination import Pattern
+from bayesdecide.inference.elimination import SparsityPattern
 from bayesdecide.inference.proposal import Proposal
 
 ROWS = np.arange(1200)
@@ -29,7 +29,9 @@ def design(kind, rng):
 
 def factored(matrices):
     rows, columns = np.tril(matrices[0]).nonzero()
-    pattern = Pattern(sparse.csr_array(matrices[0] != 0), np.arange(len(matrices[0])), 1 / 6)
+    pattern = SparsityPattern(
+        sparse.csr_array(matrices[0] != 0), np.arange(len(matrices[0])), 1 / 6
+    )
     values = np.zeros((pattern.slots, len(matrices)))
     values[pattern.slot(rows, columns)] = matrices[:, rows, columns].T
     return Factor.of(pattern, values)

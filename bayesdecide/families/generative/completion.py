@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from ...core.aliases import Floats
 from ...kernels.compiling import kernel
 from ...kernels.softmax import _any_states, _two_states
-from .conjugate import LOG_TWO_PI, Parameters, Tally
-from .encoding import Rows
+from .conjugate import LOG_TWO_PI, MixtureParameters, SufficientStatistics
+from .encoding import EncodedRows
 
 _CASES = 1024  # completed at a time, within the cache
 
 
-def log_joint(rows: Rows, parameters: Parameters, *, fill: bool = False) -> Floats:
+def log_joint(rows: EncodedRows, parameters: MixtureParameters, *, fill: bool = False) -> Floats:
     """Return log p(x, state) over (chain, state, case), with gaps integrated out.
 
     With `fill`, a quantity's gap adds the log density that its value would be expected to have.
@@ -26,17 +26,23 @@ def log_joint(rows: Rows, parameters: Parameters, *, fill: bool = False) -> Floa
     return joint
 
 
-def complete(rows: Rows, parameters: Parameters, rng: np.random.Generator) -> Tally:
+def complete(
+    rows: EncodedRows, parameters: MixtureParameters, rng: np.random.Generator
+) -> SufficientStatistics:
     """Draw the labels and values that the rows lack, and tally them, for each chain."""
     chains, states, levels = parameters.levels.shape
-    tally = Tally.empty(rows, states, levels, (chains,))
+    tally = SufficientStatistics.empty(rows, states, levels, (chains,))
     complete_into(tally, rows, parameters, parameters.log_heights(), rng)
     return tally
 
 
 @kernel
 def complete_into(
-    tally: Tally, rows: Rows, point: Parameters, heights: Floats, rng: np.random.Generator
+    tally: SufficientStatistics,
+    rows: EncodedRows,
+    point: MixtureParameters,
+    heights: Floats,
+    rng: np.random.Generator,
 ) -> Floats:
     """Do the work of `complete`, and return minus the log probability of what was drawn."""
     chains, states = point.share.shape
@@ -188,7 +194,7 @@ def _tally_blocks(
     precision: Floats,
     rng: np.random.Generator,
     surprise: Floats,
-    tally: Tally,
+    tally: SufficientStatistics,
 ) -> None:
     present, sums, squares = tally.present, tally.sums, tally.squares
     blocks, size, cases = numbers.shape

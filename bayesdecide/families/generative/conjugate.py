@@ -13,12 +13,12 @@ from scipy.special import gammaln
 
 from ...core.aliases import Floats
 from ...core.blocks import BLOCK_VALUES, row_blocks
-from .encoding import Rows
+from .encoding import EncodedRows
 
 LOG_TWO_PI = float(np.log(2 * np.pi))
 
 
-class Tally(NamedTuple):
+class SufficientStatistics(NamedTuple):
     """Sufficient statistics."""
 
     cases: Floats  # (state)
@@ -28,14 +28,18 @@ class Tally(NamedTuple):
     levels: Floats  # (state, level)
 
     @classmethod
-    def empty(cls, rows: Rows, states: int, levels: int, front: tuple[int, ...] = ()) -> "Tally":
+    def empty(
+        cls, rows: EncodedRows, states: int, levels: int, front: tuple[int, ...] = ()
+    ) -> "SufficientStatistics":
         """Return zeros, in the shape for such rows."""
         blocks, size, _ = rows.numbers.shape
         shapes = [(), (blocks,), (blocks, size), (blocks, size, size), (levels,)]
         return cls(*(np.zeros((*front, states, *shape)) for shape in shapes))
 
     @classmethod
-    def of(cls, rows: Rows, chosen: NDArray[np.bool_], states: int, levels: int) -> "Tally":
+    def of(
+        cls, rows: EncodedRows, chosen: NDArray[np.bool_], states: int, levels: int
+    ) -> "SufficientStatistics":
         """Sum over the chosen rows in one pass. None of them may be unsettled."""
         tally = cls.empty(rows, states, levels)
         width = 1 + rows.numbers.shape[0] * rows.numbers.shape[1]
@@ -54,22 +58,24 @@ class Tally(NamedTuple):
         return tally
 
     @classmethod
-    def stack(cls, tallies: Sequence["Tally"]) -> "Tally":
+    def stack(cls, tallies: Sequence["SufficientStatistics"]) -> "SufficientStatistics":
         """Join along a new first axis."""
         return cls(*map(np.stack, zip(*tallies, strict=True)))
 
-    def plus(self, other: "Tally", times: float = 1.0) -> "Tally":
-        return Tally(*(ours + times * theirs for ours, theirs in zip(self, other, strict=True)))
+    def plus(self, other: "SufficientStatistics", times: float = 1.0) -> "SufficientStatistics":
+        return SufficientStatistics(
+            *(ours + times * theirs for ours, theirs in zip(self, other, strict=True))
+        )
 
-    def times(self, factor: float) -> "Tally":
-        return Tally(*(factor * array for array in self))
+    def times(self, factor: float) -> "SufficientStatistics":
+        return SufficientStatistics(*(factor * array for array in self))
 
-    def take(self, positions: Any) -> "Tally":
+    def take(self, positions: Any) -> "SufficientStatistics":
         """Index the first axis."""
-        return Tally(*(array[positions] for array in self))
+        return SufficientStatistics(*(array[positions] for array in self))
 
 
-class Parameters(NamedTuple):
+class MixtureParameters(NamedTuple):
     """The model's unknowns, for standardised quantities."""
 
     share: Floats  # (state)
@@ -81,7 +87,7 @@ class Parameters(NamedTuple):
         """Return the log density of each (group, block) at its mean."""
         return (np.linalg.slogdet(self.precision)[1] - self.mean.shape[-1] * LOG_TWO_PI) / 2
 
-    def log_likelihood(self, tally: Tally) -> Floats:
+    def log_likelihood(self, tally: SufficientStatistics) -> Floats:
         """Return the log density of the cases behind a tally, and of their labels."""
         centred = 2 * tally.sums - tally.present[..., None] * self.mean
         squares = (self.precision * (tally.squares - outer(centred, self.mean))).sum(axis=(-2, -1))
@@ -90,7 +96,7 @@ class Parameters(NamedTuple):
         return (tally.cases * np.log(self.share) + blocks + levels).sum(axis=-1)
 
 
-class Belief(NamedTuple):
+class ConjugateParameters(NamedTuple):
     """A prior or a posterior.
 
     ``share ~ Dirichlet(shares)``, ``precision ~ Wishart(dof, inverse of scatter)``,
@@ -111,7 +117,7 @@ class Belief(NamedTuple):
         """Whether all classes have one precision."""
         return self.dof.shape[-2] == 1
 
-    def updated(self, tally: Tally) -> "Belief":
+    def updated(self, tally: SufficientStatistics) -> "ConjugateParameters":
         """Return the posterior, given the cases behind the tally."""
         weight = self.weight + tally.present
         before = self.weight[..., None] * self.centre
@@ -122,11 +128,11 @@ class Belief(NamedTuple):
         if self.shared:
             cases, scatter = cases.sum(axis=-2, keepdims=True), scatter.sum(axis=-4, keepdims=True)
         shares, levels = self.shares + tally.cases, self.levels + tally.levels
-        return Belief(
+        return ConjugateParameters(
             shares, weight, centre, self.dof + cases, self.scatter + scatter, levels, self.edges
         )
 
-    def draw(self, rng: np.random.Generator, front: tuple[int, ...] = ()) -> Parameters:
+    def draw(self, rng: np.random.Generator, front: tuple[int, ...] = ()) -> MixtureParameters:
         """Draw exactly, with new axes of these lengths in front."""
         root = np.linalg.cholesky(np.linalg.inv(self.scatter)) @ self._bartlett(rng, front)
         noise = rng.standard_normal((*front, *self.centre.shape)) / np.sqrt(self.weight)[..., None]
@@ -138,19 +144,19 @@ class Belief(NamedTuple):
         # NumPy's special case for a matrix times its own transpose is slow on small ones.
         return self._normalised(shares, self.centre + noise, root @ root.mT.copy(), levels)
 
-    def expected(self) -> Parameters:
+    def expected(self) -> MixtureParameters:
         """Return the mean of each parameter."""
         precision = self.dof[..., None, None] * np.linalg.inv(self.scatter)
         return self._normalised(self.shares, self.centre, precision, self.levels)
 
-    def log_marginals(self, tally: Tally) -> tuple[Floats, Floats, Floats]:
+    def log_marginals(self, tally: SufficientStatistics) -> tuple[Floats, Floats, Floats]:
         """Return the log marginal likelihood of the labels, of each block and of each category."""
         before, after = self._log_normalisers(), self.updated(tally)._log_normalisers()
         labels, blocks, categories = (new - old for new, old in zip(after, before, strict=True))
         values = tally.present.sum(axis=-2) * self.centre.shape[-1]
         return labels, blocks - values * LOG_TWO_PI / 2, categories
 
-    def log_marginal(self, tally: Tally) -> Floats:
+    def log_marginal(self, tally: SufficientStatistics) -> Floats:
         """Return the sum of `log_marginals`."""
         labels, blocks, categories = self.log_marginals(tally)
         return labels + blocks.sum(axis=-1) + categories.sum(axis=-1)
@@ -176,9 +182,9 @@ class Belief(NamedTuple):
 
     def _normalised(
         self, shares: Floats, mean: Floats, precision: Floats, levels: Floats
-    ) -> Parameters:
+    ) -> MixtureParameters:
         share = shares / shares.sum(axis=-1, keepdims=True)
-        return Parameters(share, mean, precision, within_category(levels, self.edges))
+        return MixtureParameters(share, mean, precision, within_category(levels, self.edges))
 
 
 def outer(left: Floats, right: Floats) -> Floats:

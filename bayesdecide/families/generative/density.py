@@ -15,26 +15,26 @@ from ...fit.columns import Values, flag_unfamiliar, read_columns
 from ...kernels.compiling import kernel
 from ...kernels.softmax import log_softmax, softmax
 from ...predictive import StatePredictive, Unfamiliar
-from .conjugate import LOG_TWO_PI, Belief, Parameters
-from .encoding import Encoding, Rows
-from .outliers import FALSE_ALARMS, Reference
+from .conjugate import LOG_TWO_PI, ConjugateParameters, MixtureParameters
+from .encoding import EncodedRows, Encoding
+from .outliers import FALSE_ALARMS, OutlierReference
 
 _TREATMENT = "A gap is integrated out, and a new level gets a probability drawn from a prior."
 
 
 @dataclass(frozen=True)
-class Reading:
+class EncodedTable:
     """A table's values by column, the same encoded, and the cases that hold an unseen value."""
 
     values: list[Values]
-    rows: Rows
+    rows: EncodedRows
     unseen: Unfamiliar
 
 
-class Density:
+class JointDensity:
     """The draws as coefficients: a Gaussian's log density is linear in 1, x and products of x."""
 
-    def __init__(self, draws: Parameters) -> None:
+    def __init__(self, draws: MixtureParameters) -> None:
         count, self.states, _, size = draws.mean.shape
         self.pairs = np.triu_indices(size)
         self.places = np.empty((size, size), np.intp)
@@ -47,7 +47,7 @@ class Density:
         self.quadratic = products.reshape(*products.shape[:2], -1).T.copy()
         self.log_levels = np.log(draws.levels).T.copy()
 
-    def log_joint(self, rows: Rows, *, relative: bool) -> Floats:
+    def log_joint(self, rows: EncodedRows, *, relative: bool) -> Floats:
         """Return log p(x, state) over (case, state, draw); if `relative`, less any constant."""
         gaps = np.isnan(rows.numbers)
         numbers, present = np.where(gaps, 0, rows.numbers), ~gaps.all(axis=1)
@@ -83,9 +83,9 @@ class GenerativePredictor:
     def __init__(
         self,
         encoding: Encoding,
-        draws: Parameters,
-        prior: Belief,
-        training: Rows | Reference,
+        draws: MixtureParameters,
+        prior: ConjugateParameters,
+        training: EncodedRows | OutlierReference,
         seed: int,
         *,
         latent: bool,
@@ -106,19 +106,23 @@ class GenerativePredictor:
             latent=self.latent,
         )
 
-    def read(self, table: xr.Dataset) -> Reading:
+    def read(self, table: xr.Dataset) -> EncodedTable:
         """Check and encode a table, and find the values that training never showed."""
         columns, count = self.encoding.columns, table.sizes["obs"]
         values = read_columns(columns, table)
         unseen = flag_unfamiliar([column.name for column in columns], values, count, _TREATMENT)
-        return Reading(values, self.encoding.rows(values, np.full(count, -1, np.int32)), unseen)
+        return EncodedTable(
+            values, self.encoding.rows(values, np.full(count, -1, np.int32)), unseen
+        )
 
-    def outliers(self, reading: Reading, rate: float) -> tuple[Floats, NDArray[np.bool_]]:
+    def outliers(self, reading: EncodedTable, rate: float) -> tuple[Floats, NDArray[np.bool_]]:
         """Return each case's p-value, and whether it is unfamiliar at this rate of false alarms."""
         p_values = self.reference.p_values(reading.rows)
         return p_values, (p_values <= rate) | reading.unseen.cases
 
-    def log_joint(self, reading: Reading, *, relative: bool = False) -> Callable[[slice], Floats]:
+    def log_joint(
+        self, reading: EncodedTable, *, relative: bool = False
+    ) -> Callable[[slice], Floats]:
         """Read log p(x, state) in the columns' own units; if `relative`, less any constant."""
         density = self._density
 
@@ -133,7 +137,7 @@ class GenerativePredictor:
 
         return read
 
-    def log_evidence(self, reading: Reading) -> Callable[[slice], Floats]:
+    def log_evidence(self, reading: EncodedTable) -> Callable[[slice], Floats]:
         """Read log p(x) over (case, draw)."""
         log_joint = self.log_joint(reading)
 
@@ -146,14 +150,14 @@ class GenerativePredictor:
         return read
 
     @cached_property
-    def _density(self) -> Density:
-        return Density(self.draws)
+    def _density(self) -> JointDensity:
+        return JointDensity(self.draws)
 
     @cached_property
-    def reference(self) -> Reference:
-        if isinstance(self.training, Reference):
+    def reference(self) -> OutlierReference:
+        if isinstance(self.training, OutlierReference):
             return self.training
-        return Reference(self.training, self.draws, self.prior, self.seed)
+        return OutlierReference(self.training, self.draws, self.prior, self.seed)
 
     def _add_unseen(self, values: list[Values], cases: slice, joint: Floats) -> None:
         """Draw a new level's probability in each class: about one case in all of training."""

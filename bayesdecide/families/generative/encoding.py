@@ -26,7 +26,7 @@ _BINS = 4  # on each side of a crowded value
 _LEAST_IN_BIN = 20
 
 
-class Rows(NamedTuple):
+class EncodedRows(NamedTuple):
     """Encoded cases, which run along the last axis of each array.
 
     Quantities come in blocks that are independent within a class: a block for each quantity in
@@ -41,9 +41,9 @@ class Rows(NamedTuple):
     def cases(self) -> int:
         return len(self.labels)
 
-    def take(self, cases: Any) -> "Rows":
+    def take(self, cases: Any) -> "EncodedRows":
         """Return the cases at some positions, in a slice, or under a mask."""
-        return Rows._make(np.ascontiguousarray(array[..., cases]) for array in self)
+        return EncodedRows._make(np.ascontiguousarray(array[..., cases]) for array in self)
 
     def unsettled(self) -> NDArray[np.bool_]:
         """Mark the cases that break conjugacy: those that lack a label, or part of a block."""
@@ -121,7 +121,7 @@ class Encoding:
         """Name all levels, as ``column=level``."""
         return [f"{self.columns[at].name}={x}" for at, own in self.categories.items() for x in own]
 
-    def rows(self, values: Sequence[Values], labels: NDArray[np.int32]) -> Rows:
+    def rows(self, values: Sequence[Values], labels: NDArray[np.int32]) -> EncodedRows:
         """Encode the values of each column. A level that training lacked is a gap here."""
         numbers = np.empty((len(self.quantities), len(labels)))
         with np.errstate(over="ignore"):
@@ -134,9 +134,9 @@ class Encoding:
             if at in self.ranges:
                 own = np.where(np.isnan(own), -1, np.searchsorted(self.ranges[at], own, "right"))
             codes[row] = np.where((own >= 0) & (own < len(levels)), own + self.edges[row], -1)
-        return Rows(numbers.reshape(*self.blocks, len(labels)), codes, labels)
+        return EncodedRows(numbers.reshape(*self.blocks, len(labels)), codes, labels)
 
-    def log_jacobian(self, rows: Rows) -> Floats:
+    def log_jacobian(self, rows: EncodedRows) -> Floats:
         """Return what turns each case's standardised log density into that in its own units."""
         present = ~np.isnan(rows.numbers).reshape(len(self.scales), rows.cases)
         return -np.log(self.scales) @ present

@@ -17,12 +17,12 @@ from ...fit.family import GROUPS, Family
 from ...fit.training import MAX_STATES, Training
 from ...inference.convergence import diagnose
 from ...inference.settings import Sampled, Sampling, exact, stamped
-from .conjugate import Belief, Parameters, Tally
+from .conjugate import ConjugateParameters, MixtureParameters, SufficientStatistics
 from .density import GenerativePredictor
-from .encoding import Encoding, Rows
-from .gibbs import Chains, Mixture, Mode, exact_draws
+from .encoding import EncodedRows, Encoding
+from .gibbs import GibbsChains, Mixture, MixtureMode, exact_draws
 from .modes import class_mode, cluster_modes
-from .outliers import Reference
+from .outliers import OutlierReference
 from .priors import cluster_prior, fitted_prior
 from .relabelling import RIVAL_SHARE, Relabeller
 from .variables import as_datatree, from_posterior
@@ -45,11 +45,11 @@ _AIM = 2.5 * STRICT.ess  # at which R-hat is likely to pass
 
 
 @dataclass(frozen=True)
-class Start:
+class GibbsStart:
     """What sampling starts from: a tally of the settled cases, and modes of the others."""
 
-    settled: Tally
-    modes: Sequence[Mode] = ()  # the best first
+    settled: SufficientStatistics
+    modes: Sequence[MixtureMode] = ()  # the best first
 
 
 @dataclass
@@ -61,12 +61,12 @@ class Generative(Family):
     """
 
     encoding: Encoding
-    rows: Rows
-    prior: Belief
-    start: Start | None = None
+    rows: EncodedRows
+    prior: ConjugateParameters
+    start: GibbsStart | None = None
     centres: list[list[float]] | None = None
     latent = False
-    reference: Reference | None = None  # of the outliers, once the rows are gone
+    reference: OutlierReference | None = None  # of the outliers, once the rows are gone
 
     @classmethod
     def learn(cls, training: Training) -> tuple[Self, Training]:  # type: ignore[override]
@@ -75,14 +75,14 @@ class Generative(Family):
         encoding, rows = _encode(training, cls.name)
         unsettled = rows.unsettled()
         with one_blas_thread():
-            settled = Tally.of(rows, ~unsettled, states, encoding.edges[-1])
+            settled = SufficientStatistics.of(rows, ~unsettled, states, encoding.edges[-1])
             if unsettled.any():
                 prior, mode = class_mode(
                     rows.take(unsettled), settled, encoding.edges, shared=shared
                 )
-                return cls(encoding, rows, prior, Start(settled, [mode])), training
+                return cls(encoding, rows, prior, GibbsStart(settled, [mode])), training
             prior = fitted_prior(settled, encoding.edges, shared=shared)
-        return cls(encoding, rows, prior, Start(settled)), training
+        return cls(encoding, rows, prior, GibbsStart(settled)), training
 
     def build(self, training: Training) -> "pm.Model":
         from .model import generative_model
@@ -120,20 +120,20 @@ class Generative(Family):
             draws = exact_draws(self.prior.updated(self.start.settled), sampling)
         return None, *exact(as_datatree(draws, self.encoding, states), sampling)
 
-    def _sample(self, start: Start, states: list[Any], sampling: Sampling) -> Sampled:
+    def _sample(self, start: GibbsStart, states: list[Any], sampling: Sampling) -> Sampled:
         return self._gibbs(start, states, sampling, lambda draws: draws)
 
     def _gibbs(
         self,
-        start: Start,
+        start: GibbsStart,
         states: list[Any],
         sampling: Sampling,
-        relabel: Callable[[Parameters], Parameters],
+        relabel: Callable[[MixtureParameters], MixtureParameters],
     ) -> Sampled:
         """Run the chains on, ever more thinned, until they converge or the work is spent."""
         rows = self.rows.take(self.rows.unsettled())
         mixture = Mixture(self.prior if self.latent else self.prior.updated(start.settled), rows)
-        chains = Chains.at(mixture, start.modes, sampling)
+        chains = GibbsChains.at(mixture, start.modes, sampling)
         chains.run(1, _WARM_UP)
         draws, thin = chains.run(sampling.draws, 1), 1
         most = max(_MOST_THIN, _WORK // mixture.work)
@@ -176,10 +176,10 @@ class Generative(Family):
         columns = [Column(**column) for column in settings["encoding"]["columns"]]
         encoding = Encoding(**settings["encoding"] | {"columns": columns})
         arrays = [np.reshape(values, shape) for shape, values in settings["prior"]]
-        prior = Belief._make([*arrays, encoding.edges])
+        prior = ConjugateParameters._make([*arrays, encoding.edges])
         family = cls(encoding, _rows(encoding, training), prior, None, settings.get("centres"))
         if "reference" in settings:
-            family.reference = Reference.restore(settings["reference"], prior)
+            family.reference = OutlierReference.restore(settings["reference"], prior)
         return family
 
 
@@ -219,14 +219,14 @@ class Cluster(Generative):
                 f"None of the features {listing(training.features)} varies, so there is nothing "
                 "to cluster by. Give a table in which the rows differ."
             )
-        empty = Tally.empty(rows, k, encoding.edges[-1])
+        empty = SufficientStatistics.empty(rows, k, encoding.edges[-1])
         prior = cluster_prior(empty, encoding.edges, shared=model == "lda")
         with one_blas_thread():
             modes = cluster_modes(Mixture(prior, rows))
         centres = modes[0].point.mean.reshape(k, -1).tolist()
-        return cls(encoding, rows, prior, Start(empty, modes), centres), training
+        return cls(encoding, rows, prior, GibbsStart(empty, modes), centres), training
 
-    def _sample(self, start: Start, states: list[Any], sampling: Sampling) -> Sampled:
+    def _sample(self, start: GibbsStart, states: list[Any], sampling: Sampling) -> Sampled:
         """Relabel the draws, and report rival clusterings."""
         relabel = Relabeller(self.rows, start.modes[0].point)
         idata, diagnostics = self._gibbs(start, states, sampling, relabel)
@@ -256,7 +256,7 @@ def _check_clusters(k: Any, model: Any, rows: int) -> None:
         raise ValueError(f"model is {model!r}; give one of {listing(_MODELS)}.")
 
 
-def _encode(training: Training, model: str) -> tuple[Encoding, Rows]:
+def _encode(training: Training, model: str) -> tuple[Encoding, EncodedRows]:
     labelled = training.target is not None
     encoding = Encoding.learn(training.table, training.features, model=model, labelled=labelled)
     states, (blocks, size) = len(training.states or []), encoding.blocks
@@ -271,7 +271,7 @@ def _encode(training: Training, model: str) -> tuple[Encoding, Rows]:
     return encoding, _rows(encoding, training)
 
 
-def _rows(encoding: Encoding, training: Training) -> Rows:
+def _rows(encoding: Encoding, training: Training) -> EncodedRows:
     if training.target is None:
         labels = np.full(training.table.sizes["obs"], -1, np.int32)
     else:

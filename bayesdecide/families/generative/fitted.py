@@ -14,7 +14,7 @@ from ...fit.fitted import Fit
 from ...fit.fitting import chosen_columns, train
 from ...inference.settings import CHAINS, DRAWS, Sampling
 from ...predictive import SAMPLE_DIMS, Draws
-from .density import GenerativePredictor, Reading
+from .density import EncodedTable, GenerativePredictor
 from .outliers import FALSE_ALARMS
 
 
@@ -115,7 +115,7 @@ class GenerativeFit(Fit):
             lines.append(f"{rivals}.")
         return "\n  ".join(lines)
 
-    def _read(self, table: xr.Dataset) -> Reading:
+    def _read(self, table: xr.Dataset) -> EncodedTable:
         reading = self._generative.read(table)
         reading.unseen.announce()
         return reading

@@ -11,8 +11,8 @@ from pymc.distributions.transforms import CholeskyCovTransform
 from pymc.logprob.transforms import Transform
 
 from ...core.aliases import Floats
-from .conjugate import LOG_TWO_PI, Belief
-from .encoding import Encoding, Rows
+from .conjugate import LOG_TWO_PI, ConjugateParameters
+from .encoding import EncodedRows, Encoding
 from .priors import SCALE_PRIOR
 from .variables import coordinates, level_variables
 
@@ -36,7 +36,11 @@ class _Magnified(Transform):
 
 
 def generative_model(
-    encoding: Encoding, prior: Belief, rows: Rows, states: list[Any], centres: Any
+    encoding: Encoding,
+    prior: ConjugateParameters,
+    rows: EncodedRows,
+    states: list[Any],
+    centres: Any,
 ) -> pm.Model:
     """Build the model. ``mean`` and ``precision`` are those of the standardised quantities.
 
@@ -77,7 +81,9 @@ def _mean_options(centres: Any, numbers: Floats, labels: NDArray[np.int32]) -> d
     return options
 
 
-def _independent(prior: Belief, scales: Any, numbers: Floats, options: dict[str, Any]) -> Any:
+def _independent(
+    prior: ConjugateParameters, scales: Any, numbers: Floats, options: dict[str, Any]
+) -> Any:
     """Return the (state, case) log density of quantities that are independent within a class."""
     own, dims = (0, ()) if prior.shared else (slice(None), ("state",))
     shape, rate = prior.dof[own] / 2, prior.scatter[own, :, 0, 0] / 2
@@ -91,7 +97,9 @@ def _independent(prior: Belief, scales: Any, numbers: Floats, options: dict[str,
     return (terms * ~gaps if gaps.any() else terms).sum(axis=1) / 2
 
 
-def _correlated(prior: Belief, scales: Any, numbers: Floats, options: dict[str, Any]) -> Any:
+def _correlated(
+    prior: ConjugateParameters, scales: Any, numbers: Floats, options: dict[str, Any]
+) -> Any:
     """Return the (state, case) log density of jointly Gaussian quantities."""
     own, dims = (0, ()) if prior.shared else (slice(None), ("state",))
     dof, least = prior.dof[own, 0], int(prior.dof.min())
@@ -155,7 +163,7 @@ def _log_determinant(root: Any) -> Any:
     return pt.log(pt.diagonal(root, axis1=-2, axis2=-1)).sum(axis=-1)
 
 
-def _categories(encoding: Encoding, prior: Belief, rows: Rows) -> Any:
+def _categories(encoding: Encoding, prior: ConjugateParameters, rows: EncodedRows) -> Any:
     """Return the (state, case) log probability of the levels. A gap picks a last one, of 1."""
     levels = [
         pm.Dirichlet(name, prior.levels[:, at], dims=("state", f"{name}_level"))

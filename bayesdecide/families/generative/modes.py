@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from ...core.aliases import Floats
 from ...core.samples import keyed_rng
-from .conjugate import Belief, Parameters, Tally
-from .encoding import Rows
-from .gibbs import Chains, Mixture, Mode
+from .conjugate import ConjugateParameters, MixtureParameters, SufficientStatistics
+from .encoding import EncodedRows
+from .gibbs import GibbsChains, Mixture, MixtureMode
 from .priors import SCALE_PRIOR, fitted_prior, log_scale_prior, scaled
 from .relabelling import Relabeller, reordered
 
@@ -29,8 +29,8 @@ _LOG_ODDS = 8.0  # against a mode that is still worth visiting, with room for th
 
 
 def class_mode(
-    rows: Rows, settled: Tally, edges: NDArray[np.intp], *, shared: bool
-) -> tuple[Belief, Mode]:
+    rows: EncodedRows, settled: SufficientStatistics, edges: NDArray[np.intp], *, shared: bool
+) -> tuple[ConjugateParameters, MixtureMode]:
     """Find a mode for the unsettled `rows`, and the prior fitted there.
 
     The starts run under the prior of the settled cases, then under that of the best so far.
@@ -41,23 +41,29 @@ def class_mode(
     starts = _tallies(gapped, [gapped.labels] * count, *settled.levels.shape)
     prior = fitted_prior(settled, edges, shared=shared)
 
-    def refit(prior: Belief, some: Rows, tally: Tally) -> tuple[Belief, Mode]:
+    def refit(
+        prior: ConjugateParameters, some: EncodedRows, tally: SufficientStatistics
+    ) -> tuple[ConjugateParameters, MixtureMode]:
         mixture, scales = Mixture(prior.updated(settled), some), np.empty((len(tally.cases), 0))
-        mode = max(_settle(Chains(mixture, tally, scales, rng), _SWEEPS), key=_score)
+        mode = max(_settle(GibbsChains(mixture, tally, scales, rng), _SWEEPS), key=_score)
         return fitted_prior(settled.plus(mode.tally), edges, shared=shared), mode
 
     for _ in range(3):
         prior, mode = refit(prior, searched, starts)  # the chains move `starts` along
-    return (prior, mode) if searched is rows else refit(prior, rows, Tally.stack([mode.tally]))
+    return (
+        (prior, mode)
+        if searched is rows
+        else refit(prior, rows, SufficientStatistics.stack([mode.tally]))
+    )
 
 
-def cluster_modes(mixture: Mixture) -> list[Mode]:
+def cluster_modes(mixture: Mixture) -> list[MixtureMode]:
     """Find the best clustering, with its largest cluster first, and then its rivals.
 
     Spare clusters are slow to empty, so some starts have them empty already.
     """
     searched, k = mixture._replace(rows=_some(mixture.rows)), len(mixture.belief.shares)
-    found: list[list[Mode]] = []
+    found: list[list[MixtureMode]] = []
     for count in range(k, 0, -1):
         found.append(_search_clusters(searched, count))
         if np.argmax([max(map(_score, modes)) for modes in found]) < len(found) - 2:
@@ -66,21 +72,26 @@ def cluster_modes(mixture: Mixture) -> list[Mode]:
     if searched.rows is not mixture.rows:
         # A sample can put clusterings that tie on all the rows this far apart.
         modes = _distinct(modes, searched.rows, 3 * math.sqrt(searched.rows.cases))
-        tally, scales = Tally.stack([m.tally for m in modes]), np.stack([m.scales for m in modes])
-        modes = _settle_clusters(Chains(mixture, tally, scales, keyed_rng(0, "clusters")), _SWEEPS)
+        tally, scales = (
+            SufficientStatistics.stack([m.tally for m in modes]),
+            np.stack([m.scales for m in modes]),
+        )
+        modes = _settle_clusters(
+            GibbsChains(mixture, tally, scales, keyed_rng(0, "clusters")), _SWEEPS
+        )
     return _distinct(modes, searched.rows, _LOG_ODDS)
 
 
-def _search_clusters(mixture: Mixture, count: int) -> list[Mode]:
+def _search_clusters(mixture: Mixture, count: int) -> list[MixtureMode]:
     rng, rows = keyed_rng(0, "clusters", count), mixture.rows
     starts = range(_STARTS if count > 1 else 1)
     partitions = [_partition(rows, count, start % 2, rng) for start in starts]
     tally = _tallies(rows, partitions, *mixture.belief.levels.shape)
     scales = np.full((len(starts), rows.numbers[..., 0].size), math.exp(SCALE_PRIOR[0]))
-    return _settle_clusters(Chains(mixture, tally, scales, rng), 3 * _SWEEPS)
+    return _settle_clusters(GibbsChains(mixture, tally, scales, rng), 3 * _SWEEPS)
 
 
-def _settle_clusters(chains: Chains, sweeps: int) -> list[Mode]:
+def _settle_clusters(chains: GibbsChains, sweeps: int) -> list[MixtureMode]:
     """Put each mode's largest cluster first, and count all the ways to number it in its score."""
     modes = []
     for mode in _settle(chains, sweeps):
@@ -89,11 +100,11 @@ def _settle_clusters(chains: Chains, sweeps: int) -> list[Mode]:
         order = np.lexsort([*-mode.tally.levels.T[::-1], *sums[::-1], -cases.round()])
         ways = math.log(math.perm(len(cases), np.count_nonzero(cases > 0.5)))
         point = reordered(mode.point, order)
-        modes.append(Mode(mode.tally.take(order), mode.scales, point, mode.score + ways))
+        modes.append(MixtureMode(mode.tally.take(order), mode.scales, point, mode.score + ways))
     return modes
 
 
-def _settle(chains: Chains, sweeps: int) -> list[Mode]:
+def _settle(chains: GibbsChains, sweeps: int) -> list[MixtureMode]:
     """Run the chains, and return each one's mode over the second half of its run."""
     belief, tallies, logs, scores = chains.mixture.belief, [], [], []
     chains.run(1, sweeps // 2)
@@ -103,15 +114,17 @@ def _settle(chains: Chains, sweeps: int) -> list[Mode]:
         logs.append(np.log(chains.scales))
         marginal = scaled(belief, chains.scales).log_marginal(chains.tally)
         scores.append(marginal + log_scale_prior(logs[-1]) + chains.surprise)
-    tally, scales = reduce(Tally.plus, tallies), np.exp(np.mean(logs, axis=0))
+    tally, scales = reduce(SufficientStatistics.plus, tallies), np.exp(np.mean(logs, axis=0))
     points = scaled(belief, scales).updated(tally).expected()
     return [
-        Mode(tally.take(at), scales[at], Parameters(*(array[at] for array in points)), score)
+        MixtureMode(
+            tally.take(at), scales[at], MixtureParameters(*(array[at] for array in points)), score
+        )
         for at, score in enumerate(np.mean(scores, axis=0))
     ]
 
 
-def _distinct(modes: list[Mode], rows: Rows, log_odds: float) -> list[Mode]:
+def _distinct(modes: list[MixtureMode], rows: EncodedRows, log_odds: float) -> list[MixtureMode]:
     """Keep the best mode, and those near it in score that group the rows in other ways."""
     best, *others = sorted(modes, key=_score, reverse=True)
     kept, judges = [best], [Relabeller(rows, best.point)]
@@ -124,11 +137,11 @@ def _distinct(modes: list[Mode], rows: Rows, log_odds: float) -> list[Mode]:
     return kept
 
 
-def _score(mode: Mode) -> float:
+def _score(mode: MixtureMode) -> float:
     return mode.score
 
 
-def _some(rows: Rows) -> Rows:
+def _some(rows: EncodedRows) -> EncodedRows:
     """Sample the labelled and the unlabelled rows apart, so that scarce labels are all kept."""
     if rows.cases <= _MOST_ROWS:
         return rows
@@ -137,14 +150,21 @@ def _some(rows: Rows) -> Rows:
     return rows.take(np.r_[order[labelled][:_MOST_ROWS], order[~labelled][:_MOST_ROWS]])
 
 
-def _tallies(rows: Rows, labellings: list[NDArray[np.int32]], states: int, levels: int) -> Tally:
+def _tallies(
+    rows: EncodedRows, labellings: list[NDArray[np.int32]], states: int, levels: int
+) -> SufficientStatistics:
     """Tally each labelling, roughly: gaps hold the overall mean."""
     filled, every = rows._replace(numbers=np.nan_to_num(rows.numbers)), np.ones(rows.cases, bool)
-    each = [Tally.of(filled._replace(labels=own), every, states, levels) for own in labellings]
-    return Tally.stack(each)
+    each = [
+        SufficientStatistics.of(filled._replace(labels=own), every, states, levels)
+        for own in labellings
+    ]
+    return SufficientStatistics.stack(each)
 
 
-def _partition(rows: Rows, count: int, whiten: int, rng: np.random.Generator) -> NDArray[np.int32]:
+def _partition(
+    rows: EncodedRows, count: int, whiten: int, rng: np.random.Generator
+) -> NDArray[np.int32]:
     """Run k-means++. Whitening finds the long clusters that lie side by side."""
     points = np.nan_to_num(rows.numbers).reshape(-1, rows.cases).T
     if whiten and points.shape[1] > 1:

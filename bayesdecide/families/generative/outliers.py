@@ -15,8 +15,8 @@ from ...core.aliases import Floats
 from ...core.blocks import map_blocks
 from ...core.samples import keyed_rng
 from .completion import complete, log_joint
-from .conjugate import Belief, Parameters, Tally, by_category
-from .encoding import Rows
+from .conjugate import ConjugateParameters, MixtureParameters, SufficientStatistics, by_category
+from .encoding import EncodedRows
 from .gibbs import split_rows
 from .priors import fitted_prior
 
@@ -27,16 +27,18 @@ _MOST_IN_FOLD = 5000  # cases scored
 _FAR = 5  # a value this many times its training range beyond that range has the p-value 0
 
 
-class Reference:
+class OutlierReference:
     """The surprise of held-out training cases, against which new cases are ranked."""
 
-    def __init__(self, rows: Rows, draws: Parameters, prior: Belief, seed: int) -> None:
+    def __init__(
+        self, rows: EncodedRows, draws: MixtureParameters, prior: ConjugateParameters, seed: int
+    ) -> None:
         self.edges, self.shared, self.cases = prior.edges, prior.shared, rows.cases
         rng = keyed_rng(seed, "outliers")
         folds = np.array_split(rng.permutation(rows.cases), min(_FOLDS, rows.cases))
-        point = Parameters(*(array.mean(axis=0, keepdims=True) for array in draws))
+        point = MixtureParameters(*(array.mean(axis=0, keepdims=True) for array in draws))
         tallies = [_completed(rows.take(np.sort(fold)), point, rng) for fold in folds]
-        whole = reduce(Tally.plus, tallies)
+        whole = reduce(SufficientStatistics.plus, tallies)
         self.fitted = self._fit(whole)
         held_out = [
             self._surprise(rows.take(fold[:_MOST_IN_FOLD]), self._fit(whole.plus(own, -1)))
@@ -52,31 +54,31 @@ class Reference:
         return {"cases": self.cases, "arrays": [[x.shape, x.ravel().tolist()] for x in arrays]}
 
     @classmethod
-    def restore(cls, settings: dict[str, Any], prior: Belief) -> Self:
+    def restore(cls, settings: dict[str, Any], prior: ConjugateParameters) -> Self:
         """Rebuild from `settings`, without the training cases."""
         self = cls.__new__(cls)
         self.edges, self.shared, self.cases = prior.edges, prior.shared, settings["cases"]
         arrays = (np.reshape(values, shape) for shape, values in settings["arrays"])
         self.ranked, self.low, self.high, *fitted = arrays
-        self.fitted = Parameters(*fitted)
+        self.fitted = MixtureParameters(*fitted)
         return self
 
-    def p_values(self, rows: Rows) -> Floats:
+    def p_values(self, rows: EncodedRows) -> Floats:
         """Return for each case the chance of one at least as surprising."""
         if not rows.cases:
             return np.empty(0)
         far = ((rows.numbers < self.low) | (rows.numbers > self.high)).any(axis=(0, 1))
         return np.where(far, 0.0, tail_chance(self.ranked, self._surprise(rows, self.fitted)))
 
-    def _fit(self, tally: Tally) -> Parameters:
+    def _fit(self, tally: SufficientStatistics) -> MixtureParameters:
         prior = fitted_prior(tally, self.edges, shared=self.shared)
         return prior.updated(tally.take(None)).expected()
 
-    def _surprise(self, rows: Rows, point: Parameters) -> Floats:
+    def _surprise(self, rows: EncodedRows, point: MixtureParameters) -> Floats:
         """Return -log p(x). A gap counts as a typical value, so that all cases are comparable."""
         typical = by_category(point.levels * np.log(point.levels), self.edges)
 
-        def score(part: Rows) -> Floats:
+        def score(part: EncodedRows) -> Floats:
             joint = log_joint(part, point, fill=True) + typical @ (part.codes < 0)
             return -logsumexp(joint[0], axis=0)
 
@@ -101,8 +103,10 @@ def tail_chance(ranked: Floats, scores: Floats) -> Floats:
     return chance
 
 
-def _completed(rows: Rows, point: Parameters, rng: np.random.Generator) -> Tally:
+def _completed(
+    rows: EncodedRows, point: MixtureParameters, rng: np.random.Generator
+) -> SufficientStatistics:
     parts = split_rows(rows, point.share.size)
     streams = list(zip(parts, rng.spawn(len(parts)), strict=True))
     done = map_blocks(lambda pair: complete(pair[0], point, pair[1]), streams)
-    return reduce(Tally.plus, done).take(0)
+    return reduce(SufficientStatistics.plus, done).take(0)

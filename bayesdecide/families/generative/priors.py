@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...core.aliases import Floats
-from .conjugate import Belief, Tally, outer, within_category
+from .conjugate import ConjugateParameters, SufficientStatistics, outer, within_category
 
 # A mean's prior barely moves it: the classes may be from three to a hundred spreads apart.
 _MEAN_WEIGHTS = np.geomspace(1e-4, 0.1, 7)
@@ -27,14 +27,16 @@ LEAST_SCATTER = 1e-8  # keeps the density of a cluster of tied values finite
 SCALE_PRIOR = (-2.0, 3.0)
 
 
-def fitted_prior(tally: Tally, edges: NDArray[np.intp], *, shared: bool) -> Belief:
+def fitted_prior(
+    tally: SufficientStatistics, edges: NDArray[np.intp], *, shared: bool
+) -> ConjugateParameters:
     """Return the prior for these standardised cases. It is the same for every class."""
     states, _, size = tally.sums.shape
     occupied = max(int(np.count_nonzero(tally.cases)), 1)
     most = max(tally.cases.sum() / occupied, 1.0)
     strengths = np.geomspace(1, most, _STEPS).round()  # whole, for PyMC's Wishart
     target = _pooled_variances(tally)[..., None] * np.eye(size)
-    prior = Belief(
+    prior = ConjugateParameters(
         shares=np.ones(states),
         weight=np.ones(tally.present.shape),
         centre=np.zeros(tally.sums.shape),
@@ -60,14 +62,16 @@ def fitted_prior(tally: Tally, edges: NDArray[np.intp], *, shared: bool) -> Beli
     return _fit_levels(prior, tally, strengths - 1)
 
 
-def cluster_prior(like: Tally, edges: NDArray[np.intp], *, shared: bool) -> Belief:
+def cluster_prior(
+    like: SufficientStatistics, edges: NDArray[np.intp], *, shared: bool
+) -> ConjugateParameters:
     """Return the prior of clusters, which is the same for each and for any standardised cases.
 
     The diagonal of its scatter is unknown, and `scaled` fills it in.
     """
     states, blocks, size = like.sums.shape
     groups = 1 if shared else states
-    return Belief(
+    return ConjugateParameters(
         shares=np.ones(states),
         weight=np.full(like.present.shape, _CLUSTER_WEIGHT),
         centre=np.zeros(like.sums.shape),
@@ -78,7 +82,7 @@ def cluster_prior(like: Tally, edges: NDArray[np.intp], *, shared: bool) -> Beli
     )
 
 
-def scaled(prior: Belief, scales: Floats) -> Belief:
+def scaled(prior: ConjugateParameters, scales: Floats) -> ConjugateParameters:
     """Complete a `cluster_prior` with its scales, one for each quantity.
 
     Any other prior has no scales, and stays as it is.
@@ -95,7 +99,7 @@ def log_scale_prior(logs: Floats) -> Floats:
     return -(((logs - SCALE_PRIOR[0]) / SCALE_PRIOR[1]) ** 2).sum(axis=-1) / 2
 
 
-def _pooled_variances(tally: Tally) -> Floats:
+def _pooled_variances(tally: SufficientStatistics) -> Floats:
     """Pool within classes, with one more case of the overall variance so that none is 0."""
     means = tally.sums / np.maximum(tally.present, 1e-9)[..., None]
     scatter = (tally.squares - outer(tally.sums, means)).sum(axis=0)
@@ -103,21 +107,27 @@ def _pooled_variances(tally: Tally) -> Floats:
     return (np.diagonal(scatter, axis1=-2, axis2=-1) + 1) / (cases[:, None] + 1)
 
 
-def _fit_weight(prior: Belief, tally: Tally, weights: Floats) -> Belief:
+def _fit_weight(
+    prior: ConjugateParameters, tally: SufficientStatistics, weights: Floats
+) -> ConjugateParameters:
     grid = prior._replace(weight=weights[:, None, None] * prior.weight)
     grid = grid._replace(dof=np.broadcast_to(grid.dof, (len(weights), *grid.dof.shape)))
     best = grid.log_marginals(tally)[1].argmax(axis=0)
     return prior._replace(weight=weights[best] * prior.weight)
 
 
-def _fit_covariance(prior: Belief, tally: Tally, target: Floats, strengths: Floats) -> Belief:
+def _fit_covariance(
+    prior: ConjugateParameters, tally: SufficientStatistics, target: Floats, strengths: Floats
+) -> ConjugateParameters:
     """Choose for each block among strengths over (choice, group, 1)."""
     groups = strengths.shape[1]
     best = _with_covariance(prior, target, strengths, groups).log_marginals(tally)[1].argmax(axis=0)
     return _with_covariance(prior, target, strengths[best, :, 0].T, groups)
 
 
-def _with_covariance(prior: Belief, target: Floats, strength: Floats, groups: int) -> Belief:
+def _with_covariance(
+    prior: ConjugateParameters, target: Floats, strength: Floats, groups: int
+) -> ConjugateParameters:
     """Give each group's covariance the prior mean `target`."""
     strength = strength * np.ones((groups, len(target)))
     return prior._replace(
@@ -125,7 +135,9 @@ def _with_covariance(prior: Belief, target: Floats, strength: Floats, groups: in
     )
 
 
-def _fit_levels(prior: Belief, tally: Tally, strengths: Floats) -> Belief:
+def _fit_levels(
+    prior: ConjugateParameters, tally: SufficientStatistics, strengths: Floats
+) -> ConjugateParameters:
     if not tally.levels.size:
         return prior
     pooled = within_category(tally.levels.sum(axis=0) + _LEVEL_COUNT, prior.edges)

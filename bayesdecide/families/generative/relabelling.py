@@ -16,8 +16,8 @@ from ...core.blocks import BLOCK_VALUES, row_blocks
 from ...core.samples import keyed_rng
 from ...kernels.softmax import softmax
 from .completion import log_joint
-from .conjugate import Parameters
-from .encoding import Rows
+from .conjugate import MixtureParameters
+from .encoding import EncodedRows
 
 RIVAL_SHARE = 0.1  # of the rows, which a rival clustering puts firmly in another cluster
 
@@ -30,7 +30,7 @@ _TIE = 0.2  # standard deviations between two shares: four times their largest M
 class Relabeller:
     """Numbers clusters after those of a pivot, judging by some rows of each of its clusters."""
 
-    def __init__(self, rows: Rows, pivot: Parameters) -> None:
+    def __init__(self, rows: EncodedRows, pivot: MixtureParameters) -> None:
         pool = rows.take(keyed_rng(0, "pivot").permutation(rows.cases)[:_POOL])
         memberships = softmax(log_joint(pool, _flat(pivot)))[0]
         labels = memberships.argmax(axis=0)
@@ -38,7 +38,7 @@ class Relabeller:
         self.rows, self.pivot = pool.take(chosen), memberships[:, chosen]
         self.weights = np.maximum(np.bincount(labels) / _EACH, 1)[labels[chosen]] / pool.cases
 
-    def __call__(self, draws: Parameters) -> Parameters:
+    def __call__(self, draws: MixtureParameters) -> MixtureParameters:
         """Renumber draws over (chain, draw, ...), the largest cluster first."""
         flat = _flat(draws)
         mean = self._consensus(flat)
@@ -46,20 +46,20 @@ class Relabeller:
         orders = orders[:, _largest_first(np.take_along_axis(flat.share, orders, 1))]
         return reordered(draws, orders.reshape(draws.share.shape))
 
-    def moved(self, draws: Parameters) -> Floats:
+    def moved(self, draws: MixtureParameters) -> Floats:
         """Return, for each draw, the share of rows that it puts firmly elsewhere than the pivot."""
         blocks = (self._aligned(block, self.pivot) for block in self._memberships(_flat(draws)))
         firm = (abs(block - self.pivot).max(axis=1) > _FIRM for block in blocks)
         return np.concatenate([rows @ self.weights for rows in firm])
 
-    def is_rival(self, point: Parameters) -> bool:
+    def is_rival(self, point: MixtureParameters) -> bool:
         """Tell whether these parameters group the rows in another way than the pivot."""
         return bool(self.moved(point)[0] > RIVAL_SHARE)
 
-    def _consensus(self, flat: Parameters) -> Floats:
+    def _consensus(self, flat: MixtureParameters) -> Floats:
         """Find the mean memberships, by iterating on some of the draws."""
         count = min(_PILOT_DRAWS, 32 * BLOCK_VALUES // self.pivot.size + 1)
-        some = Parameters(*(array[:: -(-len(array) // count)].copy() for array in flat))
+        some = MixtureParameters(*(array[:: -(-len(array) // count)].copy() for array in flat))
         memberships, mean = softmax(log_joint(self.rows, some)), self.pivot
         for _ in range(_ROUNDS):
             last, mean = mean, self._aligned(memberships, mean).mean(axis=0)
@@ -67,9 +67,9 @@ class Relabeller:
                 break
         return mean
 
-    def _memberships(self, flat: Parameters) -> Iterator[Floats]:
+    def _memberships(self, flat: MixtureParameters) -> Iterator[Floats]:
         for part in row_blocks(len(flat.share), BLOCK_VALUES // self.pivot.size):
-            yield softmax(log_joint(self.rows, Parameters(*(array[part] for array in flat))))
+            yield softmax(log_joint(self.rows, MixtureParameters(*(array[part] for array in flat))))
 
     def _orders(self, memberships: Floats, mean: Floats) -> NDArray[np.intp]:
         """Return, for each draw, which of its clusters takes each number."""
@@ -81,16 +81,18 @@ class Relabeller:
         return memberships[draws, self._orders(memberships, mean)]
 
 
-def reordered(draws: Parameters, orders: NDArray[np.intp]) -> Parameters:
+def reordered(draws: MixtureParameters, orders: NDArray[np.intp]) -> MixtureParameters:
     """Permute the clusters of each draw. `orders` has the shape of the shares."""
     axis, front = orders.ndim - 1, np.indices(orders.shape, sparse=True)[:-1]
-    return Parameters(*(x[*front, orders] if x.shape[axis] > 1 else x for x in draws))
+    return MixtureParameters(*(x[*front, orders] if x.shape[axis] > 1 else x for x in draws))
 
 
-def _flat(draws: Parameters) -> Parameters:
+def _flat(draws: MixtureParameters) -> MixtureParameters:
     """Put any axes in front of the states on one."""
     count, axes = draws.share[..., 0].size, draws.share.ndim - 1
-    return Parameters(*(np.ascontiguousarray(x).reshape(count, *x.shape[axes:]) for x in draws))
+    return MixtureParameters(
+        *(np.ascontiguousarray(x).reshape(count, *x.shape[axes:]) for x in draws)
+    )
 
 
 def _largest_first(shares: Floats) -> list[int]:

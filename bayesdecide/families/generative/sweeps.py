@@ -5,8 +5,8 @@ import numpy as np
 from ...core.aliases import Floats
 from ...kernels.compiling import kernel
 from .completion import complete_into
-from .conjugate import LOG_TWO_PI, Belief, Parameters, Tally
-from .encoding import Rows
+from .conjugate import LOG_TWO_PI, ConjugateParameters, MixtureParameters, SufficientStatistics
+from .encoding import EncodedRows
 from .priors import LEAST_SCATTER, SCALE_PRIOR
 
 _SCALE_STEPS = 2
@@ -14,13 +14,13 @@ _SCALE_STEPS = 2
 
 @kernel
 def sweep(
-    belief: Belief,
-    rows: Rows,
-    tally: Tally,
+    belief: ConjugateParameters,
+    rows: EncodedRows,
+    tally: SufficientStatistics,
     scales: Floats,
     rng: np.random.Generator,
     thin: int,
-    draws: Parameters,
+    draws: MixtureParameters,
     drawn_scales: Floats,
 ) -> float:
     """Fill the draws, each after `thin` sweeps, and move the chain's tally and scales along.
@@ -30,7 +30,7 @@ def sweep(
     heights, surprise = np.empty((1, *belief.dof.shape)), 0.0
     for at in range(len(drawn_scales)):
         one = slice(at, at + 1)
-        point = Parameters(draws[0][one], draws[1][one], draws[2][one], draws[3][one])
+        point = MixtureParameters(draws[0][one], draws[1][one], draws[2][one], draws[3][one])
         for _ in range(thin):
             _draw_chances(belief, tally, rng, point)
             _draw_blocks(belief, tally, scales, rng, point, heights[0])
@@ -52,7 +52,10 @@ def sweep(
 
 @kernel
 def _draw_chances(
-    belief: Belief, tally: Tally, rng: np.random.Generator, point: Parameters
+    belief: ConjugateParameters,
+    tally: SufficientStatistics,
+    rng: np.random.Generator,
+    point: MixtureParameters,
 ) -> None:
     _dirichlet(belief.shares, tally.cases[0], rng, point.share[0])
     for state, category in np.ndindex(len(belief.shares), len(belief.edges) - 1):
@@ -73,11 +76,11 @@ def _dirichlet(prior: Floats, counts: Floats, rng: np.random.Generator, drawn: F
 
 @kernel
 def _draw_blocks(
-    belief: Belief,
-    tally: Tally,
+    belief: ConjugateParameters,
+    tally: SufficientStatistics,
     scales: Floats,
     rng: np.random.Generator,
-    point: Parameters,
+    point: MixtureParameters,
     heights: Floats,
 ) -> None:
     """Draw the means and precisions from ``scaled(belief, scales).updated(tally)``."""

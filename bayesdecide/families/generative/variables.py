@@ -8,7 +8,7 @@ import xarray as xr
 
 from ...core.aliases import Floats
 from ...core.labels import label_array
-from .conjugate import Belief, Parameters
+from .conjugate import ConjugateParameters, MixtureParameters
 from .encoding import Encoding
 
 
@@ -27,7 +27,7 @@ def coordinates(encoding: Encoding, states: list[Any]) -> dict[str, list[Any]]:
 
 
 def as_datatree(
-    draws: Parameters, encoding: Encoding, states: list[Any], scales: Floats | None = None
+    draws: MixtureParameters, encoding: Encoding, states: list[Any], scales: Floats | None = None
 ) -> xr.DataTree:
     """Label draws over (chain, draw, ...) as the model's free variables."""
     coords = {dim: label_array(labels) for dim, labels in coordinates(encoding, states).items()}
@@ -52,7 +52,9 @@ def as_datatree(
     return xr.DataTree(children={"posterior": xr.DataTree(posterior)})
 
 
-def from_posterior(posterior: xr.Dataset, encoding: Encoding, prior: Belief) -> Parameters:
+def from_posterior(
+    posterior: xr.Dataset, encoding: Encoding, prior: ConjugateParameters
+) -> MixtureParameters:
     """Undo `as_datatree`, with chains and draws on one axis."""
     count = posterior.sizes["chain"] * posterior.sizes["draw"]
 
@@ -65,4 +67,4 @@ def from_posterior(posterior: xr.Dataset, encoding: Encoding, prior: Belief) -> 
     for name, at in level_variables(encoding).items():
         levels[..., at] = read(name, prior.levels[:, at])
     share, mean = read("share", prior.shares), read("mean", prior.centre)
-    return Parameters(share, mean, read("precision", prior.scatter), levels)
+    return MixtureParameters(share, mean, read("precision", prior.scatter), levels)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from pytensor.graph.traversal import ancestors, toposort
 
-from .operations import UNCHANGED, Node, Variable, index_entries, is_product, kinds
+from .operations import UNCHANGED, Node, Variable, class_names, index_entries, is_product
 
 type Place = tuple[Variable, int]  # a variable and one of its axes
 
@@ -26,7 +26,7 @@ class _Sources:
     aligned: bool = True
 
 
-class Trace:
+class AxisTrace:
     """All the places that become the given axes of some variables, back to the `blockers`.
 
     Attributes
@@ -68,7 +68,7 @@ class Trace:
         ends = [*(variable for variable, _ in self.roots), *outputs]
         for node in toposort(ends, blockers={*self.blockers, *inputs}):
             touched = {at for at, variable in enumerate(node.inputs) if variable in reached}
-            if touched and not kinds(node.op) & {"Shape", "Shape_i"}:
+            if touched and not class_names(node.op) & {"Shape", "Shape_i"}:
                 if not touched <= self._carried[node] and unproved.isdisjoint(node.outputs):
                     return True
                 reached.update(node.outputs)
@@ -100,11 +100,11 @@ class Trace:
 def is_random(variable: Variable) -> bool:
     """Tell a random variable, be it one of the model's or a component of another."""
     names = {"RandomVariable", "SymbolicRandomVariable"}
-    return variable.owner is not None and bool(kinds(variable.owner.op) & names)
+    return variable.owner is not None and bool(class_names(variable.owner.op) & names)
 
 
 def _sources(node: Node, output: Variable, axis: int) -> _Sources | None:
-    op, names = node.op, kinds(node.op)
+    op, names = node.op, class_names(node.op)
     everywhere = [(at, axis) for at in range(len(node.inputs))]
     if is_random(output):
         return _of_random(node, output, axis)
@@ -129,7 +129,7 @@ def _sources(node: Node, output: Variable, axis: int) -> _Sources | None:
     if "IncSubtensor" in names:
         return _of_assignment(node, axis)
     if "OpFromGraph" in names:
-        inner = Trace([(op.inner_outputs[node.outputs.index(output)], axis)])
+        inner = AxisTrace([(op.inner_outputs[node.outputs.index(output)], axis)])
         found = {at: v for at, v in enumerate(op.inner_inputs) if v in inner.axes}
         sources = [(at, inner.axes[v]) for at, v in found.items()]
         return None if inner.unknown else _Sources(sources, not inner.mixes([*found.values()]))

@@ -24,7 +24,7 @@ from ...predictive import Predictive, QuantityPredictive
 from .checks import require_own_draws, require_posterior
 from .family import UserModel, require_same_rows, unlabelled
 from .formulas import FormulaInputs, names_in, predictor_names, response_arguments
-from .graph import observed_values, require_rows_apart, traced
+from .graph import observed_values, require_rows_apart, trace_graph
 from .operations import Array
 from .outcomes import Units, find_states, find_units
 
@@ -87,7 +87,7 @@ class BambiModel(UserModel):
         (outcome,) = built.observed_RVs
         observed = observed_values(built, outcome)
         # Bambi's limits are the outcomes themselves, so they are no part of a prediction.
-        graph = traced(
+        graph = trace_graph(
             built, outcome.owner.inputs[0] if response.is_censored else outcome, observed
         )
         require_same_rows(graph, training.table)

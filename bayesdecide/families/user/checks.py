@@ -14,9 +14,9 @@ from ...core.errors import listing
 from ...inference.graphs import NUMPY_MODE, flat_draws
 from .axes import is_random
 from .graph import ROWS_APART, UserGraph, observed_values
-from .likelihood import Likelihood
+from .likelihood import OutcomeDistribution
 from .operations import Array, Variable
-from .predictor import Parameters
+from .predictor import OutcomeParameters
 
 _DRAWS = 3
 _MOST_ROWS = 20_000  # of those that are compared
@@ -30,7 +30,7 @@ def some_draws(draws: xr.Dataset) -> xr.Dataset:
 
 
 def require_reproduced(
-    parameters: Parameters, likelihood: Likelihood | None, posterior: xr.Dataset
+    parameters: OutcomeParameters, likelihood: OutcomeDistribution | None, posterior: xr.Dataset
 ) -> None:
     """Raise unless rows taken alone get what PyMC gives them in the whole table.
 

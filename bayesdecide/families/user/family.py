@@ -25,8 +25,8 @@ from ...inference.settings import Sampling
 from ...predictive import Distribution
 from .checks import require_own_draws, require_reproduced, require_shapes, some_draws
 from .graph import UserGraph, column_name, read_graph
-from .inputs import Inputs, columns_of, group_data, learn_inputs
-from .likelihood import Likelihood
+from .inputs import InputEncoder, columns_of, group_data, learn_inputs
+from .likelihood import OutcomeDistribution
 from .outcomes import (
     Rescaled,
     Units,
@@ -36,7 +36,7 @@ from .outcomes import (
     require_labelled,
     require_no_leak,
 )
-from .predictor import Parameters, QuantityPredictor, StatePredictor
+from .predictor import OutcomeParameters, QuantityPredictor, StatePredictor
 from .probes import Build, built, probed
 
 
@@ -48,10 +48,10 @@ class UserModel(Family):
     """
 
     graph: UserGraph
-    feeds: Inputs
+    feeds: InputEncoder
     states: list[Any] | None
     units: Units
-    likelihood: Likelihood | None = None
+    likelihood: OutcomeDistribution | None = None
     verified: bool = False
     name = "user"
 
@@ -156,7 +156,7 @@ class UserModel(Family):
 
     def predictor(self, posterior: xr.Dataset, seed: int) -> Predictor:
         posterior = self.verify(posterior)
-        parameters = Parameters(self.graph, self.feeds, posterior, seed)
+        parameters = OutcomeParameters(self.graph, self.feeds, posterior, seed)
         if self.likelihood is None:
             return StatePredictor(parameters, self.feeds)
         return QuantityPredictor(parameters, self.feeds, self.likelihood, self._distribution())
@@ -164,7 +164,7 @@ class UserModel(Family):
     def fingerprint(self, posterior: xr.Dataset) -> list[float]:
         require_shapes(self.graph.model, self.model_draws(some_draws(posterior)))
         posterior = self.verify(posterior)
-        first = Parameters(self.graph, self.feeds, posterior.isel(chain=[0], draw=[0]), 0)
+        first = OutcomeParameters(self.graph, self.feeds, posterior.isel(chain=[0], draw=[0]), 0)
         count = len(self.graph.observed)
         rows = np.arange(0, count, max(count // 50, 1))
         values = first.in_training(rows)
@@ -218,11 +218,11 @@ class UserModel(Family):
         if self.verified:
             return posterior
         graph, few = self.graph, some_draws(posterior)
-        parameters = Parameters(graph, self.feeds, few, 0)
+        parameters = OutcomeParameters(graph, self.feeds, few, 0)
         example = parameters.in_training(np.arange(1))
         if self.states is None:
             one_row = dict(zip(graph.parameters, example, strict=True))
-            self.likelihood = Likelihood(graph, graph.outcome, one_row)
+            self.likelihood = OutcomeDistribution(graph, graph.outcome, one_row)
         else:
             StatePredictor(parameters, self.feeds).block(example, 1, self.states)
         require_reproduced(parameters, self.likelihood, few)

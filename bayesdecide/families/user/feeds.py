@@ -26,13 +26,13 @@ from ...fit.extents import Extent
 from .graph import UserGraph
 from .operations import Array, Variable
 
-INSIDE = (
+TRANSFORM_INSIDE = (
     "Pass the column as it is and transform it inside the model, as in pm.math.log(pm.Data(...))."
 )
 
 
 @dataclass(frozen=True)
-class Quantity:
+class LinearTransform:
     """A column of numbers that reaches the model as ``slope * column + shift``.
 
     That was found to fail below `lower`, above `upper` or, if `whole`, for fractions.
@@ -71,14 +71,14 @@ class Quantity:
             raise ValueError(
                 f"The column {self.name!r} holds {plain(column.values[unverified.argmax()])!r}. "
                 "The model's function rejects such values, or changes them in another way than "
-                f"those of training, before they reach pm.Data. {INSIDE}"
+                f"those of training, before they reach pm.Data. {TRANSFORM_INSIDE}"
             )
         values = self.describe().read(column) if self.extent else Values(numbers, [])
         return replace(values, data=self.slope * numbers + self.shift)
 
 
 @dataclass(frozen=True)
-class Lookup:
+class LabelCoding:
     """A column of labels, each of which reaches the model as its code."""
 
     name: Hashable
@@ -92,32 +92,32 @@ class Lookup:
         return read_labels(column, self.labels)
 
 
-type Feed = Quantity | Lookup
+type InputTransform = LinearTransform | LabelCoding
 
 
-def as_quantity(column: xr.DataArray, fed: Array) -> Quantity | None:
+def as_linear(column: xr.DataArray, fed: Array) -> LinearTransform | None:
     """Learn a rescaling. Any change of two values is one, so those count only if unchanged."""
     if (kind := kind_for(column)) == "label":
         return None
     numbers = numbers_of(column, kind)
     if np.array_equal(numbers, fed):
-        return Quantity.of(column)
+        return LinearTransform.of(column)
     if len(pd.unique(numbers)) <= 2:
         return None
     if (line := line_between(numbers, fed)) is None:
         raise not_a_rescaling(column.name)
-    return Quantity.of(column, *line)
+    return LinearTransform.of(column, *line)
 
 
 def not_a_rescaling(name: Hashable) -> ValueError:
     """Return the error for a ``pm.Data`` that new rows cannot fill."""
     return ValueError(
         f"pm.Data({name!r}) holds values that are not those of the column, nor a rescaling of "
-        f"them, so new rows cannot be treated alike. {INSIDE}"
+        f"them, so new rows cannot be treated alike. {TRANSFORM_INSIDE}"
     )
 
 
-def as_lookup(graph: UserGraph, data: Variable, column: xr.DataArray, fed: Array) -> Lookup:
+def as_coding(graph: UserGraph, data: Variable, column: xr.DataArray, fed: Array) -> LabelCoding:
     """Learn the code of each label."""
     labels, codes = coding_of(column, fed)
     if data in graph.indexes and codes.min() < 0:
@@ -129,8 +129,8 @@ def as_lookup(graph: UserGraph, data: Variable, column: xr.DataArray, fed: Array
         # Groups that the model declares are known even if no training row was in them.
         for spelt in (groups, list(range(len(groups)))):
             if [spelt[int(code)] for code in codes] == labels:
-                return Lookup(column.name, spelt, np.arange(len(groups)))
-    return Lookup(column.name, labels, codes)
+                return LabelCoding(column.name, spelt, np.arange(len(groups)))
+    return LabelCoding(column.name, labels, codes)
 
 
 def kind_for(column: xr.DataArray) -> str:

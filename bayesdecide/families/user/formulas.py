@@ -17,9 +17,9 @@ from ...core.errors import listing
 from ...core.labels import spelling
 from ...core.tables import require_columns
 from ...fit.columns import Column, Values, read_labels
-from .feeds import Feed, Lookup, Quantity, coding_of, kind_for
+from .feeds import InputTransform, LabelCoding, LinearTransform, coding_of, kind_for
 from .graph import UserGraph
-from .inputs import Cases, Unseen, unfamiliar_in
+from .inputs import EncodedCases, UnseenLabels, unfamiliar_in
 from .operations import Array, Variable
 
 type Part = Callable[[pd.DataFrame], Array]
@@ -28,7 +28,7 @@ _MOST_LEVELS = 100
 
 
 @dataclass(frozen=True)
-class Factor:
+class GroupingFactor:
     """The grouping factor of a group-specific term, which may be an interaction."""
 
     term: Any
@@ -65,7 +65,7 @@ class FormulaInputs:
     """
 
     parts: dict[Variable, list[Part]]
-    feeds: list[Feed]
+    feeds: list[InputTransform]
     grouping: set[Hashable]
     dtypes: dict[Hashable, Any]
     attributes: dict[Variable, Variable] = field(default_factory=dict)
@@ -88,7 +88,8 @@ class FormulaInputs:
             inputs.parts[leaf] = [
                 part
                 for part, x in known
-                if isinstance(part, Factor) == picks and _same(x.reshape(len(x), -1), values)
+                if isinstance(part, GroupingFactor) == picks
+                and _same(x.reshape(len(x), -1), values)
             ] or [_filler(model, values)]
             graph.rows.append(leaf)
         inputs._require_rows_apart(table)
@@ -104,27 +105,29 @@ class FormulaInputs:
         for feed in self.feeds:
             column = table[feed.name]
             values = feed.read(column)
-            if isinstance(feed, Quantity):
+            if isinstance(feed, LinearTransform):
                 own = values.data if column.dtype == object else column.values
                 columns[feed.name] = own.astype(np.result_type(own, self.dtypes[feed.name]))
                 continue
             if values.unseen and feed.name not in self.grouping:
-                raise Unseen(feed.name, values.unseen, feed.labels).refusal(
+                raise UnseenLabels(feed.name, values.unseen, feed.labels).refusal(
                     f"to allow new labels, use it only in group-specific terms, (1|{feed.name})."
                 )
             labels = pd.Series([*feed.labels, *values.unseen[::-1]], dtype=object).infer_objects()
             columns[feed.name] = labels.to_numpy()[values.data]
         return pd.DataFrame(columns, index=pd.RangeIndex(table.sizes["obs"]))
 
-    def read(self, table: xr.Dataset) -> Cases:
+    def read(self, table: xr.Dataset) -> EncodedCases:
         frame, arrays, unseen = self.frame(table), {}, {}
-        read = [(f.name, f.read(table[f.name])) for f in self.feeds if isinstance(f, Quantity)]
+        read = [
+            (f.name, f.read(table[f.name])) for f in self.feeds if isinstance(f, LinearTransform)
+        ]
         for leaf, (part, *others) in self.parts.items():
-            if isinstance(part, Factor):
+            if isinstance(part, GroupingFactor):
                 groups, name = part.read(frame), part.term.factor.name
                 values = groups.data
                 if groups.unseen:
-                    unseen[leaf] = Unseen(name, groups.unseen, part.term.groups)
+                    unseen[leaf] = UnseenLabels(name, groups.unseen, part.term.groups)
                     read.append((name, groups))
             else:
                 values = _finite(part, frame, table) if len(frame) else leaf.data[:0]
@@ -134,7 +137,7 @@ class FormulaInputs:
                     "Two terms of the formula had the same values in every training row, and "
                     "differ in these rows, so the model does not show which is which. Drop one."
                 )
-        return Cases(arrays, unseen, unfamiliar_in(read, len(frame)))
+        return EncodedCases(arrays, unseen, unfamiliar_in(read, len(frame)))
 
     def _require_rows_apart(self, table: xr.Dataset) -> None:
         """A formula may hold any Python, so try it on extreme rows alone and on a shuffled part."""
@@ -203,7 +206,7 @@ def _parts(model: Any, levels: pd.DataFrame) -> Iterator[Part]:
             yield partial(_design, [term.term], 0, levels)
         for term in parameter.group_specific_terms.values():
             yield partial(_design, [term.term.expr], 0, levels)
-            yield Factor(term.term)
+            yield GroupingFactor(term.term)
 
 
 def _design(terms: list[Any], means: Any, levels: pd.DataFrame, frame: pd.DataFrame) -> Array:
@@ -235,11 +238,11 @@ def _filler(model: Any, values: Array) -> Part:
     return partial(_repeated, values[0])
 
 
-def _feed(column: xr.DataArray, only_groups: bool) -> Feed:
+def _feed(column: xr.DataArray, only_groups: bool) -> InputTransform:
     if kind_for(column) == "label" or only_groups:
         labels, _ = coding_of(column, np.zeros(len(column)))
-        return Lookup(column.name, labels, np.arange(len(labels)))
-    return Quantity.of(column)
+        return LabelCoding(column.name, labels, np.arange(len(labels)))
+    return LinearTransform.of(column)
 
 
 def _finite(part: Part, frame: pd.DataFrame, table: xr.Dataset) -> Array:

@@ -11,9 +11,9 @@ from pytensor.graph.traversal import ancestors
 
 from ...core.errors import listing
 from ...inference.graphs import NUMPY_MODE
-from .axes import Trace, indexed_axis, is_random
-from .operations import Array, Node, Variable, kinds, scalar_kind
-from .program import Program, batched, is_generator
+from .axes import AxisTrace, indexed_axis, is_random
+from .operations import Array, Node, Variable, class_names, scalar_kind
+from .program import BatchedFunction, batched, is_generator
 
 ROWS_APART = (
     "In this model a row's result depends on the other rows, so it cannot predict new ones: {}. "
@@ -32,7 +32,7 @@ class Grouping:
     """The `picks` that one input makes from tables of effects, and the trace of their axis."""
 
     picks: list[Variable]
-    trace: Trace
+    trace: AxisTrace
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class UserGraph:
     observed: Array
     parameters: list[Variable]
     values: dict[Variable, Array]
-    trace: Trace
+    trace: AxisTrace
     rows: list[Variable]
 
     @property
@@ -67,7 +67,7 @@ class UserGraph:
 
     @property
     def binary(self) -> bool:
-        return "CategoricalRV" not in kinds(self.outcome.owner.op)
+        return "CategoricalRV" not in class_names(self.outcome.owner.op)
 
     @cached_property
     def state_count(self) -> int:
@@ -75,7 +75,7 @@ class UserGraph:
 
     def value(self, variable: Variable) -> Array:
         """Return what an input held in training."""
-        return variable.data if "Constant" in kinds(variable) else self.values[variable]
+        return variable.data if "Constant" in class_names(variable) else self.values[variable]
 
     def is_data(self, variable: Variable) -> bool:
         """Tell a variable that no parameter changes."""
@@ -109,7 +109,7 @@ class UserGraph:
         return {
             index: Grouping(
                 [pick for pick, _ in picks],
-                Trace((pick.owner.inputs[0], axis) for pick, axis in picks),
+                AxisTrace((pick.owner.inputs[0], axis) for pick, axis in picks),
             )
             for index, picks in places.items()
         }
@@ -126,7 +126,7 @@ class UserGraph:
         return None
 
     def constants(self) -> dict[Variable, Array]:
-        """Return the shared values for a `Program`, in a model that has one row."""
+        """Return the shared values for a `BatchedFunction`, in a model that has one row."""
         named = self.model.named_vars_to_dims
         dims = [named[v.name][0] for v in (self.outcome, *self.rows) if named.get(v.name)]
         lengths = [self.model.dim_lengths[dim] for dim in dims if dim in self.model.dim_lengths]
@@ -139,7 +139,7 @@ class UserGraph:
         found = {}
         for leaf in self.trace.leaves:
             if self.is_data(leaf) and set(self.rows).isdisjoint(ancestors([leaf])):
-                (values,) = Program([leaf], [])()
+                (values,) = BatchedFunction([leaf], [])()
                 first = values.take([0], self.trace.axes[leaf])
                 if (values == first).all():
                     found[leaf] = first
@@ -149,13 +149,13 @@ class UserGraph:
     def picks(self) -> list[Variable]:
         """The variables that are picked from an array by an array of positions."""
         nodes = (v for v in ancestors(self.parameters) if v.owner)
-        picks = [v for v in nodes if "AdvancedSubtensor" in kinds(v.owner.op)]
+        picks = [v for v in nodes if "AdvancedSubtensor" in class_names(v.owner.op)]
         return [v for v in picks if all(index.dtype != "bool" for index in v.owner.inputs[1:])]
 
 
 def read_graph(model: pm.Model, outcome: Variable, columns: Collection[Hashable]) -> UserGraph:
     """Analyse a model whose inputs are ``pm.Data`` named after `columns`, where those are known."""
-    graph = traced(model, outcome, observed_values(model, outcome))
+    graph = trace_graph(model, outcome, observed_values(model, outcome))
     maybe = set(ancestors(graph.trace.unknown, blockers=model.basic_RVs))
     for data in model.data_vars:
         if data in graph.used and graph.values[data].shape[:1] == graph.observed.shape:
@@ -171,7 +171,7 @@ def read_graph(model: pm.Model, outcome: Variable, columns: Collection[Hashable]
     return graph
 
 
-def traced(model: pm.Model, outcome: Variable, observed: Array) -> UserGraph:
+def trace_graph(model: pm.Model, outcome: Variable, observed: Array) -> UserGraph:
     """Find the outcome's parameters and trace their rows. The caller adds the row inputs."""
     if observed.ndim != 1:
         raise ValueError(
@@ -190,7 +190,7 @@ def traced(model: pm.Model, outcome: Variable, observed: Array) -> UserGraph:
     parameters = list(dict.fromkeys(variable for variable, _ in places))
     shared = [v for v in ancestors([outcome, *model.data_vars]) if hasattr(v, "get_value")]
     values = {v: v.get_value() for v in shared if not is_generator(v)}
-    trace = Trace([(v, 0) for v, over_rows in places if over_rows], model.basic_RVs)
+    trace = AxisTrace([(v, 0) for v, over_rows in places if over_rows], model.basic_RVs)
     graph = UserGraph(model, outcome, observed, parameters, values, trace, [])
     if others := [v.name for v in model.observed_RVs if v in graph.used]:
         raise ValueError(
@@ -211,7 +211,7 @@ def require_rows_apart(graph: UserGraph) -> None:
         given = leaf in graph.rows or leaf in graph.uniform
         if not given and (leaf.owner is None or leaf in graph.model.free_RVs):
             what = f"{leaf.name!r}" if leaf.name else "an array outside pm.Data"
-            hint = f" {CENSORING}" if "CensoredRV" in kinds(graph.outcome.owner.op) else ""
+            hint = f" {CENSORING}" if "CensoredRV" in class_names(graph.outcome.owner.op) else ""
             raise ValueError(ROWS_APART.format(f"{what} has a value for each training row") + hint)
     for data in graph.rows:
         if graph.trace.mixes([data], graph.parameters):
@@ -226,7 +226,7 @@ def observed_values(model: pm.Model, variable: Variable) -> Array:
             f"The observed values of {variable.name!r} depend on a parameter. Observe the target "
             "column itself."
         )
-    return Program([value], [], batch=1)()[0][..., 0]
+    return BatchedFunction([value], [], batch=1)()[0][..., 0]
 
 
 def column_name(variable: Variable, columns: Collection[Hashable] = ()) -> str:
@@ -236,19 +236,19 @@ def column_name(variable: Variable, columns: Collection[Hashable] = ()) -> str:
 
 def has_states(model: pm.Model, variable: Variable) -> bool:
     """Tell an outcome whose values are codes of states."""
-    names = kinds(variable.owner.op)
+    names = class_names(variable.owner.op)
     if "BinomialRV" in names:
         trials = variable.owner.inputs[2]
         inputs = [v for v in ancestors([trials]) if v in model.data_vars or is_random(v)]
         fixed = not any(v.ndim or is_random(v) for v in inputs)
-        return fixed and bool(np.all(Program([trials], [], batch=1)()[0] == 1))
+        return fixed and bool(np.all(BatchedFunction([trials], [], batch=1)()[0] == 1))
     return bool(names & {"BernoulliRV", "CategoricalRV"})
 
 
 def size_of(node: Node) -> Variable | None:
     """Return the input of a random variable that gives its size, if it has one."""
     op = getattr(node.op, "base_rv_op", node.op)
-    sized = "RandomVariable" in kinds(op) or "[size]" in (op.extended_signature or "")
+    sized = "RandomVariable" in class_names(op) or "[size]" in (op.extended_signature or "")
     return op.size_param(node) if sized else None
 
 
@@ -268,7 +268,7 @@ def _parameters(model: pm.Model, variable: Variable, rows: int) -> Iterator[tupl
             yield from _parameters(model, parameter, rows)
         elif not is_generator(parameter) and parameter is not size_of(node):
             over_rows = parameter.ndim - own.get(parameter, 0) >= variable.ndim
-            if over_rows and kinds(node.op) & {"CustomDistRV", "CustomSymbolicDistRV"}:
+            if over_rows and class_names(node.op) & {"CustomDistRV", "CustomSymbolicDistRV"}:
                 # Its function may take a vector whole, without saying so in a signature.
                 over_rows = parameter.shape[0].eval(mode=NUMPY_MODE) in (1, rows)
             yield parameter, over_rows
@@ -277,7 +277,7 @@ def _parameters(model: pm.Model, variable: Variable, rows: int) -> Iterator[tupl
 def _root(index: Variable) -> Variable:
     """Return the input whose values an index holds, be they cast or picked from it."""
     while scalar_kind(index) == "Cast" or (
-        index.owner and kinds(index.owner.op) & {"AdvancedSubtensor", "ViewOp"}
+        index.owner and class_names(index.owner.op) & {"AdvancedSubtensor", "ViewOp"}
     ):
         index = index.owner.inputs[0]
     return index

@@ -18,13 +18,13 @@ from ...fit.columns import (
 )
 from ...fit.training import Training
 from ...predictive import Unfamiliar
-from .feeds import Feed, Lookup, Quantity, as_lookup, as_quantity
+from .feeds import InputTransform, LabelCoding, LinearTransform, as_coding, as_linear
 from .graph import CENSORING, ROWS_APART, UserGraph, column_name
 from .operations import Array, Variable
 
 
 @dataclass(frozen=True)
-class Unseen:
+class UnseenLabels:
     """The labels of a column that the model has no code for."""
 
     name: Hashable
@@ -45,19 +45,19 @@ class Unseen:
 
 
 @dataclass(frozen=True)
-class Cases:
+class EncodedCases:
     """Some rows as the model takes them. An index of ``-1 - i`` is the i-th of its `unseen`.
 
     `changed` tells the rows that give a known group an attribute unlike that of training.
     """
 
     arrays: dict[Variable, Array]
-    unseen: dict[Variable, Unseen]
+    unseen: dict[Variable, UnseenLabels]
     unfamiliar: Unfamiliar
     changed: dict[Variable, Array] = field(default_factory=dict)
 
 
-class Inputs(Protocol):
+class InputEncoder(Protocol):
     """The way from a table to the inputs of a graph.
 
     `attributes` gives, for each input that has a value for each group, the index of those groups.
@@ -73,7 +73,7 @@ class Inputs(Protocol):
     def columns(self) -> list[Column]:
         """Describe the columns that are read."""
 
-    def read(self, table: xr.Dataset) -> Cases:
+    def read(self, table: xr.Dataset) -> EncodedCases:
         """Check and encode some rows."""
 
 
@@ -82,16 +82,16 @@ class DataInputs:
     """A feed for each column of each ``pm.Data``."""
 
     graph: UserGraph
-    feeds: dict[Variable, list[Feed]]
+    feeds: dict[Variable, list[InputTransform]]
     attributes: dict[Variable, Variable] = field(default_factory=dict)
     obstacles: dict[Variable, str] = field(default_factory=dict)
 
     def columns(self) -> list[Column]:
         return list({f.name: f.describe() for feeds in self.feeds.values() for f in feeds}.values())
 
-    def read(self, table: xr.Dataset) -> Cases:
+    def read(self, table: xr.Dataset) -> EncodedCases:
         arrays: dict[Variable, Array] = {}
-        unseen: dict[Variable, Unseen] = {}
+        unseen: dict[Variable, UnseenLabels] = {}
         changed: dict[Variable, Array] = {}
         read: list[tuple[Hashable, Values]] = []
         require_columns(
@@ -108,8 +108,8 @@ class DataInputs:
             for feed in feeds:
                 values = feed.read(table[feed.name])
                 read.append((feed.name, values))
-                if isinstance(feed, Lookup) and values.unseen:
-                    unseen[data] = Unseen(feed.name, values.unseen, feed.labels)
+                if isinstance(feed, LabelCoding) and values.unseen:
+                    unseen[data] = UnseenLabels(feed.name, values.unseen, feed.labels)
                     if data not in self.graph.groupings:
                         raise unseen[data].not_an_index()
                 columns.append(_encoded(feed, values.data))
@@ -117,7 +117,7 @@ class DataInputs:
             if index is not None and (differs := self._differs(data, arrays)).any():
                 self._require_settable(data, table["obs"].values[differs])
                 changed[data] = differs
-        return Cases(arrays, unseen, unfamiliar_in(read, table.sizes["obs"]), changed)
+        return EncodedCases(arrays, unseen, unfamiliar_in(read, table.sizes["obs"]), changed)
 
     def _differs(self, data: Variable, arrays: dict[Variable, Array]) -> Array:
         """Tell the rows of known groups whose attribute is not that of training."""
@@ -144,8 +144,8 @@ def unfamiliar_in(read: Sequence[tuple[Hashable, Values]], rows: int) -> Unfamil
     return flag_unfamiliar([name for name, _ in once], [*once.values()], rows)
 
 
-def _encoded(feed: Feed, data: Array) -> Array:
-    if isinstance(feed, Quantity):
+def _encoded(feed: InputTransform, data: Array) -> Array:
+    if isinstance(feed, LinearTransform):
         return data
     return np.where(data < 0, data, feed.codes[data.clip(0)])
 
@@ -170,7 +170,7 @@ def learn_inputs(graph: UserGraph, training: Training) -> DataInputs:
             )
     for index in (index for index in inputs.feeds if index in graph.groupings):
         feed = inputs.feeds[index][0]
-        if isinstance(feed, Lookup) and len(np.unique(feed.codes)) < len(feed.codes):
+        if isinstance(feed, LabelCoding) and len(np.unique(feed.codes)) < len(feed.codes):
             inputs.obstacles[index] = (
                 "several of its values share a group, so a new one may belong to a known group. "
                 "Add the groups to the table as a column, and index with that."
@@ -282,9 +282,11 @@ def _require_features(graph: UserGraph, data: Variable, training: Training) -> N
         )
 
 
-def _learn_feeds(graph: UserGraph, data: Variable, fed: Array, table: xr.Dataset) -> list[Feed]:
+def _learn_feeds(
+    graph: UserGraph, data: Variable, fed: Array, table: xr.Dataset
+) -> list[InputTransform]:
     names, feeds = columns_of(graph, data, list(table.data_vars)), []
     for name, values in zip(names, fed.reshape(len(fed), -1).T, strict=True):
-        feed = None if data in graph.indexes else as_quantity(table[name], values)
-        feeds.append(feed or as_lookup(graph, data, table[name], values))
+        feed = None if data in graph.indexes else as_linear(table[name], values)
+        feeds.append(feed or as_coding(graph, data, table[name], values))
     return feeds

@@ -24,14 +24,14 @@ from ...core.aliases import Floats
 from ...predictive import Distribution
 from .axes import is_random
 from .graph import UserGraph, is_component, size_of
-from .operations import Array, Noise, Variable, kinds, spread
-from .program import Program, generators
+from .operations import Array, RandomStream, Variable, broadcast_like, class_names
+from .program import BatchedFunction, generators
 
 _COUNTS = {"PoissonRV", "NegBinomialRV", "GeometricRV", "HyperGeometricRV", "DiscreteWeibullRV"}
 _TRIALS = {"BinomialRV", "BetaBinomialRV"}
 
 
-class Likelihood(Distribution):
+class OutcomeDistribution(Distribution):
     """The outcome's distribution. `example` holds each parameter of the graph for one row."""
 
     def __init__(
@@ -69,7 +69,7 @@ class Likelihood(Distribution):
 
     def log_density(self, y: Floats, *parameters: Floats) -> Floats:
         (logs,) = self._run("density", parameters, y)
-        logs = spread(logs, y, *parameters)
+        logs = broadcast_like(logs, y, *parameters)
         if self.discrete and (between := y != np.floor(y)).any():
             return np.where(between, -np.inf, logs)
         return (
@@ -82,7 +82,7 @@ class Likelihood(Distribution):
         try:
             program, count = self._program("draw", 1)
             values = [np.asarray(x).reshape(-1) for x in parameters]
-            (drawn,) = program(*values, *[Noise(rng, (size,))] * count)
+            (drawn,) = program(*values, *[RandomStream(rng, (size,))] * count)
         except NotImplementedError as error:
             raise ValueError(
                 f"The outcome {self._name!r} cannot be drawn from. Give a CustomDist dist= or "
@@ -138,12 +138,12 @@ class Likelihood(Distribution):
                 "its parameters. Pass each to the CustomDist as an argument."
             )
 
-    def _program(self, name: str, batch: int) -> tuple[Program, int]:
+    def _program(self, name: str, batch: int) -> tuple[BatchedFunction, int]:
         """Return a program and its number of generators. Threads that race build equal ones."""
         if (name, batch) not in self._programs:
             outputs = self._graphs[name]
             more = [self._value] if name in ("density", "above", "below") else generators(outputs)
-            program = Program(outputs, [*self._inputs, *more], batch=batch)
+            program = BatchedFunction(outputs, [*self._inputs, *more], batch=batch)
             self._programs[name, batch] = program, len(more)
         return self._programs[name, batch]
 
@@ -159,7 +159,7 @@ class Likelihood(Distribution):
 
     def _full(self, name: str, parameters: Sequence[Floats]) -> Floats:
         (values,) = self._run(name, parameters)
-        return spread(values.astype(float, copy=False), *parameters)
+        return broadcast_like(values.astype(float, copy=False), *parameters)
 
 
 def _for_one_row(
@@ -178,7 +178,7 @@ def _for_one_row(
             return _for_one_row(model, old, stand_ins, own_size)
         return pt.constant(np.array(size)) if old is size_of(node) else stand_ins.get(old, old)
 
-    if "CustomSymbolicDistRV" in kinds(node.op):
+    if "CustomSymbolicDistRV" in class_names(node.op):
         # PyMC resizes this one with the parameters that it was first given, and insists on types.
         own = {old: _typed_as(stand_ins[old], old) for old in node.inputs if old in stand_ins}
         return graph_replace(change_dist_size(variable, size), own, strict=False)
@@ -205,7 +205,7 @@ def _undrawn(variable: Variable) -> Variable:
 
 
 def _is_mixture(variable: Variable) -> bool:
-    return is_random(variable) and "_BaseMixtureRV" in kinds(variable.owner.op)
+    return is_random(variable) and "_BaseMixtureRV" in class_names(variable.owner.op)
 
 
 def _mixture_weights(outcome: Variable) -> list[Variable]:
@@ -213,7 +213,7 @@ def _mixture_weights(outcome: Variable) -> list[Variable]:
 
 
 def _is_censored(variable: Variable) -> bool:
-    return "CensoredRV" in kinds(variable.owner.op)
+    return "CensoredRV" in class_names(variable.owner.op)
 
 
 def is_discrete(variable: Variable) -> bool:
@@ -232,7 +232,7 @@ def _centre(variable: Variable) -> Variable:
 
 
 @dataclass(frozen=True)
-class _Ends:
+class _SupportBounds:
     """The limits of a distribution, as numbers or as variables, and whether each has mass."""
 
     lower: Any = -np.inf
@@ -240,28 +240,28 @@ class _Ends:
     atoms: tuple[bool, bool] = (False, False)
 
 
-def _support(variable: Variable) -> _Ends:
-    node, names = variable.owner, kinds(variable.owner.op)
+def _support(variable: Variable) -> _SupportBounds:
+    node, names = variable.owner, class_names(variable.owner.op)
     if _is_censored(variable):
         base, (lower, upper) = _support(node.inputs[0]), map(_number, node.inputs[1:])
         low, high = (not (isinstance(x, float) and np.isinf(x)) for x in (lower, upper))
         atoms = (low or base.atoms[0], high or base.atoms[1])
-        return _Ends(lower if low else base.lower, upper if high else base.upper, atoms)
+        return _SupportBounds(lower if low else base.lower, upper if high else base.upper, atoms)
     if "TruncatedRV" in names:
         base = _support(node.op.base_rv_op.make_node(*node.inputs[:-2]).default_output())
-        return _Ends(
+        return _SupportBounds(
             pt.maximum(base.lower, node.inputs[-2]), pt.minimum(base.upper, node.inputs[-1])
         )
     if _is_mixture(variable):
         return _of_mixture([_support(component) for component in node.inputs[2:]], variable.ndim)
     if "DiracDeltaRV" in names:
-        return _Ends(_number(node.inputs[-1]), _number(node.inputs[-1]), (True, True))
+        return _SupportBounds(_number(node.inputs[-1]), _number(node.inputs[-1]), (True, True))
     if names & _TRIALS:
-        return _Ends(0.0, node.op.dist_params(node)[0])
+        return _SupportBounds(0.0, node.op.dist_params(node)[0])
     if names & _COUNTS:
-        return _Ends(0.0)
+        return _SupportBounds(0.0)
     if "BernoulliRV" in names:
-        return _Ends(0.0, 1.0)
+        return _SupportBounds(0.0, 1.0)
     return _of_transform(variable)
 
 
@@ -274,21 +274,23 @@ def narrows_support(model: pm.Model, variable: Variable) -> bool:
     return transform is not None and type(transform) is not type(default)
 
 
-def _of_transform(variable: Variable) -> _Ends:
+def _of_transform(variable: Variable) -> _SupportBounds:
     """The sampler's default transform maps the whole line onto the support."""
     transform = _default_transform(variable.owner.op, variable)
-    if "IntervalTransform" in (names := kinds(transform)):
+    if "IntervalTransform" in (names := class_names(transform)):
         lower, upper = transform.args_fn(*variable.owner.inputs)
-        return _Ends(-np.inf if lower is None else lower, np.inf if upper is None else upper)
+        return _SupportBounds(
+            -np.inf if lower is None else lower, np.inf if upper is None else upper
+        )
     known = {
-        "LogTransform": _Ends(0.0),
-        "LogOddsTransform": _Ends(0.0, 1.0),
-        "CircularTransform": _Ends(-np.pi, np.pi),
+        "LogTransform": _SupportBounds(0.0),
+        "LogOddsTransform": _SupportBounds(0.0, 1.0),
+        "CircularTransform": _SupportBounds(-np.pi, np.pi),
     }
-    return next((ends for name, ends in known.items() if name in names), _Ends())
+    return next((ends for name, ends in known.items() if name in names), _SupportBounds())
 
 
-def _of_mixture(parts: list[_Ends], ndim: int) -> _Ends:
+def _of_mixture(parts: list[_SupportBounds], ndim: int) -> _SupportBounds:
     ends, atoms = [], []
     for side, (extreme, pairwise) in enumerate([(pt.min, pt.minimum), (pt.max, pt.maximum)]):
         limits = [_number((part.lower, part.upper)[side]) for part in parts]
@@ -302,7 +304,7 @@ def _of_mixture(parts: list[_Ends], ndim: int) -> _Ends:
             atom = all(part.atoms[side] for part in parts)
         ends.append(end)
         atoms.append(atom)
-    return _Ends(ends[0], ends[1], (atoms[0], atoms[1]))
+    return _SupportBounds(ends[0], ends[1], (atoms[0], atoms[1]))
 
 
 def _number(limit: Any) -> Any:
@@ -311,7 +313,7 @@ def _number(limit: Any) -> Any:
         return limit
     limit = pt.as_tensor(limit)
     if all(v.owner or hasattr(v, "data") for v in ancestors([limit])):
-        values = Program([limit], [], batch=1)()[0]
+        values = BatchedFunction([limit], [], batch=1)()[0]
         if values.min() == values.max():
             return float(values.min())
     return limit

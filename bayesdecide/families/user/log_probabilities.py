@@ -9,7 +9,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from .operations import Variable, kinds, scalar_kind
+from .operations import Variable, class_names, scalar_kind
 
 _MOVES = {"ViewOp", "DimShuffle", "Subtensor", "AdvancedSubtensor"}
 
@@ -22,7 +22,7 @@ def log_pair(probability: Variable, blockers: list[Variable]) -> tuple[Variable,
         if p.owner is None or p in blockers:
             return _plain(p)
         op, (first, *others) = p.owner.op, p.owner.inputs or [None]
-        kind, names = scalar_kind(p), kinds(op)
+        kind, names = scalar_kind(p), class_names(op)
         if names & _MOVES:
             return _each(op, [(x, *others) for x in pair(first)])
         if "Join" in names:
@@ -61,7 +61,7 @@ def _with_complement(log: Variable) -> tuple[Variable, Variable]:
 
 def _parents(variable: Variable) -> list[Variable]:
     """Ordered states take the differences between two slices of their cumulative probabilities."""
-    sliced = variable.owner and "Subtensor" in kinds(variable.owner.op)
+    sliced = variable.owner and "Subtensor" in class_names(variable.owner.op)
     return variable.owner.inputs[:1] if sliced else []
 
 
@@ -73,6 +73,8 @@ def _log_difference(high: tuple[Variable, Variable], low: tuple[Variable, Variab
 
 
 def _is_constant(variable: Variable, value: float) -> bool:
-    while variable.owner and "DimShuffle" in kinds(variable.owner.op):
+    while variable.owner and "DimShuffle" in class_names(variable.owner.op):
         variable = variable.owner.inputs[0]
-    return "Constant" in kinds(variable) and variable.data.size == 1 and variable.data == value
+    return (
+        "Constant" in class_names(variable) and variable.data.size == 1 and variable.data == value
+    )

@@ -17,10 +17,10 @@ from ...core.labels import spelling
 from ...core.samples import keyed_rng
 from .axes import is_random
 from .graph import UserGraph
-from .inputs import Cases, Inputs, Unseen
+from .inputs import EncodedCases, InputEncoder, UnseenLabels
 from .likelihood import narrows_support
-from .operations import Array, Noise, Variable, kinds, scalar_kind
-from .program import Program, batched, generators
+from .operations import Array, RandomStream, Variable, class_names, scalar_kind
+from .program import BatchedFunction, batched, generators
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class NewGroups:
     def __init__(
         self,
         graph: UserGraph,
-        inputs: Inputs,
+        inputs: InputEncoder,
         fixed: Mapping[Variable, Array],
         draws: int,
         seed: int,
@@ -51,7 +51,7 @@ class NewGroups:
         self._priors: dict[Variable, _Prior] = {}
         self._programs: dict[Any, Any] = {}
 
-    def picks(self, cases: Cases) -> list[Variable]:
+    def picks(self, cases: EncodedCases) -> list[Variable]:
         """Return the picks that the cases change, or raise if a new label has no prior."""
         for index, unseen in cases.unseen.items():
             if index not in self._priors:
@@ -63,7 +63,7 @@ class NewGroups:
         outer = [pick for pick in dict.fromkeys(every) if pick not in inner]
         return [pick for pick in outer if not set(changed).isdisjoint(ancestors([pick]))]
 
-    def picked(self, pick: Variable, cases: Cases, rows: slice) -> Array:
+    def picked(self, pick: Variable, cases: EncodedCases, rows: slice) -> Array:
         """Return one pick for some rows."""
         arrays = {variable: values[rows] for variable, values in cases.arrays.items()}
         indexes = [index for index in cases.unseen if self._reaches(index, pick)]
@@ -117,12 +117,12 @@ class NewGroups:
             }
             rng = keyed_rng(self.seed, variable.name, [names[index] for index in own_priors])
             single = tuple(p.variables[variable] for p in own_priors.values() if p.independent)
-            noises[variable] = Noise(rng, (1, self.draws), single)
+            noises[variable] = RandomStream(rng, (1, self.draws), single)
         return program(*values.values(), *(noises[variable] for variable in sources))[0]
 
     def _program(
         self, pick: Variable, new: tuple[Variable, ...] = (), attributes: tuple[Variable, ...] = ()
-    ) -> tuple[Program, list[Variable]]:
+    ) -> tuple[BatchedFunction, list[Variable]]:
         """Return a pick's program, and the variable behind each generator."""
         if (key := (pick, new, attributes)) not in self._programs:
             redrawn = [variable for index in new for variable in self._priors[index].variables]
@@ -133,14 +133,14 @@ class NewGroups:
                 for rng in generators([variable], [v for v in free if v is not variable])
             }
             fixed = {v: values for v, values in self.fixed.items() if v not in redrawn}
-            program = Program([pick], [*self.graph.rows, *attributes, *sources], fixed)
+            program = BatchedFunction([pick], [*self.graph.rows, *attributes, *sources], fixed)
             self._programs[key] = program, list(sources.values())
         return self._programs[key]
 
     def _reaches(self, index: Variable, pick: Variable) -> bool:
         return not set(self.graph.groupings[index].picks).isdisjoint(ancestors([pick]))
 
-    def _prior(self, index: Variable, unseen: Unseen) -> _Prior:
+    def _prior(self, index: Variable, unseen: UnseenLabels) -> _Prior:
         graph, grouping = self.graph, self.graph.groupings[index]
         trace, model = grouping.trace, graph.model
         if index in self.inputs.obstacles:
@@ -167,22 +167,22 @@ class NewGroups:
                 f"a Potential or a transform changes the prior of {constrained[0].name!r}, so it "
                 "cannot be drawn from. State that prior as a distribution."
             )
-        tables = Program([table for table, _ in trace.roots], graph.rows, self.fixed)
+        tables = BatchedFunction([table for table, _ in trace.roots], graph.rows, self.fixed)
         try:
             shapes = tables(*(by_case(graph.value(data)[:1]) for data in graph.rows))
             count = min(x.shape[axis] for x, (_, axis) in zip(shapes, trace.roots, strict=True))
             for variable in variables:
                 others = {v: x[..., :1] for v, x in self.fixed.items() if v is not variable}
                 rngs = generators([variable], list(others))
-                noise = Noise(np.random.default_rng(0), (1, 1))
-                Program([variable], rngs, others)(*[noise] * len(rngs))
+                noise = RandomStream(np.random.default_rng(0), (1, 1))
+                BatchedFunction([variable], rngs, others)(*[noise] * len(rngs))
         except NotImplementedError as error:
             raise unseen.refusal(f"{error}. Give the groups' effects a proper prior.") from error
         independent = (
             set(trace.leaves) <= sources
             and not trace.mixes(attributes)
             and all(
-                "RandomVariable" in kinds(v.owner.op)
+                "RandomVariable" in class_names(v.owner.op)
                 and axis < v.ndim - v.owner.op.ndim_supp
                 and not trace.mixes([v])
                 for v, axis in variables.items()
@@ -194,12 +194,12 @@ class NewGroups:
         """Tell whether the model does nothing with an index but pick with it."""
         holders = {index}
         for node in toposort(self.graph.parameters):
-            if holders.isdisjoint(node.inputs) or kinds(node.op) & {"Shape", "Shape_i"}:
+            if holders.isdisjoint(node.inputs) or class_names(node.op) & {"Shape", "Shape_i"}:
                 continue
-            picks = "AdvancedSubtensor" in kinds(node.op)
+            picks = "AdvancedSubtensor" in class_names(node.op)
             if (
                 scalar_kind(node.outputs[0]) == "Cast"
-                or "ViewOp" in kinds(node.op)
+                or "ViewOp" in class_names(node.op)
                 or (picks and node.inputs[0] in holders)
             ):
                 holders.update(node.outputs)
@@ -218,8 +218,8 @@ def _is_sequence(variable: Variable, axis: int) -> bool:
     op = variable.owner and variable.owner.op
     if is_random(variable):
         joint = axis >= variable.ndim - op.ndim_supp
-        return joint and not kinds(op) & {"ZeroSumNormalRV", "DirichletRV"}
-    return "CumOp" in kinds(op) and op.axis == axis
+        return joint and not class_names(op) & {"ZeroSumNormalRV", "DirichletRV"}
+    return "CumOp" in class_names(op) and op.axis == axis
 
 
 def by_case(values: Array) -> Array:

@@ -29,7 +29,7 @@ _ALL = slice(None)
 
 
 @dataclass(frozen=True)
-class Noise:
+class RandomStream:
     """The value of a random generator. A variable's axes in `single` are drawn with length 1."""
 
     rng: np.random.Generator
@@ -37,21 +37,21 @@ class Noise:
     single: tuple[int, ...] = ()
 
 
-def kinds(op: Any) -> set[str]:
+def class_names(op: Any) -> set[str]:
     """Return the names of an operation's class and of its bases."""
     return {base.__name__ for base in type(op).__mro__}
 
 
 def scalar_kind(variable: Variable) -> str | None:
     """Name the elementwise function that made a variable, such as "Exp"."""
-    if variable.owner is None or "Elemwise" not in kinds(variable.owner.op):
+    if variable.owner is None or "Elemwise" not in class_names(variable.owner.op):
         return None
     return type(variable.owner.op.scalar_op).__name__
 
 
 def is_product(op: Any) -> bool:
     """Tell a product of matrices."""
-    return "Dot" in kinds(getattr(op, "core_op", op))
+    return "Dot" in class_names(getattr(op, "core_op", op))
 
 
 def index_entries(op: Any, indices: Sequence[Any]) -> list[Any]:
@@ -65,9 +65,9 @@ def index_entries(op: Any, indices: Sequence[Any]) -> list[Any]:
     return [entry(place) for place in op.idx_list]
 
 
-def operation(node: Node, batch: int) -> Operation:
+def numpy_function(node: Node, batch: int) -> Operation:
     """Return the function of a node's inputs, for arrays with `batch` more axes."""
-    names = kinds(node.op)
+    names = class_names(node.op)
     if "Elemwise" in names and len(node.outputs) == 1:
         return _elementwise(node)
     if names & UNCHANGED:
@@ -80,7 +80,7 @@ def operation(node: Node, batch: int) -> Operation:
     return _OneAtATime(node, batch)
 
 
-def whole(values: Array, dtype: Any = np.int64) -> Array:
+def as_integers(values: Array, dtype: Any = np.int64) -> Array:
     """Return values as integers or booleans. Inputs come as floats, so that none is truncated."""
     if values.dtype.kind != "f":
         return values
@@ -94,7 +94,7 @@ def whole(values: Array, dtype: Any = np.int64) -> Array:
     return converted
 
 
-def spread(values: Array, *others: Any) -> Array:
+def broadcast_like(values: Array, *others: Any) -> Array:
     """Broadcast values against some others, without a copy."""
     shape = np.broadcast(values, *others).shape
     return values if shape == values.shape else np.broadcast_to(values, shape)
@@ -113,14 +113,14 @@ def _switch(condition: Array, yes: Array, no: Array) -> Array:
     count = np.count_nonzero(condition)
     if 0 < count < condition.size:
         return np.where(condition, yes, no)
-    return spread(yes if count else no, condition, yes, no)
+    return broadcast_like(yes if count else no, condition, yes, no)
 
 
 _FUNCTIONS: dict[str, Operation] = {
     "Softplus": _softplus,
     "Log1mexp": _log1mexp,
     "Identity": lambda x: x,
-    "Second": lambda like, x: spread(x, like),
+    "Second": lambda like, x: broadcast_like(x, like),
     "Clip": lambda x, low, high: np.where(x < low, low, np.minimum(x, high)),
     "RoundHalfAwayFromZero": lambda x: np.trunc(x + np.copysign(0.5, x)),
 }
@@ -137,7 +137,7 @@ def _elementwise(node: Node) -> Operation:
     name, dtype = scalar_kind(node.outputs[0]), np.dtype(node.outputs[0].dtype)
     if name == "Switch":
         logical = not node.inputs[0].dtype.startswith("float")
-        return (lambda condition, *xs: _switch(whole(condition), *xs)) if logical else _switch
+        return (lambda condition, *xs: _switch(as_integers(condition), *xs)) if logical else _switch
     if name == "Cast":
         truncates = dtype.kind == "b" or np.dtype(node.inputs[0].dtype).kind == "f"
         target = float if dtype.kind == "f" else dtype
@@ -145,7 +145,9 @@ def _elementwise(node: Node) -> Operation:
     function = _FUNCTIONS.get(name or "") or ufunc_of(node)
     function = function or np.vectorize(node.op.scalar_op.impl, otypes=[dtype])
     if name in ("Invert", "AND", "OR", "XOR") or (name == "Add" and dtype.kind == "b"):
-        return lambda *xs, out=None: _folded(function, [whole(x, dtype.name) for x in xs], None)
+        return lambda *xs, out=None: _folded(
+            function, [as_integers(x, dtype.name) for x in xs], None
+        )
     wide = {"f": np.float64, "b": None}.get(dtype.kind, np.int64)
 
     def apply(*xs: Array, out: Array | None = None) -> Array:
@@ -200,7 +202,9 @@ def _reduce(node: Node, batch: int, x: Array) -> Array:
     function = ufunc_of(node)
     if not isinstance(function, np.ufunc):
         return _OneAtATime(node, batch)(x)
-    return function.reduce(x.astype(bool) if kinds(node.op) & {"All", "Any"} else x, axis=axes)
+    return function.reduce(
+        x.astype(bool) if class_names(node.op) & {"All", "Any"} else x, axis=axes
+    )
 
 
 def _product(node: Node, batch: int, a: Array, b: Array) -> Array:
@@ -216,7 +220,7 @@ def _product(node: Node, batch: int, a: Array, b: Array) -> Array:
 
 
 def _fixed_index(node: Node, batch: int, indices: Sequence[Array]) -> tuple[Any, ...] | None:
-    fixed = [_fixed(whole(index), batch) for index in indices]
+    fixed = [_fixed(as_integers(index), batch) for index in indices]
     if any(index is None for index in fixed):
         return None
     return tuple(index_entries(node.op, [np.asarray(index)[()] for index in fixed]))
@@ -225,7 +229,7 @@ def _fixed_index(node: Node, batch: int, indices: Sequence[Array]) -> tuple[Any,
 def _index(node: Node, batch: int, x: Array, *indices: Array) -> Array:
     if (fixed := _fixed_index(node, batch, indices)) is not None:
         return x[fixed]
-    entries = index_entries(node.op, [whole(index) for index in indices])
+    entries = index_entries(node.op, [as_integers(index) for index in indices])
     picking = [axis for axis, entry in enumerate(entries) if not isinstance(entry, slice)]
     sliced = any(isinstance(e, slice) and (e.start, e.stop, e.step) != (None,) * 3 for e in entries)
     if sliced or any(variable.dtype == "bool" for variable in node.inputs[1:]):
@@ -264,11 +268,13 @@ def _checked(node: Node, batch: int, x: Array, *conditions: Array) -> Array:
     return x if holds.all() else np.where(holds, x, spoilt)
 
 
-def _random(node: Node, batch: int, noise: Noise, size: Any, *parameters: Array) -> list[Any]:
+def _random(
+    node: Node, batch: int, noise: RandomStream, size: Any, *parameters: Array
+) -> list[Any]:
     """Draw with the batch axes in front, where the generator's function expects them."""
     last, first = range(-batch, 0), range(batch)
     values = [
-        np.moveaxis(x if variable.dtype.startswith("float") else whole(x), last, first)
+        np.moveaxis(x if variable.dtype.startswith("float") else as_integers(x), last, first)
         for x, variable in zip(parameters, node.inputs[2:], strict=True)
     ]
     own = node.outputs[1].ndim - node.op.ndim_supp
@@ -326,7 +332,7 @@ class _OneAtATime:
         self._compiled: Operation | None = None
 
     def __call__(self, *values: Any) -> Any:
-        if any(isinstance(x, Noise) for x in values):
+        if any(isinstance(x, RandomStream) for x in values):
             raise NotImplementedError(f"{self.node.op} cannot draw for many cases at once")
         shape = _batch_shape([x for x in values if isinstance(x, np.ndarray)], self.batch)
         typed = [self._typed(x, v, shape) for x, v in zip(values, self.node.inputs, strict=True)]
@@ -341,11 +347,11 @@ class _OneAtATime:
     def _typed(self, x: Any, variable: Variable, shape: tuple[int, ...]) -> Any:
         if not isinstance(x, np.ndarray):
             return x
-        x = x if variable.dtype.startswith("float") else whole(x)
+        x = x if variable.dtype.startswith("float") else as_integers(x)
         return np.broadcast_to(x.astype(variable.dtype), x.shape[: x.ndim - self.batch] + shape)
 
     def _run(self, values: list[Any]) -> list[Any]:
-        if not kinds(self.node.op) & {"HasInnerGraph", "Blockwise"}:
+        if not class_names(self.node.op) & {"HasInnerGraph", "Blockwise"}:
             storage: list[list[Any]] = [[None] for _ in self.node.outputs]
             self.node.op.perform(self.node, values, storage)
             return [cell[0] for cell in storage]

@@ -20,8 +20,8 @@ from .feeds import coding_of, line_between
 from .graph import CENSORING, UserGraph, column_name, has_states, observed_values
 from .inputs import target_as_input
 from .likelihood import is_discrete
-from .operations import Array, Variable, kinds
-from .program import Program
+from .operations import Array, Variable, class_names
+from .program import BatchedFunction
 
 _FEW = 10  # fewer values may share a limit, or lie on a curve, by chance
 
@@ -86,7 +86,7 @@ def find_outcome(model: Any, target: Hashable | None, table: xr.Dataset | None) 
     """Return the only observed variable, or the one that has the target's name or its values."""
     if not isinstance(model, pm.Model):
         raise ValueError(f"Expected a pymc.Model, but got a {type(model).__name__}.")
-    if any("XTensorType" in kinds(variable.type) for variable in model.basic_RVs):
+    if any("XTensorType" in class_names(variable.type) for variable in model.basic_RVs):
         raise ValueError(
             "A model written with pymc.dims cannot predict new rows. Write it with PyMC's "
             "ordinary distributions, or call sample(model) and pass each action's loss to choose."
@@ -199,10 +199,12 @@ def require_no_leak(graph: UserGraph) -> None:
     for data in graph.rows:
         if data in observed_from and np.array_equal(graph.value(data), graph.observed):
             raise target_as_input(data)
-    if "CensoredRV" not in kinds(graph.outcome.owner.op):
+    if "CensoredRV" not in class_names(graph.outcome.owner.op):
         return
     for limit in filter(graph.is_data, graph.outcome.owner.inputs[1:]):
-        values = np.broadcast_to(Program([limit], [], batch=1)()[0][..., 0], graph.observed.shape)
+        values = np.broadcast_to(
+            BatchedFunction([limit], [], batch=1)()[0][..., 0], graph.observed.shape
+        )
         censored = values == graph.observed
         others = np.unique(values[~censored])
         line = len(others) >= _FEW and line_between(graph.observed[~censored], values[~censored])

@@ -12,20 +12,22 @@ from ...core.probabilities import require_probabilities
 from ...inference.graphs import flat_draws
 from ...predictive import Distribution, Predictive, QuantityPredictive, StatePredictive
 from .graph import ROWS_APART, UserGraph
-from .inputs import Cases, Inputs
-from .likelihood import Likelihood
+from .inputs import EncodedCases, InputEncoder
+from .likelihood import OutcomeDistribution
 from .log_probabilities import log_pair
 from .new_groups import NewGroups, by_case
 from .operations import Array, Variable
-from .program import Program
+from .program import BatchedFunction
 
 type Evaluator = Callable[[slice], list[Array]]
 
 
-class Parameters:
+class OutcomeParameters:
     """The parameters of the outcome under some draws, each over (own axes, case, draw)."""
 
-    def __init__(self, graph: UserGraph, inputs: Inputs, posterior: xr.Dataset, seed: int) -> None:
+    def __init__(
+        self, graph: UserGraph, inputs: InputEncoder, posterior: xr.Dataset, seed: int
+    ) -> None:
         self.graph = graph
         self.draws = posterior.sizes["chain"] * posterior.sizes["draw"]
         free = graph.model.free_RVs
@@ -34,9 +36,9 @@ class Parameters:
             for variable, draws in zip(free, flat_draws(graph.model, posterior, free), strict=True)
         }
         self._groups = NewGroups(graph, inputs, self._fixed, self.draws, seed)
-        self._programs: dict[Any, Program] = {}
+        self._programs: dict[Any, BatchedFunction] = {}
 
-    def of(self, cases: Cases, outputs: Sequence[Variable]) -> Evaluator:
+    def of(self, cases: EncodedCases, outputs: Sequence[Variable]) -> Evaluator:
         """Return the function that gives some variables for a slice of the cases."""
         picks = self._groups.picks(cases) if cases.unseen or cases.changed else []
         key = (tuple(outputs), tuple(picks))
@@ -45,7 +47,9 @@ class Parameters:
             values = [by_case(cases.arrays[data][rows]) for data in self.graph.rows]
             try:
                 if key not in self._programs:
-                    self._programs[key] = Program(outputs, self.graph.rows + picks, self._fixed)
+                    self._programs[key] = BatchedFunction(
+                        outputs, self.graph.rows + picks, self._fixed
+                    )
                 picked = [self._groups.picked(pick, cases, rows) for pick in picks]
                 return self._programs[key](*values, *picked)
             except IndexError as error:
@@ -59,7 +63,7 @@ class Parameters:
     def in_training(self, rows: Array, changed: dict[Variable, Array] | None = None) -> list[Array]:
         """Return the parameters of some training rows, from the model's own inputs."""
         arrays = {v: self.graph.value(v) for v in self.graph.rows} | (changed or {})
-        program = Program(self.graph.parameters, self.graph.rows, self._fixed)
+        program = BatchedFunction(self.graph.parameters, self.graph.rows, self._fixed)
         try:
             values = program(*(by_case(x[rows]) for x in arrays.values()))
         except (ValueError, IndexError) as error:
@@ -78,7 +82,7 @@ def _widened(draws: Array) -> Array:
 class StatePredictor:
     """Gives the probabilities of a Bernoulli or Categorical outcome."""
 
-    def __init__(self, parameters: Parameters, inputs: Inputs) -> None:
+    def __init__(self, parameters: OutcomeParameters, inputs: InputEncoder) -> None:
         self.parameters, self.inputs, self.graph = parameters, inputs, parameters.graph
         self._logs: dict[bool, Sequence[Variable]] = {}
 
@@ -134,9 +138,9 @@ class QuantityPredictor:
 
     def __init__(
         self,
-        parameters: Parameters,
-        inputs: Inputs,
-        likelihood: Likelihood,
+        parameters: OutcomeParameters,
+        inputs: InputEncoder,
+        likelihood: OutcomeDistribution,
         distribution: Distribution,
     ) -> None:
         self.parameters, self.inputs = parameters, inputs

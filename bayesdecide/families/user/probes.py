@@ -20,10 +20,10 @@ from ...core.tables import copy_table
 from ...fit.columns import factorize
 from ...fit.training import Training
 from .feeds import (
-    INSIDE,
-    Feed,
-    Lookup,
-    Quantity,
+    TRANSFORM_INSIDE,
+    InputTransform,
+    LabelCoding,
+    LinearTransform,
     coding_of,
     kind_for,
     line_between,
@@ -99,7 +99,7 @@ class _Prober:
                 raise ValueError(
                     f"pm.Data({slot[0].name!r}) depends on other columns than "
                     f"{self.feeds[slot].name!r}, such as the target, or on the other rows, so new "
-                    f"rows cannot be treated alike. {INSIDE}"
+                    f"rows cannot be treated alike. {TRANSFORM_INSIDE}"
                 )
         return fed is not None
 
@@ -126,17 +126,17 @@ class _Prober:
                 found |= self.held([slot for slot in slots if self.feeds[slot].name in half], side)
         return found
 
-    def limited(self, slot: Slot, found: dict[str, tuple[Floats, Array]]) -> Feed:
+    def limited(self, slot: Slot, found: dict[str, tuple[Floats, Array]]) -> InputTransform:
         """Return the feed of a slot, for as far as its probes bore it out."""
         line, numbers = self.lines[slot], self.numbers[self.feeds[slot].name]
         inside, fractions = found["between"][1].all(), found["fractions"][1].all()
-        if not (inside and fractions) and isinstance(self.feeds[slot], Lookup):
+        if not (inside and fractions) and isinstance(self.feeds[slot], LabelCoding):
             return self.feeds[slot]
         if not inside:
             if len(np.unique(numbers)) > 2:
                 raise not_a_rescaling(line.name)
             labels = np.unique(numbers)
-            return Lookup(line.name, labels.tolist(), line.slope * labels + line.shift)
+            return LabelCoding(line.name, labels.tolist(), line.slope * labels + line.shift)
         below = [np.concatenate(x) for x in zip(found["below"], found["past 0"], strict=True)]
         return replace(
             line,
@@ -145,23 +145,23 @@ class _Prober:
             lower=-_last_held(-numbers.min(), -below[0], below[1]),
         )
 
-    def _line(self, slot: Slot) -> Quantity | None:
+    def _line(self, slot: Slot) -> LinearTransform | None:
         """Return a feed as a line. That is a conjecture for a column of two values."""
         feed = self.feeds[slot]
-        if isinstance(feed, Quantity):
+        if isinstance(feed, LinearTransform):
             return feed
         column = self.training.table[feed.name]
         if slot[0] in self.inputs.graph.indexes or kind_for(column) not in ("number", "boolean"):
             return None
         line = line_between(np.array(feed.labels, dtype=float), feed.codes)
-        return line and Quantity.of(column, *line)
+        return line and LinearTransform.of(column, *line)
 
     def _subset(self, rng: np.random.Generator) -> Array:
         """Choose rows with every label of the inputs and the states, and the extreme numbers."""
         table = self.training.table
         rows = [rng.permutation(table.sizes["obs"])[:_SUBSET]]
         rows += [np.array([x.argmin(), x.argmax()]) for x in self.numbers.values()]
-        labelled = [feed.name for feed in self.feeds.values() if isinstance(feed, Lookup)]
+        labelled = [feed.name for feed in self.feeds.values() if isinstance(feed, LabelCoding)]
         for name in labelled + [self.training.target] * self.inputs.graph.has_states:
             rows.append(np.unique(factorize(table[name])[0], return_index=True)[1])
         return np.unique(np.concatenate(rows))
@@ -211,7 +211,7 @@ class _Prober:
 
     def _is_consistent(self, slot: Slot, fed: Array) -> bool:
         feed, column = self.feeds[slot], self.table[self.feeds[slot].name]
-        if isinstance(feed, Quantity):
+        if isinstance(feed, LinearTransform):
             unchanged = np.zeros(len(fed), bool)
             return bool(self._on_line(slot, numbers_of(column, feed.kind), fed, unchanged).all())
         try:

@@ -8,11 +8,20 @@ from typing import Any
 import numpy as np
 from pytensor.graph.traversal import ancestors, toposort
 
-from .operations import Array, Node, Operation, Variable, kinds, operation, scalar_kind, ufunc_of
+from .operations import (
+    Array,
+    Node,
+    Operation,
+    Variable,
+    class_names,
+    numpy_function,
+    scalar_kind,
+    ufunc_of,
+)
 
 
 @dataclass(frozen=True)
-class _Step:
+class _Instruction:
     function: Operation
     inputs: list[int]
     outputs: list[int | None]
@@ -20,7 +29,7 @@ class _Step:
     spent: list[int]
 
 
-class Program:
+class BatchedFunction:
     """The `outputs` as a function of the `inputs`. It keeps no state, so threads may share it.
 
     Every value has `batch` axes after its own. What depends only on constants and on the `fixed`
@@ -58,7 +67,7 @@ class Program:
         for node, function in pending:
             spare = [places[v] for v in node.inputs if v in fresh and uses[v] == 1]
             self._steps.append(
-                _Step(
+                _Instruction(
                     function,
                     [places[variable] for variable in node.inputs],
                     [None if v in given else places.get(v) for v in node.outputs],
@@ -91,7 +100,7 @@ def generators(outputs: Sequence[Variable], blockers: Sequence[Variable] = ()) -
 
 def is_generator(variable: Variable) -> bool:
     """Tell a variable that stands for a random generator."""
-    return "RandomType" in kinds(variable.type)
+    return "RandomType" in class_names(variable.type)
 
 
 def batched(values: Any, batch: int = 2) -> Array:
@@ -106,15 +115,15 @@ def _constant(variable: Variable, batch: int) -> Any:
 
 
 def _function(node: Node, batch: int) -> Operation:
-    if "OpFromGraph" not in kinds(node.op):
-        return operation(node, batch)
-    if "TruncatedRV" in kinds(node.op) and any(
-        v.owner and "Scan" in kinds(v.owner.op) for v in ancestors(node.op.inner_outputs)
+    if "OpFromGraph" not in class_names(node.op):
+        return numpy_function(node, batch)
+    if "TruncatedRV" in class_names(node.op) and any(
+        v.owner and "Scan" in class_names(v.owner.op) for v in ancestors(node.op.inner_outputs)
     ):
         from .truncation import TruncatedDraws
 
         return TruncatedDraws(node)
-    inner = Program(node.op.inner_outputs, node.op.inner_inputs, batch=batch)
+    inner = BatchedFunction(node.op.inner_outputs, node.op.inner_inputs, batch=batch)
     return inner if len(node.outputs) > 1 else lambda *values: inner(*values)[0]
 
 

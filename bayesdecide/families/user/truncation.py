@@ -11,8 +11,8 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from ...core.aliases import Floats
-from .operations import Array, Node, Noise
-from .program import Program, is_generator
+from .operations import Array, Node, RandomStream
+from .program import BatchedFunction, is_generator
 
 _ROUNDS = 8
 _HALVINGS = 60
@@ -35,18 +35,18 @@ class TruncatedDraws:
             base = op.make_node(original.inputs[0].type(), None, *parameters).default_output()
         rngs = [v for v in base.owner.inputs if is_generator(v)]
         self._generators = len(rngs)
-        self._draw = Program([base], parameters + rngs, batch=2)
+        self._draw = BatchedFunction([base], parameters + rngs, batch=2)
         tails = [pm.logcdf(base, value), pm.logccdf(base, value)]
-        self._tails = Program(tails, [*parameters, value], batch=1)
+        self._tails = BatchedFunction(tails, [*parameters, value], batch=1)
 
     def __call__(self, *values: Any) -> list[Any]:
-        noise = next(x for x in values if isinstance(x, Noise))
+        noise = next(x for x in values if isinstance(x, RandomStream))
         shape = (*values[self._size].ravel(), *noise.batch)
         given = [*(values[at] for at in self._places), *values[-2:]]
         *parameters, lower, upper = (np.broadcast_to(x, shape).ravel() for x in given)
         drawn, pending = np.empty(len(lower)), np.arange(len(lower))
         for _ in range(_ROUNDS):
-            tries = Noise(noise.rng, (len(pending), len(drawn) // len(pending)))
+            tries = RandomStream(noise.rng, (len(pending), len(drawn) // len(pending)))
             (x,) = self._draw(*(p[pending, None] for p in parameters), *[tries] * self._generators)
             inside = (x >= lower[pending, None]) & (x <= upper[pending, None])
             drawn[pending] = x[np.arange(len(x)), inside.argmax(axis=1)]

@@ -9,7 +9,7 @@ from sklearn.datasets import load_iris
 from sklearn.metrics import adjusted_rand_score
 
 import bayesdecide as bd
-from bayesdecide.families.generative.gibbs import Chains
+from bayesdecide.families.generative.gibbs import GibbsChains
 from bayesdecide.families.generative.relabelling import Relabeller, reordered
 from bayesdecide.families.generative.variables import from_posterior
 
@@ -133,14 +133,14 @@ def test_rivals_that_mirror_each_other_get_equal_weight():
 
 
 def test_rivals_that_chains_never_cross_between_are_refused_and_named(monkeypatch):
-    monkeypatch.setattr("bayesdecide.families.generative.gibbs.Chains._jump", lambda *_: None)
+    monkeypatch.setattr("bayesdecide.families.generative.gibbs.GibbsChains._jump", lambda *_: None)
     with pytest.raises(bd.ConvergenceError, match="several clusterings"):
         bd.cluster(square(), 2, model="lda", seed=1)
 
 
 def test_chains_jump_to_a_rival_that_only_another_chain_is_in(monkeypatch):
-    at = Chains.at
-    monkeypatch.setattr(Chains, "at", lambda *given: replace(at(*given), rivals=None))
+    at = GibbsChains.at
+    monkeypatch.setattr(GibbsChains, "at", lambda *given: replace(at(*given), rivals=None))
     assert_allclose(together_in_a_square(), 0.5, atol=0.12)
 
 

@@ -11,7 +11,7 @@ from scipy.special import logsumexp, softmax
 
 import bayesdecide as bd
 from bayesdecide.families.generative.completion import log_joint
-from bayesdecide.families.generative.conjugate import Parameters, Tally
+from bayesdecide.families.generative.conjugate import MixtureParameters, SufficientStatistics
 from bayesdecide.families.generative.priors import scaled
 from bayesdecide.families.generative.variables import from_posterior
 
@@ -25,7 +25,7 @@ def draws_of(fit):
 
 
 def one(draws, at):
-    return Parameters(*(array[at] for array in draws))
+    return MixtureParameters(*(array[at] for array in draws))
 
 
 def scipy_joint(rows, point):
@@ -160,7 +160,7 @@ def test_nuts_on_the_model_agrees(simulate, model):
 def test_a_tally_spans_blocks_of_rows(simulate):
     family = bd.fit(simulate(70_000), "y", model="qda", seed=1, draws=1).family
     own = family.rows.numbers[0][:, family.rows.labels == 1]
-    tally = Tally.of(family.rows, np.ones(70_000, bool), 3, 3)
+    tally = SufficientStatistics.of(family.rows, np.ones(70_000, bool), 3, 3)
     assert_allclose(tally.squares[1, 0], own @ own.T)
     assert_allclose(tally.levels.sum(axis=1), np.bincount(family.rows.labels))
 
