@@ -18,7 +18,7 @@ from .amounts import is_unit, split_amounts
 GAPS = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "?")
 
 
-class Shape(IntEnum):
+class Form(IntEnum):
     """The forms of a cell."""
 
     GAP = 0
@@ -41,11 +41,11 @@ class Shape(IntEnum):
     WORD = auto()
 
 
-NUMBERS = [shape for shape in Shape if Shape.INTEGER <= shape <= Shape.COMMA]
-DATES = [shape for shape in Shape if Shape.DATE <= shape <= Shape.EITHER_DATE]
-WORDS = [Shape.CODE, Shape.WORD]
-VALUES = [*NUMBERS, Shape.BOOLEAN, *DATES]
-PROOF = {".": Shape.POINT, ",": Shape.COMMA}  # the shape that proves each decimal mark
+NUMBERS = [shape for shape in Form if Form.INTEGER <= shape <= Form.COMMA]
+DATES = [shape for shape in Form if Form.DATE <= shape <= Form.EITHER_DATE]
+WORDS = [Form.CODE, Form.WORD]
+VALUES = [*NUMBERS, Form.BOOLEAN, *DATES]
+PROOF = {".": Form.POINT, ",": Form.COMMA}  # the shape that proves each decimal mark
 
 
 def _number(point: str, group: str) -> str:
@@ -81,28 +81,28 @@ _VOID = r"(?i:na|n/a|n\.a\.|#n/a|<na>|-?nan|nat|null|none|\?|\.|\\N)"
 
 # A cell has the first shape that it matches.
 _PATTERNS = {
-    Shape.DIGITS: r"0\d+|[+-]?\d{16,}",
-    Shape.INTEGER: r"[+-]?\d+",
-    Shape.POWER: r"\d+E\d+|\d\d+e\d+",
-    Shape.EITHER_POINT: r"[+-]?[1-9]\d{0,2}\.\d{3}",
-    Shape.EITHER_COMMA: r"[+-]?[1-9]\d{0,2},\d{3}",
-    Shape.NEUTRAL: r"[+-]?(\d+[eE][+-]?\d+|[1-9]\d{0,2}([ ']\d{3})+|(?i:inf|infinity))",
-    Shape.POINT: _number(r"\.", ","),
-    Shape.COMMA: _number(",", r"\."),
-    Shape.VOID: _VOID,
-    Shape.BOOLEAN: "(?i:true|false)",
-    Shape.DATE: (
+    Form.DIGITS: r"0\d+|[+-]?\d{16,}",
+    Form.INTEGER: r"[+-]?\d+",
+    Form.POWER: r"\d+E\d+|\d\d+e\d+",
+    Form.EITHER_POINT: r"[+-]?[1-9]\d{0,2}\.\d{3}",
+    Form.EITHER_COMMA: r"[+-]?[1-9]\d{0,2},\d{3}",
+    Form.NEUTRAL: r"[+-]?(\d+[eE][+-]?\d+|[1-9]\d{0,2}([ ']\d{3})+|(?i:inf|infinity))",
+    Form.POINT: _number(r"\.", ","),
+    Form.COMMA: _number(",", r"\."),
+    Form.VOID: _VOID,
+    Form.BOOLEAN: "(?i:true|false)",
+    Form.DATE: (
         rf"(\d{{4}}(-\d\d?-|/\d\d?/|\.\d\d?\.)\d\d?|\d\d?\.\d\d?\.\d{{4}}"
         rf"|{_SPELT}){_TIME}"
     ),
-    Shape.MONTH: (
+    Form.MONTH: (
         rf"{_MONTH}({_BETWEEN}{{0,2}}{_RECENT}|-\d\d)|{_RECENT}([/-](0[1-9]|1[0-2])|[ -]{_MONTH})"
         rf"|{_LOW}/{_RECENT}"
     ),
-    Shape.DAY_FIRST: _slashed(_HIGH, _LOW),
-    Shape.MONTH_FIRST: _slashed(_LOW, _HIGH),
-    Shape.EITHER_DATE: rf"{_slashed(_LOW, _LOW)}|{_PAIRS}{_TIME}",
-    Shape.CODE: r"[A-Z]{1,2}\d{5,}|\d{5,}[A-Z]{1,2}",
+    Form.DAY_FIRST: _slashed(_HIGH, _LOW),
+    Form.MONTH_FIRST: _slashed(_LOW, _HIGH),
+    Form.EITHER_DATE: rf"{_slashed(_LOW, _LOW)}|{_PAIRS}{_TIME}",
+    Form.CODE: r"[A-Z]{1,2}\d{5,}|\d{5,}[A-Z]{1,2}",
 }
 _UNTIDY = r"[^!-~ ]|^[ ']| $|  "
 _WIDE_NUMBER = r"[\x{ff0b}-\x{ff0e}\x{ff10}-\x{ff19}\d.,-]+"  # as an East Asian keyboard types it
@@ -145,10 +145,10 @@ def tidy_list(texts: list[str]) -> list[str]:
 
 
 def _shapes(texts: Any, gaps: tuple[str, ...] = GAPS) -> NDArray[np.int8]:
-    """Give each tidy text its `Shape`."""
-    found = np.full(len(texts), Shape.WORD, np.int8)
+    """Give each tidy text its `Form`."""
+    found = np.full(len(texts), Form.WORD, np.int8)
     is_gap = np.asarray(pc.is_in(texts, pa.array(["", *gaps], texts.type)))
-    found[is_gap] = Shape.GAP
+    found[is_gap] = Form.GAP
     left = np.flatnonzero(~is_gap)
     # Words are set aside at once, so that a million names do not meet every pattern.
     rough = r".*\d.*|(?i:[+-]?inf.*|true|false)|" + _VOID  # far quicker to compile
@@ -163,10 +163,10 @@ def _shapes(texts: Any, gaps: tuple[str, ...] = GAPS) -> NDArray[np.int8]:
 
 
 def row_shapes(texts: list[str]) -> NDArray[np.int8]:
-    """Give each of a few texts its `Shape`. An amount is a number only if its unit is sure."""
-    cells = Cells(pa.chunked_array([texts], pa.string()))
+    """Give each of a few texts its `Form`. An amount is a number only if its unit is sure."""
+    cells = TextCells(pa.chunked_array([texts], pa.string()))
     sure = [unit is None or is_unit(unit) for unit in cells.units]
-    return np.where(sure, cells.shapes, Shape.WORD)[cells.coded[0]]
+    return np.where(sure, cells.shapes, Form.WORD)[cells.coded[0]]
 
 
 def are_values(texts: list[str]) -> NDArray[np.bool_]:
@@ -212,7 +212,7 @@ def label_text(label: Any) -> str:
     return text.lower() if text.lower() in ("true", "false") else text
 
 
-class Cells:
+class TextCells:
     """One column of a block of rows: text, which may be coded, or floats that are already read.
 
     Plain numbers and ISO dates are cast in one go. Anything else is worked out once for each
@@ -223,10 +223,10 @@ class Cells:
         self.texts, self.start, self.gaps = texts, start, gaps
 
     @cached_property
-    def plain(self) -> tuple[Shape, NDArray[Any]] | None:
+    def plain(self) -> tuple[Form, NDArray[Any]] | None:
         """The shape and the values, if the cells are all gaps or plain values of one type."""
         if pa.types.is_floating(self.texts.type):
-            return Shape.POINT, _joined(self.texts)
+            return Form.POINT, _joined(self.texts)
         if pa.types.is_dictionary(self.texts.type):
             return None
         head = self.texts[:200].combine_chunks()
@@ -236,7 +236,7 @@ class Cells:
         if (shape := _plain_shape(sample)) is None:
             return None
         texts = self.texts if trimmed.equals(head) else pc.ascii_trim_whitespace(self.texts)
-        if len(sample) < len(head) or (shape == Shape.DATE and self.gaps != GAPS):
+        if len(sample) < len(head) or (shape == Form.DATE and self.gaps != GAPS):
             texts = pc.if_else(pc.is_in(texts, gaps), None, texts)
         if (values := _cast(texts, shape)) is None:
             values = _cast(pc.if_else(pc.is_in(texts, gaps), None, texts), shape)
@@ -253,10 +253,10 @@ class Cells:
         texts = self.coded[1]
         shapes, units = _shapes(texts, self.gaps), np.full(len(texts), None)
         rough = matches(texts, r"(.{0,7}[^a-z\d]|.{0,3}(kr|Kr|F[tr]|R[sp]|lei))?[\d-].*")
-        if len(some := np.flatnonzero((shapes == Shape.WORD) & rough)):
+        if len(some := np.flatnonzero((shapes == Form.WORD) & rough)):
             numbers, found = split_amounts(texts.take(some))
             forms = _shapes(numbers, ())
-            sound = np.isin(forms, NUMBERS) & (forms != Shape.DIGITS)
+            sound = np.isin(forms, NUMBERS) & (forms != Form.DIGITS)
             shapes[some[sound]], units[some[sound]] = forms[sound], found[sound]
             texts = pc.replace_with_mask(texts, pd.notna(units), numbers.filter(sound))
         return shapes, units, texts
@@ -275,14 +275,14 @@ class Cells:
     def dates(self) -> NDArray[np.datetime64]:
         """The date of each distinct text that shows its own order of day and month, or NaT."""
         dates = np.full(len(self.shapes), "NaT", "datetime64[us]")
-        for shape in set(DATES) - {Shape.EITHER_DATE}:
+        for shape in set(DATES) - {Form.EITHER_DATE}:
             if (here := self.shapes == shape).any():
-                dates[here] = to_dates(self.coded[1].filter(here), shape == Shape.DAY_FIRST)
+                dates[here] = to_dates(self.coded[1].filter(here), shape == Form.DAY_FIRST)
         return dates
 
     def numbers(self, decimal: str) -> NDArray[Any]:
         """Return each row's number under this decimal mark, or NaN if it has none."""
-        if self.plain and self.plain[0] in (Shape.INTEGER, PROOF[decimal]):
+        if self.plain and self.plain[0] in (Form.INTEGER, PROOF[decimal]):
             return self.plain[1]
         if pa.types.is_floating(self.texts.type):
             return np.full(len(self.texts), np.nan)
@@ -302,24 +302,24 @@ class Cells:
         return text if self.start is None else f"{text} in row {self.start + row + 1}"
 
 
-def _plain_shape(sample: Any) -> Shape | None:
+def _plain_shape(sample: Any) -> Form | None:
     """Tell what Arrow could cast a column to, from its first cells."""
     if not len(sample):
         return None
-    if _cast(sample, Shape.POINT) is None:
-        return None if _cast(sample, Shape.DATE) is None else Shape.DATE
+    if _cast(sample, Form.POINT) is None:
+        return None if _cast(sample, Form.DATE) is None else Form.DATE
     # The sample has to prove that the point is a decimal one: 1.234 does not.
     pointed = sample.filter(pc.match_substring(sample, "."))
-    return Shape.INTEGER if matches(pointed, _PATTERNS[Shape.EITHER_POINT]).all() else Shape.POINT
+    return Form.INTEGER if matches(pointed, _PATTERNS[Form.EITHER_POINT]).all() else Form.POINT
 
 
-def _cast(texts: Any, shape: Shape) -> Any:
-    kinds = {Shape.POINT: pa.float64(), Shape.INTEGER: pa.int64(), Shape.DATE: pa.timestamp("us")}
+def _cast(texts: Any, shape: Form) -> Any:
+    kinds = {Form.POINT: pa.float64(), Form.INTEGER: pa.int64(), Form.DATE: pa.timestamp("us")}
     try:
         values = texts.cast(kinds[shape])
     except pa.ArrowInvalid:
         return None
-    return None if shape == Shape.INTEGER and any(map(_has_id, texts.chunks)) else values
+    return None if shape == Form.INTEGER and any(map(_has_id, texts.chunks)) else values
 
 
 def _has_id(texts: pa.StringArray) -> bool:

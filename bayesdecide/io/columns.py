@@ -1,7 +1,7 @@
 """Deciding what a column is: numbers, dates, booleans or labels.
 
-A `Column` first sees every block of a file, then settles on a kind, then converts the blocks. So
-the kind does not depend on where the file is cut, and a block is never read by a guess.
+A `TextColumn` observes every block of a file, then infers its kind, and only then converts the
+blocks. So the kind does not depend on where the file is cut into blocks.
 """
 
 import json
@@ -17,15 +17,15 @@ from numpy.typing import NDArray
 
 from ..core.tables import CATEGORICAL
 from .amounts import is_currency, is_multiple, is_name, is_unit
-from .cells import DATES, GAPS, NUMBERS, WORDS, Cells, Shape, matches, short_years, to_dates
+from .cells import DATES, GAPS, NUMBERS, WORDS, Form, TextCells, matches, short_years, to_dates
 from .options import READ_AS, Options, option
+from .profiles import MOST_LABELS, ColumnProfile
 from .spellings import KnownLabels, merge_spellings
-from .tally import MOST_LABELS, Tally
 
-_BLANK = (Shape.GAP, Shape.VOID)
+_BLANK = (Form.GAP, Form.VOID)
 
 
-class Column:
+class TextColumn:
     """One column of text on its way to values."""
 
     def __init__(self, name: str, options: Options, *, is_typed: bool = False) -> None:
@@ -37,7 +37,7 @@ class Column:
         self.gaps = GAPS if missing is None else tuple(missing)
         if is_typed:  # such a file marks its own gaps, so NA is a label; nan is a float's NaN
             self.gaps = ("nan", *(missing or ()))
-        self.seen = Tally()
+        self.seen = ColumnProfile()
         self.faulty = ""  # the first cell that cannot be what it seems
         self.kind, self.unit, self.decimal, self.dayfirst = "labels", "", ".", False
         self.exceeds_one = False  # which a share without its % seldom does
@@ -66,23 +66,23 @@ class Column:
         """Whether cells that Arrow can cast need no closer look."""
         return not self.forced and self.options.decimal != "," and self.wanted != "dates"
 
-    def cells(self, values: pa.ChunkedArray, start: int | None = None) -> Cells:
+    def cells(self, values: pa.ChunkedArray, start: int | None = None) -> TextCells:
         """Return a block's values in the form that `observe` and `convert` take."""
         texts = values.cast(pa.string()).fill_null("") if self.is_typed else values
-        return Cells(texts, start, self.gaps)
+        return TextCells(texts, start, self.gaps)
 
-    def observe(self, cells: Cells) -> None:
+    def observe(self, cells: TextCells) -> None:
         """Take note of what one block holds."""
         if self.before.get("unit") == "%":
             sizes = np.fmin(np.abs(cells.numbers(".")), np.abs(cells.numbers(",")))
             self.exceeds_one |= bool((sizes > 1).any())
-        if self.takes_plain and cells.plain and (cells.plain[0] != Shape.DATE or not self.wanted):
+        if self.takes_plain and cells.plain and (cells.plain[0] != Form.DATE or not self.wanted):
             self.seen.add_plain(*cells.plain)
             return
         self.seen.add(cells)
         if not self.forced and (dated := np.isin(cells.shapes, DATES)).any():
             self.short_years.update(np.unique(short_years(cells.coded[1].filter(dated))).tolist())
-            if (wrong := dated & (cells.shapes != Shape.EITHER_DATE) & np.isnat(cells.dates)).any():
+            if (wrong := dated & (cells.shapes != Form.EITHER_DATE) & np.isnat(cells.dates)).any():
                 self.faulty = self.faulty or cells.place(np.argmax(wrong))
 
     def settle_kind(self) -> None:
@@ -98,7 +98,7 @@ class Column:
 
     def _likely_kind(self) -> str:
         seen = self.seen.literal()
-        if seen.of(Shape.BOOLEAN) and seen.only(Shape.BOOLEAN, *_BLANK) and not self.known:
+        if seen.of(Form.BOOLEAN) and seen.only(Form.BOOLEAN, *_BLANK) and not self.known:
             return "booleans"
         if self.forced or self.wanted in ("numbers", "dates"):
             return "labels" if self.forced else str(self.wanted)
@@ -106,22 +106,22 @@ class Column:
             return "labels"
         if self.seen.is_amounts():
             for unit, example in self.seen.units().items():
-                if is_name(unit) and self.seen.only(Shape.INTEGER, *_BLANK):
+                if is_name(unit) and self.seen.only(Form.INTEGER, *_BLANK):
                     raise self._may_be_id(example)
             return "numbers"
         self.seen = seen
         if seen.rows(*DATES) > seen.rows(*NUMBERS) and seen.outweighs_words(DATES):
             return "dates"
-        return "numbers" if seen.outweighs_words(NUMBERS) or seen.only(Shape.GAP) else "labels"
+        return "numbers" if seen.outweighs_words(NUMBERS) or seen.only(Form.GAP) else "labels"
 
-    def _is_ids(self, seen: Tally) -> bool:
+    def _is_ids(self, seen: ColumnProfile) -> bool:
         """Tell whole numbers that are names: padded with zeros, very long, or among codes."""
-        if seen.of(*NUMBERS) != seen.of(Shape.INTEGER, Shape.DIGITS, Shape.POWER):
+        if seen.of(*NUMBERS) != seen.of(Form.INTEGER, Form.DIGITS, Form.POWER):
             return False
-        digits, powers = seen.rows(Shape.DIGITS), seen.of(Shape.POWER)
-        if digits and seen.rows(Shape.INTEGER) >= (20 if digits == 1 else 100 * digits):
-            raise self._may_be_id(seen.of(Shape.DIGITS)[0].example)
-        ids = digits > 0 or seen.rows(Shape.CODE) >= 3
+        digits, powers = seen.rows(Form.DIGITS), seen.of(Form.POWER)
+        if digits and seen.rows(Form.INTEGER) >= (20 if digits == 1 else 100 * digits):
+            raise self._may_be_id(seen.of(Form.DIGITS)[0].example)
+        ids = digits > 0 or seen.rows(Form.CODE) >= 3
         if powers and not ids and not seen.of(*WORDS):
             raise self._may_be_id(powers[0].example)
         return ids
@@ -180,25 +180,25 @@ class Column:
     def _no_date(self, place: str) -> ValueError:
         return ValueError(f"{self.subject} has {place}, which is no date. Correct that cell.")
 
-    def convert(self, cells: Cells) -> NDArray[Any]:
+    def convert(self, cells: TextCells) -> NDArray[Any]:
         """Return the values of one block."""
         return getattr(self, f"_{self.kind}")(cells)
 
-    def _numbers(self, cells: Cells) -> NDArray[Any]:
+    def _numbers(self, cells: TextCells) -> NDArray[Any]:
         values = cells.numbers(self.decimal)
         if codes := number_codes(self.gaps):
             values = np.where(np.isin(values, codes), np.nan, values)
         if self.unit == "%":  # 8.3 / 100 is not the float that 0.083 is in another file
             places, distinct = pd.factorize(values / 100, use_na_sentinel=False)
             return np.array([float(f"{share:.15g}") for share in distinct])[places]
-        whole = self.seen.only(Shape.INTEGER) and not codes
+        whole = self.seen.only(Form.INTEGER) and not codes
         return values.astype(np.int64 if whole else np.float64, copy=False)
 
-    def _dates(self, cells: Cells) -> NDArray[Any]:
-        if cells.plain and cells.plain[0] == Shape.DATE:
+    def _dates(self, cells: TextCells) -> NDArray[Any]:
+        if cells.plain and cells.plain[0] == Form.DATE:
             return without_date_codes(cells.plain[1], self.gaps)
         (codes, texts), dates = cells.coded, cells.dates.copy()
-        if (either := cells.shapes == Shape.EITHER_DATE).any():
+        if (either := cells.shapes == Form.EITHER_DATE).any():
             dates[either] = to_dates(texts.filter(either), self.dayfirst)
             if (wrong := either & np.isnat(dates)).any():
                 raise self._no_date(cells.place(np.argmax(wrong)))
@@ -207,14 +207,14 @@ class Column:
             dates[early] = pd.DatetimeIndex(dates[early]) - pd.DateOffset(years=100)
         return without_date_codes(dates, self.gaps)[codes]
 
-    def _booleans(self, cells: Cells) -> NDArray[Any]:
+    def _booleans(self, cells: TextCells) -> NDArray[Any]:
         codes, texts = cells.coded
         values = matches(texts, "(?i:true)")
-        if self.seen.only(Shape.BOOLEAN):
+        if self.seen.only(Form.BOOLEAN):
             return values[codes]
-        return np.where(cells.shapes == Shape.BOOLEAN, values.astype(object), np.nan)[codes]
+        return np.where(cells.shapes == Form.BOOLEAN, values.astype(object), np.nan)[codes]
 
-    def _labels(self, cells: Cells) -> NDArray[Any]:
+    def _labels(self, cells: TextCells) -> NDArray[Any]:
         codes, texts = cells.coded
         # A program that meets a gap among the codes 1 and 2 saves them as 1.0 and 2.0.
         labels = pc.replace_substring_regex(texts, r"^(-?\d+)\.0+$", r"\1")
@@ -222,13 +222,13 @@ class Column:
         if self.merged:
             values[:] = [self.merged.get(label, label) for label in values]
         values[pc.is_in(labels, pa.array(self.gaps, labels.type))] = np.nan
-        values[cells.shapes == Shape.GAP] = np.nan
+        values[cells.shapes == Form.GAP] = np.nan
         if self.known:
             values[:] = [*map(self.known.find, texts.to_pylist(), values)]
         return values.take(codes)
 
 
-class RowLabels(Column):
+class RowLabels(TextColumn):
     """The column of row labels: integers if that changes none of them, otherwise text."""
 
     takes_plain = False
@@ -238,7 +238,7 @@ class RowLabels(Column):
         self.required = required
         self.whole = name not in (options.categorical or ())
 
-    def observe(self, cells: Cells) -> None:
+    def observe(self, cells: TextCells) -> None:
         if cells.plain and cells.plain[1].dtype.kind == "i":
             return
         texts = cells.coded[1]
@@ -252,7 +252,7 @@ class RowLabels(Column):
                 f"{self.subject} labels the rows, but has {self.faulty}. Give every row a label."
             )
 
-    def convert(self, cells: Cells) -> NDArray[Any]:
+    def convert(self, cells: TextCells) -> NDArray[Any]:
         if self.whole and cells.plain:
             return cells.plain[1]
         codes, texts = cells.coded

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from ..core.errors import listing
-from .cells import GAPS, Cells, Shape
+from .cells import GAPS, Form, TextCells
 from .formats import DAMAGE, is_compressed, not_text, open_bytes, open_text_stream, table_suffix
 from .layout import HEAD_ROWS, find_layout
 from .notes import Row
@@ -138,9 +138,9 @@ def _has_empty_row(columns: list[pa.ChunkedArray]) -> bool:
 
 
 def _type_for(head: pa.ChunkedArray, plain: bool) -> pa.DataType:
-    if start := Cells(head).plain:
-        return pa.float64() if plain and start[0] == Shape.POINT else pa.string()
-    repeats = 2 * len(head.unique()) < len(head) and (Cells(head).shapes != Shape.GAP).any()
+    if start := TextCells(head).plain:
+        return pa.float64() if plain and start[0] == Form.POINT else pa.string()
+    repeats = 2 * len(head.unique()) < len(head) and (TextCells(head).shapes != Form.GAP).any()
     return _CODED if repeats else pa.string()
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.errors import listing
-from .cells import VALUES, WORDS, Shape, are_values, row_shapes, tidy_list
-from .notes import Body, Row, filled, is_comment
+from .cells import VALUES, WORDS, Form, are_values, row_shapes, tidy_list
+from .notes import Row, TableBody, filled, is_comment
 from .options import Options, option
 
 HEAD_ROWS = 200
@@ -21,7 +21,7 @@ class Layout(NamedTuple):
     names: list[str]  # "" for a column without a name
     above: int  # rows above the data
     labels: str | None  # the unnamed first column in which pandas and R save row labels
-    body: Body
+    body: TableBody
 
 
 def find_layout(head: list[Row], options: Options, expected: Collection[str]) -> Layout:
@@ -53,7 +53,7 @@ def find_layout(head: list[Row], options: Options, expected: Collection[str]) ->
         header = naming is not None or _has_header(first, body, options)
     names, above = _names(first, body, header, options), used[notes] + header
     labelled = not names[0] and body and all(row[0] for row in body)
-    return Layout(names, above, numbered(0) if labelled else None, Body(names, head[above:]))
+    return Layout(names, above, numbered(0) if labelled else None, TableBody(names, head[above:]))
 
 
 def numbered(at: int) -> str:
@@ -101,7 +101,7 @@ def _votes(first: Row, body: list[Row]) -> tuple[int, int]:
     cells = row_shapes([cell for row in (first, *body) for cell in row]).reshape(-1, len(first))
     top, below = cells[0], cells[1:]
     # A month above anything but months is a column's name.
-    top[(top == Shape.MONTH) & ~(below == Shape.MONTH).any(axis=0)] = Shape.WORD
+    top[(top == Form.MONTH) & ~(below == Form.MONTH).any(axis=0)] = Form.WORD
     of_values = np.isin(below, VALUES).sum(axis=0) > np.isin(below, WORDS).sum(axis=0)
     return int((np.isin(top, WORDS) & of_values).sum()), int(np.isin(top, VALUES).sum())
 

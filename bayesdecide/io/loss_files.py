@@ -15,11 +15,11 @@ from ..core.labels import REJECT, require_distinct
 from ..core.tables import Table, as_table, is_numeric, require_columns
 from .amounts import is_currency
 from .atomic import FilePath
-from .cells import NUMBERS, Cells, Shape, row_shapes, tidy_list
-from .columns import Column
+from .cells import NUMBERS, Form, TextCells, row_shapes, tidy_list
+from .columns import TextColumn
+from .conventions import settle
 from .options import Options
 from .reader import about_file, open_text
-from .settling import settle
 from .spellings import KnownLabels, respelt
 from .totals import is_total
 
@@ -211,9 +211,7 @@ def _term(text: str) -> Term | None:
     number, name = (numbers or ["1"])[0], next(iter(names), None)
     if len(numbers) > 1 or len(names) > 1 or (name is None and number.endswith("%")):
         return None
-    if name is not None and (
-        not _COLUMN_NAME.fullmatch(name) or row_shapes([name]) < Shape.BOOLEAN
-    ):
+    if name is not None and (not _COLUMN_NAME.fullmatch(name) or row_shapes([name]) < Form.BOOLEAN):
         return None
     if negative and re.search(r"^[(+-]|[(+-] ?\d|-$", re.sub(r"[eE][+-]", "", number)):
         return None
@@ -221,16 +219,16 @@ def _term(text: str) -> Term | None:
 
 
 def _is_number(text: str) -> bool:
-    cells = Cells(pa.chunked_array([[text]]))
+    cells = TextCells(pa.chunked_array([[text]]))
     unit = cells.units[0]
     return cells.shapes[0] in NUMBERS and (unit in (None, "", "%") or is_currency(unit))
 
 
 def _factors(numbers: list[str], sep: str, options: Options) -> list[float]:
     """Read the numbers as one column, so that they share a decimal mark and a currency."""
-    column = Column("cost", options)
+    column = TextColumn("cost", options)
     column.subject = "The loss table"
-    cells = Cells(pa.chunked_array([[number.rstrip("% ") for number in numbers]]))
+    cells = TextCells(pa.chunked_array([[number.rstrip("% ") for number in numbers]]))
     column.observe(cells)
     settle([column], sep)
     scales = [100 if number.endswith("%") else 1 for number in numbers]

@@ -14,7 +14,7 @@ _MARKS = re.compile(r"\w:( |$)|^[*(©†]|^# |^[-=_#`]{3}")
 type Row = list[str]
 
 
-class Body:
+class TableBody:
     """The rows below a header, judged by how the `first` cases begin."""
 
     def __init__(self, names: list[str], head: list[Row]) -> None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import xarray as xr
 
 from ..core.partitions import chunked_variable, delayed
-from .columns import Column
+from .columns import TextColumn
 from .reader import Reader
 from .typed import TypedColumn, TypedFile
 
@@ -41,6 +41,8 @@ def read_lazily(reader: Reader, source: TypedFile, rows: int) -> xr.Dataset:
     return xr.Dataset(columns, coords={"obs": labels})
 
 
-def _read(schema: pa.Schema, name: str, column: Column | TypedColumn, groups: Iterable[Any]) -> Any:
+def _read(
+    schema: pa.Schema, name: str, column: TextColumn | TypedColumn, groups: Iterable[Any]
+) -> Any:
     tables = [group.to_table(schema, [name], use_threads=False) for group in groups]
     return column.convert(column.cells(pa.concat_tables(tables)[name]))

@@ -16,13 +16,13 @@ from ..core.labels import require_distinct
 from ..core.tables import as_table
 from . import sheets
 from .atomic import FilePath
-from .cells import Shape
-from .columns import Column, RowLabels
+from .cells import Form
+from .columns import RowLabels, TextColumn
+from .conventions import settle
 from .delimited import DelimitedFile
 from .formats import format_of, table_suffix
 from .layout import numbered
 from .options import Options
-from .settling import settle
 from .spellings import respelt
 from .totals import without_totals
 from .typed import TypedColumn, TypedFile, holds_numbers, is_text
@@ -45,8 +45,8 @@ def about_file(path: FilePath, *, folder: bool = False) -> Iterator[Path]:
         raise kind(f"{file}: {error}") from None
 
 
-class Block:
-    """Some rows of a file. Its columns of text are `Cells`, which keep what they work out."""
+class RowBlock:
+    """Some rows of a file. Its columns of text are `TextCells`, which keep what they work out."""
 
     def __init__(self, table: pa.Table, start: int, columns: dict[str, Any]) -> None:
         self.start, self.size = start, len(table)
@@ -89,32 +89,32 @@ class Reader:
         self.columns = {name: self._column(name) for name in wanted}
 
     @property
-    def texts(self) -> dict[str, Column]:
+    def texts(self) -> dict[str, TextColumn]:
         """The columns whose kind has to be settled."""
-        return {name: c for name, c in self.columns.items() if isinstance(c, Column)}
+        return {name: c for name, c in self.columns.items() if isinstance(c, TextColumn)}
 
     def stored(self, name: Any) -> str:
         """Return the file's own spelling of a column's name."""
         return self._stored.get(name, name)
 
-    def _column(self, name: str) -> Column | TypedColumn:
+    def _column(self, name: str) -> TextColumn | TypedColumn:
         options, source = self.options, self.source
         if not isinstance(source, TypedFile):
-            return (RowLabels if name == self.index else Column)(name, options)
+            return (RowLabels if name == self.index else TextColumn)(name, options)
         if name == self.index:
             return TypedColumn(source, self.stored(name), {})
-        column = Column(name, options, is_typed=True)
+        column = TextColumn(name, options, is_typed=True)
         kind = source.schema.field(self.stored(name)).type
         numbers = column.wanted == "numbers" and not holds_numbers(kind)
         if column.forced or numbers or (column.wanted == "dates" and is_text(kind)):
             return column
         return TypedColumn(source, self.stored(name), column.record)
 
-    def blocks(self, rows: int | None) -> Iterator[Block]:
+    def blocks(self, rows: int | None) -> Iterator[RowBlock]:
         """Yield blocks of this many rows, or one block of them all."""
         start = 0
         for table in _cut(self._tables(whole=rows is None), rows):
-            yield Block(table, start, self.columns)
+            yield RowBlock(table, start, self.columns)
             start += len(table)
         if not start:
             raise ValueError(f"The file has the columns {listing(self.names)}, but no rows.")
@@ -146,7 +146,7 @@ class Reader:
         for table in without_totals(rows, self.options.totals, known):
             yield table.rename_columns(self.names).select(stored).rename_columns(names)
 
-    def survey(self, blocks: Iterator[Block]) -> Block:
+    def survey(self, blocks: Iterator[RowBlock]) -> RowBlock:
         """Show every block to the columns of text, settle them, and return the last block."""
         for block in blocks:
             _each(self.texts, block.columns.__getitem__, "observe")
@@ -155,7 +155,7 @@ class Reader:
         settle(self.texts.values(), getattr(self.source, "sep", ","))
         return block
 
-    def convert(self, block: Block) -> xr.Dataset:
+    def convert(self, block: RowBlock) -> xr.Dataset:
         """Turn a block into a table, giving up its text column by column."""
         values = _each(self.columns, block.columns.pop, "convert")
         if self.index:
@@ -175,7 +175,9 @@ class Reader:
     def _is_spare(self, name: str) -> bool:
         """Tell a column with neither a name nor a value, as a trailing separator leaves."""
         column = self.columns[name]
-        return name in self.unnamed and isinstance(column, Column) and column.seen.only(Shape.GAP)
+        return (
+            name in self.unnamed and isinstance(column, TextColumn) and column.seen.only(Form.GAP)
+        )
 
 
 def _each(columns: Mapping[str, Any], fetch: Callable[[str], Any], step: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ..core.aliases import Floats
 from ..core.errors import listing
-from .cells import GAPS, PROOF, Cells, Shape
+from .cells import GAPS, PROOF, Form, TextCells
 from .options import option
 from .spellings import KnownLabels
 
@@ -27,7 +27,7 @@ _ROUNDING = 1e-4  # the terms may be shown with fewer digits than went into the 
 type Tables = Callable[[], Iterator[pa.Table]]
 
 
-class Sum(NamedTuple):
+class SumMatch(NamedTuple):
     """A cell that is about the `total` of the rest of its column, or of the cells above it."""
 
     value: float
@@ -133,8 +133,8 @@ def _texts(table: pa.Table) -> list[list[str]]:
 
 def _numbers(table: pa.Table) -> Iterator[Floats]:
     """Yield each column's numbers under either decimal mark, as none is settled."""
-    for cells, mark in product(map(Cells, table.columns), ".,"):
-        other = cells.plain and cells.plain[0] not in (Shape.INTEGER, PROOF[mark])
+    for cells, mark in product(map(TextCells, table.columns), ".,"):
+        other = cells.plain and cells.plain[0] not in (Form.INTEGER, PROOF[mark])
         values = np.full(len(table), np.nan) if other else cells.numbers(mark)
         yield np.where(np.abs(values) < 1e100, values, np.nan)
 
@@ -147,9 +147,9 @@ def _has_outsized_end(head: pa.Table, tail: pa.Table) -> bool:
     return bool(((outer > 0) & (outer >= usual)).any())
 
 
-def _scan(tables: Tables) -> tuple[dict[int, tuple[list[str], dict[int, Sum]]], list[float]]:
+def _scan(tables: Tables) -> tuple[dict[int, tuple[list[str], dict[int, SumMatch]]], list[float]]:
     """Return the texts and the sums of each row that has any, and the means of `_numbers`."""
-    found: dict[int, tuple[list[str], dict[int, Sum]]] = {}
+    found: dict[int, tuple[list[str], dict[int, SumMatch]]] = {}
     so_far: dict[int, tuple[float, int, float, int]] = {}
     start = 0
     for table in tables():
@@ -165,13 +165,13 @@ def _scan(tables: Tables) -> tuple[dict[int, tuple[list[str], dict[int, Sum]]], 
             hits = np.flatnonzero(close & (terms[:-1] > 1) & (values != 0)).tolist()
             for row in {*hits[:20], *hits[-3:]}:
                 _, sums = found.setdefault(start + row, (_texts(table[row : row + 1])[0], {}))
-                sums.setdefault(at // 2, Sum(values[row], totals[row], terms[row], sizes[row]))
+                sums.setdefault(at // 2, SumMatch(values[row], totals[row], terms[row], sizes[row]))
             so_far[at] = totals[-1], terms[-1], sizes[-1], present + np.isfinite(numbers).sum()
         start += len(table)
     for at, (first,) in enumerate(_numbers(top)):
         total, count, largest, _ = so_far[at]
         if count > 2 and first and np.isclose(2 * first, total, _ROUNDING, 0):
-            rest = Sum(first, total - first, count - 1, largest * (largest > abs(first)))
+            rest = SumMatch(first, total - first, count - 1, largest * (largest > abs(first)))
             found.setdefault(0, (_texts(top)[0], {}))[1].setdefault(at // 2, rest)
     return found, [total / max(present, 1) for total, _, _, present in so_far.values()]
 
@@ -187,7 +187,9 @@ def _digits_of_means(row: pa.Table, means: list[float]) -> tuple[int, bool]:
     return sum(digits.values()), 0 in digits.values()
 
 
-def _judge(texts: list[str], new: list[str], sums: dict[int, Sum], *, is_last: bool) -> bool | None:
+def _judge(
+    texts: list[str], new: list[str], sums: dict[int, SumMatch], *, is_last: bool
+) -> bool | None:
     """Tell a last row that is surely sums from a case. A row that may be either gives None."""
     rest = [text for at, text in enumerate(texts) if at not in sums]
     fresh = [text for text in rest if text in new or (sums and is_total(text))]

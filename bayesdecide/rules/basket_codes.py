@@ -22,7 +22,7 @@ BROKEN_BASKETS = (
 )
 
 
-class Coded(NamedTuple):
+class CodedBaskets(NamedTuple):
     """Baskets without repeats: basket ``b`` holds ``labels[codes[starts[b] : starts[b + 1]]]``."""
 
     starts: NDArray[np.uint32]
@@ -44,7 +44,7 @@ class Tokens(NamedTuple):
     words: bytes
 
 
-def recode(starts: Any, codes: Any, labels: NDArray[Any], renumber: Any = None) -> Coded:
+def recode(starts: Any, codes: Any, labels: NDArray[Any], renumber: Any = None) -> CodedBaskets:
     """Apply `renumber`, where -1 drops an item, and count an item once in each basket."""
     _check_size(max(len(codes), len(starts)))
     renumber = np.arange(len(labels)) if renumber is None else renumber
@@ -58,7 +58,7 @@ def recode(starts: Any, codes: Any, labels: NDArray[Any], renumber: Any = None) 
             f"One basket holds {longest:,} items, and the limit is {MAX_LENGTH:,}. Check that each "
             "basket has a line or list of its own, and the file's separator."
         )
-    return Coded(starts, codes, counts, labels)
+    return CodedBaskets(starts, codes, counts, labels)
 
 
 def starts_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
@@ -77,7 +77,9 @@ def tokenize(text: bytes | memoryview, separator: int) -> Tokens:
     return Tokens(ends, codes, words.tobytes())
 
 
-def merge(blocks: Sequence[Tokens], clean: Callable[[list[str]], Sequence[str | None]]) -> Coded:
+def merge(
+    blocks: Sequence[Tokens], clean: Callable[[list[str]], Sequence[str | None]]
+) -> CodedBaskets:
     """Join blocks under one vocabulary. `clean` sees each word once; None drops the word."""
     shared = tokenize(b"".join(block.words for block in blocks), NEWLINE)
     words = shared.words.decode(errors="surrogatepass").split("\n")[:-1]
@@ -106,7 +108,7 @@ def shared_labels(own: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], list[NDArr
     return labels.astype(joined.dtype), np.split(places, np.cumsum([*map(len, own)])[:-1])
 
 
-def join(parts: Sequence[Coded], labels: NDArray[Any] | None = None) -> Coded:
+def join(parts: Sequence[CodedBaskets], labels: NDArray[Any] | None = None) -> CodedBaskets:
     """Put runs of baskets end to end. Give `labels` if their codes already share those."""
     codes = [part.codes for part in parts]
     if labels is None:
@@ -119,10 +121,10 @@ def join(parts: Sequence[Coded], labels: NDArray[Any] | None = None) -> Coded:
     for own in codes:
         counts += np.bincount(own, minlength=len(labels))
     starts = np.concatenate([np.zeros(1, np.uint32), *ends])
-    return Coded(starts, np.concatenate(codes), counts, labels)
+    return CodedBaskets(starts, np.concatenate(codes), counts, labels)
 
 
-def select(first: Any, lengths: Any, codes: Any, labels: NDArray[Any]) -> Coded:
+def select(first: Any, lengths: Any, codes: Any, labels: NDArray[Any]) -> CodedBaskets:
     """Return the baskets that hold `lengths` codes from the positions `first`."""
     codes, lengths = np.asarray(codes, np.int32).view(np.uint32), np.asarray(lengths)
     inside = ((first >= 0) & (lengths >= 0) & (first + lengths <= len(codes))).all()

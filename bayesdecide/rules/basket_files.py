@@ -21,7 +21,7 @@ from ..io.options import BLANKS, Options, option
 from ..io.reader import about_file
 from ..io.spellings import merge_spellings
 from ..io.totals import is_total, names_a_sum
-from .basket_codes import NEWLINE, Coded, Tokens, join, merge, recode, tokenize
+from .basket_codes import NEWLINE, CodedBaskets, Tokens, join, merge, recode, tokenize
 from .basket_lists import encode_lists
 from .basket_text import (
     find_separator,
@@ -49,7 +49,7 @@ _IF_A_TABLE = (
 )
 
 
-def read_lines(path: FilePath, options: Options) -> Coded:
+def read_lines(path: FilePath, options: Options) -> CodedBaskets:
     """Read a basket from each line or spreadsheet row that holds an item."""
     with about_file(path) as file:
         if format_of(file) == "netcdf":
@@ -72,7 +72,7 @@ def read_lines(path: FilePath, options: Options) -> Coded:
         return coded
 
 
-def _read_sheet(path: Path, options: Options) -> Coded:
+def _read_sheet(path: Path, options: Options) -> CodedBaskets:
     options.refuse("A workbook", "encoding")
     rows = sheets.cell_values(path, options.sheet)[options.skip :]
     texts = [[sheets.cell_text(value, ".") for value in row] for row in rows]
@@ -89,7 +89,7 @@ def _read_sheet(path: Path, options: Options) -> Coded:
     return _relabel(encode_lists(filled), _cleaner(options, {}))
 
 
-def _read_delimited(path: Path, options: Options) -> Coded:
+def _read_delimited(path: Path, options: Options) -> CodedBaskets:
     """Hold one block of text at a time, and the codes. The first block settles the separator."""
     options.refuse("A text file", "sheet")
     blocks = text_blocks(path, options)
@@ -108,7 +108,7 @@ def _read_delimited(path: Path, options: Options) -> Coded:
     return parts[0] if len(parts) == 1 else join(parts)
 
 
-def _read_block(text: bytes, sep: str, clean: Cleaner, above: int) -> Coded:
+def _read_block(text: bytes, sep: str, clean: Cleaner, above: int) -> CodedBaskets:
     if sep == BLANKS:
         text = text.replace(b"\t", b" ")
     if b'"' in text:
@@ -144,16 +144,16 @@ def _cleaner(options: Options, names: dict[str, str]) -> Cleaner:
     return clean
 
 
-def _relabel(coded: Coded, rename: Cleaner) -> Coded:
+def _relabel(coded: CodedBaskets, rename: Cleaner) -> CodedBaskets:
     renumber, labels = pd.factorize(np.array(rename(coded.labels.tolist()), dtype=object))
     return recode(coded.starts, coded.codes, labels, renumber)
 
 
-def _without_empty_lines(coded: Coded) -> Coded:
+def _without_empty_lines(coded: CodedBaskets) -> CodedBaskets:
     return coded._replace(starts=coded.starts[np.append(True, np.diff(coded.starts) > 0)])
 
 
-def _without_titles(coded: Coded) -> Coded:
+def _without_titles(coded: CodedBaskets) -> CodedBaskets:
     """Drop words on top that are in no basket, if a gap below them or their wording tells."""
     lengths = np.diff(coded.starts[:_SAMPLE_LINES])
     filled = np.flatnonzero(lengths)
@@ -175,7 +175,7 @@ def _without_titles(coded: Coded) -> Coded:
     return _lines(coded, filled[titles], coded.size)
 
 
-def _without_note(coded: Coded) -> Coded:
+def _without_note(coded: CodedBaskets) -> CodedBaskets:
     """Drop a last line such as ``Source: the tills``."""
     last = coded.codes[coded.starts[-2] : coded.starts[-1]]
     is_note = (
@@ -184,14 +184,14 @@ def _without_note(coded: Coded) -> Coded:
     return _lines(coded, 0, coded.size - 1) if is_note else coded
 
 
-def _without_sums(coded: Coded, totals: bool | None) -> Coded:
+def _without_sums(coded: CodedBaskets, totals: bool | None) -> CodedBaskets:
     """Drop a last line of totals."""
     if totals is None and (totals := coded.size > 2 and _ends_in_sums(coded)):
         warn_of_sums([coded.labels[coded.codes[coded.starts[-2]]]])
     return _lines(coded, 0, coded.size - 1) if totals else coded
 
 
-def _ends_in_sums(coded: Coded) -> bool:
+def _ends_in_sums(coded: CodedBaskets) -> bool:
     """Tell numbers under a word of their own, in whatever language, from a last basket."""
     last = coded.codes[coded.starts[-2] : coded.starts[-1]]
     word, *rest = coded.labels[last].tolist()
@@ -211,13 +211,13 @@ def _ends_in_sums(coded: Coded) -> bool:
     )
 
 
-def _lines(coded: Coded, start: int, stop: int) -> Coded:
+def _lines(coded: CodedBaskets, start: int, stop: int) -> CodedBaskets:
     rest = recode(coded.starts[start : stop + 1], coded.codes, coded.labels)
     used = rest.counts > 0
     return recode(rest.starts, rest.codes, rest.labels[used], np.where(used, used.cumsum() - 1, -1))
 
 
-def _refuse_header(coded: Coded) -> None:
+def _refuse_header(coded: CodedBaskets) -> None:
     """Refuse a first line that shares no item with the rest, where few lines are like that."""
     first = coded.codes[: coded.starts[1]]
     words = coded.labels[first].tolist()
@@ -247,7 +247,7 @@ def _refuse_amounts(lines: list[list[str]], header: bool | None) -> None:
         )
 
 
-def _refuse_table(coded: Coded, header: bool | None) -> None:
+def _refuse_table(coded: CodedBaskets, header: bool | None) -> None:
     """Refuse lines whose cells are not items: the marks of a one-hot table, or whole baskets."""
     lines = [
         coded.labels[coded.codes[a:b]].tolist() for a, b in pairwise(coded.starts[:_SAMPLE_LINES])
@@ -285,7 +285,7 @@ def _hold_whole_baskets(lines: list[list[str]]) -> bool:
     return ids and 3 * sum("," in line[-1] for line in lines) > len(lines) > 4
 
 
-def _merge_spellings(coded: Coded, case: str | None) -> Coded:
+def _merge_spellings(coded: CodedBaskets, case: str | None) -> CodedBaskets:
     labels = coded.labels.tolist()
     # Folding all the labels in one go shows that most files have nothing to merge.
     joined = "\0".join([*labels, ""])

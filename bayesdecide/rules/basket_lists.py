@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..core.blocks import map_blocks, row_blocks
 from ..core.errors import listing
 from ..core.labels import label_array
-from .basket_codes import Coded, Tokens, merge, recode, starts_of, tokenize
+from .basket_codes import CodedBaskets, Tokens, merge, recode, starts_of, tokenize
 from .list_bytes import joined_lines
 
 _UNIT = 0x1F
@@ -19,7 +19,7 @@ _BLOCK_ENTRIES = 60_000
 _SIZED = {list, tuple, set, frozenset, np.ndarray}
 
 
-def encode_lists(data: Iterable[Any]) -> Coded:
+def encode_lists(data: Iterable[Any]) -> CodedBaskets:
     """Number the items of each basket. None, NaN and blank text are gaps, not items."""
     rows = data if isinstance(data, list) else list(data)
     if (kinds := set(map(type, rows))) != {list}:
@@ -82,7 +82,7 @@ def _text_tokens(rows: list[Any]) -> Tokens | None:
     return tokens if len(tokens.codes) == words else None  # or an item held a separator
 
 
-def _encode_objects(rows: Sequence[Any]) -> Coded:
+def _encode_objects(rows: Sequence[Any]) -> CodedBaskets:
     lengths = np.fromiter(map(len, rows), np.int64, len(rows))
     starts = starts_of(lengths)
     # A spare gap keeps pandas from hashing text as UTF-8, which confuses lone surrogates.
@@ -90,7 +90,7 @@ def _encode_objects(rows: Sequence[Any]) -> Coded:
     return without_marks(recode(starts, *number_items(items)), lengths)
 
 
-def without_marks(coded: Coded, lengths: NDArray[Any]) -> Coded:
+def without_marks(coded: CodedBaskets, lengths: NDArray[Any]) -> CodedBaskets:
     """Return the baskets, unless the lists of these `lengths` were the rows of a matrix."""
     # Rows of one length that must repeat their items are not lists of the items 0 and 1.
     marks = len(coded.labels) == 2 and set(coded.labels.tolist()) == {0, 1}
@@ -108,7 +108,7 @@ def without_marks(coded: Coded, lengths: NDArray[Any]) -> Coded:
     return coded
 
 
-def _are_amounts(coded: Coded, lengths: NDArray[Any]) -> bool:
+def _are_amounts(coded: CodedBaskets, lengths: NDArray[Any]) -> bool:
     if coded.labels.dtype.kind not in "iufO" or len(lengths) <= 3:
         return False
     zeros = coded.counts[coded.labels == 0].sum()

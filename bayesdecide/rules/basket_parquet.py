@@ -11,11 +11,11 @@ from ..core.errors import listing
 from ..io.atomic import FilePath
 from ..io.reader import about_file
 from ..io.typed import TypedFile, undamaged
-from .basket_codes import Coded, recode, starts_of
+from .basket_codes import CodedBaskets, recode, starts_of
 from .basket_lists import number_items, without_marks
 
 
-def list_readers(path: FilePath, item: Hashable) -> list[Callable[[], Coded]]:
+def list_readers(path: FilePath, item: Hashable) -> list[Callable[[], CodedBaskets]]:
     """Return a call for each row group of the column `item`, by default the only one of lists."""
     with about_file(path, folder=True) as file:
         source = TypedFile(file)
@@ -32,7 +32,7 @@ def list_readers(path: FilePath, item: Hashable) -> list[Callable[[], Coded]]:
         return [partial(_read, group, source.files.schema, chosen[0]) for group in groups]
 
 
-def _read(group: Any, schema: pa.Schema, name: str) -> Coded:
+def _read(group: Any, schema: pa.Schema, name: str) -> CodedBaskets:
     with undamaged():
         lists = group.to_table(schema, [name], use_threads=False)[name].combine_chunks()
     items = pc.list_flatten(lists)

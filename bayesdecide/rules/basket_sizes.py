@@ -36,7 +36,7 @@ class SizeCounts(NamedTuple):
     items: Integers  # (class, item)
 
 
-class _Lumped(NamedTuple):
+class _GroupedItems(NamedTuple):
     """A class's items. Those with the same count have the same weight, so each kind is held once.
 
     The items that were not mined are known only in sum, and are taken to be rare.
@@ -132,13 +132,13 @@ def _expected_in_class(sizes: Integers, baskets: Integers, counts: Integers, set
         return np.zeros(len(sets))
     distinct, kinds, repeats = np.unique(counts, return_inverse=True, return_counts=True)
     weights, factors = _fit(
-        _Lumped(sizes, baskets, distinct, repeats, int(sizes @ baskets - counts.sum()))
+        _GroupedItems(sizes, baskets, distinct, repeats, int(sizes @ baskets - counts.sum()))
     )
     factors[distinct == 0] = 0
     return _sum_products(sets, kinds, weights, factors)
 
 
-def _fit(items: _Lumped) -> tuple[Complexes, Complexes]:
+def _fit(items: _GroupedItems) -> tuple[Complexes, Complexes]:
     """Scale the weights until the items' expected counts are their counts. See `_quadrature`."""
     total = items.baskets.sum()
     wanted = _logits(items.counts / total)
@@ -165,7 +165,7 @@ def _logits(shares: Floats) -> Floats:
 
 
 def _quadrature(
-    items: _Lumped, logits: Floats, rate: float, shifts: Floats
+    items: _GroupedItems, logits: Floats, rate: float, shifts: Floats
 ) -> tuple[Complexes, Complexes]:
     """Return weights (node) and factors (item, node) that give any set's expected count.
 
@@ -186,7 +186,9 @@ def _quadrature(
     return weights.ravel(), (held / either).reshape(len(logits), -1)
 
 
-def _centre(items: _Lumped, logits: Floats, rate: float, shifts: Floats) -> tuple[Floats, Floats]:
+def _centre(
+    items: _GroupedItems, logits: Floats, rate: float, shifts: Floats
+) -> tuple[Floats, Floats]:
     """Move `shifts` until independent items give each size on average, where the sum is accurate.
 
     Returns the chances (item, size), and the variance of the number of items.

@@ -6,8 +6,8 @@ import numpy as np
 
 from ..kernels.compiling import kernel
 from ..kernels.words import prefetch
-from .descent import ENTRY_WORK, FREQUENT, MAXIMAL, Goal, defer, descend, record
-from .projection import Holders, Rows, gather
+from .descent import ENTRY_WORK, FREQUENT, MAXIMAL, SearchCriteria, defer, descend, record
+from .projection import BasketRows, InvertedIndex, gather
 
 _TASK_BUDGET, _TASK_RECORDS = 300_000_000, 1_000_000
 _PASSED, _REQUIRED, _IMPLIED = -1, -2, -3  # an item's place, unless it is a candidate
@@ -15,13 +15,13 @@ _PASSED, _REQUIRED, _IMPLIED = -1, -2, -3  # an item's place, unless it is a can
 
 @kernel
 def explore(
-    table: Rows,
-    holders: Holders,
+    table: BasketRows,
+    holders: InvertedIndex,
     items: int,
     prefix: Any,
     candidates: Any,
     branches: int,
-    goal: Goal,
+    goal: SearchCriteria,
 ) -> Any:
     """Search the sets that add candidates to `prefix`; return records, later tasks and work done.
 
@@ -75,7 +75,7 @@ def explore(
 
 
 @kernel
-def _select(table: Rows, holders: Holders, path: Any, place: Any) -> Any:
+def _select(table: BasketRows, holders: InvertedIndex, path: Any, place: Any) -> Any:
     """Return the rows that hold the path, its number of required items, and the entries read."""
     starts, items, weights = table
     fixed, first, size, listed = 0, 0, len(weights), False
@@ -100,7 +100,9 @@ def _select(table: Rows, holders: Holders, path: Any, place: Any) -> Any:
 
 
 @kernel
-def _count_partners(table: Rows, chosen: Any, min_count: int, tally: Any, partners: Any) -> Any:
+def _count_partners(
+    table: BasketRows, chosen: Any, min_count: int, tally: Any, partners: Any
+) -> Any:
     """Tally the items of the chosen rows; return the rows' weight and how many are frequent."""
     starts, items, weights = table
     count = width = 0
@@ -147,7 +149,7 @@ def _classify(
 
 
 @kernel
-def _clear(table: Rows, chosen: Any, scanned: int, tally: Any) -> None:
+def _clear(table: BasketRows, chosen: Any, scanned: int, tally: Any) -> None:
     starts, items, _ = table
     if len(tally) < 8 * scanned:
         for item in range(len(tally)):

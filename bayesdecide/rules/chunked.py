@@ -9,19 +9,19 @@ import pandas as pd
 import xarray as xr
 
 from ..core.partitions import Partitions, chunked_variable, compute, delayed, persist, shared
-from .basket_codes import BROKEN_BASKETS, Coded, select
+from .basket_codes import BROKEN_BASKETS, CodedBaskets, select
 from .basket_lists import encode_lists
-from .partitioned import Spread
+from .partitioned import PartitionedBaskets
 from .results import item_labels
 from .table_items import from_long
 
 
-def from_collection(baskets: Any) -> Spread:
+def from_collection(baskets: Any) -> PartitionedBaskets:
     """Read a Dask bag or Series of lists."""
-    return Spread.of([delayed(encode_lists, part) for part in baskets.to_delayed()])
+    return PartitionedBaskets.of([delayed(encode_lists, part) for part in baskets.to_delayed()])
 
 
-def from_chunked_long(table: xr.Dataset) -> tuple[Spread, Any]:
+def from_chunked_long(table: xr.Dataset) -> tuple[PartitionedBaskets, Any]:
     """Read a row for each item bought. Rows are first sent to a part by their basket's hash."""
     cut = Partitions(table, rows=2**20, regular=True)
     count = len(cut.rows)
@@ -29,20 +29,22 @@ def from_chunked_long(table: xr.Dataset) -> tuple[Spread, Any]:
     pieces = ([delayed(itemgetter(at), part) for part in scattered] for at in range(count))
     grouped = persist([delayed(_group, *own) for own in pieces])
     ids = np.concatenate(compute([delayed(itemgetter(1), part) for part in grouped]))
-    return Spread.of([delayed(itemgetter(0), part) for part in grouped]), ids
+    return PartitionedBaskets.of([delayed(itemgetter(0), part) for part in grouped]), ids
 
 
-def from_chunked_baskets(data: xr.Dataset) -> Spread:
+def from_chunked_baskets(data: xr.Dataset) -> PartitionedBaskets:
     """Read the result of `baskets`, chunked."""
     labels, codes = shared(item_labels(data)), data["code"].data
     places = xr.Dataset({name: data.variables[name] for name in ("start", "length")})
     runs = Partitions(places, rows=2**19, regular=True).map(_places)
     spans = compute([delayed(_span, run) for run in runs])
     pairs = zip(runs, spans, strict=True)
-    return Spread.of([delayed(_select, run, codes[span], labels) for run, span in pairs])
+    return PartitionedBaskets.of(
+        [delayed(_select, run, codes[span], labels) for run, span in pairs]
+    )
 
 
-def chunked_arrays(spread: Spread) -> tuple[Any, Any, Any]:
+def chunked_arrays(spread: PartitionedBaskets) -> tuple[Any, Any, Any]:
     """Return each basket's start and length, and the codes, as Dask arrays."""
     like = xr.Variable("obs", np.empty(0, np.int64))
     lengths = chunked_variable(
@@ -64,12 +66,12 @@ def _span(places: tuple[Any, Any]) -> slice:
     return slice(int(first.min()), int((first + lengths).max()))
 
 
-def _select(places: tuple[Any, Any], codes: Any, labels: Any) -> Coded:
+def _select(places: tuple[Any, Any], codes: Any, labels: Any) -> CodedBaskets:
     first, lengths = places
     return select(first - first.min(), lengths, codes, labels)
 
 
-def _lengths(part: Coded) -> Any:
+def _lengths(part: CodedBaskets) -> Any:
     return np.diff(part.starts)
 
 
@@ -82,5 +84,5 @@ def _scatter(count: int, table: xr.Dataset) -> list[xr.Dataset]:
     return [table.isel(obs=np.flatnonzero(where == at)) for at in range(count)]
 
 
-def _group(*tables: xr.Dataset) -> tuple[Coded, Any]:
+def _group(*tables: xr.Dataset) -> tuple[CodedBaskets, Any]:
     return from_long(xr.concat(tables, "obs"))

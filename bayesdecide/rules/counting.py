@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from ..core.blocks import map_blocks, row_blocks
 from ..kernels.compiling import kernel
-from .expansion import Sets
-from .projection import Holders, Rows, bitsets, find_holders, gather, intersect, lay_out
-from .search import Frequent
+from .expansion import Itemsets
+from .projection import BasketRows, InvertedIndex, bitsets, find_holders, gather, intersect, lay_out
+from .search import FrequentItems
 
 _BLOCK_WORDS = 200_000_000
 
 
-def with_unanchored(sets: Sets, frequent: Frequent) -> Sets:
+def with_unanchored(sets: Itemsets, frequent: FrequentItems) -> Itemsets:
     """Add the subsets that hold no anchor, which the search skipped and rules still need."""
     if frequent.anchors == len(frequent.labels):
         return sets
@@ -30,12 +30,14 @@ def with_unanchored(sets: Sets, frequent: Frequent) -> Sets:
     codes[:, :-1] = -np.sort(-rests, axis=1)
     if frequent.anchors > 1:
         codes = codes[~pd.DataFrame(codes).duplicated().to_numpy()]
-    added = Sets(codes, (codes >= 0).sum(axis=1, dtype=codes.dtype), count_sets(frequent, codes))
-    return Sets(*(np.concatenate(pair) for pair in zip(sets, added, strict=True)))
+    added = Itemsets(
+        codes, (codes >= 0).sum(axis=1, dtype=codes.dtype), count_sets(frequent, codes)
+    )
+    return Itemsets(*(np.concatenate(pair) for pair in zip(sets, added, strict=True)))
 
 
 @singledispatch
-def count_sets(frequent: Frequent, codes: NDArray[Any]) -> NDArray[np.int64]:
+def count_sets(frequent: FrequentItems, codes: NDArray[Any]) -> NDArray[np.int64]:
     """Count the baskets that hold each row of `codes`. Counts over partitions simply add up."""
     items = len(frequent.labels)
     rank = np.append(np.argsort(frequent.code_of_rank), items).astype(codes.dtype)
@@ -52,7 +54,7 @@ def count_sets(frequent: Frequent, codes: NDArray[Any]) -> NDArray[np.int64]:
 
 
 @kernel
-def _count(table: Rows, holders: Holders, sets: Any) -> Any:
+def _count(table: BasketRows, holders: InvertedIndex, sets: Any) -> Any:
     """Count sorted sets of ranks, each run with the same first item from that item's baskets."""
     padding, length = len(holders.starts) - 1, sets.shape[1]
     counts, prefix_counts = np.empty(len(sets), np.int64), np.empty(length, np.int64)

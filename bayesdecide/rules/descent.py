@@ -15,7 +15,7 @@ import numpy as np
 
 from ..kernels.compiling import kernel
 from ..kernels.words import popcount
-from .projection import Rows, bitsets, intersect, lay_out
+from .projection import BasketRows, bitsets, intersect, lay_out
 
 FREQUENT, CLOSED, MAXIMAL = range(3)
 
@@ -25,7 +25,7 @@ _LEAST_TASK, _LEAST_BUDGET, _MOST_BUDGET = 2_000_000, 40_000_000, 2_000_000_000
 _MOST_WORDS = 1 << 21
 
 
-class Goal(NamedTuple):
+class SearchCriteria(NamedTuple):
     """Which itemsets a search reports. No set holds two of the `lone` first items."""
 
     min_count: int
@@ -58,14 +58,14 @@ def defer(deferred: Any, path: Any, candidates: Any, branches: int) -> None:
 
 @kernel
 def descend(  # one loop with its own stack, as Numba cannot cache a recursive kernel
-    table: Rows,
+    table: BasketRows,
     partners: Any,
     tally: Any,
     passed: int,
     path: Any,
     length: int,
     fixed: int,
-    goal: Goal,
+    goal: SearchCriteria,
     scan_work: int,
     found: Any,
     deferred: Any,
@@ -162,7 +162,7 @@ def descend(  # one loop with its own stack, as Numba cannot cache a recursive k
 
 @kernel
 def _count_pairs(
-    table: Rows, bits: Any, shifts: Any, row_of_bit: Any, item: int, pairs: Any
+    table: BasketRows, bits: Any, shifts: Any, row_of_bit: Any, item: int, pairs: Any
 ) -> None:
     """Count how often each partner occurs with `item`."""
     starts, items, _ = table

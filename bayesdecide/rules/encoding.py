@@ -27,7 +27,7 @@ from .basket_lists import encode_lists
 from .basket_parquet import list_readers
 from .chunked import chunked_arrays, from_chunked_baskets, from_chunked_long, from_collection
 from .matrix_items import from_dense, from_sparse, from_sparse_frame, is_one_hot, is_sparse_frame
-from .partitioned import Spread
+from .partitioned import PartitionedBaskets
 from .quantities import warn_of_sums, without_sums
 from .results import coded_dataset, item_labels
 from .table_items import basket_columns, from_long, long_columns, table_reading
@@ -133,7 +133,7 @@ def read_baskets(
         if options:
             raise ValueError(f"Parquet lists are read as they are. Leave out {listing(options)}.")
         if chunks:
-            return _as_dataset(Encoded(Spread.of([delayed(read) for read in readers])))
+            return _as_dataset(Encoded(PartitionedBaskets.of([delayed(read) for read in readers])))
         return _as_dataset(Encoded(join(list(map_blocks(call, readers, label="Reading")))))
     if basket is None and item is None:
         chunks = options.pop("chunks", None)
@@ -201,7 +201,7 @@ def _from_table(data: Table, basket: Columns, item: Any, bins: Bins) -> Encoded:
         return Encoded(from_sparse_frame(data), row_labels(data.index))
     table = without_sums(as_table(data))
     read, edges = table_reading(table, bins)
-    coded = Spread.of(Partitions(table).map(read)) if is_chunked(table) else read(table)
+    coded = PartitionedBaskets.of(Partitions(table).map(read)) if is_chunked(table) else read(table)
     attrs = {} if edges is None else {"bins": json.dumps(edges)}
     return Encoded(coded, table.indexes["obs"], attrs)
 
@@ -224,7 +224,9 @@ def _from_matrix(data: Any, item: Any) -> Encoded:
     if not is_chunked(matrix):
         return Encoded(from_dense(matrix.values, labels), row_labels(ids))
     rows = Partitions(xr.DataArray(matrix.data, dims=("obs", "item")))
-    return Encoded(Spread.of(rows.map(lambda x: from_dense(x.values, labels))), row_labels(ids))
+    return Encoded(
+        PartitionedBaskets.of(rows.map(lambda x: from_dense(x.values, labels))), row_labels(ids)
+    )
 
 
 def _ends_in_sums(matrix: NDArray[Any]) -> bool:
@@ -247,7 +249,7 @@ def _from_lists(data: Any) -> Encoded:
 
 def _as_dataset(encoded: Encoded) -> xr.Dataset:
     coded, ids, attrs = encoded
-    if isinstance(coded, Spread):
+    if isinstance(coded, PartitionedBaskets):
         starts, lengths, codes = chunked_arrays(coded)
     else:
         arrays = coded.starts[:-1], np.diff(coded.starts), coded.codes

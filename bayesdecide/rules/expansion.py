@@ -11,7 +11,7 @@ from ..kernels.compiling import kernel
 _BLOCK_ROWS, _MANY_CELLS = 100_000, 1 << 22
 
 
-class Sets(NamedTuple):
+class Itemsets(NamedTuple):
     """Itemsets: each row of `codes` holds `lengths` item codes, in any order, and then -1."""
 
     codes: NDArray[np.signedinteger]
@@ -41,12 +41,12 @@ def measure(stream: NDArray[np.int32], max_length: int) -> Records:
     return Records(stream, *_measure(stream, max_length))
 
 
-def expand(parts: list[Records], code_of_rank: NDArray[Any], max_length: int) -> Sets:
+def expand(parts: list[Records], code_of_rank: NDArray[Any], max_length: int) -> Itemsets:
     """Write every itemset. `parts` is emptied along the way, to free its memory."""
     total = int(sum(part.sets for part in parts))
     width = max((part.longest for part in parts), default=0)
     names = code_of_rank.astype(_code_dtype(len(code_of_rank), total * width))
-    sets = Sets(
+    sets = Itemsets(
         np.empty((total, max(width, 1)), names.dtype),
         np.empty(total, names.dtype),
         np.empty(total, np.int64),

@@ -15,7 +15,7 @@ from ..kernels.compiling import kernel
 _BLOCK_ROWS = 1_000_000
 
 
-class Index(NamedTuple):
+class ItemsetIndex(NamedTuple):
     """A hash table of itemsets. `slots` holds row numbers plus one."""
 
     item_keys: NDArray[np.uint64]
@@ -23,10 +23,10 @@ class Index(NamedTuple):
     slots: NDArray[np.uint32]
 
 
-def index_sets(codes: NDArray[Any], items: int) -> Index:
+def index_sets(codes: NDArray[Any], items: int) -> ItemsetIndex:
     """Index distinct itemsets, given as rows of codes padded with -1."""
     for salt in range(3):
-        index = Index(
+        index = ItemsetIndex(
             np.random.PCG64(salt).random_raw(items),
             np.empty(len(codes), np.uint64),
             np.zeros(2 << len(codes).bit_length(), np.uint32),
@@ -64,7 +64,7 @@ def _slot(keys: Any, slots: Any, key: Any) -> Any:
 
 
 @kernel
-def _insert(index: Index, codes: Any, start: int, stop: int) -> bool:
+def _insert(index: ItemsetIndex, codes: Any, start: int, stop: int) -> bool:
     item_keys, keys, slots = index
     for row in range(start, stop):
         keys[row] = key_of(item_keys, codes, row)

@@ -8,10 +8,10 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.labels import label_array, require_distinct
-from .basket_codes import Coded, recode, starts_of
+from .basket_codes import CodedBaskets, recode, starts_of
 
 
-def from_sparse(matrix: Any, labels: Any) -> Coded:
+def from_sparse(matrix: Any, labels: Any) -> CodedBaskets:
     """Read a SciPy sparse matrix, in which any positive value means that the item is there."""
     rows = matrix.tocsr(copy=True)
     rows.sum_duplicates()
@@ -27,7 +27,7 @@ def is_sparse_frame(data: Any) -> bool:
     return all(pd.isna(dtype.fill_value) or dtype.fill_value == 0 for dtype in data.dtypes)
 
 
-def from_sparse_frame(frame: pd.DataFrame) -> Coded:
+def from_sparse_frame(frame: pd.DataFrame) -> CodedBaskets:
     """Read a sparse pandas frame, in which any positive value means that the item is there."""
     arrays = [column.array for _, column in frame.items()]
     _check_amounts(np.nan_to_num(np.concatenate([array.sp_values for array in arrays])))
@@ -35,7 +35,7 @@ def from_sparse_frame(frame: pd.DataFrame) -> Coded:
     return _from_holders(held, len(frame), _column_labels(frame.columns, len(held)))
 
 
-def from_dense(matrix: NDArray[Any], labels: Any) -> Coded:
+def from_dense(matrix: NDArray[Any], labels: Any) -> CodedBaskets:
     """Read a 2-D array, in which any positive value means that the item is there."""
     _check_amounts(matrix)
     labels = _column_labels(labels, matrix.shape[1])
@@ -51,13 +51,13 @@ def is_one_hot(values: NDArray[Any]) -> bool:
     return values.dtype.kind in "biuf" and ((values == 0) | (values == 1) | pd.isna(values)).all()
 
 
-def from_one_hot(table: xr.Dataset) -> Coded:
+def from_one_hot(table: xr.Dataset) -> CodedBaskets:
     """Read a table with a column for each item, which is there where its value is positive."""
     held = [np.flatnonzero(np.where(pd.isna(x.values), 0, x.values) > 0) for x in table.values()]
     return _from_holders(held, table.sizes["obs"], label_array(table))
 
 
-def _from_holders(held: list[NDArray[Any]], size: int, labels: NDArray[Any]) -> Coded:
+def _from_holders(held: list[NDArray[Any]], size: int, labels: NDArray[Any]) -> CodedBaskets:
     """Turn the rows that hold each item into the items of each row."""
     lengths = np.zeros(size, np.int64)
     for rows in held:

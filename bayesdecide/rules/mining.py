@@ -9,11 +9,11 @@ import xarray as xr
 
 from ..core.errors import LimitError
 from .basket_sizes import count_by_size, size_coords
-from .descent import CLOSED, FREQUENT, MAXIMAL, Goal
+from .descent import CLOSED, FREQUENT, MAXIMAL, SearchCriteria
 from .encoding import encode
 from .measures import MEASURES, measure_names
 from .results import SIDES, assemble
-from .rule_search import Found, RuleSearch
+from .rule_search import FoundRules, RuleSearch
 from .search import frequent_items, search
 from .settings import item_mask, least_count, share, whole_number
 
@@ -62,7 +62,9 @@ def itemsets(
         raise ValueError(f"kind is {kind!r}; give 'frequent', 'closed' or 'maximal'.")
     coded = encode(data).coded
     count = least_count(min_support, min_count, coded.size)
-    goal = Goal(count, _at_most(max_length, "max_length", len(coded.labels)), _KINDS[kind])
+    goal = SearchCriteria(
+        count, _at_most(max_length, "max_length", len(coded.labels)), _KINDS[kind]
+    )
     frequent = frequent_items(coded, count)
     with _within_memory():
         sets = search(frequent, goal, whole_number(limit, "limit"))
@@ -163,7 +165,7 @@ def _at_most(value: int | None, name: str, ceiling: int) -> int:
 
 
 def _rule_dataset(
-    plan: RuleSearch, found: Found, names: list[str], binning: Mapping[str, Any]
+    plan: RuleSearch, found: FoundRules, names: list[str], binning: Mapping[str, Any]
 ) -> xr.Dataset:
     rows, sets, frequent, min_count = found
     counts = plan.counts(rows, sets)

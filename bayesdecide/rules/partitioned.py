@@ -18,13 +18,13 @@ from numpy.typing import NDArray
 from ..core.blocks import progress
 from ..core.partitions import compute, delayed, persist, shared
 from ..kernels.compiling import kernel
-from .basket_codes import Coded, join, shared_labels
+from .basket_codes import CodedBaskets, join, shared_labels
 from .basket_sizes import SizeCounts, add_counts, count_by_size, count_part_by_size
 from .counting import count_sets
-from .descent import FREQUENT, Goal
-from .expansion import Sets
-from .projection import Rows
-from .search import ANCHOR, Frequent, check_limit, frequent_items, search
+from .descent import FREQUENT, SearchCriteria
+from .expansion import Itemsets
+from .projection import BasketRows
+from .search import ANCHOR, FrequentItems, check_limit, frequent_items, search
 
 GROUP_ENTRIES = 2**23  # what one search holds; it grows once there would be over _MOST_GROUPS
 _MOST_GROUPS = 128
@@ -32,8 +32,8 @@ _WAVE = 8  # groups in flight, a bit of a byte each; between waves the limit is 
 
 
 @dataclass(frozen=True)
-class Spread:
-    """Baskets in parts that each hold a `Coded`, and what is known of them all."""
+class PartitionedBaskets:
+    """Baskets in parts that each hold a `CodedBaskets`, and what is known of them all."""
 
     parts: list[Any]
     sizes: list[int]
@@ -64,35 +64,39 @@ class Spread:
         """The number of baskets."""
         return sum(self.sizes)
 
-    def load(self) -> Coded:
+    def load(self) -> CodedBaskets:
         """Return all the baskets in memory."""
         return join(compute(self.parts), self.labels)
 
 
 @dataclass(frozen=True)
-class _SpreadFrequent(Frequent):
+class _PartitionedItems(FrequentItems):
     """The ranking of all the baskets' items. Its own `rows` are empty."""
 
-    spread: Spread
+    spread: PartitionedBaskets
 
     def ranking(self) -> Any:
         """Return a part that holds what a worker needs of this."""
         fields = {name: value for name, value in vars(self).items() if name != "spread"}
-        return shared(replace(Frequent(**fields), labels=np.arange(len(self.labels))))
+        return shared(replace(FrequentItems(**fields), labels=np.arange(len(self.labels))))
 
 
 @frequent_items.register
-def _frequent_items(coded: Spread, min_count: int, roles: Any = ANCHOR) -> Frequent:
+def _frequent_items(
+    coded: PartitionedBaskets, min_count: int, roles: Any = ANCHOR
+) -> FrequentItems:
     if sum(coded.entries) <= GROUP_ENTRIES:
         return frequent_items(coded.load(), min_count, roles)
-    nothing = Coded(np.zeros(1, np.uint32), np.zeros(0, np.uint32), coded.counts, coded.labels)
-    return _SpreadFrequent(**vars(frequent_items(nothing, min_count, roles)), spread=coded)
+    nothing = CodedBaskets(
+        np.zeros(1, np.uint32), np.zeros(0, np.uint32), coded.counts, coded.labels
+    )
+    return _PartitionedItems(**vars(frequent_items(nothing, min_count, roles)), spread=coded)
 
 
 @search.register
-def _search(frequent: _SpreadFrequent, goal: Goal, limit: int) -> Sets:
+def _search(frequent: _PartitionedItems, goal: SearchCriteria, limit: int) -> Itemsets:
     ranking, groups = frequent.ranking(), _groups(frequent)
-    found: list[Sets] = []
+    found: list[Itemsets] = []
     with progress("Mining", len(groups)) as bar:
         for wave in batched(groups, _WAVE):
             searches, parts = [], frequent.spread.parts
@@ -115,11 +119,11 @@ def _search(frequent: _SpreadFrequent, goal: Goal, limit: int) -> Sets:
         for sets in found
     ]
     _, lengths, counts = zip(*found, strict=True)
-    return Sets(*map(np.concatenate, (codes, lengths, counts)))
+    return Itemsets(*map(np.concatenate, (codes, lengths, counts)))
 
 
 @count_sets.register
-def _count_sets(frequent: _SpreadFrequent, codes: NDArray[Any]) -> NDArray[np.int64]:
+def _count_sets(frequent: _PartitionedItems, codes: NDArray[Any]) -> NDArray[np.int64]:
     ranking, wanted = frequent.ranking(), shared(codes)
     total = np.zeros(len(codes), np.int64)
     for parts in batched(frequent.spread.parts, _WAVE):
@@ -128,7 +132,7 @@ def _count_sets(frequent: _SpreadFrequent, codes: NDArray[Any]) -> NDArray[np.in
 
 
 @count_by_size.register
-def _count_by_size(coded: Spread, items: NDArray[np.intp]) -> SizeCounts:
+def _count_by_size(coded: PartitionedBaskets, items: NDArray[np.intp]) -> SizeCounts:
     count, wanted = partial(count_part_by_size, labels=len(coded.labels)), shared(items)
     waves = (
         compute([delayed(count, part, wanted) for part in parts])
@@ -137,7 +141,7 @@ def _count_by_size(coded: Spread, items: NDArray[np.intp]) -> SizeCounts:
     return reduce(add_counts, chain.from_iterable(waves))
 
 
-def _groups(frequent: _SpreadFrequent) -> list[range]:
+def _groups(frequent: _PartitionedItems) -> list[range]:
     """Split the anchors' ranks so that each group's baskets hold about as many entries."""
     length = frequent.counts.sum() / frequent.spread.size + 1
     entries = frequent.counts[frequent.code_of_rank[: frequent.anchors]] * length
@@ -151,51 +155,59 @@ def _runs(sizes: NDArray[Any], size: float) -> list[slice]:
     return [slice(*pair) for pair in pairwise([*cuts, len(sizes)])]
 
 
-def _bare(starts: Any, codes: Any) -> Coded:
+def _bare(starts: Any, codes: Any) -> CodedBaskets:
     """Hold baskets whose labels and counts are kept elsewhere."""
-    return Coded(starts, codes, np.empty(0, np.int64), np.empty(0))
+    return CodedBaskets(starts, codes, np.empty(0, np.int64), np.empty(0))
 
 
-def _renumbered(items: int, renumbers: list[NDArray[np.intp]], *parts: Coded) -> Coded:
+def _renumbered(
+    items: int, renumbers: list[NDArray[np.intp]], *parts: CodedBaskets
+) -> CodedBaskets:
     pairs = zip(renumbers, parts, strict=True)
     renumbered = [_bare(part.starts, new.astype(np.uint32)[part.codes]) for new, part in pairs]
     whole = join(renumbered, np.arange(items))
     return _bare(whole.starts, whole.codes)
 
 
-def _ranks(ranking: Frequent, least: int) -> NDArray[np.int32]:
+def _ranks(ranking: FrequentItems, least: int) -> NDArray[np.int32]:
     """Return each code's rank, or -1 below `least`. The last entry serves all codes beyond it."""
     rank = np.full(ranking.source_codes.max(initial=0) + 2, -1, np.int32)
     rank[ranking.source_codes[ranking.code_of_rank[least:]]] = np.arange(least, len(ranking.labels))
     return rank
 
 
-def _mark(groups: Sequence[range], ranking: Frequent, part: Coded) -> NDArray[np.uint8]:
+def _mark(groups: Sequence[range], ranking: FrequentItems, part: CodedBaskets) -> NDArray[np.uint8]:
     """Return for each basket a bit for each group of which it holds an item."""
     rank = _ranks(ranking, 0)
     bits = sum(((rank >= g.start) & (rank < g.stop)) << bit for bit, g in enumerate(groups))
     return _row_bits(part.starts, part.codes, np.asarray(bits, np.uint8))
 
 
-def _project(bit: int, least: int, ranking: Frequent, part: Coded, marks: Any) -> Coded:
+def _project(
+    bit: int, least: int, ranking: FrequentItems, part: CodedBaskets, marks: Any
+) -> CodedBaskets:
     """Return the baskets that are marked with this `bit`, as ranks from `least` up."""
     chosen = np.flatnonzero((marks & (1 << bit)).astype(bool))
     return _bare(*_ranked_rows(part.starts, part.codes, chosen, _ranks(ranking, least)))
 
 
-def _with_rows(ranking: Frequent, pieces: Sequence[Coded]) -> Frequent:
+def _with_rows(ranking: FrequentItems, pieces: Sequence[CodedBaskets]) -> FrequentItems:
     ranked = join(pieces, ranking.labels)
     counts = np.empty_like(ranked.counts)
     counts[ranking.code_of_rank] = ranked.counts
-    rows = Rows(ranked.starts, ranked.codes, np.ones(ranked.size, np.uint32))
+    rows = BasketRows(ranked.starts, ranked.codes, np.ones(ranked.size, np.uint32))
     return replace(ranking, counts=counts, rows=rows)
 
 
-def _search_group(roots: range, goal: Goal, limit: int, ranking: Frequent, *pieces: Coded) -> Sets:
+def _search_group(
+    roots: range, goal: SearchCriteria, limit: int, ranking: FrequentItems, *pieces: CodedBaskets
+) -> Itemsets:
     return search(_with_rows(ranking, pieces), goal, limit, roots)
 
 
-def _count_part(ranking: Frequent, codes: NDArray[Any], part: Coded) -> NDArray[np.int64]:
+def _count_part(
+    ranking: FrequentItems, codes: NDArray[Any], part: CodedBaskets
+) -> NDArray[np.int64]:
     ranked = _project(0, 0, ranking, part, np.ones(part.size, np.uint8))
     return count_sets(_with_rows(ranking, [ranked]), codes)
 

@@ -11,7 +11,7 @@ from ..kernels.words import popcount
 _MERGE_FROM = 512  # fewer rows than this fill so few words that merging cannot pay
 
 
-class Rows(NamedTuple):
+class BasketRows(NamedTuple):
     """Row ``r`` holds ``items[starts[r] : starts[r + 1]]`` and counts ``weights[r]`` times."""
 
     starts: NDArray[np.uint32]
@@ -19,7 +19,7 @@ class Rows(NamedTuple):
     weights: NDArray[np.uint32]
 
 
-class Holders(NamedTuple):
+class InvertedIndex(NamedTuple):
     """The rows that hold item ``i`` are ``rows[starts[i] : starts[i + 1]]``, if it is listed."""
 
     starts: NDArray[np.int64]
@@ -27,7 +27,7 @@ class Holders(NamedTuple):
 
 
 @kernel
-def find_holders(table: Rows, counts: Any) -> Holders:
+def find_holders(table: BasketRows, counts: Any) -> InvertedIndex:
     """List the rows of the first items, which occur in `counts` rows each."""
     starts, items, _ = table
     listed = len(counts)
@@ -40,11 +40,11 @@ def find_holders(table: Rows, counts: Any) -> Holders:
             slot = np.uint32(min(items[entry], listed))  # the other items share one spare cell
             rows[np.uint64(free[slot])] = row
             free[slot] += slot < listed
-    return Holders(bounds, rows)
+    return InvertedIndex(bounds, rows)
 
 
 @kernel
-def gather(table: Rows, chosen: Any, local: Any, width: int, shortest: int) -> Rows:
+def gather(table: BasketRows, chosen: Any, local: Any, width: int, shortest: int) -> BasketRows:
     """Copy the `chosen` rows with item ``i`` renamed ``local[i] - 1``, or dropped where that is -1.
 
     Rows left with fewer than `shortest` items are dropped, and equal rows are merged if the
@@ -82,7 +82,7 @@ def gather(table: Rows, chosen: Any, local: Any, width: int, shortest: int) -> R
             slots[slot], masks[kept] = kept + 1, mask
         new_weights[kept], new_starts[kept + 1] = weights[row], end
         kept += 1
-    return Rows(new_starts[: kept + 1], new_items[: new_starts[kept]], new_weights[:kept])
+    return BasketRows(new_starts[: kept + 1], new_items[: new_starts[kept]], new_weights[:kept])
 
 
 @kernel
@@ -118,7 +118,7 @@ def lay_out(weights: Any) -> Any:
 
 
 @kernel
-def bitsets(table: Rows, row_of_bit: Any, width: int, room: int) -> Any:
+def bitsets(table: BasketRows, row_of_bit: Any, width: int, room: int) -> Any:
     """Return `room` bitsets, of which the first `width` mark the rows that hold each item."""
     starts, items, _ = table
     words = len(row_of_bit) // 64

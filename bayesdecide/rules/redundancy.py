@@ -7,7 +7,7 @@ import xarray as xr
 
 from ..core.blocks import row_blocks
 from ..kernels.compiling import kernel
-from .lookup import Index, find, index_sets, key_of
+from .lookup import ItemsetIndex, find, index_sets, key_of
 from .results import item_labels, on_rule_dim, read_rules, read_subsets
 
 _BLOCK_RULES = 50_000
@@ -56,7 +56,7 @@ def prune(rules: xr.Dataset) -> xr.Dataset:
 
 
 @kernel
-def _rows_of(index: Index, codes: Any) -> Any:
+def _rows_of(index: ItemsetIndex, codes: Any) -> Any:
     item_keys, keys, slots = index
     rows = np.empty(len(codes), np.int64)
     for row in range(len(codes)):
@@ -66,7 +66,7 @@ def _rows_of(index: Index, codes: Any) -> Any:
 
 @kernel
 def _settle(
-    index: Index, codes: Any, rows: Any, consequent: int, own: Any, best: Any, settled: Any
+    index: ItemsetIndex, codes: Any, rows: Any, consequent: int, own: Any, best: Any, settled: Any
 ) -> None:
     """Set `best`, the highest `own` confidence among a set's proper subsets, for each of `rows`.
 

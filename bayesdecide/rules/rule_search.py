@@ -7,24 +7,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import LimitError
-from .basket_codes import Coded
+from .basket_codes import CodedBaskets
 from .counting import with_unanchored
-from .descent import FREQUENT, Goal
-from .expansion import Sets
+from .descent import FREQUENT, SearchCriteria
+from .expansion import Itemsets
 from .measures import MEASURES, Counts
-from .search import ANCHOR, LONE, OTHER, UNUSED, Frequent, frequent_items, search
-from .splits import Sides, split_sets
+from .search import ANCHOR, LONE, OTHER, UNUSED, FrequentItems, frequent_items, search
+from .splits import RuleConstraints, split_sets
 
 _POOL = 100  # without a threshold, the top k are chosen from this many times k rules
 _BOUNDED_BY_SUPPORT = ("count", "support", "leverage")
 
 
-class Found(NamedTuple):
+class FoundRules(NamedTuple):
     """Rules, each as the rows in `sets` of its union, antecedent and consequent."""
 
     rows: NDArray[np.int32]
-    sets: Sets
-    frequent: Frequent
+    sets: Itemsets
+    frequent: FrequentItems
     min_count: int
 
 
@@ -32,7 +32,7 @@ class Found(NamedTuple):
 class RuleSearch:
     """Everything that defines a search but its support. The masks are over the baskets' items."""
 
-    coded: Coded
+    coded: CodedBaskets
     min_confidence: float
     max_length: int
     max_consequent: int
@@ -40,15 +40,17 @@ class RuleSearch:
     consequent: NDArray[np.bool_]
     limit: int
 
-    def at(self, min_count: int, top: int | None = None, by: str = "count") -> Found:
+    def at(self, min_count: int, top: int | None = None, by: str = "count") -> FoundRules:
         """Find the rules that reach `min_count`: all of them, or the `top` ones in order."""
         frequent = frequent_items(self.coded, min_count, self._roles())
         sets = search(
-            frequent, Goal(min_count, self.max_length, FREQUENT, frequent.lone), self.limit
+            frequent,
+            SearchCriteria(min_count, self.max_length, FREQUENT, frequent.lone),
+            self.limit,
         )
         sets = with_unanchored(sets, frequent)
         kept = frequent.source_codes
-        sides = Sides(self.antecedent[kept], self.consequent[kept], self.max_consequent)
+        sides = RuleConstraints(self.antecedent[kept], self.consequent[kept], self.max_consequent)
         blocks, total = [np.empty((0, 3), np.int32)], 0
         for block in split_sets(sets, sides, self.min_confidence):
             blocks.append(block)
@@ -63,9 +65,11 @@ class RuleSearch:
                     "allows, raise limit."
                 )
         rows = np.concatenate(blocks)
-        return Found(self._best(rows, sets, top, by) if top else rows, sets, frequent, min_count)
+        return FoundRules(
+            self._best(rows, sets, top, by) if top else rows, sets, frequent, min_count
+        )
 
-    def top(self, top: int, by: str) -> Found:
+    def top(self, top: int, by: str) -> FoundRules:
         """Lower the support step by step until the `top` rules are settled."""
         bounded, baskets = by in _BOUNDED_BY_SUPPORT, self.coded.size
         wanted = top if bounded else _POOL * top
@@ -83,7 +87,7 @@ class RuleSearch:
             # Dense data explodes within a few percent of full support, so steps start short.
             count -= max(1, min(count // 4, (baskets - count) // 3 + baskets // 100))
 
-    def counts(self, rows: NDArray[np.int32], sets: Sets) -> Counts:
+    def counts(self, rows: NDArray[np.int32], sets: Itemsets) -> Counts:
         """Return the 2 by 2 table of each rule."""
         xy, x, y = (sets.counts[column] for column in rows.T)
         return Counts(xy, x, y, self.coded.size)
@@ -96,10 +100,12 @@ class RuleSearch:
         cases = [right & ~left & single, anchors, left | right]
         return np.select(cases, [LONE, ANCHOR, OTHER], UNUSED)
 
-    def _scores(self, rows: NDArray[np.int32], sets: Sets, by: str) -> Any:
+    def _scores(self, rows: NDArray[np.int32], sets: Itemsets, by: str) -> Any:
         return MEASURES[by](self.counts(rows, sets))
 
-    def _best(self, rows: NDArray[np.int32], sets: Sets, top: int, by: str) -> NDArray[np.int32]:
+    def _best(
+        self, rows: NDArray[np.int32], sets: Itemsets, top: int, by: str
+    ) -> NDArray[np.int32]:
         """Rank by the measure, then the more frequent first, then the shorter."""
         scores = self._scores(rows, sets, by)
         if len(rows) > top:

@@ -14,9 +14,9 @@ from ..core.blocks import map_blocks, progress
 from ..core.errors import LimitError
 from .basket_codes import recode
 from .branching import explore
-from .descent import FREQUENT, MAXIMAL, Goal
-from .expansion import Records, Sets, expand, measure
-from .projection import Holders, Rows, find_holders, gather
+from .descent import FREQUENT, MAXIMAL, SearchCriteria
+from .expansion import Itemsets, Records, expand, measure
+from .projection import BasketRows, InvertedIndex, find_holders, gather
 
 # Every set found holds an anchor. A lone item is an anchor that never joins another of its kind.
 LONE, ANCHOR, OTHER, UNUSED = range(4)
@@ -28,7 +28,7 @@ _LONG_SEARCH, _REHEARSALS = 5_000_000_000, (512, 128, 32, 8)
 
 
 @dataclass(frozen=True)
-class Frequent:
+class FrequentItems:
     """The frequent items, coded in the order of their labels, and the baskets cut down to them.
 
     In `rows` an item goes by its rank in the search: the `anchors` first, then the rarest first.
@@ -38,16 +38,16 @@ class Frequent:
     counts: NDArray[np.int64]
     source_codes: NDArray[np.intp]
     code_of_rank: NDArray[np.intp]
-    rows: Rows
+    rows: BasketRows
     anchors: int
     lone: int
 
 
-class Task(NamedTuple):
+class SearchTask(NamedTuple):
     """The arguments of `explore`."""
 
-    table: Rows
-    holders: Holders
+    table: BasketRows
+    holders: InvertedIndex
     items: int
     prefix: NDArray[np.int32]
     candidates: NDArray[np.int32]
@@ -55,7 +55,7 @@ class Task(NamedTuple):
 
 
 @singledispatch
-def frequent_items(coded: Any, min_count: int, roles: Any = ANCHOR) -> Frequent:
+def frequent_items(coded: Any, min_count: int, roles: Any = ANCHOR) -> FrequentItems:
     """Keep the items that are frequent and that have a role, given for all or for each."""
     roles = np.broadcast_to(roles, len(coded.labels))
     kept = np.flatnonzero((coded.counts >= min_count) & (roles != UNUSED))
@@ -65,13 +65,15 @@ def frequent_items(coded: Any, min_count: int, roles: Any = ANCHOR) -> Frequent:
     rank = np.full(len(coded.labels), -1)
     rank[kept[code_of_rank]] = np.arange(len(kept))
     ranked = recode(coded.starts, coded.codes, kept, rank)
-    rows = Rows(ranked.starts, ranked.codes, np.ones(coded.size, np.uint32))
+    rows = BasketRows(ranked.starts, ranked.codes, np.ones(coded.size, np.uint32))
     lone, anchors = (int((roles[kept] <= role).sum()) for role in (LONE, ANCHOR))
-    return Frequent(coded.labels[kept], counts, kept, code_of_rank, rows, anchors, lone)
+    return FrequentItems(coded.labels[kept], counts, kept, code_of_rank, rows, anchors, lone)
 
 
 @singledispatch
-def search(frequent: Frequent, goal: Goal, limit: int, roots: range | None = None) -> Sets:
+def search(
+    frequent: FrequentItems, goal: SearchCriteria, limit: int, roots: range | None = None
+) -> Itemsets:
     """Find the itemsets that meet `goal`, or raise as soon as there must be more than `limit`.
 
     With `roots`, find only those whose first item has one of these ranks.
@@ -86,11 +88,11 @@ def search(frequent: Frequent, goal: Goal, limit: int, roots: range | None = Non
 
 
 def _run_tasks(
-    frequent: Frequent, goal: Goal, limit: int, roots: range | None = None
+    frequent: FrequentItems, goal: SearchCriteria, limit: int, roots: range | None = None
 ) -> Iterator[tuple[Records, int]]:
     """Yield each task's records and the work done so far, while the limit holds."""
 
-    def run(task: Task) -> tuple[Records, list[Task], int]:
+    def run(task: SearchTask) -> tuple[Records, list[SearchTask], int]:
         found, deferred, work = explore(*task, goal)
         return measure(found, goal.max_length), list(_later_tasks(task, deferred)), work
 
@@ -114,7 +116,7 @@ def _run_tasks(
                 yield records, done
 
 
-def _rehearse(frequent: Frequent, goal: Goal, limit: int) -> None:
+def _rehearse(frequent: FrequentItems, goal: SearchCriteria, limit: int) -> None:
     """Raise if the first baskets alone pass the limit, which they show at a fraction of the cost.
 
     A set that reaches the count in some of the baskets does so in all, and if closed stays closed.
@@ -138,7 +140,9 @@ def _label_order(labels: NDArray[Any]) -> Any:
     return sorted(range(len(keys)), key=keys.__getitem__)
 
 
-def _first_tasks(frequent: Frequent, goal: Goal, roots: range | None) -> list[Task]:
+def _first_tasks(
+    frequent: FrequentItems, goal: SearchCriteria, roots: range | None
+) -> list[SearchTask]:
     counts = frequent.counts[frequent.code_of_rank]
     items, baskets = len(counts), len(frequent.rows.weights)
     ranks = np.arange(items, dtype=np.int32)
@@ -152,7 +156,7 @@ def _first_tasks(frequent: Frequent, goal: Goal, roots: range | None) -> list[Ta
     block = rows // max(_TASK_ROWS, int(counts[first:rare].sum()) // _ROOT_TASKS)
     cuts = [*(first + np.flatnonzero(np.diff(block, prepend=-1))).tolist(), rare]
     tasks = [
-        Task(frequent.rows, holders, items, ranks[:0], ranks[start:], stop - start)
+        SearchTask(frequent.rows, holders, items, ranks[:0], ranks[start:], stop - start)
         for start, stop in pairwise(cuts)
     ]
     if listed < items:
@@ -160,19 +164,21 @@ def _first_tasks(frequent: Frequent, goal: Goal, roots: range | None) -> list[Ta
         common = gather(frequent.rows, np.arange(baskets, dtype=np.uint32), local, items - rare, 1)
         np.add(common.items, rare, out=common.items)
         tasks.append(
-            Task(common, find_holders(common, counts[:0]), items, ranks[:0], ranks[rare:], 0)
+            SearchTask(common, find_holders(common, counts[:0]), items, ranks[:0], ranks[rare:], 0)
         )
     return tasks
 
 
-def _later_tasks(task: Task, stream: NDArray[np.int32]) -> Iterator[Task]:
+def _later_tasks(task: SearchTask, stream: NDArray[np.int32]) -> Iterator[SearchTask]:
     while len(stream):
         branches, prefix, candidates = stream[:3].tolist()
         body, stream = stream[3 : 3 + prefix + candidates], stream[3 + prefix + candidates :]
         yield task._replace(prefix=body[:prefix], candidates=body[prefix:], branches=branches)
 
 
-def check_limit(sets: float, longest: int, fruitless: int, goal: Goal, limit: int) -> None:
+def check_limit(
+    sets: float, longest: int, fruitless: int, goal: SearchCriteria, limit: int
+) -> None:
     """Raise if the search has passed the limit, or is sure to."""
     frequent = goal.kind == FREQUENT
     # Every subset of a frequent set is frequent, and at least half of them hold an anchor.

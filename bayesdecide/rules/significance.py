@@ -15,7 +15,7 @@ from ..core.samples import Seed, resolve_seed
 from ..kernels.compiling import kernel
 from ..kernels.intervals import Interval
 from .basket_sizes import expected_counts, has_sizes
-from .lookup import Index, find, index_sets, key_of
+from .lookup import ItemsetIndex, find, index_sets, key_of
 from .posterior import intervals
 from .results import item_labels, on_rule_dim, read_rules, read_subsets, require
 from .settings import share
@@ -109,7 +109,7 @@ class _Subsets(NamedTuple):
     The last of each is that of the empty set.
     """
 
-    lookup: Index
+    lookup: ItemsetIndex
     counts: NDArray[np.int64]
     expected: Floats
 
@@ -204,7 +204,7 @@ def _worst_test(subsets: _Subsets, side: Any, other: Any, least: int, log_fdr: f
 
 
 @kernel
-def _subsets_of(index: Index, left: Any, right: Any) -> Any:
+def _subsets_of(index: ItemsetIndex, left: Any, right: Any) -> Any:
     """Return the rows of the itemsets that the tests of these rules look up."""
     item_keys, keys, slots = index
     used = np.zeros(len(keys) + 1, np.bool_)  # the last stands for any set that is not listed

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from ..core.blocks import map_blocks
 from ..kernels.compiling import kernel
-from .expansion import Sets
-from .lookup import Index, find, index_sets
+from .expansion import Itemsets
+from .lookup import ItemsetIndex, find, index_sets
 
 _BLOCK_SPLITS = 200_000
 
 
-class Sides(NamedTuple):
+class RuleConstraints(NamedTuple):
     """Which item codes may stand on each side, and how many on the right."""
 
     antecedent: NDArray[np.bool_]
@@ -24,7 +24,9 @@ class Sides(NamedTuple):
     max_consequent: int
 
 
-def split_sets(sets: Sets, sides: Sides, min_confidence: float) -> Iterator[NDArray[np.int32]]:
+def split_sets(
+    sets: Itemsets, sides: RuleConstraints, min_confidence: float
+) -> Iterator[NDArray[np.int32]]:
     """Yield blocks of rules, each as the rows in `sets` of its union, antecedent and consequent."""
     index = index_sets(sets.codes, len(sides.antecedent))
     ways = [
@@ -45,7 +47,13 @@ def split_sets(sets: Sets, sides: Sides, min_confidence: float) -> Iterator[NDAr
 
 @kernel
 def _split(
-    sets: Sets, index: Index, sides: Sides, least: float, start: int, stop: int, rules: Any
+    sets: Itemsets,
+    index: ItemsetIndex,
+    sides: RuleConstraints,
+    least: float,
+    start: int,
+    stop: int,
+    rules: Any,
 ) -> int:
     """Grow each set's consequents depth first; confidence only falls as a consequent grows."""
     codes, lengths, counts = sets

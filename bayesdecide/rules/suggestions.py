@@ -11,9 +11,9 @@ from ..core.blocks import map_blocks, row_blocks
 from ..core.errors import listing
 from ..core.tables import as_table
 from ..kernels.compiling import kernel
-from .basket_codes import Coded, recode
+from .basket_codes import CodedBaskets, recode
 from .encoding import Encoded, encode, is_table
-from .partitioned import Spread
+from .partitioned import PartitionedBaskets
 from .results import item_labels, on_rule_dim, read_rules, sort_key
 from .settings import whole_number
 
@@ -58,7 +58,7 @@ def recommend(
     left, right, counts = read_rules(rules)
     order = np.lexsort((-counts.xy, sort_key(rules, by)))
     coded, ids, _ = _encode_like(rules, baskets)
-    coded = coded.load() if isinstance(coded, Spread) else coded
+    coded = coded.load() if isinstance(coded, PartitionedBaskets) else coded
     most = len(labels) if top is None else min(whole_number(top, "top"), len(labels))
     basket, rank, item, rule = _match(_in_terms_of(coded, labels), left[order], right[order], most)
     rule = order[rule]
@@ -98,7 +98,7 @@ def _as_present(data: Any, labels: NDArray[Any]) -> Any:
     return table > 0 if numbers and not set(table).isdisjoint(labels.tolist()) else data
 
 
-def _in_terms_of(coded: Coded, labels: NDArray[Any]) -> Coded:
+def _in_terms_of(coded: CodedBaskets, labels: NDArray[Any]) -> CodedBaskets:
     """Renumber the baskets' items as the rules do, dropping those that no rule can hold."""
     code = {label: at for at, label in enumerate(labels.tolist())}
     theirs = coded.labels.tolist()
@@ -113,7 +113,9 @@ def _in_terms_of(coded: Coded, labels: NDArray[Any]) -> Coded:
     return recode(coded.starts, coded.codes, labels, renumber)
 
 
-def _match(coded: Coded, left: NDArray[Any], right: NDArray[Any], most: int) -> NDArray[np.int64]:
+def _match(
+    coded: CodedBaskets, left: NDArray[Any], right: NDArray[Any], most: int
+) -> NDArray[np.int64]:
     """Return basket, rank, item and rule for each suggestion, given the rules best first."""
     # A rule is filed under its rarest item, and checked only against the baskets with that one.
     rarity = np.append(coded.counts, coded.size + 1).astype(np.uint32)

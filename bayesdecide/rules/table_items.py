@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ..core.errors import listing, plain
 from ..core.tables import is_numeric, require_columns
 from ..io.totals import names_a_sum
-from .basket_codes import Coded, recode, starts_of
+from .basket_codes import CodedBaskets, recode, starts_of
 from .basket_lists import are_gaps, encode_lists, number_items
 from .matrix_items import from_one_hot, is_one_hot
 from .quantities import holds_quantities, warn_of_sums
@@ -50,7 +50,7 @@ def long_columns(table: xr.Dataset, basket: Any, item: Any, bins: Any) -> xr.Dat
     return table[names]
 
 
-def from_long(table: xr.Dataset) -> tuple[Coded, Any]:
+def from_long(table: xr.Dataset) -> tuple[CodedBaskets, Any]:
     """Group the result of `long_columns`. Returns the baskets and their labels."""
     *keys, item = table.data_vars
     codes, labels, renumber = number_items(table[item].values)
@@ -93,7 +93,7 @@ def _number_baskets(table: xr.Dataset, keys: list[Any]) -> tuple[NDArray[np.intp
 
 def table_reading(
     table: xr.Dataset, bins: int | Mapping[Any, Any] | None
-) -> tuple[Callable[[xr.Dataset], Coded], Edges | None]:
+) -> tuple[Callable[[xr.Dataset], CodedBaskets], Edges | None]:
     """Settle how a table with a row for each basket is read: the reader, and any bins' edges."""
     if not table.data_vars:
         raise ValueError("The table has no columns, so its rows hold no items.")
@@ -115,16 +115,16 @@ def table_reading(
     return partial(_from_cells, edges), edges
 
 
-def _from_list_column(table: xr.Dataset) -> Coded:
+def _from_list_column(table: xr.Dataset) -> CodedBaskets:
     (column,) = table.values()
     return encode_lists(column.values)
 
 
-def _from_ragged(table: xr.Dataset) -> Coded:
+def _from_ragged(table: xr.Dataset) -> CodedBaskets:
     return encode_lists(np.column_stack([column.values for column in table.values()]).tolist())
 
 
-def _from_cells(edges: Edges, table: xr.Dataset) -> Coded:
+def _from_cells(edges: Edges, table: xr.Dataset) -> CodedBaskets:
     codes = np.empty((table.sizes["obs"], len(table.data_vars)), np.uint32)
     labels: list[str | None] = []
     for at, (name, column) in enumerate(table.data_vars.items()):

@@ -5,28 +5,28 @@ from collections.abc import Callable, Iterable
 from itertools import pairwise
 
 from .amounts import is_currency
-from .cells import PROOF, Shape
-from .columns import Column
+from .cells import PROOF, Form
+from .columns import TextColumn
 from .options import CELLS, option
 
-_ORDERS = {True: Shape.DAY_FIRST, False: Shape.MONTH_FIRST}
+_ORDERS = {True: Form.DAY_FIRST, False: Form.MONTH_FIRST}
 
 
-def settle(columns: Iterable[Column], sep: str) -> None:
+def settle(columns: Iterable[TextColumn], sep: str) -> None:
     """Settle every column. One that proves a decimal mark or a date order helps the others.
 
     One error names all the columns that cannot be settled.
     """
     columns, faults = list(columns), []
 
-    def each(kind: str | None, step: Callable[[Column], None]) -> None:
+    def each(kind: str | None, step: Callable[[TextColumn], None]) -> None:
         for column in (column for column in columns if kind in (None, column.kind)):
             try:
                 step(column)
             except ValueError as error:
                 faults.append(str(error))
 
-    def proved[T](kind: str, proofs: dict[T, Shape]) -> set[T]:
+    def proved[T](kind: str, proofs: dict[T, Form]) -> set[T]:
         tallies = [column.seen for column in columns if column.kind == kind]
         return {fact for fact, shape in proofs.items() if any(t.of(shape) for t in tallies)}
 
@@ -40,7 +40,7 @@ def settle(columns: Iterable[Column], sep: str) -> None:
         raise ValueError("\n- ".join(heading + faults))
 
 
-def _settle_decimal(column: Column, marks: set[str], sep: str) -> None:
+def _settle_decimal(column: TextColumn, marks: set[str], sep: str) -> None:
     """Choose the decimal mark, given the `marks` that the file's columns have proved."""
     given, seen = column.options.decimal, column.seen
     own = [mark for mark, shape in PROOF.items() if seen.of(shape)]
@@ -52,7 +52,7 @@ def _settle_decimal(column: Column, marks: set[str], sep: str) -> None:
             f"{given or '.'!r}{'' if given else ' elsewhere'}. Use one mark throughout"
             + (f", or pass {choices[1]}." if sep == CELLS and not given else ".")
         )
-    doubts = [s for s in (Shape.EITHER_COMMA, Shape.EITHER_POINT) if seen.of(s)]
+    doubts = [s for s in (Form.EITHER_COMMA, Form.EITHER_POINT) if seen.of(s)]
     mark = given or next(iter(own), None)
     if not mark and (marks == {"."} or (marks == {","} and sep not in (",", CELLS))):
         (mark,) = marks
@@ -60,10 +60,10 @@ def _settle_decimal(column: Column, marks: set[str], sep: str) -> None:
         # Semicolons where there were commas mean that another program saved this file.
         same = (column.before.get("sep") == ";") == (sep == ";")
         mark = (same and column.before.get("decimal")) or _mark_of_money(column, doubts, sep)
-    usual = doubts == [Shape.EITHER_POINT] and sep not in ";\t" and not is_currency(column.unit)
-    if sep == CELLS and mark == "," and not given and seen.of(Shape.EITHER_POINT):
+    usual = doubts == [Form.EITHER_POINT] and sep not in ";\t" and not is_currency(column.unit)
+    if sep == CELLS and mark == "," and not given and seen.of(Form.EITHER_POINT):
         # A workbook's own numbers come with a point, whatever mark its cells of text have.
-        mark, usual, doubts = None, False, [Shape.EITHER_POINT]
+        mark, usual, doubts = None, False, [Form.EITHER_POINT]
     if not mark and doubts and (marks or not usual):
         raise ValueError(
             f"{column.subject} has {seen.of(doubts[0])[0].example}, whose mark may set off "
@@ -73,18 +73,18 @@ def _settle_decimal(column: Column, marks: set[str], sep: str) -> None:
     column.record |= {"decimal": mark, "sep": sep} if mark else {}
 
 
-def _mark_of_money(column: Column, doubts: list[Shape], sep: str) -> str | None:
+def _mark_of_money(column: TextColumn, doubts: list[Form], sep: str) -> str | None:
     """Money has no three decimals in ``$1,200``, nor in ``1.200 €`` beside ``800 €``."""
     if not is_currency(column.unit) or len(doubts) != 1:
         return None
-    hundreds = any(re.fullmatch(r"\D*\d{3}\D*", x) for x in column.seen.texts([Shape.INTEGER]))
-    if doubts == [Shape.EITHER_POINT]:
+    hundreds = any(re.fullmatch(r"\D*\d{3}\D*", x) for x in column.seen.texts([Form.INTEGER]))
+    if doubts == [Form.EITHER_POINT]:
         return "," if hundreds else None
     pointed = column.unit in ("$", "£", "¥", "₹", "CHF") and sep != ";"
     return "." if hundreds or pointed else None
 
 
-def _settle_century(column: Column) -> None:
+def _settle_century(column: TextColumn) -> None:
     """Keep years of two digits that run across 68 and 69, as births do, in one century."""
     years, first = sorted(column.short_years - {-1}), column.before.get("first_year")
     if not first and any(a < 69 <= b <= a + 10 for a, b in pairwise(years)):
@@ -93,10 +93,10 @@ def _settle_century(column: Column) -> None:
     column.record |= {"first_year": first} if first else {}
 
 
-def _settle_date_order(column: Column, orders: set[bool]) -> None:
+def _settle_date_order(column: TextColumn, orders: set[bool]) -> None:
     """Choose between day first and month first, given the `orders` that the file has proved."""
     given, seen = column.options.dayfirst, column.seen
-    dotted = [text for text in seen.texts([Shape.DATE]) if re.match(r"\d\d?\.\d", text)]
+    dotted = [text for text in seen.texts([Form.DATE]) if re.match(r"\d\d?\.\d", text)]
     if given is False and dotted and all(int(text.split(".")[0]) <= 12 for text in dotted):
         raise ValueError(
             f"{column.subject} has {dotted[0]!r}, and such dates are always read day first. "
@@ -113,7 +113,7 @@ def _settle_date_order(column: Column, orders: set[bool]) -> None:
     if len(chosen := chosen or orders or recalled) == 1:
         (column.dayfirst,) = chosen
         column.record["dayfirst"] = column.dayfirst
-    elif either := seen.of(Shape.EITHER_DATE):
+    elif either := seen.of(Form.EITHER_DATE):
         raise ValueError(
             f"{column.subject} has {either[0].example}, where the day or "
             f"the month may come first. Pass {option('dayfirst', True)} or "
