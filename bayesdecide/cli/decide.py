@@ -57,7 +57,7 @@ def _limit(text: str) -> Limit:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ..decision.summaries import Tally, summary
+    from ..decision.summaries import ResultSummary, summary
     from ..frames import to_frame
     from ..io.output import check_output, write_tables
 
@@ -65,7 +65,7 @@ def run(arguments: argparse.Namespace) -> None:
     check_output(arguments.output, filter(None, inputs))
     fit = open_fit(arguments)
     policy, additions = open_policy(arguments, fit), _additions(arguments, fit)
-    tally = Tally()
+    tally = ResultSummary()
     notes: list[str] = []
     first: list[xr.Dataset] = []  # the first piece and its result, for the plots
     waiting: deque[xr.Dataset] = deque()  # the pieces that are being decided

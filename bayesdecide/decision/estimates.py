@@ -28,7 +28,7 @@ from .optimum_errors import batch_error, batches
 from .pairing import bounds_reader
 from .policy import Policy
 from .quadrature.rules import DrawnOutcomes, by_amounts
-from .search import Search
+from .search import ScalarSearch
 
 _ATOM = 0.05  # a value that holds this share of the draws is no accident of the sampler
 _TOLERANCE = 1e-8
@@ -183,12 +183,12 @@ def _searched(
     limits = bounds_reader(Policy.of(loss.function, bounds=bounds), cases)
     (best, mcse), at_bound = np.zeros((2, cases.size)), np.zeros(cases.size, bool)
 
-    def search(y: Floats, rows: slice) -> Search:
+    def search(y: Floats, rows: slice) -> ScalarSearch:
         rule = DrawnOutcomes(y).rule(np.arange(len(y)))
         low, high = np.broadcast_to(limits(rows)[..., 0], (len(y), 2)).T
         typical = np.sort(y)[:, (_QUANTILES * (y.shape[1] - 1)).astype(int)]
         objective = by_amounts(loss, rule, rows.start)
-        return Search(objective, low, high, typical, _TOLERANCE, cases, np.r_[rows])
+        return ScalarSearch(objective, low, high, typical, _TOLERANCE, cases, np.r_[rows])
 
     def work(rows: slice) -> None:
         y = read(rows)

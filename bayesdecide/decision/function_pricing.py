@@ -18,10 +18,10 @@ from ..losses.of_points import checked_quantile
 from ..predictive import Predictive, StatePredictive
 from .loss_functions import LossFunction
 from .optimum_errors import describe
-from .pricing import ListedPricing, Pricing, Summary
+from .pricing import ListedPricing, Pricing, RiskArrays
 from .quadrature.quantities import outcomes_of
-from .quadrature.rules import Indexes, Losses, Rule, by_amounts, refined
-from .search import Search
+from .quadrature.rules import Indexes, Losses, QuadratureRule, by_amounts, refined
+from .search import ScalarSearch
 from .simulation_kernel import uniforms
 
 _TOLERANCE = 5e-4
@@ -46,7 +46,9 @@ def _blocks(count: int, values: int) -> list[slice]:
     return row_blocks(count, min(_BLOCK_VALUES // values, _MOST_CASES))
 
 
-def _losses(loss: LossFunction, rule: Rule, actions: NDArray[Any], first_row: int) -> Losses:
+def _losses(
+    loss: LossFunction, rule: QuadratureRule, actions: NDArray[Any], first_row: int
+) -> Losses:
     return Losses(rule, loss(rule.nodes, actions, first_row + rule.cases))
 
 
@@ -112,7 +114,7 @@ class QuantityPricing(ListedPricing):
         y = simulated_outcomes(self.predictive, rows, seed, first_row, self.draws)
         return np.where(taken, self.loss(y, actions, rows), 0).sum(axis=0), expected.sum(axis=0)
 
-    def _summarise(self, rows: slice, interval: Interval, summary: Summary) -> Floats:
+    def _summarise(self, rows: slice, interval: Interval, summary: RiskArrays) -> Floats:
         risks, error = self._integrated(rows, None, draws=True)
         certain = np.ones((1, 1, self.draws))
         risk_ci = self._summarise_draws(certain, risks[:, :, None], interval, summary)
@@ -123,7 +125,7 @@ class QuantityPricing(ListedPricing):
         """Return the risks, and the error that the rule leaves in the gap between the best two."""
         outcomes = outcomes_of(self.predictive, rows, weights)
 
-        def piece(rule: Rule) -> tuple[Floats, ...]:
+        def piece(rule: QuadratureRule) -> tuple[Floats, ...]:
             places, means, risks = rows.start + rule.cases, [], []
             for some in row_blocks(len(self.ordered), _CACHED_VALUES // rule.nodes.size):
                 found = _losses(self.loss, rule, self.ordered[None, some], rows.start)
@@ -244,7 +246,7 @@ class AmountPricing(Pricing):
         def work(cases: Indexes, level: int) -> tuple[list[NDArray[Any]], Floats, Floats]:
             places, rule = rows.start + cases, outcomes.rule(cases, level) if outcomes else None
             objective, typical = partial(self._intervened, places, level), np.empty((len(cases), 0))
-            search = Search(
+            search = ScalarSearch(
                 objective, low[cases], high[cases], typical, _TOLERANCE, self.cases, places
             )
             if rule:
@@ -270,7 +272,7 @@ class AmountPricing(Pricing):
 
         return refined(work, count)
 
-    def _closed_form(self, rule: Rule | None) -> Floats | None:
+    def _closed_form(self, rule: QuadratureRule | None) -> Floats | None:
         function, parameters = self.loss.function, self.loss.parameters
         if rule and function is losses.squared:
             return np.vecdot(rule.nodes, rule.weights)
@@ -280,7 +282,7 @@ class AmountPricing(Pricing):
         return None
 
 
-def _typical(rule: Rule) -> Floats:
+def _typical(rule: QuadratureRule) -> Floats:
     """Return quantiles of the outcome, if it is a number."""
     if rule.nodes.dtype.kind not in "iuf":
         return np.empty((len(rule.nodes), 0))

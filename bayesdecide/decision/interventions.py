@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..core.aliases import Floats
 from ..core.blocks import BLOCK_VALUES, row_blocks
 from ..kernels.intervals import Interval
-from .pricing import ListedPricing, Summary
+from .pricing import ListedPricing, RiskArrays
 from .risk_kernel import expected_costs
 
 UNOBSERVED = (
@@ -56,11 +56,11 @@ class InterventionPricing(ListedPricing):
             totals += self.parts[action].simulate(rows, own, seed, first_row)
         return totals[0], totals[1]
 
-    def _empty(self, count: int, states: int | None = None) -> Summary:
+    def _empty(self, count: int, states: int | None = None) -> RiskArrays:
         own = self.parts[0].states
         return super()._empty(count, states or (1 if own is None else len(self.parts) * len(own)))
 
-    def _summarise(self, rows: slice, interval: Interval, summary: Summary) -> Floats:
+    def _summarise(self, rows: slice, interval: Interval, summary: RiskArrays) -> Floats:
         count = len(summary.risk)
         if self.parts[0].states is None:
             return super()._summarise(rows, interval, summary)
@@ -75,7 +75,7 @@ class InterventionPricing(ListedPricing):
         return self._summarise_draws(certain, costs, interval, scratch)
 
     def _columns(
-        self, summary: Summary, risk_ci: Floats, regret: Floats
+        self, summary: RiskArrays, risk_ci: Floats, regret: Floats
     ) -> dict[str, tuple[Any, ...]]:
         columns = super()._columns(summary, risk_ci, regret)
         if (states := self.parts[0].states) is not None:

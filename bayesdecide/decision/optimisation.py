@@ -18,7 +18,7 @@ from .chains import as_draws, require_mixed
 from .descent import SLACK, Problem
 from .optimum_errors import batch_error, batches
 from .quadrature.rules import DrawnOutcomes, Indexes, Losses
-from .search import Search
+from .search import ScalarSearch
 
 MOST_AMOUNTS = 50
 _POINTS_AN_AMOUNT = 32
@@ -139,7 +139,9 @@ def _searched(problem: Problem) -> Floats:
             yield Losses(DrawnOutcomes(values).rule(cases), values[None])
 
     limits, nothing, labels = (problem.low, problem.high), np.empty((1, 0)), empty_layout({}, {})
-    return Search(objective, *limits, nothing, 1e-8, labels, np.arange(1), points=65).minimum()
+    return ScalarSearch(
+        objective, *limits, nothing, 1e-8, labels, np.arange(1), points=65
+    ).minimum()
 
 
 def _error(problem: Problem, best: Floats, draws: int) -> Floats:

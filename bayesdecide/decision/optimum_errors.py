@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ..core.aliases import Floats
 from ..kernels.monte_carlo import mean_error
 from .quadrature.rules import Indexes, Losses
-from .search import Search, risks_of
+from .search import ScalarSearch, risks_of
 
 BATCHES = 10
 _RISE = 0.01  # in the loss's sd: the risk's rise at the distance over which its slope is taken
@@ -25,7 +25,7 @@ class Optimum(NamedTuple):
     hangs_on_tails: NDArray[np.bool_]
 
 
-def describe(search: Search, best: Floats, *, draws: bool = True) -> Optimum:
+def describe(search: ScalarSearch, best: Floats, *, draws: bool = True) -> Optimum:
     """Return the risk's draws at the best amounts, and the errors of those amounts.
 
     An error in the risk's slope moves its minimum by that error over its curvature. Both are
@@ -73,7 +73,7 @@ def batch_error(optima: Floats, change: Callable[[Floats], Floats]) -> Floats:
     return spread / BATCHES ** np.where(narrow > 0.2 * wide, 1 / 3, 1 / 2)
 
 
-def _stencil(search: Search, best: Floats) -> tuple[Floats, list[Losses]]:
+def _stencil(search: ScalarSearch, best: Floats) -> tuple[Floats, list[Losses]]:
     """Return amounts on both sides of the best, where the risk is higher by about `_RISE`.
 
     The losses are those of the best and then of those.

@@ -122,7 +122,7 @@ class Pricing(ABC):
         return {}
 
 
-class Summary(NamedTuple):
+class RiskArrays(NamedTuple):
     """One row a case, in the order that the kernels take them."""
 
     best: NDArray[np.int64]
@@ -178,7 +178,7 @@ class ListedPricing(Pricing):
 
         def assess(blocks: tuple[slice, ...]) -> None:
             for rows in blocks:
-                own = Summary._make(column[rows] for column in summary)
+                own = RiskArrays._make(column[rows] for column in summary)
                 risk_ci[rows] = self._summarise(rows, interval, own)
                 finish(
                     own.best, own.evpi, places, own.risk, own.p_best, risk_ci[rows], regret[rows]
@@ -217,21 +217,21 @@ class ListedPricing(Pricing):
         assert self.precedence[0] == abstaining(self.actions)
         return np.where(self.unfamiliar[rows], 0, best)
 
-    def _empty(self, count: int, states: int | None = None) -> Summary:
+    def _empty(self, count: int, states: int | None = None) -> RiskArrays:
         states = states or (1 if self.states is None else len(self.states))
         (risk, p_best), (evpi, mcse) = (
             np.empty((2, count, len(self.precedence))),
             np.empty((2, count)),
         )
         best, probability = np.empty(count, np.int64), np.empty((count, states))
-        return Summary(best, risk, p_best, evpi, mcse, probability)
+        return RiskArrays(best, risk, p_best, evpi, mcse, probability)
 
-    def _summarise(self, rows: slice, interval: Interval, summary: Summary) -> Floats:
+    def _summarise(self, rows: slice, interval: Interval, summary: RiskArrays) -> Floats:
         """Fill in the summary of a block and return the intervals of its risks."""
         return self._summarise_draws(*self.read(rows), interval, summary)
 
     def _summarise_draws(
-        self, probabilities: Floats, costs: Floats, interval: Interval, summary: Summary
+        self, probabilities: Floats, costs: Floats, interval: Interval, summary: RiskArrays
     ) -> Floats:
         if self.draws == 1:
             summarise_plain(probabilities, costs, self.precision, *summary)
@@ -241,7 +241,7 @@ class ListedPricing(Pricing):
         return interval.bounds(risks, overwrite=True)
 
     def _columns(
-        self, summary: Summary, risk_ci: Floats, regret: Floats
+        self, summary: RiskArrays, risk_ci: Floats, regret: Floats
     ) -> dict[str, tuple[Any, ...]]:
         return {
             "decision": (self.ordered[self._referred(summary.best, slice(None))],),

@@ -23,7 +23,7 @@ _LADDER = 1.5 ** np.arange(-60, 40)
 
 
 @dataclass(frozen=True)
-class Search:
+class ScalarSearch:
     """A problem for each case.
 
     Attributes

@@ -12,7 +12,7 @@ from ..core.blocks import BLOCK_VALUES, row_blocks
 from ..core.layouts import Reader
 from ..kernels.intervals import Interval
 from ..predictive import StatePredictive
-from .pricing import ListedPricing, Summary
+from .pricing import ListedPricing, RiskArrays
 from .quadrature.rules import average
 from .risk_kernel import expected_costs
 from .simulation_kernel import add_cases
@@ -88,7 +88,7 @@ class StatePricing(ListedPricing):
         """Whether the table has the shape for `summarise_lines`, which holds no draws of risks."""
         return len(self.states) == 2 and len(self.precedence) <= MOST_ACTIONS
 
-    def _summarise(self, rows: slice, interval: Interval, summary: Summary) -> Floats:
+    def _summarise(self, rows: slice, interval: Interval, summary: RiskArrays) -> Floats:
         probabilities, costs = self.read(rows)
         lines = self._suits_lines and costs.shape[-1] == 1 < self.draws and interval.kind == "eti"
         if not lines or len(probabilities) != len(summary.risk) or not np.isfinite(costs).all():
@@ -98,7 +98,7 @@ class StatePricing(ListedPricing):
         return risk_ci
 
     def _columns(
-        self, summary: Summary, risk_ci: Floats, regret: Floats
+        self, summary: RiskArrays, risk_ci: Floats, regret: Floats
     ) -> dict[str, tuple[Any, ...]]:
         return super()._columns(summary, risk_ci, regret) | {
             "probability": (summary.probability, "state"),

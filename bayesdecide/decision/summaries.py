@@ -47,11 +47,11 @@ def criterion_of(result: xr.Dataset) -> str:
 
 
 @dataclass(frozen=True, repr=False)
-class Tally:
+class ResultSummary:
     """A headline and a table. Those of cases add up, starting from this empty one."""
 
-    def __add__(self, other: Any) -> "Tally":
-        return cast(Tally, other)
+    def __add__(self, other: Any) -> "ResultSummary":
+        return cast(ResultSummary, other)
 
     def __repr__(self) -> str:
         return f"{self._headline()}\n{self._table().to_string()}"
@@ -68,20 +68,20 @@ class Tally:
 
 
 @dataclass(frozen=True, repr=False)
-class _Actions(Tally):
+class _ActionSummary(ResultSummary):
     """The cases that went to each action, with their total risk and any p_best."""
 
     totals: pd.DataFrame
     unfamiliar: int
     criterion: str
 
-    def __add__(self, other: "_Actions") -> Tally:
+    def __add__(self, other: "_ActionSummary") -> ResultSummary:
         if not other.totals["cases"].any():
             return self
         if not self.totals["cases"].any():
             return other
         unfamiliar = self.unfamiliar + other.unfamiliar
-        return _Actions(self.totals + other.totals, unfamiliar, self.criterion)
+        return _ActionSummary(self.totals + other.totals, unfamiliar, self.criterion)
 
     @property
     def _measure(self) -> Measure:
@@ -107,7 +107,7 @@ class _Actions(Tally):
 
 
 @dataclass(frozen=True, repr=False)
-class _Decision(_Actions):
+class _SingleCaseSummary(_ActionSummary):
     """A single case: the action that was taken, and those that lost to it."""
 
     case: xr.Dataset
@@ -144,7 +144,7 @@ class _Decision(_Actions):
 
 
 @dataclass(frozen=True, repr=False)
-class _Plan(_Actions):
+class _PlanSummary(_ActionSummary):
     """The decisions of `allocate`, and what its limits cost."""
 
     plan: xr.Dataset
@@ -161,7 +161,7 @@ class _Plan(_Actions):
 
 
 @dataclass(frozen=True, repr=False)
-class _Amounts(Tally):
+class _AmountSummary(ResultSummary):
     """The total, least and greatest over the cases of each of `_AMOUNTS`."""
 
     total: Floats
@@ -171,8 +171,8 @@ class _Amounts(Tally):
     at_bound: int
     unfamiliar: int
 
-    def __add__(self, other: Self) -> Tally:
-        return _Amounts(
+    def __add__(self, other: Self) -> ResultSummary:
+        return _AmountSummary(
             self.total + other.total,
             np.minimum(self.least, other.least),
             np.maximum(self.greatest, other.greatest),
@@ -197,7 +197,7 @@ class _Amounts(Tally):
 
 
 @dataclass(frozen=True, repr=False)
-class _Optimum(Tally):
+class _OptimumSummary(ResultSummary):
     """The amounts that `minimize` chose together."""
 
     result: xr.Dataset
@@ -252,7 +252,7 @@ def _shortened(totals: pd.DataFrame) -> pd.DataFrame:
     return ranges.sum().set_axis(names)
 
 
-def summary(result: xr.Dataset) -> Tally:
+def summary(result: xr.Dataset) -> ResultSummary:
     """Summarise a result of `decide`, `choose`, `minimize` or `allocate`.
 
     For each action it shows the cases that got it, their mean risk, and how sure that choice is.
@@ -281,21 +281,21 @@ def summary(result: xr.Dataset) -> Tally:
             "summary takes a result of decide, choose, minimize or allocate. For a fit, print it."
         )
     if "binding" in names:
-        return _Optimum(result.compute())
+        return _OptimumSummary(result.compute())
     if is_chunked(result) and "obs" in result.dims and "shadow_price" not in names:
-        return sum(compute(Partitions(result).map(summary)), Tally())
+        return sum(compute(Partitions(result).map(summary)), ResultSummary())
     unfamiliar = int(result["unfamiliar"].sum()) if "unfamiliar" in result else 0
     return (_of_amounts if "at_bound" in names else _of_actions)(result, unfamiliar)
 
 
-def _of_amounts(result: xr.Dataset, unfamiliar: int) -> Tally:
+def _of_amounts(result: xr.Dataset, unfamiliar: int) -> ResultSummary:
     values = np.array([result[name].values.ravel() for name in _AMOUNTS])
     ends = values.min(axis=1, initial=np.inf), values.max(axis=1, initial=-np.inf)
     at_bound = int(result["at_bound"].sum())
-    return _Amounts(values.sum(axis=1), *ends, values.shape[1], at_bound, unfamiliar)
+    return _AmountSummary(values.sum(axis=1), *ends, values.shape[1], at_bound, unfamiliar)
 
 
-def _of_actions(result: xr.Dataset, unfamiliar: int) -> Tally:
+def _of_actions(result: xr.Dataset, unfamiliar: int) -> ResultSummary:
     actions = result["action"].values
     chosen = positions(actions, result["decision"].values.ravel())
     totals: dict[str, Any] = {"cases": np.bincount(chosen, minlength=len(actions))}
@@ -305,7 +305,7 @@ def _of_actions(result: xr.Dataset, unfamiliar: int) -> Tally:
         totals[name] = np.bincount(chosen, picked, len(actions))
     shared = pd.DataFrame(totals, actions), unfamiliar, criterion_of(result)
     if "shadow_price" in result:
-        return _Plan(*shared, result)
+        return _PlanSummary(*shared, result)
     if len(chosen) == 1:
-        return _Decision(*shared, result.squeeze(result["decision"].dims).compute())
-    return _Actions(*shared)
+        return _SingleCaseSummary(*shared, result.squeeze(result["decision"].dims).compute())
+    return _ActionSummary(*shared)

@@ -18,7 +18,7 @@ from ..decision.function_pricing import AmountPricing
 from ..decision.loss_functions import LossFunction
 from ..decision.pricing import ListedPricing
 from ..decision.quadrature.rules import DrawnOutcomes, Indexes, Losses
-from ..decision.search import Search
+from ..decision.search import ScalarSearch
 from ..predictive import StatePredictive
 from .moments import Design, Mean
 from .tasks import DecisionTask, Task
@@ -88,7 +88,7 @@ class Amounts:
         each = (Constants.of(best, x.costs(best[0]), x.paid, x.design) for x in self.parts)
         return reduce(add, each).figures()
 
-    def _search(self) -> Search:
+    def _search(self) -> ScalarSearch:
         """Pose the mean cost as the problem of one case with a certain outcome."""
         only, rule = np.arange(1), DrawnOutcomes(np.zeros((1, 1))).rule(np.arange(1))
 
@@ -102,7 +102,7 @@ class Amounts:
         low, high = np.concatenate([x.bounds for x in self.parts]).T
         typical = np.quantile(np.concatenate([x.decided for x in self.parts]), _QUANTILES)
         limits, labels = (low.min(keepdims=True), high.max(keepdims=True)), xr.DataArray(0)
-        return Search(objective, *limits, typical[None], _TOLERANCE, labels, only)
+        return ScalarSearch(objective, *limits, typical[None], _TOLERANCE, labels, only)
 
 
 def baseline_of(task: Task, scored: xr.Dataset) -> Constants | Amounts | None:

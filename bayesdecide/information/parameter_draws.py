@@ -24,7 +24,7 @@ from ..decision.pricing import ListedPricing
 from ..decision.risk_kernel import first_least, rounding
 from ..kernels.compiling import kernel
 
-type Parameters = Any  # a DataArray, Dataset, DataTree, mapping, data frame or array of draws
+type ParameterDraws = Any  # a DataArray, Dataset, DataTree, mapping, data frame or array of draws
 
 FEWEST_DRAWS = 100
 _NUMBERS = ("boolean", "integer", "floating", "mixed-integer-float", "decimal")
@@ -90,7 +90,9 @@ class LossDraws:
         values = losses[allowed] - losses[block.choose(rows)[0]]
         return Regrets(values, block.ordered[allowed], np.array(slack))
 
-    def aligned(self, parameters: Parameters, what: str = "parameter") -> dict[Any, xr.DataArray]:
+    def aligned(
+        self, parameters: ParameterDraws, what: str = "parameter"
+    ) -> dict[Any, xr.DataArray]:
         """Return each variable with its sample dims first, in the order of the losses' draws."""
         variables = {
             name: self._aligned(values, f"the {what} {name!r}")
@@ -100,7 +102,9 @@ class LossDraws:
             raise ValueError(f"No {what} is given. Give draws, such as idata.posterior['p'].")
         return variables
 
-    def columns(self, parameters: Parameters, what: str = "parameter") -> dict[str, NDArray[Any]]:
+    def columns(
+        self, parameters: ParameterDraws, what: str = "parameter"
+    ) -> dict[str, NDArray[Any]]:
         """Return the draws of each scalar, under a name such as ``beta[age]``."""
         columns = {}
         for name, array in self.aligned(parameters, what).items():
@@ -165,17 +169,17 @@ def _as_numbers(array: xr.DataArray) -> xr.DataArray:
     return xr.DataArray(codes.reshape(array.shape)[..., None] == common, dims=[*array.dims, "__is"])
 
 
-def holds_several(parameters: Parameters) -> bool:
+def holds_several(parameters: ParameterDraws) -> bool:
     """Tell named variables from a single array."""
     return isinstance(parameters, Mapping) or is_frame(parameters) or _is_listed(parameters)
 
 
-def _is_listed(parameters: Parameters) -> bool:
+def _is_listed(parameters: ParameterDraws) -> bool:
     listed = isinstance(parameters, list | tuple)
     return listed and all(isinstance(item, xr.DataArray) for item in parameters)
 
 
-def _named(parameters: Parameters) -> Mapping[Any, Any]:
+def _named(parameters: ParameterDraws) -> Mapping[Any, Any]:
     if isinstance(parameters, xr.DataTree):
         return parameters.children.get("posterior", parameters).to_dataset()
     if is_frame(parameters):

@@ -20,7 +20,7 @@ from ..decision.pricing import ListedPricing
 from ..decision.state_pricing import StatePricing
 from ..kernels.monte_carlo import mean_error
 from ..predictive import QuantityPredictive
-from .parameter_draws import LossDraws, Parameters
+from .parameter_draws import LossDraws, ParameterDraws
 from .smoothing import Smoother
 
 _ONE_DRAW = empty_layout({}, {})
@@ -76,7 +76,7 @@ def evpi(
 
 def evppi(
     losses: Any,
-    parameters: Parameters,
+    parameters: ParameterDraws,
     *,
     action_dim: Hashable = "action",
     sample_dims: SampleDims = None,
@@ -114,7 +114,7 @@ def evppi(
 
 def rank_parameters(
     losses: Any,
-    parameters: Parameters,
+    parameters: ParameterDraws,
     *,
     action_dim: Hashable = "action",
     sample_dims: SampleDims = None,

@@ -15,11 +15,11 @@ from ..core.samples import SampleDims, Seed, keyed_rng, resolve_seed
 from ..decision.pairing import price_states
 from ..kernels.monte_carlo import mean_error
 from .likelihoods import read_likelihood
-from .parameter_draws import LossDraws, Parameters, holds_several
+from .parameter_draws import LossDraws, ParameterDraws, holds_several
 from .perfect import evpi, over_cases, regression_value, value_of_test
 from .tosses import Tosses
 
-type Simulator = Callable[[Any, Any, np.random.Generator], Parameters]
+type Simulator = Callable[[Any, Any, np.random.Generator], ParameterDraws]
 type Simulate = Simulator | Literal["tosses"] | None
 
 _GRID = 16
@@ -28,7 +28,7 @@ _LARGEST = 10**12
 
 def evsi(
     losses: Any,
-    parameters: Parameters = None,
+    parameters: ParameterDraws = None,
     *,
     n: int | Sequence[int] | None = None,
     simulate: Simulate = None,
@@ -106,7 +106,7 @@ def evsi(
 
 def sample_size(
     losses: Any,
-    parameters: Parameters,
+    parameters: ParameterDraws,
     *,
     cost: float = 0,
     population: float = 1,
@@ -232,7 +232,7 @@ class _Study:
     """A study's value as a function of its size."""
 
     def __init__(
-        self, draws: LossDraws, parameters: Parameters, simulate: Simulate, seed: Seed
+        self, draws: LossDraws, parameters: ParameterDraws, simulate: Simulate, seed: Seed
     ) -> None:
         self.draws, self.seed, self.tosses = draws, resolve_seed(seed), None
         if callable(simulate):
@@ -256,7 +256,7 @@ class _Study:
 
 
 def _simulated(
-    draws: LossDraws, parameters: Parameters, simulate: Simulator
+    draws: LossDraws, parameters: ParameterDraws, simulate: Simulator
 ) -> Callable[[Any, np.random.Generator], xr.Dataset]:
     variables = draws.aligned(parameters)
     given = xr.Dataset(variables) if holds_several(parameters) else next(iter(variables.values()))

@@ -7,7 +7,7 @@ from scipy import special, stats
 from ..core.aliases import Floats
 from ..core.blocks import BLOCK_VALUES, one_blas_thread, row_blocks
 from ..kernels.monte_carlo import mean_error
-from .parameter_draws import LossDraws, Parameters
+from .parameter_draws import LossDraws, ParameterDraws
 from .perfect import over_cases, regression_value, with_plan
 from .rates import are_rates
 from .smoothing import Smoother
@@ -21,7 +21,7 @@ _INSIDE = 1e-300, 1 - 1e-16  # rates whose log odds are finite
 class Tosses:
     """Coins whose chances of heads are among the parameters of the losses."""
 
-    def __init__(self, draws: LossDraws, parameters: Parameters, *, declared: bool) -> None:
+    def __init__(self, draws: LossDraws, parameters: ParameterDraws, *, declared: bool) -> None:
         """Refuse any parameter that is not known to be a rate, unless the user `declared` so."""
         for name, array in {} if declared else draws.aligned(parameters).items():
             if not are_rates(array, len(draws.dims)):

@@ -31,7 +31,7 @@ _LEAST_SAVING, _MOST_DRAWS = 6, 4000  # points are worth it if that many times f
 
 
 @dataclass(frozen=True)
-class Parameters:
+class ParameterBox:
     """A block's parameters as they were `given`, and as positions within each case's box.
 
     The arrays are those of `chebyshev.enclose`. `weights` are the (case, draw) ones, if any.
@@ -90,7 +90,7 @@ class Interpolated(Masses):
     """Masses as (case, polynomial, cell) coefficients."""
 
     def __init__(
-        self, parameters: Parameters, cases: Indexes, terms: Floats, sizes: Indexes
+        self, parameters: ParameterBox, cases: Indexes, terms: Floats, sizes: Indexes
     ) -> None:
         self.parameters, self.cases, self.terms, self.sizes = parameters, cases, terms, sizes
         weights, positions = parameters.weights, parameters.positions
@@ -113,7 +113,7 @@ class Interpolated(Masses):
 class Direct(Masses):
     """Masses that are evaluated in every draw, and again for each use, to spare memory."""
 
-    def __init__(self, parameters: Parameters, cases: Indexes, function: MassFunction) -> None:
+    def __init__(self, parameters: ParameterBox, cases: Indexes, function: MassFunction) -> None:
         self.parameters, self.cases, self.function = parameters, cases, function
 
     @cached_property
@@ -139,7 +139,7 @@ class Direct(Masses):
         return None if self.parameters.weights is None else self.parameters.weights[cases]
 
 
-def grouped_masses(function: MassFunction, parameters: Parameters) -> Iterator[Masses]:
+def grouped_masses(function: MassFunction, parameters: ParameterBox) -> Iterator[Masses]:
     """Yield the masses of all the cases, in groups that need the same polynomials."""
     waiting: dict[tuple[int, ...], list[int]] = defaultdict(list)
     varying = parameters.spans.diagonal(axis1=1, axis2=2) > 0

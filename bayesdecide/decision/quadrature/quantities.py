@@ -10,8 +10,8 @@ from ...core.aliases import Floats
 from ...core.samples import keyed_rng
 from ...predictive import Predictive, QuantityPredictive, StatePredictive
 from .grid import CELLS, NODES_A_CELL, Grid
-from .masses import Direct, Masses, Parameters, grouped_masses
-from .rules import Indexes, Outcomes, Rule, StateOutcomes
+from .masses import Direct, Masses, ParameterBox, grouped_masses
+from .rules import Indexes, Outcomes, QuadratureRule, StateOutcomes
 
 # The cells' own error adds mass, on a skewed outcome. A lack of it may be a part that they miss.
 _LEAST_MASS, _MOST_MASS = 1 - 2e-4, 1 + 1e-3
@@ -48,7 +48,7 @@ class QuantityOutcomes(Outcomes):
     def __init__(self, predictive: QuantityPredictive, rows: slice, weights: Floats | None) -> None:
         self.distribution, self.weights = predictive.distribution, weights
         given, count = predictive.parameters(rows), rows.stop - rows.start
-        self.parameters = Parameters.of(given, weights, count, predictive.draws)
+        self.parameters = ParameterBox.of(given, weights, count, predictive.draws)
         self.means = np.zeros((count, CELLS))
         self.simulated: dict[int, Floats] = {}
         self.parts: list[Masses] = []
@@ -66,7 +66,7 @@ class QuantityOutcomes(Outcomes):
         if lost.any():
             self._keep(Direct(self.parameters, np.flatnonzero(lost), self._simulated_masses))
 
-    def rule(self, cases: Indexes, level: int = 0) -> Rule:
+    def rule(self, cases: Indexes, level: int = 0) -> QuadratureRule:
         with np.errstate(all="ignore"):
             if level or len(cases) < len(self.means):
                 nodes, weights, skipped = self.grid.take(cases).nodes(self.means[cases], level)
@@ -82,17 +82,19 @@ class QuantityOutcomes(Outcomes):
         weights /= weights.sum(axis=1, keepdims=True)
         likeliest = np.take_along_axis(nodes, weights.argmax(axis=1, keepdims=True), axis=1)
         nodes = np.where(weights > 0, nodes, likeliest)
-        return Rule(self, cases, nodes, weights, weights * signs, noise if noise.any() else None)
+        return QuadratureRule(
+            self, cases, nodes, weights, weights * signs, noise if noise.any() else None
+        )
 
-    def coarse(self, rule: Rule) -> Rule:
+    def coarse(self, rule: QuadratureRule) -> QuadratureRule:
         """Keep the middle node of each cell, with the whole cell's weight."""
         shape = len(rule.cases), CELLS, -1
         nodes, weights = rule.nodes.reshape(shape), rule.weights.reshape(shape)
         middles = np.count_nonzero(weights, axis=2, keepdims=True) // 2
         kept = np.take_along_axis(nodes, middles, axis=2)[..., 0]
-        return Rule(self, rule.cases, kept, weights.sum(axis=2))
+        return QuadratureRule(self, rule.cases, kept, weights.sum(axis=2))
 
-    def over_draws(self, rule: Rule, values: Floats, mean: Floats) -> Floats:
+    def over_draws(self, rule: QuadratureRule, values: Floats, mean: Floats) -> Floats:
         count, actions, _ = values.shape
         weights = rule.weights.reshape(count, 1, CELLS, -1)
         in_cells = np.vecdot(values.reshape(count, actions, CELLS, -1), weights)

@@ -29,20 +29,20 @@ class Outcomes(ABC):
     """The outcomes of a block of cases."""
 
     @abstractmethod
-    def rule(self, cases: Indexes, level: int = 0) -> "Rule":
+    def rule(self, cases: Indexes, level: int = 0) -> "QuadratureRule":
         """Return the nodes and weights of some cases. Each level has more nodes than the last."""
 
-    def coarse(self, rule: "Rule") -> "Rule":
+    def coarse(self, rule: "QuadratureRule") -> "QuadratureRule":
         """Return a rule of fewer nodes, that is good for a first look."""
         return rule
 
     @abstractmethod
-    def over_draws(self, rule: "Rule", values: Floats, mean: Floats) -> Floats:
+    def over_draws(self, rule: "QuadratureRule", values: Floats, mean: Floats) -> Floats:
         """Turn finite (case, action, node) values into their mean within each draw."""
 
 
 @dataclass(frozen=True)
-class Rule:
+class QuadratureRule:
     """A quadrature rule for each of some `cases` of a block, as (case, node) arrays.
 
     `alternating` holds the weights with every other sign changed, where the nodes only sample a
@@ -75,7 +75,7 @@ class Rule:
 class Losses:
     """The loss of some actions at each node of a rule, over (case, action, node)."""
 
-    rule: Rule
+    rule: QuadratureRule
     values: Floats
 
     @cached_property
@@ -139,7 +139,7 @@ class Losses:
 
 
 def by_amounts(
-    loss: Callable[[Any, Floats, Indexes], Floats], rule: Rule, first_row: int
+    loss: Callable[[Any, Floats, Indexes], Floats], rule: QuadratureRule, first_row: int
 ) -> Objective:
     """Return the losses of amounts under one rule, a few at a time so that they stay cached."""
 
@@ -178,11 +178,11 @@ class StateOutcomes(Outcomes):
     probabilities: Floats
     draw_weights: Floats | None = None
 
-    def rule(self, cases: Indexes, level: int = 0) -> Rule:
+    def rule(self, cases: Indexes, level: int = 0) -> QuadratureRule:
         weights = average(self.probabilities, self.draw_weights)[cases]
-        return Rule(self, cases, np.broadcast_to(self.states, weights.shape), weights)
+        return QuadratureRule(self, cases, np.broadcast_to(self.states, weights.shape), weights)
 
-    def over_draws(self, rule: Rule, values: Floats, mean: Floats) -> Floats:
+    def over_draws(self, rule: QuadratureRule, values: Floats, mean: Floats) -> Floats:
         return mean[..., None] + values @ self.probabilities[rule.cases]
 
 
@@ -192,11 +192,11 @@ class DrawnOutcomes(Outcomes):
 
     draws: NDArray[Any]
 
-    def rule(self, cases: Indexes, level: int = 0) -> Rule:
+    def rule(self, cases: Indexes, level: int = 0) -> QuadratureRule:
         nodes = self.draws[cases]
-        return Rule(self, cases, nodes, np.full(nodes.shape, 1 / nodes.shape[1]))
+        return QuadratureRule(self, cases, nodes, np.full(nodes.shape, 1 / nodes.shape[1]))
 
-    def over_draws(self, rule: Rule, values: Floats, mean: Floats) -> Floats:
+    def over_draws(self, rule: QuadratureRule, values: Floats, mean: Floats) -> Floats:
         return mean[..., None] + values
 
 
