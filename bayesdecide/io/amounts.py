@@ -1,9 +1,9 @@
-"""Numbers as accounts write them: ``$1,200``, ``(300.50)``, ``83.7%``, ``39.1 mm``."""
+"""Numbers with a unit or in accounting style: ``$1,200``, ``(300.50)``, ``83.7%``, ``39.1 mm``."""
 
 import re
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
@@ -21,11 +21,11 @@ _AMOUNT = (
     rf"(?P<after>%|{_CURRENCY}|m[23]|{_WORD}|)(?P<close>\)?)$"
 )
 _NEGATIVE = r"^(?:\((.*)\)|(.*)-|\x{2212}(.*))$"
-_SAME = {"EUR": "€", "GBP": "£", "USD": "$", "US$": "$", "$ USD": "$", "sqft": "sq ft"}
+_UNIT_SYNONYMS = {"EUR": "€", "GBP": "£", "USD": "$", "US$": "$", "$ USD": "$", "sqft": "sq ft"}
 
 
-def split_amounts(texts: Any) -> tuple[Any, NDArray[Any]]:
-    """Return the signed number and the unit of each tidy text. One that is no amount has ""."""
+def split_amounts(texts: pa.Array) -> tuple[pa.Array, NDArray[np.object_]]:
+    """Split each text into a signed number and a unit. Both are "" if it is not an amount."""
     # An account shows zero as "$ -" and may put the minus last, but "-" and "2-" are no amounts.
     texts = pc.replace_substring_regex(texts, rf"^({_CURRENCY}) ?-$|^- ?({_CURRENCY})$", r"\1\2 0")
     texts = pc.replace_substring_regex(texts, r"^\d+-$", "")
@@ -33,34 +33,34 @@ def split_amounts(texts: Any) -> tuple[Any, NDArray[Any]]:
     opening, before, sign, number, after, closing = parts
     signed = pc.binary_join_element_wise(opening, sign, number, closing, "")
     written = pc.binary_join_element_wise(before, after, " ").dictionary_encode()
-    units = np.array([_unit(text) for text in written.dictionary.to_pylist()], object)
+    units = np.array([_standard_unit(text) for text in written.dictionary.to_pylist()], object)
     return pc.replace_substring_regex(signed, _NEGATIVE, r"-\1\2\3"), units[written.indices]
 
 
 def is_currency(unit: str) -> bool:
-    """Tell a currency's sign or code."""
+    """Return whether `unit` is a currency's symbol or code."""
     return bool(re.fullmatch(_CURRENCY, unit))
 
 
 def is_unit(unit: str) -> bool:
-    """Tell a unit that makes a number of any text, which ``months`` or the ``B`` of 12B do not."""
+    """Return whether `unit` always marks a number. ``months`` and the ``B`` of 12B do not."""
     return bool(re.fullmatch(f"|%|{_CURRENCY}|{_MEASURE}", unit))
 
 
 def is_name(unit: str) -> bool:
-    """Tell a word that may be a street or a place, as in ``27 Main``, from a unit."""
+    """Return whether `unit` looks like a street or a place, as in ``27 Main``."""
     usual = "(year|month|week|day|hour|min(ute)?|sec(ond)?|mile|point|unit|euro|dollar)s?"
     named = len(unit) > 2 and unit[0].isupper() and not is_unit(unit)
     return named and not re.fullmatch(usual, unit.lower())
 
 
 def is_multiple(unit: str) -> bool:
-    """Tell the thousands and millions of ``5k`` and ``$2m``."""
+    """Return whether `unit` stands for thousands or millions, as in ``5k`` and ``$2m``."""
     return bool(re.fullmatch(rf"[kKMB]|bn|mn|(?:{_CURRENCY}) (?i:[kmb]|bn|mn|mm|.illion)", unit))
 
 
-def _unit(text: str) -> str:
+def _standard_unit(text: str) -> str:
     unit = " ".join(text.split()).removesuffix(".")
     if re.fullmatch("[a-z]{2,}s", unit):  # 1 day, 2 days
         unit = unit[:-1]
-    return _SAME.get(unit, unit)
+    return _UNIT_SYNONYMS.get(unit, unit)

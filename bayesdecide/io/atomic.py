@@ -10,12 +10,15 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 type FilePath = str | os.PathLike[str]
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 def check_destination(path: FilePath, *, inputs: Iterable[FilePath] = ()) -> None:
@@ -38,8 +41,8 @@ def replacing(path: FilePath) -> Iterator[Path]:
     check_destination(path)
     target = Path(path).expanduser().resolve()
     with (
-        _unwinding_on_signals(),
-        _naming(target),
+        _cleanup_on_signals(),
+        _disk_full_errors(target),
         tempfile.TemporaryDirectory(dir=target.parent, prefix=".bayesdecide-") as folder,
     ):
         scratch = Path(folder, Path(path).name)
@@ -51,8 +54,8 @@ def replacing(path: FilePath) -> Iterator[Path]:
         scratch.replace(target)
 
 
-def netcdf_bytes(data: Any) -> bytes:
-    """Return a Dataset or DataTree as a file's content. HDF5 crashes after a write that fails."""
+def netcdf_bytes(data: "xr.Dataset | xr.DataTree") -> bytes:
+    """Serialise to netCDF in memory, since HDF5 crashes after a failed write to disk."""
     buffer, dask = io.BytesIO(), sys.modules.get("dask")
     # Under a Dask client, xarray would ask the cluster for a lock on the buffer.
     with dask.config.set(scheduler="sync") if dask else nullcontext():
@@ -61,12 +64,12 @@ def netcdf_bytes(data: Any) -> bytes:
 
 
 @contextmanager
-def _naming(target: Path) -> Iterator[None]:
+def _disk_full_errors(target: Path) -> Iterator[None]:
     """Report a full disk under the name that the user gave."""
     try:
         yield
     except OSError as error:
-        if error.errno not in _NO_ROOM:
+        if error.errno not in _DISK_FULL:
             raise
         reason = os.strerror(error.errno or 0)
         message = f"Cannot write {target}: {reason}. Make room, or write it elsewhere."
@@ -74,11 +77,11 @@ def _naming(target: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _unwinding_on_signals() -> Iterator[None]:
+def _cleanup_on_signals() -> Iterator[None]:
     """Turn a signal that would end the process at once into SystemExit, so that cleanup runs."""
     main = threading.current_thread() is threading.main_thread()
     unhandled = [
-        number for number in _ENDINGS if main and signal.getsignal(number) == signal.SIG_DFL
+        number for number in _STOP_SIGNALS if main and signal.getsignal(number) == signal.SIG_DFL
     ]
     for number in unhandled:
         signal.signal(number, _exit)
@@ -89,6 +92,6 @@ def _unwinding_on_signals() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
-def _exit(number: int, _: Any) -> NoReturn:
+def _exit(number: int, _: object) -> NoReturn:
     signal.signal(number, signal.SIG_IGN)  # a second one must not cut the cleanup short
     raise SystemExit(128 + number)

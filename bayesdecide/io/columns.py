@@ -17,145 +17,180 @@ from numpy.typing import NDArray
 
 from ..core.tables import CATEGORICAL
 from .amounts import is_currency, is_multiple, is_name, is_unit
-from .cells import DATES, GAPS, NUMBERS, WORDS, Form, TextCells, matches, short_years, to_dates
+from .cells import (
+    DATES,
+    MISSING_CODES,
+    NUMBERS,
+    WORDS,
+    Form,
+    TextCells,
+    matches,
+    short_years,
+    to_dates,
+)
 from .options import READ_AS, Options, option
-from .profiles import MOST_LABELS, ColumnProfile
+from .profiles import MAX_LABELS, ColumnProfile
 from .spellings import KnownLabels, merge_spellings
 
-_BLANK = (Form.GAP, Form.VOID)
+_EMPTY = (Form.MISSING, Form.NULL_WORD)
 
 
 class TextColumn:
-    """One column of text on its way to values."""
+    """A column of text: `observe` each block, `infer_kind` once, then `convert` each block.
+
+    `previous` says how the column was read in the table given as ``like``, and `record` gathers the
+    same for this table.
+    """
 
     def __init__(self, name: str, options: Options, *, is_typed: bool = False) -> None:
         self.name, self.options, self.subject = name, options, f"Column {name!r}"
-        self.before = options.recall(name)
-        self.record = recorded_options(options, self.before)
+        self.previous = options.previous_format(name)
+        self.record = recorded_options(options, self.previous)
         self.case, missing = self.record.get("case"), self.record.get("missing")
         self.is_typed = is_typed
-        self.gaps = GAPS if missing is None else tuple(missing)
-        if is_typed:  # such a file marks its own gaps, so NA is a label; nan is a float's NaN
-            self.gaps = ("nan", *(missing or ()))
-        self.seen = ColumnProfile()
-        self.faulty = ""  # the first cell that cannot be what it seems
+        self.missing_codes = MISSING_CODES if missing is None else tuple(missing)
+        if is_typed:  # Parquet and netCDF have nulls, so NA is a label; nan is a float's NaN
+            self.missing_codes = ("nan", *(missing or ()))
+        self.profile = ColumnProfile()
+        self.bad_cell = ""  # the first invalid cell, quoted for a message
         self.kind, self.unit, self.decimal, self.dayfirst = "labels", "", ".", False
-        self.exceeds_one = False  # which a share without its % seldom does
-        self.merged: dict[str, str] = {}
+        self.exceeds_one = False  # if so, its numbers are hardly proportions
+        self.spellings: dict[str, str] = {}  # from a rarer spelling of a label to the commonest
         self.short_years: set[int] = set()  # those written with two digits
         self.numeric = name in (options.numeric or ())
-        self.marked = name in (*(options.categorical or ()), *options.levels) and not self.numeric
-        self.wanted = "numbers" if self.numeric else self.before.get("kind")
-        self.forced = self.marked or self.wanted == "labels"
+        self.declared_categorical = (
+            name in (*(options.categorical or ()), *options.levels) and not self.numeric
+        )
+        self.expected_kind = "numbers" if self.numeric else self.previous.get("kind")
+        self.as_labels = self.declared_categorical or self.expected_kind == "labels"
+        self.known = self._known_labels()
+
+    def _known_labels(self) -> KnownLabels | None:
+        """Return the labels given in ``categorical``, or else those of ``like``."""
+        name, options = self.name, self.options
         given = options.categorical if isinstance(options.categorical, Mapping) else {}
         labels = given[name] if len(given.get(name, ())) else options.levels.get(name, ())
-        if self.forced and not len(labels) and name in options.like:
+        if self.as_labels and not len(labels) and name in options.like:
             labels = pd.Series(options.like[name][:100_000].values).dropna().unique()
-            labels = labels if len(labels) <= MOST_LABELS else ()
-        self.known = KnownLabels(labels, self.case) if len(labels) else None
+            labels = labels if len(labels) <= MAX_LABELS else ()
+        return KnownLabels(labels, self.case) if len(labels) else None
 
     @property
-    def attrs(self) -> dict[str, Any]:
-        """What the column's variable carries."""
+    def attrs(self) -> dict[str, object]:
+        """The attrs of the column's variable."""
         unit = {"unit": self.unit} if self.unit else {}
         record = json.dumps({"kind": self.kind} | unit | self.record, ensure_ascii=False)
-        return {READ_AS: record} | ({CATEGORICAL: 1} if self.marked else {})
+        return {READ_AS: record} | ({CATEGORICAL: 1} if self.declared_categorical else {})
 
     @property
-    def takes_plain(self) -> bool:
+    def allows_cast(self) -> bool:
         """Whether cells that Arrow can cast need no closer look."""
-        return not self.forced and self.options.decimal != "," and self.wanted != "dates"
+        return not self.as_labels and self.options.decimal != "," and self.expected_kind != "dates"
 
     def cells(self, values: pa.ChunkedArray, start: int | None = None) -> TextCells:
         """Return a block's values in the form that `observe` and `convert` take."""
         texts = values.cast(pa.string()).fill_null("") if self.is_typed else values
-        return TextCells(texts, start, self.gaps)
+        return TextCells(texts, start, self.missing_codes)
 
     def observe(self, cells: TextCells) -> None:
-        """Take note of what one block holds."""
-        if self.before.get("unit") == "%":
+        """Add one block to the column's profile."""
+        if self.previous.get("unit") == "%":
             sizes = np.fmin(np.abs(cells.numbers(".")), np.abs(cells.numbers(",")))
             self.exceeds_one |= bool((sizes > 1).any())
-        if self.takes_plain and cells.plain and (cells.plain[0] != Form.DATE or not self.wanted):
-            self.seen.add_plain(*cells.plain)
+        cast = cells.cast_values if self.allows_cast else None
+        if cast and (cast[0] != Form.DATE or not self.expected_kind):
+            self.profile.add_cast(*cast)
             return
-        self.seen.add(cells)
-        if not self.forced and (dated := np.isin(cells.shapes, DATES)).any():
-            self.short_years.update(np.unique(short_years(cells.coded[1].filter(dated))).tolist())
-            if (wrong := dated & (cells.shapes != Form.EITHER_DATE) & np.isnat(cells.dates)).any():
-                self.faulty = self.faulty or cells.place(np.argmax(wrong))
+        self.profile.add(cells)
+        dated = np.isin(cells.forms, DATES)
+        if not self.as_labels and dated.any():
+            years = short_years(cells.factorized[1].filter(dated))
+            self.short_years.update(np.unique(years).tolist())
+            wrong = dated & (cells.forms != Form.AMBIGUOUS_DATE) & np.isnat(cells.dates)
+            if wrong.any():
+                self.bad_cell = self.bad_cell or cells.locate(np.argmax(wrong))
 
-    def settle_kind(self) -> None:
+    def infer_kind(self) -> None:
         """Choose the kind, once every block has been seen."""
         kind = self._likely_kind()
         if kind in ("numbers", "dates"):
-            self._refuse_strays(kind)
-        elif not self.known and len(words := self.seen.literal().texts()) <= MOST_LABELS:
-            self.merged = merge_spellings(self.name, words, self.case) if kind == "labels" else {}
+            self._reject_other_forms(kind)
+        elif kind == "labels" and not self.known:
+            words = self.profile.amounts_as_words().texts()
+            if len(words) <= MAX_LABELS:
+                self.spellings = merge_spellings(self.name, words, self.case)
         if kind == "numbers":
-            self._settle_unit()
+            self._infer_unit()
         self.kind = kind
 
     def _likely_kind(self) -> str:
-        seen = self.seen.literal()
-        if seen.of(Form.BOOLEAN) and seen.only(Form.BOOLEAN, *_BLANK) and not self.known:
+        profile = self.profile.amounts_as_words()
+        if profile.of(Form.BOOLEAN) and profile.only(Form.BOOLEAN, *_EMPTY) and not self.known:
             return "booleans"
-        if self.forced or self.wanted in ("numbers", "dates"):
-            return "labels" if self.forced else str(self.wanted)
-        if self._is_ids(seen) or self.seen.is_banded():
+        if self.as_labels:
             return "labels"
-        if self.seen.is_amounts():
-            for unit, example in self.seen.units().items():
-                if is_name(unit) and self.seen.only(Form.INTEGER, *_BLANK):
-                    raise self._may_be_id(example)
+        if self.expected_kind in ("numbers", "dates"):
+            return str(self.expected_kind)
+        if self._holds_ids(profile) or self.profile.holds_bands():
+            return "labels"
+        if self.profile.holds_amounts():
+            for unit, example in self.profile.units().items():
+                if is_name(unit) and self.profile.only(Form.INTEGER, *_EMPTY):
+                    raise self._id_error(example)
             return "numbers"
-        self.seen = seen
-        if seen.rows(*DATES) > seen.rows(*NUMBERS) and seen.outweighs_words(DATES):
+        self.profile = profile
+        if profile.rows(*DATES) > profile.rows(*NUMBERS) and profile.outweighs_words(DATES):
             return "dates"
-        return "numbers" if seen.outweighs_words(NUMBERS) or seen.only(Form.GAP) else "labels"
+        return (
+            "numbers"
+            if profile.outweighs_words(NUMBERS) or profile.only(Form.MISSING)
+            else "labels"
+        )
 
-    def _is_ids(self, seen: ColumnProfile) -> bool:
-        """Tell whole numbers that are names: padded with zeros, very long, or among codes."""
-        if seen.of(*NUMBERS) != seen.of(Form.INTEGER, Form.DIGITS, Form.POWER):
+    def _holds_ids(self, profile: ColumnProfile) -> bool:
+        """Return whether the integers are ids: padded with zeros, very long, or among codes."""
+        if profile.of(*NUMBERS) != profile.of(Form.INTEGER, Form.ID_DIGITS, Form.EXPONENT):
             return False
-        digits, powers = seen.rows(Form.DIGITS), seen.of(Form.POWER)
-        if digits and seen.rows(Form.INTEGER) >= (20 if digits == 1 else 100 * digits):
-            raise self._may_be_id(seen.of(Form.DIGITS)[0].example)
-        ids = digits > 0 or seen.rows(Form.CODE) >= 3
-        if powers and not ids and not seen.of(*WORDS):
-            raise self._may_be_id(powers[0].example)
+        digits, powers = profile.rows(Form.ID_DIGITS), profile.of(Form.EXPONENT)
+        if digits and profile.rows(Form.INTEGER) >= (20 if digits == 1 else 100 * digits):
+            raise self._id_error(profile.of(Form.ID_DIGITS)[0].example)
+        ids = digits > 0 or profile.rows(Form.CODE) >= 3
+        if powers and not ids and not profile.of(*WORDS):
+            raise self._id_error(powers[0].example)
         return ids
 
-    def _may_be_id(self, example: str) -> ValueError:
+    def _id_error(self, example: str) -> ValueError:
         return ValueError(
             f"{self.subject} may hold numbers, but {example} looks like an id. "
             f"Pass {option('numeric', self.name)} or {option('categorical', self.name)}."
         )
 
-    def _refuse_strays(self, kind: str) -> None:
-        allowed = (*(NUMBERS if kind == "numbers" else DATES), *_BLANK)
-        strays = [group.example for group in self.seen if group.shape not in allowed]
-        if self._unitless():
-            strays += [text for unit, text in self.seen.units().items() if not is_unit(unit)]
+    def _reject_other_forms(self, kind: str) -> None:
+        """Raise if a column of numbers or of dates has a cell that is something else."""
+        allowed = (*(NUMBERS if kind == "numbers" else DATES), *_EMPTY)
+        strays = [group.example for group in self.profile if group.form not in allowed]
+        if self._bare_number():
+            strays += [text for unit, text in self.profile.units().items() if not is_unit(unit)]
         if strays:
             raise ValueError(
                 f"{self.subject} should hold {kind}, but has {strays[0]}. Correct that "
                 "cell; or, if it means 'no value', list it in missing (--missing); or, if the "
                 f"column holds labels, pass {option('categorical', self.name)}."
             )
-        if self.faulty:
-            raise self._no_date(self.faulty)
+        if self.bad_cell:
+            raise self._date_error(self.bad_cell)
 
-    def _unitless(self) -> str | None:
+    def _bare_number(self) -> str | None:
         """Return a number other than 0 that has no unit."""
-        texts = (text for g in self.seen.of(*NUMBERS) if g.unit is None for text in g.texts)
+        texts = (text for g in self.profile.of(*NUMBERS) if g.unit is None for text in g.texts)
         return next((text for text in texts if re.search("[1-9]|(?i:inf)", text)), None)
 
-    def _settle_unit(self) -> None:
-        units = {unit: text for unit, text in self.seen.units().items() if unit}
+    def _infer_unit(self) -> None:
+        """Find the column's one unit. Raise if it has several, or another than in ``like``."""
+        units = {unit: text for unit, text in self.profile.units().items() if unit}
         self.unit = next(iter(units), "")
         # Money is often typed without its sign, but 5 beside 5% or 5 kg may be on another scale.
-        if self.unit and not is_currency(self.unit) and (bare := self._unitless()):
+        if self.unit and not is_currency(self.unit) and (bare := self._bare_number()):
             units[""] = f"{bare!r} without a unit"
         if len(units) > 1 or is_multiple(self.unit):
             raise ValueError(
@@ -163,66 +198,67 @@ class TextColumn:
                 f"in full and in one unit or, if they are labels, pass "
                 f"{option('categorical', self.name)}."
             )
-        if not self.before or self.unit == (before := self.before.get("unit", "")):
+        previous = self.previous.get("unit", "")
+        if not self.previous or self.unit == previous:
             return
         rescaled = self.unit == "%" or self.exceeds_one
-        if (self.unit and before) or (rescaled and not self.numeric):
+        if (self.unit and previous) or (rescaled and not self.numeric):
             was, now = (
-                f"in {unit!r}" if unit else "in plain numbers" for unit in (before, self.unit)
+                f"in {unit!r}" if unit else "in plain numbers" for unit in (previous, self.unit)
             )
             escape = f", or pass {option('numeric', self.name)} if 50% is 0.5 there"
             raise ValueError(
                 f"{self.subject} is {now}, but it was {was} in the table that it is read like. "
-                f"Convert it{'' if self.unit and before else escape}."
+                f"Convert it{'' if self.unit and previous else escape}."
             )
-        self.unit = self.unit or ("" if before == "%" else before)
+        self.unit = self.unit or ("" if previous == "%" else previous)
 
-    def _no_date(self, place: str) -> ValueError:
-        return ValueError(f"{self.subject} has {place}, which is no date. Correct that cell.")
+    def _date_error(self, locate: str) -> ValueError:
+        return ValueError(f"{self.subject} has {locate}, which is no date. Correct that cell.")
 
-    def convert(self, cells: TextCells) -> NDArray[Any]:
+    def convert(self, cells: TextCells) -> NDArray[np.generic]:
         """Return the values of one block."""
         return getattr(self, f"_{self.kind}")(cells)
 
-    def _numbers(self, cells: TextCells) -> NDArray[Any]:
+    def _numbers(self, cells: TextCells) -> NDArray[np.generic]:
         values = cells.numbers(self.decimal)
-        if codes := number_codes(self.gaps):
+        if codes := number_codes(self.missing_codes):
             values = np.where(np.isin(values, codes), np.nan, values)
         if self.unit == "%":  # 8.3 / 100 is not the float that 0.083 is in another file
             places, distinct = pd.factorize(values / 100, use_na_sentinel=False)
             return np.array([float(f"{share:.15g}") for share in distinct])[places]
-        whole = self.seen.only(Form.INTEGER) and not codes
+        whole = self.profile.only(Form.INTEGER) and not codes
         return values.astype(np.int64 if whole else np.float64, copy=False)
 
-    def _dates(self, cells: TextCells) -> NDArray[Any]:
-        if cells.plain and cells.plain[0] == Form.DATE:
-            return without_date_codes(cells.plain[1], self.gaps)
-        (codes, texts), dates = cells.coded, cells.dates.copy()
-        if (either := cells.shapes == Form.EITHER_DATE).any():
+    def _dates(self, cells: TextCells) -> NDArray[np.datetime64]:
+        if cells.cast_values and cells.cast_values[0] == Form.DATE:
+            return without_date_codes(cells.cast_values[1], self.missing_codes)
+        (codes, texts), dates = cells.factorized, cells.dates.copy()
+        if (either := cells.forms == Form.AMBIGUOUS_DATE).any():
             dates[either] = to_dates(texts.filter(either), self.dayfirst)
             if (wrong := either & np.isnat(dates)).any():
-                raise self._no_date(cells.place(np.argmax(wrong)))
-        if first := self.record.get("first_year"):
+                raise self._date_error(cells.locate(np.argmax(wrong)))
+        if first := self.record.get("first_year"):  # from it on, two digits mean the 1900s
             early = (short_years(texts) >= first % 100) & (dates >= np.datetime64("2000"))
             dates[early] = pd.DatetimeIndex(dates[early]) - pd.DateOffset(years=100)
-        return without_date_codes(dates, self.gaps)[codes]
+        return without_date_codes(dates, self.missing_codes)[codes]
 
-    def _booleans(self, cells: TextCells) -> NDArray[Any]:
-        codes, texts = cells.coded
+    def _booleans(self, cells: TextCells) -> NDArray[np.generic]:
+        codes, texts = cells.factorized
         values = matches(texts, "(?i:true)")
-        if self.seen.only(Form.BOOLEAN):
+        if self.profile.only(Form.BOOLEAN):
             return values[codes]
-        return np.where(cells.shapes == Form.BOOLEAN, values.astype(object), np.nan)[codes]
+        return np.where(cells.forms == Form.BOOLEAN, values.astype(object), np.nan)[codes]
 
-    def _labels(self, cells: TextCells) -> NDArray[Any]:
-        codes, texts = cells.coded
-        # A program that meets a gap among the codes 1 and 2 saves them as 1.0 and 2.0.
+    def _labels(self, cells: TextCells) -> NDArray[np.object_]:
+        codes, texts = cells.factorized
+        # A program that meets a missing value among the codes 1 and 2 saves them as 1.0 and 2.0.
         labels = pc.replace_substring_regex(texts, r"^(-?\d+)\.0+$", r"\1")
         values = labels.to_numpy(zero_copy_only=False)
-        if self.merged:
-            values[:] = [self.merged.get(label, label) for label in values]
-        values[pc.is_in(labels, pa.array(self.gaps, labels.type))] = np.nan
-        values[cells.shapes == Form.GAP] = np.nan
+        if self.spellings:
+            values[:] = [self.spellings.get(label, label) for label in values]
+        values[pc.is_in(labels, pa.array(self.missing_codes, labels.type))] = np.nan
+        values[cells.forms == Form.MISSING] = np.nan
         if self.known:
             values[:] = [*map(self.known.find, texts.to_pylist(), values)]
         return values.take(codes)
@@ -231,7 +267,7 @@ class TextColumn:
 class RowLabels(TextColumn):
     """The column of row labels: integers if that changes none of them, otherwise text."""
 
-    takes_plain = False
+    allows_cast = False
 
     def __init__(self, name: str, options: Options, *, required: bool = True) -> None:
         super().__init__(name, Options(missing=()))
@@ -239,42 +275,44 @@ class RowLabels(TextColumn):
         self.whole = name not in (options.categorical or ())
 
     def observe(self, cells: TextCells) -> None:
-        if cells.plain and cells.plain[1].dtype.kind == "i":
+        if cells.cast_values and cells.cast_values[1].dtype.kind == "i":
             return
-        texts = cells.coded[1]
+        texts = cells.factorized[1]
         self.whole = self.whole and bool(matches(texts, r"0|-?[1-9]\d{0,14}").all())
         if (empty := pc.index(texts, "").as_py()) >= 0:
-            self.faulty = self.faulty or cells.place(empty)
+            self.bad_cell = self.bad_cell or cells.locate(empty)
 
-    def settle_kind(self) -> None:
-        if self.faulty and self.required:
+    def infer_kind(self) -> None:
+        if self.bad_cell and self.required:
             raise ValueError(
-                f"{self.subject} labels the rows, but has {self.faulty}. Give every row a label."
+                f"{self.subject} labels the rows, but has {self.bad_cell}. Give every row a label."
             )
 
-    def convert(self, cells: TextCells) -> NDArray[Any]:
-        if self.whole and cells.plain:
-            return cells.plain[1]
-        codes, texts = cells.coded
+    def convert(self, cells: TextCells) -> NDArray[np.generic]:
+        if self.whole and cells.cast_values:
+            return cells.cast_values[1]
+        codes, texts = cells.factorized
         return (texts.cast(pa.int64()) if self.whole else texts).to_numpy(False)[codes]
 
 
-def recorded_options(options: Options, before: dict[str, Any]) -> dict[str, Any]:
-    """Return the options that hold for a column and go into its record: given, or else recalled."""
+def recorded_options(options: Options, previous: dict[str, Any]) -> dict[str, Any]:
+    """Return a column's ``missing`` and ``case`` options: as given, or else as in ``like``."""
     missing = None if options.missing is None else [str(code) for code in options.missing]
     given = {"missing": missing, "case": options.case}
-    chosen = {name: before.get(name) if value is None else value for name, value in given.items()}
+    chosen = {name: previous.get(name) if value is None else value for name, value in given.items()}
     return {name: value for name, value in chosen.items() if value is not None}
 
 
-def number_codes(gaps: Iterable[str]) -> list[float]:
+def number_codes(missing_codes: Iterable[str]) -> list[float]:
     """Return the missing codes that are numbers, since -999 also stands for -999.0."""
-    return [float(gap) for gap in gaps if re.fullmatch(r"-?\d+(\.\d+)?", gap)]
+    return [float(code) for code in missing_codes if re.fullmatch(r"-?\d+(\.\d+)?", code)]
 
 
-def without_date_codes(dates: NDArray[Any], gaps: Iterable[str]) -> NDArray[Any]:
-    """Make gaps of the missing codes that are ISO dates, such as 9999-12-31, at any time of day."""
-    codes = [gap for gap in gaps if re.fullmatch(r"\d{4}-\d\d-\d\d", gap)]
+def without_date_codes(
+    dates: NDArray[np.datetime64], missing_codes: Iterable[str]
+) -> NDArray[np.datetime64]:
+    """Set to NaT the dates that are missing codes, such as 9999-12-31, at any time of day."""
+    codes = [code for code in missing_codes if re.fullmatch(r"\d{4}-\d\d-\d\d", code)]
     if not codes:
         return dates
     days = pd.to_datetime(codes, format="ISO8601", errors="coerce").to_numpy("M8[D]")

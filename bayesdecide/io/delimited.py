@@ -10,15 +10,22 @@ from collections import deque
 from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, TextIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from ..core.errors import listing
-from .cells import GAPS, Form, TextCells
-from .formats import DAMAGE, is_compressed, not_text, open_bytes, open_text_stream, table_suffix
+from .cells import MISSING_CODES, Form, TextCells
+from .formats import (
+    CORRUPTION_ERRORS,
+    is_compressed,
+    not_text,
+    open_bytes,
+    open_text_stream,
+    table_suffix,
+)
 from .layout import HEAD_ROWS, find_layout
 from .notes import Row
 from .options import BLANKS, Options, option
@@ -26,7 +33,7 @@ from .options import BLANKS, Options, option
 BLOCK_CHARACTERS = 1 << 21
 _SEPARATORS = ",;\t|"
 _LONGEST_CELL_LINES = 1000
-_CODED = pa.dictionary(pa.int32(), pa.string())
+_DICTIONARY = pa.dictionary(pa.int32(), pa.string())
 
 
 class DelimitedFile:
@@ -44,20 +51,20 @@ class DelimitedFile:
         if declared:
             lines[0] = "\n"
         # R's write.table numbers the rows, and leaves that column out of the header.
-        of_r = re.match(r'"[^"]*"([ \t,;])".*"\n"1"\1', "".join(lines[:2]))
-        shown = declared or of_r
-        self.sep = options.sep or (shown[1] if shown else _find_separator(lines, path))
+        from_r = re.match(r'"[^"]*"([ \t,;])".*"\n"1"\1', "".join(lines[:2]))
+        stated = declared or from_r
+        self.sep = options.sep or (stated[1] if stated else _find_separator(lines, path))
         head = list(self._rows("".join(lines), options.skip))
-        if of_r and len(head) > 1 and len(head[1][1]) == len(head[0][1]) + 1:
+        if from_r and len(head) > 1 and len(head[1][1]) == len(head[0][1]) + 1:
             head[0][1].insert(0, "")
         rows = [row for _, row in head]
         self.names, above, self.index, self._body = find_layout(rows, options, expected)
-        self._above = head[above - 1][0] if above else options.skip
+        self._header_lines = head[above - 1][0] if above else options.skip
 
     def blocks(self) -> Iterator[pa.Table]:
         """Yield the rows below the header, with the columns in the order of `names`."""
         with open_text_stream(self.path, self.options) as stream:
-            above = sum(1 for _ in islice(stream, self._above))
+            above = sum(1 for _ in islice(stream, self._header_lines))
             text = _next_block(stream)
             while text:
                 following = _next_block(stream)
@@ -66,50 +73,60 @@ class DelimitedFile:
                 yield self._parse(text, above, last=not following)
                 above, text = above + text.count("\n"), following
 
-    def at_once(self, plain: Collection[int]) -> pa.Table | None:
-        """Return all the rows if the whole file is regular, which is much quicker.
+    def read_whole(self, castable: Collection[int]) -> pa.Table | None:
+        """Return all the rows if Arrow can parse the whole file, which is much quicker.
 
-        Labels come coded, and decimals come as floats if they are at one of the `plain` places.
+        Labels come dictionary-encoded, and decimals come as floats in the `castable` columns.
         """
         if self.sep == BLANKS or self._encoding not in ("utf-8", "utf-8-sig"):
             return None
         head = self._body.table(self._body.first)
-        types = [_type_for(column, at in plain) for at, column in enumerate(head.columns)]
+        types = [_type_for(column, at in castable) for at, column in enumerate(head.columns)]
         with open_bytes(self.path, "r") as raw:
             source = raw if is_compressed(self.path) else pa.OSFile(str(self.path))
-            return self._regular(source, types, self._above, breaks=False)
+            return self._parse_with_arrow(source, types, self._header_lines, breaks=False)
 
     def _parse(self, text: str, above: int, *, last: bool) -> pa.Table:
         table, types = None, [pa.string()] * len(self.names)
-        if self.sep != BLANKS or not any(x in f"\n{text}\n" for x in ("\t", "  ", "\n ", " \n")):
+        # Arrow splits at every single space, so it cannot take runs of blanks.
+        runs = ("\t", "  ", "\n ", " \n")
+        if self.sep != BLANKS or not any(run in f"\n{text}\n" for run in runs):
             source = pa.BufferReader(text.encode())
-            table = self._regular(source, types, 0, breaks='"' in text)
+            table = self._parse_with_arrow(source, types, 0, breaks='"' in text)
         if table is None:
             table = self._body.cases([*self._rows(text, above)], last=last)
-        if _holds(table, b"\n"):  # a stray quote makes one cell of the rows after it
-            deque(self._rows(text, above, strict=True), maxlen=0)
+        if _contains(table, b"\n"):  # a stray quote makes one cell of the rows after it
+            deque(self._rows(text, above, strict=True), maxlen=0)  # raises at such a quote
         return table
 
-    def _regular(self, source: Any, types: list[Any], skip: int, *, breaks: bool) -> Any:
-        """Parse with Arrow; give None at a doubtful quote, or a row that may be no case."""
+    def _parse_with_arrow(
+        self,
+        source: IO[bytes] | pa.NativeFile,
+        types: list[pa.DataType],
+        skip: int,
+        *,
+        breaks: bool,
+    ) -> pa.Table | None:
+        """Return None where the csv module must decide: at a doubtful quote, note or empty row."""
         named = {str(at): kind for at, kind in enumerate(types)}
         try:
             table = pyarrow.csv.read_csv(
                 source,
                 pyarrow.csv.ReadOptions(column_names=list(named), skip_rows=skip),
                 pyarrow.csv.ParseOptions(delimiter=self.sep, newlines_in_values=breaks),
-                pyarrow.csv.ConvertOptions(column_types=named, null_values=["", *GAPS]),
+                pyarrow.csv.ConvertOptions(column_types=named, null_values=["", *MISSING_CODES]),
             )
-        except (pa.ArrowException, *DAMAGE):
+        except (pa.ArrowException, *CORRUPTION_ERRORS):
             return None
         last = ["" if x is None else str(x) for row in table[-1:].to_pylist() for x in row.values()]
-        beside_headings = table.columns[self._body.named > 2 :]
+        # In a table of three columns or more, a row with only its first cell may be a heading.
+        value_columns = table.columns[1:] if self._body.named > 2 else table.columns
         doubtful = [b' "'] if breaks else [b' "', b"\n", b"\r"]
-        odd = _holds(table, *doubtful) or self._body.may_be_no_case(last)
-        return None if odd or (len(types) > 1 and _has_empty_row(beside_headings)) else table
+        odd = _contains(table, *doubtful) or self._body.may_be_note(last)
+        return None if odd or (len(types) > 1 and _has_empty_row(value_columns)) else table
 
     def _rows(self, text: str, above: int, *, strict: bool = False) -> Iterator[tuple[int, Row]]:
-        """Yield each row after the number of the line on which it ends."""
+        """Yield each row as (number of the line on which it ends, cells)."""
         if self.sep == BLANKS:
             text = re.sub(r"(?m)^ +| +$", "", text.replace("\t", " "))
         lines, line = io.StringIO(text), above
@@ -127,25 +144,27 @@ class DelimitedFile:
 
 def _has_empty_row(columns: list[pa.ChunkedArray]) -> bool:
     empty = True
-    for column in sorted(columns, key=lambda column: column.type != pa.float64()):  # the quickest
+    for column in sorted(columns, key=lambda column: column.type != pa.float64()):  # floats first
         if column.type == pa.float64():
             blank = column.is_null()
         else:
             blank = pc.equal(pc.ascii_trim_whitespace(column.cast(pa.string())), "")
-        if not pc.any(empty := pc.and_(blank, empty)).as_py():
+        empty = pc.and_(blank, empty)
+        if not pc.any(empty).as_py():
             return False
     return True
 
 
-def _type_for(head: pa.ChunkedArray, plain: bool) -> pa.DataType:
-    if start := TextCells(head).plain:
-        return pa.float64() if plain and start[0] == Form.POINT else pa.string()
-    repeats = 2 * len(head.unique()) < len(head) and (TextCells(head).shapes != Form.GAP).any()
-    return _CODED if repeats else pa.string()
+def _type_for(head: pa.ChunkedArray, castable: bool) -> pa.DataType:
+    """Choose the Arrow type in which to read a column, from its first cells."""
+    if cast := TextCells(head).cast_values:
+        return pa.float64() if castable and cast[0] == Form.POINT else pa.string()
+    repeats = 2 * len(head.unique()) < len(head) and (TextCells(head).forms != Form.MISSING).any()
+    return _DICTIONARY if repeats else pa.string()
 
 
-def _holds(table: pa.Table, *marks: bytes) -> bool:
-    """Tell whether any of these is in a table's text, by searching its buffers whole."""
+def _contains(table: pa.Table, *marks: bytes) -> bool:
+    """Return whether a table's text has any of these byte strings, by searching its buffers."""
     chunks = (getattr(x, "dictionary", x) for column in table.columns for x in column.chunks)
     buffers = (chunk.buffers()[2] for chunk in chunks if chunk.type == pa.string())
     texts = map(bytes, filter(None, buffers))  # one byte is found far sooner than two
@@ -193,7 +212,7 @@ def _detect(sample: str, likely: list[str]) -> str:
 
 
 def _is_blank_separated(lines: list[str], is_csv: bool) -> bool:
-    """Tell columns set apart by blanks from one column of phrases."""
+    """Return whether these are columns separated by blanks, and not one column of phrases."""
     rows = [line.split() for line in lines]
     if len({len(row) for row in rows}) != 1 or len(rows[0]) < 2:
         return False

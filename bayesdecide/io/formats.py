@@ -1,4 +1,4 @@
-"""What a file's name says about it: its format and its compression; and opening it so."""
+"""A file's format and compression, as its name shows them, and opening it accordingly."""
 
 import bz2
 import gzip
@@ -7,12 +7,12 @@ import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, TextIO
+from typing import IO, Literal, TextIO
 
 import chardet
 import pyarrow as pa
@@ -28,16 +28,16 @@ FORMATS = {
     ".nc": "netcdf",
 }
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
-DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
-_OPENED = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+CORRUPTION_ERRORS = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_DETECTED = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 # A table's few words seldom prove one of these, so it has to be named.
-_OTHERS = ("cp1251", "cp932", "cp949", "gb18030", "big5hkscs")
+_MUST_BE_NAMED = ("cp1251", "cp932", "cp949", "gb18030", "big5hkscs")
 _gzip = partial(gzip.GzipFile, compresslevel=3, mtime=0)
 _WORD = re.compile(rb"[A-Za-z\x80-\xff]+")
 
 
 def is_compressed(path: Path) -> bool:
-    """Tell whether the name ends in the suffix of a compression."""
+    """Return whether the name ends in the suffix of a compression."""
     return path.suffix.lower() in COMPRESSIONS
 
 
@@ -52,7 +52,7 @@ def format_of(path: Path) -> str | None:
 
 
 @contextmanager
-def open_bytes(path: Path, mode: Literal["r", "w"]) -> Iterator[Any]:
+def open_bytes(path: Path, mode: Literal["r", "w"]) -> Iterator[IO[bytes]]:
     """Open a binary stream through the compression that the name calls for."""
     suffix = path.suffix.lower()
     if suffix == ".zip":
@@ -61,21 +61,24 @@ def open_bytes(path: Path, mode: Literal["r", "w"]) -> Iterator[Any]:
             with archive.open(name, mode, force_zip64=True) as member:
                 yield member
         return
-    openers: dict[str, Any] = {".gz": _gzip, ".bz2": bz2.open, ".xz": lzma.open, ".zst": _zstd}
+    openers: dict[str, Callable] = {".gz": _gzip, ".bz2": bz2.open, ".xz": lzma.open, ".zst": _zstd}
     with openers.get(suffix, open)(path, mode + "b") as stream:
         yield stream
 
 
 @contextmanager
 def open_text_stream(path: Path, options: Options, *, head: bool = False) -> Iterator[TextIO]:
-    """Open a text file, or only its `head`, and word the errors that reading it may meet."""
+    """Open a text file, and turn errors of decoding into clear ones.
+
+    With `head`, the encoding is detected from the start of the file alone.
+    """
     try:
         encoding = options.encoding or _encoding(path, options, 64 if head else None)
         with open_bytes(path, "r") as raw:
             yield io.TextIOWrapper(raw, encoding)
     except UnicodeError:
         raise not_text(options) from None
-    except DAMAGE as error:
+    except CORRUPTION_ERRORS as error:
         if getattr(error, "errno", None):
             raise
         raise ValueError(f"The file is damaged or cut short: {error}.") from None
@@ -90,23 +93,24 @@ def not_text(options: Options) -> ValueError:
     )
 
 
-def _encoding(path: Path, options: Options, most: int | None) -> str:
+def _encoding(path: Path, options: Options, max_blocks: int | None) -> str:
     """Ask chardet about the first block that is more than ASCII, which may lie deep in the file."""
     with open_bytes(path, "r") as raw:
-        blocks = islice(iter(lambda: raw.read(1 << 17), b""), most)
-        if not (block := next((b for b in blocks if not b.isascii() or b"\0" in b[:9]), b"")):
+        blocks = islice(iter(lambda: raw.read(1 << 17), b""), max_blocks)
+        block = next((b for b in blocks if not b.isascii() or b"\0" in b[:9]), b"")
+        if not block:
             return "utf-8"
         block += raw.read(8)  # the rest of its last character
     # Its models are of prose, and a table's digits and repeated labels would drown the words.
     words = b" ".join(word for word in dict.fromkeys(_WORD.findall(block)) if not word.isascii())
     sample = block if b"\0" in block else words
-    found = chardet.detect(sample, include_encodings=_OPENED + _OTHERS, compat_names=False)
-    if found["encoding"] not in _OPENED:
+    found = chardet.detect(sample, include_encodings=_DETECTED + _MUST_BE_NAMED, compat_names=False)
+    if found["encoding"] not in _DETECTED:
         raise not_text(options)
     return found["encoding"]
 
 
-def _zstd(path: Path, mode: str) -> Any:
+def _zstd(path: Path, mode: str) -> pa.NativeFile:
     return (pa.input_stream if mode == "rb" else pa.output_stream)(path, compression="zstd")
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.errors import listing
-from .cells import VALUES, WORDS, Form, are_values, row_shapes, tidy_list
-from .notes import Row, TableBody, filled, is_comment
+from .cells import VALUES, WORDS, Form, are_values, cell_forms, tidy_list
+from .notes import Row, TableBody, count_filled, is_comment
 from .options import Options, option
 
 HEAD_ROWS = 200
@@ -29,17 +29,17 @@ def find_layout(head: list[Row], options: Options, expected: Collection[str]) ->
 
     A row that holds all the `expected` names is the header.
     """
-    used = [at for at, row in enumerate(head) if filled(row)]
+    used = [at for at, row in enumerate(head) if count_filled(row)]
     if not used:
         raise ValueError("The file is empty.")
     rows = [[cell.strip() for cell in head[at]] for at in used]
     widths = Counter(len(row) for row in rows if len(row) > 1 and not is_comment(row))
     width = widths.most_common(1)[0][0] if widths else 1
-    naming = _row_naming(rows, width, expected) if options.names is None else None
-    notes = _count_notes(rows, width) if naming is None else naming
-    first, *body = rows[notes:]
+    named_row = _row_with_names(rows, width, expected) if options.names is None else None
+    top = _count_notes(rows, width) if named_row is None else named_row
+    first, *body = rows[top:]
     if len(first) < width and any(any(row[len(first) :]) for row in body):
-        skip = option("skip", options.skip + used[notes] + 1)
+        skip = option("skip", options.skip + used[top] + 1)
         raise ValueError(
             f"The table seems to start at {listing(first)}, with {len(first)} cells, but most rows "
             f"have {width}. If that is a title, pass {skip}; if it is the header, give every "
@@ -50,33 +50,33 @@ def find_layout(head: list[Row], options: Options, expected: Collection[str]) ->
     body = [(row + [""] * len(first))[: len(first)] for row in body]
     header = options.header
     if header is None:
-        header = naming is not None or _has_header(first, body, options)
-    names, above = _names(first, body, header, options), used[notes] + header
+        header = named_row is not None or _has_header(first, body, options)
+    names, above = _names(first, body, header, options), used[top] + header
     labelled = not names[0] and body and all(row[0] for row in body)
     return Layout(names, above, numbered(0) if labelled else None, TableBody(names, head[above:]))
 
 
 def numbered(at: int) -> str:
-    """Name the column at a position, for want of a name in the file."""
+    """Return the default name of the column at this position."""
     return f"column_{at + 1}"
 
 
-def _row_naming(rows: list[Row], width: int, expected: Collection[str]) -> int | None:
+def _row_with_names(rows: list[Row], width: int, expected: Collection[str]) -> int | None:
     """Find the row of the expected names: the first, or one below notes that are less full."""
     wanted = {str(name).casefold() for name in expected}
     for at, row in enumerate(rows if wanted else ()):
         if wanted <= {cell.casefold() for cell in row} and len(row) >= width:
             above = (other for other in rows[:at] if not is_comment(other))
-            return at if all(filled(other) < filled(row) for other in above) else None
+            return at if all(count_filled(other) < count_filled(row) for other in above) else None
     return None
 
 
 def _count_notes(rows: list[Row], width: int) -> int:
     """Count the titles and comments on top. No row that could be data is among them."""
-    fullest = max((filled(row) for row in rows if not is_comment(row)), default=0)
+    fullest = max((count_filled(row) for row in rows if not is_comment(row)), default=0)
 
     def is_sparse(row: Row) -> bool:
-        return is_comment(row) or 2 * filled(row) <= fullest
+        return is_comment(row) or 2 * count_filled(row) <= fullest
 
     def is_title(row: Row) -> bool:
         if is_comment(row):
@@ -90,15 +90,15 @@ def _count_notes(rows: list[Row], width: int) -> int:
 
 
 def _is_plain_header(row: Row, body: list[Row]) -> bool:
-    """Tell a row of words above columns of values."""
+    """Return whether `row` has words above columns of values."""
     body = [other for other in body if len(other) == len(row)]
-    for_header, for_data = _votes(row, body)
+    for_header, for_data = _header_votes(row, body)
     return for_header > for_data
 
 
-def _votes(first: Row, body: list[Row]) -> tuple[int, int]:
-    """Count the columns with a word above values, and those that start with a value."""
-    cells = row_shapes([cell for row in (first, *body) for cell in row]).reshape(-1, len(first))
+def _header_votes(first: Row, body: list[Row]) -> tuple[int, int]:
+    """Count the columns that suggest a header (a word above values), and those that do not."""
+    cells = cell_forms([cell for row in (first, *body) for cell in row]).reshape(-1, len(first))
     top, below = cells[0], cells[1:]
     # A month above anything but months is a column's name.
     top[(top == Form.MONTH) & ~(below == Form.MONTH).any(axis=0)] = Form.WORD
@@ -110,7 +110,7 @@ def _has_header(first: Row, body: list[Row], options: Options) -> bool:
     given = [str(name).casefold() for name in options.names or ()]
     if given and given == [cell.casefold() for cell in first]:
         return True
-    for_header, for_data = _votes(first, body)
+    for_header, for_data = _header_votes(first, body)
     if for_header > for_data:
         return True
     if for_header == for_data == 0:
@@ -125,7 +125,10 @@ def _has_header(first: Row, body: list[Row], options: Options) -> bool:
 
 
 def _header_among_words(first: Row, body: list[Row], given: list[str]) -> bool | None:
-    """Judge a table of words alone, in which a label recurs and a name does not."""
+    """Return whether a table of words alone has a header, or None if that is unclear.
+
+    A label recurs in its column, and a name does not.
+    """
     columns = [[row[at] for row in body] for at in range(len(first))]
     recurring = sum(cell in column for cell, column in zip(first, columns, strict=True) if cell)
     if not given and not recurring:
@@ -139,7 +142,7 @@ def _header_among_words(first: Row, body: list[Row], given: list[str]) -> bool |
 
 
 def _counts_up(first: Row, *, named: bool) -> bool:
-    """Tell numbers that could be names: years in turn, or a frame's 0, 1, 2."""
+    """Return whether a row's numbers could be names: consecutive years, or 0, 1, 2."""
     values = [*compress(first, are_values(first))]
     if len(values) < 2 or not all(value.isdecimal() and len(value) < 5 for value in values):
         return False
@@ -154,7 +157,7 @@ def _names(first: Row, body: list[Row], header: bool, options: Options) -> list[
         return first
     # Separators at the end of each row make no column.
     width = 1 + max((at for row in (first, *body) for at, x in enumerate(row) if x), default=0)
-    given = options.names or options.former_names(width, len(first))
+    given = options.names or options.training_names(width, len(first))
     names = [str(name) for name in given or map(numbered, range(width))]
     if not width <= len(names) <= len(first):
         raise ValueError(

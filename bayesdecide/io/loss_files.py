@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,9 +14,9 @@ from ..core.labels import REJECT, require_distinct
 from ..core.tables import Table, as_table, is_numeric, require_columns
 from .amounts import is_currency
 from .atomic import FilePath
-from .cells import NUMBERS, Form, TextCells, row_shapes, tidy_list
+from .cells import NUMBERS, Form, TextCells, cell_forms, tidy_list
 from .columns import TextColumn
-from .conventions import settle
+from .conventions import infer_formats
 from .options import Options
 from .reader import about_file, open_text
 from .spellings import KnownLabels, respelt
@@ -61,7 +60,7 @@ class LossFile:
         return [name for name in dict.fromkeys(used) if name is not None]
 
     def costs(
-        self, states: Iterable[Any], cases: Table | None = None
+        self, states: Iterable[Hashable], cases: Table | None = None
     ) -> dict[Hashable, dict[Hashable, float | xr.DataArray]]:
         """Return ``{action: {state: cost}}`` for `loss_table`, under the model's own `states`.
 
@@ -82,7 +81,7 @@ class LossFile:
             for action, row in self.cells.items()
         }
 
-    def _match(self, states: list[Any]) -> dict[str, Any]:
+    def _match(self, states: list[Hashable]) -> dict[str, Hashable]:
         known = KnownLabels(states, case=None)
         headers = list(next(iter(self.cells.values())))
         labels = {header: known.find(header, None) for header in headers}
@@ -97,7 +96,7 @@ class LossFile:
 def read_loss_file(
     path: FilePath,
     *,
-    states: Collection[Any] = (),
+    states: Collection[Hashable] = (),
     decimal: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
@@ -107,7 +106,14 @@ def read_loss_file(
     It has a column ``action`` and a column for each state. A cell is a number (``inf`` forbids the
     action), a multiple of a column of the cases, or a sum such as ``150 - 0.085 * amount``. It is
     matched against these forms and never evaluated. The name ``reject`` may be in any case.
-    Given the model's `states`, a column of notes is told from them whatever its name.
+
+    Parameters
+    ----------
+    path : path
+    states : collection, optional
+        The model's states. Given these, a column of notes is recognised whatever its name.
+    decimal, encoding, sheet : optional
+        As in `read_table`.
 
     Examples
     --------
@@ -142,8 +148,9 @@ def read_loss_file(
 
 
 def _by_action(
-    names: list[str], rows: list[list[str]], known: Collection[Any]
+    names: list[str], rows: list[list[str]], known: Collection[Hashable]
 ) -> dict[str, dict[str, str]]:
+    """Return the text of each cost as ``{action: {state: text}}``, without columns of notes."""
     columns = {at: [row[at] for row in rows] for at in range(len(names))}
     used = [at for at, name in enumerate(names) if name or any(columns[at])]
     keys = [at for at in used if _ACTIONS.fullmatch(names[at])]
@@ -151,7 +158,8 @@ def _by_action(
         raise ValueError(
             f"A loss file needs a column 'action' and one for each state, but has {listing(names)}."
         )
-    used.remove(key := (keys or used)[0])
+    key = (keys or used)[0]  # the column of actions
+    used.remove(key)
     used = [at for at in used if not _is_notes(names[at], columns[at], known, len(used))]
     actions = [REJECT if text.casefold() == REJECT else text for text in columns[key]]
     states = [names[at] for at in used]
@@ -175,16 +183,16 @@ def _by_action(
     return {a: {names[at]: row[at] for at in used} for a, row in zip(actions, rows, strict=True)}
 
 
-def _is_notes(name: str, texts: list[str], states: Collection[Any], columns: int) -> bool:
-    """Tell a column of remarks. A word alone may also be a column of the cases, and so a cost."""
+def _is_notes(name: str, texts: list[str], states: Collection[Hashable], columns: int) -> bool:
+    """Return whether a column holds remarks. A lone word may name a column, and so be a cost."""
     costs = [_terms(text) for text in texts]
-    priced = any(column is None for terms in costs for _, column in terms)
+    has_number = any(column is None for terms in costs for _, column in terms)
     if len(states):
         is_state = KnownLabels(states, case=None).find(name, None) is not None
-        return not is_state and not (priced and all(costs))
+        return not is_state and not (has_number and all(costs))
     if _NOTES.fullmatch(name):
-        return not (priced and all(costs))
-    return not priced and not all(costs) and columns > 2
+        return not (has_number and all(costs))
+    return not has_number and not all(costs) and columns > 2
 
 
 def _terms(text: str) -> list[Term]:
@@ -200,6 +208,7 @@ def _terms(text: str) -> list[Term]:
 
 
 def _term(text: str) -> Term | None:
+    """Parse a product of at most one number and one column's name, or return None."""
     negative = False
     numbers: list[str] = []
     names: list[str] = []
@@ -211,17 +220,17 @@ def _term(text: str) -> Term | None:
     number, name = (numbers or ["1"])[0], next(iter(names), None)
     if len(numbers) > 1 or len(names) > 1 or (name is None and number.endswith("%")):
         return None
-    if name is not None and (not _COLUMN_NAME.fullmatch(name) or row_shapes([name]) < Form.BOOLEAN):
+    if name is not None and (not _COLUMN_NAME.fullmatch(name) or cell_forms([name]) < Form.BOOLEAN):
         return None
     if negative and re.search(r"^[(+-]|[(+-] ?\d|-$", re.sub(r"[eE][+-]", "", number)):
         return None
-    return "-" * negative + number, name
+    return f"-{number}" if negative else number, name
 
 
 def _is_number(text: str) -> bool:
     cells = TextCells(pa.chunked_array([[text]]))
     unit = cells.units[0]
-    return cells.shapes[0] in NUMBERS and (unit in (None, "", "%") or is_currency(unit))
+    return cells.forms[0] in NUMBERS and (unit in (None, "", "%") or is_currency(unit))
 
 
 def _factors(numbers: list[str], sep: str, options: Options) -> list[float]:
@@ -230,9 +239,9 @@ def _factors(numbers: list[str], sep: str, options: Options) -> list[float]:
     column.subject = "The loss table"
     cells = TextCells(pa.chunked_array([[number.rstrip("% ") for number in numbers]]))
     column.observe(cells)
-    settle([column], sep)
+    infer_formats([column], sep)
     scales = [100 if number.endswith("%") else 1 for number in numbers]
-    return (column.convert(cells) / scales + 0.0).tolist()
+    return (column.convert(cells).astype(float) / scales + 0.0).tolist()
 
 
 def _amounts(column: xr.DataArray) -> xr.DataArray:

@@ -2,7 +2,7 @@
 
 import codecs
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from ..core.tables import as_table, columns_of
 
 READ_AS = "read_as"  # the attr in which a column records how it was read, as JSON
 BLANKS = " "  # as a separator: any run of spaces and tabs
-CELLS = "cells"  # in place of a separator: those of a workbook that holds fractions
+WORKBOOK = "cells"  # in place of a separator: those of a workbook that holds fractions
 _SEPARATOR_NAMES = {r"\s+": BLANKS, r"\t": "\t", "tab": "\t", "space": BLANKS}
 
 
@@ -34,9 +34,9 @@ class Options:
     index: str | None = None
     header: bool | None = None
     columns: Sequence[str] | None = None
-    categorical: Collection[str] | Mapping[str, Collection[Any]] | None = None
+    categorical: Collection[str] | Mapping[str, Collection[Hashable]] | None = None
     numeric: Collection[str] | None = None
-    missing: Collection[Any] | None = None
+    missing: Collection[object] | None = None
     decimal: str | None = None
     dayfirst: bool | None = None
     case: str | None = None
@@ -64,7 +64,7 @@ class Options:
         self._require("dayfirst", True, False)
         self._require("totals", True, False)
         self._fit = self.like
-        self.like, self.levels = _former_columns(self.like), _levels_of(self.like)
+        self.like, self.levels = _columns_like(self.like), _levels_of(self.like)
         if self.header is not None and not isinstance(self.header, bool):
             raise ValueError("header is True or False. To pass over lines above it, use skip.")
         if not isinstance(self.skip, int) or self.skip < 0:
@@ -78,7 +78,7 @@ class Options:
                 f"{self.encoding!r} is no known encoding. Try 'utf-8', 'cp1252' or 'utf-16'."
             ) from None
 
-    def recall(self, name: str) -> dict[str, Any]:
+    def previous_format(self, name: str) -> dict[str, Any]:
         """Return how the column of this name in `like` was read, or else what its type shows."""
         if name not in self.like:
             return {}
@@ -90,24 +90,24 @@ class Options:
             kind = {"kind": "labels"}
         return json.loads(column.attrs.get(READ_AS, "{}")) | kind
 
-    def former_names(self, least: int, most: int) -> list[str]:
-        """Return the names that a fit's file was given, less its target if only the rest fit."""
+    def training_names(self, min_width: int, max_width: int) -> list[str]:
+        """Return the ``names`` that a fit was read with, less its target if that cannot fit."""
         source = getattr(getattr(self._fit, "training", None), "source", None) or {}
         names = source.get("options", {}).get("names", [])
         features = [name for name in names if name != self._fit.target]
-        return features if least <= len(features) and most < len(names) else names
+        return features if min_width <= len(features) and max_width < len(names) else names
 
     def refuse(self, what: str, *names: str) -> None:
         """Raise if any of these options was given, since they mean nothing for `what`."""
         if given := [name for name in names if getattr(self, name) != getattr(Options, name)]:
             raise ValueError(f"{what} has no use for {' or '.join(given)}. Leave that out.")
 
-    def _require(self, name: str, *allowed: Any) -> None:
+    def _require(self, name: str, *allowed: object) -> None:
         if (value := getattr(self, name)) not in (None, *allowed):
             raise ValueError(f"{name} must be {allowed[0]!r} or {allowed[1]!r}, not {value!r}.")
 
 
-def _former_columns(like: Any) -> dict[str, xr.Variable]:
+def _columns_like(like: Any) -> dict[str, xr.Variable]:
     if like is None or isinstance(like, dict):
         return like or {}
     of_fit = getattr(getattr(like, "training", None), "table", None)  # it may have no rows
@@ -115,8 +115,8 @@ def _former_columns(like: Any) -> dict[str, xr.Variable]:
     return {str(name): column for name, column in columns_of(as_table(like)).items()}
 
 
-def _levels_of(fit: Any) -> dict[str, list[Any]]:
-    """Return the labels that a fit knows in each column, which it does without its rows."""
+def _levels_of(fit: Any) -> dict[str, list[Hashable]]:
+    """Return the levels of each categorical column of a fit. They are saved without its rows."""
     if not hasattr(getattr(fit, "family", None), "inputs"):
         return {}
     levels = {str(c.name): c.levels or [] for c in fit.family.inputs() if c.kind == "label"}

@@ -10,7 +10,6 @@ from datetime import date
 from functools import lru_cache, reduce
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import xarray as xr
+from numpy.typing import NDArray
 
 from ..core.errors import LimitError, listing, plain
 from ..core.labels import require_distinct
@@ -30,7 +30,7 @@ SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 BLOCK_ROWS = 1 << 16
 _FORMULA = r"^\s*[=+@-]"
 _HARMLESS = r"^\s*([+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[+-]+|[=@])\s*$"
-_SETS = (tuple, list, frozenset, np.ndarray)
+_COLLECTIONS = (tuple, list, frozenset, np.ndarray)
 
 
 def check_output(path: FilePath, inputs: Iterable[FilePath] = ()) -> None:
@@ -102,7 +102,7 @@ def _to_arrow(table: Table) -> pa.Table:
     return pa.table([_array(column) for _, column in frame.items()], names=names)
 
 
-def _array(column: pd.Series) -> Any:
+def _array(column: pd.Series) -> pa.Array:
     """Give a column one type, which is text if its values have several."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         codes = column.cat.codes.to_numpy()
@@ -114,13 +114,13 @@ def _array(column: pd.Series) -> Any:
     cache = lru_cache(maxsize=None, typed=True)  # True, 1 and 1.0 are equal keys
     member, text = cache(_member), cache(lambda label: str(plain(label)))
     texts = [
-        "{" + ", ".join(map(member, x)) + "}" if isinstance(x, _SETS) else text(x)
+        "{" + ", ".join(map(member, x)) + "}" if isinstance(x, _COLLECTIONS) else text(x)
         for x in column.to_numpy(object)
     ]
     return pa.array(texts, pa.large_string(), mask=column.isna().to_numpy())
 
 
-def _member(label: Any) -> str:
+def _member(label: object) -> str:
     text = str(plain(label))
     needs_quotes = re.search(r'[,{}"\n]|^\s|\s$|^$', text)
     return json.dumps(text, ensure_ascii=False) if needs_quotes else text
@@ -138,25 +138,25 @@ def _pieces(tables: Iterable[pa.Table], names: list[str]) -> Iterator[pa.Table]:
             yield table.select(names).slice(start, BLOCK_ROWS)
 
 
-def _below_header(tables: Iterable[pa.Table], names: list[str]) -> Iterator[pa.Table]:
+def _with_header(tables: Iterable[pa.Table], names: list[str]) -> Iterator[pa.Table]:
     return chain([pa.table([[name] for name in names], names=names)], tables)
 
 
 def _write_text(tables: Iterable[pa.Table], names: list[str], path: Path) -> None:
     sep = "\t" if table_suffix(path) == ".tsv" else ","
     with open_bytes(path, "w") as stream:
-        for table in _below_header(tables, names):
+        for table in _with_header(tables, names):
             stream.write(_lines(table, sep))
 
 
 def _lines(table: pa.Table, sep: str) -> pa.Buffer:
     columns = [_for_text(column) for column in table.columns]
     texts = [pc.unique(column) for column in columns if is_text(column.type)]
-    quote = any(pc.any(pc.match_substring_regex(t, '[,;"\t\r\n]')).as_py() for t in texts)
+    needs_quotes = any(pc.any(pc.match_substring_regex(t, '[,;"\t\r\n]')).as_py() for t in texts)
     if len(columns) == 1 and columns[0].null_count:  # an empty line would be no row
-        columns, quote = [columns[0].cast(pa.string()).fill_null("")], True
+        columns, needs_quotes = [columns[0].cast(pa.string()).fill_null("")], True
     sink = pa.BufferOutputStream()
-    style = "needed" if quote else "none"
+    style = "needed" if needs_quotes else "none"
     options = pyarrow.csv.WriteOptions(include_header=False, delimiter=sep, quoting_style=style)
     pyarrow.csv.write_csv(pa.table(columns, names=table.column_names), sink, options)
     return sink.getvalue()
@@ -181,7 +181,7 @@ def _for_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return column
 
 
-def _common(first: pa.Schema, second: pa.Schema) -> pa.Schema:
+def _common_schema(first: pa.Schema, second: pa.Schema) -> pa.Schema:
     """Return types that hold the values of both: 1 and 0.5 are floats, 1 and "reject" text."""
     fields = []
     for pair in zip(first, second, strict=True):
@@ -200,7 +200,7 @@ def _write_parquet(tables: Iterator[pa.Table], names: list[str], path: Path) -> 
     writer = parquet.ParquetWriter(path, first.schema)
     try:
         for table in chain([first], tables):
-            if (schema := _common(writer.schema, table.schema)) != writer.schema:
+            if (schema := _common_schema(writer.schema, table.schema)) != writer.schema:
                 # A later frame needs a wider type, so the rows so far are written again.
                 writer.close()
                 narrow = path.replace(path.with_name(path.name + ".narrow"))
@@ -217,13 +217,13 @@ def _write_netcdf(tables: Iterable[pa.Table], names: list[str], path: Path) -> N
     if refused := [name for name in names if "/" in name or name in ("", ".")]:
         raise ValueError(f"netCDF cannot name a column {listing(refused)}. Write Parquet or CSV.")
     held = list(tables)
-    schema = reduce(_common, (table.schema for table in held))
+    schema = reduce(_common_schema, (table.schema for table in held))
     whole = pa.concat_tables(table.cast(schema) for table in held)
     columns = {name: ("obs", _for_netcdf(whole[name])) for name in names}
     path.write_bytes(netcdf_bytes(xr.Dataset(columns)))
 
 
-def _for_netcdf(column: pa.ChunkedArray) -> Any:
+def _for_netcdf(column: pa.ChunkedArray) -> NDArray[np.generic]:
     if pa.types.is_date(column.type):
         column = column.cast(pa.timestamp("s"))
     values = column.to_numpy()
@@ -240,7 +240,7 @@ def _write_xlsx(tables: Iterable[pa.Table], names: list[str], path: Path) -> Non
     book = Workbook(write_only=True)
     sheet = book.create_sheet()
 
-    def cell(value: Any) -> Any:
+    def cell(value: object) -> object:
         if isinstance(value, float) and not math.isfinite(value):
             value = str(value)
         if isinstance(value, int) and abs(value) >= 10**15:  # a sheet keeps 15 digits
@@ -266,7 +266,8 @@ def _write_xlsx(tables: Iterable[pa.Table], names: list[str], path: Path) -> Non
         with suppress(OSError):
             sheet._writer.close()
         raise
-    book.save(archive := io.BytesIO())
+    archive = io.BytesIO()
+    book.save(archive)
     path.write_bytes(archive.getvalue())
 
 
@@ -278,7 +279,7 @@ def _in_utc(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def _within_a_sheet(tables: Iterable[pa.Table], names: list[str]) -> list[pa.Table]:
     """Gather header and tables, refusing what a sheet cannot hold before the slow part."""
     held, rows = [], 0
-    for table in _below_header(tables, names):
+    for table in _with_header(tables, names):
         held.append(table)
         rows += len(table)
         if rows > SHEET_ROWS or len(names) > SHEET_COLUMNS:

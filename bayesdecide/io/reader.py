@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import xarray as xr
+from numpy.typing import NDArray
 
 from ..core.errors import LimitError, listing
 from ..core.labels import require_distinct
@@ -18,7 +18,7 @@ from . import sheets
 from .atomic import FilePath
 from .cells import Form
 from .columns import RowLabels, TextColumn
-from .conventions import settle
+from .conventions import infer_formats
 from .delimited import DelimitedFile
 from .formats import format_of, table_suffix
 from .layout import numbered
@@ -46,20 +46,22 @@ def about_file(path: FilePath, *, folder: bool = False) -> Iterator[Path]:
 
 
 class RowBlock:
-    """Some rows of a file. Its columns of text are `TextCells`, which keep what they work out."""
+    """Some rows of a file. Its columns of text are `TextCells`, which cache what they parse."""
 
-    def __init__(self, table: pa.Table, start: int, columns: dict[str, Any]) -> None:
+    def __init__(
+        self, table: pa.Table, start: int, columns: Mapping[str, TextColumn | TypedColumn]
+    ) -> None:
         self.start, self.size = start, len(table)
         self.columns = {name: c.cells(table[name], start) for name, c in columns.items()}
 
 
 class Reader:
-    """One file, and what has been settled about its columns."""
+    """One file and its columns. `infer_columns` sees every block before `convert` reads any."""
 
     def __init__(self, path: Path, options: Options) -> None:
         self.options = options
-        forced = [*(options.categorical or ()), *(options.numeric or ())]
-        named = [*filter(None, [options.index]), *(options.columns or ()), *forced]
+        declared = [*(options.categorical or ()), *(options.numeric or ())]
+        named = [*filter(None, [options.index]), *(options.columns or ()), *declared]
         self.source = _open(path, options, named)
         self.names = [name or numbered(at) for at, name in enumerate(self.source.names)]
         self.unnamed = set(self.names) - set(self.source.names)
@@ -89,11 +91,11 @@ class Reader:
         self.columns = {name: self._column(name) for name in wanted}
 
     @property
-    def texts(self) -> dict[str, TextColumn]:
-        """The columns whose kind has to be settled."""
+    def text_columns(self) -> dict[str, TextColumn]:
+        """The columns whose kind has to be inferred from their text."""
         return {name: c for name, c in self.columns.items() if isinstance(c, TextColumn)}
 
-    def stored(self, name: Any) -> str:
+    def stored(self, name: str) -> str:
         """Return the file's own spelling of a column's name."""
         return self._stored.get(name, name)
 
@@ -105,23 +107,23 @@ class Reader:
             return TypedColumn(source, self.stored(name), {})
         column = TextColumn(name, options, is_typed=True)
         kind = source.schema.field(self.stored(name)).type
-        numbers = column.wanted == "numbers" and not holds_numbers(kind)
-        if column.forced or numbers or (column.wanted == "dates" and is_text(kind)):
+        numbers = column.expected_kind == "numbers" and not holds_numbers(kind)
+        if column.as_labels or numbers or (column.expected_kind == "dates" and is_text(kind)):
             return column
         return TypedColumn(source, self.stored(name), column.record)
 
     def blocks(self, rows: int | None) -> Iterator[RowBlock]:
         """Yield blocks of this many rows, or one block of them all."""
         start = 0
-        for table in _cut(self._tables(whole=rows is None), rows):
+        for table in _rechunk(self._tables(whole=rows is None), rows):
             yield RowBlock(table, start, self.columns)
             start += len(table)
         if not start:
             raise ValueError(f"The file has the columns {listing(self.names)}, but no rows.")
 
     def pieces(self, rows: int) -> Iterator[xr.Dataset]:
-        """Settle the columns on the whole file, and then yield it this many rows at a time."""
-        last = self.survey(self.blocks(rows))
+        """Infer the columns from the whole file, and then yield it this many rows at a time."""
+        last = self.infer_columns(self.blocks(rows))
         is_whole = last.start == 0 and last.size < rows
         blocks = [last] if is_whole else self.blocks(rows)
         del last  # a long file holds one block at a time
@@ -134,30 +136,34 @@ class Reader:
             for table in source.blocks(list(dict.fromkeys(stored))):
                 yield table.select(stored).rename_columns(names)
             return
-        clean = None
+        parsed = None
         if whole and isinstance(source, DelimitedFile):
-            fussy = {self.stored(name) for name, c in self.texts.items() if not c.takes_plain}
-            clean = source.at_once([at for at, name in enumerate(self.names) if name not in fussy])
+            as_text = {
+                self.stored(name) for name, c in self.text_columns.items() if not c.allows_cast
+            }
+            parsed = source.read_whole(
+                [at for at, name in enumerate(self.names) if name not in as_text]
+            )
 
         def rows() -> Iterator[pa.Table]:
-            return filter(len, source.blocks() if clean is None else [clean])
+            return filter(len, source.blocks() if parsed is None else [parsed])
 
-        known = [column.known for column in self.texts.values() if column.known]
+        known = [column.known for column in self.text_columns.values() if column.known]
         for table in without_totals(rows, self.options.totals, known):
             yield table.rename_columns(self.names).select(stored).rename_columns(names)
 
-    def survey(self, blocks: Iterator[RowBlock]) -> RowBlock:
-        """Show every block to the columns of text, settle them, and return the last block."""
+    def infer_columns(self, blocks: Iterator[RowBlock]) -> RowBlock:
+        """Infer the kind and format of each column of text, and return the last block."""
         for block in blocks:
-            _each(self.texts, block.columns.__getitem__, "observe")
-            if not self.texts:
+            _call_in_threads("observe", self.text_columns, block.columns.__getitem__)
+            if not self.text_columns:
                 break
-        settle(self.texts.values(), getattr(self.source, "sep", ","))
+        infer_formats(self.text_columns.values(), getattr(self.source, "sep", ","))
         return block
 
     def convert(self, block: RowBlock) -> xr.Dataset:
-        """Turn a block into a table, giving up its text column by column."""
-        values = _each(self.columns, block.columns.pop, "convert")
+        """Turn a block into a table, freeing its text column by column."""
+        values = _call_in_threads("convert", self.columns, block.columns.pop)
         if self.index:
             labels = pd.Index(np.asarray(values.pop(self.index)), copy=False)
         else:
@@ -168,22 +174,26 @@ class Reader:
         variables = {
             name: xr.Variable("obs", column, self.columns[name].attrs, fastpath=True)
             for name, column in values.items()
-            if not self._is_spare(name)
+            if not self._is_blank(name)
         }
         return as_table(pd.DataFrame(index=labels)).assign(variables)
 
-    def _is_spare(self, name: str) -> bool:
-        """Tell a column with neither a name nor a value, as a trailing separator leaves."""
+    def _is_blank(self, name: str) -> bool:
+        """Return whether a column has no name and no value, as a trailing separator leaves."""
         column = self.columns[name]
         return (
-            name in self.unnamed and isinstance(column, TextColumn) and column.seen.only(Form.GAP)
+            name in self.unnamed
+            and isinstance(column, TextColumn)
+            and column.profile.only(Form.MISSING)
         )
 
 
-def _each(columns: Mapping[str, Any], fetch: Callable[[str], Any], step: str) -> dict[str, Any]:
-    """Have each column take a step on its cells, side by side."""
+def _call_in_threads(
+    method: str, columns: Mapping[str, TextColumn | TypedColumn], cells: Callable[[str], object]
+) -> dict[str, NDArray[np.generic]]:
+    """Call ``column.method(cells(name))`` for all the columns in parallel."""
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        results = pool.map(lambda name: getattr(columns[name], step)(fetch(name)), columns)
+        results = pool.map(lambda name: getattr(columns[name], method)(cells(name)), columns)
         return dict(zip(columns, results, strict=True))
 
 
@@ -202,7 +212,8 @@ def _open(path: Path, options: Options, expected: list[str]) -> TextFile | Typed
     return TypedFile(path, kind)
 
 
-def _cut(tables: Iterable[pa.Table], rows: int | None) -> Iterator[pa.Table]:
+def _rechunk(tables: Iterable[pa.Table], rows: int | None) -> Iterator[pa.Table]:
+    """Regroup tables into blocks of this many rows, or with None into one."""
     held: list[pa.Table] = []
     for table in filter(len, tables):
         held.append(table)

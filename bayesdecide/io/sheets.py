@@ -1,14 +1,17 @@
 """Reading a spreadsheet as text cells, so that it meets the same checks as a CSV file."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from ..core.errors import listing
 from .layout import HEAD_ROWS, find_layout
-from .options import CELLS, Options, option
+from .options import WORKBOOK, Options, option
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
 
 SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 
@@ -20,7 +23,7 @@ class Sheet:
         options.refuse("A workbook", "sep", "encoding")
         values = cell_values(path, options.sheet, expected, options.flag_prefix)[options.skip :]
         fractions = any(isinstance(x, float) and x % 1 for row in values for x in row)
-        self.sep = CELLS if fractions else ","  # text alone is read as in a CSV file with commas
+        self.sep = WORKBOOK if fractions else ","  # text alone is read as in a CSV file with commas
         rows = [[cell_text(value, options.decimal or ".") for value in row] for row in values]
         self.names, above, self.index, body = find_layout(rows[:HEAD_ROWS], options, expected)
         below = (row if any(row) else [] for row in rows[above:])
@@ -33,7 +36,7 @@ class Sheet:
 
 def cell_values(
     path: Path, name: str | None, expected: Collection[str] = (), flag_prefix: str = ""
-) -> list[list[Any]]:
+) -> list[Sequence[object]]:
     """Return the cells of a sheet: by default the one that holds a table of `expected` columns."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
@@ -44,23 +47,28 @@ def cell_values(
             shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
             titles = shown if name is None else [name]
             sheets = [book.get_sheet_by_name(title, load_merged_cells=False) for title in titles]
-            if len(meant := _likely([sheet for sheet in sheets if sheet.height], expected)) > 1:
+            tables = _candidate_sheets([sheet for sheet in sheets if sheet.height], expected)
+            if len(tables) > 1:
                 raise ValueError(
-                    f"The sheets {listing((sheet.name for sheet in meant), most=30)} each hold a "
-                    f"table. Choose one, as in {option('sheet', meant[0].name, flag_prefix)}."
+                    f"The sheets {listing((sheet.name for sheet in tables), most=30)} each hold a "
+                    f"table. Choose one, as in {option('sheet', tables[0].name, flag_prefix)}."
                 )
-            if not meant:
+            if not tables:
                 return []
-            (sheet,) = meant
-            return [[""] * sheet.width] * sheet.start[0] + sheet.to_python(preserve_errors=True)
+            (sheet,) = tables
+            # Empty rows on top are kept, so that skip and messages count rows as the sheet does.
+            top = sheet.start[0] if sheet.start else 0
+            return [*[[""] * sheet.width] * top, *sheet.to_python(preserve_errors=True)]
     except CalamineError as error:
         raise ValueError(f"The file is damaged, or is not a workbook: {error}.") from None
 
 
-def _likely(sheets: list[Any], expected: Collection[str]) -> list[Any]:
+def _candidate_sheets(
+    sheets: list["CalamineSheet"], expected: Collection[str]
+) -> list["CalamineSheet"]:
     """Set aside the sheets that lack the expected names, and those with just a column of notes."""
 
-    def has_names(sheet: Any) -> bool:
+    def has_names(sheet: "CalamineSheet") -> bool:
         cells = (cell for row in sheet.to_python(nrows=HEAD_ROWS) for cell in row)
         texts = {cell_text(cell, ".").strip().casefold() for cell in cells}
         return {str(name).casefold() for name in expected} <= texts
@@ -69,7 +77,7 @@ def _likely(sheets: list[Any], expected: Collection[str]) -> list[Any]:
     return [sheet for sheet in sheets if min(sheet.height, sheet.width) > 1] or sheets
 
 
-def cell_text(value: Any, decimal: str) -> str:
+def cell_text(value: object, decimal: str) -> str:
     """Return a cell as a CSV file would hold it."""
     if not isinstance(value, float):
         return str(getattr(value, "value", value))  # an error cell holds its text, such as #REF!

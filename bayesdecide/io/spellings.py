@@ -3,8 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Collection, Hashable, Iterable
 
 import pandas as pd
 
@@ -12,7 +11,8 @@ from ..core.errors import listing, plain
 from .cells import label_text, tidy_list
 from .options import option
 
-_TRUTHS = ("FALSCH FAUX FALSO ONWAAR", "WAHR VRAI VERDADERO VERDADEIRO VERO WAAR")
+# How spreadsheets in other languages save False and True.
+_BOOLEAN_WORDS = ("FALSCH FAUX FALSO ONWAAR", "WAHR VRAI VERDADERO VERDADEIRO VERO WAAR")
 
 
 def merge_spellings(column: str, counts: Counter[str], case: str | None) -> dict[str, str]:
@@ -36,7 +36,7 @@ def merge_spellings(column: str, counts: Counter[str], case: str | None) -> dict
 class KnownLabels:
     """Labels of any type, such as a model's, to be found from their text in a file."""
 
-    def __init__(self, labels: Collection[Any], case: str | None) -> None:
+    def __init__(self, labels: Collection[Hashable], case: str | None) -> None:
         values = [plain(label) for label in labels if pd.isna(label) is not True]
         texts = tidy_list([str(value) for value in values])
         # As in Python, True is 1.
@@ -47,7 +47,9 @@ class KnownLabels:
         codes = {text: v for text, v in zip(texts, values, strict=True) if text.isdecimal()}
         if len(set(map(len, codes))) == 1:
             self._exact |= {text.lstrip("0") or "0": v for text, v in codes.items()}
-        self._exact |= {w: v for v in values if isinstance(v, bool) for w in _TRUTHS[v].split()}
+        self._exact |= {
+            w: v for v in values if isinstance(v, bool) for w in _BOOLEAN_WORDS[v].split()
+        }
         self._exact |= dict(zip(map(label_text, texts), values, strict=True))
         self._exact |= dict(zip(texts, values, strict=True))
         keys = [_folded(text) for text in texts]
@@ -58,8 +60,8 @@ class KnownLabels:
             if uses[key] == 1 and (case == "merge" or (case is None and _is_word(key)))
         }
 
-    def find(self, text: str, default: Any) -> Any:
-        """Return the label that a tidy text stands for."""
+    def find(self, text: str, default: Hashable) -> Hashable:
+        """Return the known label that a tidied text stands for, or else `default`."""
         for spelling in (text, label_text(text)):
             if spelling in self._exact:
                 return self._exact[spelling]
@@ -70,7 +72,7 @@ class KnownLabels:
         return self._loose.get(_folded(text), default)
 
 
-def respelt(name: Any, names: Iterable[Any]) -> Any:
+def respelt[Name: Hashable](name: Name, names: Iterable[Name]) -> Name:
     """Return the one of `names` that differs from `name` in letter case at most, or else `name`."""
     alike = [other for other in names if str(other).casefold() == str(name).casefold()]
     return alike[0] if len(alike) == 1 else name
@@ -81,14 +83,14 @@ def _folded(text: str) -> str:
 
 
 def _is_cased(text: str) -> bool:
-    """Tell the ways in which people capitalise from the mixed case of an id such as ``aXb``."""
+    """Return whether each word is in lower, upper or title case, unlike an id such as ``aXb``."""
     return all(
         word in (word.lower(), word.upper(), word.title()) for word in re.split(r"[\W_]", text)
     )
 
 
 def _is_word(key: str) -> bool:
-    """Tell a word or phrase from a code such as ``Aa`` or ``x7Bq``, in which case can matter."""
+    """Return whether this is a word or phrase, and not a case-sensitive code such as ``x7Bq``."""
     if key in ("y", "n", "no", "m", "f"):
         return True
     return len(set(key)) > 2 and not re.fullmatch(r"(?=.*\d)[^\W_]+", key)

@@ -1,16 +1,21 @@
-"""Finding a row of sums or means by its arithmetic, whatever its label and language."""
+"""Finding a row of sums or means by its arithmetic, whatever its label and language.
+
+`_scan` finds the cells that equal the sum of the rest of their column. Chance can do that too, so
+`_is_totals_row` weighs the number of terms, the matching digits and the row's labels. A last row
+that is surely totals is dropped, and a doubtful row anywhere raises an error.
+"""
 
 import re
 from collections.abc import Callable, Collection, Iterator
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ..core.aliases import Floats
 from ..core.errors import listing
-from .cells import GAPS, PROOF, Form, TextCells
+from .cells import DECIMAL_FORMS, MISSING_CODES, Form, TextCells
 from .options import option
 from .spellings import KnownLabels
 
@@ -20,7 +25,7 @@ _TOTAL = (
     "|razem|celkem|toplam|yhteensä|összesen|i alt|итого|всего|合計|合计|总计|합계"
 )
 _MEAN = re.compile(r"(?i)(average|avg|mean|median|mittelwert|durchschnitt|moyenne|promedio)\W*")
-_SAMPLE, _NEAR = 1000, 50  # rows at each end of a table, to compare numbers and labels with
+_SAMPLE_ROWS, _LABEL_ROWS = 1000, 50  # at each end of a table, to compare numbers and labels with
 _MANY_TERMS, _MANY_DIGITS = 8, 4  # together they rule out chance
 _ROUNDING = 1e-4  # the terms may be shown with fewer digits than went into the sum
 
@@ -37,46 +42,46 @@ class SumMatch(NamedTuple):
 
 
 def is_total(text: str) -> bool:
-    """Tell the label of a row that sums up the others."""
+    """Return whether a text is just a word for a total."""
     return bool(re.fullmatch(rf"(?i)\s*({_TOTAL}) ?:?\s*", text))
 
 
-def names_a_sum(label: Any) -> bool:
-    """Tell a label with a word for a total in it, as ``North Total`` and ``Total Wine`` have."""
+def mentions_total(label: object) -> bool:
+    """Return whether a label has a word for a total, as ``North Total`` and ``Total Wine`` do."""
     return bool(re.search(rf"(?i)\b({_TOTAL})\b", str(label)))
 
 
 def is_row_of_sums(last: Floats, totals: Floats, rows: int) -> bool:
-    """Tell whether the `last` of these many `rows` sums up the others, given all their `totals`."""
+    """Return whether the `last` row sums the others. The column `totals` include it."""
     adds_up = np.count_nonzero(last) > 1 and np.allclose(2.0 * last, totals, rtol=1e-6, atol=0)
     return bool(adds_up and last.max() > 1 and _beyond_chance(last[last != 0].tolist(), rows - 1))
 
 
 def _beyond_chance(sums: list[float], terms: int) -> bool:
-    """Tell exact sums that no case would match. Each column past the first counts as a digit."""
+    """Return whether exact sums are too unlikely for chance. Each extra column adds a digit."""
     enough = terms >= (_MANY_TERMS if len(sums) == 1 else _MANY_TERMS / 2)
-    return enough and sum(map(_digits, sums)) + len(sums) - 1 >= _MANY_DIGITS
+    return enough and sum(map(_significant_digits, sums)) + len(sums) - 1 >= _MANY_DIGITS
 
 
-def _digits(value: float) -> int:
+def _significant_digits(value: float) -> int:
     return len(f"{abs(value):.11e}".partition("e")[0].replace(".", "").rstrip("0"))
 
 
 def without_totals(
     tables: Tables, totals: bool | None, known: Collection[KnownLabels]
 ) -> Iterator[pa.Table]:
-    """Yield the blocks, less a last row that is surely sums or means. Raise at one that may be."""
+    """Yield the blocks, less a last row that is surely sums or means. Raise if it is unclear."""
     blocks = tables()
     if (last := next(blocks, None)) is None:
         return
-    head, count = last[:_SAMPLE], len(last)
+    head, count = last[:_SAMPLE_ROWS], len(last)
     for block in blocks:
         yield last
         last, count = block, count + len(block)
     if totals is None:
         again = (lambda: iter([last])) if count == len(last) else tables
-        totals = _ends_in_totals(again, head, last[-min(_SAMPLE, len(last)) :], count, known)
-    if totals:  # a coded column would keep the row's label among its own
+        totals = _ends_in_totals(again, head, last[-min(_SAMPLE_ROWS, len(last)) :], count, known)
+    if totals:  # a dictionary-encoded column would keep the row's label among its own
         types = [getattr(kind, "value_type", kind) for kind in last.schema.types]
         last = last[: len(last) - 1].cast(pa.schema(zip(last.column_names, types, strict=True)))
     yield last
@@ -85,62 +90,70 @@ def without_totals(
 def _ends_in_totals(
     tables: Tables, head: pa.Table, tail: pa.Table, count: int, known: Collection[KnownLabels]
 ) -> bool:
-    near, end = _texts(head[:_NEAR]), _texts(tail[-min(_NEAR, len(tail)) :])
+    """Return whether the last of `count` rows holds sums or means. Raise at a doubtful row."""
+    first_rows, last_rows = _texts(head[:_LABEL_ROWS]), _texts(tail[-min(_LABEL_ROWS, len(tail)) :])
 
-    def fresh(texts: list[str], row: int) -> list[str]:
+    def unseen(texts: list[str], row: int) -> list[str]:
         """Return the cells that the first cases do not have, and that are no known label."""
-        others = near[:row] + near[row + 1 :]
+        others = first_rows[:row] + first_rows[row + 1 :]
         new = (x for at, x in enumerate(texts) if all(x != other[at] for other in others))
         return [x for x in new if all(labels.find(x, None) is None for labels in known)]
 
-    own = fresh(end[-1], count - 1)
-    words = [text for text in end[-1] if re.fullmatch(r"[^\W\d]\D*", text)]
-    apart = set(words) <= set(own) and bool(words or "" in own)
-    named = [  # "average" is a grade if it recurs
+    last_unseen = unseen(last_rows[-1], count - 1)
+    words = [text for text in last_rows[-1] if re.fullmatch(r"[^\W\d]\D*", text)]
+    stands_out = set(words) <= set(last_unseen) and bool(words or "" in last_unseen)
+    mean_rows = [  # "average" is a grade if it recurs
         row
-        for row, texts in enumerate(end[-5:], count - len(end[-5:]))
+        for row, texts in enumerate(last_rows[-5:], count - len(last_rows[-5:]))
         for word in filter(_MEAN.fullmatch, texts)
-        if word in fresh(texts, row) and sum(word in other for other in end) == 1
+        if word in unseen(texts, row) and sum(word in other for other in last_rows) == 1
     ]
-    scan = count <= 2 * _SAMPLE or apart or named or _has_outsized_end(head, tail)
+    # A long file is read once more only if its ends give a reason.
+    scan = count <= 2 * _SAMPLE_ROWS or stands_out or mean_rows or _has_outsized_end(head, tail)
     found, means = _scan(tables) if scan else ({}, [])
     digits, unmatched = _digits_of_means(tail[-1:], means)
-    sure = count - 1 in named and count > 2 and digits > 2 * unmatched
-    if apart and count > 3 and digits > _MANY_DIGITS and not unmatched:
-        named.append(count - 1)
-    doubts = {row: end[row - count] for row in named if digits or count > _MANY_TERMS}
+    sure = count - 1 in mean_rows and count > 2 and digits > 2 * unmatched
+    if stands_out and count > 3 and digits > _MANY_DIGITS and not unmatched:
+        mean_rows.append(count - 1)
+    doubtful = {row: last_rows[row - count] for row in mean_rows if digits or count > _MANY_TERMS}
     if sure:
-        del doubts[count - 1]
-    found.setdefault(count - 1, (end[-1], {}))
+        del doubtful[count - 1]
+    found.setdefault(count - 1, (last_rows[-1], {}))
     for row, (texts, sums) in found.items():
-        verdict = _judge(texts, fresh(texts, row), sums, is_last=row == count - 1)
-        doubts |= {row: texts} if verdict is None else {}
+        verdict = _is_totals_row(texts, unseen(texts, row), sums, is_last=row == count - 1)
+        if verdict is None:
+            doubtful[row] = texts
         sure |= bool(verdict)
-    if not doubts:
+    if not doubtful:
         return sure
-    row = min(doubts)
+    row = min(doubtful)
     leave_out = f"pass {option('totals', True)}" if row == count - 1 else "delete it"
     raise ValueError(
-        f"Row {row + 1}, {listing(doubts[row], most=6)}, seems to be a row of totals or means. "
+        f"Row {row + 1}, {listing(doubtful[row], most=6)}, seems to be a row of totals or means. "
         f"If so, {leave_out}; if it is a case, pass {option('totals', False)}."
     )
 
 
 def _texts(table: pa.Table) -> list[list[str]]:
     rows = (row.values() for row in table.to_pylist())
-    return [["" if x is None or x in GAPS else str(x).strip() for x in row] for row in rows]
+    return [
+        ["" if x is None or x in MISSING_CODES else str(x).strip() for x in row] for row in rows
+    ]
 
 
 def _numbers(table: pa.Table) -> Iterator[Floats]:
-    """Yield each column's numbers under either decimal mark, as none is settled."""
+    """Yield each column twice: read with a decimal point, then with a decimal comma."""
     for cells, mark in product(map(TextCells, table.columns), ".,"):
-        other = cells.plain and cells.plain[0] not in (Form.INTEGER, PROOF[mark])
+        other = cells.cast_values and cells.cast_values[0] not in (
+            Form.INTEGER,
+            DECIMAL_FORMS[mark],
+        )
         values = np.full(len(table), np.nan) if other else cells.numbers(mark)
         yield np.where(np.abs(values) < 1e100, values, np.nan)
 
 
 def _has_outsized_end(head: pa.Table, tail: pa.Table) -> bool:
-    """Tell whether the first row or one of the last has a number that dwarfs those near it."""
+    """Return whether the first row or one of the last has a number that dwarfs those near it."""
     sizes = np.abs(np.nan_to_num([*_numbers(pa.concat_tables([head, tail]))]))
     outer, inner = sizes[:, [0, -3, -2, -1]].max(axis=1), sizes[:, 1:-3]
     usual = np.minimum(inner.sum(axis=1), 3 * inner.max(axis=1, initial=0))
@@ -148,9 +161,12 @@ def _has_outsized_end(head: pa.Table, tail: pa.Table) -> bool:
 
 
 def _scan(tables: Tables) -> tuple[dict[int, tuple[list[str], dict[int, SumMatch]]], list[float]]:
-    """Return the texts and the sums of each row that has any, and the means of `_numbers`."""
+    """Find the cells that equal the sum of those above, or in the first row of those below.
+
+    Returns ``{row: (its texts, {column: match})}``, and the mean of each array of `_numbers`.
+    """
     found: dict[int, tuple[list[str], dict[int, SumMatch]]] = {}
-    so_far: dict[int, tuple[float, int, float, int]] = {}
+    so_far: dict[int, tuple[float, int, float, int]] = {}  # sum, terms, largest, present
     start = 0
     for table in tables():
         if not start:
@@ -177,47 +193,59 @@ def _scan(tables: Tables) -> tuple[dict[int, tuple[list[str], dict[int, SumMatch
 
 
 def _digits_of_means(row: pa.Table, means: list[float]) -> tuple[int, bool]:
-    """Count the digits in which a row shows its columns' means; tell if it has other numbers."""
+    """Return how many digits of a row match its columns' means, and whether any number fails."""
     digits: dict[int, int] = {}
     for at, ((value,), mean) in enumerate(zip(_numbers(row), means, strict=False)):
         if abs(value) > 0:
-            shown = max(_digits(value), len(f"{abs(value):.0f}"))
+            shown = max(_significant_digits(value), len(f"{abs(value):.0f}"))
             matched = f"{value:.{shown}g}" == f"{mean:.{shown}g}"
-            digits[at // 2] = digits.get(at // 2) or shown * matched
+            digits[at // 2] = digits.get(at // 2) or (shown if matched else 0)
     return sum(digits.values()), 0 in digits.values()
 
 
-def _judge(
-    texts: list[str], new: list[str], sums: dict[int, SumMatch], *, is_last: bool
+def _is_totals_row(
+    texts: list[str], unseen: list[str], sums: dict[int, SumMatch], *, is_last: bool
 ) -> bool | None:
-    """Tell a last row that is surely sums from a case. A row that may be either gives None."""
+    """Return True for a last row of sums, False for a case, and None if it may be either.
+
+    `unseen` are those of its `texts` that the first cases lack, and `sums` its matches by column.
+    """
     rest = [text for at, text in enumerate(texts) if at not in sums]
-    fresh = [text for text in rest if text in new or (sums and is_total(text))]
-    hinted = bool(sums) and any(map(names_a_sum, fresh))
-    precise = sum(_digits(found.value) for found in sums.values()) > 2
-    if hinted and (precise or any(map(is_total, fresh))):
+    unseen_labels = [text for text in rest if text in unseen or (sums and is_total(text))]
+    says_total = bool(sums) and any(map(mentions_total, unseen_labels))
+    precise = sum(_significant_digits(found.value) for found in sums.values()) > 2
+    if says_total and (precise or any(map(is_total, unseen_labels))):
         return (is_last and max(found.terms for found in sums.values()) > 2) or None
     exact = [found for found in sums.values() if np.isclose(found.value, found.total, 1e-9, 0)]
-    telling = sum(_digits(found.value) for found in exact) > _MANY_DIGITS
+    many_digits = sum(_significant_digits(found.value) for found in exact) > _MANY_DIGITS
     # A chance sum of gains and losses is no larger than its terms.
-    sure = [x for x in sums.values() if abs(x.value) > x.largest or (telling and x in exact)]
-    terms = max((found.terms for found in sure), default=0)
+    convincing = [
+        x for x in sums.values() if abs(x.value) > x.largest or (many_digits and x in exact)
+    ]
+    terms = max((found.terms for found in convincing), default=0)
     labels = [text for text in texts if re.search(r"^[^\W\d]", text)]
     numbers = sum(bool(re.fullmatch(r"\W*[\d.,]*[1-9][\d.,]*\W*", text)) for text in texts)
     # A case has labels that other cases have too, and numbers that are no sums.
-    apart = all(text in fresh for text in labels) and numbers <= len(sure)
-    large = any(abs(found.value) >= 20 or found.value % 1 for found in sure)
+    stands_out = all(text in unseen_labels for text in labels) and numbers <= len(convincing)
+    large = any(abs(found.value) >= 20 or found.value % 1 for found in convincing)
     if not is_last:
-        doubt = apart and large and terms > 4 and ("" in fresh or len(sure) > 1 or terms > 20)
+        doubt = (
+            stands_out
+            and large
+            and terms > 4
+            and ("" in unseen_labels or len(convincing) > 1 or terms > 20)
+        )
         return None if doubt else False
     # Nor has a row of sums a date or an id, as the transfer of a day's takings has.
-    dated = any(re.search("[1-9]", text) for text in rest)
-    proved = _beyond_chance([found.value for found in sure if found in exact], terms)
-    bare = apart and not dated and (labels or "" in texts or terms > 20)
-    if proved and (bare or (large and len(sure) > (1 if terms >= _MANY_TERMS else 2))):
+    has_date_or_id = any(re.search("[1-9]", text) for text in rest)
+    proved = _beyond_chance([found.value for found in convincing if found in exact], terms)
+    only_sums = stands_out and not has_date_or_id and (labels or "" in texts or terms > 20)
+    if proved and (only_sums or (large and len(convincing) > (1 if terms >= _MANY_TERMS else 2))):
         return True
     opening = next(filter(None, texts), "")
-    doubt = hinted or (proved and large) or (terms >= _MANY_TERMS and (large or apart))
-    doubt |= apart and (large or terms > 2 if "" in fresh else large and terms > 2)
-    doubt |= opening in fresh and (is_total(opening) or ("" in fresh and names_a_sum(opening)))
+    doubt = says_total or (proved and large) or (terms >= _MANY_TERMS and (large or stands_out))
+    doubt |= stands_out and (large or terms > 2 if "" in unseen_labels else large and terms > 2)
+    doubt |= opening in unseen_labels and (
+        is_total(opening) or ("" in unseen_labels and mentions_total(opening))
+    )
     return None if doubt else False

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -19,15 +19,18 @@ from ..core.tables import CATEGORICAL, as_table
 from .columns import number_codes, without_date_codes
 from .options import READ_AS
 
+if TYPE_CHECKING:
+    from pyarrow.dataset import Dataset, Fragment
+
 BLOCK_ROWS = 1 << 16
-_EXACT = 2**53  # the whole numbers that a float holds
+_MAX_EXACT_INTEGER = 2**53  # the whole numbers that a float holds
 
 
 class TypedFile:
     """A Parquet file or folder, or a netCDF file: its `names`, row labels and blocks."""
 
     def __init__(self, path: Path, kind: str = "parquet") -> None:
-        with undamaged():
+        with parquet_errors():
             read = _netcdf_table if kind == "netcdf" else _parquet_files
             self.files = read(path.absolute())  # workers have their own folders
             self.schema: pa.Schema = self.files.schema
@@ -38,7 +41,7 @@ class TypedFile:
         self.start, self.step = 0, 1
         notes = self.schema.pandas_metadata or {}
         # Arrow brings back a categorical of texts, but not one of numbers.
-        self.coded = [
+        self.categorical = [
             c["name"] for c in notes.get("columns", ()) if c["pandas_type"] == "categorical"
         ]
         match notes.get("index_columns"):
@@ -53,7 +56,7 @@ class TypedFile:
 
     def blocks(self, names: list[str]) -> Iterator[pa.Table]:
         """Yield the named columns, some rows at a time."""
-        with undamaged():
+        with parquet_errors():
             first = self.start
             stored = [name for name in names if name != self._range]
             parts = (
@@ -68,17 +71,17 @@ class TypedFile:
                 yield pa.table(columns).select(names)
 
     def has(self, rows: pc.Expression, name: str) -> bool:
-        """Tell whether any row meets a condition on a column. Its statistics mostly say."""
-        with undamaged():
+        """Return whether any row meets a condition. Parquet's statistics often spare a scan."""
+        with parquet_errors():
             return name != self._range and self.files.count_rows(filter=rows) > 0
 
-    def row_groups(self) -> Iterator[Any]:
+    def row_groups(self) -> Iterator["Fragment"]:
         """Yield the pieces that can be read alone, in order."""
         for file in self.files.get_fragments():
             yield from file.split_by_row_group() if hasattr(file, "row_groups") else [file]
 
 
-def _parquet_files(path: Path) -> Any:
+def _parquet_files(path: Path) -> "Dataset":
     import pyarrow.dataset
 
     # In nanoseconds, which is the default, Spark's 9999-12-31 would overflow in silence.
@@ -99,8 +102,8 @@ def _parquet_files(path: Path) -> Any:
 
 
 @contextmanager
-def undamaged() -> Iterator[None]:
-    """Word the errors of reading Parquet."""
+def parquet_errors() -> Iterator[None]:
+    """Turn Arrow's errors into a ValueError that says the file is damaged."""
     try:
         yield
     except PermissionError:
@@ -109,7 +112,7 @@ def undamaged() -> Iterator[None]:
         raise ValueError(f"The file is damaged, or is not Parquet: {error}") from None
 
 
-def _netcdf_table(path: Path) -> Any:
+def _netcdf_table(path: Path) -> "Dataset":
     """Return the variables on one dim as if pandas had saved them in Parquet."""
     import pyarrow.dataset
 
@@ -127,13 +130,15 @@ def _netcdf_table(path: Path) -> Any:
 
 
 class TypedColumn:
-    """A column whose type stands. Its dtype is chosen for the whole file, so all pieces agree."""
+    """A column that keeps its stored type. One dtype serves the whole file, so pieces agree."""
 
     def __init__(self, source: TypedFile, name: str, record: dict[str, Any]) -> None:
         kind, field = source.schema.field(name).type, pc.field(name)
-        coded = pa.types.is_dictionary(kind)
-        self.attrs: dict[str, Any] = {CATEGORICAL: 1} if coded or name in source.coded else {}
-        self.type = kind = kind.value_type if coded else kind
+        categorical = pa.types.is_dictionary(kind)
+        self.attrs: dict[str, object] = (
+            {CATEGORICAL: 1} if categorical or name in source.categorical else {}
+        )
+        self.type = kind = kind.value_type if categorical else kind
         record = ({"kind": "labels"} if is_text(kind) else {}) | record
         self.attrs |= {READ_AS: json.dumps(record, ensure_ascii=False)} if record else {}
         self.missing = record.get("missing", [])
@@ -143,7 +148,9 @@ class TypedColumn:
             self.missing = number_codes(self.missing)
             if pa.types.is_decimal(kind) or (exact and (self.has_nulls or self.missing)):
                 size = pc.abs(field.cast(pa.float64(), safe=False))
-                ids = not getattr(kind, "scale", 0) and source.has(size >= float(_EXACT), name)
+                ids = not getattr(kind, "scale", 0) and source.has(
+                    size >= float(_MAX_EXACT_INTEGER), name
+                )
                 self.type = pa.string() if ids else pa.float64()  # a float would round an id
         elif pa.types.is_date(kind):
             self.type = pa.timestamp("us")
@@ -154,7 +161,7 @@ class TypedColumn:
         """Return a block's values as `convert` takes them, which is as they are."""
         return values
 
-    def convert(self, column: pa.ChunkedArray) -> NDArray[Any]:
+    def convert(self, column: pa.ChunkedArray) -> NDArray[np.generic]:
         """Return the values of one block."""
         if pa.types.is_decimal(column.type):  # the direct cast does not give the nearest float
             column = column.cast(pa.string())
@@ -168,19 +175,19 @@ class TypedColumn:
 
 
 def is_text(kind: pa.DataType) -> bool:
-    """Tell a type of text, coded or not."""
+    """Return whether this is a string type, dictionary-encoded or not."""
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     return pa.types.is_string(kind) or pa.types.is_large_string(kind)
 
 
 def holds_numbers(kind: pa.DataType) -> bool:
-    """Tell a type that needs no parsing to be numeric."""
+    """Return whether this is an integer, floating or decimal type."""
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
 def _arrow(column: xr.DataArray) -> pa.Array:
     values = column.values
-    if values.dtype.kind in "OSU":  # netCDF writes a gap among texts as an empty one
+    if values.dtype.kind in "OSU":  # netCDF writes a missing text as an empty one
         texts = pd.Series(values).map(lambda v: v.decode() if isinstance(v, bytes) else v)
         values = texts.mask(texts == "").to_numpy(object)
     array = pa.array(values, from_pandas=True)

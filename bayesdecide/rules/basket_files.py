@@ -14,13 +14,13 @@ from ..core.blocks import map_blocks
 from ..core.errors import listing, warn
 from ..io import sheets
 from ..io.atomic import FilePath
-from ..io.cells import GAPS, tidy_list
+from ..io.cells import MISSING_CODES, tidy_list
 from ..io.formats import format_of, table_suffix
 from ..io.notes import NOTE
 from ..io.options import BLANKS, Options, option
 from ..io.reader import about_file
 from ..io.spellings import merge_spellings
-from ..io.totals import is_total, names_a_sum
+from ..io.totals import is_total, mentions_total
 from .basket_codes import NEWLINE, CodedBaskets, Tokens, join, merge, recode, tokenize
 from .basket_lists import encode_lists
 from .basket_text import (
@@ -128,7 +128,7 @@ def _only_numbers(text: bytes) -> bool:
 
 
 def _cleaner(options: Options, names: dict[str, str]) -> Cleaner:
-    gaps = {"", *map(str, GAPS if options.missing is None else options.missing)}
+    gaps = {"", *map(str, MISSING_CODES if options.missing is None else options.missing)}
 
     def clean(words: list[str]) -> list[str | None]:
         if names:
@@ -198,7 +198,7 @@ def _ends_in_sums(coded: CodedBaskets) -> bool:
     if coded.counts[last[0]] > 1 or not all(map(_NUMBER.fullmatch, rest)):
         return False
     # "Total cereal" is an item, but not "Total: 12".
-    if is_total(word) or (names_a_sum(word) and (rest or _COUNTED.search(word))):
+    if is_total(word) or (mentions_total(word) and (rest or _COUNTED.search(word))):
         return True
     numbers = sum(map(bool, map(_NUMBER.fullmatch, coded.labels))) if rest else 0
     if not rest or numbers > len(rest) or (coded.counts[last] > 1).any():

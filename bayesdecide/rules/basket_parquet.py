@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from ..core.errors import listing
 from ..io.atomic import FilePath
 from ..io.reader import about_file
-from ..io.typed import TypedFile, undamaged
+from ..io.typed import TypedFile, parquet_errors
 from .basket_codes import CodedBaskets, recode, starts_of
 from .basket_lists import number_items, without_marks
 
@@ -33,7 +33,7 @@ def list_readers(path: FilePath, item: Hashable) -> list[Callable[[], CodedBaske
 
 
 def _read(group: Any, schema: pa.Schema, name: str) -> CodedBaskets:
-    with undamaged():
+    with parquet_errors():
         lists = group.to_table(schema, [name], use_threads=False)[name].combine_chunks()
     items = pc.list_flatten(lists)
     items = items.dictionary_decode() if pa.types.is_dictionary(items.type) else items

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..core.errors import listing, plain
 from ..core.tables import is_numeric, require_columns
-from ..io.totals import names_a_sum
+from ..io.totals import mentions_total
 from .basket_codes import CodedBaskets, recode, starts_of
 from .basket_lists import are_gaps, encode_lists, number_items
 from .matrix_items import from_one_hot, is_one_hot
@@ -69,7 +69,7 @@ def _rows_of_sums(ids: NDArray[Any], empty: NDArray[np.bool_]) -> NDArray[np.int
         return rows[:0]
     numbered = not empty.all() and all(_DIGIT.search(str(x)) for x in pd.unique(ids[~empty]))
     rows = rows[~are_gaps(ids[rows])]
-    return rows[[names_a_sum(x) or (numbered and not _DIGIT.search(str(x))) for x in ids[rows]]]
+    return rows[[mentions_total(x) or (numbered and not _DIGIT.search(str(x))) for x in ids[rows]]]
 
 
 def _number_baskets(table: xr.Dataset, keys: list[Any]) -> tuple[NDArray[np.intp], Any]:
