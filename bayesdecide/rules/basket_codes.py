@@ -1,21 +1,22 @@
-"""Baskets as integer codes, and the one pass over bytes that makes them."""
+"""Baskets as integer codes, and the tokenizer that makes those from the bytes of a file."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numba.cpython.unsafe.numbers import trailing_zeros
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ..core.errors import LimitError
 from ..kernels.compiling import kernel
 from ..kernels.words import bytes_equal, word_at
+from .aliases import Int32s, Int64s, Labels, Positions, UInt32s
 
 MAX_ENTRIES = 2**31 - 1
 MAX_LENGTH = 10**6
 NEWLINE = 10
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 BROKEN_BASKETS = (
     "These baskets were masked with NaN or lost some entries. Select whole baskets along 'obs', "
     "with isel, sel or where(..., drop=True)."
@@ -23,12 +24,15 @@ BROKEN_BASKETS = (
 
 
 class CodedBaskets(NamedTuple):
-    """Baskets without repeats: basket ``b`` holds ``labels[codes[starts[b] : starts[b + 1]]]``."""
+    """Baskets in compressed sparse rows, with the number of baskets that hold each item.
+
+    Basket ``b`` holds ``labels[codes[starts[b] : starts[b + 1]]]``, each item once.
+    """
 
     starts: NDArray[np.uint32]
     codes: NDArray[np.uint32]
     counts: NDArray[np.int64]
-    labels: NDArray[Any]
+    labels: Labels
 
     @property
     def size(self) -> int:
@@ -44,8 +48,16 @@ class Tokens(NamedTuple):
     words: bytes
 
 
-def recode(starts: Any, codes: Any, labels: NDArray[Any], renumber: Any = None) -> CodedBaskets:
-    """Apply `renumber`, where -1 drops an item, and count an item once in each basket."""
+def recode(
+    starts: NDArray[np.integer],
+    codes: NDArray[np.integer],
+    labels: Labels,
+    renumber: NDArray[np.integer] | None = None,
+) -> CodedBaskets:
+    """Build baskets in which each code becomes ``renumber[code]`` and counts once a basket.
+
+    An item whose new code is -1 is dropped.
+    """
     _check_size(max(len(codes), len(starts)))
     renumber = np.arange(len(labels)) if renumber is None else renumber
     arrays = (
@@ -61,7 +73,7 @@ def recode(starts: Any, codes: Any, labels: NDArray[Any], renumber: Any = None) 
     return CodedBaskets(starts, codes, counts, labels)
 
 
-def starts_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
+def starts_of(lengths: NDArray[np.integer]) -> NDArray[np.int64]:
     """Return where baskets of these lengths start, and where the last one ends."""
     return np.append(0, np.cumsum(lengths))
 
@@ -70,6 +82,7 @@ def tokenize(text: bytes | memoryview, separator: int) -> Tokens:
     """Split lines, each ending in a newline, at the byte `separator` and number the words."""
     _check_size(len(text))
     raw = np.frombuffer(text, np.uint8)
+    # The hash table grows eightfold until it holds all the distinct words.
     for bits in range(min(16, len(raw).bit_length() + 1), 35, 3):
         complete, ends, codes, words = _scan(raw, separator, bits)
         if complete:
@@ -99,17 +112,17 @@ def merge(
     return recode(np.concatenate(starts), codes, labels, renumber[shared.codes])
 
 
-def shared_labels(own: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], list[NDArray[np.intp]]]:
-    """Return one vocabulary for several, and where the labels of each lie in it."""
-    used = [labels for labels in own if len(labels)] or [own[0]]
-    alike = len({labels.dtype.kind for labels in used}) == 1
-    joined = np.concatenate(used, dtype=None if alike else object)
+def shared_labels(vocabularies: Sequence[Labels]) -> tuple[Labels, list[Positions]]:
+    """Return the union of several vocabularies, and the positions of each one's labels in it."""
+    used = [labels for labels in vocabularies if len(labels)] or [vocabularies[0]]
+    same_kind = len({labels.dtype.kind for labels in used}) == 1
+    joined = np.concatenate(used, dtype=None if same_kind else object)
     places, labels = pd.factorize(joined)
-    return labels.astype(joined.dtype), np.split(places, np.cumsum([*map(len, own)])[:-1])
+    return labels.astype(joined.dtype), np.split(places, np.cumsum([*map(len, vocabularies)])[:-1])
 
 
-def join(parts: Sequence[CodedBaskets], labels: NDArray[Any] | None = None) -> CodedBaskets:
-    """Put runs of baskets end to end. Give `labels` if their codes already share those."""
+def join(parts: Sequence[CodedBaskets], labels: Labels | None = None) -> CodedBaskets:
+    """Concatenate baskets. Give `labels` if the codes of all the parts already refer to those."""
     codes = [part.codes for part in parts]
     if labels is None:
         labels, places = shared_labels([part.labels for part in parts])
@@ -124,7 +137,9 @@ def join(parts: Sequence[CodedBaskets], labels: NDArray[Any] | None = None) -> C
     return CodedBaskets(starts, np.concatenate(codes), counts, labels)
 
 
-def select(first: Any, lengths: Any, codes: Any, labels: NDArray[Any]) -> CodedBaskets:
+def select(
+    first: NDArray[np.integer], lengths: ArrayLike, codes: ArrayLike, labels: Labels
+) -> CodedBaskets:
     """Return the baskets that hold `lengths` codes from the positions `first`."""
     codes, lengths = np.asarray(codes, np.int32).view(np.uint32), np.asarray(lengths)
     inside = ((first >= 0) & (lengths >= 0) & (first + lengths <= len(codes))).all()
@@ -146,7 +161,9 @@ def _check_size(entries: int) -> None:
 
 
 @kernel
-def _recode(starts: Any, codes: Any, renumber: Any, items: int) -> Any:
+def _recode(
+    starts: UInt32s, codes: UInt32s, renumber: Int32s, items: int
+) -> tuple[UInt32s, UInt32s, Int64s]:
     new_starts = np.zeros(len(starts), np.uint32)
     new_codes = np.empty(len(codes) + 1, np.uint32)
     # Dropped items share slot 0, so that the loop has no branch to mispredict.
@@ -166,8 +183,14 @@ def _recode(starts: Any, codes: Any, renumber: Any, items: int) -> Any:
 
 
 @kernel
-def _scan(text: Any, separator: int, bits: int) -> Any:
-    """Number words through a hash table of ``2**bits`` slots, giving up once it is half full."""
+def _scan(
+    text: NDArray[np.uint8], separator: int, bits: int
+) -> tuple[bool, UInt32s, UInt32s, NDArray[np.uint8]]:
+    """Give each distinct word a code, through a hash table of ``2**bits`` slots.
+
+    Returns whether the table stayed under half full, and then the fields of `Tokens`. A word is
+    known by its last eight bytes (`tails`), its length, and where it first occurs (`firsts`).
+    """
     raw = np.zeros(len(text) + 8 + 64, np.uint8)  # so that wide reads stay inside
     lines = breaks = 0
     for at in range(len(text)):
@@ -175,27 +198,27 @@ def _scan(text: Any, separator: int, bits: int) -> Any:
         lines += text[at] == NEWLINE
         breaks += (text[at] == NEWLINE) | (text[at] == separator)
     ends, codes = np.empty(lines + 1, np.uint32), np.empty(breaks, np.uint32)
-    room, mask = 1 << (bits - 1), np.uint64((1 << bits) - 1)
-    slots = np.zeros(2 * room, np.uint32)
+    capacity, mask = 1 << (bits - 1), np.uint64((1 << bits) - 1)
+    slots = np.zeros(2 * capacity, np.uint32)
     tails, firsts, lengths = (
-        np.empty(room, np.uint64),
-        np.empty(room, np.uint32),
-        np.empty(room, np.uint32),
+        np.empty(capacity, np.uint64),
+        np.empty(capacity, np.uint32),
+        np.empty(capacity, np.uint32),
     )
     known = token = line = 0
     start = 8
     for base in range(8, len(text) + 8, 64):
-        marks = bytes_equal(raw, base, separator) | bytes_equal(raw, base, NEWLINE)
-        while marks:
-            stop = base + int(np.int64(trailing_zeros(marks)))
-            marks &= marks - np.uint64(1)
+        separators = bytes_equal(raw, base, separator) | bytes_equal(raw, base, NEWLINE)
+        while separators:
+            stop = base + int(np.int64(trailing_zeros(separators)))
+            separators &= separators - np.uint64(1)
             length = stop - start
             # The last eight bytes are the whole of a short word.
-            spare = np.uint64(32 - 4 * min(length, 8))
-            tail = mixed = word_at(raw, stop - 8) >> spare >> spare
+            half_shift = np.uint64(32 - 4 * min(length, 8))
+            tail = mixed = word_at(raw, stop - 8) >> half_shift >> half_shift
             for at in range(start, stop - 8, 8):
-                mixed = (mixed ^ (mixed >> np.uint64(29))) * _MIXER + word_at(raw, at)
-            slot = ((mixed ^ (mixed >> np.uint64(29))) * _MIXER) >> np.uint64(64 - bits)
+                mixed = (mixed ^ (mixed >> np.uint64(29))) * _HASH_MULTIPLIER + word_at(raw, at)
+            slot = ((mixed ^ (mixed >> np.uint64(29))) * _HASH_MULTIPLIER) >> np.uint64(64 - bits)
             while slots[slot]:
                 code = np.uint32(slots[slot] - 1)
                 if tails[code] == tail and lengths[code] == length:
@@ -206,7 +229,7 @@ def _scan(text: Any, separator: int, bits: int) -> Any:
                         break
                 slot = (slot + np.uint64(1)) & mask
             if not slots[slot]:
-                if known == room:
+                if known == capacity:
                     return False, ends, codes, raw
                 tails[known], firsts[known], lengths[known] = tail, start, length
                 known += 1
@@ -216,11 +239,11 @@ def _scan(text: Any, separator: int, bits: int) -> Any:
             ends[np.uint64(line)] = token
             line += raw[np.uint64(stop)] == NEWLINE
             start = stop + 1
-    return True, ends[:lines], codes, _listed(raw, firsts[:known], lengths[:known])
+    return True, ends[:lines], codes, _word_lines(raw, firsts[:known], lengths[:known])
 
 
 @kernel
-def _listed(raw: Any, firsts: Any, lengths: Any) -> Any:
+def _word_lines(raw: NDArray[np.uint8], firsts: UInt32s, lengths: UInt32s) -> NDArray[np.uint8]:
     """Copy words out, one on each line."""
     words, at = np.full(np.int64(lengths.sum()) + len(lengths), NEWLINE, np.uint8), 0
     for word in range(len(firsts)):

@@ -34,7 +34,7 @@ from .quantities import warn_of_sums
 
 type Cleaner = Callable[[list[str]], list[str | None]]
 
-_LEAST_BLOCK, _MOST_BLOCK = 1 << 20, 1 << 23
+_MIN_BLOCK, _MAX_BLOCK = 1 << 20, 1 << 23
 _SAMPLE_LINES, _MANY_BASKETS = 200, 100
 _HEADING = re.compile(
     r"(?i)(items?|products?|articles?|baskets?|transactions?|column|col|v|x)(\(s\))?[ _.]?\d*"
@@ -42,7 +42,7 @@ _HEADING = re.compile(
 _NUMBER = re.compile(r"-?\d[\d.,]*")
 _COUNTED = re.compile(r": *\d")
 _TITLE = re.compile(r"(?i)\b(baskets|transactions|purchases|orders|exported|export of|report)\b")
-_MARKS = ({"0", "1"}, {"false", "true"}, {"no", "yes"}, {"n", "y"}, {"f", "t"}, {"x"})
+_ONE_HOT_VALUES = ({"0", "1"}, {"false", "true"}, {"no", "yes"}, {"n", "y"}, {"f", "t"}, {"x"})
 _IF_A_TABLE = (
     "If the file has a row for each item bought, name its two columns with basket and item "
     "(--basket, --item). For any other table use read_table (--table)."
@@ -61,7 +61,7 @@ def read_lines(path: FilePath, options: Options) -> CodedBaskets:
         coded = _without_empty_lines(coded)
         if options.header:
             coded = _lines(coded, min(coded.size, 1), coded.size)
-        if coded.size <= bool(options.totals):
+        if coded.size <= (1 if options.totals else 0):
             raise ValueError("The file holds no baskets.")
         coded = _merge_spellings(coded, options.case)
         coded = _without_sums(_without_note(coded), options.totals)
@@ -85,12 +85,12 @@ def _read_sheet(path: Path, options: Options) -> CodedBaskets:
                 f"Name the mark between items, as in {option('sep', ',')}."
             )
         filled = ["".join(row).split(options.sep) for row in filled]
-    _refuse_amounts(filled[:_SAMPLE_LINES], options.header)
+    _refuse_quantities(filled[:_SAMPLE_LINES], options.header)
     return _relabel(encode_lists(filled), _cleaner(options, {}))
 
 
 def _read_delimited(path: Path, options: Options) -> CodedBaskets:
-    """Hold one block of text at a time, and the codes. The first block settles the separator."""
+    """Hold one block of text at a time, and the codes. The first block decides the separator."""
     options.refuse("A text file", "sheet")
     blocks = text_blocks(path, options)
     first, names, declared = split_preamble(next(blocks, b"\n"))
@@ -99,8 +99,8 @@ def _read_delimited(path: Path, options: Options) -> CodedBaskets:
     sep = options.sep or declared or (BLANKS if names else find_separator(first, path))
     if sep == "\t" and not options.sep and _only_numbers(first):
         sep = BLANKS
-    top = first[:_LEAST_BLOCK].decode(errors="ignore").replace('"', "").split("\n", _SAMPLE_LINES)
-    _refuse_amounts([line.split(sep) for line in top[:-1] if line], options.header)
+    top = first[:_MIN_BLOCK].decode(errors="ignore").replace('"', "").split("\n", _SAMPLE_LINES)
+    _refuse_quantities([line.split(sep) for line in top[:-1] if line], options.header)
     clean, parts, lines = _cleaner(options, names), [], 0
     for text in chain([first], blocks):
         parts.append(_read_block(text, sep, clean, lines))
@@ -113,7 +113,7 @@ def _read_block(text: bytes, sep: str, clean: Cleaner, above: int) -> CodedBaske
         text = text.replace(b"\t", b" ")
     if b'"' in text:
         return _relabel(encode_lists(quoted_rows(text, sep, above)), clean)
-    size = min(max(len(text) // 8, _LEAST_BLOCK), _MOST_BLOCK)
+    size = min(max(len(text) // 8, _MIN_BLOCK), _MAX_BLOCK)
     starts = (text.find(NEWLINE, at) + 1 for at in range(size, len(text), size))
     spans = list(pairwise(dict.fromkeys([0, *starts, len(text)])))
 
@@ -128,18 +128,19 @@ def _only_numbers(text: bytes) -> bool:
 
 
 def _cleaner(options: Options, names: dict[str, str]) -> Cleaner:
-    gaps = {"", *map(str, MISSING_CODES if options.missing is None else options.missing)}
+    """Return a function that tidies words, applies SPMF's `names`, and drops missing ones."""
+    missing_codes = {"", *map(str, MISSING_CODES if options.missing is None else options.missing)}
 
     def clean(words: list[str]) -> list[str | None]:
         if names:
             words = [names.get(word, word) for word in words]
         if not "".join(words).isdecimal():
-            # A program that meets a gap among the codes 1 and 2 saves them as 1.0 and 2.0.
+            # With a missing value among them, the codes 1 and 2 get saved as 1.0 and 2.0.
             words = [
                 word[:-2] if word.endswith(".0") and word[:-2].isdecimal() else word
                 for word in tidy_list(words)
             ]
-        return [None if word in gaps else word for word in words]
+        return [None if word in missing_codes else word for word in words]
 
     return clean
 
@@ -154,19 +155,19 @@ def _without_empty_lines(coded: CodedBaskets) -> CodedBaskets:
 
 
 def _without_titles(coded: CodedBaskets) -> CodedBaskets:
-    """Drop words on top that are in no basket, if a gap below them or their wording tells."""
+    """Drop top lines that share no item with the rest, if an empty line or a word marks them."""
     lengths = np.diff(coded.starts[:_SAMPLE_LINES])
     filled = np.flatnonzero(lengths)
-    spaced = np.diff(filled) > 1  # for each filled line, whether an empty one follows
-    titles, is_run = 0, True
+    blank_follows = np.diff(filled) > 1  # for each filled line, whether an empty one follows
+    titles, all_titles = 0, True
     for at, line in enumerate(filled[:-2][:5]):
         codes = coded.codes[coded.starts[line] : coded.starts[line + 1]]
         text = ", ".join(coded.labels[codes])
         is_code = not at and not re.search(r" |[^\W\d]{4}", text)
         if len(codes) > 2 or (coded.counts[codes] > 1).any() or is_code:
             break
-        is_run = is_run and len(codes) == 1 and bool(_TITLE.search(text))
-        if is_run or (spaced[at] and not spaced[at + 1 :].any()):
+        all_titles = all_titles and len(codes) == 1 and bool(_TITLE.search(text))
+        if all_titles or (blank_follows[at] and not blank_follows[at + 1 :].any()):
             titles = at + 1
     if not titles:
         return coded
@@ -186,13 +187,15 @@ def _without_note(coded: CodedBaskets) -> CodedBaskets:
 
 def _without_sums(coded: CodedBaskets, totals: bool | None) -> CodedBaskets:
     """Drop a last line of totals."""
-    if totals is None and (totals := coded.size > 2 and _ends_in_sums(coded)):
-        warn_of_sums([coded.labels[coded.codes[coded.starts[-2]]]])
+    if totals is None:
+        totals = coded.size > 2 and _ends_in_sums(coded)
+        if totals:
+            warn_of_sums([coded.labels[coded.codes[coded.starts[-2]]]])
     return _lines(coded, 0, coded.size - 1) if totals else coded
 
 
 def _ends_in_sums(coded: CodedBaskets) -> bool:
-    """Tell numbers under a word of their own, in whatever language, from a last basket."""
+    """Return whether the last line is totals: numbers after a word that no basket has."""
     last = coded.codes[coded.starts[-2] : coded.starts[-1]]
     word, *rest = coded.labels[last].tolist()
     if coded.counts[last[0]] > 1 or not all(map(_NUMBER.fullmatch, rest)):
@@ -212,6 +215,7 @@ def _ends_in_sums(coded: CodedBaskets) -> bool:
 
 
 def _lines(coded: CodedBaskets, start: int, stop: int) -> CodedBaskets:
+    """Return the baskets from `start` to `stop`, without the items that none of them holds."""
     rest = recode(coded.starts[start : stop + 1], coded.codes, coded.labels)
     used = rest.counts > 0
     return recode(rest.starts, rest.codes, rest.labels[used], np.where(used, used.cumsum() - 1, -1))
@@ -237,7 +241,7 @@ def _refuse_header(coded: CodedBaskets) -> None:
         )
 
 
-def _refuse_amounts(lines: list[list[str]], header: bool | None) -> None:
+def _refuse_quantities(lines: list[list[str]], header: bool | None) -> None:
     """Refuse a column for each item: no basket lists the item 0 over and over."""
     zeros = sum(line.count("0") + line.count("0.0") > 1 for line in lines)
     if header is not False and 2 * zeros > len(lines) > 3:
@@ -248,16 +252,16 @@ def _refuse_amounts(lines: list[list[str]], header: bool | None) -> None:
 
 
 def _refuse_table(coded: CodedBaskets, header: bool | None) -> None:
-    """Refuse lines whose cells are not items: the marks of a one-hot table, or whole baskets."""
+    """Refuse lines whose cells are not items: the values of a one-hot table, or whole baskets."""
     lines = [
         coded.labels[coded.codes[a:b]].tolist() for a, b in pairwise(coded.starts[:_SAMPLE_LINES])
     ]
     if len(lines) < 3:
         return
-    marks = len(coded.labels) < 3 and any(
-        {label.lower() for label in coded.labels} <= pair for pair in _MARKS
+    one_hot = len(coded.labels) < 3 and any(
+        {label.lower() for label in coded.labels} <= pair for pair in _ONE_HOT_VALUES
     )
-    if marks and (header or len(lines) > 20):
+    if one_hot and (header or len(lines) > 20):
         problem = f"The only items are {listing(coded.labels)}, as in a one-hot table."
         remedy = "Read it with read_table (--table)"
     elif _hold_whole_baskets(lines):
@@ -272,13 +276,13 @@ def _refuse_table(coded: CodedBaskets, header: bool | None) -> None:
 
 
 def _are_purchases(lines: list[list[str]]) -> bool:
-    """Tell a long table: the number of a basket, which recurs, and then one item."""
+    """Return whether this is a long table: a basket's number, which recurs, and one item."""
     pairs = all([*map(str.isdecimal, line)] == [True, False] for line in lines)
     return pairs and len({line[0] for line in lines}) < len(lines)
 
 
 def _hold_whole_baskets(lines: list[list[str]]) -> bool:
-    """Tell lists in brackets, or an id and then several items in one pair of quotes."""
+    """Return whether lines hold lists in brackets, or an id and a quoted list of items."""
     if all(line[-1].endswith(("]", "}")) for line in lines):
         return any(word.count("[") != word.count("]") or "{" in word for word in chain(*lines))
     ids = all(len(line) <= 2 for line in lines) and len({line[0] for line in lines}) == len(lines)

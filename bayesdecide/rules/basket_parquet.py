@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,7 +12,10 @@ from ..io.atomic import FilePath
 from ..io.reader import about_file
 from ..io.typed import TypedFile, parquet_errors
 from .basket_codes import CodedBaskets, recode, starts_of
-from .basket_lists import number_items, without_marks
+from .basket_lists import number_items, unless_matrix_rows
+
+if TYPE_CHECKING:
+    from pyarrow.dataset import Fragment
 
 
 def list_readers(path: FilePath, item: Hashable) -> list[Callable[[], CodedBaskets]]:
@@ -27,12 +30,13 @@ def list_readers(path: FilePath, item: Hashable) -> list[Callable[[], CodedBaske
                 "the file has a row for each item bought, its two columns with basket and item "
                 "(--basket, --item). For any other table use read_table (--table)."
             )
-        if not (groups := [g for g in source.row_groups() if g.row_groups[0].num_rows]):
+        groups = [group for group in source.row_groups() if group.row_groups[0].num_rows]
+        if not groups:
             raise ValueError("The file holds no baskets.")
         return [partial(_read, group, source.files.schema, chosen[0]) for group in groups]
 
 
-def _read(group: Any, schema: pa.Schema, name: str) -> CodedBaskets:
+def _read(group: "Fragment", schema: pa.Schema, name: str) -> CodedBaskets:
     with parquet_errors():
         lists = group.to_table(schema, [name], use_threads=False)[name].combine_chunks()
     items = pc.list_flatten(lists)
@@ -45,4 +49,4 @@ def _read(group: Any, schema: pa.Schema, name: str) -> CodedBaskets:
     )
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     places = items.indices.fill_null(0).to_numpy()
-    return without_marks(recode(starts_of(lengths), places, labels, renumber[codes]), lengths)
+    return unless_matrix_rows(recode(starts_of(lengths), places, labels, renumber[codes]), lengths)

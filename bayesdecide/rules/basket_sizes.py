@@ -1,9 +1,9 @@
 """The counts of itemsets that the sizes of the baskets alone would give.
 
 Baskets are put in classes of similar size. Within a class every item has a weight, and a basket of
-size s is a set of s items, drawn with a chance in proportion to the product of their weights. That
-is conditional Poisson sampling (Chen, Dempster and Liu 1994), or the Rasch model. The weights are
-fitted to the items' counts in the class, so an item may suit big baskets more than others do.
+size s is a set of s items, drawn with probability proportional to the product of their weights.
+That is conditional Poisson sampling (Chen, Dempster and Liu 1994), or the Rasch model. The weights
+are fitted to the items' counts in the class, so an item may suit big baskets more than others do.
 """
 
 from functools import singledispatch
@@ -12,40 +12,42 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ..core.aliases import Floats
 from ..core.blocks import map_blocks
 from ..kernels.compiling import kernel
+from .aliases import Int64s, ItemCodes, Positions, UInt32s
+from .basket_codes import CodedBaskets
 
-type Integers = NDArray[np.int64]
 type Complexes = NDArray[np.complex128]
 
 _COORDS = ("basket_size", "basket_size_count", "size_class_start", "size_class_count")
 # The least size of each class. Sizes 1 and 2 share one, as there a pair is the whole basket.
 _CLASS_STARTS = np.unique(np.append(0, np.round(3 * 2 ** np.arange(0, 19, 1 / 8)))).astype(np.int64)
-_LEAST_BASKETS = 30
+_MIN_BASKETS = 30
 _NODES, _PERIOD_SDS = 12, 8
-_MOST_STEPS, _TOLERANCE, _MOST_LOGIT = 200, 0.01, 25.0
+_MAX_STEPS, _TOLERANCE, _MAX_LOGIT = 200, 0.01, 25.0
 
 
 class SizeCounts(NamedTuple):
     """The number of baskets of each size from 0, and of each item in each class of sizes."""
 
-    baskets: Integers
-    items: Integers  # (class, item)
+    baskets: Int64s
+    items: Int64s  # (class, item)
 
 
 class _GroupedItems(NamedTuple):
-    """A class's items. Those with the same count have the same weight, so each kind is held once.
+    """The items of one size class, grouped by count, since equal counts get equal weights.
 
-    The items that were not mined are known only in sum, and are taken to be rare.
+    There are `baskets` of each of the `sizes`, and `repeats` items with each of the `counts`.
+    `others` is the total count of the items that were not mined, each of which is taken to be rare.
     """
 
-    sizes: Integers
-    baskets: Integers
-    counts: Integers
-    repeats: Integers
+    sizes: Int64s
+    baskets: Int64s
+    counts: Int64s
+    repeats: Int64s
     others: int
 
 
@@ -55,7 +57,7 @@ def count_by_size(coded: Any, items: NDArray[np.intp]) -> SizeCounts:
     return count_part_by_size(coded, items, len(coded.labels))
 
 
-def count_part_by_size(part: Any, items: NDArray[np.intp], labels: int) -> SizeCounts:
+def count_part_by_size(part: CodedBaskets, items: NDArray[np.intp], labels: int) -> SizeCounts:
     """Do the work of `count_by_size` for baskets whose codes stand for this many `labels`."""
     baskets = np.bincount(np.diff(part.starts))
     classes = _class_of(np.arange(len(baskets)))
@@ -75,7 +77,7 @@ def add_counts(first: SizeCounts, second: SizeCounts) -> SizeCounts:
     return total
 
 
-def size_coords(counts: SizeCounts) -> dict[str, Any]:
+def size_coords(counts: SizeCounts) -> dict[str, tuple[str | tuple[str, str], Int64s]]:
     """Return the coordinates in which rules carry these counts."""
     sizes = np.flatnonzero(counts.baskets)
     classes = np.unique(_class_of(sizes))
@@ -89,7 +91,7 @@ def size_coords(counts: SizeCounts) -> dict[str, Any]:
 
 
 def has_sizes(rules: xr.Dataset) -> bool:
-    """Tell whether `rules` carry the coordinates of `size_coords`."""
+    """Return whether `rules` carry the coordinates of `size_coords`."""
     return all(name in rules.coords for name in _COORDS)
 
 
@@ -107,51 +109,53 @@ def expected_counts(rules: xr.Dataset, sets: NDArray[np.signedinteger]) -> Float
         own = (classes >= run.start) & (classes < run.stop) & (baskets > 0)
         return _expected_in_class(sizes[own], baskets[own], table[run].sum(axis=0), sets)
 
-    held = np.bincount(classes, baskets)
+    class_baskets = np.bincount(classes, baskets)
     # Baskets that are all the same, such as a kit, say no more about size than one of them does.
-    alike = (table == held[:, None]).sum(axis=1) * held == np.bincount(classes, baskets * sizes)
-    runs = _joined(np.where(alike, np.minimum(held, 1), held))
+    identical = (table == class_baskets[:, None]).sum(axis=1) * class_baskets == np.bincount(
+        classes, baskets * sizes
+    )
+    runs = _merge_small_classes(np.where(identical, np.minimum(class_baskets, 1), class_baskets))
     return sum(map_blocks(in_classes, runs, label="Sizes"), np.zeros(len(sets)))
 
 
-def _joined(baskets: Floats) -> list[slice]:
+def _merge_small_classes(baskets: Floats) -> list[slice]:
     """Join neighbouring classes: weights fitted to a few baskets would explain any pattern away."""
     cuts = [len(baskets)]
     for at in range(len(baskets) - 1, 0, -1):
-        if min(baskets[at : cuts[0]].sum(), baskets[:at].sum()) >= _LEAST_BASKETS:
+        if min(baskets[at : cuts[0]].sum(), baskets[:at].sum()) >= _MIN_BASKETS:
             cuts.insert(0, at)
     return [slice(*pair) for pair in pairwise([0, *cuts])]
 
 
-def _class_of(sizes: Any) -> Any:
+def _class_of(sizes: ArrayLike) -> Positions:
     return np.searchsorted(_CLASS_STARTS, sizes, "right") - 1
 
 
-def _expected_in_class(sizes: Integers, baskets: Integers, counts: Integers, sets: Any) -> Floats:
+def _expected_in_class(sizes: Int64s, baskets: Int64s, counts: Int64s, sets: ItemCodes) -> Floats:
     if not counts.any():
         return np.zeros(len(sets))
-    distinct, kinds, repeats = np.unique(counts, return_inverse=True, return_counts=True)
+    distinct, groups, repeats = np.unique(counts, return_inverse=True, return_counts=True)
     weights, factors = _fit(
         _GroupedItems(sizes, baskets, distinct, repeats, int(sizes @ baskets - counts.sum()))
     )
     factors[distinct == 0] = 0
-    return _sum_products(sets, kinds, weights, factors)
+    return _sum_products(sets, groups, weights, factors)
 
 
 def _fit(items: _GroupedItems) -> tuple[Complexes, Complexes]:
-    """Scale the weights until the items' expected counts are their counts. See `_quadrature`."""
+    """Fit the items' weights by iterative scaling, and return the result of `_quadrature`."""
     total = items.baskets.sum()
-    wanted = _logits(items.counts / total)
-    logits, rate, shifts = wanted.copy(), items.others / total, np.zeros(len(items.sizes))
+    target_logits = _logits(items.counts / total)
+    logits, rate, shifts = target_logits.copy(), items.others / total, np.zeros(len(items.sizes))
     # A hundredth of a count's standard error, however many baskets there are.
-    allowed = _TOLERANCE * np.sqrt(items.counts * (1 - items.counts / total) + 1)
-    for _ in range(_MOST_STEPS):
+    tolerance = _TOLERANCE * np.sqrt(items.counts * (1 - items.counts / total) + 1)
+    for _ in range(_MAX_STEPS):
         weights, factors = _quadrature(items, logits, rate, shifts)
         expected = (factors @ weights).real
-        if (np.abs(expected - items.counts) <= allowed).all():
+        if (np.abs(expected - items.counts) <= tolerance).all():
             break
         # Items compete for a basket's places, so a whole step would overshoot by up to as much.
-        logits += 0.7 * (wanted - _logits(expected / total))
+        logits += 0.7 * (target_logits - _logits(expected / total))
         if items.others:
             left = float(items.sizes @ items.baskets - items.repeats @ expected)
             rate *= (items.others / max(left, items.others / 10)) ** 0.7
@@ -159,7 +163,7 @@ def _fit(items: _GroupedItems) -> tuple[Complexes, Complexes]:
 
 
 def _logits(shares: Floats) -> Floats:
-    least = np.exp(-_MOST_LOGIT)
+    least = np.exp(-_MAX_LOGIT)
     shares = np.clip(shares, least, 1 - least)
     return np.log(shares / (1 - shares))
 
@@ -169,43 +173,50 @@ def _quadrature(
 ) -> tuple[Complexes, Complexes]:
     """Return weights (node) and factors (item, node) that give any set's expected count.
 
-    The count is the real part of the sum over nodes of the weight times its items' factors. Given
-    their number, independent items are a conditional Poisson sample, and the chance of that number
-    is a Fourier sum of their characteristic function. Each size has its own few nodes.
+    That count is the real part of the sum, over nodes, of the weight times its items' factors.
+    Independent Bernoulli items, conditioned on their number, are a conditional Poisson sample. The
+    probability of that number comes from inverting their characteristic function, by a discrete
+    Fourier sum with a few nodes for each size. The items that were not mined add a Poisson count of
+    mean `rate`.
     """
-    chances, variance = _centre(items, logits, rate, shifts)
+    probabilities, variance = _tilt(items, logits, rate, shifts)
     period = 2 * np.maximum(np.ceil(_PERIOD_SDS * np.sqrt(variance) / 2), _NODES - 1) + 1
     angles = 2 * np.pi * np.arange(_NODES) / period[:, None]
-    turns = np.exp(1j * angles)
-    held = chances[:, :, None] * turns
-    either = 1 - chances[:, :, None] + held
-    logs = np.tensordot(items.repeats, np.log(either), 1) - 1j * angles * items.sizes[:, None]
-    weights = np.exp(logs + rate * np.exp(shifts)[:, None] * (turns - 1))
+    phases = np.exp(1j * angles)
+    present = probabilities[:, :, None] * phases
+    characteristic = 1 - probabilities[:, :, None] + present
+    logs = (
+        np.tensordot(items.repeats, np.log(characteristic), 1) - 1j * angles * items.sizes[:, None]
+    )
+    weights = np.exp(logs + rate * np.exp(shifts)[:, None] * (phases - 1))
     weights[:, 1:] *= 2  # for the conjugate nodes
     weights *= (items.baskets / weights.real.sum(axis=1))[:, None]
-    return weights.ravel(), (held / either).reshape(len(logits), -1)
+    return weights.ravel(), (present / characteristic).reshape(len(logits), -1)
 
 
-def _centre(
+def _tilt(
     items: _GroupedItems, logits: Floats, rate: float, shifts: Floats
 ) -> tuple[Floats, Floats]:
-    """Move `shifts` until independent items give each size on average, where the sum is accurate.
+    """Update the logits' `shifts`, in place, until the expected number of items is each size.
 
-    Returns the chances (item, size), and the variance of the number of items.
+    This exponential tilting leaves the conditional distribution as it is, and makes the Fourier sum
+    accurate. Returns the probabilities (item, size), and the variance of the number of items.
     """
-    for _ in range(_MOST_STEPS):
-        chances, others = 1 / (1 + np.exp(-logits[:, None] - shifts)), rate * np.exp(shifts)
-        variance = items.repeats @ (chances * (1 - chances)) + others
-        short = items.sizes - items.repeats @ chances - others
-        off = np.abs(short) > 0.1
+    for _ in range(_MAX_STEPS):
+        probabilities, others = 1 / (1 + np.exp(-logits[:, None] - shifts)), rate * np.exp(shifts)
+        variance = items.repeats @ (probabilities * (1 - probabilities)) + others
+        shortfall = items.sizes - items.repeats @ probabilities - others
+        off = np.abs(shortfall) > 0.1
         if not off.any():
             break
-        shifts[off] += np.clip(short[off] / variance[off], -1, 1)
-    return chances, variance
+        shifts[off] += np.clip(shortfall[off] / variance[off], -1, 1)
+    return probabilities, variance
 
 
 @kernel
-def _count(starts: Any, codes: Any, classes: Any, places: Any, table: Any) -> None:
+def _count(
+    starts: UInt32s, codes: UInt32s, classes: Positions, places: UInt32s, table: Int64s
+) -> None:
     for basket in range(len(starts) - 1):
         row = table[classes[np.uint32(starts[basket + 1] - starts[basket])]]
         for entry in range(starts[basket], starts[basket + 1]):
@@ -213,14 +224,16 @@ def _count(starts: Any, codes: Any, classes: Any, places: Any, table: Any) -> No
 
 
 @kernel
-def _sum_products(sets: Any, kinds: Any, weights: Any, factors: Any) -> Any:
+def _sum_products(
+    sets: ItemCodes, groups: Positions, weights: Complexes, factors: Complexes
+) -> Floats:
     sums, terms = np.empty(len(sets)), np.empty_like(weights)
     for row in range(len(sets)):
         for node in range(len(terms)):
             terms[node] = weights[node]
         for item in sets[row]:
             if item >= 0:
-                own = factors[kinds[item]]
+                own = factors[groups[item]]
                 for node in range(len(terms)):
                     terms[node] *= own[node]
         sums[row] = max(terms.sum().real, 0.0)

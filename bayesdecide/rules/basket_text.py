@@ -61,7 +61,7 @@ def split_preamble(text: bytes) -> tuple[bytes, dict[str, str], str | None]:
 
 
 def is_one_cell_a_line(text: bytes) -> bool:
-    """Tell a single column of whole baskets, as a spreadsheet saves it: each line in quotes."""
+    """Return whether each line is a whole basket in quotes, as a spreadsheet saves one column."""
     return bool(_QUOTED_LIST.search(_sample(text))) and not _TWO_CELLS.search(text)
 
 

@@ -1,42 +1,44 @@
-"""One task of the search: find a path's baskets and its frequent partners, then descend."""
+"""One task of the search: find the baskets and the frequent partners of a path, then descend.
 
-from typing import Any
+The terms and the two output streams are described in `descent`.
+"""
 
 import numpy as np
 
 from ..kernels.compiling import kernel
 from ..kernels.words import prefetch
+from .aliases import Int32s, Int64s, UInt32s
 from .descent import ENTRY_WORK, FREQUENT, MAXIMAL, SearchCriteria, defer, descend, record
-from .projection import BasketRows, InvertedIndex, gather
+from .projection import BasketRows, InvertedIndex, project
 
 _TASK_BUDGET, _TASK_RECORDS = 300_000_000, 1_000_000
-_PASSED, _REQUIRED, _IMPLIED = -1, -2, -3  # an item's place, unless it is a candidate
+_EXCLUDED, _REQUIRED, _IMPLIED = -1, -2, -3  # an item's `status`; a candidate's is its position
 
 
 @kernel
 def explore(
     table: BasketRows,
-    holders: InvertedIndex,
+    inverted: InvertedIndex,
     items: int,
-    prefix: Any,
-    candidates: Any,
+    prefix: Int32s,
+    candidates: Int32s,
     branches: int,
-    goal: SearchCriteria,
-) -> Any:
+    criteria: SearchCriteria,
+) -> tuple[Int32s, Int32s, int]:
     """Search the sets that add candidates to `prefix`; return records, later tasks and work done.
 
     With `branches`, only sets that hold one of that many first candidates are searched, each
     candidate from its own baskets. With 0, all are searched from the baskets of the prefix.
     """
     found, deferred = [np.int32(0) for _ in range(0)], [np.int32(0) for _ in range(0)]
-    place, path = np.full(items, _PASSED, np.int32), np.empty(items + 1, np.int32)
-    tally, local = np.zeros(items, np.int64), np.zeros(items, np.uint32)
+    status, path = np.full(items, _EXCLUDED, np.int32), np.empty(items + 1, np.int32)
+    item_counts, local = np.zeros(items, np.int64), np.zeros(items, np.uint32)
     partners = np.empty(items, np.int32)
     for at in range(len(candidates)):
-        place[candidates[at]] = at if candidates[at] >= goal.lone else _PASSED
+        status[candidates[at]] = at if candidates[at] >= criteria.exclusive else _EXCLUDED
     for at in range(len(prefix)):
         path[at] = prefix[at]
-        place[max(prefix[at], ~prefix[at])] = _REQUIRED if prefix[at] >= 0 else _IMPLIED
+        status[max(prefix[at], ~prefix[at])] = _REQUIRED if prefix[at] >= 0 else _IMPLIED
     work = 0
     for branch in range(max(branches, 1)):
         if work > _TASK_BUDGET or len(found) > _TASK_RECORDS:
@@ -44,66 +46,74 @@ def explore(
             break
         length = len(prefix)
         if branches:
-            path[length], place[candidates[branch]] = candidates[branch], _REQUIRED
+            path[length], status[candidates[branch]] = candidates[branch], _REQUIRED
             length += 1
-        chosen, fixed, scanned = _select(table, holders, path[:length], place)
-        count, width = _count_partners(table, chosen, goal.min_count, tally, partners)
+        chosen, required, scanned = _select_rows(table, inverted, path[:length], status)
+        count, width = _count_partners(table, chosen, criteria.min_count, item_counts, partners)
         work += ENTRY_WORK * scanned
-        width, passed, length = _classify(
-            partners[:width], tally, place, count if branches else -1, goal.kind, path, length
+        width, excluded, length = _classify(
+            partners[:width],
+            item_counts,
+            status,
+            count if branches else -1,
+            criteria.kind,
+            path,
+            length,
         )
-        fits = width >= 0 and (goal.kind == FREQUENT or length <= goal.max_length)
-        if fits and branches and (goal.kind != MAXIMAL or not width):
+        fits = width >= 0 and (criteria.kind == FREQUENT or length <= criteria.max_length)
+        if fits and branches and (criteria.kind != MAXIMAL or not width):
             record(found, path, np.int64(0), length, count)
-        spare = goal.max_length - (fixed if goal.kind == FREQUENT else length)
-        if fits and width > passed and spare > 0:
+        spare = criteria.max_length - (required if criteria.kind == FREQUENT else length)
+        if fits and width > excluded and spare > 0:
             # Rows with one partner add nothing to the counts of two, and those of one are known.
-            deeper = chosen if spare > 1 or goal.kind != FREQUENT else chosen[:0]
+            deeper = chosen if spare > 1 or criteria.kind != FREQUENT else chosen[:0]
             for at in range(width):
                 local[partners[at]] = at + 1
-            rows = gather(table, deeper, local, width, np.int64(2))
+            rows = project(table, deeper, local, width, np.int64(2))
             for at in range(width):
                 local[partners[at]] = 0
             work += descend(
-                rows, partners[:width], tally, passed, path, length, fixed, goal,
+                rows, partners[:width], item_counts, excluded, path, length, required, criteria,
                 ENTRY_WORK * scanned, found, deferred,
             )  # fmt: skip
-        _clear(table, chosen, scanned, tally)
+        _clear(table, chosen, scanned, item_counts)
         if branches:
-            place[candidates[branch]] = _PASSED
+            status[candidates[branch]] = _EXCLUDED
     return _as_array(found), _as_array(deferred), work
 
 
 @kernel
-def _select(table: BasketRows, holders: InvertedIndex, path: Any, place: Any) -> Any:
+def _select_rows(
+    table: BasketRows, inverted: InvertedIndex, path: Int32s, status: Int32s
+) -> tuple[UInt32s, int, int]:
     """Return the rows that hold the path, its number of required items, and the entries read."""
     starts, items, weights = table
-    fixed, first, size, listed = 0, 0, len(weights), False
+    required, first, size, listed = 0, 0, len(weights), False
     for item in path:
-        fixed += item >= 0
-        if 0 <= item < len(holders.starts) - 1:
-            holding = holders.starts[item + 1] - holders.starts[item]
+        required += item >= 0
+        if 0 <= item < len(inverted.starts) - 1:
+            holding = inverted.starts[item + 1] - inverted.starts[item]
             if holding <= size:
-                first, size, listed = holders.starts[item], holding, True
+                first, size, listed = inverted.starts[item], holding, True
     chosen, kept, scanned = np.empty(size, np.uint32), 0, 0
     for at in range(size):
-        row = holders.rows[first + at] if listed else np.uint32(at)
+        row = inverted.rows[first + at] if listed else np.uint32(at)
         scanned += int(np.int64(starts[row + 1] - starts[row]))
-        held = fixed
-        if fixed > listed:
+        held = required
+        if required > listed:
             held = 0
             for entry in range(starts[row], starts[row + 1]):
-                held += place[items[entry]] == _REQUIRED
+                held += status[items[entry]] == _REQUIRED
         chosen[kept] = row
-        kept += held == fixed
-    return chosen[:kept], fixed, scanned
+        kept += held == required
+    return chosen[:kept], required, scanned
 
 
 @kernel
 def _count_partners(
-    table: BasketRows, chosen: Any, min_count: int, tally: Any, partners: Any
-) -> Any:
-    """Tally the items of the chosen rows; return the rows' weight and how many are frequent."""
+    table: BasketRows, chosen: UInt32s, min_count: int, item_counts: Int64s, partners: Int32s
+) -> tuple[int, int]:
+    """Count the items of the chosen rows. Return the rows' weight and the number of partners."""
     starts, items, weights = table
     count = width = 0
     for at, row in enumerate(chosen):
@@ -112,8 +122,8 @@ def _count_partners(
         count += weight
         for entry in range(starts[row], starts[row + 1]):
             item = items[entry]
-            tally[item] += weight
-            if np.uint64(tally[item] - min_count) < np.uint64(weight):  # it has just got there
+            item_counts[item] += weight
+            if np.uint64(item_counts[item] - min_count) < np.uint64(weight):  # just became frequent
                 partners[width] = item
                 width += 1
     return count, width
@@ -121,22 +131,29 @@ def _count_partners(
 
 @kernel
 def _classify(
-    partners: Any, tally: Any, place: Any, count: int, kind: int, path: Any, length: int
-) -> Any:
-    """Move perfect extensions to the path, and order the rest: passed items, then rarest first.
+    partners: Int32s,
+    item_counts: Int64s,
+    status: Int32s,
+    count: int,
+    kind: int,
+    path: Int32s,
+    length: int,
+) -> tuple[int, int, int]:
+    """Move perfect extensions to the path, and sort the rest: excluded items, then the rarest.
 
-    Returns how many remain, -1 if no set here is closed; how many are passed; the path's length.
+    Returns the number of partners left (-1 if no set here is closed), the number of those that are
+    excluded, and the new length of the path.
     """
     keys = np.empty(len(partners), np.int64)
-    width = passed = 0
+    width = excluded = 0
     for item in partners:
-        candidate = place[item] >= 0
-        if not candidate and (kind == FREQUENT or place[item] != _PASSED):
+        candidate = status[item] >= 0
+        if not candidate and (kind == FREQUENT or status[item] != _EXCLUDED):
             continue
-        if tally[item] != count:
-            keys[width] = (np.int64(candidate) << 62) | (tally[item] << 31) | item
+        if item_counts[item] != count:
+            keys[width] = (np.int64(candidate) << 62) | (item_counts[item] << 31) | item
             width += 1
-            passed += not candidate
+            excluded += not candidate
         elif candidate:
             path[length] = ~item if kind == FREQUENT else item
             length += 1
@@ -145,23 +162,24 @@ def _classify(
     keys[:width].sort()
     for at in range(width):
         partners[at] = keys[at] & 0x7FFFFFFF
-    return width, passed, length
+    return width, excluded, length
 
 
 @kernel
-def _clear(table: BasketRows, chosen: Any, scanned: int, tally: Any) -> None:
+def _clear(table: BasketRows, chosen: UInt32s, scanned: int, item_counts: Int64s) -> None:
+    """Zero the counts: all of them, or those of the chosen rows' items if that is quicker."""
     starts, items, _ = table
-    if len(tally) < 8 * scanned:
-        for item in range(len(tally)):
-            tally[item] = 0
+    if len(item_counts) < 8 * scanned:
+        for item in range(len(item_counts)):
+            item_counts[item] = 0
         return
     for row in chosen:
         for entry in range(starts[row], starts[row + 1]):
-            tally[items[entry]] = 0
+            item_counts[items[entry]] = 0
 
 
 @kernel
-def _as_array(values: Any) -> Any:
+def _as_array(values: list[np.int32]) -> Int32s:
     array = np.empty(len(values), np.int32)
     for at in range(len(values)):
         array[at] = values[at]

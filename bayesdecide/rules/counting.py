@@ -1,7 +1,6 @@
 """Counting given itemsets in the baskets."""
 
 from functools import singledispatch
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,15 +8,16 @@ from numpy.typing import NDArray
 
 from ..core.blocks import map_blocks, row_blocks
 from ..kernels.compiling import kernel
+from .aliases import Int32s, Int64s, ItemCodes
 from .expansion import Itemsets
-from .projection import BasketRows, InvertedIndex, bitsets, find_holders, gather, intersect, lay_out
+from .projection import BasketRows, InvertedIndex, bit_layout, bitsets, intersect, invert, project
 from .search import FrequentItems
 
 _BLOCK_WORDS = 200_000_000
 
 
-def with_unanchored(sets: Itemsets, frequent: FrequentItems) -> Itemsets:
-    """Add the subsets that hold no anchor, which the search skipped and rules still need."""
+def add_unanchored_subsets(sets: Itemsets, frequent: FrequentItems) -> Itemsets:
+    """Add the subsets without an anchor item, which the search skips but rules need counts of."""
     if frequent.anchors == len(frequent.labels):
         return sets
     anchor = np.zeros(len(frequent.labels) + 1, bool)
@@ -37,26 +37,26 @@ def with_unanchored(sets: Itemsets, frequent: FrequentItems) -> Itemsets:
 
 
 @singledispatch
-def count_sets(frequent: FrequentItems, codes: NDArray[Any]) -> NDArray[np.int64]:
+def count_sets(frequent: FrequentItems, codes: ItemCodes) -> NDArray[np.int64]:
     """Count the baskets that hold each row of `codes`. Counts over partitions simply add up."""
     items = len(frequent.labels)
     rank = np.append(np.argsort(frequent.code_of_rank), items).astype(codes.dtype)
     ranked = np.sort(rank[codes], axis=1)
     order = np.lexsort(ranked.T[::-1])
     ranked = ranked[order].astype(np.int32)
-    holders = find_holders(frequent.rows, frequent.counts[frequent.code_of_rank])
+    inverted = invert(frequent.rows, frequent.counts[frequent.code_of_rank])
     size = _BLOCK_WORDS // (len(frequent.rows.weights) // 64 + 1_000)
     counts, blocks = np.empty(len(codes), np.int64), row_blocks(len(codes), size)
-    found = map_blocks(lambda block: _count(frequent.rows, holders, ranked[block]), blocks)
+    found = map_blocks(lambda block: _count(frequent.rows, inverted, ranked[block]), blocks)
     for block, values in zip(blocks, found, strict=True):
         counts[order[block]] = values
     return counts
 
 
 @kernel
-def _count(table: BasketRows, holders: InvertedIndex, sets: Any) -> Any:
-    """Count sorted sets of ranks, each run with the same first item from that item's baskets."""
-    padding, length = len(holders.starts) - 1, sets.shape[1]
+def _count(table: BasketRows, inverted: InvertedIndex, sets: Int32s) -> Int64s:
+    """Count sorted sets of ranks. Those with the same first item use only that item's baskets."""
+    padding, length = len(inverted.starts) - 1, sets.shape[1]
     counts, prefix_counts = np.empty(len(sets), np.int64), np.empty(length, np.int64)
     local = np.zeros(padding, np.uint32)
     stop = 0
@@ -68,9 +68,9 @@ def _count(table: BasketRows, holders: InvertedIndex, sets: Any) -> Any:
                     width += 1
                     local[item] = width
             stop += 1
-        chosen = holders.rows[holders.starts[first] : holders.starts[first + 1]]
-        rows = gather(table, chosen, local, width, np.int64(1))
-        shifts, row_of_bit = lay_out(rows.weights)
+        chosen = inverted.rows[inverted.starts[first] : inverted.starts[first + 1]]
+        rows = project(table, chosen, local, width, np.int64(1))
+        shifts, row_of_bit = bit_layout(rows.weights)
         bits = bitsets(rows, row_of_bit, width, width + length)
         for row in range(start, stop):
             shared = row > start

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sized
 from operator import call
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.blocks import map_blocks
 from ..core.errors import listing
 from ..core.partitions import Partitions, delayed, is_chunked
@@ -21,7 +21,8 @@ from ..io.formats import format_of
 from ..io.options import Options
 from ..io.tables import read_table
 from ..io.totals import is_row_of_sums
-from .basket_codes import BROKEN_BASKETS, join, select
+from .aliases import Labels
+from .basket_codes import BROKEN_BASKETS, CodedBaskets, join, select
 from .basket_files import read_lines
 from .basket_lists import encode_lists
 from .basket_parquet import list_readers
@@ -30,9 +31,8 @@ from .matrix_items import from_dense, from_sparse, from_sparse_frame, is_one_hot
 from .partitioned import PartitionedBaskets
 from .quantities import warn_of_sums, without_sums
 from .results import coded_dataset, item_labels
-from .table_items import basket_columns, from_long, long_columns, table_reading
+from .table_items import Bins, basket_columns, choose_reader, from_long, long_columns
 
-type Bins = int | Mapping[Any, Any] | None
 type Columns = Hashable | list[Hashable]
 
 _LINE_OPTIONS = (
@@ -52,15 +52,15 @@ _MINED_COLUMNS = ("items", "itemsets", "antecedent", "antecedents", "consequent"
 class Encoded(NamedTuple):
     """Baskets, their own labels if they have any, and the attrs that record a table's bins."""
 
-    coded: Any  # a Coded, or a Spread if the baskets lie in partitions
-    ids: Any = None
+    coded: CodedBaskets | PartitionedBaskets
+    ids: pd.Index | Labels | None = None
     attrs: Mapping[str, Any] = {}
 
 
 def baskets(
-    data: Any, *, basket: Columns = None, item: Any = None, bins: Bins = None
+    data: object, *, basket: Columns = None, item: Columns = None, bins: Bins = None
 ) -> xr.Dataset:
-    """Hold baskets in a sparse Dataset. An item counts once in a basket, and a gap is no item.
+    """Hold baskets in a sparse Dataset. An item counts once in a basket; NaN is no item.
 
     Parameters
     ----------
@@ -144,7 +144,9 @@ def read_baskets(
     return baskets(table, basket=basket, item=item)
 
 
-def encode(data: Any, *, basket: Columns = None, item: Any = None, bins: Bins = None) -> Encoded:
+def encode(
+    data: Any, *, basket: Columns = None, item: Columns = None, bins: Bins = None
+) -> Encoded:
     """Do the work of `baskets`, without building its Dataset."""
     _refuse_mined(data)
     if is_table(data):
@@ -168,14 +170,14 @@ def encode(data: Any, *, basket: Columns = None, item: Any = None, bins: Bins = 
     return encoded
 
 
-def is_table(data: Any) -> bool:
-    """Tell a table from baskets in any other form, such as the Dataset that `baskets` returns."""
+def is_table(data: object) -> bool:
+    """Return whether `data` is a table, and not, say, the Dataset that `baskets` returns."""
     if isinstance(data, xr.Dataset):
         return "entry" not in data.dims or "start" not in data.coords
     return is_frame(data) or is_dask_frame(data)
 
 
-def _refuse_mined(data: Any) -> None:
+def _refuse_mined(data: object) -> None:
     """Refuse itemsets or rules, also as a frame or its column of tuples."""
     if isinstance(data, xr.Dataset):
         mined = "item_code" in data.coords and not {"itemset", "rule"}.isdisjoint(data.coords)
@@ -193,27 +195,28 @@ def _refuse_mined(data: Any) -> None:
         )
 
 
-def _from_table(data: Table, basket: Columns, item: Any, bins: Bins) -> Encoded:
+def _from_table(data: Table, basket: Columns, item: Columns, bins: Bins) -> Encoded:
     if basket is not None or item is not None:
         table = long_columns(as_table(data), basket, item, bins)
-        return Encoded(*(from_chunked_long if is_chunked(table) else from_long)(table))
+        coded, ids = from_chunked_long(table) if is_chunked(table) else from_long(table)
+        return Encoded(coded, ids)
     if bins is None and is_sparse_frame(data):
         return Encoded(from_sparse_frame(data), row_labels(data.index))
     table = without_sums(as_table(data))
-    read, edges = table_reading(table, bins)
+    read, edges = choose_reader(table, bins)
     coded = PartitionedBaskets.of(Partitions(table).map(read)) if is_chunked(table) else read(table)
     attrs = {} if edges is None else {"bins": json.dumps(edges)}
     return Encoded(coded, table.indexes["obs"], attrs)
 
 
-def _is_matrix(data: Any, item: Any) -> bool:
-    """Tell a column for each item from a NumPy array whose rows list their items."""
+def _is_matrix(data: object, item: Columns) -> bool:
+    """Return whether `data` has a column for each item, and not rows that list their items."""
     if isinstance(data, np.ndarray):
         return data.ndim == 2 and (item is not None or is_one_hot(data))
     return getattr(data, "ndim", None) == 2
 
 
-def _from_matrix(data: Any, item: Any) -> Encoded:
+def _from_matrix(data: object, item: Columns) -> Encoded:
     matrix = data if isinstance(data, xr.DataArray) else xr.DataArray(data)
     matrix = matrix.transpose(..., "item", missing_dims="ignore")
     if not is_chunked(matrix) and matrix.dtype.kind in "iuf" and _ends_in_sums(matrix.values):
@@ -229,12 +232,12 @@ def _from_matrix(data: Any, item: Any) -> Encoded:
     )
 
 
-def _ends_in_sums(matrix: NDArray[Any]) -> bool:
+def _ends_in_sums(matrix: Floats) -> bool:
     counted = (matrix[-1:] > 1).any()
     return bool(counted and is_row_of_sums(matrix[-1], matrix.sum(axis=0), len(matrix)))
 
 
-def _from_lists(data: Any) -> Encoded:
+def _from_lists(data: object) -> Encoded:
     if isinstance(data, Mapping):
         data = pd.Series(data, dtype=object)
     if isinstance(data, pd.Series):
@@ -250,10 +253,11 @@ def _from_lists(data: Any) -> Encoded:
 def _as_dataset(encoded: Encoded) -> xr.Dataset:
     coded, ids, attrs = encoded
     if isinstance(coded, PartitionedBaskets):
-        starts, lengths, codes = chunked_arrays(coded)
+        arrays: Iterable[Sized] = chunked_arrays(coded)
     else:
-        arrays = coded.starts[:-1], np.diff(coded.starts), coded.codes
-        starts, lengths, codes = (array.view(np.int32) for array in arrays)
+        unsigned = coded.starts[:-1], np.diff(coded.starts), coded.codes
+        arrays = [array.view(np.int32) for array in unsigned]
+    starts, lengths, codes = arrays
     coords = {"start": ("obs", starts), "code": ("entry", codes)}
     rows = "obs", pd.RangeIndex(coded.size) if ids is None else pd.Index(ids, tupleize_cols=False)
     attrs = {**attrs, "n_entries": len(codes)}

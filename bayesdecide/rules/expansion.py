@@ -1,12 +1,13 @@
-"""From the search's records to one row for each itemset."""
+"""Expanding the search's compact records (see `descent`) into one row for each itemset."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..core.blocks import run_blocks
 from ..kernels.compiling import kernel
+from .aliases import Int32s, Int64s, ItemCodes, Positions
 
 _BLOCK_ROWS, _MANY_CELLS = 100_000, 1 << 22
 
@@ -27,7 +28,7 @@ class Records(NamedTuple):
     longest: int
 
 
-def _code_dtype(items: int, cells: int) -> np.dtype[Any]:
+def _code_dtype(items: int, cells: int) -> np.dtype[np.signedinteger]:
     """Return a signed type that holds every code, and the number of items too.
 
     Kernels compile once for each type, so single bytes are kept for results of many `cells`.
@@ -36,19 +37,20 @@ def _code_dtype(items: int, cells: int) -> np.dtype[Any]:
     return np.promote_types(np.min_scalar_type(-items - 1), least)
 
 
-def measure(stream: NDArray[np.int32], max_length: int) -> Records:
+def count_records(stream: NDArray[np.int32], max_length: int) -> Records:
     """Count the itemsets in a stream without writing them."""
-    return Records(stream, *_measure(stream, max_length))
+    return Records(stream, *_count_records(stream, max_length))
 
 
-def expand(parts: list[Records], code_of_rank: NDArray[Any], max_length: int) -> Itemsets:
+def expand(parts: list[Records], code_of_rank: Positions, max_length: int) -> Itemsets:
     """Write every itemset. `parts` is emptied along the way, to free its memory."""
     total = int(sum(part.sets for part in parts))
     width = max((part.longest for part in parts), default=0)
-    names = code_of_rank.astype(_code_dtype(len(code_of_rank), total * width))
+    dtype = _code_dtype(len(code_of_rank), total * width)
+    item_codes = code_of_rank.astype(dtype)
     sets = Itemsets(
-        np.empty((total, max(width, 1)), names.dtype),
-        np.empty(total, names.dtype),
+        np.empty((total, max(width, 1)), dtype),
+        np.empty(total, dtype),
         np.empty(total, np.int64),
     )
     blocks: list[list[tuple[NDArray[np.int32], int]]] = []
@@ -62,82 +64,99 @@ def expand(parts: list[Records], code_of_rank: NDArray[Any], max_length: int) ->
 
     def write(block: list[tuple[NDArray[np.int32], int]]) -> None:
         while block:
-            _write(*block.pop(), names, max_length, *sets)
+            _write(*block.pop(), item_codes, max_length, *sets)
 
     run_blocks(write, blocks)
     return sets
 
 
 @kernel
-def _measure(stream: Any, max_length: int) -> Any:
-    free_before = np.zeros(len(stream) + 1, np.int32)
+def _count_records(stream: Int32s, max_length: int) -> tuple[float, int]:
+    """A record with k perfect extensions stands for up to 2**k itemsets."""
+    optional_before = np.zeros(len(stream) + 1, np.int32)
     at, sets, longest = 0, 0.0, 0
     while at < len(stream):
         kept, added = stream[at + 1], stream[at + 2]
         for step in range(added):
-            free_before[kept + step + 1] = free_before[kept + step] + (stream[at + 3 + step] < 0)
+            optional_before[kept + step + 1] = optional_before[kept + step] + (
+                stream[at + 3 + step] < 0
+            )
         at += 3 + added
-        free = free_before[kept + added]
-        spare = min(free, max_length - (kept + added - free))
+        optional = optional_before[kept + added]
+        addable = min(optional, max_length - (kept + added - optional))
         ways = 1.0
         sets += 1
-        for taken in range(spare):
-            ways = np.rint(ways * (free - taken) / (taken + 1))
+        for taken in range(addable):
+            ways = np.rint(ways * (optional - taken) / (taken + 1))
             sets += ways
-        longest = max(longest, kept + added - free + spare)
+        longest = max(longest, kept + added - optional + addable)
     return sets, longest
 
 
 @kernel
 def _write(
-    stream: Any, row: int, names: Any, max_length: int, codes: Any, lengths: Any, counts: Any
+    stream: Int32s,
+    row: int,
+    item_codes: ItemCodes,
+    max_length: int,
+    codes: ItemCodes,
+    lengths: ItemCodes,
+    counts: Int64s,
 ) -> None:
     width = codes.shape[1]
     cells = codes.reshape(-1)
-    path = np.empty(len(names), np.int32)
-    short = np.empty(256, np.int64)
+    path = np.empty(len(item_codes), np.int32)
+    extendable = np.empty(256, np.int64)
     at = 0
     while at < len(stream):
         count, kept, added = stream[at], stream[at + 1], stream[at + 2]
         for step in range(added):
             path[kept + step] = stream[at + 3 + step]
         at += 3 + added
-        first, fixed = row, 0
+        first, required = row, 0
         for column in range(width):
             cells[np.uint64(row * width + column)] = -1
         for step in range(kept + added):
             if path[step] >= 0:
-                cells[np.uint64(row * width + fixed)] = names[np.uint32(path[step])]
-                fixed += 1
-        lengths[row], counts[row] = fixed, count
+                cells[np.uint64(row * width + required)] = item_codes[np.uint32(path[step])]
+                required += 1
+        lengths[row], counts[row] = required, count
         row += 1
-        if fixed == kept + added or fixed == max_length:
+        if required == kept + added or required == max_length:
             continue
         if kept + added <= max_length:
             for step in range(kept + added):
                 if path[step] < 0:
-                    row = _double(cells, lengths, counts, width, first, row, names[~path[step]])
+                    row = _double(
+                        cells, lengths, counts, width, first, row, item_codes[~path[step]]
+                    )
             continue
         # Under a length limit only the rows that still have room are extended.
-        short[0], growing = first, 1
+        extendable[0], growing = first, 1
         for step in range(kept + added):
             if path[step] >= 0:
                 continue
-            if 2 * growing > len(short):
-                short = np.concatenate((short, short))
-            for source in short[:growing]:
+            if 2 * growing > len(extendable):
+                extendable = np.concatenate((extendable, extendable))
+            for source in extendable[:growing]:
                 for column in range(width):
                     codes[row, column] = codes[source, column]
-                codes[row, lengths[source]] = names[~path[step]]
+                codes[row, lengths[source]] = item_codes[~path[step]]
                 lengths[row], counts[row] = lengths[source] + 1, count
-                short[growing] = row
+                extendable[growing] = row
                 growing += lengths[row] < max_length
                 row += 1
 
 
 @kernel(forceinline=True)
 def _double(
-    cells: Any, lengths: Any, counts: Any, width: int, first: int, row: int, item: int
+    cells: ItemCodes,
+    lengths: ItemCodes,
+    counts: Int64s,
+    width: int,
+    first: int,
+    row: int,
+    item: int,
 ) -> int:
     """Repeat the rows from `first` to `row` with `item` added, and return the next free row."""
     size = row - first

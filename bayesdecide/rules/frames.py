@@ -1,12 +1,13 @@
 """Itemsets and rules as a data frame with tuples of labels."""
 
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from .results import SIDES, code_rows, item_labels, require
 
 _FEW_ROWS = 1_000
@@ -21,11 +22,13 @@ def mined_frame(result: xr.Dataset) -> pd.DataFrame:
         result = result.reset_coords(list(sources.values())).expand_dims(dim)
     labels = item_labels(result)
     names = list(pd.Index(labels)) if labels.dtype.kind in "Mm" else labels.tolist()
-    columns = {name: _tuples(code_rows(result, of), names) for name, of in sources.items()}
+    columns: dict[str, NDArray[np.generic]] = {
+        name: _tuples(code_rows(result, of), names) for name, of in sources.items()
+    }
     for name in result.data_vars:
         variable = result.variables[name]
         if variable.dims == (dim,):
-            columns[str(name)] = _own_column(str(name), variable.values)
+            columns[str(name)] = _copy_column(str(name), variable.values)
         elif set(variable.dims) == {dim, "ci_bound"}:
             for at, bound in enumerate(result.get_index("ci_bound")):
                 columns[f"{name}_{bound}"] = variable.isel(ci_bound=at).values.copy()
@@ -33,7 +36,7 @@ def mined_frame(result: xr.Dataset) -> pd.DataFrame:
     return pd.DataFrame(columns, index=result.get_index(dim), copy=False)
 
 
-def _tuples(codes: NDArray[np.signedinteger], labels: list[Any]) -> NDArray[np.object_]:
+def _tuples(codes: NDArray[np.signedinteger], labels: list[Hashable]) -> NDArray[np.object_]:
     if codes.max(initial=-1) >= len(labels):
         raise ValueError("Some item codes have no label. Pass the Dataset as it was mined.")
     if len(codes) <= _FEW_ROWS:  # not worth loading Numba for
@@ -46,7 +49,7 @@ def _tuples(codes: NDArray[np.signedinteger], labels: list[Any]) -> NDArray[np.o
     return label_tuples(codes, labels)
 
 
-def _own_column(name: str, values: NDArray[Any]) -> NDArray[Any]:
+def _copy_column(name: str, values: Floats) -> NDArray[np.number]:
     """Copy a variable. Whole numbers, which ``where`` turns into floats, are whole again."""
     whole = name in ("count", "length") and not np.isnan(values).any()
     return values.astype(np.int64 if whole else values.dtype)

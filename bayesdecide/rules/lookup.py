@@ -1,16 +1,18 @@
-"""Finding an itemset's row from its key: the sum of a random 64-bit number for each item.
+"""Finding an itemset's row by its hash key, the sum of a random 64-bit number for each item.
 
-Only subsets of listed sets are looked up, and they are all listed. So once the keys are known to
-be distinct, which is checked, a lookup is exact.
+As in Zobrist hashing, the key of a subset or a union takes one subtraction or addition. Only
+subsets of listed sets are looked up, and they are all listed. So once the keys are known to be
+distinct, which is checked, a lookup is exact.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..core.blocks import row_blocks
 from ..kernels.compiling import kernel
+from .aliases import ItemCodes, UInt32s, UInt64s
 
 _BLOCK_ROWS = 1_000_000
 
@@ -23,7 +25,7 @@ class ItemsetIndex(NamedTuple):
     slots: NDArray[np.uint32]
 
 
-def index_sets(codes: NDArray[Any], items: int) -> ItemsetIndex:
+def index_sets(codes: ItemCodes, items: int) -> ItemsetIndex:
     """Index distinct itemsets, given as rows of codes padded with -1."""
     for salt in range(3):
         index = ItemsetIndex(
@@ -38,7 +40,7 @@ def index_sets(codes: NDArray[Any], items: int) -> ItemsetIndex:
 
 
 @kernel(forceinline=True)
-def key_of(item_keys: Any, codes: Any, row: int) -> Any:
+def key_of(item_keys: UInt64s, codes: ItemCodes, row: int) -> np.uint64:
     """Return the key of one row of codes."""
     key = np.uint64(0)
     for column in range(codes.shape[1]):
@@ -49,13 +51,13 @@ def key_of(item_keys: Any, codes: Any, row: int) -> Any:
 
 
 @kernel(forceinline=True)
-def find(keys: Any, slots: Any, key: Any) -> int:
+def find(keys: UInt64s, slots: UInt32s, key: np.uint64) -> int:
     """Return the row that has this key, or -1."""
     return int(np.int64(slots[_slot(keys, slots, key)]) - 1)
 
 
 @kernel(forceinline=True)
-def _slot(keys: Any, slots: Any, key: Any) -> Any:
+def _slot(keys: UInt64s, slots: UInt32s, key: np.uint64) -> np.uint64:
     mask = np.uint64(len(slots) - 1)
     slot = key & mask
     while slots[slot] and keys[np.uint32(slots[slot] - 1)] != key:
@@ -64,7 +66,7 @@ def _slot(keys: Any, slots: Any, key: Any) -> Any:
 
 
 @kernel
-def _insert(index: ItemsetIndex, codes: Any, start: int, stop: int) -> bool:
+def _insert(index: ItemsetIndex, codes: ItemCodes, start: int, stop: int) -> bool:
     item_keys, keys, slots = index
     for row in range(start, stop):
         keys[row] = key_of(item_keys, codes, row)

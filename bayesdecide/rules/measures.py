@@ -1,11 +1,12 @@
 """Measures of a rule X -> Y, each from the four counts of its 2 by 2 table."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.errors import listing
 
 
@@ -23,13 +24,15 @@ class Counts(NamedTuple):
         return self.xy * self.n - self.x * self.y
 
 
-def _ratio(top: Any, bottom: Any, neutral: float) -> Any:
+def _ratio(
+    numerator: NDArray[np.number], denominator: NDArray[np.number], neutral: float
+) -> Floats:
     """Divide; x / 0 is infinite, and 0 / 0 is the measure's value under independence."""
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where((top == 0) & (bottom == 0), neutral, top / bottom)
+        return np.where((numerator == 0) & (denominator == 0), neutral, numerator / denominator)
 
 
-MEASURES: dict[str, Callable[[Counts], Any]] = {
+MEASURES: dict[str, Callable[[Counts], NDArray[np.number]]] = {
     "count": lambda c: c.xy,
     "support": lambda c: c.xy / c.n,
     "confidence": lambda c: c.xy / c.x,

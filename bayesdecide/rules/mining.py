@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -15,14 +14,14 @@ from .measures import MEASURES, measure_names
 from .results import SIDES, assemble
 from .rule_search import FoundRules, RuleSearch
 from .search import frequent_items, search
-from .settings import item_mask, least_count, share, whole_number
+from .settings import item_mask, resolve_min_count, share, whole_number
 
 LIMIT = 10_000_000
 _KINDS = {"frequent": FREQUENT, "closed": CLOSED, "maximal": MAXIMAL}
 
 
 def itemsets(
-    data: Any,
+    data: object,
     *,
     min_support: float | None = None,
     min_count: int | None = None,
@@ -61,13 +60,13 @@ def itemsets(
     if kind not in _KINDS:
         raise ValueError(f"kind is {kind!r}; give 'frequent', 'closed' or 'maximal'.")
     coded = encode(data).coded
-    count = least_count(min_support, min_count, coded.size)
-    goal = SearchCriteria(
+    count = resolve_min_count(min_support, min_count, coded.size)
+    criteria = SearchCriteria(
         count, _at_most(max_length, "max_length", len(coded.labels)), _KINDS[kind]
     )
     frequent = frequent_items(coded, count)
     with _within_memory():
-        sets = search(frequent, goal, whole_number(limit, "limit"))
+        sets = search(frequent, criteria, whole_number(limit, "limit"))
         support = sets.counts / coded.size
     variables = {"count": sets.counts, "support": support, "length": sets.lengths}
     attrs = {"n_baskets": coded.size, "min_count": count, "kind": kind}
@@ -76,21 +75,21 @@ def itemsets(
 
 
 def apriori(
-    data: Any,
+    data: object,
     *,
     min_support: float | None = None,
     min_count: int | None = None,
     min_confidence: float,
     max_length: int | None = None,
     max_consequent: int | None = 1,
-    antecedent: Any = None,
-    consequent: Any = None,
+    antecedent: object = None,
+    consequent: object = None,
     measures: str | Iterable[str] = (),
     top: int | None = None,
     by: str = "lift",
     limit: int = LIMIT,
 ) -> xr.Dataset:
-    """Find association rules X -> Y.
+    """Find association rules X -> Y (Agrawal and Srikant 1994).
 
     Support is P(X, Y), confidence is P(Y | X), and lift, also called interest, is
     P(X, Y) / (P(X) P(Y)). Every threshold is inclusive, and neither side is ever empty.
@@ -129,28 +128,29 @@ def apriori(
     >>> rules.confidence.item(), rules.lift.item()
     (0.75, 1.25)
     """
-    names = measure_names([*measure_names(measures), *([] if top is None else [by])])
-    top = None if top is None else whole_number(top, "top")
+    names = measure_names(measures)
+    if top is not None:
+        names, top = measure_names([*names, by]), whole_number(top, "top")
     coded, _, binning = encode(data)
     left = item_mask(antecedent, coded.labels, "antecedent")
     right = item_mask(consequent, coded.labels, "consequent")
-    most_right = _at_most(max_consequent, "max_consequent", int(right.sum()))
-    longest = _at_most(max_length, "max_length", int(left.sum()) + most_right)
+    max_right = _at_most(max_consequent, "max_consequent", int(right.sum()))
+    longest = _at_most(max_length, "max_length", int(left.sum()) + max_right)
     confidence = share(min_confidence, "min_confidence", zero=True)
     plan = RuleSearch(
-        coded, confidence, longest, most_right, left, right, whole_number(limit, "limit")
+        coded, confidence, longest, max_right, left, right, whole_number(limit, "limit")
     )
     with _within_memory():
         if top and min_support is None and min_count is None:
             found = plan.top(top, by)
         else:
-            found = plan.at(least_count(min_support, min_count, coded.size), top, by)
+            found = plan.at(resolve_min_count(min_support, min_count, coded.size), top, by)
         return _rule_dataset(plan, found, names, binning)
 
 
 @contextmanager
 def _within_memory() -> Iterator[None]:
-    """Name the way out also where memory ends before the limit does."""
+    """Raise `LimitError`, with the remedy, also if memory runs out before `limit` is reached."""
     try:
         yield
     except MemoryError:
@@ -165,11 +165,11 @@ def _at_most(value: int | None, name: str, ceiling: int) -> int:
 
 
 def _rule_dataset(
-    plan: RuleSearch, found: FoundRules, names: list[str], binning: Mapping[str, Any]
+    plan: RuleSearch, found: FoundRules, names: list[str], binning: Mapping[str, str]
 ) -> xr.Dataset:
     rows, sets, frequent, min_count = found
     counts = plan.counts(rows, sets)
-    coords: dict[str, Any] = {
+    coords: dict[str, tuple] = {
         "subset_items": (("subset", "subset_slot"), sets.codes),
         "subset_count": ("subset", sets.counts),
         **size_coords(count_by_size(plan.coded, frequent.source_codes)),

@@ -1,7 +1,5 @@
 """The posterior of a rule's 2 by 2 table."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 
@@ -13,7 +11,7 @@ from ..kernels.intervals import CI_BOUND, Interval
 from .results import Rules, on_rule_dim, read_rules
 from .settings import whole_number
 
-_DRAWS, _BLOCK_VALUES, _MOST_VALUES = 4_000, 250_000, 100_000_000
+_DRAWS, _BLOCK_VALUES, _MAX_VALUES = 4_000, 250_000, 100_000_000
 _NAMES = ("support", "confidence", "lift", "baseline")
 
 
@@ -49,9 +47,9 @@ def rule_draws(rules: xr.Dataset, *, draws: int = _DRAWS, seed: Seed = None) -> 
     """
     listed, draws, seed = on_rule_dim(rules), whole_number(draws, "draws"), resolve_seed(seed)
     arrays, size = read_rules(listed), listed.sizes["rule"]
-    if size * draws > _MOST_VALUES:
+    if size * draws > _MAX_VALUES:
         raise LimitError(
-            f"{draws:,} draws of {size:,} rules pass the limit of {_MOST_VALUES:,} in all. "
+            f"{draws:,} draws of {size:,} rules pass the limit of {_MAX_VALUES:,} in all. "
             "Select the rules of interest first, or ask for fewer draws."
         )
     values = np.empty((len(_NAMES), 1, draws, size))
@@ -80,7 +78,7 @@ def intervals(rules: Rules, interval: Interval, seed: int) -> xr.Dataset:
     values = np.concatenate(
         [np.empty((3, 0, 2)), *map_blocks(bounds, blocks, label="Intervals")], axis=1
     )
-    variables: dict[str, Any] = {
+    variables = {
         f"{name}_ci": (("rule", "ci_bound"), value, interval.attrs)
         for name, value in zip(_NAMES[:3], values, strict=True)
     }
@@ -90,6 +88,7 @@ def intervals(rules: Rules, interval: Interval, seed: int) -> xr.Dataset:
 def _draw(rules: Rules, rows: slice, draws: int, seed: int) -> Floats:
     """Return each of `_NAMES` over (rule, draw)."""
     xy, x, y, n = rules.counts
+    # Independent gamma draws, divided by their sum, are Dirichlet.
     cells = np.empty((4, rows.stop - rows.start, draws))
     for at, row in enumerate(range(rows.start, rows.stop)):
         sides = (sorted(side[row][side[row] >= 0].tolist()) for side in rules[:2])

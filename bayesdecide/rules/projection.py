@@ -1,12 +1,13 @@
-"""Kernels that cut the baskets down to what one part of the search needs, as rows and as bits."""
+"""Kernels that project the baskets on what one branch of the search needs, as rows and bitsets."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..kernels.compiling import kernel
 from ..kernels.words import popcount
+from .aliases import Int32s, Int64s, UInt32s, UInt64s
 
 _MERGE_FROM = 512  # fewer rows than this fill so few words that merging cannot pay
 
@@ -20,15 +21,15 @@ class BasketRows(NamedTuple):
 
 
 class InvertedIndex(NamedTuple):
-    """The rows that hold item ``i`` are ``rows[starts[i] : starts[i + 1]]``, if it is listed."""
+    """The rows with item ``i`` are ``rows[starts[i] : starts[i + 1]]``, for the first items."""
 
     starts: NDArray[np.int64]
     rows: NDArray[np.uint32]
 
 
 @kernel
-def find_holders(table: BasketRows, counts: Any) -> InvertedIndex:
-    """List the rows of the first items, which occur in `counts` rows each."""
+def invert(table: BasketRows, counts: Int64s) -> InvertedIndex:
+    """Index the rows of the first ``len(counts)`` items, which occur in `counts` rows each."""
     starts, items, _ = table
     listed = len(counts)
     bounds = np.zeros(listed + 1, np.int64)
@@ -44,17 +45,19 @@ def find_holders(table: BasketRows, counts: Any) -> InvertedIndex:
 
 
 @kernel
-def gather(table: BasketRows, chosen: Any, local: Any, width: int, shortest: int) -> BasketRows:
+def project(
+    table: BasketRows, chosen: UInt32s, local: UInt32s, width: int, min_length: int
+) -> BasketRows:
     """Copy the `chosen` rows with item ``i`` renamed ``local[i] - 1``, or dropped where that is -1.
 
-    Rows left with fewer than `shortest` items are dropped, and equal rows are merged if the
+    Rows left with fewer than `min_length` items are dropped, and equal rows are merged if the
     `width` items that remain fit in one word.
     """
     starts, items, weights = table
-    room = 1
+    capacity = 1
     for row in chosen:
-        room += int(np.minimum(np.int64(starts[row + 1] - starts[row]), width))
-    new_starts, new_items = np.zeros(len(chosen) + 1, np.uint32), np.empty(room, np.uint32)
+        capacity += int(np.minimum(np.int64(starts[row + 1] - starts[row]), width))
+    new_starts, new_items = np.zeros(len(chosen) + 1, np.uint32), np.empty(capacity, np.uint32)
     new_weights = np.empty(len(chosen), np.uint32)
     merging = width <= 64 and len(chosen) >= _MERGE_FROM
     bits = 1
@@ -66,11 +69,11 @@ def gather(table: BasketRows, chosen: Any, local: Any, width: int, shortest: int
         first = end = np.int64(new_starts[kept])
         mask = np.uint64(0)
         for entry in range(starts[row], starts[row + 1]):
-            name = local[items[entry]]
-            new_items[np.uint64(end)] = name - 1
-            end += name > 0
-            mask |= np.uint64(name > 0) << np.uint64(name & 63)
-        if end - first < shortest:
+            new_item = local[items[entry]]
+            new_items[np.uint64(end)] = new_item - 1
+            end += new_item > 0
+            mask |= np.uint64(new_item > 0) << np.uint64(new_item & 63)
+        if end - first < min_length:
             continue
         if merging:
             slot = (mask * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(64 - bits)
@@ -86,7 +89,7 @@ def gather(table: BasketRows, chosen: Any, local: Any, width: int, shortest: int
 
 
 @kernel
-def lay_out(weights: Any) -> Any:
+def bit_layout(weights: UInt32s) -> tuple[UInt64s, Int32s]:
     """Give each row a bit for every power of two in its weight, equal powers in the same words.
 
     Returns each word's power and each bit's row. A weighted count is then a sum of shifted
@@ -118,11 +121,11 @@ def lay_out(weights: Any) -> Any:
 
 
 @kernel
-def bitsets(table: BasketRows, row_of_bit: Any, width: int, room: int) -> Any:
-    """Return `room` bitsets, of which the first `width` mark the rows that hold each item."""
+def bitsets(table: BasketRows, row_of_bit: Int32s, width: int, capacity: int) -> UInt64s:
+    """Return `capacity` bitsets, of which the first `width` mark the rows that hold each item."""
     starts, items, _ = table
     words = len(row_of_bit) // 64
-    bits = np.empty((room, words), np.uint64)
+    bits = np.empty((capacity, words), np.uint64)
     column = np.zeros(width, np.uint64)
     for word in range(words):
         for bit in range(64):
@@ -136,7 +139,7 @@ def bitsets(table: BasketRows, row_of_bit: Any, width: int, room: int) -> Any:
 
 
 @kernel(forceinline=True)
-def intersect(bits: Any, shifts: Any, first: int, second: int, out: int) -> int:
+def intersect(bits: UInt64s, shifts: UInt64s, first: int, second: int, out: int) -> int:
     """Store the AND of two bitsets at `out`, and count the baskets in it."""
     left, right, both = np.uint64(first), np.uint64(second), np.uint64(out)
     count = np.uint64(0)

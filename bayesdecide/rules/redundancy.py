@@ -1,12 +1,12 @@
 """Dropping the rules that a simpler rule makes redundant."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 
+from ..core.aliases import Floats
 from ..core.blocks import row_blocks
 from ..kernels.compiling import kernel
+from .aliases import Int64s, ItemCodes
 from .lookup import ItemsetIndex, find, index_sets, key_of
 from .results import item_labels, on_rule_dim, read_rules, read_subsets
 
@@ -15,6 +15,8 @@ _BLOCK_RULES = 50_000
 
 def prune(rules: xr.Dataset) -> xr.Dataset:
     """Drop X -> Y if `rules` holds some X' -> Y, as confident or more, with X' inside X.
+
+    The rules that remain have a positive improvement (Bayardo, Agrawal and Gunopulos 2000).
 
     Parameters
     ----------
@@ -43,20 +45,22 @@ def prune(rules: xr.Dataset) -> xr.Dataset:
         raise ValueError("Some rules' subsets are missing. Pass the rules of one apriori call.")
     confidence, keep = counts.xy / counts.x, np.empty(len(left), bool)
     order = np.argsort(consequents, kind="stable")
-    own, best = np.full(len(codes), -1.0), np.empty(len(codes))
-    settled = np.full(len(codes), -1)
+    rule_confidence, best = np.full(len(codes), -1.0), np.empty(len(codes))
+    visited = np.full(len(codes), -1)
     for group in np.split(order, np.flatnonzero(np.diff(consequents[order])) + 1):
-        own[antecedents[group]] = confidence[group]
+        rule_confidence[antecedents[group]] = confidence[group]
         for block in row_blocks(len(group), _BLOCK_RULES):
             rows = antecedents[group[block]]
-            _settle(index, codes, rows, consequents[group[0]], own, best, settled)
+            _best_of_subsets(
+                index, codes, rows, consequents[group[0]], rule_confidence, best, visited
+            )
         keep[group] = confidence[group] > best[antecedents[group]]
-        own[antecedents[group]] = -1
+        rule_confidence[antecedents[group]] = -1
     return rules.isel(rule=keep)
 
 
 @kernel
-def _rows_of(index: ItemsetIndex, codes: Any) -> Any:
+def _rows_of(index: ItemsetIndex, codes: ItemCodes) -> Int64s:
     item_keys, keys, slots = index
     rows = np.empty(len(codes), np.int64)
     for row in range(len(codes)):
@@ -65,30 +69,36 @@ def _rows_of(index: ItemsetIndex, codes: Any) -> Any:
 
 
 @kernel
-def _settle(
-    index: ItemsetIndex, codes: Any, rows: Any, consequent: int, own: Any, best: Any, settled: Any
+def _best_of_subsets(
+    index: ItemsetIndex,
+    codes: ItemCodes,
+    rows: Int64s,
+    consequent: int,
+    rule_confidence: Floats,
+    best: Floats,
+    visited: Int64s,
 ) -> None:
-    """Set `best`, the highest `own` confidence among a set's proper subsets, for each of `rows`.
+    """Set `best`, the highest `rule_confidence` among a set's proper subsets, for `rows`.
 
-    `settled` marks the sets already worked out for this consequent, so each is visited once.
+    `visited` marks the sets already worked out for this consequent, so each is visited once.
     """
     item_keys, keys, slots = index
-    waiting = np.empty(codes.shape[1] + 1, np.int64)
+    stack = np.empty(codes.shape[1] + 1, np.int64)
     for row in rows:
-        waiting[0], depth = row, 0
+        stack[0], depth = row, 0
         while depth >= 0:
-            current, highest, ready = waiting[depth], -1.0, True
+            current, highest, ready = stack[depth], -1.0, True
             for column in range(codes.shape[1]):
                 if codes[current, column] < 0:
                     break
                 subset = find(keys, slots, keys[current] - item_keys[codes[current, column]])
                 if subset < 0:
                     continue
-                if settled[subset] != consequent:
+                if visited[subset] != consequent:
                     depth += 1
-                    waiting[depth], ready = subset, False
+                    stack[depth], ready = subset, False
                     break
-                highest = max(highest, own[subset], best[subset])
+                highest = max(highest, rule_confidence[subset], best[subset])
             if ready:
-                best[current], settled[current] = highest, consequent
+                best[current], visited[current] = highest, consequent
                 depth -= 1

@@ -4,7 +4,7 @@ Items and raw counts are coordinates, which ``where`` neither broadcasts nor tur
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from xarray.indexes import PandasIndex
 
 from ..core.aliases import Floats
 from ..core.errors import listing
+from .aliases import Int64s, ItemCodes, Labels
 from .measures import Counts
 
 SIDES = ("antecedent", "consequent")
@@ -29,10 +30,10 @@ class Rules(NamedTuple):
 
 def assemble(
     dim: str,
-    variables: Mapping[str, NDArray[Any]],
-    coords: Mapping[str, Any],
-    labels: NDArray[Any],
-    attrs: Mapping[str, Any],
+    variables: Mapping[str, NDArray[np.generic]],
+    coords: Mapping[str, tuple],
+    labels: Labels,
+    attrs: Mapping[str, object],
 ) -> xr.Dataset:
     """Return a numbered Dataset on `dim` whose item codes stand for `labels`."""
     rows = pd.RangeIndex(len(next(iter(variables.values()))))
@@ -41,11 +42,11 @@ def assemble(
 
 
 def coded_dataset(
-    variables: Mapping[str, Any],
-    coords: Mapping[str, Any],
+    variables: Mapping[str, tuple],
+    coords: Mapping[str, tuple],
     rows: tuple[str, pd.Index],
-    labels: NDArray[Any],
-    attrs: Mapping[str, Any],
+    labels: Labels,
+    attrs: Mapping[str, object],
 ) -> xr.Dataset:
     """Build a Dataset from ready indexes: xarray's merging takes as long as a small search."""
     dim, index = rows
@@ -65,7 +66,7 @@ def coded_dataset(
     return result
 
 
-def item_labels(result: xr.Dataset) -> NDArray[Any]:
+def item_labels(result: xr.Dataset) -> Labels:
     """Return the label of each code."""
     require(result, ["item", "item_code"])
     codes, labels = (np.atleast_1d(result.variables[name].values) for name in ("item_code", "item"))
@@ -110,7 +111,7 @@ def read_rules(rules: xr.Dataset) -> Rules:
     return Rules(antecedent, consequent, Counts(xy, x, y, int(rules.attrs["n_baskets"])))
 
 
-def read_subsets(rules: xr.Dataset) -> tuple[NDArray[Any], NDArray[np.int64]]:
+def read_subsets(rules: xr.Dataset) -> tuple[ItemCodes, Int64s]:
     """Return the codes and counts of every subset of every rule."""
     require(rules, ["subset_items", "subset_count"])
     counts = np.require(rules["subset_count"].values, np.int64, ["C", "W"])

@@ -1,18 +1,19 @@
 """From baskets to rules: at one threshold, or at the threshold that the top k need."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import LimitError
 from .basket_codes import CodedBaskets
-from .counting import with_unanchored
+from .counting import add_unanchored_subsets
 from .descent import FREQUENT, SearchCriteria
 from .expansion import Itemsets
 from .measures import MEASURES, Counts
-from .search import ANCHOR, LONE, OTHER, UNUSED, FrequentItems, frequent_items, search
+from .partitioned import PartitionedBaskets
+from .search import ANCHOR, EXCLUSIVE, OTHER, UNUSED, FrequentItems, frequent_items, search
 from .splits import RuleConstraints, split_sets
 
 _POOL = 100  # without a threshold, the top k are chosen from this many times k rules
@@ -32,7 +33,7 @@ class FoundRules(NamedTuple):
 class RuleSearch:
     """Everything that defines a search but its support. The masks are over the baskets' items."""
 
-    coded: CodedBaskets
+    coded: CodedBaskets | PartitionedBaskets
     min_confidence: float
     max_length: int
     max_consequent: int
@@ -45,10 +46,10 @@ class RuleSearch:
         frequent = frequent_items(self.coded, min_count, self._roles())
         sets = search(
             frequent,
-            SearchCriteria(min_count, self.max_length, FREQUENT, frequent.lone),
+            SearchCriteria(min_count, self.max_length, FREQUENT, frequent.exclusive),
             self.limit,
         )
-        sets = with_unanchored(sets, frequent)
+        sets = add_unanchored_subsets(sets, frequent)
         kept = frequent.source_codes
         sides = RuleConstraints(self.antecedent[kept], self.consequent[kept], self.max_consequent)
         blocks, total = [np.empty((0, 3), np.int32)], 0
@@ -70,7 +71,7 @@ class RuleSearch:
         )
 
     def top(self, top: int, by: str) -> FoundRules:
-        """Lower the support step by step until the `top` rules are settled."""
+        """Lower the support step by step until no rarer rule can enter the `top`."""
         bounded, baskets = by in _BOUNDED_BY_SUPPORT, self.coded.size
         wanted = top if bounded else _POOL * top
         count = max(int(self.coded.counts.max(initial=1)), 1)
@@ -93,14 +94,14 @@ class RuleSearch:
         return Counts(xy, x, y, self.coded.size)
 
     def _roles(self) -> NDArray[np.intp]:
-        """Every rule holds an item of each side, so the search need start from one side only."""
+        """Give each item a role. A rule needs both sides, so one side's items can be anchors."""
         left, right = self.antecedent, self.consequent
         single = self.max_consequent == 1
         anchors = right if single else min(right, left, key=np.count_nonzero)
         cases = [right & ~left & single, anchors, left | right]
-        return np.select(cases, [LONE, ANCHOR, OTHER], UNUSED)
+        return np.select(cases, [EXCLUSIVE, ANCHOR, OTHER], UNUSED)
 
-    def _scores(self, rows: NDArray[np.int32], sets: Itemsets, by: str) -> Any:
+    def _scores(self, rows: NDArray[np.int32], sets: Itemsets, by: str) -> NDArray[np.number]:
         return MEASURES[by](self.counts(rows, sets))
 
     def _best(

@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from numbers import Real
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.errors import listing, plain
+from .aliases import Labels
 
 
 def whole_number(value: Any, name: str) -> int:
@@ -20,7 +21,7 @@ def whole_number(value: Any, name: str) -> int:
     return int(value)
 
 
-def share(value: Any, name: str, *, zero: bool = False, hint: str = "") -> float:
+def share(value: float, name: str, *, zero: bool = False, hint: str = "") -> float:
     """Return a number up to 1 as it was typed: a float32 0.07 is 0.07."""
     real = isinstance(value, Real) and not isinstance(value, bool)
     if not real or not 0 <= value <= 1 or not (zero or value):
@@ -29,7 +30,7 @@ def share(value: Any, name: str, *, zero: bool = False, hint: str = "") -> float
     return float(str(value)) if isinstance(value, np.floating) else float(value)
 
 
-def least_count(min_support: float | None, min_count: int | None, baskets: int) -> int:
+def resolve_min_count(min_support: float | None, min_count: int | None, baskets: int) -> int:
     """Return the least count whose support, as a float, is not under the threshold."""
     if (min_support is None) == (min_count is None):
         raise ValueError(
@@ -43,7 +44,7 @@ def least_count(min_support: float | None, min_count: int | None, baskets: int) 
     return next(count for count in range(max(near - 1, 1), near + 2) if count / baskets >= support)
 
 
-def item_mask(wanted: Any, labels: NDArray[Any], name: str) -> NDArray[np.bool_]:
+def item_mask(wanted: Any, labels: Labels, name: str) -> NDArray[np.bool_]:
     """Mark the items named by one label or several. A table's column stands for all its items."""
     if wanted is None:
         return np.ones(len(labels), bool)
@@ -60,7 +61,7 @@ def item_mask(wanted: Any, labels: NDArray[Any], name: str) -> NDArray[np.bool_]
     return mask
 
 
-def _column_items(label: Any, names: list[Any], name: str) -> list[int]:
+def _column_items(label: Hashable, names: list[Hashable], name: str) -> list[int]:
     if found := [at for at, item in enumerate(names) if str(item).startswith(f"{label}=")]:
         return found
     by_text = {str(item): item for item in names}

@@ -1,8 +1,8 @@
-"""Telling a pattern from luck: exact tests against sub-rules, with false discoveries controlled."""
+"""Which rules are significant: Fisher tests against sub-rules, with false discovery control."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -14,6 +14,7 @@ from ..core.errors import warn
 from ..core.samples import Seed, resolve_seed
 from ..kernels.compiling import kernel
 from ..kernels.intervals import Interval
+from .aliases import ItemCodes, Positions, UInt64s
 from .basket_sizes import expected_counts, has_sizes
 from .lookup import ItemsetIndex, find, index_sets, key_of
 from .posterior import intervals
@@ -37,11 +38,12 @@ def credible(
     """Keep the rules that beat every simpler sub-rule by more than luck and basket size would.
 
     X -> Y must have a higher lift than X' -> Y and X -> Y' for every proper subset X' and Y', the
-    empty one included. Its p-value is the largest of those one-sided Fisher tests. Big baskets
-    hold more of everything, so each test is against the odds ratio that the sizes of the baskets
-    alone would give, or against 1 if that is more. A weighted Benjamini-Hochberg step then corrects
-    for every rule that the search could have formed, not only those that passed its thresholds,
-    giving each length half the weight of the one before.
+    empty one included. Its p-value is the largest of those one-sided Fisher tests (Webb 2007). Big
+    baskets hold more of everything, so each test is against the odds ratio that the sizes of the
+    baskets alone would give, or against 1 if that is more. A weighted Benjamini-Hochberg step
+    (Genovese, Roeder and Wasserman 2006) then corrects for every rule that the search could have
+    formed, not only those that passed its thresholds, giving each length half the weight of the
+    one before.
 
     Parameters
     ----------
@@ -79,7 +81,9 @@ def credible(
     by_size = not ignore_size and _knows_sizes(rules)
     log_p, size_lift = _test(rules, math.log(fdr), by_size)
     lengths = (left >= 0).sum(axis=1) + (right >= 0).sum(axis=1)
-    log_q = _step_up(log_p + _log_multiplicity(rules.attrs, int(lengths.max(initial=1)))[lengths])
+    log_q = _benjamini_hochberg(
+        log_p + _log_multiplicity(rules.attrs, int(lengths.max(initial=1)))[lengths]
+    )
     shrunk = (counts.xy + _PRIOR_COUNT) / (counts.x * counts.y / counts.n + _PRIOR_COUNT)
     kept = np.flatnonzero(log_q <= math.log(fdr))
     kept = kept[np.argsort(-shrunk[kept], kind="stable")]
@@ -95,7 +99,8 @@ def credible(
 
 
 def _knows_sizes(rules: xr.Dataset) -> bool:
-    if not (known := has_sizes(rules)):
+    known = has_sizes(rules)
+    if not known:
         warn(
             "These rules do not carry the sizes of their baskets, so some that are kept may only "
             "show that big baskets hold more. Mine them again, or pass ignore_size=True."
@@ -122,7 +127,8 @@ def _test(rules: xr.Dataset, log_fdr: float, by_size: bool) -> tuple[Floats, Flo
     subsets = _Subsets(index, np.append(counts, own.n), np.full(len(codes) + 1, np.nan))
     log_p, size_lift = _log_p_values(subsets, left, right, log_fdr), np.ones(len(left))
     # Size can only raise a p-value, so its model is needed just for the rules that are left.
-    if by_size and len(passed := np.flatnonzero(log_p <= log_fdr)):
+    passed = np.flatnonzero(log_p <= log_fdr)
+    if by_size and len(passed):
         left, right = left[passed], right[passed]
         needed = _subsets_of(index, left, right)
         subsets.expected[needed] = expected_counts(rules, codes[needed])
@@ -132,10 +138,11 @@ def _test(rules: xr.Dataset, log_fdr: float, by_size: bool) -> tuple[Floats, Flo
     return log_p, size_lift
 
 
-def _log_p_values(subsets: _Subsets, left: Any, right: Any, log_fdr: float) -> Floats:
+def _log_p_values(subsets: _Subsets, left: ItemCodes, right: ItemCodes, log_fdr: float) -> Floats:
     def test(rows: slice) -> Floats:
-        forward = _worst_test(subsets, left[rows], right[rows], 0, log_fdr)
-        backward = _worst_test(subsets, right[rows], left[rows], 1, log_fdr)
+        # Both directions share the test against the empty set, so the second skips it.
+        forward = _max_log_p(subsets, left[rows], right[rows], 0, log_fdr)
+        backward = _max_log_p(subsets, right[rows], left[rows], 1, log_fdr)
         return np.maximum(forward, backward)
 
     blocks = row_blocks(len(left), _BLOCK_RULES)
@@ -148,8 +155,8 @@ def _log_p_values(subsets: _Subsets, left: Any, right: Any, log_fdr: float) -> F
     return log_p
 
 
-def _log_multiplicity(search: Mapping[Any, Any], longest: int) -> Floats:
-    """For each length, the number of rules that could be formed over the weight of that length."""
+def _log_multiplicity(search: Mapping[Hashable, int], longest: int) -> Floats:
+    """Return by length the log of (number of possible rules / the length's weight)."""
     items, left, right, max_length, max_consequent = (int(search[name]) for name in _SEARCH)
     either = left + right - items
     weight_sum = 1 - 0.5 ** (max(max_length, 2) - 1)
@@ -167,7 +174,7 @@ def _log_multiplicity(search: Mapping[Any, Any], longest: int) -> Floats:
     return logs
 
 
-def _step_up(log_weighted: Floats) -> Floats:
+def _benjamini_hochberg(log_weighted: Floats) -> Floats:
     """Return log q-values. Rules that are absent count as p = 1, which only makes it stricter."""
     order = np.argsort(log_weighted)
     ranked = log_weighted[order] - np.log(np.arange(1, len(order) + 1))
@@ -177,25 +184,31 @@ def _step_up(log_weighted: Floats) -> Floats:
 
 
 @kernel
-def _worst_test(subsets: _Subsets, side: Any, other: Any, least: int, log_fdr: float) -> Any:
-    """Return each rule's largest log p against the subsets of `side` from mask `least` up.
+def _max_log_p(
+    subsets: _Subsets, side: ItemCodes, other: ItemCodes, first_mask: int, log_fdr: float
+) -> Floats:
+    """Return each rule's largest log p against the subsets of `side` from mask `first_mask` up.
 
     It is infinite once one test fails at the level `log_fdr`, as such a rule is never kept.
     """
     (item_keys, keys, slots), counts, expected = subsets
     worst = np.full(len(side), -np.inf)
     for rule in range(len(side)):
-        ours, theirs = key_of(item_keys, side, rule), key_of(item_keys, other, rule)
-        both, whole = find(keys, slots, ours + theirs), find(keys, slots, ours)
-        for mask in range((1 << _length(side, rule)) - 2, least - 1, -1):
-            part = _part_key(item_keys, side, rule, mask)
-            hits = find(keys, slots, part + theirs)
-            alone = find(keys, slots, part) if mask else len(keys)
-            if min(both, whole, hits, alone) < 0:
+        side_key, other_key = key_of(item_keys, side, rule), key_of(item_keys, other, rule)
+        rule_row, side_row = find(keys, slots, side_key + other_key), find(keys, slots, side_key)
+        for mask in range((1 << _length(side, rule)) - 2, first_mask - 1, -1):
+            part = _subset_key(item_keys, side, rule, mask)
+            subrule_row = find(keys, slots, part + other_key)
+            part_row = find(keys, slots, part) if mask else len(keys)
+            if min(rule_row, side_row, subrule_row, part_row) < 0:
                 worst[rule] = np.nan
                 break
-            odds = _null_odds(expected[both], expected[whole], expected[hits], expected[alone])
-            log_p = _log_tail(counts[both], counts[whole], counts[hits], counts[alone], odds)
+            odds = _null_odds_ratio(
+                expected[rule_row], expected[side_row], expected[subrule_row], expected[part_row]
+            )
+            log_p = _fisher_log_p(
+                counts[rule_row], counts[side_row], counts[subrule_row], counts[part_row], odds
+            )
             worst[rule] = max(worst[rule], log_p)
             if worst[rule] > log_fdr:
                 worst[rule] = np.inf
@@ -204,21 +217,21 @@ def _worst_test(subsets: _Subsets, side: Any, other: Any, least: int, log_fdr: f
 
 
 @kernel
-def _subsets_of(index: ItemsetIndex, left: Any, right: Any) -> Any:
+def _subsets_of(index: ItemsetIndex, left: ItemCodes, right: ItemCodes) -> Positions:
     """Return the rows of the itemsets that the tests of these rules look up."""
     item_keys, keys, slots = index
     used = np.zeros(len(keys) + 1, np.bool_)  # the last stands for any set that is not listed
     for side, other in ((left, right), (right, left)):
         for rule in range(len(side)):
-            theirs = key_of(item_keys, other, rule)
+            other_key = key_of(item_keys, other, rule)
             for mask in range(1 << _length(side, rule)):
-                part = _part_key(item_keys, side, rule, mask)
-                used[find(keys, slots, part)] = used[find(keys, slots, part + theirs)] = True
+                part = _subset_key(item_keys, side, rule, mask)
+                used[find(keys, slots, part)] = used[find(keys, slots, part + other_key)] = True
     return np.flatnonzero(used[:-1])
 
 
 @kernel
-def _size_lifts(subsets: _Subsets, left: Any, right: Any) -> Any:
+def _size_lifts(subsets: _Subsets, left: ItemCodes, right: ItemCodes) -> Floats:
     (item_keys, keys, slots), _, expected = subsets
     lifts = np.empty(len(left))
     for rule in range(len(left)):
@@ -229,7 +242,7 @@ def _size_lifts(subsets: _Subsets, left: Any, right: Any) -> Any:
 
 
 @kernel(forceinline=True)
-def _length(codes: Any, row: int) -> int:
+def _length(codes: ItemCodes, row: int) -> int:
     length = 0
     while length < codes.shape[1] and codes[row, length] >= 0:
         length += 1
@@ -237,7 +250,7 @@ def _length(codes: Any, row: int) -> int:
 
 
 @kernel(forceinline=True)
-def _part_key(item_keys: Any, codes: Any, row: int, mask: int) -> Any:
+def _subset_key(item_keys: UInt64s, codes: ItemCodes, row: int, mask: int) -> np.uint64:
     """Return the key of the items in a row whose columns are the bits of `mask`."""
     key = np.uint64(0)
     for column in range(min(codes.shape[1], 63)):
@@ -247,21 +260,25 @@ def _part_key(item_keys: Any, codes: Any, row: int, mask: int) -> Any:
 
 
 @kernel
-def _null_odds(both: float, drawn: float, marked: float, total: float) -> float:
-    """Return the odds ratio of an expected table, or 1 if that is more: a rule must beat both."""
+def _null_odds_ratio(both: float, drawn: float, marked: float, total: float) -> float:
+    """Return the odds ratio of an expected 2 by 2 table, or 1 if that is more.
+
+    Its first cell is `both`, and its margins are `drawn` and `marked` out of `total`.
+    """
     if math.isnan(total):
         return 1.0
     # A cell that size leaves empty is zero only up to rounding.
-    least = 1e-9 * total
-    agree = both * max(total - drawn - marked + both, least)
-    return max(agree / (max(drawn - both, least) * max(marked - both, least)), 1.0)
+    floor = 1e-9 * total
+    concordant = both * max(total - drawn - marked + both, floor)
+    return max(concordant / (max(drawn - both, floor) * max(marked - both, floor)), 1.0)
 
 
 @kernel
-def _log_tail(seen: int, drawn: int, marked: int, total: int, odds: float) -> float:
-    """Return log P(K >= seen), K being the marked ones among `drawn` of `total`.
+def _fisher_log_p(seen: int, drawn: int, marked: int, total: int, odds: float) -> float:
+    """Return the log p-value of a one-sided Fisher test of the odds ratio `odds`.
 
-    This is Fisher's test of the odds ratio `odds`. Terms are summed outwards from the one seen.
+    That is log P(K >= seen), where K, the number of `marked` among `drawn` of `total`, has Fisher's
+    noncentral hypergeometric distribution. Terms are summed outwards from the one seen.
     """
     rest = total - marked - drawn
     upper = term = 1.0

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..core.blocks import map_blocks
 from ..kernels.compiling import kernel
+from .aliases import Int32s
 from .expansion import Itemsets
 from .lookup import ItemsetIndex, find, index_sets
 
@@ -50,50 +51,50 @@ def _split(
     sets: Itemsets,
     index: ItemsetIndex,
     sides: RuleConstraints,
-    least: float,
+    min_confidence: float,
     start: int,
     stop: int,
-    rules: Any,
+    rules: Int32s,
 ) -> int:
     """Grow each set's consequents depth first; confidence only falls as a consequent grows."""
     codes, lengths, counts = sets
     item_keys, keys, slots = index
-    left, right, most = sides
+    left, right, max_consequent = sides
     movable, taken = np.empty(codes.shape[1], np.uint64), np.empty(codes.shape[1], np.int64)
     found = 0
     for row in range(start, stop):
-        moved, size, options, possible = np.uint64(0), 0, 0, True
+        consequent_key, size, options, possible = np.uint64(0), 0, 0, True
         for column in range(lengths[row]):
             item = codes[row, column]
             if not left[item]:
-                moved += item_keys[item]
+                consequent_key += item_keys[item]
                 size += 1
             elif right[item]:
                 movable[options] = item_keys[item]
                 options += 1
-        largest, forced, option = min(most, lengths[row] - 1), size, 0
+        largest, forced, option = min(max_consequent, lengths[row] - 1), size, 0
         if size > largest:
             continue
         while True:
             if size and possible:
-                antecedent = find(keys, slots, keys[row] - moved)
+                antecedent = find(keys, slots, keys[row] - consequent_key)
                 # One correctly rounded division, so 3 of 4 meets 0.75 and 5 of 6 meets 5 / 6.
-                possible = counts[row] / counts[antecedent] >= least
+                possible = counts[row] / counts[antecedent] >= min_confidence
                 if possible:
                     rules[found, 0], rules[found, 1] = row, antecedent
-                    rules[found, 2] = find(keys, slots, moved)
+                    rules[found, 2] = find(keys, slots, consequent_key)
                     found += 1
             if possible and size < largest and option < options:
                 taken[size] = option
-                moved += movable[option]
+                consequent_key += movable[option]
                 size, option = size + 1, option + 1
                 continue
             while size > forced and taken[size - 1] == options - 1:
                 size -= 1
-                moved -= movable[taken[size]]
+                consequent_key -= movable[taken[size]]
             if size == forced:
                 break
             option = taken[size - 1] + 1
-            moved += movable[option] - movable[option - 1]
+            consequent_key += movable[option] - movable[option - 1]
             taken[size - 1], option, possible = option, option + 1, True
     return found

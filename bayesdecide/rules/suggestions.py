@@ -1,7 +1,6 @@
 """Recommending items for new baskets."""
 
 import json
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -11,6 +10,7 @@ from ..core.blocks import map_blocks, row_blocks
 from ..core.errors import listing
 from ..core.tables import as_table
 from ..kernels.compiling import kernel
+from .aliases import Int64s, ItemCodes, Labels, Positions, UInt32s
 from .basket_codes import CodedBaskets, recode
 from .encoding import Encoded, encode, is_table
 from .partitioned import PartitionedBaskets
@@ -21,7 +21,7 @@ _BLOCK_CHECKS, _BLOCK_BASKETS = 200_000_000, 10_000
 
 
 def recommend(
-    rules: xr.Dataset, baskets: Any, *, top: int | None = 5, by: str = "confidence"
+    rules: xr.Dataset, baskets: object, *, top: int | None = 5, by: str = "confidence"
 ) -> xr.Dataset:
     """Suggest for each basket the items that its rules point to and that it lacks.
 
@@ -72,7 +72,7 @@ def recommend(
     return xr.Dataset({name: ("recommendation", values) for name, values in columns.items()})
 
 
-def _encode_like(rules: xr.Dataset, data: Any) -> Encoded:
+def _encode_like(rules: xr.Dataset, data: object) -> Encoded:
     if "bins" not in rules.attrs:
         return encode(_as_present(data, item_labels(rules)))
     edges = json.loads(rules.attrs["bins"])
@@ -89,7 +89,7 @@ def _encode_like(rules: xr.Dataset, data: Any) -> Encoded:
     return encoded
 
 
-def _as_present(data: Any, labels: NDArray[Any]) -> Any:
+def _as_present(data: object, labels: Labels) -> object:
     """Read numbers under the rules' items as quantities: a few rows would not show that."""
     if not is_table(data):
         return data
@@ -98,24 +98,22 @@ def _as_present(data: Any, labels: NDArray[Any]) -> Any:
     return table > 0 if numbers and not set(table).isdisjoint(labels.tolist()) else data
 
 
-def _in_terms_of(coded: CodedBaskets, labels: NDArray[Any]) -> CodedBaskets:
+def _in_terms_of(coded: CodedBaskets, labels: Labels) -> CodedBaskets:
     """Renumber the baskets' items as the rules do, dropping those that no rule can hold."""
     code = {label: at for at, label in enumerate(labels.tolist())}
-    theirs = coded.labels.tolist()
-    renumber = np.array([code.get(label, -1) for label in theirs], dtype=int)
-    spelt = {str(label).strip().casefold(): label for label in code}
-    alike = [label for label in theirs if str(label).strip().casefold() in spelt]
+    basket_labels = coded.labels.tolist()
+    renumber = np.array([code.get(label, -1) for label in basket_labels], dtype=int)
+    by_spelling = {str(label).strip().casefold(): label for label in code}
+    alike = [label for label in basket_labels if str(label).strip().casefold() in by_spelling]
     if alike and (renumber < 0).all():
         raise ValueError(
             f"The baskets hold {alike[0]!r} where the rules have "
-            f"{spelt[str(alike[0]).strip().casefold()]!r}. Use the same labels in both."
+            f"{by_spelling[str(alike[0]).strip().casefold()]!r}. Use the same labels in both."
         )
     return recode(coded.starts, coded.codes, labels, renumber)
 
 
-def _match(
-    coded: CodedBaskets, left: NDArray[Any], right: NDArray[Any], most: int
-) -> NDArray[np.int64]:
+def _match(coded: CodedBaskets, left: ItemCodes, right: ItemCodes, most: int) -> NDArray[np.int64]:
     """Return basket, rank, item and rule for each suggestion, given the rules best first."""
     # A rule is filed under its rarest item, and checked only against the baskets with that one.
     rarity = np.append(coded.counts, coded.size + 1).astype(np.uint32)
@@ -134,9 +132,14 @@ def _match(
 
 @kernel
 def _suggest(
-    starts: Any, codes: Any, bounds: Any, ranks: Any, left: Any, right: Any, most: int,
-    start: int, stop: int,
-) -> Any:  # fmt: skip
+    starts: UInt32s, codes: UInt32s, bounds: Positions, ranks: Positions, left: ItemCodes,
+    right: ItemCodes, most: int, start: int, stop: int,
+) -> Int64s:  # fmt: skip
+    """Return (basket, rank, item, rule) for each suggestion, flattened.
+
+    The rules filed under item ``i`` run from ``bounds[i]`` to ``bounds[i + 1]``. `held` and
+    `offered` hold the last basket that had, or was offered, each item, so they are never cleared.
+    """
     items, found = len(bounds) - 1, [0 for _ in range(0)]
     held, offered = np.full(items, -1), np.full(items, -1)
     best, keys = np.empty(items, np.int64), np.empty(items, np.int64)

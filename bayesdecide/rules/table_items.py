@@ -1,7 +1,7 @@
 """Baskets from tables: long, ragged, or a ``column=value`` item for each cell."""
 
 import re
-from collections.abc import Callable, Container, Hashable, Mapping
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -14,19 +14,21 @@ from numpy.typing import NDArray
 from ..core.errors import listing, plain
 from ..core.tables import is_numeric, require_columns
 from ..io.totals import mentions_total
+from .aliases import Labels, Positions
 from .basket_codes import CodedBaskets, recode, starts_of
-from .basket_lists import are_gaps, encode_lists, number_items
+from .basket_lists import are_missing, encode_lists, number_items
 from .matrix_items import from_one_hot, is_one_hot
 from .quantities import holds_quantities, warn_of_sums
 from .settings import whole_number
 
+type Bins = int | Mapping[Any, int | str | Sequence[float]] | None
 type Edges = dict[str, list[float]]
 
 _BINS = 4
 _DIGIT = re.compile(r"\d")
 
 
-def basket_columns(basket: Any, item: Any, known: Container[Any] = ()) -> list[Any]:
+def basket_columns(basket: Any, item: object, known: Container[Hashable] = ()) -> list[Any]:
     """Return the names of a long table's columns: those that name the basket, then the item's."""
     several = pd.api.types.is_list_like(basket) and not (
         isinstance(basket, tuple) and basket in known
@@ -41,7 +43,7 @@ def basket_columns(basket: Any, item: Any, known: Container[Any] = ()) -> list[A
     return names
 
 
-def long_columns(table: xr.Dataset, basket: Any, item: Any, bins: Any) -> xr.Dataset:
+def long_columns(table: xr.Dataset, basket: object, item: object, bins: Bins) -> xr.Dataset:
     """Return the `basket_columns` of a table with a row for each item bought."""
     names = basket_columns(basket, item, table.data_vars)
     if bins is not None:
@@ -50,11 +52,12 @@ def long_columns(table: xr.Dataset, basket: Any, item: Any, bins: Any) -> xr.Dat
     return table[names]
 
 
-def from_long(table: xr.Dataset) -> tuple[CodedBaskets, Any]:
+def from_long(table: xr.Dataset) -> tuple[CodedBaskets, Labels]:
     """Group the result of `long_columns`. Returns the baskets and their labels."""
     *keys, item = table.data_vars
     codes, labels, renumber = number_items(table[item].values)
-    if len(sums := _rows_of_sums(table[keys[0]].values, renumber[codes] < 0)):
+    sums = _rows_of_sums(table[keys[0]].values, renumber[codes] < 0)
+    if len(sums):
         warn_of_sums(table[keys[0]].values[sums])
         return from_long(table.isel(obs=np.delete(np.arange(len(codes)), sums)))
     rows, ids = _number_baskets(table, keys)
@@ -62,24 +65,25 @@ def from_long(table: xr.Dataset) -> tuple[CodedBaskets, Any]:
     return recode(starts, codes[np.argsort(rows, kind="stable")], labels, renumber), ids
 
 
-def _rows_of_sums(ids: NDArray[Any], empty: NDArray[np.bool_]) -> NDArray[np.intp]:
+def _rows_of_sums(ids: Labels, empty: NDArray[np.bool_]) -> NDArray[np.intp]:
     """Find rows without an item whose basket is called a total, or is a word among numbers."""
     rows = np.flatnonzero(empty)
     if ids.dtype != object or not len(rows):
         return rows[:0]
     numbered = not empty.all() and all(_DIGIT.search(str(x)) for x in pd.unique(ids[~empty]))
-    rows = rows[~are_gaps(ids[rows])]
+    rows = rows[~are_missing(ids[rows])]
     return rows[[mentions_total(x) or (numbered and not _DIGIT.search(str(x))) for x in ids[rows]]]
 
 
-def _number_baskets(table: xr.Dataset, keys: list[Any]) -> tuple[NDArray[np.intp], Any]:
+def _number_baskets(table: xr.Dataset, keys: list[Hashable]) -> tuple[Positions, Labels]:
     """Return each row's basket, and the baskets' labels: tuples, if several columns name them."""
     numbered = [pd.factorize(table[key].values) for key in keys]
     for key, (rows, ids) in zip(keys, numbered, strict=True):
-        if (gaps := np.append(are_gaps(ids), True)[rows]).any():
+        missing = np.append(are_missing(ids), True)[rows]  # the code -1 takes the last
+        if missing.any():
             raise ValueError(
-                f"{gaps.sum():,} rows have no {key!r}, the first being row "
-                f"{plain(table['obs'].values[gaps.argmax()])!r}. Drop them, or fill in their "
+                f"{missing.sum():,} rows have no {key!r}, the first being row "
+                f"{plain(table['obs'].values[missing.argmax()])!r}. Drop them, or fill in their "
                 "basket."
             )
     if len(keys) == 1:
@@ -91,10 +95,10 @@ def _number_baskets(table: xr.Dataset, keys: list[Any]) -> tuple[NDArray[np.intp
     return rows, np.fromiter(zip(*parts, strict=True), object, len(first))
 
 
-def table_reading(
-    table: xr.Dataset, bins: int | Mapping[Any, Any] | None
+def choose_reader(
+    table: xr.Dataset, bins: Bins
 ) -> tuple[Callable[[xr.Dataset], CodedBaskets], Edges | None]:
-    """Settle how a table with a row for each basket is read: the reader, and any bins' edges."""
+    """Return the function that reads a table with a row for each basket, and any bins' edges."""
     if not table.data_vars:
         raise ValueError("The table has no columns, so its rows hold no items.")
     if bins is None:
@@ -128,7 +132,8 @@ def _from_cells(edges: Edges, table: xr.Dataset) -> CodedBaskets:
     codes = np.empty((table.sizes["obs"], len(table.data_vars)), np.uint32)
     labels: list[str | None] = []
     for at, (name, column) in enumerate(table.data_vars.items()):
-        if (cuts := edges.get(str(name))) is None:
+        cuts = edges.get(str(name))
+        if cuts is None:
             found, values = _distinct(column)
             texts = [_text(value) for value in values]
         else:
@@ -145,7 +150,7 @@ def _from_cells(edges: Edges, table: xr.Dataset) -> CodedBaskets:
     return recode(starts, codes.ravel(), distinct, renumber)
 
 
-def _distinct(column: xr.DataArray) -> Any:
+def _distinct(column: xr.DataArray) -> tuple[Positions, Labels]:
     try:
         return pd.factorize(column.values)
     except TypeError:
@@ -154,7 +159,9 @@ def _distinct(column: xr.DataArray) -> Any:
         ) from None
 
 
-def _named_edges(column: xr.DataArray, wanted: Any) -> list[float] | None:
+def _named_edges(
+    column: xr.DataArray, wanted: int | str | Sequence[float] | None
+) -> list[float] | None:
     """Return where to cut a column, given its entry in `bins`; None makes each value an item."""
     if wanted is None:
         return _quantile_edges(column, _BINS)
@@ -185,20 +192,20 @@ def _quantile_edges(column: xr.DataArray, count: int) -> list[float] | None:
     return [float(str(cut)) for cut in np.unique(np.maximum(cuts, distinct[1]))]
 
 
-def _text(value: Any) -> str:
-    """Write a value the same way whether or not a gap has made its column one of floats."""
+def _text(value: object) -> str:
+    """Write a value the same way whether or not missing values have made its column float."""
     value = float(str(value)) if isinstance(value, np.floating) else plain(value)
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _is_ragged(columns: list[NDArray[Any]]) -> bool:
-    """Tell a file of baskets read as a table: text, flush left, the same items in any column."""
+def _is_ragged(columns: list[NDArray[np.generic]]) -> bool:
+    """Return whether these are baskets read as a table: text, flush left, items in any column."""
     if len(columns) < 2 or any(column.dtype != object for column in columns[:2]):
         return False
     first, second = (set(map(str, column[~pd.isna(column)])) for column in columns[:2])
     if not any(map(str.strip, first & second)):
         return False
-    gaps = np.column_stack([are_gaps(column) for column in columns])
-    flush_left = gaps.any() and (gaps[:, 1:] >= gaps[:, :-1]).all()
-    repeats = (columns[0][~gaps[:, 1]] == columns[1][~gaps[:, 1]]).sum() > 0.02 * len(gaps)
+    missing = np.column_stack([are_missing(column) for column in columns])
+    flush_left = missing.any() and (missing[:, 1:] >= missing[:, :-1]).all()
+    repeats = (columns[0][~missing[:, 1]] == columns[1][~missing[:, 1]]).sum() > 0.02 * len(missing)
     return bool(flush_left and not repeats)

@@ -5,7 +5,7 @@ loop makes them.
 """
 
 import gc
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
@@ -14,12 +14,13 @@ from numpy.typing import NDArray
 from ..core.blocks import row_blocks
 from ..kernels.compiling import kernel
 from . import cpython
+from .aliases import ItemCodes, Positions, UInt32s
 
 _BLOCK_ROWS = 200_000  # Ctrl-C and other threads get their turn between blocks
 _MASK_WORDS, _SHORT_ROW = 2, 64
 
 
-def label_tuples(codes: NDArray[np.signedinteger], labels: list[Any]) -> NDArray[np.object_]:
+def label_tuples(codes: NDArray[np.signedinteger], labels: list[Hashable]) -> NDArray[np.object_]:
     """Return a tuple for each row of `codes`, in the order of `labels`. Padding is left out.
 
     Every code must have a label: the loop does not check.
@@ -40,7 +41,7 @@ def _addresses(objects: NDArray[np.object_]) -> NDArray[np.intp]:
 
 
 @kernel
-def _fill(codes: Any, labels: Any, acyclic: bool, tuples: Any) -> bool:
+def _fill(codes: ItemCodes, labels: Positions, acyclic: bool, tuples: Positions) -> bool:
     """Replace each of `tuples` with a new one. Returns False if memory runs out."""
     ordered = np.empty(codes.shape[1], np.uint32)
     words = (len(labels) + 63) // 64
@@ -68,7 +69,7 @@ def _fill(codes: Any, labels: Any, acyclic: bool, tuples: Any) -> bool:
 
 
 @kernel(forceinline=True)
-def _sort_by_bits(codes: Any, row: int, words: int, ordered: Any) -> int:
+def _sort_by_bits(codes: ItemCodes, row: int, words: int, ordered: UInt32s) -> int:
     """Sort codes of a small range without comparing them, and return their number."""
     length = 0
     for word in range(words):
@@ -84,7 +85,7 @@ def _sort_by_bits(codes: Any, row: int, words: int, ordered: Any) -> int:
 
 
 @kernel(forceinline=True)
-def _sort_by_insertion(codes: Any, row: int, ordered: Any) -> int:
+def _sort_by_insertion(codes: ItemCodes, row: int, ordered: UInt32s) -> int:
     """Sort a row that is short or sorted already, and return the number of its codes."""
     length = 0
     for column in range(codes.shape[1]):

@@ -169,9 +169,11 @@ def test_a_long_search_is_rehearsed_and_never_refused_within_the_limit(kind, mon
 def test_the_first_baskets_alone_can_show_that_a_search_passes_the_limit():
     pairs = [[at, at + 1] for at in range(0, 200, 2)]  # 300 itemsets
     frequent = search.frequent_items(encode(8 * pairs).coded, 1)
-    search._rehearse(frequent, search.SearchCriteria(1, 2, search.FREQUENT), 300)
+    search._check_limit_on_subsamples(frequent, search.SearchCriteria(1, 2, search.FREQUENT), 300)
     with pytest.raises(bd.LimitError):
-        search._rehearse(frequent, search.SearchCriteria(1, 2, search.FREQUENT), 299)
+        search._check_limit_on_subsamples(
+            frequent, search.SearchCriteria(1, 2, search.FREQUENT), 299
+        )
 
 
 def test_codes_have_one_type_unless_the_result_is_large():
