@@ -12,22 +12,22 @@ type Size = tuple[float, float]  # in hundredths of an inch, or pixels
 
 
 class Backend:
-    """The ``none`` backend, which only records what is drawn."""
+    """The ``none`` backend, which only records what is drawn. A `target` is a panel's axes."""
 
     name = "none"
 
-    def plain(self, text: str) -> str:
+    def escape(self, text: str) -> str:
         """Return text that is shown as it is, never read as markup."""
         return text
 
-    def figure_options(self, size: Size) -> dict[str, Any]:
+    def figure_options(self, size: Size) -> dict[str, object]:
         return {"figsize": size, "figsize_units": "dots"}
 
-    def mark_options(self, label: str | None, hover: list[str] | None) -> dict[str, Any]:
+    def mark_options(self, label: str | None, hover: list[str] | None) -> dict[str, object]:
         """Return what names a mark in the legend, and its points under the pointer."""
         return {} if label is None else {"label": label}
 
-    def slanted(self) -> dict[str, Any]:
+    def slanted(self) -> dict[str, object]:
         """Return the options of ticks whose labels are too long to stand side by side."""
         return {"rotation": 40}
 
@@ -37,30 +37,30 @@ class Backend:
     def finish(self, target: Any) -> None:
         """Tidy a panel."""
 
-    def legend(self, target: Any, marks: dict[str, Any], title: str, inside: bool) -> None:
+    def legend(self, target: Any, marks: dict[str, object], title: str, inside: bool) -> None:
         """Add a legend of the labelled `marks`, in a panel or beside it."""
 
 
 class Matplotlib(Backend):
     name = "matplotlib"
 
-    def plain(self, text: str) -> str:
+    def escape(self, text: str) -> str:
         import matplotlib
 
         return text.replace("$", r"\$") if matplotlib.rcParams["text.parse_math"] else text
 
-    def figure_options(self, size: Size) -> dict[str, Any]:
+    def figure_options(self, size: Size) -> dict[str, object]:
         from matplotlib.layout_engine import ConstrainedLayoutEngine
 
         layout = ConstrainedLayoutEngine(w_pad=0.09, h_pad=0.09)
         return {"figsize": (size[0] / 100, size[1] / 100), "layout": layout}
 
-    def slanted(self) -> dict[str, Any]:
+    def slanted(self) -> dict[str, object]:
         return super().slanted() | {"ha": "right", "rotation_mode": "anchor"}
 
     def format_ticks(self, target: Any, axis: str, *, grouped: bool, as_percent: bool) -> None:
-        own = getattr(target, f"{axis}axis")
-        own.set_major_formatter(
+        ticked = getattr(target, f"{axis}axis")
+        ticked.set_major_formatter(
             lambda x, _: tick_text(round(x, 14), grouped=grouped, as_percent=as_percent)
         )
 
@@ -74,7 +74,7 @@ class Matplotlib(Backend):
             if isinstance(locator := axis.get_major_locator(), AutoLocator):
                 locator.set_params(nbins=bins, steps=[1, 2, 5, 10])
 
-    def legend(self, target: Any, marks: dict[str, Any], title: str, inside: bool) -> None:
+    def legend(self, target: Any, marks: dict[str, object], title: str, inside: bool) -> None:
         place = {"loc": "best"} if inside else {"loc": "upper left", "bbox_to_anchor": (1, 1)}
         style = {"frameon": False, "alignment": "left", "fontsize": 10, "title_fontsize": 10}
         target.legend(marks.values(), marks, title=title, **style | place)
@@ -83,15 +83,15 @@ class Matplotlib(Backend):
 class Plotly(Backend):
     name = "plotly"
 
-    def plain(self, text: str) -> str:
+    def escape(self, text: str) -> str:
         # Between two dollar signs a notebook would run MathJax.
         return html.escape(text, quote=False).replace("$", "&#36;").replace("\n", "<br>")
 
-    def figure_options(self, size: Size) -> dict[str, Any]:
-        gaps = {"plot_hspace": 100 / size[0], "vertical_spacing": 100 / size[1]}
-        return super().figure_options(size) | gaps
+    def figure_options(self, size: Size) -> dict[str, object]:
+        spacing = {"plot_hspace": 100 / size[0], "vertical_spacing": 100 / size[1]}
+        return super().figure_options(size) | spacing
 
-    def mark_options(self, label: str | None, hover: list[str] | None) -> dict[str, Any]:
+    def mark_options(self, label: str | None, hover: list[str] | None) -> dict[str, object]:
         options = {"name": label or "", "showlegend": label is not None}
         return options | ({"hovertext": hover, "hovertemplate": "%{hovertext}"} if hover else {})
 
@@ -103,7 +103,7 @@ class Plotly(Backend):
         target.update_yaxes(automargin=True, zeroline=False, title_standoff=8)
         target.figure.update_layout(margin={"l": 60, "r": 30, "t": 60, "b": 60})
 
-    def legend(self, target: Any, marks: dict[str, Any], title: str, inside: bool) -> None:
+    def legend(self, target: Any, marks: dict[str, object], title: str, inside: bool) -> None:
         # A figure has one legend, and beside a plot that left no room it would squeeze that.
         below = {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"}
         legend = {"title_text": title, "traceorder": "normal"} | (below if inside else {})

@@ -9,16 +9,16 @@ import xarray as xr
 from .drawing import Panel, finite
 from .figures import Plot, figure
 from .inputs import require_result, require_top
-from .looks import GUIDE, INK, Look, look
 from .scales import PERCENT
+from .styles import GUIDE, INK, Style, nth_style
 from .wording import wrapped
 
-# The customary readings of the population stability index.
-_EDGES = [0.1, 0.25]
+# The customary readings of the population stability index (PSI).
+_PSI_CUTS = [0.1, 0.25]
 _SHIFTS = {
     "stable: under 0.1": (GUIDE, 0.5),
-    "moderate: 0.1 to 0.25": (look(1), 0.4),
-    "large: over 0.25": (look(1), 1.0),
+    "moderate: 0.1 to 0.25": (nth_style(1), 0.4),
+    "large: over 0.25": (nth_style(1), 1.0),
 }
 
 
@@ -48,7 +48,7 @@ def plot_compare(
         panel.rows([wrapped(model) for model in table.index])
         draw_estimate(panel, "risk", "se", label="out of sample" if trained else None)
         if trained:
-            style = Look("B3", marker="C2")
+            style = Style("B3", marker="C2")
             panel.points(table["training_risk"], rows + 0.2, style, label="in training")
         panel.describe(x="mean loss ± standard error", title="Loss out of sample")
 
@@ -91,12 +91,13 @@ def plot_drift(
 
     def draw_index(panel: Panel) -> None:
         panel.rows([wrapped(name, 34, 1) for name in names])
-        reach = max(psi.max(), _EDGES[-1])
+        reach = max(psi.max(), _PSI_CUTS[-1])
         for at, (label, (style, alpha)) in enumerate(_SHIFTS.items()):
-            for row in np.flatnonzero(np.digitize(psi, _EDGES) == at).tolist():
+            for row in np.flatnonzero(np.digitize(psi, _PSI_CUTS) == at).tolist():
                 panel.bar(psi[row], row, style, alpha=alpha, label=label)
+        null = np.r_[np.zeros(rows[0]), data["psi_null"]]  # the predictions have none
         for row, value in enumerate(psi):
-            end = max(value, np.r_[np.zeros(rows[0]), data["psi_null"]][row]) + 0.015 * reach
+            end = max(value, null[row]) + 0.015 * reach
             panel.text(end, row, f"{value:.2f}", size=10, horizontal_align="left")
         chance = (data["psi_null"],) * 2, (rows - 0.32, rows + 0.32)
         panel.segments(*chance, INK, width=1.5, label="expected by chance")
@@ -110,12 +111,14 @@ def plot_drift(
         panel.rows([""] * len(names))
         panel.scale("x", PERCENT)
         panel.segments((then[some], now[some]), (rows[some],) * 2, GUIDE, width=1)
-        panel.points(then[some], rows[some], Look("B3", marker="C5"), label="in training")
+        panel.points(then[some], rows[some], Style("B3", marker="C5"), label="in training")
         panel.points(now[some], rows[some], INK, label="now")
         panel.limits("x", *np.max([then, now]) * np.array([-0.05, 1.1]))
         panel.describe(x="share of the cases", title="Missing values")
 
-    gaps = bool((data["missing"] + data["training_missing"]).any())
-    panels = {"psi": draw_index} | ({"missing": draw_missing} if gaps else {})
-    size, ratios = (820 + 220 * gaps, 140 + 28 * len(names)), [2, 1][: len(panels)]
+    has_missing = bool((data["missing"] + data["training_missing"]).any())
+    panels, width, ratios = {"psi": draw_index}, 820, [2]
+    if has_missing:
+        panels, width, ratios = panels | {"missing": draw_missing}, 1040, [2, 1]
+    size = width, 140 + 28 * len(names)
     return figure(data, panels, plot_collection, backend, size=size, width_ratios=ratios)

@@ -1,11 +1,12 @@
 """Risk against probability, and the risks of one case."""
 
+from collections.abc import Hashable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from ..core.aliases import Floats
 from ..core.errors import listing, plain
 from ..core.labels import position
 from ..core.samples import find_sample_dims
@@ -16,8 +17,8 @@ from ..fit.fitted import Fit
 from .drawing import Panel, finite
 from .figures import Draw, Plot, figure
 from .inputs import case_name, find, one_case, require_fit, require_result
-from .looks import CHOSEN, INK, MOST_ACTIONS, Look, Target, loss_looks
 from .scales import PERCENT, Scale
+from .styles import CHOSEN, INK, MOST_ACTIONS, Style, Target, loss_styles
 from .wording import percent, value_text, with_interval, wrapped
 
 _RARE = 0.03  # a band of probability that a linear axis would hide
@@ -26,7 +27,7 @@ _RARE = 0.03  # a band of probability that a linear axis would hide
 def plot_risk(
     loss: Loss,
     *,
-    state: Any = None,
+    state: Hashable = None,
     fit: Fit | None = None,
     plot_collection: Plot | None = None,
     backend: str | None = None,
@@ -40,8 +41,8 @@ def plot_risk(
     loss : DataArray or mapping
         The costs of one case, for two states. Draws of costs are averaged.
     state : optional
-        The state whose probability is on the axis; by default the dearer to miss, or on a tie the
-        last one listed.
+        The state whose probability is on the axis; by default the costlier to miss, or on a tie
+        the last one listed.
     fit : Fit, optional
         It names the target, and makes its rarer state the default, as in the fit's other plots.
 
@@ -66,61 +67,66 @@ def plot_risk(
     at = target.position(state)
     bands = thresholds(costs).isel(state=at)
     cuts = np.unique(bands["upper"].values[(bands["upper"] > 0) & (bands["upper"] < 1)])
-    scale, chances = PERCENT, np.linspace(0, 1, 1001)
+    scale, grid = PERCENT, np.linspace(0, 1, 1001)
+    # The axis is stretched at 0 or at 1 if thresholds lie close to that end alone.
     rare = (cuts < _RARE).any(), (cuts > 1 - _RARE).any()
     if rare[0] != rare[1] and costs.sizes["action"] <= MOST_ACTIONS:
         end = float(rare[1])
         scale = Scale(end, abs(cuts - end).min() / 3, percent=True)
-        chances = np.r_[0, scale.between(0, 1, chances[1:-1]), 1]
-    chance = xr.DataArray(chances, {"probability": chances})
+        grid = np.r_[0, scale.between(0, 1, grid[1:-1]), 1]
+    probability = xr.DataArray(grid, {"probability": grid})
     # A forbidden state that is impossible costs nothing; inf * 0 is NaN.
-    here, there = costs.isel(state=at, drop=True), costs.isel(state=1 - at, drop=True)
-    risk = (here * chance).fillna(0) + (there * (1 - chance)).fillna(0)
+    cost_if_state, cost_otherwise = (
+        costs.isel(state=at, drop=True),
+        costs.isel(state=1 - at, drop=True),
+    )
+    risk = (cost_if_state * probability).fillna(0) + (cost_otherwise * (1 - probability)).fillna(0)
     data = bands.assign(risk=risk).assign_coords(costs["action"].coords)
 
     def draw(panel: Panel) -> None:
         panel.scale("x", scale)
         risk, title = "expected loss", "The action of least expected loss"
         if costs.sizes["action"] > MOST_ACTIONS:
-            panel.line(chances, data["risk"].min("action"))
+            panel.line(grid, data["risk"].min("action"))
             title = f"The least expected loss of {costs.sizes['action']:,} actions"
         else:
-            _draw_lines(panel, data, loss_looks(costs, target))
+            _draw_lines(panel, data, loss_styles(costs, target))
             _tick_cuts(panel, scale, cuts)
         panel.limits("x", 0, 1)
-        risk += " (a gain is negative)" * bool((costs < 0).any())
+        if (costs < 0).any():
+            risk += " (a gain is negative)"
         panel.describe(x=f"probability of {target.text(at)}", y=risk, title=title)
 
     return figure(data, {"risk": draw}, plot_collection, backend, legend="action")
 
 
-def _draw_lines(panel: Panel, data: xr.Dataset, styles: dict[Any, Look]) -> None:
+def _draw_lines(panel: Panel, data: xr.Dataset, styles: dict[Hashable, Style]) -> None:
     risk = finite(data["risk"])
     low, high = np.nanmin(risk), np.nanmax(risk)
-    # One dear mistake would flatten the crossings, which are what matters.
+    # One costly mistake would flatten the crossings, which are what matters.
     high = min(high, low + 3 * (np.nanmax(finite(data["risk"].min("action"))) - low) or high)
     span, scale = high - low or 1, panel.scale("x", PERCENT)
     low, strip, top = low - 0.03 * span, high + 0.03 * span, high + 0.16 * span
     for at, (action, style) in enumerate(styles.items()):
-        own = data.isel(action=at)
-        lower, upper = own["lower"].item(), own["upper"].item()
+        one = data.isel(action=at)
+        lower, upper = one["lower"].item(), one["upper"].item()
         if upper > lower:
             panel.band([lower, upper], low, top, style, alpha=0.1)
             panel.band([lower, upper], strip, top, style, alpha=0.25)
         name = wrapped(action, 20)
-        room = np.ptp(scale.place([lower, upper])) / np.ptp(scale.place([0, 1]))
+        room = np.ptp(scale.transform([lower, upper])) / np.ptp(scale.transform([0, 1]))
         if room > 0.017 * max(map(len, name.split("\n"))):
             panel.text(scale.between(lower, upper, 0.5), (strip + top) / 2, name)
-        panel.line(own["probability"], own["risk"].where(own["risk"] <= high), style, label=action)
+        panel.line(one["probability"], one["risk"].where(one["risk"] <= high), style, label=action)
     panel.limits("y", low, top)
 
 
-def _tick_cuts(panel: Panel, scale: Scale, cuts: Any) -> None:
+def _tick_cuts(panel: Panel, scale: Scale, cuts: Floats) -> None:
     """Tick the probabilities at which the decision changes, and round ones where there is room."""
     ticks: list[float] = []
-    width = np.ptp(scale.place([0, 1]))
+    width = np.ptp(scale.transform([0, 1]))
     for tick in [*cuts, *(np.linspace(0, 1, 6) if scale.is_linear else scale.ticks([0, 1]))]:
-        if (abs(scale.place(ticks) - scale.place(tick)) > 0.085 * width).all():
+        if (abs(scale.transform(ticks) - scale.transform(tick)) > 0.085 * width).all():
             ticks.append(tick)
     ticks.sort()
     # Three digits would round a threshold near 1 up to it.
@@ -174,23 +180,25 @@ def plot_case(
     return figure(case, panels, plot_collection, backend, size=(860, height), width_ratios=[3, 2])
 
 
-def _row_looks(case: xr.Dataset) -> list[Look]:
+def _row_styles(case: xr.Dataset) -> list[Style]:
     """Set the decision apart. The colours are left to the states, which a result does not rank."""
     chosen = position(case["action"].values, case["decision"].values[()])
-    return [CHOSEN if at == chosen else Look("B3") for at in range(case.sizes["action"])]
+    return [CHOSEN if at == chosen else Style("B3") for at in range(case.sizes["action"])]
 
 
 def _risk_rows(panel: Panel, case: xr.Dataset, measure: Measure) -> None:
-    for row, style in enumerate(_row_looks(case)):
-        own = measure.sign * case[["risk", "risk_ci"]].isel(action=row)
-        panel.ranges(own["risk"], own["risk_ci"], row, style, size=70)
+    for row, style in enumerate(_row_styles(case)):
+        shown = measure.sign * case[["risk", "risk_ci"]].isel(action=row)
+        panel.ranges(shown["risk"], shown["risk_ci"], row, style, size=70)
     notes = np.where(np.isinf(case["risk"]), "\n(forbidden)", "")
     panel.rows([wrapped(x) + note for x, note in zip(case["action"].values, notes, strict=True)])
     panel.describe(x=with_interval(measure.name, case))
 
 
 def _best_rows(panel: Panel, case: xr.Dataset) -> None:
-    for row, (style, share) in enumerate(zip(_row_looks(case), case["p_best"].values, strict=True)):
+    for row, (style, share) in enumerate(
+        zip(_row_styles(case), case["p_best"].values, strict=True)
+    ):
         panel.bar(share, row, style)
         panel.text(share + 0.03, row, f"{share:.0%}", horizontal_align="left")
     panel.rows([""] * case.sizes["action"])

@@ -3,17 +3,18 @@
 Each plot takes a `label` for the legend, which tells models apart in one ``plot_collection``.
 """
 
-from typing import Any
+from collections.abc import Callable, Hashable
 
 import numpy as np
 import xarray as xr
 
+from ..core.aliases import Floats
 from ..evaluation.binning import RARE
 from .drawing import Panel, bounds, finite
 from .figures import Plot, figure
 from .inputs import require_result
-from .looks import CHOSEN, GUIDE, INK, MAIN, Look, Target, state_text
 from .scales import PERCENT, Scale
+from .styles import CHOSEN, GUIDE, INK, MAIN, Style, Target, state_text
 from .wording import labelled, number, percent, with_interval
 
 _CROWDED = 0.25  # of an axis: if most bins lie within so much of one end, it is stretched
@@ -22,14 +23,14 @@ _CROWDED = 0.25  # of an axis: if most bins lie within so much of one end, it is
 def plot_calibration(
     curve: xr.Dataset,
     *,
-    state: Any = None,
-    label: Any = None,
+    state: Hashable = None,
+    label: Hashable = None,
     plot_collection: Plot | None = None,
     backend: str | None = None,
 ) -> Plot:
     """Show how often each state occurred against its predicted probability.
 
-    If most cases have a small probability, both axes are logarithmic, but for a stretch around 0.
+    If most cases have a small probability, both axes are logarithmic, except close to 0.
 
     Parameters
     ----------
@@ -55,9 +56,9 @@ def plot_calibration(
         diagonal = scale.between(low, high, np.linspace(0, 1, 50))
         panel.line(diagonal, diagonal, GUIDE, width=1, label="perfect calibration")
         for row, at in enumerate(shown):
-            own = data.isel(state=row).dropna("bin", subset=["predicted"])
-            x, y, style = own["predicted"], own["observed"], panel.series(target.look(at))
-            panel.segments((x, x), bounds(own["observed_ci"]), style, width=1.5, alpha=0.6)
+            bins = data.isel(state=row).dropna("bin", subset=["predicted"])
+            x, y, style = bins["predicted"], bins["observed"], panel.series(target.style(at))
+            panel.segments((x, x), bounds(bins["observed_ci"]), style, width=1.5, alpha=0.6)
             panel.line(x, y, style._replace(linestyle="C0"), width=1)
             name = labelled(label, target.text(at) if several else None)
             panel.points(x, y, style, label=name or with_interval("observed", curve["observed_ci"]))
@@ -70,7 +71,8 @@ def plot_calibration(
     return figure(data, panels, plot_collection, backend, size=(620, 520), inside=True)
 
 
-def _calibration_scale(predicted: Any, low: float, high: float) -> Scale:
+def _calibration_scale(predicted: Floats, low: float, high: float) -> Scale:
+    """Return a scale that is stretched near 0 or 1 if most of the bins are there."""
     predicted = predicted[~np.isnan(predicted)]
     for end, reach in ((0, high), (1, 1 - low)):
         away = abs(predicted - end)
@@ -82,13 +84,18 @@ def _calibration_scale(predicted: Any, low: float, high: float) -> Scale:
 def plot_roc(
     curve: xr.Dataset,
     *,
-    label: Any = None,
+    label: Hashable = None,
     plot_collection: Plot | None = None,
     backend: str | None = None,
 ) -> Plot:
     """Show the receiver operating characteristic, with the area under it and its standard error.
 
-    `curve` is from `roc_curve`, and `label` names the model in the legend.
+    Parameters
+    ----------
+    curve : Dataset
+        From `roc_curve`.
+    label : optional
+        The model's name in the legend.
     """
     require_result(curve, ["false_positive_rate", "true_positive_rate", "auc"], "roc_curve")
 
@@ -97,10 +104,11 @@ def plot_roc(
             panel.scale(axis, PERCENT)
             panel.limits(axis, -0.01, 1.01)
         panel.line([0, 1], [0, 1], GUIDE, width=1, label="chance")
-        error = f" ± {se:.3f}" if np.isfinite(se := curve["auc_se"].item()) else ""
+        se = curve["auc_se"].item()
+        error = f" ± {se:.3f}" if np.isfinite(se) else ""
         area = labelled(label, f"AUC {curve['auc'].item():.3f}{error}")
         rates = curve["false_positive_rate"], curve["true_positive_rate"]
-        panel.line(*rates, panel.series(_state_look(curve)), label=area)
+        panel.line(*rates, panel.series(_state_style(curve)), label=area)
         title = f"ROC curve for {_state(curve)}"
         panel.describe(x="false positive rate", y="true positive rate", title=title, width=48)
 
@@ -110,31 +118,38 @@ def plot_roc(
 def plot_approval(
     curve: xr.Dataset,
     *,
-    label: Any = None,
+    label: Hashable = None,
     plot_collection: Plot | None = None,
     backend: str | None = None,
 ) -> Plot:
     """Show the bad rate against the approval rate, and beside it any profit.
 
-    `curve` is from `approval_curve`, and `label` names the model in the legend. The diamonds mark
-    the threshold that the costs imply.
+    The diamonds mark the threshold that the costs imply.
+
+    Parameters
+    ----------
+    curve : Dataset
+        From `approval_curve`.
+    label : optional
+        The model's name in the legend.
     """
     require_result(curve, ["approval_rate", "bad_rate", "expected_bad_rate"], "approval_curve")
     x = curve["approval_rate"]
     rate = curve["bayes_approval_rate"].item() if "profit" in curve else 0
     bayes = curve.isel(approval_rate=abs(x.values - rate).argmin()) if rate else None
 
-    def mark(panel: Panel, name: str, title: str, text: Any) -> str:
+    def mark(panel: Panel, name: str, title: str, text: Callable[[float], str]) -> str:
+        """Mark the Bayes threshold, if there is one, and return the panel's title."""
         panel.limits("x", 0, 1.01)
         if bayes is None:
             return title
         panel.points(rate, bayes[name], CHOSEN, size=60, label="Bayes threshold")
-        told = f"{title}: {text(bayes[name].item())} with {rate:.0%} approved"
-        return told if label is None else title
+        with_value = f"{title}: {text(bayes[name].item())} with {rate:.0%} approved"
+        return with_value if label is None else title
 
     def draw_bad_rate(panel: Panel) -> None:
         panel.scale("y", panel.scale("x", PERCENT))
-        style = panel.series(_state_look(curve))
+        style = panel.series(_state_style(curve))
         _observed_and_expected(panel, x, curve, "bad_rate", style, label)
         share = with_interval(f"{_state(curve)} among the approved", curve["bad_rate_ci"])
         title = mark(panel, "bad_rate", "Bad rate", percent)
@@ -142,7 +157,7 @@ def plot_approval(
 
     def draw_profit(panel: Panel) -> None:
         panel.scale("x", PERCENT)
-        style = panel.series(MAIN if label is None else _state_look(curve))
+        style = panel.series(MAIN if label is None else _state_style(curve))
         panel.curve(x, curve["profit"], curve["profit_ci"], style)
         title = mark(panel, "profit", "Profit", number)
         panel.guide(y=0)
@@ -157,13 +172,18 @@ def plot_approval(
 def plot_reject_curve(
     curve: xr.Dataset,
     *,
-    label: Any = None,
+    label: Hashable = None,
     plot_collection: Plot | None = None,
     backend: str | None = None,
 ) -> Plot:
     """Show the error among the cases that are kept against the share rejected.
 
-    `curve` is from `reject_curve`, and `label` names the model in the legend.
+    Parameters
+    ----------
+    curve : Dataset
+        From `reject_curve`.
+    label : optional
+        The model's name in the legend.
     """
     require_result(curve, ["reject_rate", "error", "error_ci", "expected_error"], "reject_curve")
 
@@ -178,7 +198,7 @@ def plot_reject_curve(
 
 
 def _observed_and_expected(
-    panel: Panel, x: xr.DataArray, curve: xr.Dataset, name: str, style: Look, label: Any
+    panel: Panel, x: xr.DataArray, curve: xr.Dataset, name: str, style: Style, label: Hashable
 ) -> None:
     observed, ci, expected = curve[name], curve[f"{name}_ci"], curve[f"expected_{name}"]
     panel.curve(x, observed, ci, style, label="observed" if label is None else label)
@@ -192,14 +212,20 @@ def _observed_and_expected(
 def plot_cost_curve(
     curve: xr.Dataset,
     *,
-    label: Any = None,
+    label: Hashable = None,
     plot_collection: Plot | None = None,
     backend: str | None = None,
 ) -> Plot:
     """Show the realised cost against the threshold, and that of the Bayes decisions.
 
-    `curve` is from `cost_curve`, and `label` names the model in the legend. If the best threshold
-    is near 0 or 1, the axis is stretched there.
+    If the best threshold is near 0 or 1, the axis is stretched there.
+
+    Parameters
+    ----------
+    curve : Dataset
+        From `cost_curve`.
+    label : optional
+        The model's name in the legend.
     """
     require_result(curve, ["threshold", "risk", "risk_ci", "bayes_threshold"], "cost_curve")
     x, crossing = curve["threshold"].values, curve["bayes_threshold"].item()
@@ -213,7 +239,8 @@ def plot_cost_curve(
         panel.points(crossing, curve["bayes_risk"], CHOSEN, size=70, label="Bayes decisions")
         if np.isfinite(crossing):
             panel.guide(x=crossing)
-        cost = "mean cost" + " (a gain is negative)" * bool(np.nanmin(finite(curve["risk"])) < 0)
+        has_gains = np.nanmin(finite(curve["risk"])) < 0
+        cost = "mean cost (a gain is negative)" if has_gains else "mean cost"
         panel.describe(
             x=f"{curve.attrs['action']} above this probability of {_state(curve)}",
             y=with_interval(cost, curve["risk_ci"]),
@@ -226,13 +253,20 @@ def plot_cost_curve(
 def plot_net_benefit(
     curve: xr.Dataset,
     *,
-    label: Any = None,
+    label: Hashable = None,
     plot_collection: Plot | None = None,
     backend: str | None = None,
 ) -> Plot:
     """Show the decision curve: the net benefit of the model, of treating all, and of treating none.
 
-    `curve` is from `net_benefit`, and `label` names the model in the legend.
+    This is the decision curve analysis of Vickers and Elkin (2006).
+
+    Parameters
+    ----------
+    curve : Dataset
+        From `net_benefit`.
+    label : optional
+        The model's name in the legend.
     """
     require_result(
         curve, ["threshold", "net_benefit", "net_benefit_ci", "treat_all"], "net_benefit"
@@ -241,9 +275,9 @@ def plot_net_benefit(
     def draw(panel: Panel) -> None:
         x, name = curve["threshold"].values, "model" if label is None else label
         panel.scale("x", PERCENT)
-        panel.line(x, curve["treat_all"], Look("B2", "C1"), width=1.5, label="treat all")
+        panel.line(x, curve["treat_all"], Style("B2", "C1"), width=1.5, label="treat all")
         panel.line(x, 0 * x, INK, width=1, label="treat none")
-        style = panel.series(_state_look(curve))
+        style = panel.series(_state_style(curve))
         panel.curve(x, curve["net_benefit"], curve["net_benefit_ci"], style, label=name)
         # Treating all falls without bound, and is of no interest once it is below treating none.
         most = np.nanmax([curve["net_benefit_ci"].max(), curve["treat_all"].max(), 0.01])
@@ -262,9 +296,9 @@ def _state(curve: xr.Dataset) -> str:
     return state_text(curve.attrs.get("target"), curve.attrs["state"])
 
 
-def _state_look(curve: xr.Dataset) -> Look:
-    """Return the look of the state that a curve is about."""
+def _state_style(curve: xr.Dataset) -> Style:
+    """Return the style of the state that a curve is about."""
     state = curve.attrs["state"]
     states = list(curve.attrs.get("states", [state]))
     event = states.index(curve.attrs.get("rarest", state))
-    return Target(None, states, event).look(states.index(state))
+    return Target(None, states, event).style(states.index(state))

@@ -1,7 +1,7 @@
 """Figures: a new ``PlotCollection``, or the panels of one that the user has made."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,7 +21,7 @@ type Plot = PlotCollection  # arviz_plots loads pyplot and adds a log handler, s
 
 
 def layout(
-    panels: Iterable[Any],
+    panels: Iterable[Hashable],
     *,
     columns: int = 2,
     size: Size | None = None,
@@ -46,7 +46,7 @@ def layout(
     """
     from arviz_plots import PlotCollection
 
-    chosen, names = find_backend(backend), [str(name) for name in panels]
+    renderer, names = find_backend(backend), [str(name) for name in panels]
     if isinstance(panels, str) or not names or columns < 1:
         raise ValueError(f"Got {panels!r} in {columns} columns; give a list of the panels' names.")
     require_distinct(names, "The panels")
@@ -55,8 +55,8 @@ def layout(
         xr.Dataset({"position": ("panel", np.arange(len(names)))}, {"panel": names}),
         cols=["panel"],
         col_wrap=columns,
-        backend=chosen.name,
-        figure_kwargs=chosen.figure_options(size) | figure_kwargs,
+        backend=renderer.name,
+        figure_kwargs=renderer.figure_options(size) | figure_kwargs,
     )
 
 
@@ -82,21 +82,24 @@ def figure(
         collection = layout(draws, columns=columns, size=size, backend=backend, **figure_kwargs)
         collection.data = data
         if title:
-            collection.add_title(find_backend(backend).plain(title), size=13)
+            collection.add_title(find_backend(backend).escape(title), size=13)
         targets = list(collection.viz["plot"].values)
     else:
         targets = _targets(collection, backend, [str(name) for name in draws])
-    chosen = find_backend(collection.backend)
+    renderer = find_backend(collection.backend)
+    # The collection keeps each panel's state, so that a later plot can draw over this one.
     known = collection.viz.attrs.setdefault("panels", {})
-    panels = [known.setdefault(id(target), Panel(target, chosen)) for target in targets]
-    holder = panels[0 if inside else min(columns, len(panels)) - 1]
+    panels = [known.setdefault(id(target), Panel(target, renderer)) for target in targets]
+    legend_panel = panels[0 if inside else min(columns, len(panels)) - 1]
     for panel, draw in zip(panels, draws.values(), strict=True):
-        panel.marks = holder.marks
+        panel.marks = legend_panel.marks
         panel.draw("ticklabel_props", size=10)
         draw(panel)
         panel.finish()
-    if holder.marks:
-        chosen.legend(holder.target, holder.marks, chosen.plain(wrapped(legend)), inside)
+    if legend_panel.marks:
+        renderer.legend(
+            legend_panel.target, legend_panel.marks, renderer.escape(wrapped(legend)), inside
+        )
     return collection
 
 
@@ -104,13 +107,15 @@ def small_panels(count: int, legend: bool) -> dict[str, Any]:
     """Return the size and the columns of a figure of small panels."""
     if count == 1:
         return {}
-    columns = 4 if count > 6 else 2 if count == 4 else min(count, 3)
-    size = 40 + 320 * columns + 170 * legend, 70 + 250 * math.ceil(count / columns)
+    columns = 4 if count > 6 else min(count, 3)
+    if count == 4:
+        columns = 2
+    size = 40 + 320 * columns + (170 if legend else 0), 70 + 250 * math.ceil(count / columns)
     return {"size": size, "columns": columns}
 
 
-def _targets(collection: Plot, backend: str | None, names: list[str]) -> list[Any]:
-    """Return the plots that the collection's ``coords`` select, one for each name."""
+def _targets(collection: Plot, backend: str | None, names: list[str]) -> list[object]:
+    """Return the axes that the collection's ``coords`` select, one for each name."""
     from arviz_plots import PlotCollection
 
     if not isinstance(collection, PlotCollection):

@@ -1,16 +1,17 @@
-"""What a study would gain, and what a book of decisions could lose."""
+"""The expected net gain of a study, and the distribution of a portfolio's total loss."""
 
+from collections.abc import Hashable
 from functools import partial
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from ..core.aliases import Floats
 from .drawing import Panel
 from .figures import Plot, figure
 from .inputs import require_result
-from .looks import CHOSEN, INK, look
 from .scales import LOG, PERCENT
+from .styles import CHOSEN, INK, nth_style
 from .wording import number
 
 _BINS = 60
@@ -24,7 +25,7 @@ _MARKS = {
 def plot_sample_size(
     study: xr.Dataset,
     *,
-    label: Any = None,
+    label: Hashable = None,
     plot_collection: Plot | None = None,
     backend: str | None = None,
 ) -> Plot:
@@ -72,7 +73,7 @@ def plot_portfolio(
     require_result(book, ["total", *_MARKS], "portfolio")
     edges = _edges(book["total"].values.ravel())
     names = book["policy"].values if "policy" in book.dims else ["total"]
-    axis = "total loss" + " (a gain is negative)" * bool(book["total"].min() < 0)
+    axis = "total loss (a gain is negative)" if book["total"].min() < 0 else "total loss"
     axis += f", if {book.attrs['assumption']}" if "assumption" in book.attrs else ""
     panels = {
         name: partial(
@@ -88,15 +89,15 @@ def plot_portfolio(
     )
 
 
-def _draw_book(panel: Panel, book: xr.Dataset, edges: Any, axis: str | None) -> None:
+def _draw_book(panel: Panel, book: xr.Dataset, edges: Floats, axis: str | None) -> None:
     panel.scale("y", PERCENT)
     shares = np.histogram(book["total"], edges)[0] / book["total"].size
     x, y, start = np.repeat(edges, 2)[1:-1], np.repeat(shares, 2), book["value_at_risk"].item()
     cut = np.searchsorted(x, start, "right")
     x, y = np.insert(x, cut, start), np.insert(y, cut, y[cut - 1])
-    panel.band(x[: cut + 1], 0, y[: cut + 1], look(0), alpha=0.35)
+    panel.band(x[: cut + 1], 0, y[: cut + 1], nth_style(0), alpha=0.35)
     tail = f"worst {100 * (1 - book.attrs['level']):g}%"
-    panel.band(x[cut:], 0, y[cut:], look(1), alpha=0.9, label=tail)
+    panel.band(x[cut:], 0, y[cut:], nth_style(1), alpha=0.9, label=tail)
     for at, (name, label) in enumerate(_MARKS.items()):
         style = INK._replace(linestyle=f"C{at}")
         panel.line([book[name]] * 2, [0, 1.05 * shares.max()], style, width=1.5, label=label)
@@ -110,8 +111,8 @@ def _outcome(loss: float) -> str:
     return f"{'gain' if loss < 0 else 'loss'} {number(abs(loss))}"
 
 
-def _edges(totals: Any) -> Any:
-    """Bin the totals. Few distinct costs put them on a lattice, which each bin must cover alike."""
+def _edges(totals: Floats) -> Floats:
+    """Return bin edges. If the totals lie on a lattice, each bin covers equally many points."""
     low, span = totals.min(), np.ptp(totals) or 1.0
     gaps = np.diff(np.unique(np.round((totals - low) / span, 9))) * span
     step = gaps.min() if len(gaps) else span

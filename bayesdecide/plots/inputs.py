@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterable
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -13,7 +12,7 @@ from ..core.labels import label_array, positions
 from ..fit.fitted import Fit
 
 
-def require_result(result: Any, names: Iterable[str], source: str) -> None:
+def require_result(result: object, names: Iterable[str], source: str) -> None:
     """Raise unless `result` is a Dataset with these variables, as `source` returns it."""
     if not isinstance(result, xr.Dataset):
         raise ValueError(f"Expected the Dataset that {source} returns, not a {_kind(result)}.")
@@ -21,17 +20,17 @@ def require_result(result: Any, names: Iterable[str], source: str) -> None:
         raise ValueError(f"This Dataset lacks {listing(absent)}. Pass what {source} returns.")
 
 
-def require_fit(fit: Any) -> None:
+def require_fit(fit: object) -> None:
     if not isinstance(fit, Fit):
         raise ValueError(f"Expected a Fit, as fit or load returns it, not a {_kind(fit)}.")
 
 
-def require_top(top: Any) -> None:
+def require_top(top: object) -> None:
     if not isinstance(top, Integral) or not 1 <= int(top) <= 100:
         raise ValueError(f"top is {top!r}; give a whole number from 1 to 100.")
 
 
-def find(labels: Any, wanted: Iterable[Any], what: str) -> NDArray[np.intp]:
+def find(labels: Iterable[Hashable], wanted: Iterable[Hashable], what: str) -> NDArray[np.intp]:
     """Return the positions of the `wanted` labels, or raise and list those that there are."""
     labels, wanted = label_array(labels), label_array(wanted)
     found = positions(labels, wanted)
@@ -58,10 +57,10 @@ def case_name(case: xr.Dataset) -> str:
     return f"Case {plain(case['obs'].values[()])}" if "obs" in case.coords else "This case"
 
 
-def spread_rows(rows: int, most: int) -> NDArray[np.intp]:
+def sample_rows(rows: int, most: int) -> NDArray[np.intp]:
     """Choose at most `most` rows, the same ones each time."""
     return np.sort(np.random.default_rng(0).choice(rows, min(rows, most), replace=False))
 
 
-def _kind(value: Any) -> str:
+def _kind(value: object) -> str:
     return type(value).__name__

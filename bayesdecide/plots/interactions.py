@@ -1,10 +1,11 @@
 """How one feature's effect depends on another's value, in a flexible fit."""
 
 from collections.abc import Hashable
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from ..families.flexible.family import Flexible
 from ..families.flexible.fitted import FlexibleFit
@@ -12,17 +13,17 @@ from ..fit.columns import Column
 from ..fit.fitted import Fit
 from ..fit.summaries import Margin
 from ..kernels.intervals import CI_BOUND, Interval
-from .columns import Points
 from .drawing import Panel
+from .feature_grids import FeatureGrid
 from .figures import Plot, figure
 from .inputs import find, require_fit
-from .looks import Target, look
 from .scales import roundest
-from .shapes import Series, draw_shape, feature_points
+from .shapes import EffectLine, draw_shape, feature_points
+from .styles import Target, nth_style
 from .wording import value_text, with_interval
 
-_CHANCES = [0.05, 0.5, 0.95]
-_MOST_LINES = 4
+_QUANTILES = [0.05, 0.5, 0.95]
+_MAX_LINES = 4
 
 
 def plot_interaction(
@@ -30,7 +31,7 @@ def plot_interaction(
     first: Hashable | None = None,
     second: Hashable | None = None,
     *,
-    state: Any = None,
+    state: Hashable = None,
     plot_collection: Plot | None = None,
     backend: str | None = None,
 ) -> Plot:
@@ -73,7 +74,9 @@ def plot_interaction(
     def draw(panel: Panel) -> None:
         # The first two colours stand for the states.
         lines = [
-            Series(data.isel(line=k), look(k)._replace(color=f"C{k + 2}"), value_text(value))
+            EffectLine(
+                data.isel(line=k), nth_style(k)._replace(color=f"C{k + 2}"), value_text(value)
+            )
             for k, value in enumerate(data["line"].values)
         ]
         ci = data["contribution_ci"]
@@ -86,19 +89,24 @@ def plot_interaction(
 
 
 def _strongest_pair(fit: FlexibleFit) -> list[Hashable]:
-    """The feature with the more values goes along the axis."""
+    """Return the pair that interacts most, with the feature that has more values first."""
     top, margins = fit.interactions().isel(pair=0), fit.training.margins()
     names = top["first"].item(), top["second"].item()
-    return sorted(
-        names, key=lambda x: (margins[x].kind == "label", -(len(margins[x].values) or 99))
-    )
+
+    def order(name: Hashable) -> tuple[bool, int]:
+        distinct = len(margins[name].values) or 99  # a continuous column lists no values
+        return margins[name].kind == "label", -distinct
+
+    return sorted(names, key=order)
 
 
-def _joint_effect(fit: FlexibleFit, columns: list[int], along: Points, state: int) -> xr.Dataset:
-    card, margins = cast(Flexible, fit.family), fit.training.margins()
-    first, second = (card.columns[at] for at in columns)
+def _joint_effect(
+    fit: FlexibleFit, columns: list[int], along: FeatureGrid, state: int
+) -> xr.Dataset:
+    family, margins = cast(Flexible, fit.family), fit.training.margins()
+    first, second = (family.columns[at] for at in columns)
     values, kinds = along.values, along.kinds
-    lines, count = _lines(margins[second.name], second), len(kinds)
+    lines, count = _line_values(margins[second.name], second), len(kinds)
     table = {name: x.typed([x.typical] * count * len(lines)) for name, x in margins.items()}
     table |= {first.name: np.repeat(values, len(lines)), second.name: np.tile(lines, count)}
     interval = Interval.resolve()
@@ -119,14 +127,16 @@ def _joint_effect(fit: FlexibleFit, columns: list[int], along: Points, state: in
     )
 
 
-def _lines(margin: Margin, column: Column) -> Any:
+def _line_values(margin: Margin, column: Column) -> NDArray[np.generic]:
     """Choose the values at which the second feature is held."""
-    if column.levels is not None or 0 < len(margin.values) <= _MOST_LINES:
-        values = margin.values[:_MOST_LINES]
+    if column.levels is not None or 0 < len(margin.values) <= _MAX_LINES:
+        values = margin.values[:_MAX_LINES]
         values = values if margin.kind == "label" else sorted(values)
     else:
-        held = margin.quantile(_CHANCES)
+        held = margin.quantile(_QUANTILES)
         held = np.unique(held if np.ptp(held) else margin.quantile([0, 0.5, 1]))
         slack, (least, most) = np.diff(held).min() / 20, margin.quantile([0, 1])
         values = [roundest(max(x - slack, least), min(x + slack, most)) for x in held]
-    return margin.typed(values + [np.nan] * (margin.missing >= _CHANCES[0]))
+    if margin.missing >= _QUANTILES[0]:
+        values = [*values, np.nan]
+    return margin.typed(values)

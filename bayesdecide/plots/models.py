@@ -17,8 +17,8 @@ from ..inference.convergence import convergence_figures
 from .drawing import Panel
 from .figures import Plot, figure, small_panels
 from .inputs import find, require_fit
-from .looks import Look, look
 from .scales import PERCENT
+from .styles import Style, nth_style
 from .wording import wrapped
 
 MOST_COINS = 12
@@ -80,9 +80,9 @@ def _densities(counts: xr.Dataset, alpha: float, beta: float) -> xr.Dataset:
     low, high = np.where(high - low > 0.3, 0, low), np.where(high - low > 0.3, 1, high)
     steps = (np.arange(_STEPS) + 0.5) / _STEPS
     # Each curve's own quantiles resolve it, however narrow it is beside the others.
-    own = [curve.ppf(np.linspace(0.001, 0.999, _STEPS)) for curve in curves.values()]
+    quantiles = [curve.ppf(np.linspace(0.001, 0.999, _STEPS)) for curve in curves.values()]
     edge = (high - low) / (2 * _STEPS)
-    p = np.sort(np.hstack([low + (high - low) * steps, *own]).clip(low + edge, high - edge))
+    p = np.sort(np.hstack([low + (high - low) * steps, *quantiles]).clip(low + edge, high - edge))
     dims = ("coin", "point")
     return xr.Dataset(
         {name: (dims, curve.pdf(p)) for name, curve in curves.items()}, {"p": (dims, p)}
@@ -91,9 +91,9 @@ def _densities(counts: xr.Dataset, alpha: float, beta: float) -> xr.Dataset:
 
 def _draw_coin(panel: Panel, coin: xr.Dataset, name: str) -> None:
     panel.scale("x", PERCENT)
-    panel.band(coin["p"], 0, coin["posterior"], look(0))
+    panel.band(coin["p"], 0, coin["posterior"], nth_style(0))
     for curve, at in {"prior": 2, "likelihood": 1, "posterior": 0}.items():
-        panel.line(coin["p"], coin[curve], look(at), label=curve)
+        panel.line(coin["p"], coin[curve], nth_style(at), label=curve)
     title = f"{name}{coin['heads'].item():,} heads in {coin['tosses'].item():,}"
     panel.describe(x="probability of heads", y="density", title=title, width=30)
 
@@ -128,10 +128,10 @@ def plot_convergence(
     def draw_all(panel: Panel) -> None:
         for at, (word, rows) in enumerate({"pass": passed, "fail": ~passed}.items()):
             if rows.any():
-                own, label = data.isel(parameter=rows), f"{rows.sum():,} {word}"
-                hover = own["parameter"].values.tolist()
+                group, label = data.isel(parameter=rows), f"{rows.sum():,} {word}"
+                hover = group["parameter"].values.tolist()
                 options = {"size": 20, "alpha": 0.6, "label": label, "hover": hover}
-                panel.points(ess[rows], own["r_hat"], look(at), **options)
+                panel.points(ess[rows], group["r_hat"], nth_style(at), **options)
         panel.guide(x=STRICT.ess)
         panel.guide(y=STRICT.r_hat)
         panel.limits("x", 0, reach)
@@ -141,10 +141,8 @@ def plot_convergence(
 
     def draw_worst(panel: Panel) -> None:
         rows = np.arange(worst.sizes["parameter"])
-        for part, style in {
-            "bulk": Look("B1", marker="C5"),
-            "tail": Look("B2", marker="C1"),
-        }.items():
+        styles = {"bulk": Style("B1", marker="C5"), "tail": Style("B2", marker="C1")}
+        for part, style in styles.items():
             panel.points(worst[f"ess_{part}"], rows, style, label=part)
         panel.guide(x=STRICT.ess)
         panel.limits("x", 0, reach)
@@ -160,8 +158,8 @@ def _convergence(posterior: xr.Dataset) -> xr.Dataset:
     names, draws = [], []
     for name, variable in posterior.data_vars.items():
         variable = variable.transpose(..., "chain", "draw")
-        places = product(*(variable[dim].values for dim in variable.dims[:-2]))
-        names += [f"{name}[{', '.join(map(str, at))}]" if at else str(name) for at in places]
+        indices = product(*(variable[dim].values for dim in variable.dims[:-2]))
+        names += [f"{name}[{', '.join(map(str, at))}]" if at else str(name) for at in indices]
         draws.append(variable.values.reshape(-1, *variable.shape[-2:]))
     figures = convergence_figures(np.concatenate(draws, dtype=float))
     variables = zip(("r_hat", "ess_bulk", "ess_tail"), figures, strict=True)

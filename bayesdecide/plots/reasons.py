@@ -1,6 +1,6 @@
 """Why one case got its prediction."""
 
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 import xarray as xr
@@ -10,7 +10,7 @@ from ..fit.fitted import Fit
 from .drawing import Panel, bounds
 from .figures import Plot, figure
 from .inputs import case_name, one_case, require_result, require_top
-from .looks import GUIDE, INK, Target
+from .styles import GUIDE, INK, Target
 from .wording import value_text, with_interval, wrapped
 
 
@@ -18,7 +18,7 @@ def plot_reasons(
     reasons: Fit | xr.Dataset,
     case: Table = None,
     *,
-    state: Any = None,
+    state: Hashable = None,
     top: int = 12,
     plot_collection: Plot | None = None,
     backend: str | None = None,
@@ -46,10 +46,10 @@ def plot_reasons(
     values, names = data["contribution"].values, data["feature"].values
     if "value" in data.coords:
         names = np.array([f"{x} = {y}" for x, y in zip(names, data["value"].values, strict=True)])
-    towards = target.look(at), f"towards {target.states[at]}"
+    towards = target.style(at), f"towards {target.states[at]}"
     away = GUIDE, f"away from {target.states[at]}"
     if len(odds) == 2:
-        away = target.look(1 - at), f"towards {target.states[1 - at]}"
+        away = target.style(1 - at), f"towards {target.states[1 - at]}"
 
     def draw(panel: Panel) -> None:
         rows = np.arange(len(values))

@@ -18,19 +18,23 @@ from ..decision.loss_tables import Loss, abstaining, checked_loss, zero_one_tabl
 from ..fit.columns import Column
 from ..fit.fitted import Fit
 from ..fit.summaries import Margin
-from .columns import few_values, grid
 from .drawing import Panel
+from .feature_grids import few_values, grid
 from .figures import Plot, figure
-from .inputs import find, require_fit, spread_rows
-from .looks import GUIDE, MOST_ACTIONS, Look, Target, loss_looks
+from .inputs import find, require_fit, sample_rows
 from .scales import Scale
+from .styles import GUIDE, MOST_ACTIONS, Style, Target, loss_styles
 from .wording import wrapped
 
-_STEPS, _MOST_POINTS, _SURE = 70, 400, 0.9
+_STEPS, _MAX_POINTS, _SURE = 70, 400, 0.9
 
 
-class _Side(NamedTuple):
-    """An axis: the `values` that are decided, and the `mesh` that is drawn, by the `nearest`."""
+class _GridAxis(NamedTuple):
+    """One axis of the plot.
+
+    Decisions are computed at the `values`. Each point of the drawn `mesh` takes the decision of the
+    `nearest` value. Cases are jittered if the feature has only a few values.
+    """
 
     values: Floats
     mesh: Floats
@@ -40,15 +44,17 @@ class _Side(NamedTuple):
 
     @classmethod
     def of(cls, margin: Margin, column: Column) -> Self:
-        if len(few := np.array(few_values(margin, column))) < 2:
+        few = np.array(few_values(margin, column))
+        if len(few) < 2:
             values, scale = grid(margin, column, _STEPS)
             return cls(values, values, np.arange(_STEPS), scale, 0)
         # No case lies between these values, so each fills a strip.
-        places = (scale := Scale.suiting(few)).place(few)
-        before, after = np.diff(places)[[0, -1]] / 2
-        mesh = np.linspace(places[0] - before, places[-1] + after, 4 * _STEPS)
-        nearest = np.searchsorted((places[1:] + places[:-1]) / 2, mesh)
-        return cls(few, scale.value(mesh), nearest, scale, 0.35 * np.diff(places).min())
+        scale = Scale.for_data(few)
+        coordinates = scale.transform(few)
+        before, after = np.diff(coordinates)[[0, -1]] / 2
+        mesh = np.linspace(coordinates[0] - before, coordinates[-1] + after, 4 * _STEPS)
+        nearest = np.searchsorted((coordinates[1:] + coordinates[:-1]) / 2, mesh)
+        return cls(few, scale.inverse(mesh), nearest, scale, 0.35 * np.diff(coordinates).min())
 
 
 def plot_regions(
@@ -57,7 +63,7 @@ def plot_regions(
     y: Hashable,
     loss: Loss | None = None,
     *,
-    at: Mapping[Hashable, Any] | None = None,
+    at: Mapping[Hashable, object] | None = None,
     prior: Any = None,
     reject_unfamiliar: bool = False,
     plot_collection: Plot | None = None,
@@ -91,21 +97,22 @@ def plot_regions(
     others = [name for name in columns if name not in (x, y)]
     if at:
         find(others, at, "values in at= for")
-    prefix = "" if loss is not None else "cluster " if fit.target is None else "predict "
-    loss = zero_one_table(fit.states) if loss is None else checked_loss(loss)
+    if loss is None:
+        loss, prefix = zero_one_table(fit.states), "cluster " if fit.target is None else "predict "
+    else:
+        loss, prefix = checked_loss(loss), ""
     if "obs" in loss.dims:
         raise ValueError("These costs differ by case. Take one case's, as in loss.isel(obs=0).")
-    sides = [_Side.of(margins[name], columns[name]) for name in (x, y)]
+    sides = [_GridAxis.of(margins[name], columns[name]) for name in (x, y)]
     across, up = np.meshgrid(*(side.values for side in sides), indexing="ij")
-    fixed = {name: margins[name].typed([margins[name].typical])[0] for name in others} | {
-        **(at or {})
-    }
+    fixed = {name: margins[name].typed([margins[name].typical])[0] for name in others}
+    fixed.update(at or {})
     cases = as_table(pd.DataFrame({x: across.ravel(), y: up.ravel(), **fixed}))
     loss = loss.drop_vars("obs", errors="ignore")
     data = fit.decide(cases, loss, prior=prior, reject_unfamiliar=reject_unfamiliar)
     data = data.drop_vars("obs").coarsen(obs=len(sides[1].values)).construct(obs=("x", "y"))
     data = data.assign_coords(x=sides[0].values, y=sides[1].values).assign_attrs(x=x, y=y, at=fixed)
-    styles = loss_looks(loss.mean(find_sample_dims(loss)), Target.of_fit(fit))
+    styles = loss_styles(loss.mean(find_sample_dims(loss)), Target.of_fit(fit))
 
     def draw(panel: Panel) -> None:
         _draw(panel, fit, data, sides, [(f"{prefix}{x}", style) for x, style in styles.items()])
@@ -133,7 +140,11 @@ def _require_axes(fit: Fit, x: Hashable, y: Hashable) -> None:
 
 
 def _draw(
-    panel: Panel, fit: Fit, data: xr.Dataset, sides: list[_Side], actions: list[tuple[str, Look]]
+    panel: Panel,
+    fit: Fit,
+    data: xr.Dataset,
+    sides: list[_GridAxis],
+    actions: list[tuple[str, Style]],
 ) -> None:
     for axis, side in zip("xy", sides, strict=True):
         panel.scale(axis, side.scale)
@@ -144,7 +155,7 @@ def _draw(
     data = data.isel(x=sides[0].nearest, y=sides[1].nearest)
     x, y = (side.mesh for side in sides)
     decided = positions(data["action"].values, data["decision"].values.ravel()).reshape(len(x), -1)
-    _fill(panel, data, panel.places(x, y), decided, [style for _, style in actions])
+    _fill(panel, data, panel.coordinates(x, y), decided, [style for _, style in actions])
     taken = [(at, *pair) for at, pair in enumerate(actions) if (decided == at).any()]
     if len(taken) <= MOST_ACTIONS:  # these bands are only for the legend
         for _, action, style in taken:
@@ -166,8 +177,17 @@ def _draw(
 
 
 def _fill(
-    panel: Panel, data: xr.Dataset, mesh: tuple[Floats, Floats], decided: Any, styles: list[Look]
+    panel: Panel,
+    data: xr.Dataset,
+    mesh: tuple[Floats, Floats],
+    decided: NDArray[np.integer],
+    styles: list[Style],
 ) -> None:
+    """Shade each action's region, darker where it is sure, and draw the boundaries.
+
+    A region is where the action's `lead` over the next best is positive, so its contour at 0 is the
+    boundary.
+    """
     risk, p_best = (data[name].transpose("action", "x", "y").values for name in ("risk", "p_best"))
     risk = np.minimum(risk, 1 + 2 * abs(risk[np.isfinite(risk)]).max())
     if data.attrs.get("reject_unfamiliar"):
@@ -185,18 +205,20 @@ def _fill(
             panel.draw("contour", *mesh, lead, levels=[0], color="B2")
 
 
-def _draw_cases(panel: Panel, fit: Fit, data: xr.Dataset, sides: list[_Side]) -> Floats:
+def _draw_cases(panel: Panel, fit: Fit, data: xr.Dataset, sides: list[_GridAxis]) -> Floats:
     """Draw some training cases, the rarest state on top, and return their (axis, case) values."""
-    cases = fit.data.isel(obs=spread_rows(fit.data.sizes["obs"], _MOST_POINTS))
+    cases = fit.data.isel(obs=sample_rows(fit.data.sizes["obs"], _MAX_POINTS))
     values = np.array([cases[data.attrs[axis]].values for axis in "xy"], dtype=float)
     noise = np.random.default_rng(0).uniform(-1, 1, values.shape)
     for row, side in enumerate(sides):
-        values[row] = side.scale.value(side.scale.place(values[row]) + side.jitter * noise[row])
+        values[row] = side.scale.inverse(
+            side.scale.transform(values[row]) + side.jitter * noise[row]
+        )
     outcome, target = np.full(values.shape[1], -1), Target.of_fit(fit)
     if fit.target is not None:
         outcome = fit.training.outcome(cases, allow_unlabelled=True)
     for at in sorted(np.unique(outcome), key=lambda at: at == target.event):
-        style, label = (target.look(at), target.text(at)) if at >= 0 else (Look("B2"), None)
+        style, label = (target.style(at), target.text(at)) if at >= 0 else (Style("B2"), None)
         x, y = values[:, outcome == at]
         panel.points(x, y, style, size=20, alpha=0.8, width=0, label=label)
     return values[:, ~np.isnan(values).any(axis=0)]

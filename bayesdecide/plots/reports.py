@@ -25,12 +25,12 @@ from .evaluation import (
     plot_roc,
 )
 from .figures import Plot
-from .looks import Target
 from .models import MOST_COINS, plot_coin, plot_convergence
 from .reasons import plot_reasons
 from .regions import axis_features, plot_regions
 from .rules import plot_rule_graph, plot_rules, plot_top_rules
 from .shapes import plot_shapes, strongest_features
+from .styles import Target
 
 type Plots = dict[str, Callable[..., Plot]]
 
@@ -86,9 +86,9 @@ def save_evaluation_plots(
     with warnings.catch_warnings(action="ignore", category=UnfamiliarWarning):  # as evaluating did
         given = predictions(fit, table, prior, reject_unfamiliar, loss)
     plots: Plots = {}
-    two, rarer = len(fit.states) == 2, fit.states[Target.of_fit(fit).event]
+    binary, rarer = len(fit.states) == 2, fit.states[Target.of_fit(fit).event]
     has_threshold = (
-        two and given.costs is not None and len(curves.threshold_actions(given.costs)) == 2
+        binary and given.costs is not None and len(curves.threshold_actions(given.costs)) == 2
     )
 
     def add(name: str, plot: Callable[..., Plot], curve: xr.Dataset) -> None:
@@ -97,9 +97,9 @@ def save_evaluation_plots(
     if given.referred is None or not given.referred.all():
         add("calibration", plot_calibration, curves.calibration(given))
         add("reject_curve", plot_reject_curve, curves.reject_curve(given))
-        if two:
+        if binary:
             add("net_benefit", plot_net_benefit, curves.net_benefit(given, state=rarer))
-        if two and len(set(given.familiar().truth)) == 2:
+        if binary and len(set(given.familiar().truth)) == 2:
             add("roc", plot_roc, curves.roc_curve(given, state=rarer))
         if has_threshold:
             add("approval", plot_approval, curves.approval_curve(given, None, given.costs))
@@ -125,9 +125,8 @@ def _axes(fit: Fit) -> list[Hashable]:
 
 
 def _quiet_reasons(fit: Fit, case: xr.Dataset, backend: str) -> Plot:
-    with warnings.catch_warnings(
-        action="ignore", category=UnfamiliarWarning
-    ):  # deciding has warned
+    # Deciding has warned of an unfamiliar case already.
+    with warnings.catch_warnings(action="ignore", category=UnfamiliarWarning):
         return plot_reasons(fit, case, backend=backend)
 
 

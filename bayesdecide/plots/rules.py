@@ -16,8 +16,8 @@ from ..rules.results import SIDES, on_rule_dim, read_rules, sort_key
 from .drawing import Panel
 from .figures import Plot, figure
 from .inputs import require_top
-from .looks import GUIDE, INK
 from .scales import PERCENT, Scale
+from .styles import GUIDE, INK
 from .wording import number, with_interval, wrapped
 
 _CELLS = 70  # along each axis; rules in one cell would hide each other
@@ -40,7 +40,7 @@ def plot_rules(
     support, confidence, lift = (rules[name].values for name in ("support", "confidence", "lift"))
 
     def draw(panel: Panel) -> None:
-        x = panel.scale("x", Scale(0, 0, percent=True)).place(support)
+        x = panel.scale("x", Scale(0, 0, percent=True)).transform(support)
         panel.scale("y", PERCENT)
         order = np.argsort(-lift, kind="stable")
         cells = _cell(x) * (_CELLS + 1) + _cell(confidence)
@@ -49,9 +49,8 @@ def plot_rules(
         for rows, options in _lift_classes(lift[seen]):
             hover, rows = texts[rows].tolist(), seen[rows]
             panel.points(support[rows], confidence[rows], hover=hover, **options)
-        panel.describe(
-            x="support", y="confidence", title=f"{len(lift):,} rule{'s' * (len(lift) > 1)}"
-        )
+        title = f"{len(lift):,} rules" if len(lift) > 1 else "1 rule"
+        panel.describe(x="support", y="confidence", title=title)
 
     return figure(rules, {"rules": draw}, plot_collection, backend, size=(760, 460), legend="lift")
 
@@ -111,7 +110,10 @@ def plot_rule_graph(
 ) -> Plot:
     """Show the best rules as a graph: from the items on the left, through a rule, to the right.
 
-    The arguments are those of `plot_top_rules`.
+    Parameters
+    ----------
+    rules, top, by
+        As in `plot_top_rules`.
     """
     best = _best(rules, top, by)
     frame = mined_frame(best).reset_index(drop=True)
@@ -171,7 +173,7 @@ def _cell(values: Floats) -> NDArray[np.int64]:
     return ((values - values.min()) / (np.ptp(values) or 1) * _CELLS).astype(np.int64)
 
 
-def _lift_classes(lift: Floats) -> Iterator[tuple[Any, dict[str, Any]]]:
+def _lift_classes(lift: Floats) -> Iterator[tuple[NDArray[np.intp], dict[str, Any]]]:
     """Split rules into up to four classes of lift, which grow in size and darken."""
     cuts = np.unique([float(f"{cut:.3g}") for cut in np.quantile(lift, [0.4, 0.7, 0.9])])
     classes = np.digitize(lift, cuts)
@@ -179,10 +181,8 @@ def _lift_classes(lift: Floats) -> Iterator[tuple[Any, dict[str, Any]]]:
         rows = np.flatnonzero(classes == at)
         label = " to ".join(dict.fromkeys(map(number, (lift[rows].min(), lift[rows].max()))))
         grade = 3 - int(classes.max() - at)
-        yield (
-            rows,
-            {"size": 14 + 18 * grade, "alpha": 0.3 + 0.22 * grade, "width": 0, "label": label},
-        )
+        options = {"size": 14 + 18 * grade, "alpha": 0.3 + 0.22 * grade, "width": 0}
+        yield (rows, options | {"label": label})
 
 
 def _heights(count: int) -> Floats:
@@ -191,5 +191,7 @@ def _heights(count: int) -> Floats:
 
 def _item_heights(links: pd.Series, heights: pd.Series) -> pd.Series:
     """Space the items evenly, ordered by their rules' mean heights, so that few lines cross."""
-    pull = heights[links.index].groupby(links.values, sort=False).mean()
-    return pd.Series(_heights(len(pull)), pull.sort_values(ascending=False, kind="stable").index)
+    mean_heights = heights[links.index].groupby(links.values, sort=False).mean()
+    return pd.Series(
+        _heights(len(mean_heights)), mean_heights.sort_values(ascending=False, kind="stable").index
+    )

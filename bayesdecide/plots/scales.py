@@ -1,18 +1,20 @@
-"""Axes that are linear, logarithmic, or stretched around one value.
+"""Axes that are linear, logarithmic, or stretched around one value by the arcsinh transform.
 
-Values are mapped to places before they are drawn, since arviz-plots has no scales for Plotly.
+Values are transformed to coordinates before they are drawn, since arviz-plots has no scales for
+Plotly.
 """
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ..core.aliases import Floats
 from .wording import tick_text
 
-_CROWDED = 0.52  # a normal sample has 0.3 on a linear axis, and an exponential one 0.5
+_CROWDED = 0.52  # a normal sample's `crowding` on a linear axis is 0.3, an exponential one's 0.5
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Scale:
     percent: bool = False
 
     @classmethod
-    def suiting(cls, values: Floats) -> "Scale":
+    def for_data(cls, values: Floats) -> "Scale":
         """Return a linear scale, unless that crowds these values and another spreads them."""
         distinct, counts = np.unique(values, return_counts=True)
         if len(distinct) < 3:
@@ -37,9 +39,9 @@ class Scale:
         shares = (np.cumsum(weights) - weights / 2) / weights.sum()
 
         def crowding(scale: Scale) -> float:
-            """How far the cases run ahead of the axis or behind it, over any stretch of it."""
-            places = scale.place(distinct)
-            return float(np.ptp((places - places[0]) / np.ptp(places) - shares))
+            """Return Kuiper's distance from the transformed values to a uniform distribution."""
+            coordinates = scale.transform(distinct)
+            return float(np.ptp((coordinates - coordinates[0]) / np.ptp(coordinates) - shares))
 
         def around(origin: float) -> "Scale":
             away = abs(distinct - origin)
@@ -59,8 +61,8 @@ class Scale:
     def is_linear(self) -> bool:
         return self.unit == math.inf
 
-    def place(self, values: Any) -> Floats:
-        """Return where values are drawn: NaN, which is nowhere, for infinities."""
+    def transform(self, values: ArrayLike) -> Floats:
+        """Return the coordinates at which values are drawn. Infinities give NaN, which is not."""
         values = np.atleast_1d(np.asarray(values, dtype=float))
         with np.errstate(divide="ignore", invalid="ignore"):
             if not self.is_linear:
@@ -68,43 +70,49 @@ class Scale:
                 values = np.arcsinh(away / self.unit) if self.unit else np.log10(away)
         return np.where(np.isfinite(values), values, np.nan)
 
-    def value(self, places: Any) -> Floats:
-        """Undo `place`."""
-        places = np.asarray(places, dtype=float)
+    def inverse(self, coordinates: ArrayLike) -> Floats:
+        """Undo `transform`."""
+        coordinates = np.asarray(coordinates, dtype=float)
         if self.is_linear:
-            return places
-        return self.origin + (self.unit * np.sinh(places) if self.unit else 10**places)
+            return coordinates
+        return self.origin + (self.unit * np.sinh(coordinates) if self.unit else 10**coordinates)
 
-    def between(self, low: float, high: float, shares: Any) -> Floats:
+    def between(self, low: float, high: float, shares: ArrayLike) -> Floats:
         """Return the values that lie these shares of the way from one to another."""
-        start, stop = self.place([low, high])
-        return self.value(start + (stop - start) * np.asarray(shares))
+        start, stop = self.transform([low, high])
+        return self.inverse(start + (stop - start) * np.asarray(shares))
 
-    def ticks(self, values: Any, letters: int = 55, most: int = 9) -> Floats:
-        """Return round values that span these, for an axis with room for so many letters.
+    def ticks(self, values: ArrayLike, characters: int = 55, most: int = 9) -> Floats:
+        """Return round values that span these, for an axis so many `characters` long.
 
         A few `values`, more than just the two ends, are their own ticks if there is room.
         """
         values = np.unique(values)
         low, high = values[[0, -1]]
-        start, stop = self.place([low, high])
+        start, stop = self.transform([low, high])
 
-        def fit(ticks: Floats) -> bool:
+        def have_room(ticks: Floats) -> bool:
             widths = np.array([len(text) + 1 for text in self.texts(ticks)])
-            needed = np.maximum((widths[1:] + widths[:-1]) / 2, 0.99 * letters / most)
-            return bool((np.diff(self.place(ticks)) * letters >= needed * (stop - start)).all())
+            needed = np.maximum((widths[1:] + widths[:-1]) / 2, 0.99 * characters / most)
+            return bool(
+                (np.diff(self.transform(ticks)) * characters >= needed * (stop - start)).all()
+            )
 
         if len(values) == 1:
             return np.array([float(f"{low:.4g}")])
-        if len(values) > 2 and fit(values):
+        if len(values) > 2 and have_room(values):
             return values
         chosen = np.zeros(0)
+        # On a nonlinear axis, add the roundest ticks first, each if its label has room.
         for tier in () if self.is_linear else self._tiers(low, high):
-            for tick in tier[abs(self.place(tier) - (start + stop) / 2) <= 0.52 * (stop - start)]:
-                chosen = more if fit(more := np.union1d(chosen, tick)) else chosen
+            inside = abs(self.transform(tier) - (start + stop) / 2) <= 0.52 * (stop - start)
+            for tick in tier[inside]:
+                more = np.union1d(chosen, tick)
+                if have_room(more):
+                    chosen = more
             if len(chosen) > 3:
                 break
-        runs = (run for run in [chosen, *_even_runs(low, high)] if len(run) > 1 and fit(run))
+        runs = (run for run in [chosen, *_even_runs(low, high)] if len(run) > 1 and have_room(run))
         ends = [roundest(*self.between(low, high, part)) for part in ([0, 0.2], [0.8, 1])]
         return next(runs, np.array(ends))
 
@@ -118,7 +126,7 @@ class Scale:
         grouped = not self.is_linear or abs(ticks).max(initial=0) >= 1e4
         return [tick_text(x, grouped=bool(grouped), as_percent=self.percent) for x in ticks]
 
-    def noted(self, name: Any) -> str:
+    def annotate(self, name: Hashable) -> str:
         """Add to an axis' name that it is not linear."""
         if self.is_linear:
             return str(name)

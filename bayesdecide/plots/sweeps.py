@@ -24,11 +24,11 @@ from ..losses.of_points import SHAPES
 from .drawing import Panel, bounds, finite
 from .figures import Plot, figure
 from .inputs import find, require_fit
-from .looks import CHOSEN, INK, MOST_ACTIONS, Look, Target, action_looks, look, loss_looks
 from .scales import PERCENT
+from .styles import CHOSEN, INK, MOST_ACTIONS, Style, Target, action_styles, loss_styles, nth_style
 from .wording import labelled, number, with_interval
 
-_STEPS, _MOST_CASES, _MOST_LINES = 101, 6, 6
+_STEPS, _MAX_CASES, _MAX_LINES = 101, 6, 6
 
 
 def plot_risk_curve(
@@ -41,7 +41,7 @@ def plot_risk_curve(
     do: Hashable | None = None,
     prior: Any = None,
     ci_prob: float | None = None,
-    label: Any = None,
+    label: Hashable = None,
     plot_collection: Plot | None = None,
     backend: str | None = None,
 ) -> Plot:
@@ -68,29 +68,30 @@ def plot_risk_curve(
     """
     require_fit(fit)
     table = as_table(cases)
-    if not 1 <= table.sizes["obs"] <= _MOST_CASES:
+    if not 1 <= table.sizes["obs"] <= _MAX_CASES:
         raise ValueError(
             f"There are {table.sizes['obs']:,} cases, and each gets a curve. Give 1 to 6 of them."
         )
-    ask = partial(fit.decide, table.compute(), loss, do=do, prior=prior, ci_prob=ci_prob)
-    curves = best = ask(actions=_amounts(bounds, actions))
+    decide_cases = partial(fit.decide, table.compute(), loss, do=do, prior=prior, ci_prob=ci_prob)
+    curves = best = decide_cases(actions=_amounts(bounds, actions))
     least = curves["risk"].sel(action=curves["decision"]).values
     if bounds is not None:
         with warnings.catch_warnings(action="ignore", category=UnfamiliarWarning):  # said once
-            best = ask(bounds=bounds)
+            best = decide_cases(bounds=bounds)
         least = best["risk"].values
     data = curves[["risk", "risk_ci"]].assign(decision=best["decision"], least_risk=("obs", least))
     measure, name = Measure.of(least.sum()), _action_name(loss, do)
 
     def draw(panel: Panel) -> None:
         for at, case in enumerate(data["obs"].values):
-            own, style = data.isel(obs=at), panel.series(look(at))
-            risk, ci, top = (measure.sign * own[x] for x in ("risk", "risk_ci", "least_risk"))
-            amount = number(own["decision"].item())
-            text = None if len(least) == 1 else f"case {plain(case)}"
-            text = (named := labelled(label, text)) and f"{named}, best at {amount}"
+            curve, style = data.isel(obs=at), panel.series(nth_style(at))
+            risk, ci, top = (measure.sign * curve[x] for x in ("risk", "risk_ci", "least_risk"))
+            amount = number(curve["decision"].item())
+            text = labelled(label, None if len(least) == 1 else f"case {plain(case)}")
+            if text:
+                text = f"{text}, best at {amount}"
             panel.curve(data["action"], risk, ci, style, label=text)
-            panel.points(own["decision"], top, CHOSEN, size=60)
+            panel.points(curve["decision"], top, CHOSEN, size=60)
         title = f"The best {name}"
         if not text:
             title += f" is {amount}, with an {measure.name} of {number(top.item())}"
@@ -99,7 +100,7 @@ def plot_risk_curve(
     return figure(data, {"risk": draw}, plot_collection, backend, inside=True)
 
 
-def _amounts(bounds: Any, actions: Any) -> Any:
+def _amounts(bounds: Any, actions: Any) -> Floats:
     given = np.array(bounds if actions is None else list(actions))
     listed = given.ndim == 1 and len(given) > 1 and given.dtype.kind in "iuf"
     if (bounds is None) == (actions is None) or not listed or not np.isfinite(given).all():
@@ -110,7 +111,7 @@ def _amounts(bounds: Any, actions: Any) -> Any:
     return np.unique(given if bounds is None else np.linspace(given[0], given[-1], _STEPS))
 
 
-def _action_name(loss: Any, do: Any) -> str:
+def _action_name(loss: Function, do: Hashable) -> str:
     """Call an amount what the model or the loss function calls it."""
     if isinstance(do, str):
         return do
@@ -122,7 +123,7 @@ def _action_name(loss: Any, do: Any) -> str:
 def plot_sensitivity(
     probabilities: Probabilities | None,
     loss: Loss | Function,
-    vary: Any,
+    vary: Hashable,
     values: Sequence[float],
     *,
     plot_collection: Plot | None = None,
@@ -162,44 +163,45 @@ def plot_sensitivity(
     means = [_means(decided(loss_at(value), **options).compute()) for value in grid.tolist()]
     data = xr.concat(means, "value", "all", coords="minimal", compat="override", join="exact")
     data = data.assign_coords(value=grid)
-    measure, one = Measure.of(float(data["least_risk"].sum())), data.attrs["cases"] == 1
+    measure, one_case = Measure.of(float(data["least_risk"].sum())), data.attrs["cases"] == 1
     is_amount = "decision" in data and not 0 < data.sizes.get("action", 0) <= MOST_ACTIONS
     amount = _action_name(loss, options.get("do")) if callable(loss) else "amount"
     typical = None if probabilities is None else loss_at(grid[len(grid) // 2].item())
-    styles = {} if is_amount else _sweep_looks(data, typical)
+    styles = {} if is_amount else _sweep_styles(data, typical)
 
     def draw_risks(panel: Panel) -> None:
         least = measure.sign * data["least_risk"].values
-        if not one or is_amount:
+        if not one_case or is_amount:
             panel.line(grid, least, INK, width=3, label="the best for each" if styles else None)
         for action, style in styles.items():
-            own = data.isel(action=position(data["action"].values, action))
-            if one:
-                panel.band(grid, *bounds(measure.sign * own["risk_ci"]), style)
-            panel.line(grid, measure.sign * own["risk"], style, label=action)
-        title = "Each action" if one else "One action for all, or the best for each"
+            series = data.isel(action=position(data["action"].values, action))
+            if one_case:
+                panel.band(grid, *bounds(measure.sign * series["risk_ci"]), style)
+            panel.line(grid, measure.sign * series["risk"], style, label=action)
+        title = "Each action" if one_case else "One action for all, or the best for each"
         title = title if styles else f"With the best {amount}"
-        risk = with_interval(measure.name, data) if one and styles else measure.name
-        panel.describe(x=name, y=risk + " per case" * (not one), title=title)
+        risk = with_interval(measure.name, data) if one_case and styles else measure.name
+        panel.describe(x=name, y=risk if one_case else f"{risk} per case", title=title)
 
     def draw_decisions(panel: Panel) -> None:
         if is_amount:
             panel.line(grid, data["decision"], panel.series())
-            panel.describe(x=name, y=f"{'mean ' * (not one)}{amount}", title=f"The best {amount}")
+            axis = amount if one_case else f"mean {amount}"
+            panel.describe(x=name, y=axis, title=f"The best {amount}")
             return
         panel.scale("y", PERCENT)
         for action, style in styles.items():
-            own = data.isel(action=position(data["action"].values, action))
-            panel.line(grid, own["p_best" if one else "share"], style)
+            series = data.isel(action=position(data["action"].values, action))
+            panel.line(grid, series["p_best" if one_case else "share"], style)
         panel.limits("y", -0.02, 1.02)
-        share = "probability of being best" if one else "share of the cases"
+        share = "probability of being best" if one_case else "share of the cases"
         panel.describe(x=name, y=share, title="The best action")
 
     panels = {"risk": draw_risks, "decision": draw_decisions}
     return figure(data, panels, plot_collection, backend, size=(1060, 420))
 
 
-def _values(values: Any) -> Floats:
+def _values(values: Sequence[float]) -> Floats:
     grid = np.unique(values)
     if len(grid) < 2 or grid.dtype.kind not in "iuf" or np.isnan(finite(grid)).any():
         raise ValueError(f"values is {listing(grid)}; give two or more finite numbers to try.")
@@ -212,13 +214,15 @@ def _varied(loss: Any, vary: Any) -> tuple[str, Callable[[float], Any]]:
         function, fixed = unwrapped(loss)
         arguments = inspect.signature(SHAPES.get(function, function)).parameters
         free = [x for x in arguments.values() if x.name not in {*fixed, vary}]
-        # A loss still needs the outcome and the action, and what builds a table needs nothing.
+        # A function builds a table if it needs no other argument; a loss needs y and the action.
         builds = function not in SHAPES and all(x.default is not x.empty for x in free)
         skipped = 0 if builds or function in SHAPES else 2
-        if vary not in (names := list(arguments)[skipped:]):
+        names = list(arguments)[skipped:]
+        if vary not in names:
             raise ValueError(f"vary is {vary!r}; the loss has the parameters {listing(names)}.")
-        bind = function if builds else partial(partial, function)
-        return str(vary), lambda value: bind(**fixed | {vary: value})
+        if builds:
+            return str(vary), lambda value: function(**fixed | {vary: value})
+        return str(vary), lambda value: partial(function, **fixed | {vary: value})
     table = checked_loss(loss).astype(float)
     is_cell = isinstance(vary, tuple) and len(vary) == 2
     cell = xr.DataArray(True)
@@ -242,22 +246,22 @@ def _means(result: xr.Dataset) -> xr.Dataset:
     count = result.sizes["action"]
     chosen = positions(result["action"].values, decision.values.ravel())
     risks = result["risk"].transpose(*decision.dims, "action").values.reshape(-1, count)
-    names = ["risk", "p_best", *["risk_ci"] * (decision.size == 1)]
+    names = ["risk", "p_best", "risk_ci"] if decision.size == 1 else ["risk", "p_best"]
     return means.assign(result[names].mean(decision.dims).data_vars).assign(
         least_risk=risks[np.arange(len(chosen)), chosen].mean(),
         share=("action", np.bincount(chosen, minlength=count) / len(chosen)),
     )
 
 
-def _sweep_looks(data: xr.Dataset, loss: Any) -> dict[Any, Look]:
+def _sweep_styles(data: xr.Dataset, loss: object) -> dict[Hashable, Style]:
     """Choose the actions to draw: all, or of many those most often taken."""
-    styles = action_looks(data)
+    styles = action_styles(data)
     if isinstance(loss, xr.DataArray | Mapping):
         costs = checked_loss(loss)
         costs = costs.mean([dim for dim in costs.dims if dim not in ("action", "state")])
-        styles = loss_looks(costs, Target.of_loss(costs))
+        styles = loss_styles(costs, Target.of_loss(costs))
     if len(styles) <= MOST_ACTIONS:
         return styles
     taken = data["share"].sum("value").values
-    often = np.argsort(-taken, kind="stable")[: min(np.count_nonzero(taken), _MOST_LINES)]
-    return action_looks(data.isel(action=np.sort(often)))
+    often = np.argsort(-taken, kind="stable")[: min(np.count_nonzero(taken), _MAX_LINES)]
+    return action_styles(data.isel(action=np.sort(often)))

@@ -15,7 +15,7 @@ from matplotlib import pyplot
 import bayesdecide as bd
 from bayesdecide import plots
 from bayesdecide.plots import reports
-from bayesdecide.plots.looks import action_looks
+from bayesdecide.plots.styles import action_styles
 from bayesdecide.plots.wording import wrapped
 
 PLOTS = [name for name in plots.__all__ if name != "layout"]
@@ -104,7 +104,9 @@ def test_the_active_style_gives_the_colours(loss):
 
 
 def test_five_classes_differ_in_shape_and_reject_takes_no_colour():
-    styles = action_looks(xr.DataArray(np.ones(6), {"action": ["a", "reject", "b", "c", "d", "e"]}))
+    styles = action_styles(
+        xr.DataArray(np.ones(6), {"action": ["a", "reject", "b", "c", "d", "e"]})
+    )
     assert len({style.marker for style in styles.values()}) == 6
     assert [style.color for style in styles.values()] == ["C0", "B3", "C1", "C2", "C3", "C4"]
 

@@ -9,7 +9,7 @@ from scipy import stats
 
 import bayesdecide as bd
 from bayesdecide import plots
-from bayesdecide.plots.looks import NEUTRAL, action_looks
+from bayesdecide.plots.styles import NEUTRAL, action_styles
 
 Y, CHANCES = [0, 0, 1, 0, 1, 1], {1: [0.2, 0.2, 0.2, 0.7, 0.7, 0.7]}
 
@@ -231,7 +231,7 @@ def test_the_action_that_abstains_is_the_grey_one():
     costs = {"reject": {0: 1, 1: 0}, "accept": {0: 0, 1: 5}, "refer": 0.5}
     loss = bd.loss_table(costs, abstain="refer")
     for plot in (plots.plot_risk(loss), plots.plot_case(bd.decide({1: 0.3}, loss))):
-        assert [x == NEUTRAL for x in action_looks(plot.data).values()] == [False, False, True]
+        assert [x == NEUTRAL for x in action_styles(plot.data).values()] == [False, False, True]
 
 
 def test_many_actions_are_a_curve_or_the_best_few(marks):
