@@ -34,27 +34,33 @@ def plot_sample_size(
     Parameters
     ----------
     study : Dataset
-        From `sample_size`.
+        From `sample_size`, or some of its sizes.
     label : optional
         The study's name in the legend.
     """
     require_result(study, ["net_gain", "net_gain_mcse", "best_n"], "sample_size")
-    tried = study.isel(n=study["n"].values > 0).sortby("n")
+    sizes = study if "n" in study.dims else study.expand_dims("n")
+    tried = sizes.isel(n=sizes["n"].values > 0).dropna("n", subset=["net_gain"]).sortby("n")
     if not tried.sizes["n"]:
         raise ValueError("No study was tried. Give sample_size some sizes above 0 as n=.")
-    best, gain, error = study["best_n"].item(), tried["net_gain"], 2 * tried["net_gain_mcse"]
+    best = int(study["best_n"].max())  # ``where`` repeats it along n, as a float
+    gain, error = tried["net_gain"], 2 * tried["net_gain_mcse"]
 
     def draw(panel: Panel) -> None:
         panel.scale("x", LOG)
         x, style = tried["n"], panel.series()
         panel.band(x, gain - error, gain + error, style)
-        panel.line(x, gain, style, label=label)
+        draw_gain = panel.line if len(x) > 1 else panel.points
+        draw_gain(x, gain, style, label=label)
         panel.guide(y=0)
-        title = "No study is worth its cost"
-        if best > 0:
-            most = study["net_gain"].sel(n=best).item()
+        if best == 0:
+            title = "No study is worth its cost"
+        elif best in x:
+            most = gain.sel(n=best).item()
             panel.points(best, most, CHOSEN, size=70)
             title = f"The best size is {best:,}, which gains {number(most)}"
+        else:
+            title = f"The best size is {best:,}, which is not shown"
         panel.describe(x="sample size", y="expected net gain", title=title)
 
     return figure(study, {"net_gain": draw}, plot_collection, backend, inside=True)

@@ -165,6 +165,22 @@ def test_the_best_sample_size_is_marked(marks):
     assert 10 ** marks(plot, "scatter")[-1]["x"] == pytest.approx(study["best_n"].item())
 
 
+def test_some_sizes_of_a_study_mark_the_best_only_if_it_is_among_them(marks):
+    study = xr.Dataset(
+        {"net_gain": ("n", [0, 2, 7, 3.0]), "net_gain_mcse": ("n", np.full(4, 0.1)), "best_n": 10},
+        {"n": [0, 1, 10, 100]},
+    )
+    for some, title, dots in [
+        (study.sel(n=[1, 100]), "which is not shown", []),
+        (study.where(study.n != 10), "which is not shown", []),
+        (study.sel(n=100), "which is not shown", [100]),
+        (study.where(study.n > 1, drop=True), "which gains 7", [10]),
+    ]:
+        plot = plots.plot_sample_size(some)
+        assert marks(plot, "title")[0]["string"] == f"The best size is 10, {title}"
+        assert [10 ** mark["x"].item() for mark in marks(plot, "scatter")] == pytest.approx(dots)
+
+
 def test_a_books_bars_are_binomial_and_its_tail_starts_at_the_value_at_risk(loss, marks):
     book = bd.portfolio({"bad": np.full(8, 0.125)}, loss, "approve", books=20_000, seed=1)
     body, tail = marks(plots.plot_portfolio(book), "fill_between_y")
