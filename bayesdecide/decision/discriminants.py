@@ -1,27 +1,28 @@
 """Discriminant functions, and the bands of probability in which each action wins."""
 
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import xarray as xr
 
 from ..core.aliases import Floats
+from ..core.blocks import run_blocks
 from ..core.errors import listing, plain
-from ..core.partitions import Partitions
 from ..core.probabilities import Probabilities
 from ..core.samples import SampleDims, find_sample_dims
 from .bayes_action import decide
-from .loss_tables import Loss, checked_loss, tie_order, zero_one_table
-from .probabilities import as_predictive, chunked_cases
+from .loss_tables import Loss, checked_loss, zero_one_table
+from .mean_risks import bayes_actions, on_priced_cases, read_means, require_allowed
+from .pairing import price_states
+from .probabilities import as_predictive
+from .state_pricing import StatePricing
 
 
 def discriminant(
     probabilities: Probabilities,
     loss: Loss | None = None,
     *,
-    states: Sequence[Any] | None = None,
+    states: Sequence[object] | None = None,
     sample_dims: SampleDims = None,
 ) -> xr.DataArray:
     """Return functions whose largest is the choice: g = P(k|x), or with a loss g = -R(a|x).
@@ -46,38 +47,49 @@ def discriminant(
     >>> g.values, g.attrs["positive"]
     (array([-0.5,  1. ]), 'approve')
     """
-    if loss is None:
-        cases = as_predictive(probabilities, states=states, sample_dims=sample_dims)
-        free = zero_one_table(cases.layout["state"]).isel(action=[0])
-        dim, scores = "state", decide(cases, free)["probability"]
-    else:
-        dim, loss = "action", checked_loss(loss, lazy=True)
-        probabilities = of_fixed_states(probabilities, loss, states, sample_dims)[0]
-        scores = decide(probabilities, loss, states=states, sample_dims=sample_dims)["risk"]
-    if scores.sizes[dim] != 2:
-        return (scores if loss is None else 0 - scores).rename("discriminant")
-    first, second = (scores.isel({dim: at}, drop=True) for at in range(2))
-    gap = first - second if loss is None else second - first
-    positive, negative = map(plain, scores[dim].values)
-    gap = gap.rename("discriminant").assign_attrs(positive=positive, negative=negative)
-    return gap if loss is None else gap.assign_attrs(tie=(positive, negative)[tie_order(scores)[0]])
+    if loss is not None:
+        loss = checked_loss(loss, lazy=True)
+        return on_priced_cases(_of_actions, probabilities, loss, states, sample_dims)
+    cases = as_predictive(probabilities, states=states, sample_dims=sample_dims)
+    any_loss = zero_one_table(cases.layout["state"]).isel(action=[0])
+    pricing = price_states(cases, any_loss, None, None)
+    states_dim = xr.DataArray(pricing.states, {"state": pricing.states})
+    return _collected(pricing, states_dim, lambda rows: pricing.means(rows)[0].T)
 
 
-def of_fixed_states(
-    probabilities: Probabilities,
-    loss: xr.DataArray,
-    states: Sequence[Any] | None,
-    sample_dims: SampleDims,
-) -> tuple[Probabilities, float]:
-    """Return probabilities of states that no action changes, and their precision, or raise.
+def _of_actions(pricing: StatePricing) -> xr.DataArray:
+    as_listed = np.argsort(pricing.precedence)
 
-    Those that are chunked stay so.
-    """
-    read = partial(as_predictive, loss=loss, states=states, sample_dims=sample_dims)
-    if chunked := chunked_cases(probabilities, loss, states):
-        return probabilities, Partitions(chunked[0]).on_no_rows(read).precision
-    predictive = read(probabilities)
-    return predictive, predictive.precision
+    def negative_risks(rows: slice) -> Floats:
+        found = bayes_actions(*read_means(pricing, rows), pricing.precision)
+        require_allowed(pricing, rows, found)
+        return 0 - found.risks[as_listed]  # unlike a minus sign, this gives no -0.0
+
+    result = _collected(pricing, pricing.actions, negative_risks)
+    return result.assign_attrs(tie=plain(pricing.ordered[0])) if len(as_listed) == 2 else result
+
+
+def _collected(
+    pricing: StatePricing, choices: xr.DataArray, read: Callable[[slice], Floats]
+) -> xr.DataArray:
+    """Label the (choice, case) values that `read` gives, or for two choices their difference."""
+    cases, two = pricing.cases, choices.size == 2
+    values = np.empty((1 if two else choices.size, pricing.count))
+
+    def fill(rows: slice) -> None:
+        block = read(rows)
+        values[:, rows] = block[0] - block[1] if two else block
+
+    run_blocks(fill, pricing.blocks(), label="Deciding")
+    if two:
+        positive, negative = map(plain, choices.values)
+        attrs = {"positive": positive, "negative": negative}
+        difference = values.reshape(cases.shape)
+        return xr.DataArray(difference, cases.coords, cases.dims, "discriminant", attrs)
+    each = values.T.reshape(*cases.shape, choices.size)
+    result = xr.DataArray(each, cases.coords, (*cases.dims, *choices.dims), "discriminant")
+    labels = {name: x.variable for name, x in choices.coords.items() if x.dims}
+    return result.assign_coords(labels)
 
 
 def thresholds(loss: Loss, *, sample_dims: SampleDims = None) -> xr.Dataset:
@@ -115,22 +127,26 @@ def thresholds(loss: Loss, *, sample_dims: SampleDims = None) -> xr.Dataset:
     loss = loss.astype(float).mean(find_sample_dims(loss, named=sample_dims))
     loss = loss.transpose(..., "action", "state").drop_attrs()
     lower, upper = (loss.copy(data=ends) for ends in _bands(loss.values))
-    # `decide` has the last word, which settles ties and actions that are beaten everywhere.
+    # An action wins if `decide` takes it in the middle of its own band. That settles ties, and
+    # actions that are beaten everywhere.
     middle = ((lower + upper) / 2).reset_coords(drop=True).rename(action="candidate")
-    middle = middle.copy(data=np.stack([1 - middle[..., 1], middle[..., 1]], axis=-1))
-    wins = decide(middle, loss)["decision"].rename(candidate="action") == loss["action"]
+    second = middle.values[..., 1]
+    probabilities = middle.copy(data=np.stack([1 - second, second], axis=-1))
+    wins = decide(probabilities, loss)["decision"].rename(candidate="action") == loss["action"]
     return xr.Dataset({"lower": np.minimum(lower, upper), "upper": upper}).where(wins)
 
 
 def _bands(costs: Floats) -> tuple[Floats, Floats]:
-    """Return the ends over (..., action, state). They cross if the band is empty."""
+    """Return the lower and upper ends over (..., action, state). An empty band's are reversed."""
     forbidden = np.isinf(costs)
     finite = np.where(forbidden.any(axis=-1, keepdims=True), np.nan, costs)
-    here = finite[..., :, None, :] - finite[..., None, :, :]  # (..., action, rival, state)
-    there = here[..., ::-1]
+    # What an action costs beyond each rival, over (..., action, rival, state).
+    in_state = finite[..., :, None, :] - finite[..., None, :, :]
+    in_other = in_state[..., ::-1]
     with np.errstate(divide="ignore", invalid="ignore"):
-        crossing = there / (there - here)
-    lower = np.where(here < there, crossing, 0).max(axis=-2).clip(0, 1)
-    upper = np.where(here > there, crossing, 1).min(axis=-2).clip(0, 1)
-    # An action that one state forbids is open only where the other state is certain.
-    return np.where(forbidden[..., ::-1], 1, lower) + 0.0, np.where(forbidden, 0, upper) + 0.0
+        crossing = in_other / (in_other - in_state)
+    lower = np.where(in_state < in_other, crossing, 0).max(axis=-2).clip(0, 1)
+    upper = np.where(in_state > in_other, crossing, 1).min(axis=-2).clip(0, 1)
+    # An action that one state forbids is allowed only where the other state is certain.
+    lower, upper = np.where(forbidden[..., ::-1], 1, lower), np.where(forbidden, 0, upper)
+    return lower + 0.0, upper + 0.0  # which turns -0.0 into 0.0

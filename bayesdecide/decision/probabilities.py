@@ -98,7 +98,9 @@ def _of_array(array: xr.DataArray, samples: dict[Any, int]) -> StatePredictive:
 
     def read(rows: slice) -> Floats:
         block = copy(rows)
-        return block if _all_valid(block) else require_probabilities(block, rows, array)
+        # The check is quickest along its last axis, and treats cases and draws alike.
+        valid = _all_valid(block.T if block.shape[2] == 1 else block)
+        return block if valid else require_probabilities(block, rows, array)
 
     layout = empty_layout(samples, coords_within(array, samples)) if samples else None
     return StatePredictive(

@@ -1,36 +1,38 @@
 """How far one cost may move before a decision changes."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike, NDArray
 
+from ..core.aliases import Floats
 from ..core.arrays import as_array, with_obs
 from ..core.blocks import run_blocks
 from ..core.errors import listing
 from ..core.labels import match, position
+from ..core.layouts import block_reader, coords_within
 from ..core.probabilities import Probabilities
 from ..core.samples import SampleDims, find_sample_dims
-from .bayes_action import decide
-from .discriminants import of_fixed_states
-from .loss_tables import Loss, checked_loss, tie_order
-from .pairing import price_states
-from .probabilities import as_predictive
+from ..kernels.compiling import kernel
+from .loss_tables import Loss, checked_loss
+from .mean_risks import bayes_actions, on_priced_cases, read_means, require_allowed
+from .state_pricing import StatePricing
 
-_LAST_RESORT = 1e300  # a cost that loses to every action but a forbidden one
+type Positions = NDArray[np.intp]
 
 
 def sensitivity(
     probabilities: Probabilities,
     loss: Loss,
-    action: Any,
-    state: Any = None,
+    action: object,
+    state: object = None,
     *,
-    at: Any = None,
-    states: Sequence[Any] | None = None,
+    at: ArrayLike | None = None,
+    states: Sequence[object] | None = None,
     sample_dims: SampleDims = None,
 ) -> xr.Dataset:
     """Return the range of the cost loss(action, state) over which each decision stands.
@@ -67,89 +69,123 @@ def sensitivity(
     (array([-inf,   4.]), array([ 9., inf]), array([False,  True]))
     """
     loss = checked_loss(loss)
-    probabilities, precision = of_fixed_states(probabilities, loss, states, sample_dims)
-    # Actions go by their place in a tie, since labels are slow to compare and to select.
-    loss = loss.isel(action=tie_order(loss))
-    actions, varied = loss["action"].values, _position(loss, "action", action)
-    loss = loss.drop_vars("abstain", errors="ignore").assign_coords(action=range(len(actions)))
-    row = loss["action"] == varied
-    cell = row & _varied_states(loss.isel(action=varied), action, state)
-
-    def decided(table: xr.DataArray, *names: str) -> xr.Dataset:
-        result = decide(probabilities, table, states=states, sample_dims=sample_dims)
-        return result[list(names)].compute()
-
-    free = decided(loss.where(~cell, 0), "risk", "probability")
-    mean = free["probability"]
-    chance = 1.0 if state is None else mean.isel(state=_position(mean, "state", state), drop=True)
-    if any(dim not in ("action", *mean.dims) for dim in loss.dims):
-        # Draws of costs may move with the probabilities, so only their risks can stand for them.
-        sure, decision = free["risk"], decided(loss, "decision")["decision"]
-    else:
-        sure, decision = loss.where(~cell, 0), _chosen(mean, precision, loss)
-    rival = _chosen(mean, precision, xr.where(row | cell, _LAST_RESORT, sure))
-    rest, risks = free["risk"].isel(action=varied, drop=True), free["risk"].values
-    rival_risk = rival.copy(data=np.take_along_axis(risks, rival.values[..., None], -1)[..., 0])
-    movable = (chance > 0) & (rival != varied) & np.isfinite(rest)
-    turn, taken = (rival_risk.where(movable) - rest) / chance, decision == varied
-    rival = rival.where(taken, decision)
-
-    def labelled(places: xr.DataArray) -> xr.DataArray:
-        return places.copy(data=actions[places.values.ravel()].reshape(places.shape))
-
-    result = xr.Dataset(
-        {
-            "decision": labelled(decision),
-            "lower": turn.where(movable & ~taken, -np.inf),
-            "upper": turn.where(movable & taken, np.inf),
-            "alternative": labelled(rival.where(taken, varied).where(movable, decision)),
-        }
-    )
-    if at is None:
-        return result
-    cost = match(_trial_costs(at), decision, names=("at", "the cases"))
-    cost = cost.mean(find_sample_dims(cost))
-    tried = mean.expand_dims({dim: cost[dim] for dim in cost.dims if dim not in mean.dims})
-    new = _chosen(tried.transpose(*mean.dims, ...), precision, sure + xr.where(cell, cost, 0))
-    return result.assign(new_decision=labelled(new), flips=new != decision)
-
-
-def _chosen(mean: xr.DataArray, precision: float, table: xr.DataArray) -> xr.DataArray:
-    """Return what `decide` would choose, from mean probabilities, without predicting again."""
-    predictive = replace(as_predictive(mean, sample_dims=[]), precision=precision)
-    priced = price_states(predictive, table, None, [])
-    best = np.empty(priced.count, np.intp)
-
-    def choose(rows: slice) -> None:
-        best[rows] = priced.choose(rows)
-
-    run_blocks(choose, priced.blocks())
-    return priced.cases.copy(data=best.reshape(priced.cases.shape))
-
-
-def _varied_states(costs: xr.DataArray, action: Any, state: Any) -> xr.DataArray:
-    """Return a mask of the states in which an action's cost is varied."""
-    mask = xr.DataArray(np.full(costs.sizes["state"], state is None), [costs.indexes["state"]])
-    if state is not None:
-        mask[_position(costs, "state", state)] = True
-    elif (costs.min("state") != costs.max("state")).any():
+    costs = loss.isel(action=_position(loss["action"].values, "action", action))
+    if state is None and (costs.min("state") != costs.max("state")).any():
         raise ValueError(
             f"The cost of {action!r} depends on the state. Say which of "
             f"{listing(costs['state'].values)} to vary with state=."
         )
-    return mask
+    trials = None if at is None else _trial_costs(at)
+    analyse = partial(_analyse, action, state)
+    return on_priced_cases(analyse, probabilities, loss, states, sample_dims, trials).compute()
 
 
-def _position(array: xr.DataArray, dim: str, label: Any) -> int:
-    labels = array[dim].values
+def _analyse(
+    action: object, state: object, pricing: StatePricing, trials: xr.DataArray | None
+) -> xr.Dataset:
+    varied = _position(pricing.ordered, "action", action)
+    in_states = slice(None) if state is None else _position(pricing.states, "state", state)
+    decision, alternative = np.empty((2, pricing.count), np.intp)
+    lower, upper = np.empty((2, pricing.count))
+
+    def fill(rows: slice) -> None:
+        probabilities, costs = read_means(pricing, rows)
+        choose = partial(bayes_actions, probabilities, precision=pricing.precision)
+        found = choose(costs)
+        require_allowed(pricing, rows, found)
+        decision[rows] = found.best
+        rival = choose(_with_cost(costs, varied, slice(None), np.inf))
+        rest = choose(_with_cost(costs[[varied]], 0, in_states, 0.0)).least
+        slope = np.ones(len(rest)) if state is None else probabilities[in_states]
+        written = lower[rows], upper[rows], alternative[rows]
+        _ranges(varied, found.best, rival.best, rival.least, rest, slope, *written)
+
+    run_blocks(fill, pricing.blocks(), label="Deciding")
+    cases, labels = pricing.cases, pricing.ordered
+    columns = {
+        "decision": labels.take(decision),
+        "lower": lower,
+        "upper": upper,
+        "alternative": labels.take(alternative),
+    }
+    variables = {name: (cases.dims, x.reshape(cases.shape)) for name, x in columns.items()}
+    result = xr.Dataset(variables, cases.coords)
+    if trials is None:
+        return result
+    new = _decide_at(match(trials, cases, names=("at", "the cases")), pricing, varied, in_states)
+    return result.assign(
+        new_decision=new.copy(data=labels.take(new.values.ravel()).reshape(new.shape)),
+        flips=new != xr.Variable(cases.dims, decision.reshape(cases.shape)),
+    )
+
+
+def _decide_at(
+    trials: xr.DataArray, pricing: StatePricing, varied: int, in_states: int | slice
+) -> xr.DataArray:
+    """Return the position of the Bayes action for each case and each cost that is tried."""
+    sizes = {dim: size for dim, size in trials.sizes.items() if dim not in pricing.case_sizes}
+    read_trials = block_reader(trials, pricing.case_sizes, list(sizes), {})
+    best = np.empty((pricing.count, math.prod(sizes.values())), np.intp)
+
+    def fill(rows: slice) -> None:
+        probabilities, costs = read_means(pricing, rows)
+        for trial, cost in enumerate(read_trials(rows).reshape(-1, best.shape[1]).T):
+            changed = _with_cost(costs, varied, in_states, cost)
+            found = bayes_actions(probabilities, changed, pricing.precision)
+            require_allowed(pricing, rows, found)
+            best[rows, trial] = found.best
+
+    run_blocks(fill, pricing.blocks(), label="Deciding")
+    dims = pricing.case_sizes | sizes
+    return xr.DataArray(
+        best.reshape(tuple(dims.values())), coords_within(trials, sizes), list(dims)
+    )
+
+
+def _with_cost(costs: Floats, action: int, states: int | slice, cost: float | Floats) -> Floats:
+    """Copy (action, state, case) costs, and put in one cost for all cases or one for each."""
+    changed = np.empty((*costs.shape[:2], max(costs.shape[2], np.size(cost))))
+    changed[:] = costs
+    changed[action, states] = cost
+    return changed
+
+
+@kernel
+def _ranges(
+    varied: int,
+    decision: Positions,
+    rival: Positions,  # the best of the other actions
+    rival_risk: Floats,
+    rest: Floats,  # the varied action's risk is rest + slope * cost
+    slope: Floats,
+    lower: Floats,  # this and the next two: written
+    upper: Floats,
+    alternative: Positions,
+) -> None:
+    for case in range(len(decision)):
+        can_change = (slope[case] > 0) & (rival_risk[case] < np.inf) & (rest[case] < np.inf)
+        break_even = (rival_risk[case] - rest[case]) / slope[case]
+        taken = decision[case] == varied
+        lower[case] = break_even if can_change & (not taken) else -np.inf
+        upper[case] = break_even if can_change & taken else np.inf
+        other = rival[case] if taken else varied
+        alternative[case] = other if can_change else decision[case]
+
+
+def _position(labels: NDArray[np.generic], dim: str, label: object) -> int:
     if (at := position(labels, label)) < 0:
         raise ValueError(f"The loss table has no {dim} {label!r}; it has {listing(labels)}.")
     return at
 
 
-def _trial_costs(at: Any) -> xr.DataArray:
+def _trial_costs(at: ArrayLike) -> xr.DataArray:
+    """Label the costs to try, and average any draws of them."""
     if isinstance(at, pd.Series):
-        at = as_array(at, "the values", "obs")
-    elif not isinstance(at, xr.DataArray):
-        at = xr.DataArray(np.asarray(at), [("at", np.asarray(at))] if np.ndim(at) == 1 else None)
-    return checked_loss(with_obs(at), ())
+        costs = as_array(at, "the values", "obs")
+    elif isinstance(at, xr.DataArray):
+        costs = with_obs(at)
+    else:
+        values = np.asarray(at)
+        costs = xr.DataArray(values, [("at", values)] if values.ndim == 1 else None)
+    costs = checked_loss(costs, ())
+    return costs.mean(find_sample_dims(costs))

@@ -59,15 +59,20 @@ class StatePricing(ListedPricing):
 
     def forecast(self, rows: slice, weights: Floats | None) -> tuple[NDArray[np.int64], Floats]:
         """Return what `choose` does, and the (case, state) mean probabilities behind it."""
+        mean, costs = self.means(rows, weights)
+        return self._least(rows, mean, costs), mean
+
+    def means(self, rows: slice, weights: Floats | None = None) -> tuple[Floats, Floats]:
+        """Average `read` over the draws, in such a way that the product is still the risk."""
         probabilities, costs = self.read(rows)
-        mean = average(probabilities, weights)
+        mean = probabilities[..., 0] if self.draws == 1 else average(probabilities, weights)
         if costs.shape[-1] == 1:
-            return self._least(rows, mean, costs[..., 0]), mean
-        # The mean cost given each state, so that its product with the mean probability is the risk.
+            return mean, costs[..., 0]
+        # Costs may move with the probabilities, so take the mean cost given each state.
         chances = probabilities[:, None]
         with np.errstate(invalid="ignore"):
             given = average(chances * np.where(chances > 0, costs, 0), weights) / mean[:, None]
-        return self._least(rows, mean, np.where(mean[:, None] > 0, given, 0)), mean
+        return mean, np.where(mean[:, None] > 0, given, 0)
 
     def charge(self, rows: slice, choices: NDArray[Any], outcome: NDArray[Any]) -> Floats:
         costs = self.costs(rows).mean(axis=-1)

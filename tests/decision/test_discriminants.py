@@ -71,3 +71,20 @@ def test_the_named_abstention_wins_a_tie():
     assert_allclose(bands(loss, "b"), [[np.nan, np.nan], [0, 0.1], [0.1, 1]])
     g = bd.discriminant({"a": np.float32([0.9])}, loss.sel(action=["go", "refer"]))
     assert (g.item(), g.attrs["tie"]) == (0, "refer")
+
+
+@pytest.mark.parametrize("by_case", [False, True])
+@pytest.mark.parametrize("chunks", [None, 25_000])
+def test_risks_and_ties_are_those_of_exact_arithmetic_in_every_block(by_case, chunks):
+    rng, cases = np.random.default_rng(1), 70_000
+    tenths = rng.multinomial(10, [1 / 3] * 3, cases)
+    costs = rng.integers(0, 4, (cases if by_case else 1, 3, 3))
+    exact = (costs * tenths[:, None]).sum(axis=-1)
+    labels = {"action": list("abc"), "state": list("xyz")}
+    loss = xr.DataArray(costs / 10, labels, ("obs", "action", "state")).squeeze()
+    p = xr.DataArray(np.float32(tenths / 10), {"state": labels["state"]}, ("obs", "state"))
+    g = bd.discriminant(p.chunk(obs=chunks) if chunks else p, loss)
+    assert (g.chunks is None) == (chunks is None)
+    g = g.values
+    assert_allclose(g, -exact / 100, rtol=1e-6)
+    assert ((g == g.max(axis=1)[:, None]) == (exact == exact.min(axis=1)[:, None])).all()

@@ -86,3 +86,18 @@ def test_other_costs_may_move_with_the_probabilities():
     assert result.upper == pytest.approx(2.5)
     assert result.new_decision.values.tolist() == ["refuse", "lend"]
     assert bd.sensitivity({1: bad}, loss, "lend", "1").lower == pytest.approx(2 / 0.3)
+
+
+@pytest.mark.parametrize("chunks", [None, 50_000])
+def test_each_of_many_cases_meets_its_own_costs(chunks):
+    bad, gain, tried = np.random.default_rng(1).uniform(0.01, 0.99, (3, 120_000))
+    loss = bd.loss_table({"approve": {"good": 0, "bad": 2}, "decline": {"good": gain, "bad": 0}})
+    p = xr.DataArray(bad, dims="obs")
+    at = xr.DataArray(tried, dims="obs")
+    result = bd.sensitivity(
+        {"bad": p.chunk(obs=chunks) if chunks else p}, loss, "approve", "bad", at=at
+    )
+    break_even = gain * (1 - bad) / bad
+    np.testing.assert_allclose(np.where(break_even > 2, result.upper, result.lower), break_even)
+    assert ((result.alternative == "decline") == (break_even > 2)).all()
+    assert (result.flips == ((break_even > 2) != (break_even > tried))).all()

@@ -1,0 +1,129 @@
+"""The Bayes action and the risks alone, for calls that need nothing else of `decide`.
+
+Cases lie on the last axis here, so that the loops run over many of them at once.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from ..core.aliases import Floats
+from ..core.partitions import Partitions
+from ..core.probabilities import Probabilities
+from ..core.samples import SampleDims
+from ..kernels.compiling import kernel
+from .pairing import price_states
+from .probabilities import chunked_cases
+from .risk_kernel import expect, first_least, level_ties, rounding
+from .state_pricing import StatePricing
+
+
+class BayesActions(NamedTuple):
+    """Each case's `best` action and its `least` risk, and all the `risks` over (action, case)."""
+
+    best: NDArray[np.intp]
+    least: Floats
+    risks: Floats
+
+
+def on_priced_cases[T: (xr.Dataset, xr.DataArray)](
+    function: Callable[..., T],
+    probabilities: Probabilities,
+    loss: xr.DataArray,
+    states: Sequence[object] | None,
+    sample_dims: SampleDims,
+    *others: xr.DataArray | None,
+) -> T:
+    """Return ``function(pricing, *others)``, lazily if the cases are chunked."""
+    if chunked := chunked_cases(probabilities, loss, states):
+        cases, rows = chunked
+        each = partial(_price_and_call, function, None, sample_dims)
+        return Partitions(cases, loss, *others, rows=rows).lazily(each)
+    return _price_and_call(function, states, sample_dims, probabilities, loss, *others)
+
+
+def _price_and_call[T](
+    function: Callable[..., T],
+    states: Sequence[object] | None,
+    sample_dims: SampleDims,
+    probabilities: Probabilities,
+    loss: xr.DataArray,
+    *others: xr.DataArray | None,
+) -> T:
+    return function(price_states(probabilities, loss, states, sample_dims), *others)
+
+
+def read_means(pricing: StatePricing, rows: slice) -> tuple[Floats, Floats]:
+    """Return `StatePricing.means` as (state, case) probabilities and (action, state, case) costs.
+
+    An axis of one case stands for all.
+    """
+    probabilities, costs = pricing.means(rows)
+    probabilities = np.broadcast_to(probabilities, (rows.stop - rows.start, costs.shape[-1]))
+    return np.array(probabilities.T, order="C"), np.array(costs.transpose(1, 2, 0), order="C")
+
+
+def bayes_actions(probabilities: Floats, costs: Floats, precision: float) -> BayesActions:
+    """Choose as `decide` does, from arrays in the shapes of `read_means`."""
+    cases = probabilities.shape[1]
+    found = BayesActions(np.empty(cases, np.intp), np.empty(cases), np.empty((len(costs), cases)))
+    largest = np.abs(costs).max(initial=0, where=costs < np.inf)
+    _choose(probabilities, costs, precision, largest, *found)
+    return found
+
+
+def require_allowed(pricing: StatePricing, rows: slice, found: BayesActions) -> None:
+    """Raise if every action is forbidden for one of these cases."""
+    if found.least.max() == np.inf:
+        pricing.require_open(np.isinf(found.risks.T), rows.start)
+
+
+@kernel
+def _choose(
+    probabilities: Floats,
+    costs: Floats,
+    precision: float,
+    largest: float,  # of the finite costs, in size
+    best: NDArray[np.intp],  # this and the rest: written
+    least: Floats,
+    risks: Floats,
+) -> None:
+    states, cases = probabilities.shape
+    runner_up = np.full(cases, np.inf)
+    best[:], least[:] = 0, np.inf
+    for action in range(len(costs)):
+        own = risks[action]
+        expect(probabilities, costs[action], own)
+        if costs.shape[2] > 1:
+            _keep_constant_costs(costs[action], own)
+        for case in range(cases):
+            best[case] = action if own[case] < least[case] else best[case]
+            runner_up[case] = min(runner_up[case], max(own[case], least[case]))
+            least[case] = min(own[case], least[case])
+    # Only a case whose two least risks are this near can be a tie to within rounding.
+    near = 4 * rounding(np.ones(states), np.full((states, 1), largest), precision)
+    slack = np.empty(len(costs))
+    for case in range(cases):
+        if runner_up[case] - least[case] <= near:
+            at = min(case, costs.shape[2] - 1)
+            for action in range(len(costs)):
+                cost = costs[action, :, at : at + 1]
+                slack[action] = rounding(probabilities[:, case], cost, precision)
+            best[case] = first_least(risks[:, case], slack, -1)
+            level_ties(risks[:, case], slack)
+            least[case] = risks[best[case], case]
+
+
+@kernel
+def _keep_constant_costs(costs: Floats, risks: Floats) -> None:
+    """Where a case's cost is the same in every state, make that its risk, free of rounding."""
+    constant = np.ones(len(risks), np.bool_)
+    for state in range(1, len(costs)):
+        for case in range(len(risks)):
+            constant[case] &= costs[state, case] == costs[0, case]
+    for case in range(len(risks)):
+        risks[case] = costs[0, case] if constant[case] else risks[case]
