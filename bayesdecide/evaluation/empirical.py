@@ -1,26 +1,32 @@
 """The mean loss over a sample, and how far it may be from that of the population."""
 
 from collections.abc import Hashable
-from typing import Any
+from functools import reduce
+from operator import add
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from ..core.aliases import Floats
 from ..core.arrays import as_array, require_numbers
+from ..core.blocks import map_blocks, row_blocks
 from ..core.errors import listing
 from ..core.labels import label_array, locate, match, sorted_labels
 from ..losses.inputs import case_dims
 from .moments import Design
 from .uncertainty import mean_interval
 
+_BLOCK_VALUES = 2**18
+_LEAST_ROWS = 256  # adding two blocks' moments costs as much as reducing a few dozen rows
+
 
 def empirical_risk(
-    losses: Any,
+    losses: ArrayLike,
     *,
-    weights: Any = None,
-    groups: Any = None,
+    weights: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
     dim: Hashable | None = None,
     ci_prob: float | None = None,
 ) -> xr.Dataset:
@@ -77,7 +83,9 @@ def _case_dim(losses: xr.DataArray, dim: Hashable | None) -> Hashable:
     return found[0]
 
 
-def _for_each_case(values: Any, name: str, losses: xr.DataArray, dim: Hashable) -> xr.DataArray:
+def _for_each_case(
+    values: ArrayLike, name: str, losses: xr.DataArray, dim: Hashable
+) -> xr.DataArray:
     array = as_array(values, name, dim)
     if array.dims != (dim,):
         raise ValueError(
@@ -87,7 +95,7 @@ def _for_each_case(values: Any, name: str, losses: xr.DataArray, dim: Hashable) 
     return match(array, losses, names=(name, "the losses"))
 
 
-def _checked_weights(weights: Any, losses: xr.DataArray, dim: Hashable) -> Floats:
+def _checked_weights(weights: ArrayLike, losses: xr.DataArray, dim: Hashable) -> Floats:
     weights = require_numbers(_for_each_case(weights, "the weights", losses, dim), "the weights")
     if (bad := ~((weights >= 0) & (weights < np.inf))).any():
         raise ValueError(f"The weight of {locate(bad)} is not a finite number of 0 or more.")
@@ -100,8 +108,10 @@ def _weighted(
     if weights is not None and not weights.any():
         raise ValueError(f"The weights of {what} are all 0. Give some a positive weight.")
     values = losses.transpose(dim, ...).values.astype(float, copy=False)
-    # Their scale means nothing, and could take their squares out of range.
-    mean = Design(None if weights is None else weights / weights.max()).mean(values, skew=True)
+    # The weights' scale means nothing, and could take their squares out of range.
+    design = Design(None if weights is None else weights / weights.max())
+    blocks = row_blocks(len(values), max(_BLOCK_VALUES // max(values[0].size, 1), _LEAST_ROWS))
+    mean = reduce(add, map_blocks(lambda rows: design[rows].mean(values[rows], skew=True), blocks))
     like = losses.isel({dim: 0}, drop=True)
     variables = {
         "risk": (like.dims, mean.value),
@@ -119,8 +129,8 @@ def _by_group(
     dim: Hashable,
     ci_prob: float | None,
 ) -> xr.Dataset:
-    if (gaps := groups.isnull()).any():
-        raise ValueError(f"The group of {locate(gaps)} is a gap. Give such cases a label too.")
+    if (missing := groups.isnull()).any():
+        raise ValueError(f"The group of {locate(missing)} is missing. Give such cases a label too.")
     members = pd.Series(groups.values).groupby(groups.values, sort=False).indices
     labels = sorted_labels(label_array(members).tolist())
     rows = dict(zip(label_array(members).tolist(), members.values(), strict=True))

@@ -1,26 +1,28 @@
 """Losses of predicted probabilities: the proper scoring rules."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
-from operator import iadd
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ..core.aliases import Floats
 from ..core.labels import positions
-from ..core.probabilities import PROBABILITY_RULE, invalid_probabilities, labelled_probabilities
-from .inputs import elementwise, label_mismatch, paired, refuse
+from ..core.probabilities import (
+    PROBABILITY_RULE,
+    Probabilities,
+    invalid_probabilities,
+    labelled_probabilities,
+)
+from .inputs import Labels, elementwise, label_mismatch, paired, refuse
 
 
 def log(
-    y: Any,
-    probabilities: Any,
+    y: ArrayLike,
+    probabilities: Probabilities,
     *,
-    states: Sequence[Any] | None = None,
+    states: Sequence[object] | None = None,
     logits: bool = False,
     clip: float | None = None,
 ) -> xr.DataArray:
@@ -51,19 +53,22 @@ def log(
         raise ValueError(f"clip is {clip!r}; give a small probability, such as 1e-15.")
 
     def rule(codes: NDArray[np.intp], values: Floats) -> Floats:
-        everywhere, places = np.broadcast_arrays(values, codes[..., None])
-        own = np.take_along_axis(everywhere, places[..., :1], axis=-1)[..., 0]
+        broadcast, places = np.broadcast_arrays(values, codes[..., None])
+        of_y = np.take_along_axis(broadcast, places[..., :1], axis=-1)[..., 0]
         with np.errstate(divide="ignore"):
-            loss = np.logaddexp.reduce(values, axis=-1) - own if logits else 0 - np.log(own)
+            loss = np.logaddexp.reduce(values, axis=-1) - of_y if logits else 0 - np.log(of_y)
         return loss if clip is None else np.minimum(loss, -np.log(clip))
 
     return _scored(rule, y, probabilities, states, logits)
 
 
-def brier(y: Any, probabilities: Any, *, states: Sequence[Any] | None = None) -> xr.DataArray:
+def brier(
+    y: ArrayLike, probabilities: Probabilities, *, states: Sequence[object] | None = None
+) -> xr.DataArray:
     """Return the sum over states k of (P(k) - [y = k])^2, halved if there are two states.
 
-    With two states that is (p - y)^2, as in scikit-learn. The arguments are those of `log`.
+    This is the score of Brier (1950). With two states it is (p - y)^2, as in scikit-learn. The
+    arguments are those of `log`.
 
     Examples
     --------
@@ -73,23 +78,26 @@ def brier(y: Any, probabilities: Any, *, states: Sequence[Any] | None = None) ->
 
     def rule(codes: NDArray[np.intp], values: Floats) -> Floats:
         count = values.shape[-1]
-        squares = (np.square(values[..., k] - (codes == k)) for k in range(count))
-        return reduce(iadd, squares) / (2 if count == 2 else 1)
+        total = np.square(values[..., 0] - (codes == 0))
+        for state in range(1, count):
+            total += np.square(values[..., state] - (codes == state))
+        return total / 2 if count == 2 else total
 
     return _scored(rule, y, probabilities, states, logits=False)
 
 
-def state_codes(truth: NDArray[Any], states: NDArray[Any]) -> NDArray[np.intp]:
-    """Return each label's position among the states. Beside a lone state, the other one is 1."""
+def state_codes(truth: Labels, states: Labels) -> NDArray[np.intp]:
+    """Return each label's position among the states. If only one is given, the other is at 1."""
     codes, labels = pd.factorize(truth.ravel(), size_hint=8)
     found = positions(states, labels)
-    if (found < 0).sum() > (len(states) == 1):
+    unknown_allowed = 1 if len(states) == 1 else 0
+    if (found < 0).sum() > unknown_allowed:
         raise label_mismatch(labels, states, "the probabilities are of")
     return np.where(found < 0, 1, found)[codes].reshape(truth.shape)
 
 
-def completed(values: NDArray[Any], cases: Any, logits: bool = False) -> Floats:
-    """Check values whose last axis is the state, and add the other state beside a lone one."""
+def completed(values: Floats, cases: ArrayLike, logits: bool = False) -> Floats:
+    """Check values whose last axis is the state, and if it holds one add the other."""
     values = values.astype(float, copy=False)
     if values.shape[-1] == 1:
         values = np.concatenate([values, np.zeros_like(values) if logits else 1 - values], axis=-1)
@@ -101,12 +109,16 @@ def completed(values: NDArray[Any], cases: Any, logits: bool = False) -> Floats:
 
 
 def _scored(
-    rule: Callable[[Any, Floats], Floats], y: Any, probabilities: Any, states: Any, logits: bool
+    rule: Callable[[NDArray[np.intp], Floats], Floats],
+    y: ArrayLike,
+    probabilities: Probabilities,
+    states: Sequence[object] | None,
+    logits: bool,
 ) -> xr.DataArray:
     y, probabilities = paired(y, labelled_probabilities(probabilities, states=states))
     labels = probabilities["state"].values
 
-    def formula(truth: NDArray[Any], values: NDArray[Any], cases: Any) -> Floats:
+    def formula(truth: Labels, values: Floats, cases: Labels) -> Floats:
         values = completed(values, cases, logits)
         return rule(state_codes(truth, labels), values)
 

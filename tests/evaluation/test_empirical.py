@@ -46,10 +46,21 @@ def test_draws_are_kept_and_infinity_stays():
         ([], {}, "no cases"),
         ([1, 2], {"weights": [1, -1]}, "weight of obs=1"),
         ([1, 2], {"weights": [0, 0]}, "all 0"),
-        ([1, 2], {"groups": ["a", None]}, "gap"),
+        ([1, 2], {"groups": ["a", None]}, "is missing"),
         (LOSSES, {"weights": pd.Series(np.ones(40))}, "differ"),
     ],
 )
 def test_bad_input_names_its_cause(losses, options, message):
     with pytest.raises(ValueError, match=message):
         bd.empirical_risk(losses, **options)
+
+
+def test_a_long_sample_agrees_with_scipy_even_if_its_first_half_has_no_weight():
+    losses = 1e6 + np.sort(np.random.default_rng(1).exponential(size=600_000))
+    for weights, kept in [(None, losses), (np.arange(600_000) >= 300_000, losses[300_000:])]:
+        result = bd.empirical_risk(losses, weights=weights)
+        assert result.cases == len(kept)
+        assert result.risk.item() == pytest.approx(kept.mean(), rel=1e-13)
+        assert result.se.item() == pytest.approx(stats.sem(kept), rel=1e-7)
+    assert bd.empirical_risk(np.append(losses, np.inf)).risk == np.inf
+    assert np.isinf(bd.empirical_risk(np.full(600_000, 0.1)).risk_ci).all()

@@ -68,7 +68,7 @@ def test_draws_broadcast_by_label():
         (lambda: losses.log(["Bad", "good"], {"bad": [1, 0]}), "'Bad'.*'bad'"),
         (lambda: losses.zero_one(["Bad", "good"], ["bad", "good"]), "same labels"),
         (lambda: losses.zero_one([0, 1], ["no", "yes"]), "same labels"),
-        (lambda: losses.zero_one(["a", np.nan], ["a", "a"]), "gap at obs=1"),
+        (lambda: losses.zero_one(["a", np.nan], ["a", "a"]), "missing at obs=1"),
         (lambda: losses.log([0, 1], {0: [0.5, 0.5], 1: [0.5, 0.6]}), "not valid at obs=1"),
         (lambda: losses.brier([0, 1], {1: [np.nan, 0.6]}), "not valid at obs=0"),
         (lambda: losses.log([0, 1], [0.2, 0.7]), "no labels.*states="),
@@ -86,3 +86,13 @@ def test_draws_broadcast_by_label():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_many_draws_are_priced_and_checked_to_the_last(order):
+    y, draws = np.arange(700), np.random.default_rng(1).normal(size=(900, 700)).copy(order)
+    prediction = xr.DataArray(draws, dims=("sample", "obs"))
+    np.testing.assert_array_equal(losses.squared(y, prediction), (draws - y) ** 2)
+    prediction[-1, -1] = np.nan
+    with pytest.raises(ValueError, match="not finite at obs=699"):
+        losses.absolute(y, prediction)
