@@ -1,10 +1,9 @@
 """Each feature's contribution to a case: the reasons for a decision."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import NDArray
 from scipy import sparse
 
 from ...core.aliases import Floats
@@ -12,9 +11,11 @@ from ...core.blocks import BLOCK_VALUES, row_blocks, run_blocks
 from ...core.labels import label_array
 from ...fit.columns import Values
 from ...fit.linear import LinearPredictor
-from ...fit.terms import design_matrix
+from ...fit.terms import Term, design_matrix
 from ...fit.training import Training
 from ...kernels.intervals import CI_BOUND, Interval
+
+_BLOCK_ROWS = 2**15  # a block's few arrays stay in the cache
 
 
 class Reasons:
@@ -32,24 +33,25 @@ class Reasons:
         """Summarise each column's part of the log odds, for `Fit.explain`."""
         values, unfamiliar = self.predictor.read(table)
         unfamiliar.announce()
-        summary = np.empty((table.sizes["obs"], len(values), len(self.states), 3))
+        # With the cases on the last axis, every write below is of one long run.
+        summary = np.empty((len(values), len(self.states), 3, table.sizes["obs"]))
         baseline = self.predictor.coefficients[0].copy()
         for at, column in enumerate(values):
             own = self.predictor.coefficients_of(at)
             baseline += np.tensordot(self.averages[at], own, 1)
-            # Cases that share a value share its contribution.
-            keys = (
-                column.data if column.wild is None else np.where(column.wild, np.inf, column.data)
-            )
-            places, distinct = pd.factorize(keys, use_na_sentinel=False)
-            examples = np.empty(len(distinct), np.intp)
-            examples[places] = np.arange(len(places))
-            summary[:, at] = self._column(at, column.take(examples), own, interval)[places]
-        dims = ("obs", "feature", "state")
+            if len(own) != 1:
+                self._by_value(at, column, own, interval, summary[at])
+                continue
+            self._by_scaling(at, column, own, interval, summary[at])
+            if len(rows := _with_prior_effects(column)):
+                wider = np.empty((*summary.shape[1:3], len(rows)))
+                self._by_value(at, column.take(rows), own, interval, wider)
+                summary[at][..., rows] = wider
+        by_case, dims = np.moveaxis(summary, -1, 0), ("obs", "feature", "state")
         return xr.Dataset(
             {
-                "contribution": (dims, summary[..., 0]),
-                "contribution_ci": ((*dims, "ci_bound"), summary[..., 1:]),
+                "contribution": (dims, by_case[..., 0]),
+                "contribution_ci": ((*dims, "ci_bound"), by_case[..., 1:]),
                 "baseline": ("state", against_rest(baseline[None])[0].mean(axis=-1)),
             },
             coords={
@@ -61,26 +63,44 @@ class Reasons:
             attrs=interval.attrs,
         )
 
-    def _design(self, at: int, values: Values) -> sparse.csr_array:
-        terms = [term for term in self.predictor.terms if term.column == at]
-        return design_matrix(terms, {at: values.data}, len(values.data), intercept=False)
+    def _terms(self, at: int) -> list[Term]:
+        return [term for term in self.predictor.terms if term.column == at]
 
-    def _column(self, at: int, values: Values, own: Floats, interval: Interval) -> Floats:
+    def _design(self, at: int, values: Values) -> sparse.csr_array:
+        return design_matrix(self._terms(at), {at: values.data}, len(values.data), intercept=False)
+
+    def _by_scaling(
+        self, at: int, values: Values, own: Floats, interval: Interval, summary: Floats
+    ) -> None:
+        """Write the (state, 3, case) means and bounds of one coefficient, as multiples of its."""
+        (term,), odds = self._terms(at), against_rest(own)[0]
+        means, bounds = odds.mean(axis=-1), interval.bounds(odds)
+
+        def fill(rows: slice) -> None:
+            ((_, weights),) = term.shape.entries(values.data[rows])
+            centred = weights - self.averages[at]
+            for state, (mean, lower, upper) in enumerate(summary[..., rows]):
+                np.multiply(centred, means[state], out=mean)
+                ends = centred * bounds[state, 0], centred * bounds[state, 1]
+                np.minimum(*ends, out=lower)
+                np.maximum(*ends, out=upper)
+
+        run_blocks(fill, row_blocks(len(values.data), _BLOCK_ROWS))
+
+    def _by_value(
+        self, at: int, values: Values, own: Floats, interval: Interval, summary: Floats
+    ) -> None:
+        """Write the (state, 3, case) means and bounds from the draws, once for each value."""
+        keys = values.data if values.wild is None else np.where(values.wild, np.inf, values.data)
+        places, distinct = pd.factorize(keys, use_na_sentinel=False)
+        examples = np.empty(len(distinct), np.intp)
+        examples[places] = np.arange(len(places))
+        each = np.moveaxis(self._from_draws(at, values.take(examples), own, interval), 0, -1)
+        each.take(places, axis=-1, out=summary, mode="clip")  # the default mode makes a copy
+
+    def _from_draws(self, at: int, values: Values, own: Floats, interval: Interval) -> Floats:
         """Return each value's mean and bounds, over (value, state, 3)."""
         design, average = self._design(at, values), self.averages[at]
-        if values.excess is not None and len(own) == 1 and not values.excess.all():
-            # The values within the range keep the short cut below.
-            summary, outside = (
-                self._column(at, replace(values, excess=None), own, interval),
-                values.excess != 0,
-            )
-            summary[outside] = self._column(at, values.take(outside), own, interval)
-            return summary
-        if len(own) == 1 and not values.unseen and values.excess is None:
-            # One coefficient's interval need only be scaled.
-            odds = against_rest(own)
-            unit = np.concatenate([odds.mean(axis=-1, keepdims=True), interval.bounds(odds)], -1)
-            return _scaled(unit, (design.toarray() - average)[..., None])
         new = [self.predictor.prior_effect(at, label) for label in values.unseen]
         effects = np.stack([-np.tensordot(average, own, 1), *own, *new])
         # The row of 0 is for the familiar values, whose position is -1.
@@ -92,7 +112,16 @@ class Reasons:
         if len(self.states) > 2:
             return _summarise(design, against_rest(effects), interval)
         second = _summarise(design, effects, interval)
-        return np.concatenate([_scaled(second, -1.0), second], axis=1)
+        first = -second[..., [0, 2, 1]]  # a change of sign swaps the bounds
+        return np.concatenate([first, second], axis=1)
+
+
+def _with_prior_effects(values: Values) -> NDArray[np.intp]:
+    """Return the rows where a line is less certain: at an unseen value, or far beyond its range."""
+    marked = np.zeros(len(values.data), bool) if values.excess is None else abs(values.excess) > 1
+    if values.unseen:
+        marked |= values.unfamiliar() >= 0
+    return np.flatnonzero(marked)
 
 
 def _summarise(design: sparse.csr_array, odds: Floats, interval: Interval) -> Floats:
@@ -106,13 +135,6 @@ def _summarise(design: sparse.csr_array, odds: Floats, interval: Interval) -> Fl
 
     run_blocks(bound, row_blocks(len(summary), BLOCK_VALUES // flat.shape[1]))
     return summary
-
-
-def _scaled(summary: Floats, factor: Floats | float) -> Floats:
-    """Multiply means and bounds. A negative factor swaps the bounds."""
-    scaled = summary * factor
-    scaled[..., 1:].sort(axis=-1)
-    return scaled
 
 
 def against_rest(logits: Floats) -> Floats:
