@@ -170,6 +170,8 @@ class StatePredictive(Predictive):
         Gives a slice of the flattened cases as a new C-ordered (case, state, draw) array.
     exact_logs : callable, optional
         Their logarithms, if the model has a way to those that stays exact where they round to 0.
+    logits : callable, optional
+        Those logarithms before they are normalised, if the model has them.
     precision : float
         The relative rounding error of the probabilities as they were given.
     base_rate : array, optional
@@ -182,6 +184,7 @@ class StatePredictive(Predictive):
 
     probabilities: Reader
     exact_logs: Reader | None = None
+    logits: Reader | None = None
     precision: float = float(np.finfo(float).eps)
     base_rate: Floats | None = None
     log_evidence: Reader | None = None

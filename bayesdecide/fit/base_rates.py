@@ -33,11 +33,18 @@ def log_shift(training: Training, prior: Any, base_rate: Callable[[], Floats]) -
 
 def shifted(predictive: StatePredictive, shift: Floats) -> StatePredictive:
     """Add a `log_shift` to every case."""
-    logs = predictive.log_probabilities
+    unshifted = predictive.logits or predictive.log_probabilities
+
+    def logits(rows: slice) -> Floats:
+        block = unshifted(rows)
+        block += shift
+        return block
+
     return replace(
         predictive,
-        probabilities=lambda rows: softmax(logs(rows) + shift),
-        exact_logs=lambda rows: log_softmax(logs(rows) + shift),
+        probabilities=lambda rows: softmax(logits(rows)),
+        exact_logs=lambda rows: log_softmax(logits(rows)),
+        logits=logits,
     )
 
 

@@ -61,6 +61,8 @@ def _conditional(predictive: Predictive, correlation: float) -> Callable[[Floats
             assert predictive.predict is not None
             return _conditional(predictive.predict(table), correlation)(factor)
 
-        return replace(predictive, probabilities=probabilities, exact_logs=None, predict=predict)
+        return replace(
+            predictive, probabilities=probabilities, exact_logs=None, logits=None, predict=predict
+        )
 
     return given

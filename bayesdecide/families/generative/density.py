@@ -100,6 +100,7 @@ class GenerativePredictor:
             layout=layout,
             probabilities=lambda cases: softmax(relative(cases)),
             exact_logs=lambda cases: log_softmax(relative(cases)),
+            logits=relative,
             unfamiliar=replace(reading.unseen, cases=self.outliers(reading, FALSE_ALARMS)[1]),
             base_rate=self.draws.share.T,
             log_evidence=self.log_evidence(reading),

@@ -18,6 +18,7 @@ class ScorecardPredictor(LinearPredictor):
             layout=layout,
             probabilities=lambda rows: softmax(logits(rows)),
             exact_logs=lambda rows: log_softmax(logits(rows)),
+            logits=logits,
             unfamiliar=unfamiliar,
         )
 
