@@ -275,9 +275,13 @@ def test_a_model_is_not_additive_unless_it_says_so(fit):
 
 @pytest.mark.parametrize("state", ["bad", "good"])
 def test_reasons_are_measured_from_the_best_known_value(fit, past, state):
+    def best(effects):
+        ordered = np.sort(effects.dropna())
+        return ordered[-(-len(ordered) // 20) - 1] if len(ordered) else np.nan
+
     each = fit.explain(past)["contribution"].sel(state=state).to_pandas()
     known = past[each.columns].notna().assign(bureau=past["bureau"] != 99999)
-    shortfalls = (each - each.where(known).min()).fillna(0).clip(lower=0)
+    shortfalls = (each - each.where(known).apply(best)).fillna(0).clip(lower=0)
     reasons = fit.reasons(past, state, top=30)
     assert_allclose(reasons["contribution"], -np.sort(-shortfalls, axis=1), atol=1e-9)
     rows = bd.to_frame(reasons).dropna(subset="feature")
@@ -300,3 +304,15 @@ def test_no_case_is_blamed_for_reports_that_it_does_not_have():
     assert fit.reasons(cases[:0], "bad").sizes["obs"] == 0
     with pytest.raises(ValueError, match="two states"):
         fit.points("bad")
+
+
+@pytest.mark.parametrize("model", ["logistic", "additive"])
+def test_a_few_extreme_cases_do_not_set_the_best_value(model):
+    """Against the richest case, income would come first for everyone."""
+    rng = np.random.default_rng(4)
+    past = pd.DataFrame({"income": rng.lognormal(0, 1, 4000), "late": rng.random(4000) < 0.3})
+    past["y"] = rng.random(4000) < expit(2 * past.late - 0.2 * past.income - 1)
+    fit = bd.fit(past, "y", model=model, seed=1)
+    reasons = fit.reasons(pd.DataFrame({"income": [1.0], "late": True}), True, top=2).isel(obs=0)
+    assert reasons["feature"].values.tolist() == ["late", "income"]
+    assert_allclose(reasons["contribution"], [2, 0.2 * (np.exp(1.645) - 1)], atol=0.25)

@@ -24,6 +24,7 @@ from .reasons import Reasons, against_rest
 _ROUNDING = 0.003  # of log odds: how far round knots may move a curve
 _QUARTILES = np.linspace(0, 1, 5)
 _COMMON = 0.05
+_BEST = 0.05  # the share of known cases that reach a feature's best: the usual least size of a bin
 _TIE = 1e-12
 
 
@@ -88,17 +89,23 @@ class MeanEffects(Effects):
         return self.training.table[self.columns[at].name].compute()
 
     def _best(self) -> list[Floats]:
-        """Return each feature's least effect on each state, among training's known values."""
+        """Return each feature's effect on each state that the best of its known cases reach.
+
+        The very least would be that of one extreme case, which nearly everyone falls far short of.
+        """
 
         def least(at: int, column: Column) -> Floats:
-            data: NDArray[Any]
+            data = column.read(self.training.in_population(column.name)).data
+            data, counts = np.unique(data, return_counts=True)
             if column.levels is not None:
-                # A column that was always empty has nothing better to offer.
-                data = np.flatnonzero([x is not None for x in column.levels])
-                return self._effect(at, data).min(axis=0) if len(data) else np.full(states, np.inf)
-            data = pd.unique(column.read(self._training_column(at)).data)
-            codes = column.extent.outliers if column.extent else []
-            return self._effect(at, data[~np.isnan(data) & ~np.isin(data, codes)]).min(axis=0)
+                known = np.array([column.levels[code] is not None for code in data])
+            else:
+                codes = column.extent.outliers if column.extent else []
+                known = ~np.isnan(without_codes(data, sorted(codes)))
+            if not known.any():  # a column that was always empty has nothing better to offer
+                return np.full(states, np.inf)
+            effects = self._effect(at, data[known])
+            return np.quantile(effects, _BEST, axis=0, weights=counts[known], method="inverted_cdf")
 
         states = len(self.training.states or [])
         each = (least(at, column) for at, column in enumerate(self.columns))
