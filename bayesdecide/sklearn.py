@@ -12,6 +12,7 @@ from .core.aliases import Floats
 from .core.labels import positions
 from .core.tables import as_table, is_frame
 from .decision.loss_tables import zero_one_table
+from .evaluation.held_out import evaluate
 from .fit.fitting import fit
 from .inference.settings import CHAINS, DRAWS
 
@@ -88,7 +89,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError("y holds one class. Give cases of two or more.")
         while target in table.variables:
             target = f"{target}_"
-        options = dict(self.options or {}) | ({} if self.model is None else {"model": self.model})
+        own = {"model": self.model, "prior": self.prior}
+        options = dict(self.options or {}) | {k: v for k, v in own.items() if v is not None}
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         table = table.assign({target: ("obs", y)})
         fitted = fit(table, target, draws=self.draws, chains=self.chains, seed=seed, **options)
@@ -110,6 +112,20 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             return self._decided(X, self.loss)["decision"].values
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy, or with ``loss`` minus the mean cost of the Bayes actions."""
+        if self.loss is None:
+            return float(super().score(X, y, sample_weight))
+        if sample_weight is not None:
+            raise ValueError(
+                "With loss=, score takes no sample_weight. Put the weights in a column of X, and "
+                "name it in options={'weights': name}."
+            )
+        check_is_fitted(self)
+        check_consistent_length(X, y)
+        table = self._table(X, reset=False).assign({self.fit_.target: ("obs", np.ravel(y))})
+        return -float(evaluate(self.fit_, table, self.loss, prior=self.prior)["risk"])
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "fit_")

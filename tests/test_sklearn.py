@@ -42,6 +42,10 @@ def test_a_raw_frame_with_costs_and_a_base_rate(loans):
     assert bad[y == "bad"].mean() * 0.2 + bad[y == "good"].mean() * 0.8 == pytest.approx(0.2, 0.05)
     assert_array_equal(model.predict(pl.from_pandas(X)), model.predict(X))
     assert model.fit_.target == "status"
+    own = model.fit_.predict(X).sel(state="bad").mean(("chain", "draw"))
+    assert_allclose(own, bad)
+    costs = np.where(bad > 0.2, y == "good", 4 * (y == "bad"))
+    assert model.score(X, y) == pytest.approx(-costs.mean())
     with pytest.raises(ValueError, match="feature names"):
         model.predict(X.iloc[:, ::-1])
 
