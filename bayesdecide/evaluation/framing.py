@@ -20,7 +20,7 @@ from ..decision.loss_functions import unwrapped
 from ..decision.policy import Do, Policy
 from ..decision.probabilities import as_predictive
 from ..fit.fitted import Fit
-from ..fit.training import case_weights, target_values
+from ..fit.training import target_values
 from ..losses.inputs import case_dims, paired
 from ..losses.of_probabilities import state_codes
 from ..predictive import Predictive, QuantityPredictive, StatePredictive
@@ -82,15 +82,14 @@ def frame_task(fit: Fit, data: Table, policy: Policy) -> Task:
             outcome = target_values(table, fit.target, allow_gaps=True)
         known = ~np.isnan(outcome)
     policy = policy_of_rows(policy, table["obs"], known)
-    predictive = fit.scores(table if known.all() else table.isel(obs=known), prior=policy.prior)
+    scored = table if known.all() else table.isel(obs=known)
+    predictive = fit.scores(scored, prior=policy.prior)
     if isinstance(predictive, QuantityPredictive):
         past = fit.training.targets()
         return QuantityTask(predictive, policy, outcome[known], known, past=past)
     assert isinstance(predictive, StatePredictive)
     kind = StateTask if predictive.kind == "states" else DensityTask
-    weights = None
-    if fit.training.weights is not None and fit.training.weights in table:
-        weights = case_weights(table.isel(obs=known), fit.training.weights)
+    weights = fit.training.weights_of(scored)
     return kind(predictive, policy, outcome[known], known, Design(weights))
 
 

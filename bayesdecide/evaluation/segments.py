@@ -77,7 +77,7 @@ class Segments:
         """Return the result of `evaluate` over ``group``. One with no outcome has no figures."""
         labels = sorted_labels(list(self.groups))
         each = [self.groups[label] for label in labels]
-        if not (scored := [at for at, totals in enumerate(each) if totals.sums]):
+        if not (scored := [at for at, totals in enumerate(each) if not totals.empty]):
             raise ValueError(NO_CASES)
         results = [_with_shares(each[at], ci_prob) for at in scored]
         result = xr.concat(results, pd.Index(scored, name="group"), data_vars="all", join="exact")

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.labels import label_array
 from ..core.partitions import Partitions, compute, is_chunked
 from ..core.tables import Table, as_table, require_columns
@@ -21,6 +22,7 @@ def drift(fit: Fit, data: Table) -> xr.Dataset:
     The population stability index is the sum over bins of (new - old) log(new / old), in shares
     of the cases. A quantity's bins are training's deciles, with one for each very common value. A
     category has one for each label and one for all unseen labels. Missing values have their own.
+    If the fit has sampling weights and the table has their column, each case counts by its weight.
 
     Returns
     -------
@@ -46,16 +48,20 @@ def drift(fit: Fit, data: Table) -> xr.Dataset:
     features, scores = [fit.training.margins()[name] for name in names], fit.score_margins()
     count = partial(_counts, dict(zip(names, features, strict=True)), scores)
     if is_chunked(table):
-        parts = compute(Partitions(fit.portable(), table[names]).map(count))
+        weighted = [name for name in table.data_vars if name == fit.training.weights]
+        parts = compute(Partitions(fit.portable(), table[names + weighted]).map(count))
     else:
         parts = [count(fit, table)]
-    *new, unfamiliar = (reduce(np.add, counts) for counts in zip(*parts, strict=True))
+    *new, unfamiliar, total, squares = (reduce(np.add, x) for x in zip(*parts, strict=True))
+    if not total:
+        raise ValueError("Every row has the weight 0. Give some cases that count.")
     old = [margin.training_bins() for margin in [*features, *scores]]
-    psi = np.array([_psi(*pair) for pair in zip(old, new, strict=True)])
+    psi = np.array([_psi(x, y * (total / squares)) for x, y in zip(old, new, strict=True)])
+    chance = 1 / fit.training.effective_cases() + squares / total**2
     columns = {
         "psi": psi,
-        "psi_null": [(np.count_nonzero(x) - 1) * (1 / x.sum() + 1 / cases) for x in old],
-        "missing": [x[-1] / cases for x in new],
+        "psi_null": [(np.count_nonzero(x) - 1) * chance for x in old],
+        "missing": [x[-1] / total for x in new],
         "training_missing": [x[-1] / x.sum() for x in old],
     }
     result = xr.Dataset(
@@ -66,20 +72,22 @@ def drift(fit: Fit, data: Table) -> xr.Dataset:
         result["score_psi"] = xr.DataArray(psi[len(names) :], {"state": label_array(fit.states)})
     else:
         result["score_psi"] = psi[-1]
-    return result.assign(unfamiliar=unfamiliar / cases, cases=cases)
+    return result.assign(unfamiliar=unfamiliar / total, cases=cases)
 
 
 def _counts(
     features: dict[Any, Margin], scores: list[Margin], fit: Fit, table: xr.Dataset
 ) -> list[Any]:
-    """Count some cases in the bins of each feature and score, and then those unfamiliar."""
+    """Weigh the cases in each feature's and score's bins, and those unfamiliar; sum w and w^2."""
+    weights = fit.training.weights_of(table)
+    weights = np.ones(table.sizes["obs"]) if weights is None else weights
     predicted, unfamiliar = fit.rough_scores(table)
-    counts = [margin.bins(table[name]) for name, margin in features.items()]
-    counts += [margin.bins(x) for margin, x in zip(scores, predicted, strict=True)]
-    return [*counts, unfamiliar]
+    counts = [margin.bins(table[name], weights) for name, margin in features.items()]
+    counts += [margin.bins(x, weights) for margin, x in zip(scores, predicted, strict=True)]
+    return [*counts, weights[unfamiliar].sum(), weights.sum(), weights @ weights]
 
 
-def _psi(old: NDArray[np.intp], new: NDArray[np.intp]) -> float:
+def _psi(old: NDArray[np.intp], new: Floats) -> float:
     """A bin that is empty on one side has half a case there, or the other side's share if less."""
     used = old + new > 0
     before, after = old[used] / old.sum(), new[used] / new.sum()

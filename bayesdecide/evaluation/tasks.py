@@ -36,7 +36,10 @@ from .uncertainty import Cells
 
 type Forecast = dict[str, NDArray[Any]]  # a row for each case
 
-NO_CASES = "There is no case to score: no row has a value in the target. Give known outcomes."
+NO_CASES = (
+    "There is no case to score: no row has a value in the target, or all that do have the weight "
+    "0. Give known outcomes."
+)
 
 _RULES: dict[Any, str] = {losses.log: "log_loss", losses.brier: "brier"}
 _SMALLEST = 1e-290  # below this a probability may have been rounded or capped

@@ -59,9 +59,14 @@ class Totals:
         }
         return Totals(self.unlabelled + other.unlabelled, self.sums | other.sums | both)
 
+    @property
+    def empty(self) -> bool:
+        """Whether no case has both an outcome and some weight."""
+        return not (self.sums and self.sums["loss"].strata)
+
     def finish(self, ci_prob: float | None = None) -> xr.Dataset:
         """Return the result of `evaluate`."""
-        if not self.sums:
+        if self.empty:
             raise ValueError(NO_CASES)
         loss = self.sums["loss"]
         result = xr.Dataset({"risk": loss.value, "se": loss.se})

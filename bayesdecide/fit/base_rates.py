@@ -67,7 +67,7 @@ def training_base_rate(
 
 def _base_rate(training: Training, predict: Callable[[xr.Dataset], Any], seed: int) -> Floats:
     rng, cases = keyed_rng(seed, "base rate"), training.table.sizes["obs"]
-    if (weights := training.likelihood_weights()) is None:
+    if (weights := training.weights_in_state()) is None:
         counts = training.state_counts().astype(float)
         some = np.sort(rng.choice(cases, min(cases, _MOST_ROWS), replace=False))
     else:

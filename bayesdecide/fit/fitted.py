@@ -381,8 +381,8 @@ class Fit:
     def reasons(self, data: Table, state: Any, *, top: int = 4) -> xr.Dataset:
         """Return the features that do most to make `state` likely in each case.
 
-        Each is measured against the feature's best known value in training, so one that is at its
-        best is never a reason. This needs ``model="additive"`` or ``"logistic"``.
+        Each is measured against the feature's best: what the best twentieth of its known values in
+        training reach. A feature that is as good is never a reason. This needs a scorecard.
 
         Returns
         -------
@@ -433,6 +433,7 @@ class Fit:
         training = self.training
         training.fingerprint()
         training.margins()
+        training.effective_cases()
         self.score_margins()
         if self.kind == "states":
             training.state_counts()

@@ -15,6 +15,7 @@ from ..core.samples import Seed, resolve_seed
 from ..core.tables import Table
 from ..inference.settings import CHAINS, DRAWS, Sampling
 from ..io.atomic import FilePath
+from .columns import Column, column_of, factorize
 from .family import BUILT_IN, family_class, unknown_model
 from .fitted import Fit
 from .priors import population_rates
@@ -194,6 +195,14 @@ def refit(fitted: Fit, rows: NDArray[Any]) -> Fit:
         )
     sizes = fitted.idata["posterior"].sizes
     sampling = Sampling(sizes["draw"], sizes["chain"], fitted.seed)
-    return train(
-        fitted.family.name, fitted.training.rows(rows), fitted.options, sampling, quiet=True
-    )
+    training, options = fitted.training.rows(rows), dict(fitted.options)
+    if ordered := [column for column in fitted.family.inputs() if column.rises is not None]:
+        # These rows may lack a rare flag's second value, which leaves nothing to put in order.
+        varying = (x.name for x in ordered if _varies(x, training))
+        options["monotone"] = {name: options["monotone"][name] for name in varying}
+    return train(fitted.family.name, training, options, sampling, quiet=True)
+
+
+def _varies(column: Column, training: Training) -> bool:
+    values = factorize(column_of(training.table, column.name, load=True))[1]
+    return len(set(values) - set(column.special)) > 1

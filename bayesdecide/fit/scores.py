@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from ..core.aliases import Floats
 from ..core.blocks import map_blocks
@@ -17,7 +18,7 @@ from .training import Training
 _DRAWS = 25  # of each chain; old and new cases meet the same ones, so few will do
 _MOST_ROWS = 50_000
 
-type Scores = tuple[list[xr.DataArray], int]
+type Scores = tuple[list[xr.DataArray], NDArray[np.bool_]]
 
 
 def thinned[T: (xr.Dataset, xr.DataArray)](draws: T) -> T:
@@ -26,7 +27,7 @@ def thinned[T: (xr.Dataset, xr.DataArray)](draws: T) -> T:
 
 
 def mean_scores(predictive: Predictive) -> Scores:
-    """Return the mean of a quantity or of each probability, and how many cases are unfamiliar.
+    """Return the mean of a quantity or of each probability, and which cases are unfamiliar.
 
     Of two states, the second stands for both.
     """
@@ -41,7 +42,9 @@ def mean_scores(predictive: Predictive) -> Scores:
     states = predictive.layout.sizes.get("state", 1)
     none = np.empty((0, 1 if states == 2 else states))
     scores = np.concatenate([none, *map_blocks(means, predictive.blocks())])
-    unfamiliar = int(predictive.unfamiliar.cases.sum()) if predictive.unfamiliar else 0
+    unfamiliar = (
+        predictive.unfamiliar.cases if predictive.unfamiliar else np.zeros(len(scores), bool)
+    )
     obs = {"obs": predictive.layout["obs"].variable}
     return [xr.DataArray(x, obs, "obs", "score") for x in scores.T], unfamiliar
 

@@ -36,7 +36,7 @@ from .training import Training, target_values
 
 FORMAT = 2
 _VERSION, _RECORD, _TABLE = "bayesdecide_format", "bayesdecide_fit", "/training_data"
-_POPULATION = "prior", "weights", "divisors"
+_POPULATION = "prior", "weights", "divisors", "tempering"
 _SEAL, _DIGITS = b"\nbayesdecide sha256 ", 64
 
 type Groups = dict[str, xr.Dataset]

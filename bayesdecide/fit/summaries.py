@@ -55,16 +55,23 @@ class Margin:
         values, counts = [values[at] for at in order], counts[order]
         return cls(kind, values, counts.tolist(), quantiles, missing, column.size, *bins)
 
-    def bins(self, column: xr.DataArray) -> NDArray[np.intp]:
-        """Count new values by bin. Unseen labels share one, and the last is for the missing."""
+    @property
+    def count(self) -> int:
+        """The number of bins. Unseen labels share one, and the last is for the missing."""
+        return len(self.values) + 2 if self.kind == "label" else len(self.sizes) + 1
+
+    def places(self, column: xr.DataArray) -> NDArray[np.intp]:
+        """Return the bin of each new value."""
         if self.kind == "label":
-            codes = read_labels(column, [*self.values, None]).data
+            codes = read_labels(column, [*self.values, None]).data.astype(np.intp)
             known = len(self.values)
-            places = np.select([codes < 0, codes == known], [known, known + 1], codes)
-            return np.bincount(places, minlength=known + 2)
-        numbers, count = quantities(column, self.kind), len(self.sizes)
-        places = np.where(np.isnan(numbers), count, np.searchsorted(self.edges, numbers))
-        return np.bincount(places, minlength=count + 1)
+            return np.select([codes < 0, codes == known], [known, known + 1], codes)
+        numbers = quantities(column, self.kind)
+        return np.where(np.isnan(numbers), self.count - 1, np.searchsorted(self.edges, numbers))
+
+    def bins(self, column: xr.DataArray, weights: Floats | None = None) -> NDArray[Any]:
+        """Count new values by bin, or sum their weights."""
+        return np.bincount(self.places(column), weights, self.count)
 
     def training_bins(self) -> NDArray[np.intp]:
         """Return `bins` of the column that was summarised."""

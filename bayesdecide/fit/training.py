@@ -18,6 +18,7 @@ from .columns import column_of, factorize, quantities, read_labels
 from .copies import copy_groups
 from .priors import prior_rates
 from .summaries import Margin, coarsened, fingerprint
+from .tempering import Tempering, tempered, temperings
 
 MAX_STATES = 100
 MAX_FEATURES = 2000
@@ -34,7 +35,8 @@ class Training:
     The cases may not be a plain sample of their population. `prior` then has its base rates, or
     the column `weights` says how many each case stands for. A weight is split in two: the divisor
     of the case's state, which moves the odds exactly (Prentice and Pyke 1979), and what is left,
-    which weighs the likelihood. That sums in each state to Kish's effective number of cases.
+    which weighs the likelihood. That sums in each state to Kish's effective number of cases,
+    before any `tempering` of a segment of heavy rows.
     """
 
     table: xr.Dataset
@@ -44,6 +46,7 @@ class Training:
     prior: dict[Any, float] | None = field(default=None, kw_only=True)
     weights: Hashable | None = field(default=None, kw_only=True)
     divisors: list[float] | None = field(default=None, kw_only=True)
+    tempering: Sequence[Tempering] = field(default=(), kw_only=True)
     summaries: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
@@ -198,10 +201,18 @@ class Training:
             raise ValueError(
                 f"Every case of {absent!r} has the weight 0. Drop them, or weigh them."
             )
-        return replace(self, divisors=(unit * squares / sums).tolist())
+        divisors = unit * squares / sums
+        found = temperings(self.table, self.features, weights / divisors[outcome], outcome)
+        return replace(self, divisors=divisors.tolist(), tempering=list(found))
 
     def likelihood_weights(self, table: xr.Dataset | None = None) -> Floats | None:
         """Return how many times each case counts in the likelihood, or None if all count once."""
+        table = self.table if table is None else table
+        weights = self.weights_in_state(table)
+        return None if weights is None else tempered(weights, table, self.tempering)
+
+    def weights_in_state(self, table: xr.Dataset | None = None) -> Floats | None:
+        """Return each case's weight over its state's divisor, or None if there are no weights."""
         if self.divisors is None:
             return None
         table = self.table if table is None else table
@@ -221,6 +232,21 @@ class Training:
         sums = np.bincount(outcome.clip(0), own, len(self.states or []))
         rates = prior_rates(prior, self.states or [])
         return own * rates[outcome] * np.count_nonzero(outcome >= 0) / sums[outcome]
+
+    def weights_of(self, table: xr.Dataset) -> Floats | None:
+        """Return the weights of other cases, if their table has the column that training had."""
+        weighted = self.weights is not None and self.weights in table
+        return case_weights(table, self.weights) if weighted else None
+
+    def effective_cases(self) -> float:
+        """Return the size of a plain sample that would tell as much of the population (Kish)."""
+
+        def take() -> float:
+            weights = self.population_weights()
+            assert weights is not None
+            return float(weights.sum() ** 2 / (weights @ weights))
+
+        return self.summary("effective_cases", take) if self.reweighted else self.cases
 
     @cached_property
     def population_rows(self) -> NDArray[np.intp] | slice:

@@ -176,3 +176,12 @@ def test_a_cut_off_between_knots_stays_sharp():
     fit = bd.fit(past, "y", model="additive", monotone={"x": "bad"}, seed=1)
     rises = np.diff(logit(along(fit, [0, 6.1, 6.2, 10])).mean(axis=0))
     np.testing.assert_allclose(rises, [0, 2, 0], atol=0.25)
+
+
+def test_a_fold_may_lack_the_one_case_of_a_flag():
+    rng = np.random.default_rng(0)
+    past = pd.DataFrame({"flag": np.arange(400) == 0, "y": np.arange(400) % 4 == 0})
+    past["x"] = rng.normal(size=400)
+    fit = bd.fit(past, "y", model="logistic", monotone={"flag": True, "x": True}, seed=1)
+    entropy = -0.25 * np.log(0.25) - 0.75 * np.log(0.75)
+    assert bd.loo_risk(fit, folds=2).risk == pytest.approx(entropy, rel=0.02)

@@ -122,6 +122,42 @@ def test_uneven_weights_give_the_weighted_estimate_and_honest_intervals():
     assert ours[:, 0].std() == pytest.approx(sandwich[0, 0] ** 0.5, rel=0.12)
 
 
+@pytest.mark.parametrize("heavy", [["bad", "good"], ["good"]])
+def test_a_small_segment_of_heavy_rows_has_the_interval_of_its_rows(heavy, tmp_path):
+    """Of 90 bad and 30 good rows, the log odds have a variance of 1/90 + 1/30 (Woolf)."""
+    rng = np.random.default_rng(0)
+    y = np.r_[["bad"] * 90, ["good"] * 30, rng.choice(["bad", "good"], 40_000)]
+    past = pd.DataFrame({"shop": np.where(np.arange(len(y)) < 120, "far", "near"), "y": y})
+    past["w"] = np.where((past.shop == "far") & past.y.isin(heavy), 40.0, 1.0)
+    fit = bd.fit(past, "y", model="logistic", weights="w", prior_scale=5, seed=1)
+    odds = logit(draws(fit, past[:1]))
+    assert odds.std() == pytest.approx(np.sqrt(1 / 90 + 1 / 30), rel=0.1)
+    assert odds.mean() == pytest.approx(np.log(90 / 30 / 40 ** (2 - len(heavy))), abs=0.1)
+    fit.save(tmp_path / "fit.nc")
+    again = bd.load(tmp_path / "fit.nc", data=past).training
+    np.testing.assert_array_equal(again.likelihood_weights(), fit.training.likelihood_weights())
+
+
+def test_drift_weighs_new_cases_that_have_weights():
+    fit, new = bd.fit(PAST, "y", model="logistic", weights="w", seed=1), one_good_in_ten(30_000, 1)
+    moved = bd.drift(fit, new)
+    assert moved.score_psi < 0.02 < 0.1 < bd.drift(fit, new.drop(columns="w")).score_psi
+    sizes = np.array([x.w.sum() ** 2 / (x.w**2).sum() for x in (PAST, new)])
+    np.testing.assert_allclose(moved.psi_null, 9 * (1 / sizes).sum())
+    repeated = bd.drift(fit, new.loc[new.index.repeat(new.w)].drop(columns="w"))
+    np.testing.assert_allclose(moved.psi, repeated.psi)
+    lazy = new.rename_axis("obs").to_xarray().chunk(obs=2000)
+    np.testing.assert_allclose(bd.drift(fit, lazy).psi, moved.psi)
+
+
+def test_a_group_of_no_weight_has_no_figures():
+    fit = bd.fit(PAST, "y", model="logistic", weights="w", seed=1)
+    found = bd.evaluate(fit, PAST.assign(w=PAST.w * (PAST.x > 0)), LOSS, by=PAST.x > 0).risk
+    np.testing.assert_allclose(found, [np.nan, bd.evaluate(fit, PAST[PAST.x > 0], LOSS).risk])
+    with pytest.raises(ValueError, match="weight 0"):
+        bd.evaluate(fit, PAST.assign(w=0))
+
+
 def test_rows_of_no_weight_count_for_nothing():
     wrong = PAST.assign(x=-PAST.x, w=0.0)
     both = bd.fit(
