@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, optimize, sparse
+from scipy.sparse.linalg import spsolve_triangular
 from scipy.special import expit, logit
 
 from ...core.aliases import Floats
@@ -69,9 +70,10 @@ class Contrast:
         observed = fit.observed[:, state]
         chances = fit.probabilities[:, state].clip(1e-9, 1 - 1e-9)
         rows, shift = _local_case_control(observed, chances, most, rng)
-        offset = logit(chances[rows]) + shift
-        additive = np.c_[_additive_directions(fit, rows, offset, rng), cases[rows]]
-        self = cls(rows, cases[rows], additive, observed[rows], fit.weights[rows], offset, offset)
+        logits = logit(chances[rows]) + shift
+        directions, fitted = _additive_directions(fit, state, rows, logits, rng)
+        additive, offset = np.c_[directions, cases[rows]], logits - fitted
+        self = cls(rows, cases[rows], additive, observed[rows], fit.weights[rows], offset, logits)
         for _ in range(3):
             self.null_evidence = self.advance(additive).log_evidence
         return self
@@ -246,9 +248,12 @@ def _local_case_control(
 
 
 def _additive_directions(
-    fit: AdditiveFit, rows: NDArray[np.intp], logits: Floats, rng: np.random.Generator
-) -> Matrix:
-    """Return the additive design along the best determined directions of its whitened prior."""
+    fit: AdditiveFit, state: int, rows: NDArray[np.intp], logits: Floats, rng: np.random.Generator
+) -> tuple[Matrix, Floats]:
+    """Return the additive design along the best determined directions of its whitened prior.
+
+    Their part of the state's logit comes too, so that the process may take its place.
+    """
     design = design_matrix(fit.terms, [data[rows] for data in fit.data], len(rows))
     factors = [linalg.cholesky(term.covariance(), lower=True) for term in fit.terms]
     root = sparse.block_diag([sparse.eye_array(1), *factors], "csr")
@@ -257,4 +262,8 @@ def _additive_directions(
     for _ in range(2):
         pulled = root.T @ (design.T @ (curvature * (design @ (root @ directions))))
         directions = linalg.qr(pulled, mode="economic")[0]
-    return (design @ (root @ directions)).astype(np.float32)
+    coefficients, states = fit.coefficients[1:], fit.coefficients.shape[1]
+    own = (coefficients[:, state] - coefficients.mean(axis=1)) * states / (states - 1)
+    whitened = np.r_[0, spsolve_triangular(root[1:, 1:], own)]
+    along = design @ (root @ directions)
+    return along.astype(np.float32), along @ (directions.T @ whitened)

@@ -34,7 +34,7 @@ _SEED = 0  # so that the model is the same under every seed of the user's
 _LEAST_CASES, _MOST_CASES = 50, 60_000
 _MOST_POINTS, _BACKGROUND = 1200, 128
 _LEAST_FUNCTIONS = 16
-_CHEAP_FUNCTIONS = 160  # the weaker of them add little to the fit, but make the intervals honest
+_CHEAP_COEFFICIENTS = 320  # over all states. The weaker add little but honest intervals
 _MOST_COEFFICIENTS = 1500  # of the basis, for all states together
 # The most basis functions by the number of rows. Time and memory follow their product.
 _ROWS, _MOST_FUNCTIONS = [25_000, 10**5, 10**6, 3 * 10**6], [900, 450, 240, 80]
@@ -121,7 +121,8 @@ def _process(
     points = inducing_points(cases, np.ones(1, np.float32), importance(curvature), count, rng)
     points = np.unique(anonymous(points, cases), axis=0)
     weights = importance(curvature) * rows_per_case
-    projection = _informed_projection(cases, weights, points, found.kernel)[:, :most]
+    least = _CHEAP_COEFFICIENTS // additive.observed.shape[1]
+    projection = _informed_projection(cases, weights, points, found.kernel, least)[:, :most]
     kept = [np.asarray(x, np.float32) for x in (points, projection, _background(everyone, rng))]
     return Process(inputs, kept[0], kept[1], kept[2], found.kernel.rounding).covering(exact)
 
@@ -134,7 +135,7 @@ def _background(cases: Matrix, rng: np.random.Generator) -> Floats:
 
 
 def _informed_projection(
-    cases: Matrix, curvature: Floats, points: Floats, kernel: Kernel
+    cases: Matrix, curvature: Floats, points: Floats, kernel: Kernel, least: int
 ) -> Floats:
     """Rotate the whitened basis to the likelihood's principal axes, the best determined first."""
     whiten = kernel.scale * whitening(
@@ -152,5 +153,5 @@ def _informed_projection(
 
     blocks = row_blocks(len(cases), 4 * BLOCK_VALUES // len(points))
     information, axes = linalg.eigh(sum(map_blocks(gram, blocks), 0 * whiten), driver="evd")
-    count = max(np.count_nonzero(information > _LEAST_INFORMATION), _CHEAP_FUNCTIONS)
+    count = max(np.count_nonzero(information > _LEAST_INFORMATION), least)
     return whiten @ axes[:, ::-1][:, :count]
