@@ -287,7 +287,8 @@ class TextCells:
         """The date of each distinct text that shows its own order of day and month, or NaT."""
         dates = np.full(len(self.forms), "NaT", "datetime64[us]")
         for form in set(DATES) - {Form.AMBIGUOUS_DATE}:
-            if (here := self.forms == form).any():
+            here = self.forms == form
+            if here.any():
                 dates[here] = to_dates(self.factorized[1].filter(here), form == Form.DAY_FIRST)
         return dates
 

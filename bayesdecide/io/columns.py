@@ -234,9 +234,11 @@ class TextColumn:
         if cells.cast_values and cells.cast_values[0] == Form.DATE:
             return without_date_codes(cells.cast_values[1], self.missing_codes)
         (codes, texts), dates = cells.factorized, cells.dates.copy()
-        if (either := cells.forms == Form.AMBIGUOUS_DATE).any():
-            dates[either] = to_dates(texts.filter(either), self.dayfirst)
-            if (wrong := either & np.isnat(dates)).any():
+        ambiguous = cells.forms == Form.AMBIGUOUS_DATE
+        if ambiguous.any():
+            dates[ambiguous] = to_dates(texts.filter(ambiguous), self.dayfirst)
+            wrong = ambiguous & np.isnat(dates)
+            if wrong.any():
                 raise self._date_error(cells.locate(np.argmax(wrong)))
         if first := self.record.get("first_year"):  # from it on, two digits mean the 1900s
             early = (short_years(texts) >= first % 100) & (dates >= np.datetime64("2000"))
@@ -279,7 +281,8 @@ class RowLabels(TextColumn):
             return
         texts = cells.factorized[1]
         self.whole = self.whole and bool(matches(texts, r"0|-?[1-9]\d{0,14}").all())
-        if (empty := pc.index(texts, "").as_py()) >= 0:
+        empty = pc.index(texts, "").as_py()
+        if empty >= 0:
             self.bad_cell = self.bad_cell or cells.locate(empty)
 
     def infer_kind(self) -> None:

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import IO, Literal, TextIO
+from typing import IO, Any, Literal, TextIO
 
 import chardet
 import pyarrow as pa
@@ -61,7 +61,12 @@ def open_bytes(path: Path, mode: Literal["r", "w"]) -> Iterator[IO[bytes]]:
             with archive.open(name, mode, force_zip64=True) as member:
                 yield member
         return
-    openers: dict[str, Callable] = {".gz": _gzip, ".bz2": bz2.open, ".xz": lzma.open, ".zst": _zstd}
+    openers: dict[str, Callable[..., Any]] = {
+        ".gz": _gzip,
+        ".bz2": bz2.open,
+        ".xz": lzma.open,
+        ".zst": _zstd,
+    }
     with openers.get(suffix, open)(path, mode + "b") as stream:
         yield stream
 

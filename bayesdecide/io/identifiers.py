@@ -61,7 +61,8 @@ def _identifiers(reader: Reader, unwanted: Collection[Hashable]) -> list[str]:
         blocks = source.blocks(unused)
     else:
         blocks = (block.rename_columns(names) for block in source.blocks())
-    if (block := next(filter(len, blocks), None)) is None:
+    block = next(filter(len, blocks), None)
+    if block is None:
         return []
     block = block[
         : min(max(len(block) - 1, _FEW_ROWS + 1), _SAMPLE_ROWS)
@@ -81,7 +82,8 @@ def _texts(cells: pa.ChunkedArray) -> list[str]:
         return [f"{x:.0f}" for x in numbers] if all(float(x).is_integer() for x in numbers) else []
     if not (is_text(kind) or pa.types.is_integer(kind)):
         return []
-    return [text for x in cells.to_pylist() if x is not None and (text := str(x).strip())]
+    texts = (str(x).strip() for x in cells.to_pylist() if x is not None)
+    return [text for text in texts if text]
 
 
 def _id_score(name: str, cells: list[str], rows: int, first: bool) -> float:

@@ -250,7 +250,8 @@ def _amounts(column: xr.DataArray) -> xr.DataArray:
             f"The loss file multiplies by the column {column.name!r}, which must hold numbers "
             f"but holds {listing(pd.unique(column.values), most=3)}."
         )
-    if not (finite := np.isfinite(column.values)).all():
+    finite = np.isfinite(column.values)
+    if not finite.all():
         raise ValueError(
             f"The loss file multiplies by the column {column.name!r}, which has no finite value "
             f"for the cases {listing(column['obs'].values[~finite])}. Fill those in."

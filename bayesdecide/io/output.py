@@ -98,7 +98,8 @@ def _to_arrow(table: Table) -> pa.Table:
         )
     if levels := [at for at, name in enumerate(frame.index.names) if name is not None]:
         frame = frame.reset_index(levels, allow_duplicates=True)
-    require_distinct(names := [*map(str, frame.columns)], "The columns to write")
+    names = [str(name) for name in frame.columns]
+    require_distinct(names, "The columns to write")
     return pa.table([_array(column) for _, column in frame.items()], names=names)
 
 
@@ -200,7 +201,8 @@ def _write_parquet(tables: Iterator[pa.Table], names: list[str], path: Path) -> 
     writer = parquet.ParquetWriter(path, first.schema)
     try:
         for table in chain([first], tables):
-            if (schema := _common_schema(writer.schema, table.schema)) != writer.schema:
+            schema = _common_schema(writer.schema, table.schema)
+            if schema != writer.schema:
                 # A later frame needs a wider type, so the rows so far are written again.
                 writer.close()
                 narrow = path.replace(path.with_name(path.name + ".narrow"))

@@ -205,7 +205,8 @@ def open_text(path: Path, options: Options, expected: list[str]) -> TextFile:
 
 
 def _open(path: Path, options: Options, expected: list[str]) -> TextFile | TypedFile:
-    if (kind := format_of(path)) not in ("parquet", "netcdf"):
+    kind = format_of(path)
+    if kind not in ("parquet", "netcdf"):
         return open_text(path, options, expected)
     unused = ("names", "sep", "header", "encoding", "skip", "sheet", "totals")
     options.refuse("A file of this format, which has its own names and types,", *unused)

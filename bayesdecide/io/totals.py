@@ -72,7 +72,8 @@ def without_totals(
 ) -> Iterator[pa.Table]:
     """Yield the blocks, less a last row that is surely sums or means. Raise if it is unclear."""
     blocks = tables()
-    if (last := next(blocks, None)) is None:
+    last = next(blocks, None)
+    if last is None:
         return
     head, count = last[:_SAMPLE_ROWS], len(last)
     for block in blocks:
@@ -242,6 +243,7 @@ def _is_totals_row(
     only_sums = stands_out and not has_date_or_id and (labels or "" in texts or terms > 20)
     if proved and (only_sums or (large and len(convincing) > (1 if terms >= _MANY_TERMS else 2))):
         return True
+    # It is not surely totals. Each of these signs is enough to ask the user.
     opening = next(filter(None, texts), "")
     doubt = says_total or (proved and large) or (terms >= _MANY_TERMS and (large or stands_out))
     doubt |= stands_out and (large or terms > 2 if "" in unseen_labels else large and terms > 2)

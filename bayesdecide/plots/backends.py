@@ -71,7 +71,8 @@ class Matplotlib(Backend):
         # Matplotlib counts on short tick labels, and in narrow panels long ones would collide.
         width = target.figure.get_figwidth() / target.get_gridspec().ncols
         for axis, bins in ((target.xaxis, 7 if width > 5 else 5), (target.yaxis, 7)):
-            if isinstance(locator := axis.get_major_locator(), AutoLocator):
+            locator = axis.get_major_locator()
+            if isinstance(locator, AutoLocator):
                 locator.set_params(nbins=bins, steps=[1, 2, 5, 10])
 
     def legend(self, target: Any, marks: dict[str, object], title: str, inside: bool) -> None:

@@ -18,7 +18,7 @@ from .drawing import Panel, finite
 from .figures import Draw, Plot, figure
 from .inputs import case_name, find, one_case, require_fit, require_result
 from .scales import PERCENT, Scale
-from .styles import CHOSEN, INK, MOST_ACTIONS, Style, Target, loss_styles
+from .styles import CHOSEN, INK, MAX_ACTIONS, Style, Target, loss_styles
 from .wording import percent, value_text, with_interval, wrapped
 
 _RARE = 0.03  # a band of probability that a linear axis would hide
@@ -70,7 +70,7 @@ def plot_risk(
     scale, grid = PERCENT, np.linspace(0, 1, 1001)
     # The axis is stretched at 0 or at 1 if thresholds lie close to that end alone.
     rare = (cuts < _RARE).any(), (cuts > 1 - _RARE).any()
-    if rare[0] != rare[1] and costs.sizes["action"] <= MOST_ACTIONS:
+    if rare[0] != rare[1] and costs.sizes["action"] <= MAX_ACTIONS:
         end = float(rare[1])
         scale = Scale(end, abs(cuts - end).min() / 3, percent=True)
         grid = np.r_[0, scale.between(0, 1, grid[1:-1]), 1]
@@ -86,7 +86,7 @@ def plot_risk(
     def draw(panel: Panel) -> None:
         panel.scale("x", scale)
         risk, title = "expected loss", "The action of least expected loss"
-        if costs.sizes["action"] > MOST_ACTIONS:
+        if costs.sizes["action"] > MAX_ACTIONS:
             panel.line(grid, data["risk"].min("action"))
             title = f"The least expected loss of {costs.sizes['action']:,} actions"
         else:
@@ -161,14 +161,14 @@ def plot_case(
     risks, chosen = case["risk"].values.copy(), position(case["action"].values, decision)
     measure, count = Measure.of(risks[chosen], criterion_of(case)), case.sizes["action"]
     draws: tuple[Draw, Draw]
-    if count > MOST_ACTIONS and case["action"].dtype.kind in "iuf":
+    if count > MAX_ACTIONS and case["action"].dtype.kind in "iuf":
         case, height = case.sortby("action"), 400
         draws = partial(_risk_curve, case=case, measure=measure), partial(_best_curve, case=case)
     else:
-        if count > MOST_ACTIONS:
+        if count > MAX_ACTIONS:
             risks[chosen] = -np.inf
-            case = case.isel(action=np.argsort(risks, kind="stable")[:MOST_ACTIONS])
-            title += f" (best {MOST_ACTIONS} of {count:,})"
+            case = case.isel(action=np.argsort(risks, kind="stable")[:MAX_ACTIONS])
+            title += f" (best {MAX_ACTIONS} of {count:,})"
         height = 160 + 45 * case.sizes["action"]
         draws = partial(_risk_rows, case=case, measure=measure), partial(_best_rows, case=case)
 

@@ -76,7 +76,8 @@ def _calibration_scale(predicted: Floats, low: float, high: float) -> Scale:
     predicted = predicted[~np.isnan(predicted)]
     for end, reach in ((0, high), (1, 1 - low)):
         away = abs(predicted - end)
-        if 0 < (middle := np.median(away)) < min(_CROWDED * reach, 0.1):
+        middle = np.median(away)
+        if 0 < middle < min(_CROWDED * reach, 0.1):
             return Scale(end, max(away.min(), middle / 10), percent=True)
     return PERCENT
 

@@ -21,7 +21,7 @@ from .scales import PERCENT
 from .styles import Style, nth_style
 from .wording import wrapped
 
-MOST_COINS = 12
+MAX_COINS = 12
 _STEPS, _WORST = 200, 8
 
 
@@ -57,7 +57,7 @@ def plot_coin(
     if coins is not None:
         wanted = dict.fromkeys([coins] if np.ndim(coins) == 0 else coins)
         counts = counts.isel(coin=find(counts["coin"].values, wanted, "coins"))
-    elif counts.sizes["coin"] > MOST_COINS:
+    elif counts.sizes["coin"] > MAX_COINS:
         raise ValueError(f"There are {counts.sizes['coin']:,} coins. Choose some with coins=.")
     data = counts.merge(_densities(counts, *coin.prior))
     panels = {

@@ -23,7 +23,7 @@ from .feature_grids import few_values, grid
 from .figures import Plot, figure
 from .inputs import find, require_fit, sample_rows
 from .scales import Scale
-from .styles import GUIDE, MOST_ACTIONS, Style, Target, loss_styles
+from .styles import GUIDE, MAX_ACTIONS, Style, Target, loss_styles
 from .wording import wrapped
 
 _STEPS, _MAX_POINTS, _SURE = 70, 400, 0.9
@@ -157,7 +157,7 @@ def _draw(
     decided = positions(data["action"].values, data["decision"].values.ravel()).reshape(len(x), -1)
     _fill(panel, data, panel.coordinates(x, y), decided, [style for _, style in actions])
     taken = [(at, *pair) for at, pair in enumerate(actions) if (decided == at).any()]
-    if len(taken) <= MOST_ACTIONS:  # these bands are only for the legend
+    if len(taken) <= MAX_ACTIONS:  # these bands are only for the legend
         for _, action, style in taken:
             panel.band(x[:2], y[0], y[0], style, alpha=0.35, label=action)
         panel.band(x[:2], y[0], y[0], GUIDE, alpha=0, label=f"pale: under {_SURE:.0%} sure")

@@ -25,7 +25,7 @@ from .evaluation import (
     plot_roc,
 )
 from .figures import Plot
-from .models import MOST_COINS, plot_coin, plot_convergence
+from .models import MAX_COINS, plot_coin, plot_convergence
 from .reasons import plot_reasons
 from .regions import axis_features, plot_regions
 from .rules import plot_rule_graph, plot_rules, plot_top_rules
@@ -40,7 +40,7 @@ def save_fit_plots(fit: Fit, folder: FilePath) -> list[Path]:
     plots: Plots = {"convergence": partial(plot_convergence, fit)}
     if "shapes" in fit.family.plots and fit.diagnostics.ok:
         plots["shapes"] = partial(plot_shapes, fit)
-    if "coin" in fit.family.plots and fit.data.sizes["obs"] <= MOST_COINS:
+    if "coin" in fit.family.plots and fit.data.sizes["obs"] <= MAX_COINS:
         plots["coin"] = partial(plot_coin, fit)
     return _save(plots, folder)
 
@@ -56,7 +56,8 @@ def save_decision_plots(
     plots: Plots = {}
     if "obs" not in loss.dims and len(fit.states) == 2:
         plots["risk"] = partial(plot_risk, loss, fit=fit)
-    if "obs" not in loss.dims and len(axes := _axes(fit)) == 2:
+    axes = [] if "obs" in loss.dims else _axes(fit)
+    if len(axes) == 2:
         plots["regions"] = partial(plot_regions, fit, axes[0], axes[1], loss, **options)
     if result.sizes.get("obs"):
         closest = result["p_best"].max("action").values.argmin()

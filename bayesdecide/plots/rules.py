@@ -182,7 +182,7 @@ def _lift_classes(lift: Floats) -> Iterator[tuple[NDArray[np.intp], dict[str, An
         label = " to ".join(dict.fromkeys(map(number, (lift[rows].min(), lift[rows].max()))))
         grade = 3 - int(classes.max() - at)
         options = {"size": 14 + 18 * grade, "alpha": 0.3 + 0.22 * grade, "width": 0}
-        yield (rows, options | {"label": label})
+        yield rows, options | {"label": label}
 
 
 def _heights(count: int) -> Floats:

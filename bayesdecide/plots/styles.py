@@ -28,7 +28,7 @@ CHOSEN = Style("B1", marker="C4")
 GUIDE = Style("B3", "C1")
 NEUTRAL = Style("B3", "C2", "C3")  # grey, dotted, crossed: abstaining, wherever it is drawn
 
-MOST_ACTIONS = 12  # more are not told apart by their styles
+MAX_ACTIONS = 12  # more are not told apart by their styles
 
 _DASHES = ("C0", "C1", "C3")
 _MARKERS = ("C0", "C2", "C5", "C4", "C1")

@@ -25,7 +25,7 @@ from .drawing import Panel, bounds, finite
 from .figures import Plot, figure
 from .inputs import find, require_fit
 from .scales import PERCENT
-from .styles import CHOSEN, INK, MOST_ACTIONS, Style, Target, action_styles, loss_styles, nth_style
+from .styles import CHOSEN, INK, MAX_ACTIONS, Style, Target, action_styles, loss_styles, nth_style
 from .wording import labelled, number, with_interval
 
 _STEPS, _MAX_CASES, _MAX_LINES = 101, 6, 6
@@ -164,7 +164,7 @@ def plot_sensitivity(
     data = xr.concat(means, "value", "all", coords="minimal", compat="override", join="exact")
     data = data.assign_coords(value=grid)
     measure, one_case = Measure.of(float(data["least_risk"].sum())), data.attrs["cases"] == 1
-    is_amount = "decision" in data and not 0 < data.sizes.get("action", 0) <= MOST_ACTIONS
+    is_amount = "decision" in data and not 0 < data.sizes.get("action", 0) <= MAX_ACTIONS
     amount = _action_name(loss, options.get("do")) if callable(loss) else "amount"
     typical = None if probabilities is None else loss_at(grid[len(grid) // 2].item())
     styles = {} if is_amount else _sweep_styles(data, typical)
@@ -260,7 +260,7 @@ def _sweep_styles(data: xr.Dataset, loss: object) -> dict[Hashable, Style]:
         costs = checked_loss(loss)
         costs = costs.mean([dim for dim in costs.dims if dim not in ("action", "state")])
         styles = loss_styles(costs, Target.of_loss(costs))
-    if len(styles) <= MOST_ACTIONS:
+    if len(styles) <= MAX_ACTIONS:
         return styles
     taken = data["share"].sum("value").values
     often = np.argsort(-taken, kind="stable")[: min(np.count_nonzero(taken), _MAX_LINES)]

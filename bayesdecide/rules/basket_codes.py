@@ -126,13 +126,15 @@ def join(parts: Sequence[CodedBaskets], labels: Labels | None = None) -> CodedBa
     codes = [part.codes for part in parts]
     if labels is None:
         labels, places = shared_labels([part.labels for part in parts])
-        codes = [at.astype(np.uint32)[own] for at, own in zip(places, codes, strict=True)]
+        codes = [
+            at.astype(np.uint32)[part_codes] for at, part_codes in zip(places, codes, strict=True)
+        ]
     before = np.cumsum([0, *map(len, codes)])
     _check_size(before[-1])
     ends = [part.starts[1:] + np.uint32(at) for part, at in zip(parts, before[:-1], strict=True)]
     counts = np.zeros(len(labels), np.int64)
-    for own in codes:
-        counts += np.bincount(own, minlength=len(labels))
+    for part_codes in codes:
+        counts += np.bincount(part_codes, minlength=len(labels))
     starts = np.concatenate([np.zeros(1, np.uint32), *ends])
     return CodedBaskets(starts, np.concatenate(codes), counts, labels)
 

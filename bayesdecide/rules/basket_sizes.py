@@ -19,6 +19,7 @@ from ..core.blocks import map_blocks
 from ..kernels.compiling import kernel
 from .aliases import Int64s, ItemCodes, Positions, UInt32s
 from .basket_codes import CodedBaskets
+from .results import DimsAndData
 
 type Complexes = NDArray[np.complex128]
 
@@ -77,7 +78,7 @@ def add_counts(first: SizeCounts, second: SizeCounts) -> SizeCounts:
     return total
 
 
-def size_coords(counts: SizeCounts) -> dict[str, tuple[str | tuple[str, str], Int64s]]:
+def size_coords(counts: SizeCounts) -> dict[str, DimsAndData]:
     """Return the coordinates in which rules carry these counts."""
     sizes = np.flatnonzero(counts.baskets)
     classes = np.unique(_class_of(sizes))
@@ -106,8 +107,8 @@ def expected_counts(rules: xr.Dataset, sets: NDArray[np.signedinteger]) -> Float
     classes, baskets = np.searchsorted(starts, sizes, "right") - 1, baskets * (sizes > 0)
 
     def in_classes(run: slice) -> Floats:
-        own = (classes >= run.start) & (classes < run.stop) & (baskets > 0)
-        return _expected_in_class(sizes[own], baskets[own], table[run].sum(axis=0), sets)
+        in_run = (classes >= run.start) & (classes < run.stop) & (baskets > 0)
+        return _expected_in_class(sizes[in_run], baskets[in_run], table[run].sum(axis=0), sets)
 
     class_baskets = np.bincount(classes, baskets)
     # Baskets that are all the same, such as a kit, say no more about size than one of them does.
@@ -233,8 +234,8 @@ def _sum_products(
             terms[node] = weights[node]
         for item in sets[row]:
             if item >= 0:
-                own = factors[groups[item]]
+                item_factors = factors[groups[item]]
                 for node in range(len(terms)):
-                    terms[node] *= own[node]
+                    terms[node] *= item_factors[node]
         sums[row] = max(terms.sum().real, 0.0)
     return sums

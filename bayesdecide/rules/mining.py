@@ -11,7 +11,7 @@ from .basket_sizes import count_by_size, size_coords
 from .descent import CLOSED, FREQUENT, MAXIMAL, SearchCriteria
 from .encoding import encode
 from .measures import MEASURES, measure_names
-from .results import SIDES, assemble
+from .results import SIDES, DimsAndData, assemble
 from .rule_search import FoundRules, RuleSearch
 from .search import frequent_items, search
 from .settings import item_mask, resolve_min_count, share, whole_number
@@ -169,7 +169,7 @@ def _rule_dataset(
 ) -> xr.Dataset:
     rows, sets, frequent, min_count = found
     counts = plan.counts(rows, sets)
-    coords: dict[str, tuple] = {
+    coords: dict[str, DimsAndData] = {
         "subset_items": (("subset", "subset_slot"), sets.codes),
         "subset_count": ("subset", sets.counts),
         **size_coords(count_by_size(plan.coded, frequent.source_codes)),

@@ -55,15 +55,15 @@ class PartitionedBaskets:
         )
         labels, renumbers = shared_labels([labels for labels, _, _ in summaries])
         counts = np.zeros(len(labels), np.int64)
-        for renumber, (_, own, _) in zip(renumbers, summaries, strict=True):
-            np.add.at(counts, renumber, own)
-        sizes, entries = np.array([(size, own.sum()) for _, own, size in summaries]).T
+        for renumber, (_, values, _) in zip(renumbers, summaries, strict=True):
+            np.add.at(counts, renumber, values)
+        sizes, entries = np.array([(size, values.sum()) for _, values, size in summaries]).T
         # Each group of items takes a task on each part, so small parts are joined.
         runs = _runs(entries, GROUP_ENTRIES / 2)
         recoded = [
             delayed(partial(_renumbered, len(labels), renumbers[run]), *parts[run]) for run in runs
         ]
-        sizes, entries = ([int(own[run].sum()) for run in runs] for own in (sizes, entries))
+        sizes, entries = ([int(values[run].sum()) for run in runs] for values in (sizes, entries))
         return cls(persist(recoded), sizes, entries, labels, counts)
 
     @property

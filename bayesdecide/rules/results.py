@@ -19,6 +19,8 @@ from .measures import Counts
 
 SIDES = ("antecedent", "consequent")
 
+type DimsAndData = tuple[str | tuple[str, str], object]  # the arguments of an xr.Variable
+
 
 class Rules(NamedTuple):
     """The arrays of a Dataset of rules."""
@@ -31,7 +33,7 @@ class Rules(NamedTuple):
 def assemble(
     dim: str,
     variables: Mapping[str, NDArray[np.generic]],
-    coords: Mapping[str, tuple],
+    coords: Mapping[str, DimsAndData],
     labels: Labels,
     attrs: Mapping[str, object],
 ) -> xr.Dataset:
@@ -42,8 +44,8 @@ def assemble(
 
 
 def coded_dataset(
-    variables: Mapping[str, tuple],
-    coords: Mapping[str, tuple],
+    variables: Mapping[str, DimsAndData],
+    coords: Mapping[str, DimsAndData],
     rows: tuple[str, pd.Index],
     labels: Labels,
     attrs: Mapping[str, object],

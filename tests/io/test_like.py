@@ -117,7 +117,7 @@ def test_labels_are_known_again_after_a_spreadsheet_has_saved_them(read):
     assert new.owner.values.tolist() == [True, False]
 
 
-def test_a_date_that_stood_for_a_gap_does_so_in_parquet(read, tmp_path):
+def test_a_date_that_stood_for_a_missing_value_does_so_in_parquet(read, tmp_path):
     first = read("ends,x\n9999-12-31,a\n2024-02-01,b\n", missing=["9999-12-31"])
     ends = np.array(["2024-02-01", "9999-12-31"], "M8[us]")
     pd.DataFrame({"ends": ends}).to_parquet(tmp_path / "a.parquet")

@@ -88,7 +88,7 @@ def test_what_a_sheet_cannot_hold_is_refused(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_gap_in_a_lone_column_keeps_its_row(tmp_path):
+def test_a_missing_value_in_a_lone_column_keeps_its_row(tmp_path):
     write_table(pd.DataFrame({"x": [1, np.nan, 2]}), path := tmp_path / "out.csv")
     np.testing.assert_array_equal(read_table(path).x, [1, np.nan, 2])
 

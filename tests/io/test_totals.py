@@ -46,10 +46,10 @@ def test_sums_of_money_below_ids_and_beside_a_mean(path):
     assert read_table(path, index="id").obs.values.tolist() == [1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("gap", ["", "NA"])
-def test_several_sums_below_a_few_cases(path, gap):
+@pytest.mark.parametrize("missing", ["", "NA"])
+def test_several_sums_below_a_few_cases(path, missing):
     rows = ["own,1.5,-20,31,0", "rent,-2.25,45,47,0", "own,3.5,-12,52,4", "own,-1.5,8,28,0"]
-    path.write_text("\n".join(["home,a,b,c,d", *rows, f"{gap},1.25,21,158,4"]))
+    path.write_text("\n".join(["home,a,b,c,d", *rows, f"{missing},1.25,21,158,4"]))
     assert read_table(path).sizes["obs"] == next(iter_table(path)).sizes["obs"] == 4
 
 

@@ -63,7 +63,7 @@ def test_many_long_names_that_end_alike_stay_apart():
     assert as_lists(bd.baskets(lists)) == lists
 
 
-def test_gaps_are_no_items_and_repeats_count_once():
+def test_missing_values_are_no_items_and_repeats_count_once():
     sets = as_sets(bd.itemsets([["a", np.nan], ["a", "b"]], min_support=0.5))
     assert sets == {frozenset("a"): 2, frozenset("b"): 1, frozenset("ab"): 1}
     assert as_sets(bd.itemsets([["a", "a", "b"], ["a"]], min_count=1)) == sets

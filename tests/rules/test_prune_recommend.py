@@ -83,7 +83,7 @@ def test_the_smallest_p_value_ranks_first():
     assert bd.recommend(kept, [["a"]], by="p_value")["item"].values.tolist() == ["y", "z"]
 
 
-def test_a_binned_column_may_be_all_gaps_in_new_cases():
+def test_a_binned_column_may_be_all_missing_in_new_cases():
     table = pd.DataFrame({"x": np.arange(20), "y": np.repeat(["a", "b"], 10)})
     rules = bd.apriori(table, min_count=2, min_confidence=0.5)
     found = bd.recommend(rules, pd.DataFrame({"x": [None], "y": ["a"]}))
