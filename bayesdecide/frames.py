@@ -12,7 +12,7 @@ from .core.errors import plain
 from .core.labels import positions
 from .rules.frames import mined_frame
 
-_SPREAD = ("action", "state", "limit", "result", "ci_bound")
+_COLUMN_DIMS = ("action", "state", "limit", "result", "ci_bound")
 
 
 def to_frame(result: xr.Dataset | xr.DataArray) -> pd.DataFrame:
@@ -22,6 +22,11 @@ def to_frame(result: xr.Dataset | xr.DataArray) -> pd.DataFrame:
     each label, as ``risk_approve`` and ``risk_ci_approve_lower``. The index holds the cases' own
     labels. Mined items become tuples of labels in the columns ``items``, or ``antecedent`` and
     ``consequent``.
+
+    Parameters
+    ----------
+    result : Dataset or DataArray
+        What any function of this package returned, or a selection of it.
 
     Examples
     --------
@@ -42,12 +47,12 @@ def to_frame(result: xr.Dataset | xr.DataArray) -> pd.DataFrame:
         return mined_frame(result)
     result = result.compute()
     used = dict.fromkeys(dim for variable in result.data_vars.values() for dim in variable.dims)
-    rows = {dim: result.sizes[dim] for dim in used if dim not in _SPREAD}
+    rows = {dim: result.sizes[dim] for dim in used if dim not in _COLUMN_DIMS}
     columns = []
     for name, variable in result.data_vars.items():
-        spread = {dim: result.sizes[dim] for dim in _SPREAD if dim in variable.dims}
-        suffixes = list(product(*(result[dim].values for dim in spread)))
-        values = variable.variable.set_dims({**spread, **rows}).values.reshape(len(suffixes), -1)
+        across = {dim: result.sizes[dim] for dim in _COLUMN_DIMS if dim in variable.dims}
+        suffixes = list(product(*(result[dim].values for dim in across)))
+        values = variable.variable.set_dims({**across, **rows}).values.reshape(len(suffixes), -1)
         for suffix, column in zip(suffixes, values, strict=True):
             label = "_".join(str(plain(part)) for part in (name, *suffix)) if suffix else name
             columns.append(_series(column).rename(label))
@@ -57,7 +62,7 @@ def to_frame(result: xr.Dataset | xr.DataArray) -> pd.DataFrame:
 
 
 def _series(column: NDArray[Any]) -> pd.Series:
-    """Take a few repeated texts by code, since pandas would make a Python string of each row."""
+    """Make a Series. Repeated text goes by codes, which saves a Python string for each row."""
     if column.dtype.kind == "U":
         labels = np.unique(column[:1000])
         if (codes := positions(labels, column)).min(initial=0) >= 0:

@@ -1,12 +1,12 @@
-"""The predictive: some cases under every draw, read a block at a time.
+"""The predictive: the distribution of some cases' outcomes under each posterior draw.
 
-Every model gives one, and deciding, evaluating and simulating read nothing else of a model. Blocks
-are read from several threads at once, so draws times cases is never held.
+It is all that deciding, evaluating and simulating see of a model. It is read a block of cases at a
+time, from several threads, so the full array of draws by cases is never in memory.
 """
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -16,7 +16,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from .core.aliases import Floats
+from .core.aliases import Floats, Indexes
 from .core.blocks import BLOCK_VALUES, row_blocks, run_blocks
 from .core.errors import LimitError, UnfamiliarWarning, warn
 from .core.labels import name_case
@@ -127,11 +127,15 @@ class Predictive(ABC):
         return name_case(self.layout, list(self.case_sizes), position)
 
     def each(self, read: Reader) -> Draws:
-        """Label a reader of (case, draw) values."""
+        """Label a function that reads one value for each (case, draw)."""
         layout = self.layout.isel(state=0, drop=True, missing_dims="ignore")
         return Draws(layout, self.sample_dims, read)
 
-    def given(self, inputs: Mapping[Hashable, Any], rows: Any = slice(None)) -> "Predictive":
+    def given(
+        self,
+        inputs: Mapping[Hashable, Any],
+        rows: slice | Indexes | NDArray[np.bool_] = slice(None),
+    ) -> "Predictive":
         """Predict some of the cases again, with inputs set to one value or to one for each."""
         assert self.table is not None
         assert self.predict is not None
@@ -140,11 +144,11 @@ class Predictive(ABC):
     @property
     @abstractmethod
     def kind(self) -> Kind:
-        """What the outcome is: one of some states, a quantity, or nothing that can be observed."""
+        """The kind of outcome: categorical (states), numeric (quantity) or unobservable (none)."""
 
     @abstractmethod
     def draw(self, rows: slice, seed: int) -> NDArray[Any]:
-        """Return an outcome for each (case, draw): a quantity, or a position among the states."""
+        """Return an outcome for each (case, draw): a number, or a position among the states."""
 
     @abstractmethod
     def log_density(self, rows: slice, outcome: NDArray[Any]) -> Floats:
@@ -169,7 +173,7 @@ class StatePredictive(Predictive):
     probabilities : callable
         Gives a slice of the flattened cases as a new C-ordered (case, state, draw) array.
     exact_logs : callable, optional
-        Their logarithms, if the model has a way to those that stays exact where they round to 0.
+        Gives their logarithms, if the model can compute those without underflow.
     logits : callable, optional
         Those logarithms before they are normalised, if the model has them.
     precision : float
@@ -179,7 +183,7 @@ class StatePredictive(Predictive):
     log_evidence : callable, optional
         For a model of the features too: log p(x), over (case, draw).
     latent : bool
-        No case ever shows its state, as in a clustering. Its density is then its evidence.
+        Whether the state is never observed, as in clustering. `log_density` is then log p(x).
     """
 
     probabilities: Reader
@@ -208,8 +212,9 @@ class StatePredictive(Predictive):
         return Draws(self.layout, self.sample_dims, self.probabilities).load()
 
     def draw(self, rows: slice, seed: int) -> NDArray[Any]:
-        below = self.probabilities(rows)[:, :-1].cumsum(axis=1)
-        return (below <= keyed_rng(seed, "states", rows.start).random(below[:, :1].shape)).sum(1)
+        cumulative = self.probabilities(rows)[:, :-1].cumsum(axis=1)
+        uniforms = keyed_rng(seed, "states", rows.start).random(cumulative[:, :1].shape)
+        return (cumulative <= uniforms).sum(axis=1)
 
     def log_density(self, rows: slice, outcome: NDArray[Any]) -> Floats:
         if self.latent and self.log_evidence:
@@ -218,7 +223,7 @@ class StatePredictive(Predictive):
 
 
 class Distribution(ABC):
-    """A quantity's distribution given its parameters. All arguments are arrays that broadcast."""
+    """A numeric outcome's distribution given its parameters, which are arrays that broadcast."""
 
     discrete: bool = False  # whether it lies on the integers
     atoms: tuple[bool, bool] = (False, False)  # whether each end of a continuous support has mass
@@ -244,7 +249,7 @@ class Distribution(ABC):
         return -np.inf, np.inf
 
     def identity(self, *parameters: Floats) -> Sequence[Floats]:
-        """Return figures that tell one case from another, so that each gets noise of its own."""
+        """Return values that tell cases apart, which seed each case's own random stream."""
         return parameters
 
 
@@ -266,15 +271,15 @@ class QuantityPredictive(Predictive):
     def draw(self, rows: slice, seed: int, first_row: int | None = None) -> Floats:
         """Return an outcome for each (case, draw).
 
-        The noise follows a case's label and inputs, so it does not depend on the cases beside it.
-        With `first_row` it follows the position in a longer table instead, whatever the inputs.
+        Each case's random stream is seeded by its label and parameters, so it does not depend on
+        the other cases. With `first_row`, it is seeded by its position in the whole table instead.
         """
         parameters, count = self.parameters(rows), rows.stop - rows.start
         if first_row is None:
             figures = self.distribution.identity(*(values[:, :1] for values in parameters))
             own = np.hstack([np.zeros((count, 0)), *(np.resize(x, (count, 1)) for x in figures)])
             digits = [[f"{figure:.5e}" for figure in row] for row in own.tolist()]
-            keys: Any = zip(self._labels[rows], digits, strict=True)
+            keys: Iterable[object] = zip(self._labels[rows], digits, strict=True)
         else:
             keys = range(first_row + rows.start, first_row + rows.stop)
         outcomes = np.empty((count, self.draws))
@@ -289,12 +294,12 @@ class QuantityPredictive(Predictive):
         return np.broadcast_to(logs, (len(outcome), self.draws))
 
     def censored(self) -> bool:
-        """Tell whether some recorded outcomes are only bounds on the quantity that is predicted."""
+        """Tell whether some recorded outcomes are censored, and so only bound the true value."""
         return False
 
     @cached_property
-    def _labels(self) -> list[tuple[Any, int]]:
-        """Each case's label, and how often that came before."""
+    def _labels(self) -> list[tuple[Hashable, int]]:
+        """Each case's label, and the number of earlier cases with the same label."""
         labels = pd.Series(self.layout["obs"].values)
         repeats = labels.groupby(labels, sort=False, dropna=False).cumcount()
         return list(zip(labels.tolist(), repeats.tolist(), strict=True))

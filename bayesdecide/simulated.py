@@ -14,7 +14,13 @@ def simulate_loans(count: int = 2000, *, seed: Seed = None) -> xr.Dataset:
     """Simulate a loan book in which about a quarter of the loans go bad.
 
     Risk rises with the amount, falls with income and savings, is higher for the young, and varies
-    by housing and region. ``years_employed`` has gaps, which are a warning sign themselves.
+    by housing and region. ``years_employed`` has missing values, which mean higher risk.
+
+    Parameters
+    ----------
+    count : int
+        The number of loans.
+    seed : int or Generator, optional
 
     Returns
     -------
@@ -46,6 +52,7 @@ def simulate_loans(count: int = 2000, *, seed: Seed = None) -> xr.Dataset:
         + np.array(list(_HOUSING.values()))[housing]
         + np.array(list(_REGIONS.values()))[region]
     )
+    bad = rng.logistic(size=count) < log_odds
     columns = {
         "income": income,
         "savings": savings,
@@ -54,8 +61,6 @@ def simulate_loans(count: int = 2000, *, seed: Seed = None) -> xr.Dataset:
         "years_employed": np.where(unknown, np.nan, employed),
         "housing": np.array(list(_HOUSING), dtype=object)[housing],
         "region": np.array(list(_REGIONS), dtype=object)[region],
-        "status": np.array(["good", "bad"], dtype=object)[
-            1 * (rng.logistic(size=count) < log_odds)
-        ],
+        "status": np.where(bad, "bad", "good").astype(object),
     }
     return as_table(xr.Dataset({name: ("obs", values) for name, values in columns.items()}))

@@ -39,7 +39,7 @@ def row_blocks(rows: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
 
 
-def serially[R](function: Callable[..., R], *arguments: Any) -> R:
+def serially[R](function: Callable[..., R], *arguments: object) -> R:
     """Call `function` with `core_count` at 1, because its caller already uses every core."""
     token = _SERIAL.set(True)
     try:
@@ -72,13 +72,17 @@ def one_blas_thread() -> Iterator[None]:
 
 @lru_cache
 def _blas_pools(with_scipy: bool) -> ThreadpoolController:
-    """Scan the loaded libraries, which is slow: once, and again after SciPy brings its own BLAS."""
+    """Find the loaded BLAS libraries.
+
+    The scan is slow, so it is cached. `with_scipy` is only the cache's key: SciPy loads a BLAS of
+    its own, which calls for a second scan.
+    """
     return ThreadpoolController()
 
 
 def progress(label: str | None, total: int) -> tqdm:
     """Return a bar that shows only on a terminal, and only once the work has taken a second."""
-    hidden = True if _SERIAL.get() or not label else None
+    hidden = True if _SERIAL.get() or not label else None  # None leaves it to tqdm's terminal test
     return tqdm(desc=label, total=total, disable=hidden, delay=1, leave=False)
 
 
@@ -99,9 +103,8 @@ def map_blocks[T, R](
     with one_blas_thread(), progress(label, len(blocks)) as bar:
         try:
             for _ in blocks:
-                running.extend(
-                    pool.submit(work, b) for b in islice(upcoming, 4 * cores - len(running))
-                )
+                for block in islice(upcoming, 4 * cores - len(running)):
+                    running.append(pool.submit(work, block))
                 yield running.popleft().result()
                 bar.update()
         finally:
@@ -109,16 +112,16 @@ def map_blocks[T, R](
 
 
 def run_blocks[T](
-    work: Callable[[T], Any], blocks: Sequence[T], *, label: str | None = None
+    work: Callable[[T], object], blocks: Sequence[T], *, label: str | None = None
 ) -> None:
     """Run `map_blocks` for work that writes its own results."""
     deque(map_blocks(work, blocks, label=label), maxlen=0)
 
 
 def thread_pool() -> ThreadPoolExecutor:
-    """Return the threads of this process: a forked child has none of its parent's.
+    """Return this process's thread pool. A forked child gets a new one.
 
-    Work that runs in them starts no more, so it never waits for a free one.
+    Work inside the pool runs serially, so it cannot deadlock waiting for a free thread.
     """
     return _pool_of(core_count(), os.getpid())
 

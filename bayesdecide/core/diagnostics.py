@@ -29,7 +29,7 @@ class Diagnostics:
         What made the draws: ``"exact"``, ``"split_hmc"``, ``"gibbs"``, ``"nutpie"``, ``"pymc"``
         or ``"user"``.
     r_hat : float
-        The largest rank-normalised split R-hat.
+        The largest rank-normalised split R-hat (Vehtari et al. 2021).
     ess_bulk, ess_tail : float
         The least effective sample sizes.
     divergences : int
@@ -73,7 +73,10 @@ class ConvergenceError(ValueError):
         if self.diagnostics.divergences:
             remedies.insert(0, "write group effects in non-centred form (scale * standard normal)")
         if self.diagnostics.sampler == "gibbs":
-            remedies = ["use fewer features or a simpler model", "fill in labels and gaps"]
+            remedies = [
+                "use fewer features or a simpler model",
+                "fill in labels and missing values",
+            ]
         if self.diagnostics.sampler == "user":
             remedies.insert(
                 0, "sample with bayesdecide.sample(model), which tries harder by itself"

@@ -37,7 +37,9 @@ def plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def listing(values: Iterable[Any], *, most: int = 8) -> str:
+def listing(values: Iterable[object], *, most: int = 8) -> str:
     """List values for a message. They are quoted, so that 1 and '1' can be told apart."""
     shown = [repr(plain(value)) for value in islice(values, most + 1)]
-    return "[" + ", ".join(shown[:most] + ["..."] * (len(shown) > most)) + "]"
+    if len(shown) > most:
+        shown[most] = "..."
+    return f"[{', '.join(shown)}]"

@@ -8,13 +8,16 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from .aliases import Indexes
 from .errors import listing, plain
 
 REJECT = "reject"
-ORDER = "shuffled_as"  # on the labels of rows that came in an arbitrary order: a hash of it
+ORDER = "shuffled_as"  # an attr of row labels: the hash of an order that a Dask shuffle gave them
+
+type LabelList = Sequence[object] | np.ndarray | pd.Index
 
 
-def label_array(labels: Iterable[Any]) -> NDArray[Any]:
+def label_array(labels: Iterable[object]) -> NDArray[Any]:
     """Hold labels in a 1-D array without changing any: ``[1, "reject"]`` keeps its integer."""
     values = list(labels)
     kinds = set(map(type, values))
@@ -28,30 +31,34 @@ def label_array(labels: Iterable[Any]) -> NDArray[Any]:
     return np.fromiter(values, dtype=object, count=len(values))
 
 
-def sorted_labels(labels: list[Any]) -> list[Any]:
+def sorted_labels[T](labels: list[T]) -> list[T]:
     """Sort labels, numbers before text, so that the order of the rows does not matter."""
     return sorted(
         labels, key=lambda x: (0, x, "") if isinstance(x, int | float) else (1, 0, str(x))
     )
 
 
-def positions(labels: Any, wanted: Any) -> NDArray[np.intp]:
+def positions(labels: LabelList, wanted: LabelList) -> Indexes:
     """Find each of `wanted` among the distinct `labels`, with -1 for those that are absent.
 
     This is the one test of "the same label". Labels are the same if Python finds them equal, as 1,
     1.0 and True are, or if one is text that spells the other, as a file would hold it.
     """
     if isinstance(wanted, np.ndarray) and wanted.dtype.kind == "U" and len(labels) <= 8:
-        # pandas would first make a Python string of each.
+        # A fast path: pandas would first make a Python string of each element. Text labels go
+        # last, so that an exact match overrides a number that is spelt the same.
         found = np.full(len(wanted), -1)
         for at, label in sorted(enumerate(labels), key=lambda pair: isinstance(pair[1], str)):
-            found[label is not None and wanted == spelling(label)] = at
+            if label is not None:
+                found[wanted == spelling(label)] = at
         return found
     index, target = (pd.Index(x, tupleize_cols=False) for x in (labels, wanted))
     found = index.get_indexer(target)
     same_kind = index.dtype == target.dtype and index.dtype != object
-    if same_kind or not len(missed := np.flatnonzero(found < 0)):
+    if same_kind or (found >= 0).all():
         return found
+    # Look the rest up by Python's equality, and then as text among numbers or the reverse.
+    missed = np.flatnonzero(found < 0)
     exact = {label: at for at, label in enumerate(index)}
     spelt = {(isinstance(x, str), spelling(x)): at for x, at in exact.items() if not pd.isna(x)}
     codes, distinct = pd.factorize(target[missed])
@@ -60,22 +67,22 @@ def positions(labels: Any, wanted: Any) -> NDArray[np.intp]:
     return found
 
 
-def position(labels: Any, label: Any) -> int:
+def position(labels: Iterable[object], label: object) -> int:
     """Find one label, or return -1."""
     return int(positions(label_array(labels), label_array([label]))[0])
 
 
-def spelling(label: Any) -> str:
+def spelling(label: object) -> str:
     """Return a label as it would be written in a file."""
     return str(whole(plain(label)))
 
 
-def whole(label: Any) -> Any:
-    """A gap turns a column of integer codes into floats; they are still the same labels."""
+def whole[T](label: T) -> T | int:
+    """Turn a whole float into an int: a missing value makes floats of a column's integer codes."""
     return int(label) if isinstance(label, float) and label.is_integer() else label
 
 
-def require_distinct(labels: Any, what: str) -> None:
+def require_distinct(labels: LabelList, what: str) -> None:
     """Raise if a label occurs twice."""
     index = labels if isinstance(labels, pd.Index) else pd.Index(labels)
     if not index.is_unique:
@@ -98,7 +105,7 @@ def match(
 
 
 def arbitrary_order(data: xr.DataArray | xr.Dataset, dim: Hashable) -> str | None:
-    """Name the order of rows that another computation of their source would give otherwise."""
+    """Return the hash of the row order if a Dask shuffle made it arbitrary, or else None."""
     labels = data.coords.variables.get(dim)
     return None if labels is None else labels.attrs.get(ORDER)
 
@@ -107,9 +114,8 @@ def _match_dim(
     array: xr.DataArray, reference: xr.DataArray | xr.Dataset, dim: Hashable, names: tuple[str, str]
 ) -> xr.DataArray:
     labelled = dim in array.xindexes and dim in reference.xindexes
-    if arbitrary_order(array, dim) != arbitrary_order(reference, dim) and not (
-        labelled and array.indexes[dim].is_unique
-    ):
+    shuffled_apart = arbitrary_order(array, dim) != arbitrary_order(reference, dim)
+    if shuffled_apart and not (labelled and array.indexes[dim].is_unique):
         raise ValueError(
             f"A Dask frame's rows have no fixed order after a merge or a shuffle, and {names[0]} "
             f"and {names[1]} have no distinct labels in common to be matched by. Give the frame an "

@@ -1,7 +1,10 @@
-"""Labelled arrays of cases and draws, read and filled a block of cases at a time."""
+"""Reading labelled arrays a block of cases at a time.
+
+A *layout* is a DataArray that is used only for its dims and labels.
+"""
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,13 +15,13 @@ from .aliases import Floats
 type Reader = Callable[[slice], Floats]
 
 
-def empty_layout(sizes: Mapping[Hashable, int], coords: Mapping[Any, Any]) -> xr.DataArray:
+def empty_layout(sizes: Mapping[Hashable, int], coords: Mapping[Any, object]) -> xr.DataArray:
     """Return a labelled array of the given sizes that takes no memory."""
     nothing = np.broadcast_to(np.nan, tuple(sizes.values()))
     return xr.DataArray(nothing, dims=list(sizes), coords=coords, name="probability")
 
 
-def coords_within(array: xr.DataArray | xr.Dataset, dims: Any) -> xr.Coordinates:
+def coords_within(array: xr.DataArray | xr.Dataset, dims: Collection[Hashable]) -> xr.Coordinates:
     """Return the coordinates of `array` that lie along `dims` alone, with their indexes."""
     others = [dim for dim in array.dims if dim not in dims]
     return array.coords.to_dataset().drop_dims(others, errors="ignore").coords
@@ -51,5 +54,5 @@ def block_reader(
 
 
 def precision_of(array: xr.DataArray) -> float:
-    """Return the relative rounding error of the array's number type."""
+    """Return the machine epsilon of the array's dtype, or of float64 if it is not a float."""
     return float(np.finfo(array.dtype if array.dtype.kind == "f" else float).eps)

@@ -1,4 +1,4 @@
-"""Probabilities as users hold them, from PyMC, Bambi, NumPy or scikit-learn, given a state dim."""
+"""Labelling and checking probabilities from PyMC, Bambi, NumPy, pandas or scikit-learn."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from functools import reduce
@@ -30,9 +30,9 @@ _ARRAY_DIMS = {
 
 def labelled_probabilities(
     probabilities: Probabilities,
-    known_states: Sequence[Any] | None = None,
+    known_states: Sequence[Hashable] | None = None,
     *,
-    states: Sequence[Any] | None = None,
+    states: Sequence[Hashable] | None = None,
 ) -> xr.DataArray:
     """Return a DataArray with a labelled ``state`` dim.
 
@@ -49,10 +49,7 @@ def labelled_probabilities(
                 "has more. If it holds one state's for each case, pass {state: probabilities}."
             )
         probabilities = probabilities.to_dict()
-    elif isinstance(probabilities, xr.DataArray) and "state" in set(probabilities.coords) - set(
-        probabilities.dims
-    ):
-        # One state's, as after .sel(state="bad").
+    elif isinstance(probabilities, xr.DataArray) and _is_of_one_state(probabilities):
         probabilities = {probabilities["state"].item(): probabilities.drop_vars("state")}
     if isinstance(probabilities, Mapping):
         array = _from_mapping(probabilities, known)
@@ -71,7 +68,12 @@ def labelled_probabilities(
     return require_numbers(with_obs(array), "the probabilities")
 
 
-def _from_mapping(columns: Mapping[Any, Any], known: list[Any]) -> xr.DataArray:
+def _is_of_one_state(array: xr.DataArray) -> bool:
+    """Tell whether ``state`` is only a coordinate, as it is after ``.sel(state="bad")``."""
+    return "state" in array.coords and "state" not in array.dims
+
+
+def _from_mapping(columns: Mapping[Hashable, object], known: list[Hashable]) -> xr.DataArray:
     if not columns:
         raise ValueError("The probabilities are empty. Give {state: probability}.")
     labels = list(columns)
@@ -83,14 +85,15 @@ def _from_mapping(columns: Mapping[Any, Any], known: list[Any]) -> xr.DataArray:
     return array.assign_coords(state=label_array(labels))
 
 
-def _with_state_dim(array: xr.DataArray, known: list[Any]) -> xr.DataArray:
+def _with_state_dim(array: xr.DataArray, known: list[Hashable]) -> xr.DataArray:
+    """Rename to ``state`` the one dim whose non-numeric labels are the `known` states."""
     if "state" in array.dims:
         return array
-    counting: list[Hashable] = ["obs", "__obs__", "action", *find_sample_dims(array)]
+    reserved: list[Hashable] = ["obs", "__obs__", "action", *find_sample_dims(array)]
     named = [
         dim
         for dim, index in array.indexes.items()
-        if dim in array.dims and dim not in counting and len(index) == len(known)
+        if dim in array.dims and dim not in reserved and len(index) == len(known)
         if index.is_unique and not pd.api.types.is_numeric_dtype(index)
         if (positions(index, label_array(known)) >= 0).all()
     ]
@@ -112,7 +115,7 @@ def _from_array(values: NDArray[Any]) -> xr.DataArray:
     return xr.DataArray(values, dims=_ARRAY_DIMS[values.ndim])
 
 
-def _label_states(array: xr.DataArray, states: Sequence[Any] | None) -> xr.DataArray:
+def _label_states(array: xr.DataArray, states: Sequence[Hashable] | None) -> xr.DataArray:
     if states is None or len(states) != array.sizes["state"]:
         given = "no labels" if states is None else f"the labels {listing(states)}"
         raise ValueError(
@@ -123,7 +126,7 @@ def _label_states(array: xr.DataArray, states: Sequence[Any] | None) -> xr.DataA
 
 
 def invalid_probabilities(by_state: Floats) -> NDArray[np.bool_] | None:
-    """Return where the first axis holds no distribution, or None if it does everywhere."""
+    """Mark where the first axis is negative or does not sum to 1. Return None if nowhere."""
     totals = reduce(np.add, by_state)  # NumPy is slow to sum a short axis
     worst = max(1 - totals.min(initial=1), totals.max(initial=1) - 1)
     if by_state.min(initial=0) >= 0 and worst <= SUM_TOLERANCE:

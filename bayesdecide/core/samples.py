@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -42,7 +41,7 @@ def resolve_seed(seed: Seed) -> int:
     return int(seed)
 
 
-def keyed_rng(seed: int, *keys: Any) -> np.random.Generator:
+def keyed_rng(seed: int, *keys: object) -> np.random.Generator:
     """Return a stream that depends only on the seed and the keys, not on the order of calls."""
     digest = hashlib.blake2b(repr(keys).encode(), digest_size=16).digest()
     return np.random.default_rng([seed, int.from_bytes(digest)])

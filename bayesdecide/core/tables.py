@@ -1,4 +1,4 @@
-"""Tables: one form, a Dataset on ``obs`` with NumPy columns, whatever the user passed."""
+"""Converting any table to the one internal form: a Dataset on ``obs`` with NumPy columns."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from .dask_frames import lazy_table
+from .dask_frames import is_dask_frame, lazy_table
 from .errors import listing
 from .labels import ORDER, arbitrary_order, label_array, require_distinct
 
@@ -17,17 +17,10 @@ type Table = Any  # an xr.Dataset on one dim, a pandas or Polars data frame, or 
 CATEGORICAL = "categorical"  # the attr that marks a column whose numbers are only labels
 
 
-def is_frame(data: Any) -> bool:
-    """Tell a pandas or Polars data frame, without importing Polars."""
+def is_frame(data: object) -> bool:
+    """Tell whether this is a pandas or Polars data frame, without importing Polars."""
     return isinstance(data, pd.DataFrame) or (
         hasattr(data, "to_pandas") and hasattr(data, "schema")
-    )
-
-
-def is_dask_frame(data: Any) -> bool:
-    """Tell a Dask data frame, without importing Dask."""
-    return hasattr(type(data), "to_delayed") and isinstance(
-        getattr(data, "_meta", None), pd.DataFrame
     )
 
 
@@ -35,7 +28,7 @@ def as_table(data: Table) -> xr.Dataset:
     """Return `data` as a Dataset on ``obs`` that carries the input's own row labels.
 
     Numbers, booleans and dates keep a NumPy dtype. Everything else is an object array in which
-    ``pd.isna`` finds the gaps.
+    ``pd.isna`` finds the missing values.
     """
     if isinstance(data, xr.Dataset):
         return _from_dataset(data)
@@ -56,9 +49,9 @@ def as_table(data: Table) -> xr.Dataset:
 
 
 def with_settled_kinds(table: xr.Dataset) -> xr.Dataset:
-    """Convert the chunked columns of objects that prove to be numbers or dates.
+    """Convert chunked object columns that turn out to hold numbers or dates.
 
-    `as_table` computes nothing, so it leaves that to each partition.
+    `as_table` computes nothing, so it cannot find those.
     """
     settled = {
         name: _column(pd.Series(x.values, dtype=object), x.attrs).chunk(x.chunksizes)
@@ -69,7 +62,7 @@ def with_settled_kinds(table: xr.Dataset) -> xr.Dataset:
 
 
 def columns_of(table: xr.Dataset) -> dict[Hashable, xr.Variable]:
-    """Return the columns by name. ``table.items()`` goes through them all for each one."""
+    """Return the columns by name. ``table.items()`` takes time quadratic in their number."""
     return {name: table.variables[name] for name in table.data_vars}
 
 
@@ -78,7 +71,7 @@ def copy_table(table: xr.Dataset) -> xr.Dataset:
     return table.copy(data={name: x.data.copy() for name, x in columns_of(table).items()})
 
 
-def row_labels(index: pd.Index) -> Any:
+def row_labels(index: pd.Index) -> np.ndarray | pd.RangeIndex:
     """Return a pandas index as ``obs`` labels; the levels of a MultiIndex become tuples."""
     if isinstance(index, pd.MultiIndex):
         return label_array(index)
@@ -95,7 +88,7 @@ def require_columns(table: xr.Dataset, names: Iterable[Hashable], purpose: str) 
 
 
 def is_numeric(column: xr.DataArray) -> bool:
-    """Tell a column of quantities from a column of labels."""
+    """Tell whether a column is numeric, as opposed to categorical."""
     return column.dtype.kind in "iuf" and not column.attrs.get(CATEGORICAL)
 
 
@@ -107,7 +100,9 @@ def _from_dataset(data: xr.Dataset) -> xr.Dataset:
         )
     (dim,) = data.dims
     columns = {
-        name: variable if _is_plain(variable) else _column(pd.Series(variable.data), variable.attrs)
+        name: variable
+        if _needs_no_conversion(variable)
+        else _column(pd.Series(variable.data), variable.attrs)
         for name, variable in data.variables.items()
         if name in data.data_vars and variable.dims
     }
@@ -122,7 +117,7 @@ def _from_dask_frame(frame: Any) -> xr.Dataset:
     return table.assign_coords(obs=("obs", row_labels(labels), {ORDER: order} if order else {}))
 
 
-def _is_plain(variable: xr.Variable) -> bool:
+def _needs_no_conversion(variable: xr.Variable) -> bool:
     if variable.chunks is not None or (variable.dtype == object and _holds_text(variable.values)):
         return True
     return isinstance(variable.dtype, np.dtype) and variable.dtype.kind in "iufbMm"
@@ -142,7 +137,7 @@ def _assemble(columns: dict[Hashable, xr.Variable], index: pd.Index) -> xr.Datas
     return xr.Dataset(on_obs, coords={"obs": ("obs", row_labels(index))})
 
 
-def _column(series: pd.Series, attrs: dict[Any, Any] | None = None) -> xr.Variable:
+def _column(series: pd.Series, attrs: dict[Hashable, object] | None = None) -> xr.Variable:
     if isinstance(series.dtype, pd.ArrowDtype):
         series = series.array.__arrow_array__().to_pandas()
     marked = {CATEGORICAL: 1} if isinstance(series.dtype, pd.CategoricalDtype) else {}

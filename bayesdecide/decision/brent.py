@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..core.aliases import Floats
-from .quadrature.rules import Indexes
+from ..core.aliases import Floats, Indexes
 
 type ByCase = Callable[[Floats, Indexes], Floats]  # of an amount for each of some cases
 

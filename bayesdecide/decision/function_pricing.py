@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from .. import losses
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Indexes
 from ..core.blocks import row_blocks, run_blocks
 from ..core.layouts import Reader
 from ..kernels.intervals import Interval
@@ -20,7 +20,7 @@ from .loss_functions import LossFunction
 from .optimum_errors import describe
 from .pricing import ListedPricing, Pricing, RiskArrays
 from .quadrature.quantities import outcomes_of
-from .quadrature.rules import Indexes, Losses, QuadratureRule, by_amounts, refined
+from .quadrature.rules import Losses, QuadratureRule, by_amounts, refined
 from .search import ScalarSearch
 from .simulation_kernel import uniforms
 

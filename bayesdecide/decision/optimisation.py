@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Indexes
 from ..core.errors import LimitError, listing
 from ..core.layouts import empty_layout
 from ..core.samples import SampleDims, find_sample_dims
@@ -17,7 +17,7 @@ from ..kernels.intervals import CI_BOUND, Interval
 from .chains import as_draws, require_mixed
 from .descent import SLACK, Problem
 from .optimum_errors import batch_error, batches
-from .quadrature.rules import DrawnOutcomes, Indexes, Losses
+from .quadrature.rules import DrawnOutcomes, Losses
 from .search import ScalarSearch
 
 MOST_AMOUNTS = 50

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Indexes
 from ..kernels.monte_carlo import mean_error
-from .quadrature.rules import Indexes, Losses
+from .quadrature.rules import Losses
 from .search import ScalarSearch, risks_of
 
 BATCHES = 10

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from ..core.aliases import Floats
+from ..core.dask_frames import is_dask_frame
 from ..core.labels import require_distinct
 from ..core.layouts import block_reader, coords_within, empty_layout, precision_of
 from ..core.partitions import PART_ROWS, PART_VALUES, Deferred, is_chunked
@@ -17,7 +18,6 @@ from ..core.probabilities import (
     require_probabilities,
 )
 from ..core.samples import SampleDims, find_sample_dims
-from ..core.tables import is_dask_frame
 from ..kernels.compiling import kernel
 from ..predictive import Predictive, StatePredictive
 from .chains import require_mixed

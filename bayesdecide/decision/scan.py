@@ -7,8 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.aliases import Floats
-from .quadrature.rules import Indexes
+from ..core.aliases import Floats, Indexes
 
 type Risks = Callable[[Floats, Indexes], Floats]  # of (case, amount) amounts, for some cases
 

@@ -11,10 +11,10 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Indexes
 from ..core.labels import name_case
 from .brent import close_in
-from .quadrature.rules import Indexes, Losses, Objective
+from .quadrature.rules import Losses, Objective
 from .scan import Scan
 
 _DIPS = 3

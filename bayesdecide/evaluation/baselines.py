@@ -12,12 +12,12 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Indexes
 from ..decision.estimates import estimate
 from ..decision.function_pricing import AmountPricing
 from ..decision.loss_functions import LossFunction
 from ..decision.pricing import ListedPricing
-from ..decision.quadrature.rules import DrawnOutcomes, Indexes, Losses
+from ..decision.quadrature.rules import DrawnOutcomes, Losses
 from ..decision.search import ScalarSearch
 from ..predictive import StatePredictive
 from .moments import Design, Mean

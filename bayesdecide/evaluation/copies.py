@@ -11,9 +11,8 @@ import pandas as pd
 from scipy import sparse
 
 from .. import losses
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Indexes
 from ..decision.policy import Policy
-from ..decision.quadrature.rules import Indexes
 from ..fit.fitted import Fit
 from .tasks import Task
 

@@ -13,11 +13,11 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from .. import losses
+from ..core.aliases import Indexes
 from ..core.blocks import map_blocks, progress
 from ..core.errors import UnfamiliarWarning, listing, warn
 from ..decision.loss_functions import required_columns
 from ..decision.policy import Do, Policy
-from ..decision.quadrature.rules import Indexes
 from ..fit import fitting as fitters
 from ..fit.columns import factorize
 from ..fit.copies import first_equal

@@ -1,10 +1,11 @@
-"""The chance of each result of a test in each state, however it was given."""
+"""Reading a test's likelihood, P(result | state), from a mapping or a DataArray."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from ..core.errors import listing
 from ..core.labels import label_array, match, positions, require_distinct
@@ -32,13 +33,16 @@ def read_likelihood(likelihood: Any, states: xr.DataArray) -> xr.DataArray:
     return xr.DataArray(values, {"result": results}, ("result", "state"))
 
 
-def _from_mapping(rows: Mapping[Any, Any], states: xr.DataArray) -> xr.DataArray:
-    inner = [
+def _from_mapping(
+    rows: Mapping[Hashable, ArrayLike | Mapping[Hashable, float]], states: xr.DataArray
+) -> xr.DataArray:
+    """Read ``{state: {result: p}}``, or ``{result: {state: p}}`` if the keys show it to be that."""
+    inner: list[Mapping[Hashable, float]] = [
         row if isinstance(row, Mapping) else dict(enumerate(np.ravel(row))) for row in rows.values()
     ]
     keys = list(dict.fromkeys(key for row in inner for key in row))
 
-    def are_states(labels: Iterable[Any]) -> bool:
+    def are_states(labels: Iterable[object]) -> bool:
         return sorted(positions(states.values, label_array(labels))) == list(range(states.size))
 
     dims = ("result", "state") if are_states(keys) and not are_states(rows) else ("state", "result")

@@ -28,7 +28,7 @@ type ParameterDraws = Any  # a DataArray, Dataset, DataTree, mapping, data frame
 
 FEWEST_DRAWS = 100
 _NUMBERS = ("boolean", "integer", "floating", "mixed-integer-float", "decimal")
-_COMMONEST_LABELS = 20  # of a parameter, whose shares the chains must agree on
+_COMMONEST_LABELS = 20  # R-hat is checked for this many levels of a categorical parameter
 
 
 class Regrets(NamedTuple):
@@ -36,20 +36,20 @@ class Regrets(NamedTuple):
 
     values: Floats  # (action, draw): the loss less that of the Bayes action
     actions: NDArray[Any]
-    slack: Floats  # the rounding error of each action's risk
+    tolerance: Floats  # the rounding error of each action's risk
 
     def least(self, expected: Floats) -> NDArray[np.intp]:
         """Choose by the tie rule of `decide`, from expected regrets over (action, ...)."""
         rows = np.ascontiguousarray(expected.reshape(len(expected), -1).T)
-        best: NDArray[np.intp] = _least_of_each(rows, self.slack)
+        best: NDArray[np.intp] = _argmin_rows(rows, self.tolerance)
         return best.reshape(expected.shape[1:])
 
 
 @kernel
-def _least_of_each(risks: Floats, slack: Floats) -> NDArray[np.intp]:
+def _argmin_rows(risks: Floats, tolerance: Floats) -> NDArray[np.intp]:
     best = np.empty(len(risks), np.intp)
     for row in range(len(risks)):
-        best[row] = first_least(risks[row], slack, -1)
+        best[row] = first_least(risks[row], tolerance, -1)
     return best
 
 
@@ -63,7 +63,7 @@ class LossDraws:
 
     @classmethod
     def read(cls, losses: Any, action_dim: Hashable, sample_dims: SampleDims) -> Self:
-        """Check what `choose` takes."""
+        """Check and label losses in any form that `choose` takes."""
         losses = as_losses(losses, action_dim)
         dims = find_sample_dims(losses, named=sample_dims)
         priced = price_losses(losses, dims)
@@ -73,7 +73,9 @@ class LossDraws:
                 f"{FEWEST_DRAWS} are needed. Draw more, or name their dims with sample_dims=."
             )
         forbidden = np.isinf(losses).all(dims)
-        if (bad := np.isinf(losses).any(dims) & ~forbidden | forbidden.all("action")).any():
+        partly_infinite = np.isinf(losses).any(dims) & ~forbidden
+        bad = partly_infinite | forbidden.all("action")
+        if bad.any():
             raise ValueError(
                 f"The loss is infinite at {locate(bad)}, but a regression needs finite draws. "
                 "Give a large cost instead; only an action with inf in every draw is left out."
@@ -86,17 +88,17 @@ class LossDraws:
         block = self.priced.block(rows)
         losses = block.risks(rows)[0]
         allowed = np.isfinite(losses[:, 0])
-        slack = [rounding(np.ones(1), own[None], block.precision) for own in losses[allowed]]
+        tolerance = [rounding(np.ones(1), own[None], block.precision) for own in losses[allowed]]
         values = losses[allowed] - losses[block.choose(rows)[0]]
-        return Regrets(values, block.ordered[allowed], np.array(slack))
+        return Regrets(values, block.ordered[allowed], np.array(tolerance))
 
     def aligned(
         self, parameters: ParameterDraws, what: str = "parameter"
-    ) -> dict[Any, xr.DataArray]:
+    ) -> dict[Hashable, xr.DataArray]:
         """Return each variable with its sample dims first, in the order of the losses' draws."""
         variables = {
             name: self._aligned(values, f"the {what} {name!r}")
-            for name, values in _named(parameters).items()
+            for name, values in _by_name(parameters).items()
         }
         if not any(values.size for values in variables.values()):
             raise ValueError(f"No {what} is given. Give draws, such as idata.posterior['p'].")
@@ -126,7 +128,7 @@ class LossDraws:
                 columns[f"{name}[{', '.join(labels)}]" if labels else str(name)] = column
         return columns
 
-    def _aligned(self, values: Any, name: str) -> xr.DataArray:
+    def _aligned(self, values: object, name: str) -> xr.DataArray:
         sizes = {dim: self.losses.sizes[dim] for dim in self.dims}
         if isinstance(values, pd.Series) and len(sizes) == 1:
             values = as_array(values, "the values", self.dims[0])
@@ -156,7 +158,8 @@ class LossDraws:
         numbers = array if array.dtype.kind in "biuf" else _as_numbers(array)
         others = [dim for dim in numbers.dims if dim not in sizes]
         if numbers.size:
-            require_mixed(block_reader(numbers, {}, others, sizes), array, samples, name)(slice(1))
+            read = require_mixed(block_reader(numbers, {}, others, sizes), array, samples, name)
+            read(slice(1))  # reading runs the check
 
 
 def _as_numbers(array: xr.DataArray) -> xr.DataArray:
@@ -170,24 +173,26 @@ def _as_numbers(array: xr.DataArray) -> xr.DataArray:
 
 
 def holds_several(parameters: ParameterDraws) -> bool:
-    """Tell named variables from a single array."""
-    return isinstance(parameters, Mapping) or is_frame(parameters) or _is_listed(parameters)
+    """Tell whether these are several variables, as opposed to a single array."""
+    return isinstance(parameters, Mapping) or is_frame(parameters) or _is_list_of_arrays(parameters)
 
 
-def _is_listed(parameters: ParameterDraws) -> bool:
+def _is_list_of_arrays(parameters: ParameterDraws) -> bool:
     listed = isinstance(parameters, list | tuple)
     return listed and all(isinstance(item, xr.DataArray) for item in parameters)
 
 
-def _named(parameters: ParameterDraws) -> Mapping[Any, Any]:
+def _by_name(parameters: ParameterDraws) -> Mapping[Any, object]:
     if isinstance(parameters, xr.DataTree):
         return parameters.children.get("posterior", parameters).to_dataset()
     if is_frame(parameters):
         return {name: column.to_series() for name, column in as_table(parameters).items()}
-    if _is_listed(parameters):
+    if _is_list_of_arrays(parameters):
         names = [item.name for item in parameters]
         distinct = None not in names and len(set(names)) == len(names)
         return dict(zip(names if distinct else range(len(names)), parameters, strict=True))
     if isinstance(parameters, Mapping):
         return parameters
-    return {} if parameters is None else {getattr(parameters, "name", None) or "x": parameters}
+    if parameters is None:
+        return {}
+    return {getattr(parameters, "name", None) or "x": parameters}

@@ -1,4 +1,4 @@
-"""What perfect information is worth: about all parameters, some of them, or the outcome."""
+"""The expected value of perfect information (EVPI) and of partial perfect information (EVPPI)."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -30,13 +30,22 @@ def evpi(
     losses: Any,
     loss: Loss | None = None,
     *,
-    states: Sequence[Any] | None = None,
+    states: Sequence[Hashable] | None = None,
     action_dim: Hashable = "action",
     sample_dims: SampleDims = None,
 ) -> xr.Dataset:
-    """Return the value of knowing the parameters, min_a E[L(a)] - E[min_a L(a)], and its error.
+    """Return the expected value of perfect information, min_a E[L(a)] - E[min_a L(a)].
 
     Call it as `choose`, ``evpi(losses)``, or as `decide`, ``evpi(probabilities, loss)``.
+
+    Parameters
+    ----------
+    losses : DataArray, mapping or data frame
+        Draws of each action's loss; or, with `loss`, the probabilities of the states.
+    loss : DataArray, optional
+        A loss table.
+    states, action_dim, sample_dims : optional
+        As in `decide` and `choose`.
 
     Returns
     -------
@@ -55,7 +64,7 @@ def evpi(
     35.0
     """
     if loss is None:
-        return _of_parameters(price_losses(as_losses(losses, action_dim), sample_dims))
+        return _parameter_evpi(price_losses(as_losses(losses, action_dim), sample_dims))
     if isinstance(losses, QuantityPredictive):
         raise ValueError(
             "These predictions are of a quantity, but evpi with a loss needs states. Call "
@@ -64,18 +73,18 @@ def evpi(
     priced = price(losses, Policy.of(checked_loss(loss)), states, sample_dims)
     assert isinstance(priced, ListedPricing)
     if not isinstance(priced, StatePricing):
-        return _of_parameters(priced)
-    revealing = np.eye(len(priced.states))
+        return _parameter_evpi(priced)
+    perfect_test = np.eye(len(priced.states))
 
     def savings(rows: slice) -> list[Floats]:
         block = priced.block(rows)
-        return [_parameter_savings(block, rows), _after_results(block, rows, revealing)[0]]
+        return [_parameter_savings(block, rows), _after_results(block, rows, perfect_test)[0]]
 
     return _over_blocks(priced, savings, prefixes=("", "outcome_"))
 
 
 def evppi(
-    losses: Any,
+    losses: object,
     parameters: ParameterDraws,
     *,
     action_dim: Hashable = "action",
@@ -83,8 +92,9 @@ def evppi(
 ) -> xr.Dataset:
     """Return the value of knowing some parameters, min_a E[L(a)] - E[min_a E[L(a) | parameters]].
 
-    Penalised splines estimate the inner mean. Each draw is then decided by a fit that never saw
-    it and charged its real loss, so overfitting cannot add value.
+    This is the expected value of partial perfect information. Penalised splines estimate the inner
+    mean, as in Strong, Oakley and Brennan (2014). Each draw is then decided by a cross-validated
+    fit and charged its real loss, so overfitting cannot add value.
 
     Parameters
     ----------
@@ -113,13 +123,18 @@ def evppi(
 
 
 def rank_parameters(
-    losses: Any,
+    losses: object,
     parameters: ParameterDraws,
     *,
     action_dim: Hashable = "action",
     sample_dims: SampleDims = None,
 ) -> xr.Dataset:
     """Return the `evppi` of each parameter alone, the most valuable first.
+
+    Parameters
+    ----------
+    losses, parameters, action_dim, sample_dims
+        As in `evppi`.
 
     Returns
     -------
@@ -138,7 +153,7 @@ def rank_parameters(
     columns = draws.columns(parameters)
     each = [regression_value(draws, [column]) for column in columns.values()]
     result = xr.concat(each, "parameter").assign_coords(parameter=list(columns))
-    perfect = _of_parameters(draws.priced)["value"]
+    perfect = _parameter_evpi(draws.priced)["value"]
     result["share"] = result["value"] / perfect.where(perfect > 0, 1)
     totals = result["value"].sum(list(draws.priced.case_sizes)).values
     return result.isel(parameter=np.argsort(-totals, kind="stable"))
@@ -150,9 +165,11 @@ def regression_value(draws: LossDraws, columns: list[NDArray[Any]]) -> xr.Datase
     def value(case: int) -> tuple[float, float]:
         regrets = draws.regrets(case)
         fits = np.array([smoother.fit(regret) for regret in regrets.values])
-        seen, unseen = -np.take_along_axis(regrets.values, regrets.least(fits), axis=0)
-        # Noise in the fit flatters the first as much as it harms the second.
-        return unseen.mean(), np.hypot(mean_error(unseen), (seen.mean() - unseen.mean()) / 2)
+        in_sample, held_out = -np.take_along_axis(regrets.values, regrets.least(fits), axis=0)
+        # Noise in the fit biases the in-sample saving up as much as the held-out one down.
+        return held_out.mean(), np.hypot(
+            mean_error(held_out), (in_sample.mean() - held_out.mean()) / 2
+        )
 
     with one_blas_thread():
         smoother = Smoother(columns)
@@ -189,7 +206,7 @@ def with_plan(
     )
 
 
-def _of_parameters(priced: ListedPricing) -> xr.Dataset:
+def _parameter_evpi(priced: ListedPricing) -> xr.Dataset:
     return _over_blocks(priced, lambda rows: [_parameter_savings(priced.block(rows), rows)])
 
 
@@ -208,6 +225,7 @@ def _over_blocks(
 
 
 def _parameter_savings(block: ListedPricing, rows: slice) -> Floats:
+    """Return the (case, draw) regret of the Bayes action, whose mean is the EVPI."""
     now, risks = block.choose(rows), block.risks(rows)
     saved: Floats = risks[np.arange(len(risks)), now] - risks.min(axis=1)
     return saved
@@ -216,27 +234,34 @@ def _parameter_savings(block: ListedPricing, rows: slice) -> Floats:
 def _after_results(
     block: StatePricing, rows: slice, likelihood: Floats
 ) -> tuple[Floats, NDArray[np.int64], Floats]:
-    """Return what a test saves as (case, draw), and each (case, result) choice and probability."""
+    """Do the preposterior analysis of a test whose `likelihood` is over (result, state).
+
+    Return the (case, draw) saving, and the (case, result) best action and probability.
+    """
     probabilities, costs = block.read(rows)
     cases = np.arange(rows.stop - rows.start)
-    chances = np.broadcast_to(probabilities, (len(cases), *probabilities.shape[1:]))[:, None]
-    parts = chances * np.where(chances > 0, costs, 0)
-    prior = chances[:, 0].mean(axis=-1)
-    if costs.shape[-1] > 1:
-        costs = (parts.mean(axis=-1) / np.where(prior > 0, prior, 1)[:, None])[..., None]
+    p = np.broadcast_to(probabilities, (len(cases), *probabilities.shape[1:]))[:, None]
+    weighted_costs = p * np.where(p > 0, costs, 0)
+    prior = p[:, 0].mean(axis=-1)
+    if costs.shape[-1] > 1:  # uncertain costs: take their mean given each state
+        costs = (weighted_costs.mean(axis=-1) / np.where(prior > 0, prior, 1)[:, None])[..., None]
 
-    def choose(belief: Floats) -> NDArray[np.int64]:
-        predictive = replace(block.predictive, probabilities=lambda _: belief[..., None])
-        sure = replace(block, predictive=predictive, costs=lambda _: costs, samples=_ONE_DRAW)
-        return sure.choose(rows)
+    def choose(mean_probabilities: Floats) -> NDArray[np.int64]:
+        predictive = replace(
+            block.predictive, probabilities=lambda _: mean_probabilities[..., None]
+        )
+        plain = replace(block, predictive=predictive, costs=lambda _: costs, samples=_ONE_DRAW)
+        return plain.choose(rows)
 
-    now, shares = parts[cases, choose(prior)], prior @ likelihood.T
+    without_test, shares = weighted_costs[cases, choose(prior)], prior @ likelihood.T
     saved, best = np.zeros((len(cases), block.draws)), np.empty(shares.shape, np.int64)
     for result, given in enumerate(likelihood):
         share, possible = shares[:, result, None], given > 0
         # A result that cannot occur has no posterior, so it leaves the decision as it was.
         best[:, result] = choose(np.divide(prior * given, share, out=prior.copy(), where=share > 0))
-        saved += given[possible] @ (now - parts[cases, best[:, result]])[:, possible]
+        saved += (
+            given[possible] @ (without_test - weighted_costs[cases, best[:, result]])[:, possible]
+        )
     return saved, best, shares
 
 

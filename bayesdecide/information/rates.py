@@ -1,8 +1,8 @@
-"""Draws that are known to be a coin's chance of heads.
+"""Marking the draws of `fit_coin` as success probabilities, so that `evsi` can recognise them.
 
-A flag would outlive ``p * 0.5``, so the mark holds the draws themselves, and an array is a rate
-only while its values are still those. It lies in xarray's ``encoding``, which selections keep and
-files do not.
+A plain flag would survive arithmetic such as ``p * 0.5``. So the mark refers to the draws, and an
+array counts as marked only while its values are among them. The mark is kept in xarray's
+``encoding``, which survives selection and is not saved to files.
 """
 
 import math

@@ -1,7 +1,7 @@
-"""Penalised spline regression on parameter draws, with fits that never saw the draw they predict.
+"""Cross-validated regression on parameter draws with P-splines (Eilers and Marx 1996).
 
-Each term (a line, a smooth, an interaction) has its own penalty, set by marginal likelihood, so a
-term that explains nothing is shrunk away.
+Each term (linear, smooth or interaction) has its own ridge penalty, chosen by marginal likelihood,
+so a term that explains nothing is shrunk away.
 """
 
 import math
@@ -29,12 +29,12 @@ _WIDEST = {1: 40, 2: 14, 3: 4}  # columns for each parameter, by the order of th
 _SMOOTH_COLUMNS = 200  # shared by the smooths of one order
 _MOST_PRODUCTS = 500
 _ROWS = 2048
-_STEPS = 4096  # of the table of splines: over a hundred from one knot to the next
-_CLEAR_SIGNAL = 0.1  # the share of variance from which a fit is more than its own noise
+_TABLE_STEPS = 4096  # at which the splines are tabulated: over a hundred between knots
+_CLEAR_SIGNAL = 0.1  # the least R-squared at which a link function is estimated
 
 
 class Smoother:
-    """The regression of any quantity on the same parameters, each given as a 1-D array of draws."""
+    """A regression of any target on fixed parameters, each given as a 1-D array of draws."""
 
     def __init__(self, parameters: Sequence[NDArray[Any]]) -> None:
         self.draws, self.several = len(parameters[0]), len(parameters) > 1
@@ -57,7 +57,7 @@ class Smoother:
             self.grams[fold] += design.T @ design
 
     def fit(self, target: Floats) -> tuple[Floats, Floats]:
-        """Return the conditional mean at each draw: from all draws, and from the other folds."""
+        """Return the fitted value of each draw: in sample, and from a fit to the other folds."""
         if not self.terms or np.ptp(target) == 0:
             return (np.full(self.draws, target.mean()),) * 2
         scaled = (target - target.mean()) / target.std()
@@ -76,7 +76,7 @@ class Smoother:
         fits = np.hstack([coefficients @ self._design(rows).T for _, rows in self.blocks])
         if self.several and fits[-1].var() > _CLEAR_SIGNAL:
             for fold, fit in enumerate(fits):
-                fit += _bend(fit, scaled - fit, self.fold_of != fold, inflation)
+                fit += _link_correction(fit, scaled - fit, self.fold_of != fold, inflation)
         fits = fits * target.std() + target.mean()
         return fits[-1], fits[self.fold_of, np.arange(self.draws)]
 
@@ -95,8 +95,8 @@ def _require_at_most(count: int, limit: int, what: str) -> None:
 
 
 def _terms(parameters: list[NDArray[Any]]) -> list[tuple[Basis, ...]]:
-    """Return products of lines and of smooths, as many and as fine as the columns allow."""
-    lines = [_line(values) for values in parameters if values.dtype.kind == "f"]
+    """Return the linear and smooth terms, with as many interactions as the limits allow."""
+    lines = [_linear_basis(values) for values in parameters if values.dtype.kind == "f"]
     terms: list[tuple[Basis, ...]] = []
     for order, widest in _WIDEST.items():
         if math.comb(len(lines), order) <= _MOST_PRODUCTS // (1 if order < 3 else 4):
@@ -105,24 +105,27 @@ def _terms(parameters: list[NDArray[Any]]) -> list[tuple[Basis, ...]]:
             width = min(widest, int((_SMOOTH_COLUMNS / groups) ** (1 / order)))
             width = max(width, 4) if order == 1 else width
             if width > 1:
-                terms += combinations([_smooth(values, width) for values in parameters], order)
+                smooths = [_smooth_basis(values, width) for values in parameters]
+                terms += combinations(smooths, order)
     return terms
 
 
-def _bend(fit: Floats, residual: Floats, seen: NDArray[np.bool_], inflation: float) -> Floats:
-    """Smooth the residuals on the fit itself. This follows a link function of many parameters."""
-    design = np.column_stack([np.ones(len(fit)), _smooth(fit, 14)(slice(None))])
-    known, left = design[seen], residual[seen]
+def _link_correction(
+    fit: Floats, residual: Floats, training: NDArray[np.bool_], inflation: float
+) -> Floats:
+    """Smooth the residuals against the fitted values, to capture a nonlinear link function."""
+    design = np.column_stack([np.ones(len(fit)), _smooth_basis(fit, 14)(slice(None))])
+    x, y = design[training], residual[training]
     one_term = np.zeros(design.shape[1] - 1, np.intp)
-    return design @ _ridge(known.T @ known, left @ known, np.sum(left**2), one_term, inflation)
+    return design @ _ridge(x.T @ x, y @ x, np.sum(y**2), one_term, inflation)
 
 
-def _line(values: Floats) -> Basis:
+def _linear_basis(values: Floats) -> Basis:
     standard = (values - values.mean()) / values.std()
     return lambda rows: standard[rows, None]
 
 
-def _smooth(values: NDArray[Any], width: int) -> Basis:
+def _smooth_basis(values: NDArray[Any], width: int) -> Basis:
     """Return a column for each level of a discrete parameter, or else `width` spline columns."""
     if values.dtype.kind != "f":
         return _indicators(pd.factorize(values)[0])
@@ -132,7 +135,9 @@ def _smooth(values: NDArray[Any], width: int) -> Basis:
     # Ranks are free of units and of outliers; normal scores add resolution in the tails.
     rank = (counts.cumsum() - counts / 2) / len(values)
     place = rank + special.ndtri(rank) / 6
-    steps = np.rint((place - place[0]) / (place[-1] - place[0]) * _STEPS).astype(np.intp)[codes]
+    steps = np.rint((place - place[0]) / (place[-1] - place[0]) * _TABLE_STEPS).astype(np.intp)[
+        codes
+    ]
     return lambda rows: _splines(width).take(steps[rows], axis=0)
 
 
@@ -148,10 +153,10 @@ def _splines(width: int) -> Floats:
     knots = np.arange(-3, size + 1) / (size - 3)
     differences = np.diff(np.eye(size), 2, axis=0)
     roughness, shapes = np.linalg.eigh(differences.T @ differences)
-    bends = shapes[:, 2:] * np.sqrt(size * roughness[2] / roughness[2:])
+    curved = shapes[:, 2:] * np.sqrt(size * roughness[2] / roughness[2:])
     slope = np.linspace(-2, 2, size)
-    splines = interpolate.BSpline(knots, np.column_stack([slope, bends])[:, :width], 3)
-    return splines(np.linspace(0, 1, _STEPS + 1))
+    splines = interpolate.BSpline(knots, np.column_stack([slope, curved])[:, :width], 3)
+    return splines(np.linspace(0, 1, _TABLE_STEPS + 1))
 
 
 def _row_products(left: Floats, right: Floats) -> Floats:
@@ -161,24 +166,27 @@ def _row_products(left: Floats, right: Floats) -> Floats:
 def _ridge(
     gram: Floats, cross: Floats, square: float, term_of: NDArray[np.intp], inflation: float
 ) -> Floats:
-    """Return the intercept and coefficients, by fixed-point steps on the marginal likelihood.
+    """Return the intercept and coefficients of a ridge regression, from X'X, X'y and y'y.
+
+    Each term's penalty comes from MacKay's (1992) fixed-point update of the marginal likelihood,
+    in which `edf` is the term's effective degrees of freedom.
 
     `inflation` is the number of autocorrelated draws that are worth one independent draw.
     """
-    count, means, level = gram[0, 0], gram[0, 1:] / gram[0, 0], cross[0] / gram[0, 0]
+    count, means, target_mean = gram[0, 0], gram[0, 1:] / gram[0, 0], cross[0] / gram[0, 0]
     gram = gram[1:, 1:] - count * np.outer(means, means)
-    cross, square = cross[1:] - count * means * level, square - count * level**2
-    penalty, freedom = np.ones(term_of[-1] + 1), np.full(term_of[-1] + 1, np.inf)
+    cross, square = cross[1:] - count * means * target_mean, square - count * target_mean**2
+    penalty, last_edf = np.ones(term_of[-1] + 1), np.full(term_of[-1] + 1, np.inf)
     for _ in range(12):
         factor = linalg.cholesky(gram + np.diag(penalty[term_of]), check_finite=False)
         root = linalg.lapack.dtrtri(factor, overwrite_c=True)[0]
         slopes, variances = root @ (cross @ root), np.einsum("ij,ij->i", root, root)
-        used = np.bincount(term_of, 1 - penalty[term_of] * variances).clip(1e-12)
-        if np.abs(used - freedom).max() < 0.05:
+        edf = np.bincount(term_of, 1 - penalty[term_of] * variances).clip(1e-12)
+        if np.abs(edf - last_edf).max() < 0.05:
             break
-        freedom = used
+        last_edf = edf
         residual = max(square - slopes @ (2 * cross - gram @ slopes), 0)
-        noise = inflation * residual / max(count - used.sum(), 1)
+        noise = inflation * residual / max(count - edf.sum(), 1)
         sizes = np.bincount(term_of, slopes**2) + 1e-30
-        penalty = (noise * used / sizes).clip(1e-9 * count, 1e6 * count)
-    return np.r_[level - means @ slopes, slopes]
+        penalty = (noise * edf / sizes).clip(1e-9 * count, 1e6 * count)
+    return np.r_[target_mean - means @ slopes, slopes]

@@ -1,4 +1,4 @@
-"""What a test or a study is worth before it is run, and how large a study should be."""
+"""The expected value of sample information (EVSI), and the best size of a study."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from numbers import Real
@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from ..core.aliases import Floats
 from ..core.errors import listing
 from ..core.labels import label_array, positions
 from ..core.probabilities import Probabilities
@@ -40,7 +41,7 @@ def evsi(
 ) -> xr.Dataset:
     """Return the value of seeing data X before deciding, min_a E[L(a)] - E[min_a E[L(a) | X]].
 
-    There are three forms:
+    This is the expected value of sample information (Raiffa and Schlaifer 1961), in three forms:
 
     - ``evsi(losses, p, n=100)``: `n` more tosses of each coin whose chance of heads is in ``p``.
       Unless ``p`` is drawn by `fit_coin`, say so with ``simulate="tosses"``.
@@ -105,13 +106,13 @@ def evsi(
 
 
 def sample_size(
-    losses: Any,
+    losses: object,
     parameters: ParameterDraws,
     *,
     cost: float = 0,
     population: float = 1,
     fixed_cost: float = 0,
-    arms: Iterable[Any] | None = None,
+    arms: Iterable[Hashable] | None = None,
     n: Sequence[int] | None = None,
     simulate: Simulate = None,
     seed: Seed = None,
@@ -121,8 +122,8 @@ def sample_size(
     """Find the study size of greatest net gain, population * EVSI(n) - fixed_cost - cost * n.
 
     With k `arms` the study is taken out of the population, as in Feit and Berman's "Test & Roll"
-    (2019). Only population - k * n are then left to gain from it, and each of the others loses
-    what their arm costs more than the action that is best today.
+    (2019). Only population - k * n are then left to gain from it, and each member of an arm
+    bears that action's regret against the one that is best today.
 
     Parameters
     ----------
@@ -165,39 +166,43 @@ def sample_size(
             f"{listing(draws.priced.case_sizes)}. Select one, or sum them if they share an action."
         )
     study = _Study(draws, parameters, simulate, seed)
-    count, regret, regret_mcse = (0, 0.0, 0.0) if arms is None else _arms(draws, arms)
-    most = population // count if count else _LARGEST
+    arm_count, regret, regret_mcse = (0, 0.0, 0.0) if arms is None else _arms(draws, arms)
+    largest_n = population // arm_count if arm_count else _LARGEST
 
-    def costed(sizes: Any) -> xr.Dataset:
+    def gain_curve(sizes: Sequence[float] | Floats) -> xr.Dataset:
         curve = study.curve(np.unique(np.round(sizes)).astype(int))
         size = curve["n"]
-        spent, left = (fixed_cost + cost * size).where(size > 0, 0.0), population - count * size
-        gain = left * curve["value"] - spent - regret * size
+        spent, remaining = (
+            (fixed_cost + cost * size).where(size > 0, 0.0),
+            population - arm_count * size,
+        )
+        gain = remaining * curve["value"] - spent - regret * size
         # Both errors come from the same draws, so at worst they add up.
-        error = left * curve["mcse"] + regret_mcse * size
+        error = remaining * curve["mcse"] + regret_mcse * size
         curve = curve.assign(cost=spent, net_gain=gain, net_gain_mcse=error)
-        return curve.assign(regret=regret * size) if count else curve
+        return curve.assign(regret=regret * size) if arm_count else curve
 
-    if (needed := 1 if n is None else _sizes(n).max()) > most:
+    needed = 1 if n is None else _sizes(n).max()
+    if needed > largest_n:
         raise ValueError(
-            f"A study of {needed:,} in each of {count} arms is larger than the population of "
+            f"A study of {needed:,} in each of {arm_count} arms is larger than the population of "
             f"{population:,}. Give a population that includes those in the study, or smaller sizes."
         )
     if n is not None:
-        curve = costed([0, *_sizes(n)])
-    elif cost == 0 and not count:
+        curve = gain_curve([0, *_sizes(n)])
+    elif cost == 0 and not arm_count:
         raise ValueError(
             "At a cost of 0 a larger study is always better. Give a cost=, or the arms= that take "
             "it out of the population, or the sizes as n=."
         )
     else:
         worth = population * evpi(draws.losses, sample_dims=draws.dims)["value"].item()
-        affordable = (worth - fixed_cost) / (cost + regret) if cost + regret > 0 else most
-        curve = _search(costed, float(np.clip(affordable, 1, min(most, _LARGEST))))
+        affordable = (worth - fixed_cost) / (cost + regret) if cost + regret > 0 else largest_n
+        curve = _search(gain_curve, float(np.clip(affordable, 1, min(largest_n, _LARGEST))))
     return curve.assign(best_n=curve["n"].values[curve["net_gain"].values.argmax()])
 
 
-def _arms(draws: LossDraws, arms: Any) -> tuple[int, float, float]:
+def _arms(draws: LossDraws, arms: Iterable[Hashable]) -> tuple[int, float, float]:
     """Return the number of arms, and the regret of one member in each of them with its error."""
     regrets = draws.regrets(0)
     listed = isinstance(arms, Iterable) and not isinstance(arms, str)
@@ -211,17 +216,19 @@ def _arms(draws: LossDraws, arms: Any) -> tuple[int, float, float]:
     return len(labels), float(total.mean()), float(mean_error(total))
 
 
-def _search(costed: Callable[[Any], xr.Dataset], largest: float) -> xr.Dataset:
-    """Try sizes in equal ratios, and then more between the neighbours of the best study."""
-    coarse = costed([0, *np.geomspace(1, largest, _GRID)])
+def _search(
+    gain_curve: Callable[[Sequence[float] | Floats], xr.Dataset], largest: float
+) -> xr.Dataset:
+    """Try a geometric grid of sizes, and then a finer one around the best."""
+    coarse = gain_curve([0, *np.geomspace(1, largest, _GRID)])
     sizes, best = coarse["n"].values, 1 + int(coarse["net_gain"].values[1:].argmax())
     between = np.geomspace(sizes[max(best - 1, 1)], sizes[min(best + 1, len(sizes) - 1)], _GRID)
     finer = np.setdiff1d(np.round(between), sizes)
-    return xr.concat([coarse, costed(finer)], "n").sortby("n") if len(finer) else coarse
+    return xr.concat([coarse, gain_curve(finer)], "n").sortby("n") if len(finer) else coarse
 
 
-def _sizes(n: Any) -> NDArray[np.int64]:
-    sizes = np.atleast_1d(n)
+def _sizes(n: int | Sequence[int] | None) -> NDArray[np.int64]:
+    sizes = np.atleast_1d(np.asarray(n))
     numbers = sizes.ndim == 1 and sizes.size and sizes.dtype.kind in "iuf"
     if not numbers or not ((sizes >= 0) & (sizes <= _LARGEST) & (sizes == sizes.round())).all():
         raise ValueError(f"n is {n!r}; give a whole number from 0 to 1e12, or a list of them.")
@@ -245,7 +252,7 @@ class _Study:
                 f'simulate is {simulate!r}; give "tosses", or a function (parameters, n, rng).'
             )
 
-    def value(self, n: Any) -> xr.Dataset:
+    def value(self, n: int | None) -> xr.Dataset:
         if n == 0:
             return over_cases(self.draws.priced, lambda case: (0.0, 0.0))
         # Every size gets the same random numbers, which keeps the curve smooth.
@@ -257,11 +264,11 @@ class _Study:
 
 def _simulated(
     draws: LossDraws, parameters: ParameterDraws, simulate: Simulator
-) -> Callable[[Any, np.random.Generator], xr.Dataset]:
+) -> Callable[..., xr.Dataset]:
     variables = draws.aligned(parameters)
     given = xr.Dataset(variables) if holds_several(parameters) else next(iter(variables.values()))
 
-    def run(n: Any, rng: np.random.Generator) -> xr.Dataset:
+    def run(n: int | None, rng: np.random.Generator) -> xr.Dataset:
         results = draws.columns(simulate(given.copy(deep=True), n, rng), "simulated result")
         return regression_value(draws, list(results.values()))
 

@@ -1,4 +1,4 @@
-"""The value of more tosses of one or two coins, summed over every count of heads."""
+"""The EVSI of more binomial trials, by summing over every count of heads of one or two coins."""
 
 import numpy as np
 import xarray as xr
@@ -23,7 +23,8 @@ class Tosses:
 
     def __init__(self, draws: LossDraws, parameters: ParameterDraws, *, declared: bool) -> None:
         """Refuse any parameter that is not known to be a rate, unless the user `declared` so."""
-        for name, array in {} if declared else draws.aligned(parameters).items():
+        to_verify = {} if declared else draws.aligned(parameters)
+        for name, array in to_verify.items():
             if not are_rates(array, len(draws.dims)):
                 raise ValueError(
                     f"The parameter {name!r} is not the unchanged draws of fit_coin, so the study "
@@ -59,7 +60,7 @@ class Tosses:
         totals, log_odds, log_tails = np.empty(n + 1), special.logit(p), n * np.log1p(-p)
         with one_blas_thread():
             for case in range(priced.count):
-                regrets, expected = self.draws.regrets(case), self._given_coins(case)
+                regrets, expected = self.draws.regrets(case), self._conditional_regrets(case)
                 for counts in row_blocks(n + 1, BLOCK_VALUES // len(p)):
                     # In logs, a count too rare for its probability to show still has a posterior.
                     logs = np.outer(heads[counts], log_odds) + log_tails
@@ -70,30 +71,39 @@ class Tosses:
         return with_plan(value, heads, decision, np.tile(probability, (priced.count, 1)))
 
     def _summed(self, case: int, n: int) -> tuple[float, float]:
-        regrets, expected = self.draws.regrets(case), self._given_coins(case)
+        regrets, expected = self.draws.regrets(case), self._conditional_regrets(case)
         grids = [_counts(p, n) for p in self.coins]
 
-        def chances(rows: slice) -> list[Floats]:
-            each = [_chances(p[rows], n, grid) for p, grid in zip(self.coins, grids, strict=True)]
-            return [*each, np.ones((len(each[0]), 1))][:2]
+        def masses(rows: slice) -> list[Floats]:
+            each = [
+                _binomial_masses(p[rows], n, grid)
+                for p, grid in zip(self.coins, grids, strict=True)
+            ]
+            if len(each) == 1:  # stand in a second coin that has one certain count
+                each.append(np.ones((len(each[0]), 1)))
+            return each
 
         blocks = row_blocks(self.draws.priced.draws, _ROWS)
         joint: Floats = np.zeros(())
         for rows in blocks:
-            first, second = chances(rows)
+            first, second = masses(rows)
             joint = joint + np.array([first.T * regret[rows] @ second for regret in expected])
-        # The sums are scaled by each count's probability, so the losses' slack does not fit them.
-        best = regrets._replace(slack=0 * regrets.slack).least(joint)
+        # The sums are scaled by each count's probability, so the tie tolerance does not apply.
+        best = regrets._replace(tolerance=0 * regrets.tolerance).least(joint)
         saved = np.zeros(self.draws.priced.draws)
         for rows in blocks:
-            first, second = chances(rows)
+            first, second = masses(rows)
             for action in np.unique(best):
                 taken = (first @ (best == action) * second).sum(axis=1)
                 saved[rows] -= regrets.values[action, rows] * taken
         return saved.mean(), float(mean_error(saved))
 
-    def _given_coins(self, case: int) -> Floats:
-        """Average out the other parameters, which many tosses would seem to reveal draw by draw."""
+    def _conditional_regrets(self, case: int) -> Floats:
+        """Return E[regret | coins] in each draw.
+
+        With the raw regrets, many tosses would identify a draw, and so seem to reveal the other
+        parameters too.
+        """
         if case not in self._expected:
             smoother = Smoother(self.coins)
             fits = [smoother.fit(regret)[0] for regret in self.draws.regrets(case).values]
@@ -110,8 +120,8 @@ def _counts(p: Floats, n: int) -> Floats:
     return np.arange(grid[0], grid[-1] + 1) if np.ptp(grid) <= _MOST_COUNTS else grid
 
 
-def _chances(p: Floats, n: int, counts: Floats) -> Floats:
-    """Return the chance of each count, and of those that it stands for, as (draw, count)."""
+def _binomial_masses(p: Floats, n: int, counts: Floats) -> Floats:
+    """Return (draw, count) probabilities. On a grid, a count also takes its neighbours' mass."""
     p = p.clip(*_INSIDE)
-    ways = np.log(np.gradient(counts)) - special.betaln(counts + 1, n - counts + 1)
-    return special.softmax(ways + np.outer(special.logit(p), counts), axis=1)
+    log_weights = np.log(np.gradient(counts)) - special.betaln(counts + 1, n - counts + 1)
+    return special.softmax(log_weights + np.outer(special.logit(p), counts), axis=1)

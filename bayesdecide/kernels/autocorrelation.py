@@ -1,4 +1,4 @@
-"""The effective number of draws, for use inside other kernels."""
+"""The effective sample size, compiled for use inside other kernels."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ _geyer_ess = kernel(geyer_ess, inline="always")
 
 @kernel
 def variance_and_ess(centred: NDArray[np.floating], between: float) -> tuple[float, float]:
-    """Return the variance and the effective size.
+    """Return the variance and the effective sample size.
 
     `centred` is (chain, draw), each chain less its own mean, and `between` is the variance of
     those means. Lags are summed directly: good chains need only a few, which beats an FFT.

@@ -1,8 +1,11 @@
-"""Chebyshev interpolation over a box, so that a function of 4,000 draws is run at a few points.
+"""Tensor-product Chebyshev interpolation, to evaluate a function of many draws at few points.
 
-The draws are (case, axis, draw), within [-1, 1] as `enclose` leaves them, and `sizes` has the
-number of polynomials along each axis. Their products are numbered in C order. Single precision is
-ample for how a function varies over the draws.
+The draws are (case, axis, draw), scaled to [-1, 1] by `enclose`. `sizes` is the number of
+polynomials along each axis, and their products are numbered in C order. Single precision is enough
+for the variation of a function over the draws.
+
+The kernels take a *tile* of draws at a time. They hold its polynomials in two factors: `right` for
+the last axis, and `left` for the products over all other axes.
 """
 
 from functools import cache, reduce
@@ -11,12 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Indexes, Singles
 from .compiling import SUMS, kernel
 from .simd import WIDTH, filled, load, store
-
-type Indexes = NDArray[np.intp]
-type Singles = NDArray[np.float32]
 
 _CORRELATED = 0.7
 _NEGLIGIBLE = 2e-6  # a coefficient's size, as a share of the largest
@@ -25,7 +25,7 @@ _TILE = 4  # SIMD vectors at a time, so that their sums do not wait for one anot
 
 @cache
 def points(sizes: tuple[int, ...]) -> Floats:
-    """Return where to evaluate, as (axis, point)."""
+    """Return the Chebyshev nodes, as (axis, point)."""
     axes = map(np.polynomial.chebyshev.chebpts1, sizes)
     return np.reshape(np.meshgrid(*axes, indexing="ij"), (len(sizes), -1))
 
@@ -34,7 +34,7 @@ def points(sizes: tuple[int, ...]) -> Floats:
 def transform(sizes: tuple[int, ...]) -> Floats:
     """Return the matrix that turns values at the `points` into coefficients."""
     chebyshev = np.polynomial.chebyshev
-    each: list[Any] = [
+    each: list[np.ndarray] = [
         np.linalg.inv(chebyshev.chebvander(chebyshev.chebpts1(n), n - 1)) for n in sizes
     ]
     return np.asarray(reduce(np.kron, each), dtype=float)
@@ -47,30 +47,32 @@ def padded_length(draws: int) -> int:
 
 @kernel(fastmath=SUMS)
 def enclose(values: Floats, axis: int, draws: Singles, centres: Floats, spans: Floats) -> None:
-    """Add one axis of (case, draw) values, or one row for all cases, to the cases' boxes.
+    """Scale one more axis of (case, draw) values to [-1, 1]. One row stands for all cases.
 
-    The values are then ``centres + spans @ draws``, with (case, axis) centres and (case, axis,
-    axis) spans. A box leans along any earlier axis that these follow closely, to have no empty
-    corners.
+    This fills in `draws`, the (case, axis) `centres` and the (case, axis, axis) `spans`, so that
+    the values equal ``centres + spans @ draws``. Values that are strongly correlated with an
+    earlier axis are first regressed on it, so that the bounding box has no empty corners.
     """
-    count, rest = values.shape[1], np.empty(values.shape[1])
+    count, residual = values.shape[1], np.empty(values.shape[1])
     for case in range(len(draws)):
-        own = values[min(case, len(values) - 1)]
+        row = values[min(case, len(values) - 1)]
         for draw in range(count):
-            rest[draw] = own[draw] - own[0]
+            residual[draw] = row[draw] - row[0]
         for earlier in range(axis):
             x = draws[case, earlier]
-            slope = _slope(x[: min(count, 512)], rest)
+            slope = _slope(x[: min(count, 512)], residual)
             if slope != 0:
                 spans[case, axis, earlier] = slope
                 for draw in range(count):
-                    rest[draw] -= slope * x[draw]
-        low, high = _extremes(rest)
-        reach = (high - low) / 2 if high - low > 1e-6 * np.abs(spans[case, axis]).sum() else 0.0
-        centres[case, axis], spans[case, axis, axis] = own[0] + (low + high) / 2, reach
-        middle, scale, x = (low + high) / 2, 1 / reach if reach else 0.0, draws[case, axis]
+                    residual[draw] -= slope * x[draw]
+        low, high = _extremes(residual)
+        radius = (high - low) / 2 if high - low > 1e-6 * np.abs(spans[case, axis]).sum() else 0.0
+        middle = (low + high) / 2
+        centres[case, axis], spans[case, axis, axis] = row[0] + middle, radius
+        scale = 1 / radius if radius else 0.0
+        x = draws[case, axis]
         for draw in range(count):
-            x[draw] = (rest[draw] - middle) * scale
+            x[draw] = (residual[draw] - middle) * scale
         x[count:] = 0.0
 
 
@@ -87,7 +89,7 @@ def _slope(x: Singles, y: Floats) -> float:
 
 @kernel
 def _extremes(values: Floats) -> tuple[float, float]:
-    """Return the least and the greatest. Running them side by side lets the loop vectorise."""
+    """Return the minimum and maximum. Keeping 64 running ones lets the loop vectorise."""
     lows, highs = np.full(64, values[0]), np.full(64, values[0])
     for first in range(0, len(values), 64):
         some = values[first : first + 64]
@@ -103,7 +105,7 @@ def means(
 ) -> Floats:
     """Return each polynomial's mean for some cases, under (case, draw) weights or one row.
 
-    Those whose (case, polynomial) coefficients are of no `needed` size get 0.
+    `needed` is the size of each (case, polynomial) coefficient. Negligible terms are left at 0.
     """
     last, others = sizes[-1], sizes[:-1].prod()
     found, sums = np.empty(needed.shape), np.empty((others * last, WIDTH), np.float32)
@@ -111,9 +113,9 @@ def means(
     for at, case in enumerate(cases):
         sums[:] = 0.0
         own, shares = draws[case].ravel(), weights[min(case, len(weights) - 1)]
-        lengths = _lengths(needed[at], last)
+        lengths = _degrees_needed(needed[at], last)
         for first in range(0, draws.shape[2], _TILE * WIDTH):
-            _fill(own, sizes, first, left, right)
+            _fill_basis(own, sizes, first, left, right)
             for outer in range(others):
                 a = load(left, _TILE * outer) * load(shares, first)
                 b = load(left, _TILE * outer + 1) * load(shares, first + WIDTH)
@@ -143,9 +145,9 @@ def evaluate(
             units[function] = max(np.abs(own[1:]).sum(), 1e-300)
             weights[function] = own / units[function]
             weights[function, 0] = 0.0
-            lengths[function] = _lengths(weights[function], last)
+            lengths[function] = _degrees_needed(weights[function], last)
         for first in range(0, found.shape[2], _TILE * WIDTH):
-            _fill(draws[case].ravel(), sizes, first, left, right)
+            _fill_basis(draws[case].ravel(), sizes, first, left, right)
             for function in range(functions):
                 _sum_terms(weights[function], lengths[function], left, right, values)
                 level, unit = coefficients[at, function, 0], units[function]
@@ -171,11 +173,11 @@ def _sum_terms(
 
 
 @kernel
-def _lengths(coefficients: NDArray[np.floating], last: int) -> Indexes:
+def _degrees_needed(coefficients: NDArray[np.floating], last: int) -> Indexes:
     """Return how many polynomials of the last axis matter, for each product of the others."""
-    lengths, least = np.zeros(len(coefficients) // last, np.intp), np.abs(coefficients).max()
+    lengths, largest = np.zeros(len(coefficients) // last, np.intp), np.abs(coefficients).max()
     for term in range(len(coefficients)):
-        if abs(coefficients[term]) > _NEGLIGIBLE * least:
+        if abs(coefficients[term]) > _NEGLIGIBLE * largest:
             lengths[term // last] = term % last + 1
     return lengths
 
@@ -186,22 +188,22 @@ def _ones(polynomials: int) -> Singles:
 
 
 @kernel(forceinline=True)
-def _fill(draws: Singles, sizes: Indexes, first: int, left: Singles, right: Singles) -> None:
-    """Write a tile's polynomials of the last axis, and the others' products. The first stay 1."""
+def _fill_basis(draws: Singles, sizes: Indexes, first: int, left: Singles, right: Singles) -> None:
+    """Write the polynomials of the tile at `first`. Those of degree 0 keep their value of 1."""
     length, done = len(draws) // len(sizes), 1
     for axis in range(len(sizes) - 1, -1, -1):
         for part in range(_TILE if sizes[axis] > 1 else 0):
             x = load(draws, axis * length + first + part * WIDTH)
             if axis == len(sizes) - 1:
-                _recur(x, right, part, 1, sizes[axis])
+                _recurrence(x, right, part, 1, sizes[axis])
             else:
-                _recur(x, left, part, done, sizes[axis])
+                _recurrence(x, left, part, done, sizes[axis])
         done *= 1 if axis == len(sizes) - 1 else sizes[axis]
 
 
 @kernel(inline="always")
-def _recur(x: Any, basis: Singles, part: int, done: int, size: int) -> None:
-    """Multiply the first `done` polynomials by each further one of `x`."""
+def _recurrence(x: Any, basis: Singles, part: int, done: int, size: int) -> None:
+    """Multiply the first `done` rows by T_1(x), T_2(x), ..., using T_n+1 = 2x T_n - T_n-1."""
     for row in range(part, _TILE * done, _TILE):
         before = load(basis, row)
         current = x * before

@@ -19,7 +19,7 @@ SUMS = {"reassoc", "contract"}
 _RELATIVE_IMPORT = re.compile(r"^from (\.+)([\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
 
-def kernel(loop: Callable[..., Any] | None = None, **options: Any) -> Any:
+def kernel(loop: Callable[..., object] | None = None, **options: Any) -> Any:
     """Compile a serial loop on its first call, free of the GIL, and cache it on disk if possible.
 
     Numba's own threads are unsafe after a fork and under other threads, so kernels run over
@@ -34,9 +34,13 @@ def kernel(loop: Callable[..., Any] | None = None, **options: Any) -> Any:
 
 
 class _CacheFiles(caching.CompileResultCacheImpl):
-    """Names the cached code after all of its source. Numba heeds only the kernel's own file."""
+    """Puts a hash of the kernel's imports in the cache's file name.
 
-    def __init__(self, loop: Callable[..., Any]) -> None:
+    Numba checks only the kernel's own file, so it would miss a change to a kernel that this one
+    calls.
+    """
+
+    def __init__(self, loop: Callable[..., object]) -> None:
         self._digest = _source_digest(Path(inspect.getfile(loop)))
         super().__init__(loop)
 
@@ -47,7 +51,7 @@ class _CacheFiles(caching.CompileResultCacheImpl):
 class _Cache(caching.FunctionCache):
     _impl_class = _CacheFiles
 
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
+    def load_overload(self, sig: object, target_context: object) -> object:
         try:
             return super().load_overload(sig, target_context)
         except (ImportError, AttributeError):  # the index names a type of an earlier version
@@ -55,7 +59,7 @@ class _Cache(caching.FunctionCache):
                 self.flush()
             return None
 
-    def save_overload(self, sig: Any, data: Any) -> None:
+    def save_overload(self, sig: object, data: object) -> None:
         with suppress(OSError):  # a full disk costs only the next run's time
             super().save_overload(sig, data)
 
@@ -75,8 +79,10 @@ def _read(module: Path) -> tuple[bytes, list[Path]]:
     source, imported = module.read_bytes(), []
     for dots, name, members in _RELATIVE_IMPORT.findall(source.decode()):
         base = module.parents[len(dots) - 1].joinpath(*name.split("."))
-        inner = ["__init__", *re.findall(r"\w+", members)] if base.is_dir() else []
-        imported += [base / f"{member}.py" for member in inner] or [base.with_suffix(".py")]
+        if base.is_dir():
+            imported += [base / f"{x}.py" for x in ["__init__", *re.findall(r"\w+", members)]]
+        else:
+            imported.append(base.with_suffix(".py"))
     return hashlib.sha256(source).digest(), [file for file in imported if file.is_file()]
 
 
@@ -89,11 +95,11 @@ def _announce() -> None:
 
 
 class _CompileNotice(event.Listener):
-    def on_start(self, started: Any) -> None:
+    def on_start(self, started: event.Event) -> None:
         if str(started.data["dispatcher"].py_func.__module__).startswith("bayesdecide."):
             _announce()
 
-    def on_end(self, ended: Any) -> None:
+    def on_end(self, ended: event.Event) -> None:
         """Numba requires this half of a listener too."""
 
 

@@ -1,12 +1,11 @@
 """Credible intervals over draws."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import xarray as xr
 from arviz_base import rcParams
-from numpy.typing import NDArray
 
 from ..core.aliases import Floats
 from ..core.samples import SampleDims, find_sample_dims
@@ -37,14 +36,14 @@ class Interval:
         return cls(float(prob), kind)
 
     @property
-    def attrs(self) -> dict[str, Any]:
+    def attrs(self) -> dict[str, float | str]:
         """What a result records about its intervals."""
         return {"ci_prob": self.prob, "ci_kind": self.kind}
 
-    def bounds(self, draws: NDArray[Any], *, overwrite: bool = False) -> Floats:
+    def bounds(self, draws: Floats, *, overwrite: bool = False) -> Floats:
         """Replace the last axis, the draws, by (lower, upper). `overwrite` lets it reorder them."""
         if self.kind == "hdi":
-            return self._narrowest(draws if overwrite else np.array(draws, dtype=float))
+            return self._hdi(draws if overwrite else np.array(draws, dtype=float))
         from .selection import tail_quantiles
 
         rows = np.require(draws, float, ["C", "W"]).reshape(-1, draws.shape[-1])
@@ -65,7 +64,7 @@ class Interval:
         )
         return bounds.assign_coords(ci_bound=CI_BOUND).assign_attrs(self.attrs)
 
-    def _narrowest(self, work: NDArray[Any]) -> Floats:
+    def _hdi(self, work: Floats) -> Floats:
         work.sort(axis=-1)
         span = int(self.prob * work.shape[-1])
         with np.errstate(invalid="ignore"):

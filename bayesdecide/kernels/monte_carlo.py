@@ -1,4 +1,4 @@
-"""The Monte Carlo error of a mean over draws."""
+"""The Monte Carlo standard error (MCSE) of a mean over draws."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,14 +10,14 @@ from .selection import sums_about
 
 
 def mean_error(draws: Floats) -> Floats:
-    """Return the error of the mean over the last axis, which holds the chains end to end."""
+    """Return the MCSE of the mean over the last axis, which holds the chains end to end."""
     rows = np.asarray(draws, dtype=float).reshape(-1, draws.shape[-1])
     return _errors(np.require(rows, requirements=["C", "W"])).reshape(draws.shape[:-1])
 
 
 @kernel
 def spread_and_error(chain: NDArray[np.floating]) -> tuple[float, float]:
-    """Return the standard deviation of centred (1, draw) values, and the error of their mean."""
+    """Return the standard deviation of centred (1, draw) values, and the MCSE of their mean."""
     variance, ess = variance_and_ess(chain, 0.0)
     return np.sqrt(variance), np.sqrt(variance / ess)
 

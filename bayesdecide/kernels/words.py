@@ -1,28 +1,30 @@
 """Machine instructions on bits and bytes that Numba has no name for."""
 
-from typing import Any
-
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
-from .simd import repeated, row_pointer
+from .simd import Intrinsic, Operands, repeated, row_pointer
 
 _BYTES = ir.VectorType(ir.IntType(8), 64)
 
 
 @intrinsic
-def popcount(_context: Any, word: Any) -> Any:
+def popcount(typing: Context, word: types.Type) -> Intrinsic:
     """Count the set bits of a word; LLVM turns a loop of these into vector instructions."""
     return word(word), lambda _c, builder, _s, arguments: builder.ctpop(arguments[0])
 
 
 @intrinsic
-def word_at(typing: Any, raw: Any, position: Any) -> Any:
+def word_at(typing: Context, raw: types.Type, position: types.Type) -> Intrinsic:
     """Read eight bytes from any position, the first as the lowest."""
 
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def build(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Operands
+    ) -> ir.Value:
         return builder.load(
             row_pointer(context, builder, signature, arguments, ir.IntType(64)), align=1
         )
@@ -31,10 +33,14 @@ def word_at(typing: Any, raw: Any, position: Any) -> Any:
 
 
 @intrinsic
-def bytes_equal(typing: Any, raw: Any, position: Any, byte: Any) -> Any:
+def bytes_equal(
+    typing: Context, raw: types.Type, position: types.Type, byte: types.Type
+) -> Intrinsic:
     """Return an integer with a bit set for each of 64 bytes from `position` that is `byte`."""
 
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def build(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Operands
+    ) -> ir.Value:
         found = builder.load(row_pointer(context, builder, signature, arguments, _BYTES), align=1)
         wanted = repeated(builder, context.cast(builder, arguments[2], byte, types.uint8), _BYTES)
         return builder.bitcast(builder.icmp_unsigned("==", found, wanted), ir.IntType(64))
@@ -43,10 +49,12 @@ def bytes_equal(typing: Any, raw: Any, position: Any, byte: Any) -> Any:
 
 
 @intrinsic
-def prefetch(typing: Any, array: Any, position: Any) -> Any:
+def prefetch(typing: Context, array: types.Type, position: types.Type) -> Intrinsic:
     """Ask for an element's cache line ahead of its use."""
 
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def build(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, arguments: Operands
+    ) -> ir.Value:
         pointer = row_pointer(context, builder, signature, arguments, ir.IntType(8))
         whole = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [pointer.type, whole, whole, whole])

@@ -12,9 +12,8 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from ...core.aliases import Floats
+from ...core.aliases import Floats, Indexes
 from ...predictive import Distribution
-from .rules import Indexes
 
 CELLS = 64
 NODES_A_CELL = (8, 64, 512)  # at each level

@@ -15,10 +15,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.aliases import Floats
+from ...core.aliases import Floats, Indexes
 from ...core.blocks import row_blocks
 from ...kernels import chebyshev
-from .rules import Indexes, average
+from .rules import average
 
 # From some cases and (case, point, 1) parameters to (case, point, cell) masses.
 type MassFunction = Callable[[Indexes, Sequence[Floats]], Floats]

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from ...core.aliases import Floats
+from ...core.aliases import Floats, Indexes
 from ...core.samples import keyed_rng
 from ...predictive import Predictive, QuantityPredictive, StatePredictive
 from .grid import CELLS, NODES_A_CELL, Grid
 from .masses import Direct, Masses, ParameterBox, grouped_masses
-from .rules import Indexes, Outcomes, QuadratureRule, StateOutcomes
+from .rules import Outcomes, QuadratureRule, StateOutcomes
 
 # The cells' own error adds mass, on a skewed outcome. A lack of it may be a part that they miss.
 _LEAST_MASS, _MOST_MASS = 1 - 2e-4, 1 + 1e-3

@@ -9,11 +9,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ...core.aliases import Floats
+from ...core.aliases import Floats, Indexes
 from ...core.blocks import row_blocks
 from ..risk_kernel import exact_means
-
-type Indexes = NDArray[np.intp]
 
 # From (case, amount) amounts of some cases, and their positions in rising order, to the losses of
 # successive amounts. The first three come together unless the amount changes the outcome.
