@@ -14,7 +14,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .core.aliases import Floats, Indexes
 from .core.blocks import BLOCK_VALUES, row_blocks, run_blocks
@@ -24,7 +24,9 @@ from .core.layouts import Reader
 from .core.samples import keyed_rng
 
 type Kind = Literal["states", "quantity", "none"]
-type Inputs = Mapping[Hashable, list[Any] | None]  # each column's levels; None if it is numeric
+type Inputs = Mapping[
+    Hashable, Sequence[Hashable] | None
+]  # each column's levels; None if it is numeric
 
 SAMPLE_DIMS: list[Hashable] = ["chain", "draw"]
 MAX_EAGER_VALUES = 10**9
@@ -133,7 +135,7 @@ class Predictive(ABC):
 
     def given(
         self,
-        inputs: Mapping[Hashable, Any],
+        inputs: Mapping[Hashable, ArrayLike],
         rows: slice | Indexes | NDArray[np.bool_] = slice(None),
     ) -> "Predictive":
         """Predict some of the cases again, with inputs set to one value or to one for each."""
@@ -155,7 +157,7 @@ class Predictive(ABC):
         """Return the log density of one outcome for each of these cases, over (case, draw)."""
 
 
-def with_inputs(table: xr.Dataset, inputs: Mapping[Hashable, Any]) -> xr.Dataset:
+def with_inputs(table: xr.Dataset, inputs: Mapping[Hashable, ArrayLike]) -> xr.Dataset:
     """Return a table with some columns set to one value, or to one for each row."""
     columns = {}
     for name, value in inputs.items():
@@ -211,12 +213,12 @@ class StatePredictive(Predictive):
         """Return every probability, over (sample dims, case dims, state)."""
         return Draws(self.layout, self.sample_dims, self.probabilities).load()
 
-    def draw(self, rows: slice, seed: int) -> NDArray[Any]:
+    def draw(self, rows: slice, seed: int) -> Indexes:
         cumulative = self.probabilities(rows)[:, :-1].cumsum(axis=1)
         uniforms = keyed_rng(seed, "states", rows.start).random(cumulative[:, :1].shape)
         return (cumulative <= uniforms).sum(axis=1)
 
-    def log_density(self, rows: slice, outcome: NDArray[Any]) -> Floats:
+    def log_density(self, rows: slice, outcome: Indexes) -> Floats:
         if self.latent and self.log_evidence:
             return self.log_evidence(rows)
         return self.log_probabilities(rows)[np.arange(len(outcome)), outcome]
@@ -244,7 +246,7 @@ class Distribution(ABC):
     def centre(self, *parameters: Floats) -> Floats:
         """Return a typical outcome, such as the mean or the median."""
 
-    def support(self, *parameters: Floats) -> tuple[Any, Any]:
+    def support(self, *parameters: Floats) -> tuple[Floats | float, Floats | float]:
         """Return the least and the greatest outcome. Wider limits cost only time."""
         return -np.inf, np.inf
 
@@ -289,7 +291,7 @@ class QuantityPredictive(Predictive):
             outcomes[case] = self.distribution.draw(rng, self.draws, *own_parameters)
         return outcomes
 
-    def log_density(self, rows: slice, outcome: NDArray[Any]) -> Floats:
+    def log_density(self, rows: slice, outcome: Floats) -> Floats:
         logs = self.distribution.log_density(outcome[:, None], *self.parameters(rows))
         return np.broadcast_to(logs, (len(outcome), self.draws))
 

@@ -10,7 +10,7 @@ import hashlib
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,9 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from .partitions import compute, delayed, join_lazily
+
+if TYPE_CHECKING:
+    from dask._expr import Expr
 
 type Convert = Callable[[pd.DataFrame], xr.Dataset]
 type Hashes = NDArray[np.uint64]
@@ -33,7 +36,7 @@ class _PartitionRecord:
     types: Types  # of the columns that hold any value
 
 
-def is_dask_frame(data: object) -> bool:
+def is_dask_frame(data: object) -> TypeGuard[pd.DataFrame]:
     """Tell whether this is a Dask data frame, without importing Dask."""
     return _dask_holds(data, pd.DataFrame)
 
@@ -115,19 +118,19 @@ def _order_hash(records: Sequence[_PartitionRecord]) -> str:
     return hashlib.sha256(np.concatenate([x.hashes for x in records]).tobytes()).hexdigest()[:16]
 
 
-def _query_plan(frame: Any) -> Any:
+def _query_plan(frame: Any) -> "Expr":
     return frame.optimize(fuse=False).expr
 
 
-def _is_shuffled(plan: Any) -> bool:
+def _is_shuffled(plan: "Expr") -> bool:
     steps = {type(step).__name__ for step in plan.walk()}
     return any("Shuffle" in step or "P2P" in step for step in steps)
 
 
-def _is_renumbered(plan: Any) -> bool:
+def _is_renumbered(plan: "Expr") -> bool:
     """Tell whether rows are numbered after a shuffle, so that a label's row differs by run."""
 
-    def numbers_rows(step: Any) -> bool:
+    def numbers_rows(step: "Expr") -> bool:
         given = dict(zip(step._parameters, step.operands, strict=False))
         if "left_index" in given:
             return not (given["left_index"] and given["right_index"])

@@ -2,21 +2,32 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .aliases import Floats
 from .arrays import require_numbers, stack_cells, with_obs
 from .errors import listing
 from .labels import label_array, name_case, position, positions, require_distinct
+from .partitions import Deferred
 from .samples import find_sample_dims
-from .tables import as_table, is_dask_frame, is_frame
+from .tables import DataFrameLike, as_table, is_dask_frame, is_frame
 
-type Probabilities = Any
+
+class LazyProbabilities(Protocol):
+    """What `Fit.cases` returns for a table in memory: a predictive, defined in a later layer."""
+
+    @property
+    def layout(self) -> xr.DataArray: ...
+
+
+type Probabilities = (
+    xr.DataArray | DataFrameLike | Mapping[Any, object] | ArrayLike | LazyProbabilities | Deferred
+)
 
 SUM_TOLERANCE = 1e-5  # admits single precision
 PROBABILITY_RULE = "They must be numbers from 0 to 1 that sum to 1."

@@ -1,7 +1,7 @@
 """Converting any table to the one internal form: a Dataset on ``obs`` with NumPy columns."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any
+from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,20 @@ from .dask_frames import is_dask_frame, lazy_table
 from .errors import listing
 from .labels import ORDER, arbitrary_order, label_array, require_distinct
 
-type Table = Any  # an xr.Dataset on one dim, a pandas or Polars data frame, or a dict of one case
+
+class DataFrameLike(Protocol):
+    """A pandas, Polars or Dask data frame."""
+
+    @property
+    def columns(self) -> Iterable[Hashable]: ...
+
+
+type Table = Any  # an xr.Dataset on one dim, a `DataFrameLike`, or a dict of one case
 
 CATEGORICAL = "categorical"  # the attr that marks a column whose numbers are only labels
 
 
-def is_frame(data: object) -> bool:
+def is_frame(data: object) -> TypeGuard[pd.DataFrame]:
     """Tell whether this is a pandas or Polars data frame, without importing Polars."""
     return isinstance(data, pd.DataFrame) or (
         hasattr(data, "to_pandas") and hasattr(data, "schema")

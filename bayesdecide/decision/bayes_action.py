@@ -1,8 +1,7 @@
 """The Bayes action: the one of least posterior mean loss, with its risk and how sure that is."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
-from typing import Any
 
 import xarray as xr
 
@@ -13,7 +12,7 @@ from ..kernels.intervals import Interval
 from .loss_functions import Function
 from .loss_tables import Loss
 from .pairing import price
-from .policy import Do, Policy
+from .policy import Bound, Do, Policy
 from .probabilities import chunked_cases
 
 
@@ -21,10 +20,10 @@ def decide(
     probabilities: Probabilities,
     loss: Loss | Function,
     *,
-    actions: Iterable[Any] | None = None,
-    bounds: Any = None,
+    actions: Iterable[Hashable] | None = None,
+    bounds: Sequence[Bound] | None = None,
     do: Do = None,
-    states: Sequence[Any] | None = None,
+    states: Sequence[Hashable] | None = None,
     sample_dims: SampleDims = None,
     ci_prob: float | None = None,
     ci_kind: str | None = None,
@@ -77,19 +76,20 @@ def decide_by(
     policy: Policy,
     probabilities: Probabilities,
     interval: Interval,
-    states: Sequence[Any] | None = None,
+    states: Sequence[Hashable] | None = None,
     sample_dims: SampleDims = None,
 ) -> xr.Dataset:
-    """Do `decide` under a policy that is already checked."""
+    """Run `decide` under a policy that has already been checked."""
     if chunked := chunked_cases(probabilities, policy.costs, states):
+        cases, most_rows = chunked
         rebuild, by_case = policy.split()
         each = partial(_decide_partition, rebuild, interval, sample_dims)
-        return Partitions(chunked[0], by_case, rows=chunked[1]).lazily(each)
+        return Partitions(cases, by_case, rows=most_rows).lazily(each)
     return price(probabilities, policy, states, sample_dims).result(interval)
 
 
 def _decide_partition(
-    rebuild: Callable[[Any], Policy],
+    rebuild: Callable[[xr.DataArray | None], Policy],
     interval: Interval,
     sample_dims: SampleDims,
     probabilities: Probabilities,

@@ -1,7 +1,6 @@
 """Bayes' rule over labelled states."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import xarray as xr
@@ -15,7 +14,7 @@ def bayes_rule(
     likelihood: Probabilities,
     *,
     log: bool = False,
-    states: Sequence[Any] | None = None,
+    states: Sequence[Hashable] | None = None,
 ) -> xr.Dataset:
     """Return P(k|x) = P(k) p(x|k) / p(x), where the evidence p(x) sums the numerator over k.
 

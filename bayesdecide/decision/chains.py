@@ -1,9 +1,8 @@
-"""Draws that come with their chains but not from a fit: no decision unless the chains agree."""
-
-from typing import Any
+"""A convergence check for draws that users pass directly: chains that disagree are refused."""
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from ..core.aliases import Floats
 from ..core.diagnostics import LENIENT, ConvergenceError, Diagnostics
@@ -12,11 +11,11 @@ from ..kernels.compiling import kernel
 from ..kernels.selection import sums_about
 
 _MOST_CHAINS = 64
-_CHANCE = 12.0  # a ratio of variances that independent draws pass less than once in a billion
+_F_CRITICAL = 12.0  # between over within variance; independent draws exceed it under once in 1e9
 _FEWEST_DRAWS = 10  # in half a chain; with fewer, nothing tells a bad chain from bad luck
 
 
-def as_draws(values: Any, name: str) -> Any:
+def as_draws(values: ArrayLike, name: str) -> ArrayLike:
     """Label a plain array as (sample) or (chain, draw), unless it cannot be that."""
     if isinstance(values, xr.DataArray) or np.ndim(values) != 2:
         return values
@@ -39,7 +38,8 @@ def require_mixed(read: Reader, source: xr.DataArray, samples: xr.DataArray, nam
     if not chains or samples.size // chains // 2 < _FEWEST_DRAWS:
         return read
     half = samples.size // chains // 2
-    limit = max(LENIENT.r_hat, np.sqrt(1 + _CHANCE * max(7 / (2 * chains - 1), 1) / half))
+    # Short chains have a noisy R-hat, so the limit rises to what chance alone could give.
+    limit = max(LENIENT.r_hat, np.sqrt(1 + _F_CRITICAL * max(7 / (2 * chains - 1), 1) / half))
 
     def checked(rows: slice) -> Floats:
         block = read(rows)
@@ -66,7 +66,7 @@ def _chain_count(samples: xr.DataArray) -> int:
 
 @kernel
 def _largest_r_hat(draws: Floats, chains: int) -> float:
-    """Return the largest split R-hat (Gelman et al. 2013) of (quantity, draw) values."""
+    """Return the largest split R-hat (Gelman et al. 2013) of (variable, draw) values."""
     length = draws.shape[1] // chains
     half, largest, means = length // 2, 1.0, np.empty(2 * chains)
     for row in range(len(draws)):

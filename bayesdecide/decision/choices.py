@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from ..core.arrays import as_array, stack_cells
 from ..core.errors import listing
@@ -22,7 +23,7 @@ from .pairing import price_losses
 
 
 def choose(
-    losses: xr.DataArray | Mapping[Any, Any],
+    losses: xr.DataArray | pd.DataFrame | Mapping[Any, ArrayLike],
     *,
     expected_shortfall: float | None = None,
     utility: risk_aversion.Utility | None = None,
@@ -56,7 +57,7 @@ def choose(
         (action), the share of draws in which the action is best, with ties shared; ``regret``
         (action), its mean loss against the best action of each draw; ``evpi``, what knowing the
         parameters would save, which is the least regret; ``margin_mcse``, the Monte Carlo error of
-        the gap between the two best actions.
+        the difference between the two best actions.
 
         With `expected_shortfall`, that measure replaces the mean in ``risk``, ``regret``, ``evpi``
         and ``margin_mcse``. With `utility`, every loss is restated as minus its utility, and
@@ -79,11 +80,11 @@ def choose(
         raise ValueError("Both expected_shortfall and utility are given. Choose one criterion.")
     dims = find_sample_dims(losses, named=sample_dims)
     result = _least_mean(losses, dims, interval)
-    plain = {"mean_loss": result["risk"], "loss_ci": result["risk_ci"]}
+    of_loss = {"mean_loss": result["risk"], "loss_ci": result["risk_ci"]}
     if utility is not None:
         result = _least_criterion(risk_aversion.disutility_draws(losses, utility), dims, interval)
         sure = risk_aversion.certainty_equivalent(losses, result["risk"], utility, dims)
-        return result.assign(plain | {"certainty_equivalent": sure})
+        return result.assign(of_loss | {"certainty_equivalent": sure})
     if expected_shortfall is not None:
         level = expected_shortfall
         risk_aversion.require_level(level, "expected_shortfall")
@@ -91,19 +92,19 @@ def choose(
         known = risk_aversion.shortfall_if_known(losses, level, dims)
         regret = (tail["risk"] - known.variable).clip(min=0)
         result.update(tail[["decision", "risk", "risk_ci", "margin_mcse"]])
-        return result.assign(plain | {"regret": regret, "evpi": regret.min("action")})
+        return result.assign(of_loss | {"regret": regret, "evpi": regret.min("action")})
     return result
 
 
 def _least_criterion(draws: xr.DataArray, dims: list[Hashable], interval: Interval) -> xr.Dataset:
-    """Choose from draws whose mean is a criterion, and whose spread means nothing else."""
+    """Choose from draws whose mean is a criterion. `risk_ci` is its Monte Carlo interval."""
     result = _least_mean(draws, dims, interval)
     risk = result["risk"]
     values = draws.transpose(*risk.dims, *dims).values.astype(float).reshape(*risk.shape, -1)
     error = mean_error(np.where(np.isfinite(risk.values)[..., None], values, 0))
-    reach = np.nan_to_num(error)[..., None] * NormalDist().inv_cdf((1 + interval.prob) / 2)
+    half_width = np.nan_to_num(error)[..., None] * NormalDist().inv_cdf((1 + interval.prob) / 2)
     return result.assign(
-        risk_ci=result["risk_ci"].copy(data=risk.values[..., None] + reach * [-1, 1])
+        risk_ci=result["risk_ci"].copy(data=risk.values[..., None] + half_width * [-1, 1])
     )
 
 
@@ -112,7 +113,7 @@ def _least_mean(losses: xr.DataArray, dims: list[Hashable], interval: Interval) 
     return result.drop_vars(["probability", "error", "state"])
 
 
-def as_losses(losses: Any, action_dim: Hashable = "action") -> xr.DataArray:
+def as_losses(losses: object, action_dim: Hashable = "action") -> xr.DataArray:
     """Return draws of each action's loss as a checked DataArray with an ``action`` dim."""
     if is_frame(losses):
         losses = dict(as_table(losses).rename(obs="sample"))
@@ -135,7 +136,7 @@ def as_losses(losses: Any, action_dim: Hashable = "action") -> xr.DataArray:
     return losses if losses.dtype.kind == "f" else losses.astype(float)
 
 
-def _as_draws(draws: Any) -> Any:
+def _as_draws(draws: ArrayLike) -> ArrayLike:
     if isinstance(draws, pd.Series):
         return as_array(draws, "the losses", "sample")
     if not isinstance(draws, xr.DataArray) and np.ndim(draws) == 1:

@@ -1,6 +1,6 @@
 """Bayes estimates: the value of least posterior expected loss."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -26,11 +26,11 @@ from .loss_functions import Function, LossFunction, unwrapped
 from .loss_tables import zero_one_table
 from .optimum_errors import batch_error, batches
 from .pairing import bounds_reader
-from .policy import Policy
+from .policy import Bound, Policy
 from .quadrature.rules import DrawnOutcomes, by_amounts
 from .search import ScalarSearch
 
-_ATOM = 0.05  # a value that holds this share of the draws is no accident of the sampler
+_ATOM = 0.05  # a value with this share of the draws is a point mass, not a rejected proposal
 _TOLERANCE = 1e-8
 _QUANTILES = np.linspace(0, 1, 25)
 
@@ -39,16 +39,16 @@ def estimate(
     draws: Any,
     loss: str | Function = "squared",
     *,
-    bounds: Any = None,
+    bounds: Sequence[Bound] | None = None,
     sample_dims: SampleDims = None,
-    **parameters: Any,
+    **parameters: object,
 ) -> xr.DataArray:
     """Return the prediction F that minimises the mean of loss(y, F) over the draws y.
 
     Parameters
     ----------
     draws : DataArray or array
-        Draws of a quantity or a label; any dim but the sample dims holds separate cases. An array
+        Numeric or categorical draws; any dim but the sample dims holds separate cases. An array
         is (sample) or (chain, draw). With a ``state`` dim they are draws of probabilities.
     loss : str or callable
         A function of `bayesdecide.losses`, or its name: ``zero_one`` gives the mode, ``squared``
@@ -62,6 +62,11 @@ def estimate(
         The dims that hold draws, if not ``chain`` and ``draw``, or ``sample``.
     **parameters
         The loss's own, such as ``quantile=0.9``.
+
+    Returns
+    -------
+    DataArray
+        The estimate for each case.
 
     Examples
     --------
@@ -86,7 +91,7 @@ def estimate(
     found: dict[str, NDArray[Any]]
     if function in (losses.log, losses.brier, losses.zero_one) and bounds is None:
         if values.dtype.kind in "biuf":
-            run_blocks(read, blocks)
+            run_blocks(read, blocks)  # only to check that the chains agree
         if function is not losses.zero_one:
             return _distribution(draws, dims).rename("estimate")
         found = {"estimate": label_array(map(_mode, values))}
@@ -110,7 +115,7 @@ def estimate(
 def _checked_draws(draws: Any, sample_dims: SampleDims) -> tuple[xr.DataArray, list[Hashable]]:
     if is_frame(draws) or isinstance(draws, Mapping):
         raise ValueError(
-            f"The draws are a {type(draws).__name__}, which may hold several quantities. Select "
+            f"The draws are a {type(draws).__name__}, which may hold several variables. Select "
             "one, or give a DataArray whose other dims tell them apart."
         )
     draws = as_array(as_draws(draws, "draws"), "the draws", "sample")
@@ -120,7 +125,8 @@ def _checked_draws(draws: Any, sample_dims: SampleDims) -> tuple[xr.DataArray, l
             f"Found no draws in an array of the shape {dict(draws.sizes)}. Name the dims that "
             "hold them with sample_dims=."
         )
-    if (bad := ~np.isfinite(draws) if draws.dtype.kind == "f" else draws.isnull()).any():
+    bad = ~np.isfinite(draws) if draws.dtype.kind == "f" else draws.isnull()
+    if bad.any():
         raise ValueError(f"The draws are NaN or infinite at {locate(bad)}. Give finite values.")
     return draws, dims
 
@@ -131,14 +137,14 @@ def _distribution(draws: xr.DataArray, dims: list[Hashable]) -> xr.DataArray:
     states = np.unique(draws.values)
     if draws.dtype.kind == "f" and (states % 1).any():
         raise ValueError(
-            "Under log or Brier loss the estimate is the whole distribution, which for a quantity "
+            "Under log or Brier loss the estimate is the whole distribution, which for numbers "
             "is the draws themselves. Give draws of labels, or of probabilities over 'state'."
         )
     shares = [(draws == state).mean(dims) for state in states]
     return xr.concat(shares, "state").assign_coords(state=states).transpose(..., "state")
 
 
-def _mode(draws: NDArray[Any]) -> Any:
+def _mode(draws: NDArray[Any]) -> object:
     """Return the commonest value or, if the draws are continuous, the peak of their density."""
     codes, distinct = pd.factorize(draws, sort=draws.dtype != object)
     counts = np.bincount(codes)
@@ -150,11 +156,13 @@ def _mode(draws: NDArray[Any]) -> Any:
     reach = 10 * (high - low)
     span = max(draws.min(), middle - reach), min(draws.max(), middle + reach)
     heights, edges = np.histogram(draws, 2048, span)
-    # The rate 1/7 suits the place of a peak; the usual 1/5 suits the density's height.
-    width = 0.7 * min(draws.std(), (high - low) / 1.34) * len(draws) ** (-1 / 7)
+    # A bandwidth of order n^(-1/7) is best for the mode, where n^(-1/5) is best for the density.
+    bandwidth = 0.7 * min(draws.std(), (high - low) / 1.34) * len(draws) ** (-1 / 7)
     from scipy import ndimage  # slow to import, and seldom needed
 
-    peak = ndimage.gaussian_filter1d(heights.astype(float), width / (edges[1] - edges[0])).argmax()
+    peak = ndimage.gaussian_filter1d(
+        heights.astype(float), bandwidth / (edges[1] - edges[0])
+    ).argmax()
     return edges[peak : peak + 2].mean()
 
 
@@ -177,8 +185,9 @@ _CLOSED_FORMS: dict[Function, Callable[..., Floats]] = {
 
 
 def _searched(
-    loss: LossFunction, read: Reader, blocks: list[slice], bounds: Any
+    loss: LossFunction, read: Reader, blocks: list[slice], bounds: Sequence[Bound] | None
 ) -> dict[str, NDArray[Any]]:
+    """Minimise the mean loss numerically. With `bounds`, add ``mcse`` and ``at_bound``."""
     cases = loss.cases
     limits = bounds_reader(Policy.of(loss.function, bounds=bounds), cases)
     (best, mcse), at_bound = np.zeros((2, cases.size)), np.zeros(cases.size, bool)
@@ -199,9 +208,8 @@ def _searched(
 
         def change(step: Floats) -> Floats:
             ends = found[:, None] + step[:, None] * [-1, 1]
-            return np.diff(
-                loss(y, ends.clip(whole.low[:, None], whole.high[:, None]), rows), axis=1
-            )[:, 0]
+            ends = ends.clip(whole.low[:, None], whole.high[:, None])
+            return np.diff(loss(y, ends, rows), axis=1)[:, 0]
 
         optima = [search(y[:, some], rows).minimum() for some in batches(y.shape[1])]
         mcse[rows] = batch_error(np.array(optima), change) if optima else np.nan

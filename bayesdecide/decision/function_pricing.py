@@ -15,10 +15,10 @@ from ..core.blocks import row_blocks, run_blocks
 from ..core.layouts import Reader
 from ..kernels.intervals import Interval
 from ..losses.of_points import checked_quantile
-from ..predictive import Predictive, StatePredictive
+from ..predictive import Predictive, QuantityPredictive, StatePredictive
 from .loss_functions import LossFunction
-from .optimum_errors import describe
-from .pricing import ListedPricing, Pricing, RiskArrays
+from .optimum_errors import assess_optimum
+from .pricing import ListedPricing, Pricing, ResultColumns, RiskArrays
 from .quadrature.quantities import outcomes_of
 from .quadrature.rules import Losses, QuadratureRule, by_amounts, refined
 from .search import ScalarSearch
@@ -32,14 +32,15 @@ _CACHED_VALUES = 2**16
 
 
 def simulated_outcomes(
-    predictive: Any, rows: slice, seed: int, first_row: int, draws: int
+    predictive: Predictive, rows: slice, seed: int, first_row: int, draws: int
 ) -> NDArray[Any]:
-    """Return a (case, draw) outcome whose luck follows the case's place in the whole table."""
-    if not isinstance(predictive, StatePredictive):
+    """Draw a (case, draw) outcome, seeded by the case's position in the whole table."""
+    if isinstance(predictive, QuantityPredictive):
         return predictive.draw(rows, seed, first_row)
-    below = predictive.probabilities(rows)[:, :-1].cumsum(axis=1)
-    luck = uniforms(seed, first_row + rows.start, len(below), draws)
-    return predictive.states[(below <= luck[:, None]).sum(axis=1)]
+    assert isinstance(predictive, StatePredictive)
+    cumulative = predictive.probabilities(rows)[:, :-1].cumsum(axis=1)
+    uniform = uniforms(seed, first_row + rows.start, len(cumulative), draws)
+    return predictive.states[(cumulative <= uniform[:, None]).sum(axis=1)]
 
 
 def _blocks(count: int, values: int) -> list[slice]:
@@ -52,18 +53,22 @@ def _losses(
     return Losses(rule, loss(rule.nodes, actions, first_row + rule.cases))
 
 
-def _read_once(predictive: Any, rows: slice) -> Predictive:
-    reader = "probabilities" if isinstance(predictive, StatePredictive) else "parameters"
-    values = getattr(predictive, reader)(rows)
-    return replace(predictive, **{reader: lambda _: values})
+def _read_once(predictive: Predictive, rows: slice) -> Predictive:
+    """Return a predictive that has these rows in memory, and gives them for any slice."""
+    if isinstance(predictive, StatePredictive):
+        probabilities = predictive.probabilities(rows)
+        return replace(predictive, probabilities=lambda _: probabilities)
+    assert isinstance(predictive, QuantityPredictive)
+    parameters = predictive.parameters(rows)
+    return replace(predictive, parameters=lambda _: parameters)
 
 
-def _refuse_tails(pricing: Pricing, bad: NDArray[np.bool_], places: Indexes) -> None:
+def _require_light_tails(pricing: Pricing, bad: NDArray[np.bool_], places: Indexes) -> None:
     if bad.any():
         raise ValueError(
-            f"The risk of {pricing.name_case(int(places[bad.argmax()]))} hangs on outcomes with a "
-            "chance under one in a billion, so it may be infinite and cannot be computed. Cap the "
-            "loss, or let it grow more slowly in the tails."
+            f"The risk of {pricing.name_case(int(places[bad.argmax()]))} depends on outcomes with "
+            "a chance under one in a billion, so it may be infinite and cannot be computed. Cap "
+            "the loss, or let it grow more slowly in the tails."
         )
 
 
@@ -98,14 +103,14 @@ class QuantityPricing(ListedPricing):
 
     def choose(self, rows: slice, weights: Floats | None = None) -> NDArray[np.int64]:
         risks = self._integrated(rows, weights, draws=False)[0]
-        return self._least(rows, np.ones((1, 1)), risks[..., None])
+        return self._choose_from_means(rows, np.ones((1, 1)), risks[..., None])
 
-    def charge(self, rows: slice, choices: NDArray[Any], outcome: NDArray[Any]) -> Floats:
+    def charge(self, rows: slice, choices: Indexes, outcome: Floats) -> Floats:
         actions = self.ordered[choices]
         return self.loss.checked(self.loss(outcome[:, None], actions, rows)[..., 0], rows, actions)
 
     def simulate(
-        self, rows: slice, choices: NDArray[Any], seed: int, first_row: int
+        self, rows: slice, choices: Indexes, seed: int, first_row: int
     ) -> tuple[Floats, Floats]:
         """A negative choice adds nothing."""
         actions, taken = self.ordered[choices], choices[..., None] >= 0
@@ -122,7 +127,7 @@ class QuantityPricing(ListedPricing):
         return risk_ci
 
     def _integrated(self, rows: slice, weights: Floats | None, *, draws: bool) -> list[Floats]:
-        """Return the risks, and the error that the rule leaves in the gap between the best two."""
+        """Return the risks, and the quadrature error in the difference between the best two."""
         outcomes = outcomes_of(self.predictive, rows, weights)
 
         def piece(rule: QuadratureRule) -> tuple[Floats, ...]:
@@ -132,12 +137,11 @@ class QuantityPricing(ListedPricing):
                 means.append(self.loss.checked(found.mean, places, self.ordered[some]))
                 risks.append(found.draws() if draws else found.mean)
             order = np.argsort(np.hstack(means), axis=1, kind="stable")
-            two = _losses(
-                self.loss, rule, self.ordered[order[:, [0, min(1, order.shape[1] - 1)]]], rows.start
-            )
-            _refuse_tails(self, two.hangs_on_tails.any(axis=1), places)
-            gap = Losses(rule, two.values[:, 1:]).minus(Losses(rule, two.values[:, :1]))
-            error = np.hypot(gap.error, gap.noise)[:, 0]
+            best_two = order[:, [0, min(1, order.shape[1] - 1)]]
+            two = _losses(self.loss, rule, self.ordered[best_two], rows.start)
+            _require_light_tails(self, two.depends_on_tails.any(axis=1), places)
+            margin = Losses(rule, two.values[:, 1:]).minus(Losses(rule, two.values[:, :1]))
+            error = np.hypot(margin.error, margin.noise)[:, 0]
             return np.hstack(risks), error, two.error.max(axis=1), two.sd.max(axis=1)
 
         def work(cases: Indexes, level: int) -> tuple[list[Floats], Floats, Floats]:
@@ -146,8 +150,8 @@ class QuantityPricing(ListedPricing):
                 len(cases), _CACHED_VALUES // (self.actions.size * rule.nodes.shape[1])
             )
             parts = zip(*(piece(rule.take(np.r_[at])) for at in some), strict=True)
-            risks, gap_error, error, sd = map(np.concatenate, parts)
-            return [risks, gap_error], error, sd
+            risks, margin_error, error, sd = map(np.concatenate, parts)
+            return [risks, margin_error], error, sd
 
         return refined(work, rows.stop - rows.start)
 
@@ -178,7 +182,7 @@ class AmountPricing(Pricing):
             risk[rows], risk_ci[rows] = draws.mean(axis=1), interval.bounds(draws, overwrite=True)
 
         run_blocks(assess, self.blocks(), label="Deciding")
-        columns: dict[str, tuple[Any, ...]] = {
+        columns: ResultColumns = {
             "decision": (best,),
             "decision_mcse": (mcse,),
             "risk": (risk,),
@@ -195,13 +199,13 @@ class AmountPricing(Pricing):
     def choose(self, rows: slice, weights: Floats | None = None) -> Floats:
         return self._optimum(rows, weights, draws=False)[0]
 
-    def charge(self, rows: slice, choices: NDArray[Any], outcome: NDArray[Any]) -> Floats:
+    def charge(self, rows: slice, choices: Floats, outcome: NDArray[Any]) -> Floats:
         if isinstance(self.predictive, StatePredictive):
             outcome = self.predictive.states[outcome]
         return self.loss.checked(self.loss(outcome[:, None], choices, rows)[..., 0], rows, choices)
 
     def simulate(
-        self, rows: slice, choices: NDArray[Any], seed: int, first_row: int
+        self, rows: slice, choices: Floats, seed: int, first_row: int
     ) -> tuple[Floats, Floats]:
         limits = self.bounds(rows)
         if (outside := ((choices < limits[:, 0]) | (choices > limits[:, 1])).any(axis=1)).any():
@@ -215,15 +219,18 @@ class AmountPricing(Pricing):
     ) -> tuple[Floats, Floats]:
         predictive, loss, own = self.predictive, self.loss, rows
         if self.do is not None:
-            (predictive, loss), own = self._under(amounts, np.r_[rows]), slice(0, len(amounts))
+            (predictive, loss), own = (
+                self._with_amounts(amounts, np.r_[rows]),
+                slice(0, len(amounts)),
+            )
         expected = _risk_draws(predictive, loss, own, amounts[:, None])
         self.require_allowed(np.isinf(expected).any(axis=(1, 2)), rows.start)
         start = first_row + rows.start - own.start
         y = simulated_outcomes(predictive, own, seed, start, self.draws)
         return loss(y, amounts[:, None], own).sum(axis=(0, 1)), expected.sum(axis=(0, 1))
 
-    def _under(self, amounts: Floats, places: Indexes) -> tuple[Predictive, LossFunction]:
-        """Return what some cases face when their input is set to these amounts."""
+    def _with_amounts(self, amounts: Floats, places: Indexes) -> tuple[Predictive, LossFunction]:
+        """Return the predictive and loss of some cases, with the input `do` set to `amounts`."""
         columns = {name: values[places] for name, values in self.loss.columns.items()}
         columns |= {name: amounts for name in columns if name == self.do}
         loss = replace(self.loss, cases=self.cases.isel(obs=places), columns=columns)
@@ -232,13 +239,14 @@ class AmountPricing(Pricing):
     def _intervened(
         self, places: Indexes, level: int, amounts: Floats, cases: Indexes
     ) -> Iterator[Losses]:
+        """Yield the losses of each column of `amounts`, predicting the outcome anew for each."""
         for own in amounts.T:
-            predictive, loss = self._under(own, places[cases])
+            predictive, loss = self._with_amounts(own, places[cases])
             rule = outcomes_of(predictive, slice(0, len(own))).rule(np.arange(len(own)), level)
             yield _losses(loss, rule, own[:, None], 0)
 
     def _optimum(self, rows: slice, weights: Floats | None, *, draws: bool) -> list[NDArray[Any]]:
-        """Return the best amounts; with `draws` also their errors, bounds and draws of the risk."""
+        """Return the best amounts; with `draws` also their MCSE, `at_bound` and risk draws."""
         count = rows.stop - rows.start
         low, high = np.broadcast_to(self.bounds(rows)[..., 0], (count, 2)).T
         outcomes = outcomes_of(self.predictive, rows, weights) if self.do is None else None
@@ -255,24 +263,22 @@ class AmountPricing(Pricing):
                 search = replace(
                     search,
                     losses=fine,
-                    typical=_typical(coarse),
+                    typical=_outcome_quantiles(coarse),
                     rough=None if coarse is rule else first_look,
                 )
             best = self._closed_form(rule)
             if best is not None and not draws:
-                return (
-                    [best.clip(search.low, search.high)],
-                    np.zeros(len(cases)),
-                    np.zeros(len(cases)),
-                )
+                no_error = np.zeros(len(cases))
+                return [best.clip(search.low, search.high)], no_error, no_error
             best = search.minimum() if best is None else best.clip(search.low, search.high)
-            found = describe(search, best, draws=draws)
-            _refuse_tails(self, found.hangs_on_tails, places)
+            found = assess_optimum(search, best, draws=draws)
+            _require_light_tails(self, found.depends_on_tails, places)
             return [best, found.mcse, search.at_bound(best), found.draws], found.error, found.sd
 
         return refined(work, count)
 
     def _closed_form(self, rule: QuadratureRule | None) -> Floats | None:
+        """Return the mean or quantile that minimises a standard loss, or None for any other."""
         function, parameters = self.loss.function, self.loss.parameters
         if rule and function is losses.squared:
             return np.vecdot(rule.nodes, rule.weights)
@@ -282,7 +288,7 @@ class AmountPricing(Pricing):
         return None
 
 
-def _typical(rule: QuadratureRule) -> Floats:
+def _outcome_quantiles(rule: QuadratureRule) -> Floats:
     """Return quantiles of the outcome, if it is a number."""
     if rule.nodes.dtype.kind not in "iuf":
         return np.empty((len(rule.nodes), 0))

@@ -7,10 +7,10 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Indexes
 from ..core.blocks import BLOCK_VALUES, row_blocks
 from ..kernels.intervals import Interval
-from .pricing import ListedPricing, RiskArrays
+from .pricing import ListedPricing, ResultColumns, RiskArrays
 from .risk_kernel import expected_costs
 
 UNOBSERVED = (
@@ -42,23 +42,27 @@ class InterventionPricing(ListedPricing):
 
     def choose(self, rows: slice, weights: Floats | None = None) -> NDArray[np.int64]:
         assert weights is None
-        return self._least(rows, np.ones((1, 1)), self.risks(rows).mean(axis=-1, keepdims=True))
+        return self._choose_from_means(
+            rows, np.ones((1, 1)), self.risks(rows).mean(axis=-1, keepdims=True)
+        )
 
-    def charge(self, rows: slice, choices: NDArray[Any], outcome: NDArray[Any]) -> Floats:
+    def charge(self, rows: slice, choices: Indexes, outcome: NDArray[Any]) -> Floats:
         raise ValueError(UNOBSERVED)
 
     def simulate(
-        self, rows: slice, choices: NDArray[Any], seed: int, first_row: int
+        self, rows: slice, choices: Indexes, seed: int, first_row: int
     ) -> tuple[Floats, Floats]:
         totals = np.zeros((2, choices.shape[1], self.draws))
         for action in np.unique(choices):
-            own = np.where(choices == action, 0, -1)
+            own = np.where(choices == action, 0, -1)  # the part's only action, or no charge
             totals += self.parts[action].simulate(rows, own, seed, first_row)
         return totals[0], totals[1]
 
     def _empty(self, count: int, states: int | None = None) -> RiskArrays:
         own = self.parts[0].states
-        return super()._empty(count, states or (1 if own is None else len(self.parts) * len(own)))
+        if not states:  # room for the probabilities under every action
+            states = 1 if own is None else len(self.parts) * len(own)
+        return super()._empty(count, states)
 
     def _summarise(self, rows: slice, interval: Interval, summary: RiskArrays) -> Floats:
         count = len(summary.risk)
@@ -74,9 +78,7 @@ class InterventionPricing(ListedPricing):
         scratch = summary._replace(probability=np.empty((count, 1)))
         return self._summarise_draws(certain, costs, interval, scratch)
 
-    def _columns(
-        self, summary: RiskArrays, risk_ci: Floats, regret: Floats
-    ) -> dict[str, tuple[Any, ...]]:
+    def _columns(self, summary: RiskArrays, risk_ci: Floats, regret: Floats) -> ResultColumns:
         columns = super()._columns(summary, risk_ci, regret)
         if (states := self.parts[0].states) is not None:
             means = summary.probability.reshape(self.count, len(self.parts), len(states))
@@ -84,6 +86,6 @@ class InterventionPricing(ListedPricing):
         return columns
 
     @property
-    def _labels(self) -> dict[str, Any]:
+    def _labels(self) -> dict[str, object]:
         states = self.parts[0].states
         return super()._labels | ({} if states is None else {"state": ("state", states)})

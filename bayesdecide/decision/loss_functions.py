@@ -9,23 +9,23 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .. import losses
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Indexes
 from ..core.errors import listing
 from ..core.labels import match, name_case
 from ..core.tables import require_columns
 from ..losses.of_points import SHAPES
 
-type Function = Callable[..., Any]
+type Function = Callable[..., ArrayLike]
 
 _MISUSE = TypeError, ValueError, AttributeError, IndexError  # from arguments of another kind
 
 
 def unwrapped(
-    loss: str | Function, parameters: dict[str, Any] | None = None
-) -> tuple[Function, dict[str, Any]]:
+    loss: str | Function, parameters: dict[str, object] | None = None
+) -> tuple[Function, dict[str, object]]:
     """Return the function behind a name or a ``functools.partial``, and its parameters."""
     if isinstance(loss, str) and loss in losses.__all__:
         loss = getattr(losses, loss)
@@ -38,10 +38,12 @@ def unwrapped(
     parameters = parameters or {}
     if isinstance(loss, partial) and not loss.args:
         parameters, loss = loss.keywords | parameters, loss.func
-    if loss in SHAPES and parameters.keys() - (own := inspect.signature(SHAPES[loss]).parameters):
-        raise ValueError(
-            f"The {loss.__name__} loss takes {listing(own)}, not {listing(parameters)}."
-        )
+    if loss in SHAPES:
+        accepted = inspect.signature(SHAPES[loss]).parameters
+        if parameters.keys() - accepted:
+            raise ValueError(
+                f"The {loss.__name__} loss takes {listing(accepted)}, not {listing(parameters)}."
+            )
     return loss, parameters
 
 
@@ -53,7 +55,7 @@ class LossFunction:
     """
 
     function: Function
-    parameters: dict[str, Any]
+    parameters: dict[str, object]
     cases: xr.DataArray
     columns: Mapping[str, NDArray[Any]]
 
@@ -78,16 +80,17 @@ class LossFunction:
         ]
         require_columns(table, names, "by the loss function, which names them as arguments")
         for name in names:
-            if (gaps := pd.isna(table[name].values)).any():
+            if (missing := pd.isna(table[name].values)).any():
                 raise ValueError(
                     f"The loss needs the column {name!r}, which has no value at obs "
-                    f"{listing(table['obs'].values[gaps], most=5)}. Fill it in, or drop those rows."
+                    f"{listing(table['obs'].values[missing], most=5)}. Fill it in, or drop those "
+                    "rows."
                 )
         return cls(
             function, parameters, cases, {name: _widened(table[name].values) for name in names}
         )
 
-    def __call__(self, y: NDArray[Any], action: NDArray[Any], rows: Any) -> Floats:
+    def __call__(self, y: NDArray[Any], action: NDArray[Any], rows: slice | Indexes) -> Floats:
         """Return (case, action, outcome) losses for the cases at `rows`, a slice or positions.
 
         `y` is (case, outcome) and `action` is (case, action); either may have one row for all.
@@ -102,7 +105,7 @@ class LossFunction:
             try:
                 result = self._on_arrays(arguments, shape)
             except _MISUSE:
-                result = self._otherwise([np.broadcast_to(x, shape) for x in arguments], rows)
+                result = self._on_other_types([np.broadcast_to(x, shape) for x in arguments], rows)
         if result is None:
             raise ValueError(
                 "The loss function must return a loss for each element of its arguments, from that "
@@ -110,7 +113,7 @@ class LossFunction:
             )
         return result
 
-    def checked(self, values: Floats, rows: Any, actions: NDArray[Any]) -> Floats:
+    def checked(self, values: Floats, rows: slice | Indexes, actions: NDArray[Any]) -> Floats:
         """Return (case, action) risks or costs, unless one is NaN or -inf."""
         if (bad := ~(values > -np.inf)).any():
             case, action = np.argwhere(bad)[0][:2]
@@ -122,20 +125,19 @@ class LossFunction:
             )
         return values
 
-    def _call(self, y: Any, action: Any, *columns: Any) -> Any:
+    def _call(self, y: Any, action: Any, *columns: object) -> Any:
         if self.function in SHAPES:
-            return SHAPES[self.function](**self.parameters)(
-                np.asarray(np.subtract(action, y, dtype=float))
-            )
+            error = np.asarray(np.subtract(action, y, dtype=float))
+            return SHAPES[self.function](**self.parameters)(error)
         if self.function is losses.zero_one:
             return y != action
         named = dict(zip(self.columns, columns, strict=True))
         return self.function(y, action, **named, **self.parameters)
 
     def _on_arrays(self, arguments: list[NDArray[Any]], shape: tuple[int, ...]) -> Floats | None:
-        """Call it on whole arrays, and check on two elements that it looks at no others."""
+        """Call it on whole arrays. Return None if two spot checks show it is not elementwise."""
         for values in arguments:
-            values.flags.writeable = False  # they are views, so this spares only the function
+            values.flags.writeable = False  # these are views: the originals stay writeable
         result = self._call(*arguments)
         result = np.asarray(result, dtype=float)
         if result.ndim not in (0, 3):
@@ -148,14 +150,16 @@ class LossFunction:
                 return None
         return result
 
-    def _otherwise(self, arguments: list[NDArray[Any]], rows: Any) -> Floats | None:
+    def _on_other_types(
+        self, arguments: list[NDArray[Any]], rows: slice | Indexes
+    ) -> Floats | None:
         """Call a function that was written for DataArrays, or for single numbers."""
         try:
             return self._on_labelled(arguments, np.arange(self.cases.size)[rows])
         except _MISUSE as error:
             on_arrays = error
         try:
-            return np.vectorize(self._on_numbers, otypes=[float])(*arguments)
+            return np.vectorize(self._on_scalars, otypes=[float])(*arguments)
         except (*_MISUSE, ArithmeticError) as error:
             raise ValueError(
                 f"The loss function failed on arrays ({on_arrays}) and on numbers ({error}). "
@@ -164,12 +168,11 @@ class LossFunction:
                 "NumPy's functions, and put what differs between cases in a column."
             ) from error
 
-    def _on_numbers(self, *arguments: Any) -> float:
+    def _on_scalars(self, *arguments: object) -> float:
         return float(self._call(*arguments))
 
-    def _on_labelled(
-        self, arguments: list[NDArray[Any]], positions: NDArray[np.intp]
-    ) -> Floats | None:
+    def _on_labelled(self, arguments: list[NDArray[Any]], positions: Indexes) -> Floats | None:
+        """Call it on DataArrays that carry the cases' labels. Return None on a wrong shape."""
         cases = self.cases if self.cases.ndim else self.cases.expand_dims("case")
         if cases.ndim > 1 and len(positions) > 1:
             each = ([x[at : at + 1] for x in arguments] for at in range(len(positions)))

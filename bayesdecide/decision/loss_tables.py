@@ -1,12 +1,12 @@
 """Loss tables: what each action costs in each state."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ..core.arrays import stack_cells
 from ..core.errors import listing, plain
@@ -14,12 +14,13 @@ from ..core.labels import REJECT, label_array, locate, position, require_distinc
 from ..core.partitions import is_chunked
 from ..core.samples import find_sample_dims
 
-type Cost = Any  # a number, an array over obs, or a DataArray of draws
-type Loss = xr.DataArray | Mapping[Any, Any]
+type CostLike = ArrayLike | pd.Series | xr.DataArray  # one number, one for each case, or draws
+type ActionCosts = CostLike | Mapping[Any, CostLike]  # the same in every state, or by state
+type Loss = xr.DataArray | Mapping[Any, ActionCosts]
 
 
 def loss_table(
-    costs: Mapping[Any, Any], *, reject: Cost = None, abstain: Any = None
+    costs: Mapping[Any, ActionCosts], *, reject: ActionCosts | None = None, abstain: Hashable = None
 ) -> xr.DataArray:
     """Build the table of what each action costs in each state.
 
@@ -78,10 +79,20 @@ def loss_table(
     return table
 
 
-def zero_one_table(states: Iterable[Any], *, reject: Cost = None) -> xr.DataArray:
+def zero_one_table(
+    states: Iterable[Hashable], *, reject: ActionCosts | None = None
+) -> xr.DataArray:
     """Build the 0-1 loss: an action for each state, named after it, that costs 1 when wrong.
 
     With a `reject` cost r, a case is classified only if its largest probability exceeds 1 - r.
+    This is Chow's (1970) rule.
+
+    Parameters
+    ----------
+    states : iterable
+        The labels of the states.
+    reject : cost, optional
+        As in `loss_table`.
 
     Examples
     --------
@@ -108,7 +119,7 @@ def checked_loss(
     """Return `loss` as a DataArray, after checking its labels on `dims` and its values.
 
     A chunked loss is computed, unless `lazy` leaves the check of its values to each partition.
-    With `mark`, a ``"reject"`` that the user left undeclared is settled here, from all its costs.
+    With `mark`, whether an undeclared ``"reject"`` abstains is recorded now, from all its costs.
     """
     if isinstance(loss, Mapping) and "state" in dims:
         loss = loss_table(loss)
@@ -140,8 +151,9 @@ def checked_loss(
 def abstaining(actions: xr.DataArray | xr.Dataset) -> int:
     """Return the position of the action that abstains, or -1, from anything with that dim.
 
-    The coordinate ``abstain`` says which. Without it, only the costs can show that a ``"reject"``
-    is no refusal: it must cost the same in every state, or else in every draw, or else everywhere.
+    The coordinate ``abstain`` says which. Without it, ``"reject"`` might mean "decline", so it
+    abstains only if its cost is constant over the states; with no states, over the draws; and with
+    neither, over everything.
     """
     if _is_marked(actions):
         marked = np.flatnonzero(actions["abstain"].values == 1)
@@ -163,7 +175,7 @@ def is_undeclared(actions: xr.DataArray | xr.Dataset) -> bool:
 
 
 def with_abstaining(actions: xr.DataArray, at: int) -> xr.DataArray:
-    """Mark the action that abstains, or with -1 none. Unlike an attr, this outlasts arithmetic."""
+    """Mark the abstaining action, or none with -1. Unlike an attr, this survives arithmetic."""
     return actions.assign_coords(abstain=("action", np.arange(actions.sizes["action"]) == at))
 
 
@@ -190,18 +202,20 @@ def _is_marked(actions: xr.DataArray | xr.Dataset) -> bool:
     return "abstain" in actions.coords and actions["abstain"].dims == ("action",)
 
 
-def _by_state(row: Any) -> bool:
+def _by_state(row: object) -> bool:
     return isinstance(row, Mapping)
 
 
-def _states_as_mapping(row: Any, states: list[Any]) -> Any:
+def _states_as_mapping(row: ActionCosts, states: list[Hashable]) -> ActionCosts:
     """Read a Series whose labels are the states as a row. Numbers are taken for labels of cases."""
     if not isinstance(row, pd.Series) or len(row) != len(states) or row.index.dtype.kind in "iuf":
         return row
     return row.to_dict() if set(row.index) == set(states) else row
 
 
-def _rows(costs: Mapping[Any, Any], reject: Cost, abstain: Any) -> dict[Any, Any]:
+def _rows(
+    costs: Mapping[Any, ActionCosts], reject: ActionCosts | None, abstain: Hashable
+) -> dict[Hashable, Any]:
     if not isinstance(costs, Mapping) or not costs:
         raise ValueError(
             f"costs is {'empty' if isinstance(costs, Mapping) else f'a {type(costs).__name__}'}. "
@@ -219,7 +233,7 @@ def _rows(costs: Mapping[Any, Any], reject: Cost, abstain: Any) -> dict[Any, Any
     return rows | {abstain: reject}
 
 
-def _states(rows: dict[Any, Any]) -> list[Any]:
+def _states(rows: dict[Hashable, Any]) -> list[Hashable]:
     priced = {action: list(map(plain, row)) for action, row in rows.items() if _by_state(row)}
     if not any(priced.values()):
         raise ValueError("No action names a state. Give {action: {state: cost}}.")

@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from ..core.aliases import Floats, Indexes
 from ..core.errors import LimitError, listing
@@ -15,22 +15,22 @@ from ..core.layouts import empty_layout
 from ..core.samples import SampleDims, find_sample_dims
 from ..kernels.intervals import CI_BOUND, Interval
 from .chains import as_draws, require_mixed
-from .descent import SLACK, Problem
+from .descent import FEASIBILITY, Problem
 from .optimum_errors import batch_error, batches
 from .quadrature.rules import DrawnOutcomes, Losses
 from .search import ScalarSearch
 
 MOST_AMOUNTS = 50
-_POINTS_AN_AMOUNT = 32
+_POINTS_PER_AMOUNT = 32
 _STARTS = 3
 
 
 def minimize(
-    loss: Callable[..., Any],
-    draws: Any,
+    loss: Callable[..., ArrayLike],
+    draws: object,
     *,
     bounds: Mapping[str, tuple[float, float]],
-    constraints: Sequence[Callable[..., Any]] = (),
+    constraints: Sequence[Callable[..., ArrayLike]] = (),
     sample_dims: SampleDims = None,
     ci_prob: float | None = None,
     ci_kind: str | None = None,
@@ -38,7 +38,7 @@ def minimize(
     """Find the amounts that together minimise the mean of ``loss(draws, **amounts)``.
 
     One amount is found by the search of `Fit.decide`. For several, a Sobol scan gives starting
-    points for SciPy's SLSQP, with slopes over ever smaller steps.
+    points for SciPy's SLSQP, with finite differences over ever smaller steps (Kelley 2011).
 
     Parameters
     ----------
@@ -59,7 +59,7 @@ def minimize(
     Dataset
         Over ``variable``: ``decision``; its Monte Carlo error ``decision_mcse``; and ``at_bound``.
         ``risk`` is the mean loss there, and ``risk_ci`` the interval of its draws. ``binding``
-        (constraint) tells which constraints hold the optimum back.
+        (constraint) tells which constraints are active at the optimum.
 
     Examples
     --------
@@ -77,9 +77,7 @@ def minimize(
     if isinstance(draws, xr.DataTree):
         draws = draws.children.get("posterior", draws).to_dataset()
     names, low, high = _checked_bounds(bounds)
-    listed: list[Any] = (
-        list(constraints) if isinstance(constraints, list | tuple) else [constraints]
-    )
+    listed = constraints if isinstance(constraints, list | tuple) else [constraints]
     labelled = partial(_losses, _by_name(loss, names, "The loss", draws), sample_dims)
     margins = [_by_name(constraint, names, "A constraint") for constraint in listed]
     problem = Problem(
@@ -90,7 +88,7 @@ def minimize(
     )
     best = _best(problem)
     losses = _checked(labelled(best))
-    if (broken := problem.slack(best) < -SLACK).any():
+    if (broken := problem.relative_margins(best) < -FEASIBILITY).any():
         raise ValueError(
             "Found no amounts within the bounds that meet the constraints; the nearest, "
             f"{listing(best)}, break those at {listing(np.flatnonzero(broken))}. Each must come "
@@ -104,11 +102,11 @@ def minimize(
     room = np.minimum(best - low, high - best)
     variables = {
         "decision": ("variable", best),
-        "decision_mcse": ("variable", _error(problem, best, len(losses))),
+        "decision_mcse": ("variable", _optimum_mcse(problem, best, len(losses))),
         "risk": losses.mean(),
         "risk_ci": ("ci_bound", interval.bounds(losses)),
         "at_bound": ("variable", room <= 1e-7 * problem.sizes(best)),
-        "binding": ("constraint", problem.slack(best) <= 1e-6),
+        "binding": ("constraint", problem.relative_margins(best) <= 1e-6),
     }
     return xr.Dataset(variables, {"variable": names, "ci_bound": CI_BOUND}, interval.attrs)
 
@@ -119,19 +117,19 @@ def _best(problem: Problem) -> Floats:
     from scipy.stats import qmc  # slow to import
 
     low, high = problem.low, problem.high
-    size = int(np.ceil(np.log2(_POINTS_AN_AMOUNT * len(low))))
+    size = int(np.ceil(np.log2(_POINTS_PER_AMOUNT * len(low))))
     shares = qmc.Sobol(len(low), rng=0).random_base2(size)
     even = low + (high - low) * shares
-    # Wide bounds often mean "no bound", so as many points crowd around 0, at every scale.
+    # Wide bounds often mean "no bound", so as many points again are spread around 0 on a log scale.
     origin, scales = np.clip(0, low, high), np.geomspace(1e-12, 1, len(even))[:, None]
     points = sorted([*even, *(origin + (even - origin) * scales)], key=problem.rank)
-    ends = (problem.descended(start, 0.03 * (high - low), 1e-2) for start in points[:_STARTS])
+    ends = (problem.descend(start, 0.03 * (high - low), 1e-2) for start in points[:_STARTS])
     best = min(ends, key=problem.rank)
-    return problem.descended(best, problem.reach(best), 1e-6)
+    return problem.descend(best, problem.initial_steps(best), 1e-6)
 
 
 def _searched(problem: Problem) -> Floats:
-    """Find one amount that no constraint holds."""
+    """Minimise over a single, unconstrained amount."""
 
     def objective(amounts: Floats, cases: Indexes) -> Iterator[Losses]:
         for amount in amounts.T:
@@ -144,19 +142,23 @@ def _searched(problem: Problem) -> Floats:
     ).minimum()
 
 
-def _error(problem: Problem, best: Floats, draws: int) -> Floats:
+def _optimum_mcse(problem: Problem, best: Floats, draws: int) -> Floats:
+    """Estimate the optimum's Monte Carlo error from the optima of batches of the draws."""
+
     def optimum(some: slice) -> Floats:
         part = replace(problem, losses=lambda amounts: problem.losses(amounts)[some])
-        return _searched(part) if part.is_simple else part.descended(best, reach, 1e-3)
+        return _searched(part) if part.is_simple else part.descend(best, steps, 1e-3)
 
-    reach = problem.reach(best)
+    steps = problem.initial_steps(best)
     optima = np.array([optimum(some) for some in batches(draws)])
     if not len(optima):
         return np.full(len(best), np.nan)
     return batch_error(optima, lambda step: np.subtract(*problem.around(best, step)))
 
 
-def _by_name(function: Any, names: list[str], what: str, *first: Any) -> Callable[[Floats], Any]:
+def _by_name(
+    function: object, names: list[str], what: str, *first: object
+) -> Callable[[Floats], ArrayLike]:
     """Pass a function the amounts that it names, or all of them if it takes any name."""
     if not callable(function):
         raise ValueError(
@@ -172,19 +174,21 @@ def _by_name(function: Any, names: list[str], what: str, *first: Any) -> Callabl
             "Name its arguments as in bounds=."
         )
 
-    def call(amounts: Floats) -> Any:
+    def call(amounts: Floats) -> ArrayLike:
         with np.errstate(all="ignore"):
             return function(*first, **{name: amounts[names.index(name)] for name in used})
 
     return call
 
 
-def _losses(loss: Callable[[Floats], Any], named: SampleDims, amounts: Floats) -> xr.DataArray:
+def _losses(
+    loss: Callable[[Floats], ArrayLike], named: SampleDims, amounts: Floats
+) -> xr.DataArray:
     values = as_draws(loss(amounts), "losses")
     if not isinstance(values, xr.DataArray) and np.ndim(values) == 1:
         return xr.DataArray(np.asarray(values), dims="sample")
     dims = find_sample_dims(values, named=named) if isinstance(values, xr.DataArray) else []
-    if not dims or len(dims) < values.ndim:
+    if not isinstance(values, xr.DataArray) or not dims or len(dims) < values.ndim:
         shape = dict(values.sizes) if isinstance(values, xr.DataArray) else np.shape(values)
         raise ValueError(
             f"The loss function returned the shape {shape}, but it must return one loss for each "
@@ -203,7 +207,7 @@ def _checked(losses: xr.DataArray) -> Floats:
     return require_mixed(lambda _: flat, losses, losses, "the loss")(slice(1))
 
 
-def _margin(value: Any) -> Floats:
+def _margin(value: ArrayLike) -> Floats:
     if np.asarray(value).dtype.kind not in "iuf":
         raise ValueError(
             f"A constraint returned {listing(np.ravel(value), most=3)}, but it must return a "
@@ -212,7 +216,7 @@ def _margin(value: Any) -> Floats:
     return np.ravel(value).astype(float)
 
 
-def _checked_bounds(bounds: Any) -> tuple[list[str], Floats, Floats]:
+def _checked_bounds(bounds: Mapping[str, tuple[float, float]]) -> tuple[list[str], Floats, Floats]:
     named = isinstance(bounds, Mapping) and bounds and all(isinstance(x, str) for x in bounds)
     if named and len(bounds) > MOST_AMOUNTS:
         raise LimitError(

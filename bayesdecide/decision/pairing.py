@@ -1,4 +1,4 @@
-"""Pairing a predictive with a policy: the one place where costs meet cases and draws, by label."""
+"""Matching a predictive with a policy, by label. `price` picks the right kind of `Pricing`."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -21,7 +21,14 @@ from .chains import require_mixed
 from .function_pricing import AmountPricing, QuantityPricing
 from .interventions import InterventionPricing
 from .loss_functions import LossFunction
-from .loss_tables import checked_loss, is_undeclared, require_abstaining, tie_order, with_abstaining
+from .loss_tables import (
+    Loss,
+    checked_loss,
+    is_undeclared,
+    require_abstaining,
+    tie_order,
+    with_abstaining,
+)
 from .policy import Policy
 from .pricing import Pricing
 from .probabilities import as_predictive, as_predictives
@@ -31,7 +38,7 @@ from .state_pricing import StatePricing
 def price(
     probabilities: Probabilities,
     policy: Policy,
-    states: Sequence[Any] | None = None,
+    states: Sequence[Hashable] | None = None,
     sample_dims: SampleDims = None,
 ) -> Pricing:
     """Check and pair what `decide` takes: a predictive, or probabilities in any form."""
@@ -40,7 +47,7 @@ def price(
     given = as_predictives(probabilities, policy.costs, states=states, sample_dims=sample_dims)
     if isinstance(given, Predictive):
         if policy.do is None:
-            return _priced(given, policy, sample_dims)
+            return _price_predictive(given, policy, sample_dims)
         if given.table is None or given.inputs is None:
             raise ValueError(
                 "do= sets a model's inputs, so it needs a fit: call fit.decide(data, ...). For "
@@ -48,26 +55,29 @@ def price(
             )
         policy.require_inputs(given.inputs)
         if policy.actions is None:
-            return _priced(given, policy, sample_dims)
-        return _intervened(_under_settings(given, policy), policy, sample_dims)
+            return _price_predictive(given, policy, sample_dims)
+        return _price_interventions(_predict_each_action(given, policy), policy, sample_dims)
     if policy.do is not None or policy.bounds is not None:
         raise ValueError("Probabilities with a dim 'action' take neither do= nor bounds=.")
     if policy.actions is None:
         policy = replace(policy, actions=given[0])
-    return _intervened(_by_action(*given, policy), policy, sample_dims)
+    return _price_interventions(_by_action(*given, policy), policy, sample_dims)
 
 
 def price_states(
-    probabilities: Probabilities, loss: Any, states: Sequence[Any] | None, sample_dims: SampleDims
+    probabilities: Probabilities,
+    loss: Loss,
+    states: Sequence[Hashable] | None,
+    sample_dims: SampleDims,
 ) -> StatePricing:
     """Do `price` for a loss table, and states that no action changes."""
     loss = checked_loss(loss)
     predictive = as_predictive(probabilities, loss, states=states, sample_dims=sample_dims)
-    return _by_table(predictive, Policy.of(loss), sample_dims)
+    return _price_table(predictive, Policy.of(loss), sample_dims)
 
 
 def price_losses(losses: xr.DataArray, sample_dims: SampleDims = None) -> StatePricing:
-    """Return draws of the loss as cases with one certain state, the same sum as in `decide`."""
+    """Price draws of the loss, by treating them as a loss table with one certain state."""
     if "state" in losses.dims:
         raise ValueError(
             "These losses have a dim 'state'. To weigh states by their probabilities, call "
@@ -78,10 +88,10 @@ def price_losses(losses: xr.DataArray, sample_dims: SampleDims = None) -> StateP
         sample_dims=[],
         probabilities=lambda rows: np.ones((1, 1, 1)),
     )
-    return _by_table(certain, Policy.of(losses.expand_dims(state=[0])), sample_dims)
+    return _price_table(certain, Policy.of(losses.expand_dims(state=[0])), sample_dims)
 
 
-def _priced(predictive: Predictive, policy: Policy, sample_dims: SampleDims) -> Pricing:
+def _price_predictive(predictive: Predictive, policy: Policy, sample_dims: SampleDims) -> Pricing:
     if policy.costs is not None:
         if not isinstance(predictive, StatePredictive):
             raise ValueError(
@@ -89,16 +99,16 @@ def _priced(predictive: Predictive, policy: Policy, sample_dims: SampleDims) -> 
                 "loss(y, action), with actions=[...] or bounds=(low, high); or take draws with "
                 "fit.predict(data), and pass them to estimate or choose."
             )
-        return _by_table(predictive, policy, sample_dims)
+        return _price_table(predictive, policy, sample_dims)
     assert callable(policy.loss) or isinstance(policy.loss, str)
     cases, samples = (
-        _within(predictive.layout, sizes)
+        _layout_of(predictive.layout, sizes)
         for sizes in (predictive.case_sizes, predictive.sample_sizes)
     )
     loss = LossFunction.bind(policy.loss, cases, predictive.table)
     shared: dict[str, Any] = {"cases": cases, "samples": samples, "predictive": predictive}
     shared["unfamiliar"] = predictive.unfamiliar.cases if predictive.unfamiliar else None
-    actions = _declared(policy, predictive).actions
+    actions = _with_abstention_settled(policy, predictive).actions
     if actions is None and policy.bounds is None and isinstance(predictive, StatePredictive):
         actions = predictive.layout["state"].rename(state="action")
     if actions is None:
@@ -109,20 +119,19 @@ def _priced(predictive: Predictive, policy: Policy, sample_dims: SampleDims) -> 
     states, ordered = predictive.states[None], actions.values[tie_order(actions)][None]
 
     def costs(rows: slice) -> Floats:
-        return np.array(
-            loss.checked(loss(states, ordered, rows), rows, ordered)[..., None], order="C"
-        )
+        values = loss.checked(loss(states, ordered, rows), rows, ordered)
+        return np.array(values[..., None], order="C")
 
     return StatePricing(costs=costs, precision=predictive.precision, **shared)
 
 
-def _declared(policy: Policy, predictive: Predictive) -> Policy:
-    """Settle whether a function's "reject" abstains: it does if no outcome changes its cost."""
+def _with_abstention_settled(policy: Policy, predictive: Predictive) -> Policy:
+    """Record whether a loss function's "reject" abstains: only if its cost is constant."""
     actions = policy.actions
     if actions is None or not is_undeclared(actions):
         return policy
     assert callable(policy.loss) or isinstance(policy.loss, str)
-    cases = _within(predictive.layout, predictive.case_sizes)
+    cases = _layout_of(predictive.layout, predictive.case_sizes)
     loss = LossFunction.bind(policy.loss, cases, predictive.table)
     at = position(actions.values, REJECT)
     reject = actions.values[None, [at]]
@@ -145,7 +154,9 @@ def _declared(policy: Policy, predictive: Predictive) -> Policy:
     return replace(policy, actions=actions)
 
 
-def _by_table(predictive: StatePredictive, policy: Policy, sample_dims: SampleDims) -> StatePricing:
+def _price_table(
+    predictive: StatePredictive, policy: Policy, sample_dims: SampleDims
+) -> StatePricing:
     assert policy.costs is not None
     layout = predictive.layout
     loss = match(policy.costs, layout, names=("the loss table", "the probabilities"))
@@ -154,13 +165,13 @@ def _by_table(predictive: StatePredictive, policy: Policy, sample_dims: SampleDi
     loss_cases = {
         d: n for d, n in loss.sizes.items() if d not in ("action", "state", *loss_samples)
     }
-    sample_sizes = _shared("draws", predictive.sample_sizes, loss_samples)
+    sample_sizes = _shared_dims("draws", predictive.sample_sizes, loss_samples)
     if 0 in sample_sizes.values():
         raise ValueError(f"The losses hold no draws: their sample dims are {sample_sizes}.")
-    case_sizes = _shared("cases", predictive.case_sizes, loss_cases)
+    case_sizes = _shared_dims("cases", predictive.case_sizes, loss_cases)
     labelled = set(coords_within(loss, case_sizes).indexes) - set(layout.indexes)
-    cases = _within(loss if labelled else layout, case_sizes)
-    samples = _within(layout if predictive.sample_dims else loss, sample_sizes)
+    cases = _layout_of(loss if labelled else layout, case_sizes)
+    samples = _layout_of(layout if predictive.sample_dims else loss, sample_sizes)
     read = block_reader(loss, case_sizes, ["action", "state"], sample_sizes)
     if loss_samples == sample_sizes:
         read = require_mixed(read, loss, samples, "the loss")
@@ -180,16 +191,19 @@ def _by_table(predictive: StatePredictive, policy: Policy, sample_dims: SampleDi
     )
 
 
-def _under_settings(predictive: Predictive, policy: Policy) -> list[Predictive]:
+def _predict_each_action(predictive: Predictive, policy: Policy) -> list[Predictive]:
     """Predict the cases under each action. One that ignores the outcome borrows another's."""
     first = next(setting for setting in policy.do if setting is not None)
     each = [predictive.given(first if setting is None else setting) for setting in policy.do]
-    for unfamiliar in [x.unfamiliar for x in each if x.unfamiliar and x.unfamiliar.notice][:1]:
-        unfamiliar.announce()
+    for predicted in each:
+        if predicted.unfamiliar and predicted.unfamiliar.notice:
+            predicted.unfamiliar.announce()
+            break  # one warning is enough
     return each
 
 
 def _by_action(labels: xr.DataArray, each: list[Predictive], policy: Policy) -> list[Predictive]:
+    """Put the predictives, which have these `labels`, in the order of the policy's actions."""
     assert policy.actions is not None
     found = positions(labels.values, policy.actions.values)
     priced = all(at >= 0 or policy.ignores_outcome(action) for action, at in enumerate(found))
@@ -201,13 +215,17 @@ def _by_action(labels: xr.DataArray, each: list[Predictive], policy: Policy) -> 
     return [each[at] for at in found]
 
 
-def _intervened(each: list[Predictive], policy: Policy, sample_dims: SampleDims) -> Pricing:
-    policy = _declared(policy, each[0])
+def _price_interventions(
+    each: list[Predictive], policy: Policy, sample_dims: SampleDims
+) -> Pricing:
+    policy = _with_abstention_settled(policy, each[0])
     assert policy.actions is not None
     parts: list[Any] = []
     for at in tie_order(policy.actions):
         loss = policy.loss if policy.costs is None else policy.costs.isel(action=[at])
-        parts.append(_priced(each[at], Policy(loss, policy.actions.isel(action=[at])), sample_dims))
+        parts.append(
+            _price_predictive(each[at], Policy(loss, policy.actions.isel(action=[at])), sample_dims)
+        )
     flags = [part.unfamiliar for part in parts if part.unfamiliar is not None]
     return InterventionPricing(
         parts=parts,
@@ -233,7 +251,7 @@ def bounds_reader(policy: Policy, cases: xr.DataArray) -> Reader:
     return block_reader(bounds, dict(cases.sizes), ["cell"], {})
 
 
-def _within(array: xr.DataArray, sizes: dict[Hashable, int]) -> xr.DataArray:
+def _layout_of(array: xr.DataArray, sizes: dict[Hashable, int]) -> xr.DataArray:
     return empty_layout(sizes, coords_within(array, sizes))
 
 
@@ -243,7 +261,7 @@ def _in_order(read: Reader, precedence: NDArray[np.intp]) -> Reader:
     return lambda rows: read(rows).take(precedence, axis=1)
 
 
-def _shared(
+def _shared_dims(
     what: str, of_cases: dict[Hashable, int], of_loss: dict[Hashable, int]
 ) -> dict[Hashable, int]:
     """Return the dims of the pair, refusing to cross two dims that probably mean the same thing."""

@@ -1,12 +1,13 @@
 """The policy: a loss, its actions, and the options that change a decision."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from ..core.arrays import stack_cells, with_obs
 from ..core.errors import LimitError, listing
@@ -22,7 +23,8 @@ from .loss_tables import (
     with_abstaining,
 )
 
-type Do = Hashable | Mapping[Any, Mapping[Hashable, Any]] | None
+type Do = Hashable | Mapping[Any, Mapping[Any, object]] | None
+type Bound = ArrayLike | str | None  # a number, one for each case, a column's name, or no bound
 
 MOST_ACTIONS = 10_000
 
@@ -57,10 +59,10 @@ class Policy:
     def of(
         cls,
         loss: Any,
-        data: Table = None,
+        data: Table | None = None,
         *,
-        actions: Iterable[Any] | None = None,
-        bounds: Any = None,
+        actions: Iterable[Hashable] | None = None,
+        bounds: Sequence[Bound] | None = None,
         do: Do = None,
         prior: Any = None,
         reject_unfamiliar: bool = False,
@@ -94,17 +96,17 @@ class Policy:
         """The loss table, if there is one."""
         return self.loss if isinstance(self.loss, xr.DataArray) else None
 
-    def split(self) -> tuple[Any, xr.DataArray | None]:
-        """Return a function, and the array that may vary by case, from which it rebuilds this.
+    def split(self) -> tuple[Callable[..., Self], xr.DataArray | None]:
+        """Separate the array that may vary by case, the costs or the bounds, for partitioning.
 
-        Partitions of the cases then each get their own part of the array.
+        Return a function that rebuilds the policy from a partition of that array, and the array.
         """
         if self.costs is None:
             return replace(self, bounds=None)._with_bounds, self.bounds
         return replace(self, loss=self.costs["action"])._with_costs, self.costs
 
     def require_inputs(self, inputs: Inputs) -> None:
-        """Raise unless a model with these inputs knows what `do` does."""
+        """Raise unless everything that `do` sets is an input of the model, at a known level."""
         for setting in [{self.do: None}] if self.actions is None else filter(None, self.do):
             for name, value in setting.items():
                 _require_input(name, value, inputs)
@@ -113,9 +115,8 @@ class Policy:
         """Fill in the columns that every action sets, so that the table need not have them."""
         if self.actions is None:
             assert self.bounds is not None
-            return with_inputs(
-                table, {self.do: float(self.bounds.values.mean() if self.bounds.size else 0)}
-            )
+            placeholder = float(self.bounds.values.mean()) if self.bounds.size else 0.0
+            return with_inputs(table, {self.do: placeholder})
         settings = [setting for setting in self.do if setting is not None]
         shared = {k: v for k, v in settings[0].items() if all(k in other for other in settings)}
         return with_inputs(table, shared)
@@ -133,7 +134,8 @@ class Policy:
     def _with_costs(self, costs: xr.DataArray) -> Self:
         return replace(self, loss=costs)
 
-    def _settings(self, do: Any) -> Any:
+    def _settings(self, do: Do) -> Hashable | list[dict[Hashable, object] | None]:
+        """Check the argument `do`, and return it in the form of the attribute."""
         if not isinstance(do, Mapping | Hashable):
             raise ValueError(
                 f"do is a {type(do).__name__}; give the name of the input that the action is, or "
@@ -165,7 +167,8 @@ class Policy:
         return [None if at < 0 else dict(settings[at]) for at in found]
 
 
-def _listed(actions: Any, bounds: Any, do: Do) -> xr.DataArray | None:
+def _listed(actions: Iterable[Hashable] | None, bounds: object, do: Do) -> xr.DataArray | None:
+    """Return the checked dim ``action`` of a loss function, or None if none are listed."""
     if actions is None and isinstance(do, Mapping):
         actions = list(do)
     if actions is None:
@@ -180,9 +183,8 @@ def _listed(actions: Any, bounds: Any, do: Do) -> xr.DataArray | None:
         or getattr(actions, "ndim", 1) != 1
     ):
         raise ValueError(f"actions is {actions!r}; give a list of them, such as range(200).")
-    labels = label_array(
-        islice(actions.values if isinstance(actions, xr.DataArray) else actions, MOST_ACTIONS + 1)
-    )
+    values = actions.values if isinstance(actions, xr.DataArray) else actions
+    labels = label_array(islice(values, MOST_ACTIONS + 1))
     if len(labels) > MOST_ACTIONS:
         raise LimitError(
             f"There are over {MOST_ACTIONS:,} actions, which is the limit. For an amount, give "
@@ -199,19 +201,19 @@ def _listed(actions: Any, bounds: Any, do: Do) -> xr.DataArray | None:
     return listed
 
 
-def _bounds(bounds: Any, data: Table) -> xr.DataArray:
+def _bounds(bounds: Sequence[Bound], data: Table | None) -> xr.DataArray:
     if isinstance(bounds, Mapping | str) or not hasattr(bounds, "__len__") or len(bounds) != 2:
         raise ValueError(
             f"bounds is {bounds!r}; give (low, high). Each is a number, None for no bound, a "
             "column's name, or a value for each case."
         )
     ends = {}
-    for name, end, none in zip(("lower", "upper"), bounds, (-np.inf, np.inf), strict=True):
+    for name, end, unbounded in zip(("lower", "upper"), bounds, (-np.inf, np.inf), strict=True):
         if isinstance(end, str):
             table = xr.Dataset() if data is None else as_table(data)
             require_columns(table, [end], "as a bound")
             end = table[end]
-        ends[f"the {name} bound"] = none if end is None else end
+        ends[f"the {name} bound"] = unbounded if end is None else end
     both = with_obs(stack_cells(ends)).compute().astype(float)
     low, high = both.isel(cell=0), both.isel(cell=1)
     if (bad := ~((low <= high) & (low < np.inf) & (high > -np.inf))).any():
@@ -220,21 +222,21 @@ def _bounds(bounds: Any, data: Table) -> xr.DataArray:
     return both
 
 
-def on_obs(array: xr.DataArray, data: Table) -> xr.DataArray:
-    """Rename an array's cases as the table's own dim will be."""
+def on_obs(array: xr.DataArray, data: Table | None) -> xr.DataArray:
+    """Rename the table's own row dim to ``obs`` in an array, as `as_table` will in the table."""
     dims = data.dims if isinstance(data, xr.Dataset) and "obs" not in array.dims else ()
     renamed = {dim: "obs" for dim in dims if dim in array.dims}
     return with_obs(array.rename(renamed) if renamed else array)
 
 
-def _require_input(name: Hashable, value: Any, inputs: Inputs) -> None:
+def _require_input(name: Hashable, value: ArrayLike | None, inputs: Inputs) -> None:
     """Raise unless the model knows what setting an input does. A `value` of None is any amount."""
     if name not in inputs:
         raise ValueError(
             f"do sets {name!r}, but the model's inputs are {listing(inputs, most=30)}, so that "
             "would change no outcome. Fit a model that uses it, or leave do= out."
         )
-    if np.ndim(value):
+    if value is not None and np.ndim(value):
         raise ValueError(f"do sets {name!r} to several values. Give each action one.")
     levels = inputs[name]
     if levels is not None and (

@@ -1,4 +1,4 @@
-"""A predictive under a policy: what each action would cost, a block of cases at a time."""
+"""Pricing: the risk of each action under a predictive, a block of cases at a time."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
@@ -16,12 +16,14 @@ from ..core.blocks import run_blocks
 from ..core.labels import name_case
 from ..kernels.intervals import CI_BOUND, Interval
 from .loss_tables import abstaining, tie_order
-from .risk_kernel import finish, summarise, summarise_plain
+from .risk_kernel import summarise, summarise_one_draw, to_listed_order
+
+type ResultColumns = dict[str, tuple[Any, ...]]  # by name: (values with a row for each case, *dims)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pricing(ABC):
-    """Cases and their costs on the same labels.
+    """A predictive and a policy, matched by label, from which risks and decisions are computed.
 
     Attributes
     ----------
@@ -59,7 +61,7 @@ class Pricing(ABC):
         return self
 
     def over(self, samples: xr.DataArray) -> Self:
-        """Repeat a pricing that has no draws over these."""
+        """Return a pricing that has no draws, broadcast over these `samples`."""
         return replace(self, samples=samples)
 
     @abstractmethod
@@ -79,9 +81,10 @@ class Pricing(ABC):
 
     @abstractmethod
     def charge(self, rows: slice, choices: NDArray[Any], outcome: NDArray[Any]) -> Floats:
-        """Return what (case, policy) choices cost given each case's outcome, at the mean costs.
+        """Return the realised loss of (case, policy) choices, given each case's outcome.
 
-        One row of choices stands for all cases. A state is given as its position.
+        Uncertain costs are averaged. One row of choices stands for all cases. A state is given as
+        its position.
         """
 
     @abstractmethod
@@ -102,7 +105,7 @@ class Pricing(ABC):
                 "forbidden: its risk is infinite. Give that case an action with finite costs."
             )
 
-    def _labelled(self, columns: dict[str, tuple[Any, ...]], interval: Interval) -> xr.Dataset:
+    def _labelled(self, columns: ResultColumns, interval: Interval) -> xr.Dataset:
         """Label (values, *dims) columns that have a row for each case."""
         if self.unfamiliar is not None:
             columns = columns | {"unfamiliar": (self.unfamiliar.copy(),)}
@@ -117,13 +120,13 @@ class Pricing(ABC):
         return xr.Dataset(labels | variables, self.cases.coords, interval.attrs)
 
     @property
-    def _labels(self) -> dict[str, Any]:
+    def _labels(self) -> dict[str, object]:
         """The labels of the result's own dims."""
         return {}
 
 
 class RiskArrays(NamedTuple):
-    """One row a case, in the order that the kernels take them."""
+    """The kernels' output arrays, in the order of their arguments, with a row for each case."""
 
     best: NDArray[np.int64]
     risk: Floats
@@ -167,7 +170,7 @@ class ListedPricing(Pricing):
     def read(self, rows: slice) -> tuple[Floats, Floats]:
         """Return (case, state, draw) probabilities and (case, action, state, draw) costs.
 
-        An axis of length 1 is broadcast, but for the draws of the probabilities.
+        Any axis may have length 1 and be broadcast, except the draws of the probabilities.
         """
         return np.ones((1, 1, self.draws)), self.risks(rows)[:, :, None]
 
@@ -180,7 +183,7 @@ class ListedPricing(Pricing):
             for rows in blocks:
                 own = RiskArrays._make(column[rows] for column in summary)
                 risk_ci[rows] = self._summarise(rows, interval, own)
-                finish(
+                to_listed_order(
                     own.best, own.evpi, places, own.risk, own.p_best, risk_ci[rows], regret[rows]
                 )
 
@@ -188,13 +191,13 @@ class ListedPricing(Pricing):
         blocks = self.blocks()
         run_blocks(assess, list(batched(blocks, min(len(blocks) // 32 + 1, 8))), label="Deciding")
         if summary.risk.max(initial=0) == np.inf:
-            self.require_open(np.isinf(summary.risk))
+            self.require_some_action(np.isinf(summary.risk))
         result = self._labelled(self._columns(summary, risk_ci, regret), interval)
         if "abstain" in self.actions.coords:
             result = result.assign_coords(abstain=self.actions["abstain"].variable)
         return result.assign_attrs(reject_unfamiliar=1) if self.reject_unfamiliar else result
 
-    def require_open(self, forbidden: NDArray[np.bool_], first_row: int = 0) -> None:
+    def require_some_action(self, forbidden: NDArray[np.bool_], first_row: int = 0) -> None:
         """Raise if a case has no action left, given which are forbidden as (case, action)."""
         if (stuck := forbidden.all(axis=1)).any():
             raise ValueError(
@@ -203,15 +206,17 @@ class ListedPricing(Pricing):
                 "Add one that is always allowed, such as reject."
             )
 
-    def _least(self, rows: slice, probabilities: Floats, costs: Floats) -> NDArray[np.int64]:
-        """Choose from means over the draws, in the shapes of `read` less that axis."""
+    def _choose_from_means(
+        self, rows: slice, probabilities: Floats, costs: Floats
+    ) -> NDArray[np.int64]:
+        """Choose from (case, state) mean probabilities and (case, action, state) mean costs."""
         summary = self._empty(rows.stop - rows.start, probabilities.shape[1])
         arrays = (np.ascontiguousarray(x[..., None]) for x in (probabilities, costs))
-        summarise_plain(*arrays, self.precision, *summary)
-        self.require_open(np.isinf(summary.risk), rows.start)
-        return self._referred(summary.best, rows)
+        summarise_one_draw(*arrays, self.precision, *summary)
+        self.require_some_action(np.isinf(summary.risk), rows.start)
+        return self._abstain_if_unfamiliar(summary.best, rows)
 
-    def _referred(self, best: NDArray[np.int64], rows: slice) -> NDArray[np.int64]:
+    def _abstain_if_unfamiliar(self, best: NDArray[np.int64], rows: slice) -> NDArray[np.int64]:
         if not self.reject_unfamiliar or self.unfamiliar is None:
             return best
         assert self.precedence[0] == abstaining(self.actions)
@@ -219,10 +224,8 @@ class ListedPricing(Pricing):
 
     def _empty(self, count: int, states: int | None = None) -> RiskArrays:
         states = states or (1 if self.states is None else len(self.states))
-        (risk, p_best), (evpi, mcse) = (
-            np.empty((2, count, len(self.precedence))),
-            np.empty((2, count)),
-        )
+        risk, p_best = np.empty((2, count, len(self.precedence)))
+        evpi, mcse = np.empty((2, count))
         best, probability = np.empty(count, np.int64), np.empty((count, states))
         return RiskArrays(best, risk, p_best, evpi, mcse, probability)
 
@@ -234,17 +237,15 @@ class ListedPricing(Pricing):
         self, probabilities: Floats, costs: Floats, interval: Interval, summary: RiskArrays
     ) -> Floats:
         if self.draws == 1:
-            summarise_plain(probabilities, costs, self.precision, *summary)
+            summarise_one_draw(probabilities, costs, self.precision, *summary)
             return summary.risk[..., None]
         risks = np.empty((*summary.risk.shape, self.draws))
         summarise(probabilities, costs, self.precision, risks, *summary)
         return interval.bounds(risks, overwrite=True)
 
-    def _columns(
-        self, summary: RiskArrays, risk_ci: Floats, regret: Floats
-    ) -> dict[str, tuple[Any, ...]]:
+    def _columns(self, summary: RiskArrays, risk_ci: Floats, regret: Floats) -> ResultColumns:
         return {
-            "decision": (self.ordered[self._referred(summary.best, slice(None))],),
+            "decision": (self.ordered[self._abstain_if_unfamiliar(summary.best, slice(None))],),
             "risk": (summary.risk, "action"),
             "risk_ci": (risk_ci, "action", "ci_bound"),
             "p_best": (summary.p_best, "action"),
@@ -254,5 +255,5 @@ class ListedPricing(Pricing):
         }
 
     @property
-    def _labels(self) -> dict[str, Any]:
+    def _labels(self) -> dict[str, object]:
         return {"action": ("action", self.actions.values)}

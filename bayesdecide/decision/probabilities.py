@@ -1,7 +1,6 @@
 """Any form of probabilities as a predictive, or as partitions if they are chunked."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 import xarray as xr
@@ -9,7 +8,7 @@ import xarray as xr
 from ..core.aliases import Floats
 from ..core.dask_frames import is_dask_frame
 from ..core.labels import require_distinct
-from ..core.layouts import block_reader, coords_within, empty_layout, precision_of
+from ..core.layouts import Reader, block_reader, coords_within, empty_layout, precision_of
 from ..core.partitions import PART_ROWS, PART_VALUES, Deferred, is_chunked
 from ..core.probabilities import (
     SUM_TOLERANCE,
@@ -27,12 +26,13 @@ def as_predictives(
     probabilities: Probabilities,
     loss: xr.DataArray | None = None,
     *,
-    states: Sequence[Any] | None = None,
+    states: Sequence[Hashable] | None = None,
     sample_dims: SampleDims = None,
 ) -> Predictive | tuple[xr.DataArray, list[Predictive]]:
-    """Return a predictive that checks each block it reads; or the actions, and one for each.
+    """Return a predictive that checks each block as it is read.
 
-    The `loss` that they will be paired with names the states, and may alone hold the draws.
+    If the probabilities have a dim ``action``, return the actions and a predictive for each. The
+    `loss` supplies the names of the states, and may have sample dims that the probabilities lack.
     """
     if isinstance(probabilities, Predictive):
         return probabilities
@@ -56,7 +56,7 @@ def as_predictive(
     probabilities: Probabilities,
     loss: xr.DataArray | None = None,
     *,
-    states: Sequence[Any] | None = None,
+    states: Sequence[Hashable] | None = None,
     sample_dims: SampleDims = None,
 ) -> StatePredictive:
     """Do `as_predictives` where the outcome must be a state that no action changes."""
@@ -73,7 +73,7 @@ def as_predictive(
 
 
 def chunked_cases(
-    probabilities: Probabilities, loss: xr.DataArray | None, states: Sequence[Any] | None
+    probabilities: Probabilities, loss: xr.DataArray | None, states: Sequence[Hashable] | None
 ) -> tuple[xr.DataArray | Deferred, int] | None:
     """Return probabilities that are chunked over cases, and the most rows for a partition."""
     if isinstance(probabilities, Deferred):
@@ -87,11 +87,11 @@ def chunked_cases(
     return array, min(max(PART_VALUES * array.sizes["obs"] // array.size, 1), PART_ROWS)
 
 
-def _states(loss: xr.DataArray | None) -> list[Any] | None:
+def _states(loss: xr.DataArray | None) -> list[Hashable] | None:
     return None if loss is None else loss["state"].values.tolist()
 
 
-def _of_array(array: xr.DataArray, samples: dict[Any, int]) -> StatePredictive:
+def _of_array(array: xr.DataArray, samples: dict[Hashable, int]) -> StatePredictive:
     array = array.transpose(..., "state", *samples)
     case_sizes = {dim: size for dim, size in array.sizes.items() if dim not in ("state", *samples)}
     copy = block_reader(array, case_sizes, ["state"], samples)
@@ -102,13 +102,14 @@ def _of_array(array: xr.DataArray, samples: dict[Any, int]) -> StatePredictive:
         valid = _all_valid(block.T if block.shape[2] == 1 else block)
         return block if valid else require_probabilities(block, rows, array)
 
-    layout = empty_layout(samples, coords_within(array, samples)) if samples else None
+    checked: Reader = read
+    if samples:
+        layout = empty_layout(samples, coords_within(array, samples))
+        checked = require_mixed(read, array, layout, "a probability")
     return StatePredictive(
         layout=array,
         sample_dims=list(samples),
-        probabilities=read
-        if layout is None
-        else require_mixed(read, array, layout, "a probability"),
+        probabilities=checked,
         precision=precision_of(array),
     )
 

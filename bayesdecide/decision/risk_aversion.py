@@ -1,21 +1,21 @@
-"""Criteria that fear large losses. Each restates the draws so that their mean is the criterion."""
+"""Risk-averse criteria. Each transforms the draws so that their mean is the criterion."""
 
 from collections.abc import Callable, Hashable
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from ..core.aliases import Floats
 from ..core.labels import locate
 
-type Utility = Callable[[Floats], Any]
+type Utility = Callable[[Floats], ArrayLike]
 
 _HALVINGS = 60  # narrows any bracket to its own rounding error
 
 
-def require_level(level: Any, name: str) -> None:
+def require_level(level: object, name: str) -> None:
     """Raise unless `level` is the probability at which a tail starts."""
     if not isinstance(level, Real) or not 0 < float(level) < 1:
         raise ValueError(
@@ -33,8 +33,8 @@ def value_at_risk(losses: xr.DataArray, level: float, dims: list[Hashable]) -> x
 def shortfall_draws(losses: xr.DataArray, level: float, dims: list[Hashable]) -> xr.DataArray:
     """Return VaR + max(loss - VaR, 0) / (1 - level), whose mean is the expected shortfall.
 
-    Unlike the mean of the draws beyond VaR, this is right when many draws equal VaR, and its
-    Monte Carlo error is that of the expected shortfall.
+    The form is Rockafellar and Uryasev's (2000). Unlike the mean of the draws beyond VaR, it is
+    right when many draws equal VaR, and its Monte Carlo error is that of the expected shortfall.
     """
     start = value_at_risk(losses, level, dims)
     return (losses - start).where(losses > start, 0) / (1 - level) + start
@@ -51,21 +51,21 @@ def disutility_draws(losses: xr.DataArray, utility: Utility) -> xr.DataArray:
         raise ValueError(f"utility is {utility!r}; give a function of an array of gains.")
     allowed = np.isfinite(losses.values)
     given = losses.values[allowed].astype(float)
-    felt = np.full(losses.shape, np.inf)
-    felt[allowed] = _disutility(given, utility)
-    result = losses.copy(data=felt)
-    if not (felt > -np.inf).all():
+    disutility = np.full(losses.shape, np.inf)
+    disutility[allowed] = _disutility(given, utility)
+    result = losses.copy(data=disutility)
+    if not (disutility > -np.inf).all():
         raise ValueError(
             f"The utility is NaN or inf at {locate(~(result > -np.inf))}. It is called with "
             "gains, which are minus the losses, and must be defined for all of them."
         )
-    rising = felt[allowed][np.argsort(given)]
-    if len(rising) and rising[0] == rising[-1] and np.ptp(given) > 0:
+    by_loss = disutility[allowed][np.argsort(given)]
+    if len(by_loss) and by_loss[0] == by_loss[-1] and np.ptp(given) > 0:
         raise ValueError(
-            f"The utility is {-rising[0]:g} for every gain from {-given.max():g} to "
+            f"The utility is {-by_loss[0]:g} for every gain from {-given.max():g} to "
             f"{-given.min():g}, so it ranks no action. Scale it to the size of the gains."
         )
-    if ((rising[1:] < rising[:-1]) & ~np.isclose(rising[1:], rising[:-1], 1e-9, 0)).any():
+    if ((by_loss[1:] < by_loss[:-1]) & ~np.isclose(by_loss[1:], by_loss[:-1], 1e-9, 0)).any():
         raise ValueError(
             "The utility falls as the gain rises. It is called with gains, which are minus the "
             "losses, so it must increase: for example, lambda gain: -np.exp(-gain / 1000)."

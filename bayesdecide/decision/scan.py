@@ -1,4 +1,4 @@
-"""A first look at the risk of many amounts, to find its dips."""
+"""A grid scan of the risk, to find the local minima that Brent's method then refines."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +17,11 @@ _DENSE_POINTS = 256
 
 @dataclass(frozen=True)
 class Scan:
-    """Each case's distinct amounts in rising order, between NaNs, and their risks, inf at those."""
+    """Each case's amounts and their risks, over (case, point).
+
+    A row of `grid` is sorted and distinct, and is padded at both ends with NaN, where the risk is
+    inf.
+    """
 
     grid: Floats
     risks: Floats
@@ -26,7 +30,7 @@ class Scan:
     def of(cls, risks_of: Risks, grid: Floats, points: int) -> Self:
         """Try the `grid`, and then more `points` around its best.
 
-        Where that shows several dips, as a cost for each pallet does, try many more.
+        Where that shows several local minima, as a stepped cost does, try many more.
         """
         cases = np.arange(len(grid))
         empty = np.empty((len(grid), 0))
@@ -34,17 +38,17 @@ class Scan:
         best = scan.risks.argmin(axis=1)[:, None] + np.arange(-2, 3)
         near = np.take_along_axis(scan.grid, best.clip(0, scan.grid.shape[1] - 1), axis=1)
         scan = scan._with(risks_of, _between(near, scan.grid[:, 1], points), cases)
-        if (uneven := np.flatnonzero(scan.dips(2)[:, -1])).size:
+        uneven = np.flatnonzero(scan.local_minima(2)[:, -1])
+        if uneven.size:
             grid, risks = scan.grid[uneven], scan.risks[uneven]
-            middle = np.take_along_axis(
-                np.sort(risks), (~np.isnan(grid)).sum(1, keepdims=True) * 3 // 4, 1
-            )
-            low = np.where((risks <= middle) & (risks < np.inf), grid, np.nan)
+            tried = (~np.isnan(grid)).sum(axis=1, keepdims=True)
+            upper_quartile = np.take_along_axis(np.sort(risks), tried * 3 // 4, axis=1)
+            low = np.where((risks <= upper_quartile) & (risks < np.inf), grid, np.nan)
             scan = scan._with(risks_of, _between(low, grid[:, 1], _DENSE_POINTS), uneven)
         return scan
 
-    def dips(self, most: int) -> Indexes:
-        """Return where each case's deepest dips are, in order, and then zeros."""
+    def local_minima(self, most: int) -> Indexes:
+        """Return the columns of each case's `most` lowest local minima, padded with zeros."""
         before, risks, after = self.risks[:, :-2], self.risks[:, 1:-1], self.risks[:, 2:]
         depths = np.pad(
             np.where((risks < before) & (risks <= after), risks, np.inf),
@@ -54,8 +58,8 @@ class Scan:
         order = np.argsort(depths, axis=1, kind="stable")[:, :most]
         return np.where(np.take_along_axis(depths, order, axis=1) < np.inf, order, 0)
 
-    def level_floor(self) -> NDArray[np.bool_]:
-        """Tell the cases whose least risk is that of several amounts."""
+    def has_flat_minimum(self) -> NDArray[np.bool_]:
+        """Tell the cases in which several amounts share the least risk."""
         floor = self.risks.min(axis=1, keepdims=True)
         with np.errstate(invalid="ignore"):
             return (~(self.risks - floor > _FLAT * abs(floor))).sum(axis=1) > 1
@@ -78,6 +82,7 @@ class Scan:
 
 def _between(amounts: Floats, otherwise: Floats, points: int) -> Floats:
     """Space points evenly between the least and the greatest of each case's amounts, less NaNs."""
-    first, last = (reduce.reduce(amounts, axis=1) for reduce in (np.fmin, np.fmax))
+    first, last = np.fmin.reduce(amounts, axis=1), np.fmax.reduce(amounts, axis=1)
     first, last = (np.where(np.isnan(end), otherwise, end)[:, None] for end in (first, last))
+    # The irregular offset keeps the new points off the earlier grid.
     return first + (last - first) * (np.arange(points) + 0.382) / points

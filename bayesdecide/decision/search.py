@@ -1,7 +1,7 @@
 """The amount of least risk for each of many cases at once.
 
-A scan finds the dips, and Brent's method closes in on each. It only compares risks and fits
-parabolas, so a loss need not be smooth or convex, and its scale does not matter.
+A grid scan finds the local minima, and Brent's method refines each. That only compares risks and
+fits parabolas, so a loss need not be smooth or convex, and its scale does not matter.
 """
 
 from collections.abc import Iterable
@@ -13,29 +13,30 @@ from numpy.typing import NDArray
 
 from ..core.aliases import Floats, Indexes
 from ..core.labels import name_case
-from .brent import close_in
+from .brent import brent_minimum
 from .quadrature.rules import Losses, Objective
 from .scan import Scan
 
-_DIPS = 3
+_MOST_MINIMA = 3
 _WIDENINGS = 60
-_LADDER = 1.5 ** np.arange(-60, 40)
+_LOG_STEPS = 1.5 ** np.arange(-60, 40)
 
 
 @dataclass(frozen=True)
 class ScalarSearch:
-    """A problem for each case.
+    """A one-dimensional minimisation for each case.
 
     Attributes
     ----------
     losses : Objective
+        Gives the losses of the amounts that are tried.
     low, high : array
         The bounds, which may be infinite.
     typical : array
-        Over (case, value): where the outcome lies, which is where an amount often does. It may be
-        empty if the bounds are finite.
+        Quantiles of the outcome over (case, value), since the best amount often lies among them.
+        It may be empty if the bounds are finite.
     tolerance : float
-        As a share of the least of: the outcome's range, that of the bounds, and the amount itself.
+        Relative to the smallest of the outcome's range, the bounds' range and the amount itself.
     rough : Objective, optional
         A cheaper approximation of `losses`, for the scan.
     points : int
@@ -59,15 +60,16 @@ class ScalarSearch:
         cases, grid = np.arange(len(self.low)), self._grid()
         best, least, flat = self._scanned(grid, cases)
         if flat.any():
-            # A level stretch says nothing of where the dip is: the action may have another scale.
-            found, lower, _ = self._scanned(self._ladder(best, flat), cases[flat])
+            # A flat risk may mean that the minimum is on another scale, so try a log grid.
+            found, lower, _ = self._scanned(self._log_grid(best, flat), cases[flat])
             best[flat] = np.where(lower < least[flat], found, best[flat])
             least[flat] = np.minimum(lower, least[flat])
         self.refuse(~np.isfinite(least), cases, "is infinite or NaN for every amount tried")
         # Where outcomes are whole numbers, so is often the best amount.
-        whole = np.round(best) + 0.0
+        whole = np.round(best) + 0.0  # which turns -0.0 into 0.0
         near = (whole != best) & (abs(whole - best) < 4 * self._precision(best, cases))
-        if (near := cases[near & (self.low <= whole) & (whole <= self.high)]).size:
+        near = cases[near & (self.low <= whole) & (whole <= self.high)]
+        if near.size:
             better = self._risk(whole[near], near) <= least[near]
             best[near[better]] = whole[near[better]]
         return best
@@ -89,52 +91,57 @@ class ScalarSearch:
         last = np.where(np.isfinite(self.high), self.high, typical.max(axis=1))
         return np.hstack([np.linspace(first, last, self.points, axis=1), typical])
 
-    def _ladder(self, best: Floats, flat: NDArray[np.bool_]) -> Floats:
-        """Return amounts in equal ratios, on both sides of 0 and inward from each bound."""
+    def _log_grid(self, best: Floats, flat: NDArray[np.bool_]) -> Floats:
+        """Return log-spaced amounts, on both sides of 0 and inward from each bound."""
         low, high = self.low[flat, None], self.high[flat, None]
         size = np.where(np.isfinite(high - low), high - low, abs(best[flat, None]))
-        steps = np.where(size > 0, size, 1.0) * _LADDER
+        steps = np.where(size > 0, size, 1.0) * _LOG_STEPS
         inward = [np.where(np.isfinite(x), x, 0.0) for x in (low + steps, high - steps)]
         return np.hstack([best[flat, None], -steps, steps, *inward]).clip(low, high)
 
     def _scanned(self, grid: Floats, cases: Indexes) -> tuple[Floats, Floats, NDArray[np.bool_]]:
-        """Return the best amount and risk of the grid's deepest dips, and if its floor is level."""
+        """Scan and refine. Return the best amount, its risk, and whether the minimum is flat."""
         rough = self.rough or self.losses
         scan = Scan.of(lambda amounts, at: risks_of(rough(amounts, cases[at])), grid, self.points)
         best, least = scan.grid[:, 1].copy(), np.full(len(cases), np.inf)
-        for point in scan.dips(_DIPS).T:
+        for point in scan.local_minima(_MOST_MINIMA).T:
             if not (at := np.flatnonzero(point)).size:
                 break
             bracket = self._widened(*self._bracket(scan, at, point[at], cases[at]), cases[at])
-            amount, risk = close_in(self._risk, self._precision, *bracket, cases[at])
+            amount, risk = brent_minimum(self._risk, self._precision, *bracket, cases[at])
             better = risk < least[at]
             best[at[better]], least[at[better]] = amount[better], risk[better]
-        return best, least, scan.level_floor()
+        return best, least, scan.has_flat_minimum()
 
     def _bracket(
         self, scan: Scan, at: Indexes, point: Indexes, cases: Indexes
     ) -> tuple[Floats, Floats]:
-        """Return (3, case) amounts around dips, and their risks. A rough dip may be a bit off."""
+        """Return (3, case) amounts around the scan's minima at `point`, and their risks.
+
+        If the scan used the `rough` losses, each bracket moves downhill until its middle is lowest.
+        """
         three = at[:, None], point[:, None] + np.arange(-1, 2)
         x, risks = scan.grid[three], scan.risks[three]
         if self.rough is None:
             return x.T, risks.T
         found = risks_of(self.losses(np.where(np.isnan(x), x[:, 1:2], x), cases))
         risks = np.where(np.isnan(x), np.inf, found)
-        for way in (-1, 1):
-            while (some := np.flatnonzero(risks[:, 1 + way] < risks[:, 1])).size:
-                point[some] += way
-                x[some], risks[some] = (np.roll(v[some], -way, axis=1) for v in (x, risks))
-                x[some, 1 + way], risks[some, 1 + way] = (
-                    scan.grid[at[some], point[some] + way],
-                    np.inf,
-                )
-                if (some := some[~np.isnan(x[some, 1 + way])]).size:
-                    risks[some, 1 + way] = self._risk(x[some, 1 + way], cases[some])
+        for direction in (-1, 1):
+            while (some := np.flatnonzero(risks[:, 1 + direction] < risks[:, 1])).size:
+                point[some] += direction
+                x[some], risks[some] = (np.roll(v[some], -direction, axis=1) for v in (x, risks))
+                x[some, 1 + direction] = scan.grid[at[some], point[some] + direction]
+                risks[some, 1 + direction] = np.inf
+                some = some[~np.isnan(x[some, 1 + direction])]
+                if some.size:
+                    risks[some, 1 + direction] = self._risk(x[some, 1 + direction], cases[some])
         return x.T, risks.T
 
     def _widened(self, x: Floats, risks: Floats, cases: Indexes) -> tuple[Floats, Floats]:
-        """Close (3, case) brackets whose dip is at the grid's end. Walk on if it has no bound."""
+        """Complete (3, case) brackets whose minimum is at an end of the grid.
+
+        On a side with no bound, step outward in doubling steps until the risk rises.
+        """
         for side, bound in ((0, self.low[cases]), (2, self.high[cases])):
             span = np.fmax(abs(x[2 - side] - x[1]), 0)
             step = (side - 1) * np.where(span > 0, span, abs(x[1]) + (x[1] == 0))

@@ -7,16 +7,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Indexes
 from ..core.blocks import BLOCK_VALUES, row_blocks
 from ..core.layouts import Reader
 from ..kernels.intervals import Interval
 from ..predictive import StatePredictive
-from .pricing import ListedPricing, RiskArrays
+from .pricing import ListedPricing, ResultColumns, RiskArrays
 from .quadrature.rules import average
 from .risk_kernel import expected_costs
 from .simulation_kernel import add_cases
-from .two_states import MOST_ACTIONS, summarise_lines
+from .two_states import MOST_ACTIONS, summarise_two_states
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,15 +33,15 @@ class StatePricing(ListedPricing):
 
     def blocks(self) -> list[slice]:
         states, actions = len(self.states), len(self.precedence)
-        draws = (states if self._suits_lines else max(states, actions)) * self.draws
+        draws = (states if self._has_linear_risks else max(states, actions)) * self.draws
         return row_blocks(
             self.count, BLOCK_VALUES // max(actions * states * self.cost_draws, draws)
         )
 
     def block(self, rows: slice) -> Self:
         probabilities, costs = self.predictive.probabilities(rows), self.costs(rows)
-        predictive = _changed(self.predictive, probabilities=lambda _: probabilities)
-        return _changed(self, predictive=predictive, costs=lambda _: costs)
+        predictive = _fast_replace(self.predictive, probabilities=lambda _: probabilities)
+        return _fast_replace(self, predictive=predictive, costs=lambda _: costs)
 
     def read(self, rows: slice) -> tuple[Floats, Floats]:
         probabilities = self.predictive.probabilities(rows)
@@ -60,7 +60,7 @@ class StatePricing(ListedPricing):
     def forecast(self, rows: slice, weights: Floats | None) -> tuple[NDArray[np.int64], Floats]:
         """Return what `choose` does, and the (case, state) mean probabilities behind it."""
         mean, costs = self.means(rows, weights)
-        return self._least(rows, mean, costs), mean
+        return self._choose_from_means(rows, mean, costs), mean
 
     def means(self, rows: slice, weights: Floats | None = None) -> tuple[Floats, Floats]:
         """Average `read` over the draws, in such a way that the product is still the risk."""
@@ -74,49 +74,49 @@ class StatePricing(ListedPricing):
             given = average(chances * np.where(chances > 0, costs, 0), weights) / mean[:, None]
         return mean, np.where(mean[:, None] > 0, given, 0)
 
-    def charge(self, rows: slice, choices: NDArray[Any], outcome: NDArray[Any]) -> Floats:
+    def charge(self, rows: slice, choices: Indexes, outcome: Indexes) -> Floats:
         costs = self.costs(rows).mean(axis=-1)
         return costs[np.arange(len(costs))[:, None], choices, outcome[:, None]]
 
     def simulate(
-        self, rows: slice, choices: NDArray[Any], seed: int, first_row: int
+        self, rows: slice, choices: Indexes, seed: int, first_row: int
     ) -> tuple[Floats, Floats]:
         """A negative choice adds nothing."""
         simulated, expected = np.zeros((2, choices.shape[1], self.draws))
         start = first_row + rows.start
-        stuck = add_cases(*self.read(rows), choices, seed, start, simulated, expected)
-        self.require_allowed(np.arange(len(choices)) == stuck, rows.start)
+        forbidden = add_cases(*self.read(rows), choices, seed, start, simulated, expected)
+        self.require_allowed(np.arange(len(choices)) == forbidden, rows.start)
         return simulated, expected
 
     @property
-    def _suits_lines(self) -> bool:
-        """Whether the table has the shape for `summarise_lines`, which holds no draws of risks."""
+    def _has_linear_risks(self) -> bool:
+        """Whether the table's shape suits `summarise_two_states`, which stores no risk draws."""
         return len(self.states) == 2 and len(self.precedence) <= MOST_ACTIONS
 
     def _summarise(self, rows: slice, interval: Interval, summary: RiskArrays) -> Floats:
         probabilities, costs = self.read(rows)
-        lines = self._suits_lines and costs.shape[-1] == 1 < self.draws and interval.kind == "eti"
+        lines = (
+            self._has_linear_risks and costs.shape[-1] == 1 < self.draws and interval.kind == "eti"
+        )
         if not lines or len(probabilities) != len(summary.risk) or not np.isfinite(costs).all():
             return self._summarise_draws(probabilities, costs, interval, summary)
         risk_ci, tail = np.empty((*summary.risk.shape, 2)), (1 - interval.prob) / 2
-        summarise_lines(probabilities, costs, self.precision, tail, risk_ci, *summary)
+        summarise_two_states(probabilities, costs, self.precision, tail, risk_ci, *summary)
         return risk_ci
 
-    def _columns(
-        self, summary: RiskArrays, risk_ci: Floats, regret: Floats
-    ) -> dict[str, tuple[Any, ...]]:
+    def _columns(self, summary: RiskArrays, risk_ci: Floats, regret: Floats) -> ResultColumns:
         return super()._columns(summary, risk_ci, regret) | {
             "probability": (summary.probability, "state"),
             "error": (1 - reduce(np.maximum, summary.probability.T),),
         }
 
     @property
-    def _labels(self) -> dict[str, Any]:
+    def _labels(self) -> dict[str, object]:
         return super()._labels | {"state": ("state", self.states)}
 
 
-def _changed[T](original: T, **fields: Any) -> T:
-    """Do `dataclasses.replace` in a small part of its time, and keep what is cached."""
+def _fast_replace[T](original: T, **fields: object) -> T:
+    """Do a much faster `dataclasses.replace`, which also keeps cached properties."""
     changed = object.__new__(type(original))
     vars(changed).update(vars(original), **fields)
     return changed

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from html import escape
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from ..core.aliases import Floats
 from ..core.errors import plain
@@ -22,7 +23,7 @@ _OF_LIMITS = ["used", "shadow_price"]
 
 
 class Measure(NamedTuple):
-    """How risks are put to a reader: a name, a column's heading, and the sign that goes with it."""
+    """How a risk is worded: its name, its column heading, and the sign to print it with."""
 
     name: str
     column: str
@@ -48,10 +49,10 @@ def criterion_of(result: xr.Dataset) -> str:
 
 @dataclass(frozen=True, repr=False)
 class ResultSummary:
-    """A headline and a table. Those of cases add up, starting from this empty one."""
+    """A headline and a table. Summaries of partitions add up, and this class is their zero."""
 
-    def __add__(self, other: Any) -> "ResultSummary":
-        return cast(ResultSummary, other)
+    def __add__(self, other: Self) -> "ResultSummary":
+        return other
 
     def __repr__(self) -> str:
         return f"{self._headline()}\n{self._table().to_string()}"
@@ -89,9 +90,11 @@ class _ActionSummary(ResultSummary):
 
     def _headline(self) -> str:
         cases, risk = self.totals["cases"], self.totals["risk"].sum()
-        taken = f"; {(cases > 0).sum():,} of {len(cases):,} actions taken"
+
         line = _headline(cases.sum(), risk, {"unfamiliar": self.unfamiliar}, self._measure)
-        return line + taken * (len(cases) > _MOST_ROWS)
+        if len(cases) > _MOST_ROWS:
+            line += f"; {(cases > 0).sum():,} of {len(cases):,} actions taken"
+        return line
 
     def _table(self) -> pd.DataFrame:
         totals, measure = _shortened(self.totals), self._measure
@@ -113,17 +116,14 @@ class _SingleCaseSummary(_ActionSummary):
     case: xr.Dataset
 
     def _headline(self) -> str:
-        count, risk = len(self.totals), self.totals["risk"].sum()
-        unfamiliar = ", as the case is unfamiliar" if self._is_referred else ", unfamiliar"
-        return (
-            f"decision: {plain(self.case['decision'].values[()])}{unfamiliar * self.unfamiliar}; "
-            + self._measure.stated(risk)
-            + f"; best {_MOST_RIVALS} of {count:,} actions" * (count > _MOST_ROWS)
-        )
-
-    @property
-    def _is_referred(self) -> bool:
-        return bool(self.case.attrs.get("reject_unfamiliar"))
+        line = f"decision: {plain(self.case['decision'].values[()])}"
+        if self.unfamiliar:
+            abstained = self.case.attrs.get("reject_unfamiliar")
+            line += ", as the case is unfamiliar" if abstained else ", unfamiliar"
+        line += f"; {self._measure.stated(self.totals['risk'].sum())}"
+        if len(self.totals) > _MOST_ROWS:
+            line += f"; best {_MOST_RIVALS} of {len(self.totals):,} actions"
+        return line
 
     def _table(self) -> pd.DataFrame:
         order = np.lexsort([self.case["risk"].values, self.totals["cases"] == 0])
@@ -203,10 +203,11 @@ class _OptimumSummary(ResultSummary):
     result: xr.Dataset
 
     def _headline(self) -> str:
-        binding = self.result["binding"].values
-        held = f"; binding constraints: {binding.sum()} of {binding.size}" * bool(binding.size)
-        risk = self.result["risk"].item()
-        return Measure.of(risk).stated(risk) + held
+        risk, binding = self.result["risk"].item(), self.result["binding"].values
+        line = Measure.of(risk).stated(risk)
+        if binding.size:
+            line += f"; binding constraints: {binding.sum()} of {binding.size}"
+        return line
 
     def _table(self) -> pd.DataFrame:
         forms: dict[str, Callable[..., str]]
@@ -218,11 +219,12 @@ class _OptimumSummary(ResultSummary):
 def _headline(cases: int, risk: float, marked: dict[str, int], measure: Measure) -> str:
     notes = "".join(f", {count:,} {name}" for name, count in marked.items() if count)
     each = f" ({_figure(measure.sign * risk / cases)} a case)" if cases > 1 else ""
-    return f"{cases:,} case{'s' * int(cases != 1)}{notes}; {measure.stated(risk)}{each}"
+    noun = "case" if cases == 1 else "cases"
+    return f"{cases:,} {noun}{notes}; {measure.stated(risk)}{each}"
 
 
 def _figure(value: float, digits: int = 4) -> str:
-    """Write so many digits, or all of a large sum."""
+    """Format to `digits` significant digits, but write a large number in full."""
     in_full = 10 ** (digits - 1) <= abs(value) < 1e15
     return f"{value:,.0f}" if in_full else f"{value + 0.0:,.{digits}g}"
 
@@ -237,7 +239,7 @@ def _formatted(columns: Mapping[Any, _Written]) -> pd.DataFrame:
 
 
 def _shortened(totals: pd.DataFrame) -> pd.DataFrame:
-    """Keep to ten rows: drop the idle actions, and then pool ranges of numbers or rare labels."""
+    """Keep to ten rows: drop unused actions, and then pool ranges of numbers or rare labels."""
     if len(totals) > _MOST_ROWS:
         totals = totals[totals["cases"] > 0]
     if len(totals) <= _MOST_ROWS:
@@ -259,6 +261,15 @@ def summary(result: xr.Dataset) -> ResultSummary:
     A single decision is shown beside the actions that lost. More than ten actions are cut to those
     taken, and then pooled. An amount has its mean and range, and a plan what its limits cost.
     A negative expected loss is printed as a gain.
+
+    Parameters
+    ----------
+    result : Dataset
+
+    Returns
+    -------
+    ResultSummary
+        It prints as text in a terminal, and as a table in a notebook.
 
     Examples
     --------
@@ -298,8 +309,10 @@ def _of_amounts(result: xr.Dataset, unfamiliar: int) -> ResultSummary:
 def _of_actions(result: xr.Dataset, unfamiliar: int) -> ResultSummary:
     actions = result["action"].values
     chosen = positions(actions, result["decision"].values.ravel())
-    totals: dict[str, Any] = {"cases": np.bincount(chosen, minlength=len(actions))}
-    for name in (name for name in ("risk", "p_best") if name in result):
+    totals: dict[str, ArrayLike] = {"cases": np.bincount(chosen, minlength=len(actions))}
+    for name in ("risk", "p_best"):
+        if name not in result:
+            continue
         values = result[name].transpose(*result["decision"].dims, "action").values
         picked = values.reshape(-1, len(actions))[np.arange(len(chosen)), chosen]
         totals[name] = np.bincount(chosen, picked, len(actions))

@@ -1,7 +1,8 @@
-"""`risk_kernel.summarise` for two states and sure, finite costs.
+"""A faster `risk_kernel.summarise` for two states and fixed, finite costs.
 
-Every risk is then a line in one probability. The best action changes at a few points, so the draws
-need only be counted on each side of those, and not priced one by one.
+Every risk is then linear in one probability: `line` holds each action's intercept and slope. The
+best action changes only at the few points where two lines cross, so it is enough to count the draws
+between those points.
 """
 
 import numpy as np
@@ -13,13 +14,13 @@ from ..kernels.monte_carlo import spread_and_error
 from ..kernels.selection import row_quantiles
 from ..kernels.simd import DOUBLE_WIDTH
 from ..kernels.words import popcount
-from .risk_kernel import exact_mean, expect, first_least, level_ties, rounding
+from .risk_kernel import equalise_ties, exact_mean, expected_cost, first_least, rounding
 
 MOST_ACTIONS = 8  # the points grow as the square of the actions
 
 
 @kernel
-def summarise_lines(
+def summarise_two_states(
     probabilities: Floats,  # (case, 2, draw)
     costs: Floats,  # (case, action, 2, 1)
     precision: float,
@@ -33,53 +34,53 @@ def summarise_lines(
     probability: Floats,
 ) -> None:
     actions, draws = costs.shape[1], probabilities.shape[2]
-    slack, line, points = np.empty(actions), np.empty((actions, 2)), np.empty(actions**2 + 1)
-    work, held, ends = np.empty((1, draws), np.float32), np.empty(draws + DOUBLE_WIDTH), np.empty(2)
+    tolerance, line, points = np.empty(actions), np.empty((actions, 2)), np.empty(actions**2 + 1)
+    work, scratch, ends = (
+        np.empty((1, draws), np.float32),
+        np.empty(draws + DOUBLE_WIDTH),
+        np.empty(2),
+    )
     for case in range(len(best)):
         cost, means = costs[min(case, len(costs) - 1)], probability[case]
-        # The smaller probability has the more digits.
+        # Work with the smaller probability, which is held more precisely.
         rare = int(probabilities[case, 1, 0] < probabilities[case, 0, 0])
-        chance = probabilities[case, rare]
-        mean = exact_mean(chance)
+        p = probabilities[case, rare]
+        mean = exact_mean(p)
         means[rare], means[1 - rare] = mean, 1 - mean
         for action in range(actions):
-            expect(means.reshape(2, 1), cost[action], risk[case, action : action + 1])
-            slack[action] = rounding(means, cost[action], precision)
+            expected_cost(means.reshape(2, 1), cost[action], risk[case, action : action + 1])
+            tolerance[action] = rounding(means, cost[action], precision)
             line[action, 0] = cost[action, 1 - rare, 0]
             line[action, 1] = cost[action, rare, 0] - line[action, 0]
-        first = best[case] = first_least(risk[case], slack, -1)
-        second = first_least(risk[case], slack, first)
-        evpi[case] = _share_stretches(chance, mean, line, slack, first, points, p_best[case])
-        level_ties(risk[case], slack)
-        spread, error = _in_single_precision(chance, mean, work)
+        first = best[case] = first_least(risk[case], tolerance, -1)
+        second = first_least(risk[case], tolerance, first)
+        evpi[case] = _p_best_and_evpi(p, mean, line, tolerance, first, points, p_best[case])
+        equalise_ties(risk[case], tolerance)
+        spread, error = _in_single_precision(p, mean, work)
         margin_mcse[case] = abs(line[second, 1] - line[first, 1]) * error if second >= 0 else 0.0
-        row_quantiles(chance, tail, mean, spread, held, ends)
+        row_quantiles(p, tail, mean, spread, scratch, ends)
         for action in range(actions):
-            low, high = (
-                line[action, 0] + line[action, 1] * ends[0],
-                line[action, 0] + line[action, 1] * ends[1],
-            )
+            low = line[action, 0] + line[action, 1] * ends[0]
+            high = line[action, 0] + line[action, 1] * ends[1]
             risk_ci[case, action, 0], risk_ci[case, action, 1] = min(low, high), max(low, high)
 
 
 @kernel
-def _in_single_precision(
-    chance: Floats, mean: float, work: NDArray[np.float32]
-) -> tuple[float, float]:
+def _in_single_precision(p: Floats, mean: float, work: NDArray[np.float32]) -> tuple[float, float]:
     """Return `spread_and_error`, for which single precision is ample."""
     unit, centred = 1 / max(mean, 1e-300), work[0]
-    for draw in range(len(chance)):
-        centred[draw] = (chance[draw] - mean) * unit
+    for draw in range(len(p)):
+        centred[draw] = (p[draw] - mean) * unit
     spread, error = spread_and_error(work)
     return spread / unit, error / unit
 
 
 @kernel
-def _share_stretches(
-    chance: Floats,
+def _p_best_and_evpi(
+    p: Floats,
     mean: float,
     line: Floats,
-    slack: Floats,
+    tolerance: Floats,
     chosen: int,
     points: Floats,
     shares: Floats,
@@ -88,7 +89,7 @@ def _share_stretches(
     count = 0
     for one in range(len(line)):
         for other in range(len(line)):
-            gap = line[other, 0] - line[one, 0] + slack[one] + slack[other]
+            gap = line[other, 0] - line[one, 0] + tolerance[one] + tolerance[other]
             point = gap / (line[one, 1] - line[other, 1])
             if 0 < point < 1:
                 points[count] = point
@@ -100,12 +101,13 @@ def _share_stretches(
             at -= 1
     shares[:] = 0.0
     risks = np.empty(len(line))
-    draws, regret = len(chance), 0.0
+    draws, regret = len(p), 0.0
+    # Walk up the intervals between crossings. `left` draws, summing to `left_sum`, are uncounted.
     start, winners, left, left_sum = 0.0, 0, draws, mean * draws
     for at in range(count + 2):
-        following = _winners(line, slack, (start + points[at]) / 2, risks) if at <= count else 0
+        following = _winners(line, tolerance, (start + points[at]) / 2, risks) if at <= count else 0
         if winners and following != winners:
-            above, above_sum = _above(chance, start) if following else (0, 0.0)
+            above, above_sum = _above(p, start) if following else (0, 0.0)
             winner = chosen
             for action in range(len(line) - 1, -1, -1):
                 if winners >> action & 1:
@@ -120,12 +122,12 @@ def _share_stretches(
 
 
 @kernel
-def _winners(line: Floats, slack: Floats, chance: float, risks: Floats) -> int:
-    """Return a bit for each action that is least at this chance, to within rounding."""
+def _winners(line: Floats, tolerance: Floats, p: float, risks: Floats) -> int:
+    """Return a bit for each action that is least at the probability `p`, to within rounding."""
     for action in range(len(line)):
-        risks[action] = line[action, 0] + line[action, 1] * chance
-    first, winners = first_least(risks, slack, -1), 0
-    level_ties(risks, slack)
+        risks[action] = line[action, 0] + line[action, 1] * p
+    first, winners = first_least(risks, tolerance, -1), 0
+    equalise_ties(risks, tolerance)
     for action in range(len(line)):
         winners |= (risks[action] == risks[first]) << action
     return winners

@@ -1,7 +1,6 @@
 """Reading a test's likelihood, P(result | state), from a mapping or a DataArray."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -12,12 +11,15 @@ from ..core.labels import label_array, match, positions, require_distinct
 from ..core.probabilities import invalid_probabilities
 
 
-def read_likelihood(likelihood: Any, states: xr.DataArray) -> xr.DataArray:
+def read_likelihood(likelihood: object, states: xr.DataArray) -> xr.DataArray:
     """Return checked likelihoods over (result, state), with the states in this order."""
     if isinstance(likelihood, Mapping) and likelihood:
         likelihood = _from_mapping(likelihood, states)
-    labelled = isinstance(likelihood, xr.DataArray) and "state" in likelihood.indexes
-    if not labelled or likelihood.ndim != 2:
+    if (
+        not isinstance(likelihood, xr.DataArray)
+        or "state" not in likelihood.indexes
+        or likelihood.ndim != 2
+    ):
         raise ValueError(
             "The likelihood must be {state: {result: probability}}, or a DataArray over a labelled "
             "dim 'state' and a dim of the test's results."

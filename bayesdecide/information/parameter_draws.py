@@ -1,14 +1,14 @@
 """Draws of the losses and of the parameters behind them, matched draw by draw."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeGuard
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ..core.aliases import Floats
 from ..core.arrays import as_array
@@ -16,7 +16,7 @@ from ..core.errors import listing, plain
 from ..core.labels import locate, match, name_case
 from ..core.layouts import block_reader, coords_within, empty_layout
 from ..core.samples import SampleDims, find_sample_dims
-from ..core.tables import as_table, is_frame
+from ..core.tables import DataFrameLike, as_table, is_frame
 from ..decision.chains import require_mixed
 from ..decision.choices import as_losses
 from ..decision.pairing import price_losses
@@ -24,7 +24,7 @@ from ..decision.pricing import ListedPricing
 from ..decision.risk_kernel import first_least, rounding
 from ..kernels.compiling import kernel
 
-type ParameterDraws = Any  # a DataArray, Dataset, DataTree, mapping, data frame or array of draws
+type ParameterDraws = xr.DataArray | xr.DataTree | DataFrameLike | Mapping[Any, object] | ArrayLike
 
 FEWEST_DRAWS = 100
 _NUMBERS = ("boolean", "integer", "floating", "mixed-integer-float", "decimal")
@@ -177,12 +177,13 @@ def holds_several(parameters: ParameterDraws) -> bool:
     return isinstance(parameters, Mapping) or is_frame(parameters) or _is_list_of_arrays(parameters)
 
 
-def _is_list_of_arrays(parameters: ParameterDraws) -> bool:
-    listed = isinstance(parameters, list | tuple)
-    return listed and all(isinstance(item, xr.DataArray) for item in parameters)
+def _is_list_of_arrays(parameters: object) -> TypeGuard[Sequence[xr.DataArray]]:
+    if not isinstance(parameters, list | tuple):
+        return False
+    return all(isinstance(item, xr.DataArray) for item in parameters)
 
 
-def _by_name(parameters: ParameterDraws) -> Mapping[Any, object]:
+def _by_name(parameters: ParameterDraws | None) -> Mapping[Any, object]:
     if isinstance(parameters, xr.DataTree):
         return parameters.children.get("posterior", parameters).to_dataset()
     if is_frame(parameters):

@@ -1,6 +1,6 @@
 """The expected value of sample information (EVSI), and the best size of a study."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any, Literal
 
@@ -29,12 +29,12 @@ _LARGEST = 10**12
 
 def evsi(
     losses: Any,
-    parameters: ParameterDraws = None,
+    parameters: ParameterDraws | None = None,
     *,
     n: int | Sequence[int] | None = None,
     simulate: Simulate = None,
-    prior: Probabilities = None,
-    likelihood: Any = None,
+    prior: Probabilities | None = None,
+    likelihood: xr.DataArray | Mapping[Any, object] | None = None,
     seed: Seed = None,
     action_dim: Hashable = "action",
     sample_dims: SampleDims = None,
@@ -84,12 +84,11 @@ def evsi(
     >>> round(result.value.item(), 2), result.decision.to_series().to_dict()
     (0.54, {'+': 'treat', '-': 'wait'})
     """
-    of_test = [prior is not None, likelihood is not None]
-    of_study = [parameters is not None, n is not None or simulate is not None]
-    if all(of_test) and not any(of_study):
+    has_design = n is not None or simulate is not None
+    if prior is not None and likelihood is not None and parameters is None and not has_design:
         priced = price_states(prior, losses, None, sample_dims)
         return value_of_test(priced, read_likelihood(likelihood, priced.predictive.layout["state"]))
-    if any(of_test) or not all(of_study):
+    if prior is not None or likelihood is not None or parameters is None or not has_design:
         raise ValueError(
             "These arguments describe no one study. Call evsi(losses, p, n=100) for more tosses, "
             "evsi(losses, parameters, simulate=study, n=100) for a simulated study, or "

@@ -1,6 +1,6 @@
-"""Cells that cover a quantity's predictive distribution, and the nodes within each.
+"""Cells that cover a numeric outcome's predictive distribution, and the nodes within each.
 
-The support is mapped to the whole line, by a logarithm or a logit. There the cells are about a
+The support is mapped to the real line, by a logarithm or a logit. There the cells are about a
 fifth of a standard deviation wide at the centre, and grow outward to reach thousands of them.
 """
 
@@ -16,16 +16,16 @@ from ...core.aliases import Floats, Indexes
 from ...predictive import Distribution
 
 CELLS = 64
-NODES_A_CELL = (8, 64, 512)  # at each level
+NODES_A_CELL = (8, 64, 512)  # at each level of refinement
 _LOCATING_DRAWS = 32
 _ANY_SCALE = 2.0 ** np.arange(-60, 60, 2.5)
 _KNOWN_SCALE = 2.0 ** np.arange(-6, 4, 0.75)
 _NORMAL_SPREAD = 1.887  # a normal's sd over its geometric mean distance from the centre
 _LARGEST_COUNT = 2.0**48  # sums of a few are still exact
-_MOST_BEND = 4.0  # how far the log density may stray within a cell from that at its middle
+_MOST_LOG_CHANGE = 4.0  # how far the log density may stray within a cell from that at its middle
 
 
-def _middles(count: int) -> Floats:
+def _midpoints(count: int) -> Floats:
     return (np.arange(count) + 0.5) * 2 / count - 1
 
 
@@ -34,17 +34,18 @@ def _stretch(t: Floats) -> Floats:
     return 2 * np.sinh(3 * t + 5 * t**9)
 
 
-_WIDTHS = (_stretch(_middles(CELLS) + 1e-6) - _stretch(_middles(CELLS) - 1e-6)) / 1e-6 / CELLS
+_WIDTHS = (_stretch(_midpoints(CELLS) + 1e-6) - _stretch(_midpoints(CELLS) - 1e-6)) / 1e-6 / CELLS
 
 
 @dataclass(frozen=True)
 class Support:
-    """Each case's least and greatest outcome, as (case, 1), and the map from the line to those."""
+    """Each case's least and greatest outcome, as (case, 1), and the map from the real line."""
 
     low: Floats
     high: Floats
 
     def outcome(self, z: Floats) -> Floats:
+        """Map real numbers into the support: by exp if it has one end, and by expit if two."""
         y = np.array(z)
         below, above = np.isfinite(self.low[:, 0]), np.isfinite(self.high[:, 0])
         if (only := below & ~above).any():
@@ -84,7 +85,7 @@ class Grid:
 
     @classmethod
     def around(cls, distribution: Distribution, parameters: Sequence[Floats], count: int) -> Self:
-        """Centre and scale the cells, smoothly in the (case, draw) parameters."""
+        """Fit the cells to the predictive mean and spread, given (case, draw) parameters."""
         half = 0.5 * distribution.discrete  # an integer stands for the unit interval around it
         low, high = map(np.atleast_2d, distribution.support(*parameters))
         support = Support(
@@ -93,9 +94,10 @@ class Grid:
         )
         some = [x[:, :: max(x.shape[1] // _LOCATING_DRAWS, 1)] for x in parameters]
         centres = support.position(np.atleast_2d(distribution.centre(*some)))
+        # The scale of the noise comes from the first draw: a wide search, and then a narrow one.
         first = [x[:, :1] for x in parameters]
         noise = cls(distribution, support, centres[:, :1], np.ones((count, 1)))
-        noise = noise._located(first, _ANY_SCALE)._located(first, _KNOWN_SCALE)
+        noise = noise._recentred(first, _ANY_SCALE)._recentred(first, _KNOWN_SCALE)
         centre = noise.centre + (centres - centres[:, :1]).mean(axis=1, keepdims=True)
         scale = np.hypot(noise.scale, centres.std(axis=1, keepdims=True))
         return cls(distribution, support, centre, scale)
@@ -114,7 +116,7 @@ class Grid:
             # A middle between two integers goes down and up in turn, which leaves no bias.
             middles = (edges[:, :-1] + edges[:, 1:] - np.arange(CELLS) % 2) // 2
             return middles, np.diff(edges)
-        middles = self._at(_middles(CELLS))
+        middles = self._at(_midpoints(CELLS))
         widths = self.support.slope(middles) * self.scale * _WIDTHS
         # The outermost cells hold next to nothing, so they are free for the ends' own mass.
         for cell, end in self._atoms:
@@ -122,7 +124,7 @@ class Grid:
         return middles, np.where(np.isfinite(middles + widths), widths, 0.0)
 
     def nodes(self, masses: Floats, level: int) -> tuple[Floats, Floats, Floats]:
-        """Spread (case, cell) masses over nodes within the cells, by their neighbours' masses.
+        """Spread (case, cell) masses over nodes in the cells, interpolating between neighbours.
 
         Return the nodes, their weights, and the share of each cell's outcomes that they skip.
         """
@@ -135,9 +137,9 @@ class Grid:
             nodes = self._integer_edges[:, :-1, None] + np.floor(places)
             weights = shares * _interpolated(middles, masses / widths, nodes)
             return nodes, weights, 1 - used / widths[..., None]
-        fine = _middles(CELLS * size)
+        fine = _midpoints(CELLS * size)
         nodes, sampled = self._at(fine).reshape(-1, CELLS, size), np.ones((1, CELLS, 1))
-        weights = _interpolated(_middles(CELLS)[None], masses / size, fine.reshape(CELLS, size))
+        weights = _interpolated(_midpoints(CELLS)[None], masses / size, fine.reshape(CELLS, size))
         for cell, end in self._atoms:
             nodes[:, cell], weights[:, cell], sampled[:, cell] = end, masses[:, [cell]] / size, 0
         return nodes, weights, sampled
@@ -157,8 +159,8 @@ class Grid:
     def _at(self, t: Floats) -> Floats:
         return self.support.outcome(self.centre + self.scale * _stretch(t))
 
-    def _located(self, parameters: Sequence[Floats], distances: Floats) -> Self:
-        """Move to where one draw's mass lies, from its density at distances in equal ratios."""
+    def _recentred(self, parameters: Sequence[Floats], distances: Floats) -> Self:
+        """Estimate one draw's centre and scale, from its density at geometric `distances`."""
         offsets = self.scale * np.r_[-distances, distances]
         y = self.support.outcome(self.centre + offsets)
         logs = self.distribution.log_density(
@@ -175,9 +177,9 @@ def _interpolated(x: Floats, values: Floats, within: Floats) -> Floats:
     """Pass a parabola through the log of each (case, cell) value and its neighbours'."""
     values = values.clip(min=1e-300)
     slopes = np.pad(np.diff(np.log(values)) / np.diff(x), ((0, 0), (1, 1)), mode="edge")
-    gaps = np.pad(np.diff(x), ((0, 0), (1, 1)), mode="edge")
-    curvature = np.diff(slopes) / (gaps[:, :-1] + gaps[:, 1:])
-    slope = slopes[:, :-1] + curvature * gaps[:, :-1]
+    spacing = np.pad(np.diff(x), ((0, 0), (1, 1)), mode="edge")
+    curvature = np.diff(slopes) / (spacing[:, :-1] + spacing[:, 1:])
+    slope = slopes[:, :-1] + curvature * spacing[:, :-1]
     away = within - x[..., None]
-    bend = away * (slope[..., None] + away * curvature[..., None])
-    return values[..., None] * np.exp(bend.clip(-_MOST_BEND, _MOST_BEND))
+    log_change = away * (slope[..., None] + away * curvature[..., None])
+    return values[..., None] * np.exp(log_change.clip(-_MOST_LOG_CHANGE, _MOST_LOG_CHANGE))

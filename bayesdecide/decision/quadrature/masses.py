@@ -1,7 +1,8 @@
-"""The mass of each cell in each draw, without evaluating the density in every draw.
+"""The probability mass of each cell in each draw, without evaluating the density in every draw.
 
-A mass depends on the draw only through the distribution's few parameters, and smoothly. So it is
-interpolated between a few of their values, with more of those until the highest terms vanish.
+A mass is a smooth function of the distribution's few parameters, so Chebyshev polynomials in those
+interpolate it. The degree doubles until the highest terms are negligible. Cases for which that
+would save too little are evaluated directly.
 """
 
 import math
@@ -27,12 +28,12 @@ _FIRST_SIZE = 5
 _LAST_TERM = 5e-3  # its mass over all cells; the error is the next term, several times smaller
 _MOST_LOST = 0.02  # of a draw's mass, where the cells are too wide to resolve it
 _CACHED_POINTS = 2**10
-_LEAST_SAVING, _MOST_DRAWS = 6, 4000  # points are worth it if that many times fewer than the draws
+_LEAST_SAVING, _MOST_DRAWS = 6, 4000  # interpolate only if that takes a sixth of the evaluations
 
 
 @dataclass(frozen=True)
 class ParameterBox:
-    """A block's parameters as they were `given`, and as positions within each case's box.
+    """A block's parameters as they were `given`, and scaled to each case's bounding box.
 
     The arrays are those of `chebyshev.enclose`. `weights` are the (case, draw) ones, if any.
     """
@@ -50,13 +51,9 @@ class ParameterBox:
         positions = np.empty((cases, axes, chebyshev.padded_length(draws)), np.float32)
         centres, spans = np.empty((cases, axes)), np.zeros((cases, axes, axes))
         for axis, values in enumerate(given):
-            values = np.require(
-                np.broadcast_to(values, (len(values), draws))
-                if values.shape[1] < draws
-                else values,
-                float,
-                ["C", "W"],
-            )
+            if values.shape[1] < draws:
+                values = np.broadcast_to(values, (len(values), draws))
+            values = np.require(values, float, ["C", "W"])
             chebyshev.enclose(values, axis, positions, centres, spans)
         return cls(given, weights, draws, positions, centres, spans)
 
@@ -86,7 +83,7 @@ class Masses(ABC):
         """
 
 
-class Interpolated(Masses):
+class InterpolatedMasses(Masses):
     """Masses as (case, polynomial, cell) coefficients."""
 
     def __init__(
@@ -101,16 +98,15 @@ class Interpolated(Masses):
         self.mean = np.vecmat(self.polynomials, terms)
 
     def weigh(self, values: Floats, mean: Floats, at: Indexes) -> Floats:
-        sums = values @ (self.terms if len(at) == len(self.terms) else self.terms[at]).swapaxes(
-            1, 2
-        )
+        terms = self.terms if len(at) == len(self.terms) else self.terms[at]
+        sums = values @ terms.swapaxes(1, 2)
         sums[..., 0] += mean - np.matvec(sums, self.polynomials[at])
         found = np.empty((*mean.shape, self.parameters.draws))
         chebyshev.evaluate(self.parameters.positions, self.cases[at], self.sizes, sums, found)
         return found
 
 
-class Direct(Masses):
+class DirectMasses(Masses):
     """Masses that are evaluated in every draw, and again for each use, to spare memory."""
 
     def __init__(self, parameters: ParameterBox, cases: Indexes, function: MassFunction) -> None:
@@ -152,22 +148,22 @@ def grouped_masses(function: MassFunction, parameters: ParameterBox) -> Iterator
         if not sizes or _LEAST_SAVING * math.prod(sizes) > min(parameters.draws, _MOST_DRAWS):
             direct += cases.tolist()
             continue
-        points = parameters.centres[cases, :, None] + parameters.spans[cases] @ chebyshev.points(
-            sizes
-        )
+        offsets = parameters.spans[cases] @ chebyshev.points(sizes)
+        points = parameters.centres[cases, :, None] + offsets
         pieces = row_blocks(len(cases), _CACHED_POINTS // points.shape[2])
         values = (_evaluated(function, cases[at], points[at]) for at in pieces)
         found = [(chebyshev.transform(sizes) @ masses, _resolved(masses)) for masses in values]
-        terms, whole = map(np.concatenate, zip(*found, strict=True))
-        short = _last_terms(terms, sizes) > _LAST_TERM
-        if (done := whole & ~short.any(axis=1)).any():
-            yield Interpolated(parameters, cases[done], terms[done], np.array(sizes))
-        direct += cases[~whole].tolist()
-        grown = np.where(short, 2 * np.array(sizes) - 1, sizes)[whole & ~done]
-        for case, more in zip(cases[whole & ~done].tolist(), grown.tolist(), strict=True):
+        terms, resolved = map(np.concatenate, zip(*found, strict=True))
+        too_coarse = _last_terms(terms, sizes) > _LAST_TERM
+        done = resolved & ~too_coarse.any(axis=1)
+        if done.any():
+            yield InterpolatedMasses(parameters, cases[done], terms[done], np.array(sizes))
+        direct += cases[~resolved].tolist()
+        grown = np.where(too_coarse, 2 * np.array(sizes) - 1, sizes)[resolved & ~done]
+        for case, more in zip(cases[resolved & ~done].tolist(), grown.tolist(), strict=True):
             waiting[tuple(more)].append(case)
     if direct:
-        yield Direct(parameters, np.sort(direct), function)
+        yield DirectMasses(parameters, np.sort(direct), function)
 
 
 def _evaluated(function: MassFunction, cases: Indexes, points: Floats) -> Floats:
@@ -184,4 +180,5 @@ def _last_terms(terms: Floats, sizes: tuple[int, ...]) -> Floats:
 
 
 def _resolved(values: Floats) -> NDArray[np.bool_]:
+    """Tell the cases whose (case, point, cell) masses sum to about 1 over the cells."""
     return abs(values.sum(axis=2) - 1).mean(axis=1) < _MOST_LOST

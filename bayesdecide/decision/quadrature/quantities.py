@@ -1,4 +1,4 @@
-"""Rules for a quantity of any distribution: from its density, or failing that by simulation."""
+"""Quadrature rules for a numeric outcome: from its density, or failing that by simulation."""
 
 import math
 from collections.abc import Sequence
@@ -10,12 +10,12 @@ from ...core.aliases import Floats, Indexes
 from ...core.samples import keyed_rng
 from ...predictive import Predictive, QuantityPredictive, StatePredictive
 from .grid import CELLS, NODES_A_CELL, Grid
-from .masses import Direct, Masses, ParameterBox, grouped_masses
+from .masses import DirectMasses, Masses, ParameterBox, grouped_masses
 from .rules import Outcomes, QuadratureRule, StateOutcomes
 
-# The cells' own error adds mass, on a skewed outcome. A lack of it may be a part that they miss.
+# The midpoint rule overshoots on a skewed outcome, but a total under 1 may mean a missed mode.
 _LEAST_MASS, _MOST_MASS = 1 - 2e-4, 1 + 1e-3
-_NEGLIGIBLE = 1e-10  # a cell's mass, beyond which a loss need not even be defined
+_NEGLIGIBLE = 1e-10  # cells of less mass are dropped, so a loss need not be defined there
 _SIMULATED = 2**15  # outcomes for a case
 
 
@@ -40,9 +40,9 @@ def mean_draws(predictive: QuantityPredictive, rows: slice) -> Floats:
 class QuantityOutcomes(Outcomes):
     """Cells over each case's predictive distribution, and their masses in every draw.
 
-    The cells are a grid, if the density over that adds up to 1. Where it does not, as with a
-    narrow spike, or far less noise than doubt about the parameters, they are runs of simulated
-    outcomes.
+    The cells are a grid if the density sums to 1 over it. That fails for a narrow spike, or when
+    the noise is far smaller than the uncertainty in the parameters. The cells are then strata of
+    simulated outcomes.
     """
 
     def __init__(self, predictive: QuantityPredictive, rows: slice, weights: Floats | None) -> None:
@@ -64,7 +64,7 @@ class QuantityOutcomes(Outcomes):
             for case in np.flatnonzero(lost).tolist():
                 self.simulated[case] = self._simulate(case, predictive.name_case(rows.start + case))
         if lost.any():
-            self._keep(Direct(self.parameters, np.flatnonzero(lost), self._simulated_masses))
+            self._keep(DirectMasses(self.parameters, np.flatnonzero(lost), self._simulated_masses))
 
     def rule(self, cases: Indexes, level: int = 0) -> QuadratureRule:
         with np.errstate(all="ignore"):
@@ -80,6 +80,7 @@ class QuantityOutcomes(Outcomes):
             nodes[at], weights[at] = _strata(self.simulated[cases[at]], nodes.shape[1])
             noise[at] = len(self.simulated[cases[at]]) ** -0.5
         weights /= weights.sum(axis=1, keepdims=True)
+        # Move nodes of no weight to where the loss is sure to be defined.
         likeliest = np.take_along_axis(nodes, weights.argmax(axis=1, keepdims=True), axis=1)
         nodes = np.where(weights > 0, nodes, likeliest)
         return QuadratureRule(
@@ -125,10 +126,9 @@ class QuantityOutcomes(Outcomes):
         size = draws * math.ceil(_SIMULATED / draws)
         shares = np.full(draws, 1 / draws) if self.weights is None else self.weights[case]
         picks = np.searchsorted(shares.cumsum(), (np.arange(size) + 0.5) / size).clip(max=draws - 1)
+        parameters = self.parameters.of_cases(np.array([case]))[0][:, picks]
         outcomes = None
-        if not np.isnan(
-            parameters := self.parameters.of_cases(np.array([case]))[0][:, picks]
-        ).any():
+        if not np.isnan(parameters).any():
             outcomes = np.sort(self.distribution.draw(keyed_rng(0, "nodes"), size, *parameters))
         if outcomes is None or not np.isfinite(outcomes).all():
             raise ValueError(
@@ -157,7 +157,7 @@ def _alternation(size: int) -> Floats:
 
 
 def _strata(ordered: Floats, count: int) -> tuple[Floats, Floats]:
-    """Return the middles and shares of runs of sorted outcomes, which shorten towards the tails."""
+    """Return the medians and weights of strata of sorted outcomes, narrower in the tails."""
     edges = np.round(len(ordered) * np.sin(np.linspace(0, np.pi / 2, count + 1)) ** 2).astype(int)
     middles = ((edges[:-1] + edges[1:]) // 2).clip(max=len(ordered) - 1)
     return ordered[middles], np.diff(edges) / len(ordered)

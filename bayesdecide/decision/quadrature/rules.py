@@ -1,4 +1,4 @@
-"""Weighted outcomes that stand for each case's predictive distribution."""
+"""Quadrature rules: weighted nodes that stand for each case's predictive distribution."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -13,12 +13,12 @@ from ...core.aliases import Floats, Indexes
 from ...core.blocks import row_blocks
 from ..risk_kernel import exact_means
 
-# From (case, amount) amounts of some cases, and their positions in rising order, to the losses of
-# successive amounts. The first three come together unless the amount changes the outcome.
+# Takes (case, amount) amounts and the cases' sorted positions, and yields the losses a few amounts
+# at a time. The first item holds at least three, unless the amount changes the outcome.
 type Objective = Callable[[Floats, Indexes], Iterable["Losses"]]
 
 LEVELS = 3
-_RARE = 5e-7  # shared among the nodes: about the last factor of 100 in chance that a rule covers
+_RARE = 5e-7  # a node is in the far tail if its weight is under this over the number of nodes
 _CACHED_VALUES = 2**16
 _TOLERANCE = 2e-3  # of the loss's sd; simulating an outcome for each of 4,000 draws errs by 16e-3
 
@@ -43,8 +43,8 @@ class Outcomes(ABC):
 class QuadratureRule:
     """A quadrature rule for each of some `cases` of a block, as (case, node) arrays.
 
-    `alternating` holds the weights with every other sign changed, where the nodes only sample a
-    continuum. `noise` is 1 / sqrt(n) for a case whose nodes come from n simulated outcomes.
+    `alternating` holds the weights with alternate signs, to estimate the error of a rule that is
+    not exact. `noise` is 1 / sqrt(n) for a case whose nodes come from n simulated outcomes.
     """
 
     outcomes: Outcomes
@@ -119,21 +119,22 @@ class Losses:
             return Losses(self.rule, self.values - other.values)
 
     @property
-    def hangs_on_tails(self) -> NDArray[np.bool_]:
-        """Whether the rule's least likely outcomes move the mean, as those left out would too."""
+    def depends_on_tails(self) -> NDArray[np.bool_]:
+        """Whether the far tails move the mean, so that those beyond the rule would too."""
         weights = self.rule.weights[:, None]
         if self.rule.alternating is None:
             return np.zeros(self.mean.shape, dtype=bool)
         sizes, rare = abs(self._centred), weights < _RARE / weights.shape[2]
-        return np.vecdot(sizes, weights * rare) > 0.01 * (
-            abs(self.mean) + np.vecdot(sizes, weights)
-        )
+        scale = abs(self.mean) + np.vecdot(sizes, weights)
+        return np.vecdot(sizes, weights * rare) > 0.01 * scale
 
     @cached_property
     def _centred(self) -> Floats:
         with np.errstate(invalid="ignore"):
             centred = self.values - self.mean[..., None]
-            return centred if np.isfinite(centred.sum()) else np.nan_to_num(centred, True, 0, 0, 0)
+            if np.isfinite(centred.sum()):
+                return centred
+            return np.nan_to_num(centred, nan=0, posinf=0, neginf=0)
 
 
 def by_amounts(
@@ -154,13 +155,14 @@ def refined(
 ) -> list[NDArray[Any]]:
     """Run ``work(cases, level)``, and again on finer rules for the cases that need them.
 
-    It returns arrays with a row for each case, the rule's error, and the loss's sd. A smooth loss
-    or one with kinks passes at once; one that jumps needs many more nodes.
+    `work` returns arrays with a row for each case, the quadrature error, and the loss's sd. A
+    continuous loss passes at once; a discontinuous one needs many more nodes.
     """
     cases = np.arange(count)
     results, error, sd = work(cases, 0)
     for level in range(1, LEVELS):
-        if not len(cases := cases[(error > _TOLERANCE * sd) & (sd > 0)]):
+        cases = cases[(error > _TOLERANCE * sd) & (sd > 0)]
+        if not len(cases):
             break
         finer, error, sd = work(cases, level)
         for result, values in zip(results, finer, strict=True):
