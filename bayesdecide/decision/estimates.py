@@ -115,7 +115,7 @@ def estimate(
 def _checked_draws(draws: Any, sample_dims: SampleDims) -> tuple[xr.DataArray, list[Hashable]]:
     if is_frame(draws) or isinstance(draws, Mapping):
         raise ValueError(
-            f"The draws are a {type(draws).__name__}, which may hold several variables. Select "
+            f"The draws are a {type(draws).__name__}, which may hold several quantities. Select "
             "one, or give a DataArray whose other dims tell them apart."
         )
     draws = as_array(as_draws(draws, "draws"), "the draws", "sample")

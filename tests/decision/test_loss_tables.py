@@ -82,7 +82,7 @@ def test_unfamiliar_cases_are_never_refused_by_a_guess(fit):
     assert (fit.decide(odd, refusing, **options | {"actions": declared}).decision == "reject").all()
 
 
-def test_a_quantity_s_refusal_is_an_ordinary_action():
+def test_a_refusal_on_a_numeric_outcome_is_an_ordinary_action():
     past = pd.DataFrame({"y": np.random.default_rng(0).normal(size=50)})
     fit = bd.fit(past, "y", model="regression", seed=1)
     for slope, winner in [(1, "take"), (0, "reject")]:

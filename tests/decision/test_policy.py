@@ -114,7 +114,7 @@ def test_a_book_of_prices_has_the_predictive_mean_and_variance(sales, options):
     variance = expected.var() + 30 * 30**2 * sales.idata.posterior["variance"].mean()
     assert_allclose(books.expected_total.sel(policy="fifty"), expected, rtol=1e-4)
     assert books.sd.sel(policy="fifty") == pytest.approx(np.sqrt(variance.item()), rel=0.04)
-    assert xr.corr(*books.total.T) > 0.95  # the same luck
+    assert xr.corr(*books.total.T) > 0.95  # common random numbers
     decided = sales.decide(new, revenue, do="price", **options).risk
     assert_allclose(books.risk[0], decided.min(decided.dims[1:]).sum())
 
@@ -191,7 +191,7 @@ def test_a_case_is_unfamiliar_at_the_amount_chosen():
     assert not near.unfamiliar.any()
 
 
-def test_the_deeper_of_two_dips_wins(sales):
+def test_the_lower_of_two_local_minima_wins(sales):
     def loss(y, a):
         return 0 * y + np.minimum((a - 12.5) ** 2 + 1e-3, (a - 81) ** 2)
 
