@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from .. import losses
 from ..core.aliases import Floats, Indexes
@@ -18,7 +18,7 @@ from ..core.labels import match, name_case
 from ..core.tables import require_columns
 from ..losses.of_points import SHAPES
 
-type Function = Callable[..., ArrayLike]
+type Function = Callable[..., Any]
 
 _MISUSE = TypeError, ValueError, AttributeError, IndexError  # from arguments of another kind
 

@@ -18,7 +18,7 @@ from ..core.samples import SampleDims
 from ..kernels.compiling import kernel
 from .pairing import price_states
 from .probabilities import chunked_cases
-from .risk_kernel import expect, first_least, level_ties, rounding
+from .risk_kernel import equalise_ties, expected_cost, first_least, rounding
 from .state_pricing import StatePricing
 
 
@@ -79,7 +79,7 @@ def bayes_actions(probabilities: Floats, costs: Floats, precision: float) -> Bay
 def require_allowed(pricing: StatePricing, rows: slice, found: BayesActions) -> None:
     """Raise if every action is forbidden for one of these cases."""
     if found.least.max() == np.inf:
-        pricing.require_open(np.isinf(found.risks.T), rows.start)
+        pricing.require_some_action(np.isinf(found.risks.T), rows.start)
 
 
 @kernel
@@ -97,7 +97,7 @@ def _choose(
     best[:], least[:] = 0, np.inf
     for action in range(len(costs)):
         own = risks[action]
-        expect(probabilities, costs[action], own)
+        expected_cost(probabilities, costs[action], own)
         if costs.shape[2] > 1:
             _keep_constant_costs(costs[action], own)
         for case in range(cases):
@@ -106,15 +106,15 @@ def _choose(
             least[case] = min(own[case], least[case])
     # Only a case whose two least risks are this near can be a tie to within rounding.
     near = 4 * rounding(np.ones(states), np.full((states, 1), largest), precision)
-    slack = np.empty(len(costs))
+    tolerance = np.empty(len(costs))
     for case in range(cases):
         if runner_up[case] - least[case] <= near:
             at = min(case, costs.shape[2] - 1)
             for action in range(len(costs)):
                 cost = costs[action, :, at : at + 1]
-                slack[action] = rounding(probabilities[:, case], cost, precision)
-            best[case] = first_least(risks[:, case], slack, -1)
-            level_ties(risks[:, case], slack)
+                tolerance[action] = rounding(probabilities[:, case], cost, precision)
+            best[case] = first_least(risks[:, case], tolerance, -1)
+            equalise_ties(risks[:, case], tolerance)
             least[case] = risks[best[case], case]
 
 
