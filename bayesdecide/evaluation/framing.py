@@ -79,7 +79,7 @@ def frame_task(fit: Fit, data: Table, policy: Policy) -> Task:
     else:
         outcome = np.zeros(table.sizes["obs"])
         if fit.kind == "quantity":
-            outcome = target_values(table, fit.target, allow_gaps=True)
+            outcome = target_values(table, fit.target, allow_missing=True)
         known = ~np.isnan(outcome)
     policy = policy_of_rows(policy, table["obs"], known)
     scored = table if known.all() else table.isel(obs=known)

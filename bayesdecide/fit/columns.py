@@ -96,7 +96,7 @@ class Column:
             _refuse_identifiers(column.name, len(distinct), rows - missing)
             levels = sorted_labels(distinct)
         else:
-            numbers = quantities(column, kind)
+            numbers = as_floats(column, kind)
             present = numbers
             if (empty := np.isnan(numbers)).any():
                 present, target = numbers[~empty], None if target is None else target[~empty]
@@ -123,7 +123,7 @@ class Column:
     def read(self, column: xr.DataArray) -> Values:
         """Check new values, and find those that are unlike any in training."""
         if self.kind != "label":
-            numbers = quantities(column, self.kind)
+            numbers = as_floats(column, self.kind)
             if self.levels is None:
                 return self._read_numbers(numbers)
             column = column.copy(data=_onto_levels(numbers, self.levels))
@@ -207,7 +207,9 @@ def flag_unfamiliar(
         if column.unseen:
             flagged |= column.unfamiliar() >= 0
             labels = [label for label in column.unseen if label is not None]
-            parts = [listing(labels, most=5)] * bool(labels) + ["a gap"] * (None in column.unseen)
+            parts = [listing(labels, most=5)] * bool(labels) + ["a missing value"] * (
+                None in column.unseen
+            )
             found.append(f"{' and '.join(parts)} in {name!r}")
         if column.usual_missing is not None:
             leaps.append(f"{name!r} ({100 * column.usual_missing:.2g}% in training)")
@@ -286,7 +288,7 @@ def kind_of(column: xr.DataArray) -> str:
     return {"M": "date", "m": "duration"}.get(column.dtype.kind, "label")
 
 
-def quantities(column: xr.DataArray, kind: str = "number") -> Floats:
+def as_floats(column: xr.DataArray, kind: str = "number") -> Floats:
     """Return a column as finite floats or NaN. Durations become days, and dates days since 1970."""
     values = column.values
     if kind != "number" and kind_of(column) == kind:

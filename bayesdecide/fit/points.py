@@ -15,7 +15,7 @@ from ..core.aliases import Floats
 from ..core.errors import listing
 from ..core.labels import position, whole
 from ..core.tables import Table, as_table
-from .columns import Column, flag_unfamiliar, quantities, read_columns
+from .columns import Column, as_floats, flag_unfamiliar, read_columns
 from .terms import Spikes
 
 
@@ -53,7 +53,7 @@ class Characteristic:
         A category has a ``level`` row for each of the column's levels, then ``unseen``. A quantity
         has ``knot`` rows, then ``exact`` ones, any ``slope``, and ``missing``.
     values : list
-        Labels, or numbers as `quantities` gives them. That of a ``slope`` is its step.
+        Labels, or numbers as `as_floats` gives them. That of a ``slope`` is its step.
     points : array
         Points, or log odds before scaling.
     counts : array, optional
@@ -83,7 +83,7 @@ class Characteristic:
         if self.column.levels is not None:
             codes = self.column.read(column).data
             return np.where(codes < 0, last, codes)
-        numbers, knots = quantities(column, self.column.kind), np.array(self.rows_of("knot")[0])
+        numbers, knots = as_floats(column, self.column.kind), np.array(self.rows_of("knot")[0])
         rows = np.searchsorted(knots[1:] / 2 + knots[:-1] / 2, numbers, "right")
         if exact := self.rows_of("exact")[0]:
             ((nearest, found),) = Spikes(exact).entries(numbers)
@@ -95,7 +95,7 @@ class Characteristic:
         rows = self.locate(column)
         if self.column.levels is not None:
             return self.points[rows]
-        numbers, (knots, points) = quantities(column, self.column.kind), self.rows_of("knot")
+        numbers, (knots, points) = as_floats(column, self.column.kind), self.rows_of("knot")
         beyond = (numbers - numbers.clip(knots[0], knots[-1])) * self.slope
         curve = np.interp(numbers, knots, points) + beyond
         return np.where(rows < len(knots), curve, self.points[rows])

@@ -77,7 +77,7 @@ class _Database:
         return cls(name, _SECONDS[durations] / 86_400)
 
     def quantity(self, name: Hashable, kind: str) -> tuple[Node, Node]:
-        """Return a column as `columns.quantities` reads it, and the test that it can be so read."""
+        """Return a column as `columns.as_floats` reads it, and the test that it can be so read."""
         column = _column(name)
         number: Node = exp.cast(column, "double")
         # SQLite takes any text for 0.

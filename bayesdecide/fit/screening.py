@@ -19,11 +19,11 @@ from ..core.tables import CATEGORICAL, is_numeric
 from .columns import (
     MAX_LEVELS,
     Column,
+    as_floats,
     column_of,
     factorize,
     kind_of,
     nearly_all_distinct,
-    quantities,
 )
 from .names import hint
 from .training import Training
@@ -257,7 +257,7 @@ def _holds_codes(training: Training, sample: xr.DataArray) -> bool:
     named = word == "code"
     if not named and np.median(np.diff(distinct)) > 2:
         return False
-    x, y = quantities(training.table[sample.name].compute()), _responses(training)
+    x, y = as_floats(training.table[sample.name].compute()), _responses(training)
 
     def jumps(rows: Any) -> bool:
         known = np.isfinite(x[rows]) & np.isfinite(y[:, rows]).all(axis=0)
@@ -307,7 +307,7 @@ def _bins(column: xr.DataArray) -> NDArray[np.intp]:
     """Number the labels, or runs of about 1% of the values. Equal values stay together."""
     if (kind := kind_of(column)) == "label":
         return factorize(column)[0] + 1
-    values = quantities(column, kind)
+    values = as_floats(column, kind)
     ordered = np.sort(values)
     edges = np.arange(0, len(values) - 1, max(10, len(values) // 100))
     # A value that repeats gets a bin to itself, so that it is not mixed with its neighbours.

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..core.aliases import Floats
 from ..core.labels import spelling
-from .columns import column_of, factorize, kind_of, quantities, read_labels
+from .columns import as_floats, column_of, factorize, kind_of, read_labels
 
 _FEW_VALUES = 20
 _CHANCES = np.array([0, 0.005, 0.01, *np.arange(1, 20) / 20, 0.99, 0.995, 1])
@@ -44,7 +44,7 @@ class Margin:
             codes, values = factorize(column)
             counts = np.bincount(codes[codes >= 0], minlength=len(values))
         else:
-            numbers = quantities(column, kind)
+            numbers = as_floats(column, kind)
             numbers = numbers[~np.isnan(numbers)]
             distinct, counts = np.unique(numbers, return_counts=True)
             values = distinct.tolist() if len(distinct) <= _FEW_VALUES else []
@@ -66,7 +66,7 @@ class Margin:
             codes = read_labels(column, [*self.values, None]).data.astype(np.intp)
             known = len(self.values)
             return np.select([codes < 0, codes == known], [known, known + 1], codes)
-        numbers = quantities(column, self.kind)
+        numbers = as_floats(column, self.kind)
         return np.where(np.isnan(numbers), self.count - 1, np.searchsorted(self.edges, numbers))
 
     def bins(self, column: xr.DataArray, weights: Floats | None = None) -> NDArray[Any]:
@@ -158,7 +158,7 @@ def fingerprint(table: xr.Dataset) -> str:
             values, labels = factorize(column.compute())
             digest.update(json.dumps([spelling(label) for label in labels]).encode())
         else:
-            values = column.values if kind == "number" else quantities(column.compute(), kind)
+            values = column.values if kind == "number" else as_floats(column.compute(), kind)
         # Zero has two bit patterns, and NaN many.
         digest.update(np.where(np.isnan(values), np.nan, values + 0.0).astype("<f8").tobytes())
     return digest.hexdigest()

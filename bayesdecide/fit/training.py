@@ -14,7 +14,7 @@ from ..core.errors import LimitError, listing
 from ..core.labels import require_distinct, sorted_labels
 from ..core.partitions import no_rows
 from ..core.tables import Table, as_table, copy_table, require_columns, with_settled_kinds
-from .columns import column_of, factorize, quantities, read_labels
+from .columns import as_floats, column_of, factorize, read_labels
 from .copies import copy_groups
 from .priors import prior_rates
 from .summaries import Margin, coarsened, fingerprint
@@ -315,11 +315,11 @@ def column_names(given: Any) -> list[Any]:
     return [] if given is None else [given] if np.isscalar(given) else list(given)
 
 
-def target_values(table: xr.Dataset, target: Hashable, *, allow_gaps: bool = False) -> Floats:
+def target_values(table: xr.Dataset, target: Hashable, *, allow_missing: bool = False) -> Floats:
     """Return a table's numeric target."""
     require_columns(table, [target], "as the target")
-    y = quantities(table[target])
-    if not allow_gaps and (gaps := np.isnan(y)).any():
+    y = as_floats(table[target])
+    if not allow_missing and (gaps := np.isnan(y)).any():
         raise ValueError(
             f"{gaps.sum():,} rows have no value in the target {target!r}: obs "
             f"{listing(table['obs'].values[gaps], most=5)}. Drop them."
@@ -329,7 +329,7 @@ def target_values(table: xr.Dataset, target: Hashable, *, allow_gaps: bool = Fal
 
 def case_weights(table: xr.Dataset, name: Hashable) -> Floats:
     """Return a table's column of sampling weights."""
-    weights = quantities(column_of(table, name, load=True))
+    weights = as_floats(column_of(table, name, load=True))
     if (wrong := ~(weights >= 0)).any():
         raise ValueError(
             f"{wrong.sum():,} rows have a negative or no value in the weights {name!r}: obs "

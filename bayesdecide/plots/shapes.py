@@ -12,7 +12,7 @@ from ..core.aliases import Floats
 from ..core.errors import UnfamiliarWarning
 from ..families.flexible.fitted import FlexibleFit
 from ..families.scorecard.family import Scorecard
-from ..fit.columns import kind_of, quantities
+from ..fit.columns import as_floats, kind_of
 from ..fit.fitted import Fit
 from ..fit.summaries import Margin
 from ..fit.terms import Spikes
@@ -224,7 +224,7 @@ def _number_axis(panel: Panel, grid: FeatureGrid, narrow: bool) -> tuple[Floats,
     """Tick a numeric axis. Return its values, and one beyond them if any are missing."""
     scale, values = panel.scale("x", grid.scale), grid.values[np.array(grid.kinds) != "missing"]
     column = xr.DataArray(values)
-    x = quantities(column, kind_of(column))
+    x = as_floats(column, kind_of(column))
     low, high, has_missing = x.min(), x.max(), len(x) < len(grid.kinds)
     if values.dtype.kind == "M":
         ends = [x.argmin(), abs(x - x.mean()).argmin(), x.argmax()]

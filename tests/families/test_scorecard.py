@@ -66,9 +66,9 @@ def test_probabilities_follow_from_the_labelled_coefficients():
     ("column", "value", "named"),
     [
         ("housing", "free", "'free'.* in 'housing'"),
-        ("housing", None, "a gap in 'housing'"),
-        ("housing", " ", "a gap in 'housing'"),
-        ("income", np.nan, "a gap in 'income'"),
+        ("housing", None, "a missing value in 'housing'"),
+        ("housing", " ", "a missing value in 'housing'"),
+        ("income", np.nan, "a missing value in 'income'"),
     ],
 )
 def test_unseen_values_come_from_the_prior(fit, loans, column, value, named):

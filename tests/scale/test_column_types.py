@@ -15,7 +15,7 @@ import xarray as xr
 import bayesdecide as bd
 from bayesdecide.core.partitions import chunked_variable, shared
 from bayesdecide.core.tables import as_table, with_settled_kinds
-from bayesdecide.fit.columns import kind_of, quantities
+from bayesdecide.fit.columns import as_floats, kind_of
 
 DAY, NOON = dt.date(1970, 1, 11), dt.datetime(1970, 1, 2, 12)
 TOKYO = NOON.replace(tzinfo=dt.timezone(dt.timedelta(hours=9)))
@@ -63,7 +63,7 @@ def test_every_type_keeps_its_kind_and_values(route, gaps, tmp_path):
     table = with_settled_kinds(as_table(ROUTES[route](tmp_path / "a.parquet")))
     assert {name: kind_of(x) for name, x in table.items()} == {n: t[2] for n, t in TYPES.items()}
     for name, (*_, kind, expected) in TYPES.items():
-        values = table[name].values if kind == "label" else quantities(table[name], kind)
+        values = table[name].values if kind == "label" else as_floats(table[name], kind)
         assert pd.isna(values).tolist() == gaps.tolist(), name
         assert values[~gaps].tolist() == [expected] * (~gaps).sum(), name
 

@@ -11,7 +11,7 @@ import xarray as xr
 from ...core.aliases import Floats
 from ...core.errors import listing, warn
 from ...core.labels import position
-from ...fit.columns import Column, kind_of, quantities
+from ...fit.columns import Column, as_floats, kind_of
 from ...fit.extents import Extent
 from ...fit.terms import Curve, Line, Shape, without_codes
 from ...fit.training import Training, column_names
@@ -104,7 +104,7 @@ def _with_codes(values: xr.DataArray, codes: list[float]) -> Column:
             f"special is for codes among numbers, but {values.name!r} holds {kind}s. Each label "
             "has an effect of its own already; for a date that is a code, add a column of flags."
         )
-    numbers = quantities(values)
+    numbers = as_floats(values)
     # A code of a column in single precision is the number nearest to it there.
     if values.dtype == np.float32:
         codes = sorted(set(np.array(codes, np.float32).astype(float).tolist()))

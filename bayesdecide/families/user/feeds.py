@@ -17,9 +17,9 @@ from ...core.errors import listing, plain
 from ...fit.columns import (
     Column,
     Values,
+    as_floats,
     factorize,
     kind_of,
-    quantities,
     read_labels,
 )
 from ...fit.extents import Extent
@@ -141,12 +141,12 @@ def kind_for(column: xr.DataArray) -> str:
 def numbers_of(column: xr.DataArray, kind: str) -> Floats:
     """Return a column as floats. Booleans may come as text, or as any number."""
     if kind != "boolean":
-        return quantities(column, kind)
+        return as_floats(column, kind)
     if column.dtype == object:
         values = read_labels(column, [False, True])
         if set(values.unseen) <= {None}:
             return np.where(values.data < 0, np.nan, values.data)
-    return quantities(column)
+    return as_floats(column)
 
 
 def coding_of(column: xr.DataArray, fed: Array) -> tuple[list[Any], Array]:

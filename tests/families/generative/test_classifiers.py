@@ -86,7 +86,7 @@ def test_few_features_and_no_cases(simulate, model, features):
 
 def test_a_case_of_gaps_alone_gets_the_prior(simulate):
     fit = bd.fit(simulate(60), "y", model="qda", seed=1)
-    with pytest.warns(bd.UnfamiliarWarning, match="a gap in 'a'.*integrated out"):
+    with pytest.warns(bd.UnfamiliarWarning, match="a missing value in 'a'.*integrated out"):
         found = fit.predict(simulate(1, gaps=1)).isel(obs=0)
     assert_allclose(found, fit.prior())
 
