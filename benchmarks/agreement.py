@@ -19,6 +19,15 @@ def assert_close(found: Any, expected: Any, *, rtol: float = 1e-6, atol: float =
     np.testing.assert_allclose(found, expected, rtol=rtol, atol=atol, equal_nan=False)
 
 
+def assert_same_variables(found: xr.Dataset, expected: dict[str, Any], rtol: float = 1e-6) -> None:
+    """Compare some variables of a result: labels exactly, and numbers to rounding."""
+    for name, values in expected.items():
+        if np.asarray(values).dtype.kind == "f":
+            assert_close(found[name].values.astype(float), values, rtol=rtol)
+        else:
+            np.testing.assert_array_equal(found[name].values, values, name)
+
+
 def assert_same_table(found: Any, expected: Any) -> None:
     """Compare every cell of two tables, each a data frame, a Dataset or an Arrow table."""
     frames = []

@@ -4,7 +4,6 @@
 """
 
 import logging
-import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +15,7 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 from agreement import assert_within
-from harness import chosen, fastest, peak_megabytes, race, report
+from harness import QUICK, chosen, fastest, peak_megabytes, race, report
 from scipy import optimize, stats
 from scipy.optimize import elementwise
 
@@ -149,6 +148,6 @@ def row(kind: str, rows: int) -> dict[str, Any]:
 
 if __name__ == "__main__":
     logging.getLogger("pymc").setLevel(logging.WARNING)
-    cases = 200 if "--quick" in sys.argv else 10_000
+    cases = 200 if QUICK else 10_000
     kinds = chosen(dict.fromkeys(LIKELIHOODS))
     report(f"An amount for each of {cases:,} cases", [row(kind, cases) for kind in kinds])

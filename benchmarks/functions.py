@@ -1,6 +1,7 @@
 """Every public function on a small and a large input, and its growth over ten times the size.
 
 Names on the command line pick jobs, as in ``python benchmarks/functions.py fit_decide``.
+``--quick`` runs each at a tenth of its large size alone.
 """
 
 import sys
@@ -8,7 +9,8 @@ import tracemalloc
 from collections.abc import Callable
 from typing import Any
 
-from harness import chosen, race, report, timed
+import lending_jobs  # noqa: F401  (adds its jobs)
+from harness import QUICK, chosen, race, report, timed
 from jobs import JOBS, Job
 
 SMALL = 200
@@ -35,6 +37,9 @@ def side_by_side(name: str, job: Job, size: int) -> tuple[float, float]:
 
 
 def measure(name: str, job: Job) -> dict[str, Any]:
+    if QUICK:
+        seconds, times = side_by_side(name, job, job.large // 10)
+        return {"job": name, "beside": job.peer, "size": job.large // 10, "s": seconds, "x": times}
     small, large = (side_by_side(name, job, size) for size in (SMALL, job.large))
     tenth, whole = (job.sides(size).ours for size in (job.large // 10, job.large))
     return {
@@ -57,7 +62,7 @@ def main() -> None:
         print(
             *(f"{x:.3g}" if isinstance(x, float) else x for x in rows[-1].values()), file=sys.stderr
         )
-    report(f"Functions at sizes of {SMALL} and large (x: times faster than the other)", rows)
+    report(f"Functions (small: a size of {SMALL}; x: times faster than the other)", rows)
 
 
 if __name__ == "__main__":

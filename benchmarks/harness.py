@@ -14,6 +14,7 @@ from typing import Any
 import pandas as pd
 
 DATA = Path(os.environ.get("BAYESDECIDE_DATA", Path(__file__).parents[2] / "shared" / "data"))
+QUICK = "--quick" in sys.argv
 
 
 def chosen[T](parts: dict[str, T]) -> dict[str, T]:

@@ -1,7 +1,7 @@
 """A job for each public function: our call, and a peer's or a plain NumPy version of it.
 
 A job takes a size and returns the two calls, with the check that their answers must pass. The
-plain versions check no labels and give one figure, so they are a floor rather than a rival.
+plain versions check no input and settle no tie, so they are a floor rather than a rival.
 """
 
 import tempfile
@@ -24,11 +24,12 @@ from agreement import (
     assert_same_rules,
     assert_same_simulation,
     assert_same_table,
+    assert_same_variables,
     assert_within,
     flat,
     mcse,
 )
-from scipy import special, stats
+from scipy import optimize, special, stats
 from sklearn import calibration, discriminant_analysis, linear_model, metrics, mixture, naive_bayes
 
 import bayesdecide as bd
@@ -38,6 +39,7 @@ LOSS = bd.loss_table(
     {"approve": {"bad": 5, "good": 0}, "decline": {"bad": 0, "good": 1}}, reject=0.6
 )
 COSTS = LOSS.values
+TAILS = [0.055, 0.945]
 NUMBERS = ["income", "savings", "amount", "age"]
 
 
@@ -66,8 +68,8 @@ def loans(size: int) -> xr.Dataset:
 
 
 @cache
-def fitted(size: int = 2000) -> bd.Fit:
-    return bd.fit(loans(size), "status", model="logistic", features=NUMBERS, seed=1)
+def fitted(size: int = 2000, model: str = "logistic") -> bd.Fit:
+    return bd.fit(loans(size), "status", model=model, features=NUMBERS, seed=1)
 
 
 def features(size: int, trained_on: int | None = None) -> np.ndarray:
@@ -75,11 +77,11 @@ def features(size: int, trained_on: int | None = None) -> np.ndarray:
     return (x - past.mean(axis=0)) / past.std(axis=0)
 
 
-def bad_draws(size: int, trained_on: int = 2000) -> Callable[[], Any]:
-    """Return a call that yields blocks of P(bad) over (case, draw)."""
+def bad_draws(size: int, trained_on: int = 2000, shift: Any = 0) -> Callable[[], Any]:
+    """Return a call that yields blocks of P(bad) over (case, draw). `shift` raises its log odds."""
     x, posterior = features(size, trained_on), fitted(trained_on).idata.posterior
     slopes = posterior["coefficient"].values.reshape(-1, len(NUMBERS)).T
-    intercept = posterior["intercept"].values.ravel()
+    intercept = posterior["intercept"].values.ravel() - shift
     return lambda: (
         special.expit(-x[at : at + 64] @ slopes - intercept) for at in range(0, size, 64)
     )
@@ -219,7 +221,7 @@ def risk_summary(p: np.ndarray) -> np.ndarray:
     """Compute the intervals and `p_best` as well, and return the EVPI."""
     risks = COSTS[:, 1, None, None] + (COSTS[:, 0] - COSTS[:, 1])[:, None, None] * p
     least = risks.min(axis=0)
-    np.quantile(p, [0.055, 0.945], axis=1), (risks == least).mean(axis=2)
+    np.quantile(p, TAILS, axis=1), (risks == least).mean(axis=2)
     return risks.mean(axis=2).min(axis=0) - least.mean(axis=1)
 
 
@@ -281,22 +283,10 @@ def choose_and_evpi(size: int) -> Sides:
 
     def plain() -> Any:
         both = np.stack(np.broadcast_arrays(*losses.values()))
-        np.quantile(both, [0.055, 0.945], axis=1), np.bincount(both.argmin(axis=0))
+        np.quantile(both, TAILS, axis=1), np.bincount(both.argmin(axis=0))
         return both.mean(axis=1).min() - both.min(axis=0).mean()
 
     return Sides(lambda: bd.choose(losses)["evpi"], plain)
-
-
-@job(20_000)
-def explain(size: int) -> Sides:
-    fit, x = fitted(), features(size, 2000)
-    slopes = fit.idata.posterior["coefficient"].values.reshape(-1, len(NUMBERS))
-
-    def plain() -> Any:
-        np.quantile(slopes, [0.055, 0.945], axis=0) * x[:, None]
-        return x * slopes.mean(axis=0)
-
-    return Sides(lambda: fit.explain(loans(size))["contribution"].sel(state="good"), plain)
 
 
 @job(300_000, "xarray")
@@ -336,12 +326,30 @@ def bayes_rule(size: int) -> Sides:
 
 
 @job(2_000_000)
-def discriminant_and_thresholds(size: int) -> Sides:
+def discriminant(size: int) -> Sides:
     both, loss = chances(size)[2].assign_coords(state=["bad", "good"]), LOSS[:2]
-    return Sides(
-        lambda: (bd.thresholds(loss), bd.discriminant(both, loss))[1],
-        lambda: both.values @ (COSTS[1] - COSTS[0]),
+    return Sides(lambda: bd.discriminant(both, loss), lambda: both.values @ (COSTS[1] - COSTS[0]))
+
+
+@job(200_000)
+def thresholds(size: int) -> Sides:
+    amount = loans(size)["amount"].values
+    loss = bd.loss_table(
+        {"approve": {"bad": amount, "good": 0}, "decline": {"bad": 0, "good": 500}}
     )
+
+    def plain() -> Any:
+        cut, ends = 500 / (500 + amount), np.empty((2, 2, 2, size))  # (end, action, state, case)
+        ends[0, 0, 0] = ends[0, 1, 1] = 0
+        ends[1, 0, 1] = ends[1, 1, 0] = 1
+        ends[1, 0, 0] = ends[0, 1, 0] = cut
+        ends[0, 0, 1] = ends[1, 1, 1] = 1 - cut
+        return ends
+
+    def check(ours: xr.Dataset, theirs: np.ndarray) -> None:
+        assert_close(ours.to_dataarray().transpose(..., "obs"), theirs)
+
+    return Sides(lambda: bd.thresholds(loss), plain, check)
 
 
 def register_loss(name: str, peer: Callable[..., Any], **options: float) -> None:
@@ -479,10 +487,49 @@ def allocate(size: int) -> Sides:
 
 @job(1_000_000)
 def sensitivity(size: int) -> Sides:
-    bad = chances(size)[1] / 10
+    bad, actions = chances(size)[1] / 4, LOSS["action"].values
+
+    def plain() -> Any:
+        """The risks of approving, declining and rejecting are 5 p, 1 - p and 0.6."""
+        rival, turn = 1 + (bad <= 0.4), np.minimum(1 - bad, 0.6) / bad
+        approved = turn > 5
+        return {
+            "decision": actions.take(rival * ~approved),
+            "lower": np.where(approved, -np.inf, turn),
+            "upper": np.where(approved, turn, np.inf),
+            "alternative": actions.take(rival * approved),
+        }
+
     return Sides(
-        lambda: bd.sensitivity({"bad": bad}, LOSS, "approve", "bad")["upper"],
-        lambda: np.minimum(1 - bad, 0.6) / bad,
+        lambda: bd.sensitivity({"bad": bad}, LOSS, "approve", "bad"), plain, assert_same_variables
+    )
+
+
+@job(40_000, "SciPy, one local search")
+def minimize(size: int) -> Sides:
+    """Stock two goods, of uncertain demand, on one shelf."""
+    first, second = np.random.default_rng(1).gamma([[25], [9]], [[4], [7]], (2, size))
+
+    def loss(_: Any, a: float, b: float) -> np.ndarray:
+        return np.hypot(first - a, 5) + 2 * np.hypot(second - b, 5)
+
+    def plain() -> Any:
+        found = optimize.minimize(
+            lambda x: loss(None, *x).mean(),
+            [70, 70],
+            method="SLSQP",
+            bounds=[(0, 200)] * 2,
+            constraints={"type": "ineq", "fun": lambda x: 140 - x.sum()},
+            tol=1e-10,
+        )
+        ends = np.quantile(loss(None, *found.x), TAILS)
+        return {"decision": found.x, "risk": found.fun, "risk_ci": ends}
+
+    limits = {"bounds": {"a": (0, 200), "b": (0, 200)}, "constraints": [lambda a, b: 140 - a - b]}
+    return Sides(
+        lambda: bd.minimize(loss, first, **limits),
+        plain,
+        partial(assert_same_variables, rtol=1e-4),  # the loss is flat at its least
     )
 
 

@@ -3,7 +3,6 @@
 ``--quick`` only checks that the answers agree.
 """
 
-import argparse
 import logging
 import tempfile
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from agreement import assert_same_simulation
-from harness import fastest, peak_megabytes, race, report
+from harness import QUICK, fastest, peak_megabytes, race, report
 
 import bayesdecide as bd
 
@@ -106,13 +105,10 @@ def allocate_row(rows: int) -> dict[str, Any]:
 
 def main() -> None:
     """Print the tables."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    quick = parser.parse_args().quick
     logging.disable(logging.INFO)
-    row = allocate_row(10_000 if quick else 1_000_000)
+    row = allocate_row(10_000 if QUICK else 1_000_000)
     report("allocate (x: times faster than sorting)", [row])
-    row = portfolio_row(1000 if quick else 100_000)
+    row = portfolio_row(1000 if QUICK else 100_000)
     report("portfolio (x: times faster than PyMC)", [row])
 
 
