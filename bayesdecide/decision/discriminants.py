@@ -1,6 +1,7 @@
 """Discriminant functions, and the bands of probability in which each action wins."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -8,13 +9,14 @@ import xarray as xr
 from ..core.aliases import Floats
 from ..core.blocks import run_blocks
 from ..core.errors import listing, plain
+from ..core.partitions import Partitions
 from ..core.probabilities import Probabilities
 from ..core.samples import SampleDims, find_sample_dims
 from .bayes_action import decide
 from .loss_tables import Loss, checked_loss, zero_one_table
-from .mean_risks import bayes_actions, on_priced_cases, read_means, require_allowed
+from .mean_risks import cases_last
 from .pairing import price_states
-from .probabilities import as_predictive
+from .probabilities import as_predictive, chunked_cases
 from .state_pricing import StatePricing
 
 
@@ -61,8 +63,7 @@ def _of_actions(pricing: StatePricing) -> xr.DataArray:
     as_listed = np.argsort(pricing.precedence)
 
     def negative_risks(rows: slice) -> Floats:
-        found = bayes_actions(*read_means(pricing, rows), pricing.precision)
-        require_allowed(pricing, rows, found)
+        found = pricing.best_allowed(rows, *cases_last(rows, *pricing.means(rows)))
         return 0 - found.risks[as_listed]  # unlike a minus sign, this gives no -0.0
 
     result = _collected(pricing, pricing.actions, negative_risks)
@@ -90,6 +91,33 @@ def _collected(
     result = xr.DataArray(each, cases.coords, (*cases.dims, *choices.dims), "discriminant")
     labels = {name: x.variable for name, x in choices.coords.items() if x.dims}
     return result.assign_coords(labels)
+
+
+def on_priced_cases[T: (xr.Dataset, xr.DataArray)](
+    function: Callable[..., T],
+    probabilities: Probabilities,
+    loss: xr.DataArray,
+    states: Sequence[object] | None,
+    sample_dims: SampleDims,
+    *others: xr.DataArray | None,
+) -> T:
+    """Return ``function(pricing, *others)``, lazily if the cases are chunked."""
+    if chunked := chunked_cases(probabilities, loss, states):
+        cases, rows = chunked
+        each = partial(_price_and_call, function, None, sample_dims)
+        return Partitions(cases, loss, *others, rows=rows).lazily(each)
+    return _price_and_call(function, states, sample_dims, probabilities, loss, *others)
+
+
+def _price_and_call[T](
+    function: Callable[..., T],
+    states: Sequence[object] | None,
+    sample_dims: SampleDims,
+    probabilities: Probabilities,
+    loss: xr.DataArray,
+    *others: xr.DataArray | None,
+) -> T:
+    return function(price_states(probabilities, loss, states, sample_dims), *others)
 
 
 def thresholds(loss: Loss, *, sample_dims: SampleDims = None) -> xr.Dataset:

@@ -3,23 +3,14 @@
 Cases lie on the last axis here, so that the loops run over many of them at once.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
-from ..core.partitions import Partitions
-from ..core.probabilities import Probabilities
-from ..core.samples import SampleDims
 from ..kernels.compiling import kernel
-from .pairing import price_states
-from .probabilities import chunked_cases
 from .risk_kernel import equalise_ties, expected_cost, first_least, rounding
-from .state_pricing import StatePricing
 
 
 class BayesActions(NamedTuple):
@@ -30,56 +21,24 @@ class BayesActions(NamedTuple):
     risks: Floats
 
 
-def on_priced_cases[T: (xr.Dataset, xr.DataArray)](
-    function: Callable[..., T],
-    probabilities: Probabilities,
-    loss: xr.DataArray,
-    states: Sequence[object] | None,
-    sample_dims: SampleDims,
-    *others: xr.DataArray | None,
-) -> T:
-    """Return ``function(pricing, *others)``, lazily if the cases are chunked."""
-    if chunked := chunked_cases(probabilities, loss, states):
-        cases, rows = chunked
-        each = partial(_price_and_call, function, None, sample_dims)
-        return Partitions(cases, loss, *others, rows=rows).lazily(each)
-    return _price_and_call(function, states, sample_dims, probabilities, loss, *others)
-
-
-def _price_and_call[T](
-    function: Callable[..., T],
-    states: Sequence[object] | None,
-    sample_dims: SampleDims,
-    probabilities: Probabilities,
-    loss: xr.DataArray,
-    *others: xr.DataArray | None,
-) -> T:
-    return function(price_states(probabilities, loss, states, sample_dims), *others)
-
-
-def read_means(pricing: StatePricing, rows: slice) -> tuple[Floats, Floats]:
-    """Return `StatePricing.means` as (state, case) probabilities and (action, state, case) costs.
+def cases_last(rows: slice, probabilities: Floats, costs: Floats) -> tuple[Floats, Floats]:
+    """Transpose (case, state) probabilities and (case, action, state) costs for `bayes_actions`.
 
     An axis of one case stands for all.
     """
-    probabilities, costs = pricing.means(rows)
     probabilities = np.broadcast_to(probabilities, (rows.stop - rows.start, costs.shape[-1]))
-    return np.array(probabilities.T, order="C"), np.array(costs.transpose(1, 2, 0), order="C")
+    return np.array(probabilities.T, float, order="C"), np.array(
+        costs.transpose(1, 2, 0), float, order="C"
+    )
 
 
 def bayes_actions(probabilities: Floats, costs: Floats, precision: float) -> BayesActions:
-    """Choose as `decide` does, from arrays in the shapes of `read_means`."""
+    """Choose as `decide` does, from arrays in the shapes of `cases_last`."""
     cases = probabilities.shape[1]
     found = BayesActions(np.empty(cases, np.intp), np.empty(cases), np.empty((len(costs), cases)))
     largest = np.abs(costs).max(initial=0, where=costs < np.inf)
     _choose(probabilities, costs, precision, largest, *found)
     return found
-
-
-def require_allowed(pricing: StatePricing, rows: slice, found: BayesActions) -> None:
-    """Raise if every action is forbidden for one of these cases."""
-    if found.least.max() == np.inf:
-        pricing.require_some_action(np.isinf(found.risks.T), rows.start)
 
 
 @kernel

@@ -18,8 +18,9 @@ from ..core.layouts import block_reader, coords_within
 from ..core.probabilities import Probabilities
 from ..core.samples import SampleDims, find_sample_dims
 from ..kernels.compiling import kernel
+from .discriminants import on_priced_cases
 from .loss_tables import Loss, checked_loss
-from .mean_risks import bayes_actions, on_priced_cases, read_means, require_allowed
+from .mean_risks import bayes_actions, cases_last
 from .state_pricing import StatePricing
 
 type Positions = NDArray[np.intp]
@@ -89,11 +90,10 @@ def _analyse(
     lower, upper = np.empty((2, pricing.count))
 
     def fill(rows: slice) -> None:
-        probabilities, costs = read_means(pricing, rows)
-        choose = partial(bayes_actions, probabilities, precision=pricing.precision)
-        found = choose(costs)
-        require_allowed(pricing, rows, found)
+        probabilities, costs = cases_last(rows, *pricing.means(rows))
+        found = pricing.best_allowed(rows, probabilities, costs)
         decision[rows] = found.best
+        choose = partial(bayes_actions, probabilities, precision=pricing.precision)
         rival = choose(_with_cost(costs, varied, slice(None), np.inf))
         rest = choose(_with_cost(costs[[varied]], 0, in_states, 0.0)).least
         slope = np.ones(len(rest)) if state is None else probabilities[in_states]
@@ -128,12 +128,10 @@ def _decide_at(
     best = np.empty((pricing.count, math.prod(sizes.values())), np.intp)
 
     def fill(rows: slice) -> None:
-        probabilities, costs = read_means(pricing, rows)
+        probabilities, costs = cases_last(rows, *pricing.means(rows))
         for trial, cost in enumerate(read_trials(rows).reshape(-1, best.shape[1]).T):
             changed = _with_cost(costs, varied, in_states, cost)
-            found = bayes_actions(probabilities, changed, pricing.precision)
-            require_allowed(pricing, rows, found)
-            best[rows, trial] = found.best
+            best[rows, trial] = pricing.best_allowed(rows, probabilities, changed).best
 
     run_blocks(fill, pricing.blocks(), label="Deciding")
     dims = pricing.case_sizes | sizes
