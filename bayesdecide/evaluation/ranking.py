@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
+from ..kernels.compiling import kernel
 from .moments import Design
 
 _NEAR_ONE = 1e-9
@@ -66,9 +67,9 @@ class _Sorted:
     scores: Floats
     design: Design
 
-    def share(self, cuts: Floats, side: Any) -> Floats:
-        """Return the share of the cases below each cut, and on the side "right" at it too."""
-        counts = np.searchsorted(self.scores, cuts, side)
+    def share(self, cuts: Floats, *, inclusive: bool) -> Floats:
+        """Return the share of the cases below each rising cut, and if `inclusive` at it too."""
+        counts = _count_below(self.scores, cuts, inclusive)
         if (weights := self.design.weights) is None:
             return counts / len(self.scores)
         return np.r_[0, weights.cumsum()][counts] / weights.sum()
@@ -78,6 +79,19 @@ class _Sorted:
 
         Also return how far the distribution function rises above theirs, and at which score.
         """
-        below, up_to = (other.share(self.scores, side) for side in ("left", "right"))
-        lead = self.share(self.scores, "right") - up_to
+        below, up_to = (other.share(self.scores, inclusive=x) for x in (False, True))
+        lead = self.share(self.scores, inclusive=True) - up_to
         return (below + up_to) / 2, (max(lead.max(), 0.0), self.scores[lead.argmax()])
+
+
+@kernel
+def _count_below(scores: Floats, cuts: Floats, inclusive: bool) -> NDArray[np.intp]:
+    """Do `np.searchsorted` in one merging pass, since both arrays are sorted."""
+    counts, passed = np.empty(len(cuts), np.intp), 0
+    for at, cut in enumerate(cuts):
+        while passed < len(scores) and (
+            scores[passed] < cut or (inclusive and scores[passed] == cut)
+        ):
+            passed += 1
+        counts[at] = passed
+    return counts

@@ -213,6 +213,8 @@ def _round_knots(
 
 def _as_given(values: NDArray[Any]) -> NDArray[Any]:
     """Return a column's values as Python objects, with the word "missing" for those that are."""
-    given = pd.Series(values, dtype=values.dtype).astype(object)
-    blank = given.map(lambda x: isinstance(x, str) and not x.strip()).astype(bool)
-    return given.mask(given.isna() | blank, "missing").to_numpy()
+    column = pd.Series(values, dtype=values.dtype)
+    missing = column.isna()
+    if values.dtype.kind not in "biufmM":
+        missing |= column.isin([x for x in column.unique() if isinstance(x, str) and not x.strip()])
+    return np.where(missing, np.array("missing", object), column.astype(object))
