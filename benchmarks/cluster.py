@@ -1,6 +1,9 @@
 """Ten million cases and baskets on two Dask workers of 1 GB each, with one killed part-way.
 
-python benchmarks/cluster.py [ROWS [JOB ...]]
+python benchmarks/cluster.py [JOB ...] [--quick]
+
+Every job is checked against memory at a tenth of the rows, and the first four go on to all of them.
+``--quick`` does only that check, on 20,000 rows.
 """
 
 import logging
@@ -19,11 +22,11 @@ import pyarrow as pa
 import pyarrow.parquet
 import xarray as xr
 from distributed import Client, LocalCluster
-from harness import own_peak_megabytes, report, timed
+from harness import QUICK, chosen, own_peak_megabytes, report, timed
 
 import bayesdecide as bd
 
-FILE_ROWS = 100_000
+ROWS, FILE_ROWS = (200_000, 5000) if QUICK else (10_000_000, 100_000)
 
 
 def write_files(folder: Path, count: int) -> None:
@@ -47,12 +50,12 @@ def money(cases: xr.Dataset) -> xr.DataArray:
     return bd.loss_table(costs, reject=-100)
 
 
-def decide(folder: Path, fit: bd.Fit, chunks: int | None) -> xr.Dataset:
+def decide(folder: Path, fit: bd.Fit, chunks: int | None, prior: Any = None) -> xr.Dataset:
     """Decide every case, and return a thin sample of the result. In memory, decide just those."""
     loans, every = bd.read_table(folder / "loans", chunks=chunks), slice(None, None, 997)
     if chunks:
-        return fit.decide(loans, money(loans)).isel(obs=every).compute()
-    return fit.decide(some := loans.isel(obs=every), money(some))
+        return fit.decide(loans, money(loans), prior=prior).isel(obs=every).compute()
+    return fit.decide(some := loans.isel(obs=every), money(some), prior=prior)
 
 
 def itemsets(folder: Path, fit: bd.Fit, chunks: int | None) -> xr.Dataset:
@@ -71,7 +74,49 @@ def logistic(folder: Path, fit: bd.Fit, chunks: int | None) -> xr.Dataset:
     return bd.fit(loans, "status", model="logistic", seed=1).idata["posterior"].to_dataset()
 
 
-JOBS = {job.__name__: job for job in (decide, itemsets, evaluate, logistic)}
+def prior(folder: Path, fit: bd.Fit, chunks: int | None) -> xr.Dataset:
+    return decide(folder, fit, chunks, {"bad": 0.1, "good": 0.9})
+
+
+def evaluate_by(folder: Path, fit: bd.Fit, chunks: int | None) -> xr.Dataset:
+    loans = bd.read_table(folder / "loans", chunks=chunks)
+    return bd.evaluate(fit, loans, money(loans), by="region")
+
+
+def drift(folder: Path, fit: bd.Fit, chunks: int | None) -> xr.Dataset:
+    return bd.drift(fit, bd.read_table(folder / "loans", chunks=chunks))
+
+
+def curves(folder: Path, fit: bd.Fit, chunks: int | None) -> xr.Dataset:
+    loans = bd.read_table(folder / "loans", chunks=chunks)
+    return xr.merge(
+        [
+            bd.roc_curve(fit, loans),
+            bd.approval_curve(fit, loans, money(loans)).rename(threshold="cut"),
+        ]
+    )
+
+
+def score_and_reasons(folder: Path, fit: bd.Fit, chunks: int | None) -> xr.Dataset:
+    loans = bd.read_table(folder / "loans", chunks=chunks)
+    return fit.reasons(loans, "bad").assign(score=fit.points("bad").score(loans)).compute()
+
+
+def portfolio(folder: Path, fit: bd.Fit, chunks: int | None) -> xr.Dataset:
+    loans = bd.read_table(folder / "loans", chunks=chunks)
+    return fit.portfolio(loans, money(loans), correlation=0.15, seed=1)
+
+
+def monotone(folder: Path, fit: bd.Fit, chunks: int | None) -> xr.Dataset:
+    loans = bd.read_table(folder / "loans", chunks=chunks)
+    weighted = loans.assign(weight=1 + loans["age"] % 2)
+    options = {"model": "logistic", "monotone": {"income": "good"}, "weights": "weight"}
+    return bd.fit(weighted, "status", seed=1, **options).idata["posterior"].to_dataset()
+
+
+LARGE = (decide, itemsets, evaluate, logistic)
+OTHERS = (prior, evaluate_by, drift, curves, score_and_reasons, portfolio, monotone)
+JOBS = {job.__name__: job for job in (*LARGE, *OTHERS)}
 
 
 def on_cluster(
@@ -93,10 +138,18 @@ def on_cluster(
 def measure(name: str, fit: bd.Fit, tenth: Path, whole: Path) -> dict[str, Any]:
     """Check every job against memory at a tenth of the size; the first two in full, and killed."""
     job = JOBS[name]
-    before, _, answer = on_cluster(partial(job, tenth, fit, FILE_ROWS))
+    before, peak, answer = on_cluster(partial(job, tenth, fit, FILE_ROWS))
     xr.testing.assert_allclose(answer, job(tenth, fit, None), rtol=1e-9, atol=0)
+    if QUICK or job in OTHERS:
+        return {"job": name, "rows": ROWS // 10, "s": before, "worker MB": peak}
     seconds, peak, answer = on_cluster(call := partial(job, whole, fit, FILE_ROWS))
-    row = {"job": name, "s": seconds, "worker MB": peak, "time growth": seconds / before}
+    row = {
+        "job": name,
+        "rows": ROWS,
+        "s": seconds,
+        "worker MB": peak,
+        "time growth": seconds / before,
+    }
     if job in (decide, itemsets):
         row["s with a kill"], _, again = on_cluster(call, kill_after=seconds / 3)
         for other in (again, job(whole, fit, None)):
@@ -105,14 +158,14 @@ def measure(name: str, fit: bd.Fit, tenth: Path, whole: Path) -> dict[str, Any]:
     return row
 
 
-def main(count: int, names: list[str]) -> None:
-    fit = bd.fit(bd.simulate_loans(5000, seed=1), "status", seed=1)
+def main() -> None:
+    fit = bd.fit(bd.simulate_loans(5000, seed=1), "status", model="additive", seed=1)
     with tempfile.TemporaryDirectory() as tenth, tempfile.TemporaryDirectory() as whole:
-        write_files(Path(tenth), count // 10)
-        write_files(Path(whole), count)
-        rows = [measure(name, fit, Path(tenth), Path(whole)) for name in names or JOBS]
-    report(f"{count:,} rows on two workers of 1 GB (growth: against a tenth of them)", rows)
+        write_files(Path(tenth), ROWS // 10)
+        write_files(Path(whole), ROWS)
+        rows = [measure(name, fit, Path(tenth), Path(whole)) for name in chosen(JOBS)]
+    report("Two workers of 1 GB (growth: against a tenth of the rows)", rows)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 10_000_000, sys.argv[2:])
+    main()

@@ -1,4 +1,7 @@
-"""The commands as whole processes, beside scripts of pandas and scikit-learn; and Ctrl-C."""
+"""The commands as whole processes, beside scripts of pandas and scikit-learn; and Ctrl-C.
+
+python benchmarks/commands.py [processes] [interrupts] [--quick]
+"""
 
 import signal
 import subprocess
@@ -6,12 +9,13 @@ import sys
 import tempfile
 import time
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from agreement import DRAWS, assert_close
-from harness import race, report
+from harness import QUICK, chosen, race, report
 
 import bayesdecide as bd
 
@@ -32,10 +36,64 @@ if sys.argv[1] == "decide":
 else:
     print(costs[risk.argmin(axis=1), 1 * (y == "good")].mean())
 """
+CARD_PEER = """
+import pickle, sys
+import numpy as np, pandas as pd
+if sys.argv[1] != "points":
+    table = pd.read_csv("loans.csv", engine="pyarrow")
+    y = table.pop("status")
+def binned(edges):
+    return table.assign(**{
+        name: np.where(table[name].isna(), -1, cuts.searchsorted(table[name]))
+        for name, cuts in edges.items()
+    })
+if sys.argv[1] == "fit":
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.preprocessing import OneHotEncoder
+    edges = {k: x.quantile(np.arange(1, 10) / 10).unique() for k, x in table.items()
+             if pd.api.types.is_numeric_dtype(x)}
+    x = (encoder := OneHotEncoder()).fit_transform(binned(edges))
+    model = LogisticRegression(solver="newton-cholesky").fit(x, y)
+    parts = np.split(model.coef_[0], np.cumsum([*map(len, encoder.categories_)])[:-1])
+    effects = dict(zip(table, map(pd.Series, parts, encoder.categories_)))
+    pickle.dump((edges, effects, model.intercept_[0]), open("card.pickle", "wb"))
+    sys.exit()
+edges, effects, intercept = pickle.load(open("card.pickle", "rb"))
+factor = 20 / np.log(2)
+if sys.argv[1] == "points":
+    (factor * pd.concat(effects)).to_csv("peer.csv")
+    sys.exit()
+parts = np.column_stack([x.map(effects[name]) for name, x in binned(edges).items()])
+odds = intercept + parts.sum(axis=1)
+p = 1 / (1 + np.exp(np.c_[odds, -odds]))
+risk = p @ np.array([[5, 0], [0, 1], [0.6, 0.6]]).T
+decision, saved = risk[:, :2].argmin(axis=1), risk[:, :2].min(axis=1) - risk[:, 2]
+referred = np.argsort(-saved)[: len(saved) // 20]
+decision[referred[saved[referred] > 0]] = 2
+result = pd.DataFrame(np.c_[risk, p]).assign(decision=decision)
+result["score"] = 600 + factor * (odds - np.log(50))
+shortfalls, rows = [x.max() for x in effects.values()] - parts, np.arange(len(table))
+texts = np.column_stack([name + " is " + x.astype(str) for name, x in table.items()])
+for rank, at in enumerate(np.argsort(-shortfalls, axis=1).T[:4]):
+    result[f"reason_{rank}"] = table.columns[at]
+    result[f"text_{rank}"], result[f"size_{rank}"] = texts[rows, at], shortfalls[rows, at]
+result.to_csv("peer.csv")
+"""
+# Each command, and the script that does its job.
 COMMANDS = {
-    "fit": "fit loans.csv --target status -o fit.nc",
-    "decide": "decide fit.nc loans.csv --loss loss.csv -o ours.csv",
-    "evaluate": "evaluate fit.nc loans.csv --loss loss.csv -o figures.csv",
+    "fit": ("fit loans.csv --target status -o fit.nc", PEER),
+    "decide": ("decide fit.nc loans.csv --loss loss.csv -o ours.csv", PEER),
+    "evaluate": ("evaluate fit.nc loans.csv --loss loss.csv -o figures.csv", PEER),
+    "fit --monotone": (
+        "fit loans.csv --target status --model additive --monotone income=good -o card.nc",
+        CARD_PEER,
+    ),
+    "points": ("points card.nc --state bad -o points.csv", CARD_PEER),
+    "decide --score --reasons --limit": (
+        "decide card.nc loans.csv --loss loss.csv --score bad --reasons bad --limit reject=5% "
+        "-o scored.csv",
+        CARD_PEER,
+    ),
 }
 SETUP = """
 import numpy as np, pandas as pd, pymc as pm, runpy, sys, bayesdecide as bd
@@ -65,13 +123,15 @@ def process_rows(folder: Path, size: int) -> list[dict[str, object]]:
     (folder / "loss.csv").write_text("action,bad,good\napprove,5,0\ndecline,0,1\nreject,0.6,0.6\n")
     run = partial(subprocess.run, cwd=folder, check=True, capture_output=True)
     rows: list[dict[str, object]] = []
-    for name, line in COMMANDS.items():
+    for name, (line, peer) in COMMANDS.items():
         (ours, _), (theirs, _) = race(
             partial(run, [sys.executable, "-m", "bayesdecide", *line.split()]),
-            partial(run, [sys.executable, "-c", PEER, name]),
+            partial(run, [sys.executable, "-c", peer, line.split()[0]]),
+            repeats=1 if QUICK else 3,
         )
         rows.append({"command": name, "rows": size, "s": ours, "x": theirs / ours})
     check_outputs(folder)
+    check_scorecard(folder)
     return rows
 
 
@@ -88,6 +148,22 @@ def check_outputs(folder: Path) -> None:
     assert_close(pd.read_csv(folder / "figures.csv")["risk"], charged.mean())
 
 
+def check_scorecard(folder: Path) -> None:
+    """Hold the points, scores and reasons to the saved fit, and the limit to a sort."""
+    loans, found = pd.read_csv(folder / "loans.csv"), pd.read_csv(folder / "scored.csv")
+    fit = bd.load(folder / "card.nc")
+    card, reasons = fit.points("bad"), fit.reasons(loans, "bad")
+    assert_close(pd.read_csv(folder / "points.csv")["points"], card.table["points"])
+    assert_close(found["score"], card.score(loans))
+    sizes = found.filter(regex=r"reason_\d_contribution")
+    assert_close(sizes, reasons["contribution"])
+    risk = found[["risk_approve", "risk_decline", "risk_reject"]].to_numpy()
+    taken = pd.Index(["approve", "decline", "reject"]).get_indexer(found["decision"])
+    unreferred = risk[:, :2].min(axis=1)
+    saved = np.sort(unreferred - risk[:, 2])[-(len(risk) // 20) :].clip(0).sum()
+    assert_close(risk[np.arange(len(risk)), taken].sum(), unreferred.sum() - saved)
+
+
 def interrupt_row(name: str, after: float) -> dict[str, object]:
     model = Path(__file__).parents[1] / "models" / "credit.py"
     command = [sys.executable, "-c", f"{SETUP}    {LONG_CALLS[name]}", model]
@@ -101,13 +177,18 @@ def interrupt_row(name: str, after: float) -> dict[str, object]:
     return {"call": name, "after s": after, "stops in s": time.perf_counter() - start}
 
 
-def main() -> None:
+def processes() -> None:
+    sizes = [1000] if QUICK else [1000, 200_000]
     with tempfile.TemporaryDirectory() as folder:
-        rows = [row for size in (1000, 200_000) for row in process_rows(Path(folder), size)]
-    report("Commands (x: times faster than boosting with no posterior)", rows)
-    rows = [interrupt_row(name, after) for name in LONG_CALLS for after in (2, 9)]
-    report("From Ctrl-C to the end of the process", rows)
+        rows = [row for size in sizes for row in process_rows(Path(folder), size)]
+    report("Commands (x: times faster than a script with no posterior)", rows)
+
+
+def interrupts() -> None:
+    trials = [("decide", 2)] if QUICK else product(LONG_CALLS, (2, 9))
+    report("From Ctrl-C to the end of the process", [interrupt_row(*trial) for trial in trials])
 
 
 if __name__ == "__main__":
-    main()
+    for part in chosen({"processes": processes, "interrupts": interrupts}).values():
+        part()

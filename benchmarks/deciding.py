@@ -1,4 +1,7 @@
-"""`Fit.decide` beside float64 NumPy in blocks that gives the same variables; and its memory."""
+"""`Fit.decide` beside float64 NumPy in blocks that gives the same variables; and its memory.
+
+``--quick`` decides a tenth of the cases, and leaves out the memory.
+"""
 
 import tempfile
 from functools import partial
@@ -7,7 +10,7 @@ from pathlib import Path
 import datasets
 import numpy as np
 import pandas as pd
-from harness import fastest, peak_megabytes, race, report
+from harness import QUICK, fastest, peak_megabytes, race, report
 from numpy.typing import NDArray
 
 import bayesdecide as bd
@@ -70,8 +73,10 @@ def decide_a_million(path: Path) -> None:
 
 def main() -> None:
     fits = [bd.fit(datasets.german(), "y", model=m, seed=1) for m in ("logistic", "additive")]
-    rows = [compare(fit, count) for fit in fits for count in (1, 50_000)]
+    rows = [compare(fit, count) for fit in fits for count in (1, 5000 if QUICK else 50_000)]
     report("Deciding: 4,000 draws, three actions (NumPy gets its design matrix ready-made)", rows)
+    if QUICK:
+        return
     with tempfile.TemporaryDirectory() as folder:
         fits[1].save(path := Path(folder, "fit.nc"))
         report("Deciding a million cases", [{"peak MB": peak_megabytes(decide_a_million, path)}])

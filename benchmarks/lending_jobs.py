@@ -229,11 +229,12 @@ def points_and_score(size: int) -> Sides:
 def reasons(size: int) -> Sides:
     fit, cases, past = fitted(), applicants(size), columns(loans(TRAINING_ROWS))
     slopes = -draws_of(fit)[1].mean(axis=1) / past.std(axis=1)
-    best, names = (past.T * slopes).min(axis=0), np.array([*NUMBERS, None])
+    best = np.quantile(past.T * slopes, 0.05, axis=0, method="inverted_cdf")
+    names = np.array([*NUMBERS, None])
 
     def plain() -> Any:
         x = columns(cases).T
-        shortfalls = x * slopes - best
+        shortfalls = np.maximum(x * slopes - best, 0)
         order = np.argsort(-shortfalls, axis=1, kind="stable")
         contribution = np.take_along_axis(shortfalls, order, axis=1)
         values = np.take_along_axis(x, order, axis=1).astype(object)
