@@ -1,23 +1,23 @@
 """Running a PyTensor graph on values that are affine in the parameters, without compiling it.
 
-Each tensor is either a plain array, if no parameter reaches it, or an `Affine`. A graph that
-comes through whole is linear, and its sparse design matrix falls out on the way. Where a scale
-multiplies an effect, the product is one more column of that matrix: see `Monomials`.
+Each tensor is either a plain array, if no parameter reaches it, or an `Affine`. If every operation
+keeps its result affine, the outputs hold the model's sparse design matrix. Where a scale multiplies
+an effect, the product is one more column of that matrix: see `Monomials`.
 
-Operations are known by the names of their classes, which are internal to PyTensor and PyMC and so
-are never imported. One that is renamed is merely unknown, and costs the models that use it their
-fast sampler.
+Operations are recognised by the names of their classes, which are internal to PyTensor and PyMC and
+so are never imported. If one is renamed, the models that use it go to NUTS.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial, reduce
 from itertools import accumulate
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from pytensor.graph import vectorize_graph
+from numpy.typing import ArrayLike, NDArray
+from pytensor.graph import Apply, Op, Variable, vectorize_graph
 from pytensor.graph.traversal import toposort
 from scipy import sparse
 
@@ -33,14 +33,27 @@ _MOST_MONOMIALS = 128
 _MOST_ENTRIES = 2 * 10**8
 
 
+type Value = np.ndarray | Affine
+
+
 class NotLinear(Exception):
-    """The graph does not have the form that was looked for."""
+    """The model does not have the form that a fast sampler needs."""
 
 
-def require(condition: Any) -> None:
-    """Raise `NotLinear` unless the condition holds."""
+def require(condition: object, reason: str = "") -> None:
+    """Raise `NotLinear` unless the condition holds. The `reason` shows in the DEBUG log."""
     if not condition:
-        raise NotLinear
+        raise NotLinear(reason)
+
+
+@contextmanager
+def reading(variable: Variable) -> Iterator[None]:
+    """Name this variable of the model in any `NotLinear` that is raised."""
+    try:
+        yield
+    except NotLinear as error:
+        error.add_note(f"In the variable {variable.name!r}.")
+        raise
 
 
 def is_a(thing: object, *names: str) -> bool:
@@ -53,8 +66,8 @@ def _class_names(kind: type) -> frozenset[str]:
     return frozenset(base.__name__ for base in kind.__mro__)
 
 
-def operation(variable: Any) -> Any:
-    """Return the operation that made a variable, less any broadcasting around it."""
+def operation(variable: Variable) -> Any:
+    """Return the op that made a variable, less any broadcasting around it, or else None."""
     op = variable.owner and variable.owner.op
     return op.scalar_op if is_a(op, "Elemwise") else getattr(op, "core_op", op)
 
@@ -67,9 +80,9 @@ class Affine:
     offset: Floats  # has the tensor's shape
 
     @classmethod
-    def of(cls, value: Any, parameters: int) -> Self:
+    def of(cls, value: ArrayLike | Value, parameters: int) -> "Affine":
         """Return `value` itself, or a constant as an `Affine`."""
-        if isinstance(value, cls):
+        if isinstance(value, Affine):
             return value
         return cls(sparse.csr_array((np.size(value), parameters)), np.asarray(value, dtype=float))
 
@@ -85,11 +98,14 @@ class Affine:
         """Return the tensor of the elements at `positions`."""
         flat = positions.ravel()
         unmoved = len(flat) == self.offset.size and (np.diff(flat) == 1).all()
-        require(unmoved or np.diff(self.matrix.indptr)[flat].sum() <= _MOST_ENTRIES)
+        require(
+            unmoved or np.diff(self.matrix.indptr)[flat].sum() <= _MOST_ENTRIES,
+            "the design is too large",
+        )
         matrix = self.matrix if unmoved else self.matrix[flat]
         return Affine(matrix, np.asarray(self.offset.ravel()[positions]))
 
-    def mapped(self, linear: Any, shape: tuple[int, ...]) -> "Affine":
+    def mapped(self, linear: np.ndarray | sparse.sparray, shape: tuple[int, ...]) -> "Affine":
         """Apply a sparse matrix to the flattened elements."""
         linear = sparse.csr_array(linear, dtype=float)
         return Affine(linear @ self.matrix, (linear @ self.offset.ravel()).reshape(shape))
@@ -97,7 +113,7 @@ class Affine:
     def broadcast(self, shape: tuple[int, ...]) -> "Affine":
         return self if shape == self.shape else self.take(np.broadcast_to(self.positions(), shape))
 
-    def scaled(self, factor: Any) -> "Affine":
+    def scaled(self, factor: ArrayLike) -> "Affine":
         shape = np.broadcast_shapes(self.shape, np.shape(factor))
         whole, factors = self.broadcast(shape), np.broadcast_to(factor, shape)
         matrix = whole.matrix.copy()
@@ -114,8 +130,9 @@ class Affine:
 class Monomials:
     """Products of powers of some factors, which are functions of the hyperparameters alone.
 
-    Each has a block of columns in an `Affine`: itself times each of the `effects`, and then itself
-    alone. The first is the empty product, 1, whose last column is the offset instead.
+    In ``sigma * z + mu``, with effects z and mu, the monomials are 1 and sigma. Each has a block of
+    columns in an `Affine`: itself times each of the `effects`, and then itself alone. The first is
+    the empty product, 1, whose last column is the offset instead.
     """
 
     def __init__(self, effects: int, factors: int) -> None:
@@ -123,26 +140,29 @@ class Monomials:
         self.width = self.block * (_MOST_MONOMIALS if factors else 1)
         self.powers = [(0,) * factors]
 
-    def number(self, powers: Any) -> int:
+    def number(self, powers: Iterable[int]) -> int:
         """Return the position of a monomial, which may be new."""
-        if (powers := tuple(map(int, powers))) not in self.powers:
-            require(len(self.powers) < _MOST_MONOMIALS)
+        powers = tuple(map(int, powers))
+        if powers not in self.powers:
+            require(len(self.powers) < _MOST_MONOMIALS, "there are too many products of scales")
             self.powers.append(powers)
         return self.powers.index(powers)
 
-    def is_scale(self, value: Any) -> bool:
+    def is_scale(self, value: Value) -> bool:
         """Return whether a value depends on no effect."""
         if not isinstance(value, Affine):
             return True
         return bool((value.matrix.indices % self.block == self.effects).all())
 
-    def product(self, multiply: Callable[[Affine, Any], Affine], value: Any, scale: Any) -> Affine:
+    def product(
+        self, multiply: Callable[[Affine, np.ndarray], Affine], value: Value, scale: Value
+    ) -> Affine:
         """Multiply any value by a scale. `multiply` does it for a plain array."""
         value = Affine.of(value, self.width)
         parts = (self._times(multiply(value, array), by) for by, array in self._expand(scale))
         return reduce(Affine.plus, parts)
 
-    def reciprocal(self, scale: Any) -> Any:
+    def reciprocal(self, scale: Value) -> Value:
         """Invert a scale, each of whose elements is a multiple of one monomial."""
         if not isinstance(scale, Affine):
             return 1 / np.asarray(scale, float)
@@ -153,12 +173,12 @@ class Monomials:
         matrix.indices = self._renumbered(matrix.indices, np.negative)
         return Affine(matrix, np.asarray((1 - counts) / (scale.offset + counts)))
 
-    def _expand(self, scale: Any) -> Iterator[tuple[int, Any]]:
+    def _expand(self, scale: Value) -> Iterator[tuple[int, np.ndarray]]:
         """Yield each monomial in a scale, with the array that it multiplies."""
         if not isinstance(scale, Affine):
             yield 0, scale
             return
-        require(self.is_scale(scale))
+        require(self.is_scale(scale), "two effects are multiplied")
         if scale.offset.any() or not scale.matrix.nnz:
             yield 0, scale.offset
         for column in np.unique(scale.matrix.indices):
@@ -175,7 +195,9 @@ class Monomials:
         require(self.effects not in columns)  # a scale that cancels would belong in the offset
         return Affine(matrix, np.zeros(value.shape))
 
-    def _renumbered(self, columns: Any, change: Callable[[Any], Any]) -> Any:
+    def _renumbered(
+        self, columns: NDArray[np.integer], change: Callable[[tuple[int, ...]], Iterable[int]]
+    ) -> NDArray[np.integer]:
         monomials, effects = np.divmod(columns, self.block)
         numbers = np.zeros(len(self.powers), columns.dtype)
         for old in np.flatnonzero(np.bincount(monomials)):
@@ -184,8 +206,8 @@ class Monomials:
 
 
 def run_graph(
-    outputs: Sequence[Any],
-    given: Mapping[Any, Any] | None = None,
+    outputs: Sequence[Variable],
+    given: Mapping[Variable, Value] | None = None,
     monomials: Monomials | None = None,
 ) -> list[Any]:
     """Evaluate `outputs` from the `given` variables. Raise `NotLinear` unless they are affine."""
@@ -196,22 +218,22 @@ def run_graph(
 class GraphFunction:
     """A graph to run many times. What its `inputs` do not reach is evaluated once."""
 
-    def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
         self._inputs, self._outputs = inputs, outputs
         self.varying, self._nodes = dependents(inputs, outputs)
         used = [*outputs, *(variable for node in self._nodes for variable in node.inputs)]
         constant = [variable for variable in used if variable not in self.varying]
         self._constants = dict(zip(constant, run_graph(constant), strict=True))
 
-    def __call__(self, *values: Any) -> list[Any]:
+    def __call__(self, *values: np.ndarray) -> list[np.ndarray]:
         given = self._constants | dict(zip(self._inputs, values, strict=True))
         with np.errstate(all="ignore"):
             return _run(self._nodes, self._outputs, given, None)
 
 
 def dependents(
-    inputs: Sequence[Any], outputs: Sequence[Any], blockers: Sequence[Any] = ()
-) -> tuple[set[Any], list[Any]]:
+    inputs: Sequence[Variable], outputs: Sequence[Variable], blockers: Sequence[Variable] = ()
+) -> tuple[set[Variable], list[Apply]]:
     """Return the variables and the nodes, in order, that lie between `inputs` and `outputs`."""
     varying, nodes = set(inputs), []
     for node in toposort(outputs, blockers=[*inputs, *blockers]):
@@ -222,12 +244,15 @@ def dependents(
 
 
 def _run(
-    nodes: Any, outputs: Sequence[Any], values: dict[Any, Any], monomials: Monomials | None
+    nodes: Iterable[Apply],
+    outputs: Sequence[Variable],
+    values: dict[Variable, Any],
+    monomials: Monomials | None,
 ) -> list[Any]:
-    def value_of(variable: Any) -> Any:
+    def value_of(variable: Variable) -> Any:
         if variable in values:
             return values[variable]
-        require(not is_random(variable))
+        require(not is_random(variable), "a value that must be fixed depends on a parameter")
         return variable.get_value(borrow=True) if hasattr(variable, "get_value") else variable.data
 
     for node in nodes:
@@ -237,14 +262,19 @@ def _run(
             given = dict(zip(inner_inputs, inputs, strict=True))
             results = run_graph(inner_outputs, given, monomials)
         elif any(isinstance(value, Affine) for value in inputs):
-            results = [_apply(node, inputs, monomials)]
+            try:
+                results = [_apply(node, inputs, monomials)]
+            except NotLinear as error:
+                error.add_note(f"The operation {node.op} is not known to be linear in the effects.")
+                raise
         else:
             results = _perform(node, inputs)
         values.update(zip(node.outputs, results, strict=True))
     return [value_of(output) for output in outputs]
 
 
-def _inner_graph(node: Any) -> tuple[Sequence[Any], Sequence[Any]]:
+def _inner_graph(node: Apply) -> tuple[Sequence[Variable], Sequence[Variable]]:
+    """Return the inputs and outputs inside an OpFromGraph, vectorised if the node is batched."""
     if not is_a(node.op, "Blockwise"):
         return node.op.inner_inputs, node.op.inner_outputs
     if not hasattr(node.tag, "inner_graph"):
@@ -260,14 +290,14 @@ def _inner_graph(node: Any) -> tuple[Sequence[Any], Sequence[Any]]:
     return node.tag.inner_graph
 
 
-def is_random(variable: Any) -> bool:
+def is_random(variable: Variable) -> bool:
     """Return whether a variable of a graph holds a random number generator."""
     return hasattr(variable, "get_value") and isinstance(
         variable.get_value(borrow=True), np.random.Generator
     )
 
 
-def _perform(node: Any, inputs: list[Any]) -> list[Any]:
+def _perform(node: Apply, inputs: list[Any]) -> list[Any]:
     """Run a node on arrays, in the dtypes that compiled code would use."""
     if is_a(node.op, "Elemwise") and _is_float(node.outputs[0]):
         # NumPy would take the logarithm of an int8 in half precision, and add booleans by "or".
@@ -278,15 +308,16 @@ def _perform(node: Any, inputs: list[Any]) -> list[Any]:
     try:
         node.op.perform(node, inputs, storage)
     except NotImplementedError as error:
-        raise NotLinear from error
+        raise NotLinear(f"{node.op} runs only when compiled") from error
     return [cell[0] for cell in storage]
 
 
-def _is_float(variable: Any) -> bool:
+def _is_float(variable: Variable) -> bool:
     return getattr(variable.type, "dtype", "") in ("float32", "float64")
 
 
-def _apply(node: Any, inputs: list[Any], monomials: Monomials | None) -> Any:
+def _apply(node: Apply, inputs: list[Any], monomials: Monomials | None) -> Value:
+    """Run a node of which some input is an `Affine`."""
     op = getattr(node.op, "core_op", node.op)
     width = next(value.matrix.shape[1] for value in inputs if isinstance(value, Affine))
     monomials = monomials or Monomials(width, 0)
@@ -309,11 +340,11 @@ def _apply(node: Any, inputs: list[Any], monomials: Monomials | None) -> Any:
     raise NotLinear
 
 
-def _move(node: Any, inputs: list[Any], width: int, moved: int = 1) -> Affine:
-    """Run the operation on the numbers of its first inputs' elements, to learn where each goes.
+def _move(node: Apply, inputs: list[Value], width: int, moved: int = 1) -> Affine:
+    """Run the operation on the positions of its first inputs' elements, to learn where each goes.
 
-    Which inputs are data follows from their place and never their dtype: a baseline can be an
-    integer, like an index.
+    The first `moved` inputs are the data, and the rest are indices or shapes. The dtype cannot tell
+    them apart: a baseline level can be an integer, like an index.
     """
     moved = len(inputs) if is_a(node.op, *_JOINS) else moved
     parts = [Affine.of(value, width) for value in inputs[:moved]]
@@ -329,13 +360,13 @@ def _move(node: Any, inputs: list[Any], width: int, moved: int = 1) -> Affine:
     return whole.take(np.asarray(_perform(node, numbered + inputs[moved:])[0]).astype(np.intp))
 
 
-def _assign(node: Any, inputs: list[Any], width: int) -> Affine:
+def _assign(node: Apply, inputs: list[Value], width: int) -> Affine:
     """Read ``x[index].set(y)``, another way to write a baseline level."""
     require(node.op.set_instead_of_inc)
     return _move(node, inputs, width, moved=2)
 
 
-def _elementwise(op: Any, inputs: list[Any], width: int, monomials: Monomials) -> Affine:
+def _elementwise(op: Op, inputs: list[Value], width: int, monomials: Monomials) -> Affine:
     first, *rest = terms = [Affine.of(value, width) for value in inputs]
     times = partial(monomials.product, Affine.scaled)
     match type(op).__name__:
@@ -350,7 +381,8 @@ def _elementwise(op: Any, inputs: list[Any], width: int, monomials: Monomials) -
         case "Second":
             return rest[0].broadcast(np.broadcast_shapes(first.shape, rest[0].shape))
         case "Mul":
-            return reduce(times, sorted(inputs, key=monomials.is_scale))
+            value, *scales = sorted(inputs, key=monomials.is_scale)
+            return reduce(times, scales, Affine.of(value, width))
         case "TrueDiv":
             return times(first, monomials.reciprocal(inputs[1]))
         case "Switch" if not isinstance(inputs[0], Affine):
@@ -366,12 +398,14 @@ def _sum(value: Affine, axis: tuple[int, ...] | None) -> Affine:
     return value.mapped(adding, np.squeeze(kept, axis).shape)
 
 
-def _product(left: Any, right: Any) -> Affine:
-    if len(left.shape) != 2 or len(right.shape) != 2 or type(left) is type(right):
-        raise NotLinear
+def _product(left: Value, right: Value) -> Affine:
+    """Multiply two matrices, of which exactly one is an `Affine`."""
+    require(len(left.shape) == len(right.shape) == 2)
     rows, columns = shape = left.shape[0], right.shape[1]
-    if isinstance(left, Affine):
+    if isinstance(left, Affine) and not isinstance(right, Affine):
         return left.mapped(sparse.kron(sparse.eye_array(rows), right.T, "csr"), shape)
-    if columns > 1:
-        left = sparse.kron(sparse.csr_array(left), sparse.eye_array(columns), "csr")
-    return right.mapped(left, shape)
+    if isinstance(right, Affine) and not isinstance(left, Affine):
+        if columns > 1:
+            left = sparse.kron(sparse.csr_array(left), sparse.eye_array(columns), "csr")
+        return right.mapped(left, shape)
+    raise NotLinear

@@ -26,22 +26,22 @@ _MOST_NANOSECONDS = 6e7  # for the factor of each proposal
 
 
 class Quadratic(NamedTuple):
-    """The function of some columns that has this gradient and negative Hessian at `centre`."""
+    """The likelihood's quadratic expansion: its gradient and negative Hessian at `centre`."""
 
     columns: Columns
     centre: Floats
     gradient: Floats
     curvature: Matrix | LinearOperator
 
-    def slope(self, scales: Floats, theta: Floats) -> Floats:
+    def gradient_at(self, scales: Floats, theta: Floats) -> Floats:
         """Return the gradient in the effects."""
-        away = self.columns.values(scales, theta) - self.centre
-        return self.columns.pull_back(scales, self.gradient - self.curvature @ away)
+        deviation = self.columns.values(scales, theta) - self.centre
+        return self.columns.pull_back(scales, self.gradient - self.curvature @ deviation)
 
 
 @dataclass(frozen=True)
 class GaussianTerms:
-    """The Gaussian terms as a function of the step from some effects, with their rows summed."""
+    """The Gaussian terms as a function of the step from some effects. `gram` is rows' @ rows."""
 
     columns: Columns
     rows: sparse.csr_array
@@ -50,7 +50,7 @@ class GaussianTerms:
 
     @classmethod
     def around(cls, model: LatentModel, theta: Floats) -> Self:
-        """Move the origin to `theta`, so that a large mean takes no digits from the residuals."""
+        """Move the origin to `theta`, so that a large mean costs the residuals no precision."""
         rows, block = model.residuals, model.size + 1
         monomials, effects = np.divmod(np.arange(rows.shape[1]), block)
         ones = monomials * block + model.size
@@ -67,7 +67,8 @@ class GaussianTerms:
         gradient = -(self.gram @ values)
         log_density = np.einsum("ij,ij->j", values, gradient) / 2
         # Near a scale of zero, huge terms of that sum cancel. The rows themselves keep more digits.
-        if (cancelled := self.diagonal @ values**2 > _MOST_CANCELLED).any():
+        cancelled = self.diagonal @ values**2 > _MOST_CANCELLED
+        if cancelled.any():
             residuals = self.rows @ values[:, cancelled]
             log_density[cancelled] = -np.sum(residuals**2, axis=0) / 2
             gradient[:, cancelled] = -(self.rows.T @ residuals)
@@ -90,9 +91,8 @@ class Approximation:
         parts = [(self.gaussian.columns, self.gaussian.gram)]
         if self._root is None:
             parts.append((model.columns, self.quadratic.curvature))
-        rows, columns, pairs, values = map(
-            np.concatenate, zip(*(_entries(*part, len(scales)) for part in parts), strict=True)
-        )
+        triangles = [_entries(*part, len(scales)) for part in parts]
+        rows, columns, pairs, values = map(np.concatenate, zip(*triangles, strict=True))
         slots = None if pattern is None else pattern.slot(rows, columns)
         if pattern is None or slots is None or (slots < 0).any():
             pattern = _pattern(model, rows, columns)
@@ -100,14 +100,17 @@ class Approximation:
         used = np.bincount(pairs) > 0
         self.pattern, self._pairs = pattern, np.divmod(np.flatnonzero(used), len(scales))
         entries = values, (slots, (np.cumsum(used) - 1)[pairs])
+        # Times the products of two scales, this gives the stored entries of the precision.
         self._assembly = sparse.coo_array(entries, shape=(pattern.slots, used.sum()))
 
     def at(self, scales: Floats) -> tuple[Factor, Floats]:
         """Return the factors L of the effects' precisions, and L' times the step to their means."""
         factor = self._factor(scales) if self.model.hyper_count else self._only_factor
         zero = np.zeros((self.model.size, scales.shape[1]))
-        slope = self.gaussian.at(scales, zero)[1] + self.quadratic.slope(scales, zero + self.theta)
-        return factor, factor.solve(slope)
+        gradient = self.gaussian.at(scales, zero)[1] + self.quadratic.gradient_at(
+            scales, zero + self.theta
+        )
+        return factor, factor.solve(gradient)
 
     def _factor(self, scales: Floats) -> Factor:
         products = scales[self._pairs[0]] * scales[self._pairs[1]]
@@ -189,5 +192,5 @@ def _pattern(model: LatentModel, rows: Indices, columns: Indices) -> SparsityPat
     pattern = SparsityPattern(graph, model.order, 1 / 6 if model.hyper_count else 1 / 30)
     too_slow = model.hyper_count and pattern.cost > _MOST_NANOSECONDS
     if too_slow or pattern.dense_size > MAX_PARAMETERS:
-        raise SamplerFailed(f"{pattern.dense_size:,} effects are tied to each other")
+        raise SamplerFailed(f"{pattern.dense_size:,} effects need a dense precision matrix")
     return pattern

@@ -19,16 +19,16 @@ _INVERTED_UP_TO = 256  # a larger factor is not worth inverting for a few soluti
 
 @dataclass(frozen=True)
 class Factor:
-    """Lower factors L, of the matrices in their pattern's order."""
+    """Lower Cholesky factors L of several matrices, permuted into their pattern's order."""
 
     pattern: SparsityPattern
-    values: Floats  # (slot, matrix), of the rounds
-    dense: Floats | list[Floats]  # the rest: an array of inverses, or a list of large factors
+    values: Floats  # (slot, matrix): the sparse columns
+    dense: Floats | list[Floats]  # the last block: an array of inverses, or a list of large factors
     log_determinant: Floats  # of L
 
     @classmethod
     def of(cls, pattern: SparsityPattern, values: Floats) -> Self:
-        """Factor (slot, matrix) values, which it overwrites. One that is not positive gives NaN."""
+        """Factor (slot, matrix) values in place. Any that is not positive definite gives NaN."""
         logs = np.zeros(values.shape[1])
         for step in pattern.rounds:
             root = np.sqrt(values[step.diagonal], out=values[step.diagonal])
@@ -154,7 +154,7 @@ def _inverse_factor(size: int, packed: Floats) -> Floats:
 
 
 def _large_factor(size: int, packed: Floats) -> Floats:
-    """Single precision takes half the time, and serves unless the pivots have lost their digits."""
+    """Factor in single precision, in half the time, unless the pivots lose too many digits."""
     matrix = lapack.stpttr(size, packed.astype(np.float32), "L")[0]
     diagonal = matrix.diagonal().copy()
     factor, failed = lapack.spotrf(matrix, lower=1, overwrite_a=1, clean=0)

@@ -28,9 +28,9 @@ def beta_posterior(model: pm.Model) -> tuple[Floats, Floats]:
         require(isinstance(chance, Affine) and not any(isinstance(n, Affine) for n in trials))
         heads = heads.astype(float)
         tails = (trials[0] if trials else 1) - heads
-        picks = chance.broadcast(heads.shape).matrix
+        selection = chance.broadcast(heads.shape).matrix
         # Each observation must use one rate as it is.
-        require((np.diff(picks.indptr) == 1).all() and (picks.data == 1).all())
+        require((np.diff(selection.indptr) == 1).all() and (selection.data == 1).all())
         require(not chance.offset.any() and (heads >= 0).all() and (tails >= 0).all())
-        alpha, beta = alpha + heads.ravel() @ picks, beta + tails.ravel() @ picks
+        alpha, beta = alpha + heads.ravel() @ selection, beta + tails.ravel() @ selection
     return alpha.reshape(shape), beta.reshape(shape)

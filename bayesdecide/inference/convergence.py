@@ -7,7 +7,6 @@ This is NumPy over blocks of parameters, so that a first fit has nothing to comp
 import math
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -41,14 +40,17 @@ def diagnose(
     variables = [idata["posterior"][name].transpose(..., "chain", "draw") for name in names]
     arrays = [_by_walker(variable.values, walkers) for variable in variables]
     fixed = np.concatenate([_fixed_by_construction(v.values).ravel() for v in variables])
-    fixed &= not fixed.all()
+    if fixed.all():  # a posterior in which nothing moves is no evidence of convergence
+        fixed[:] = False
     figures = np.concatenate([convergence_figures(array) for array in arrays], axis=1)
     _, chains, length = arrays[0].shape
-    # Their rounding errors need not mix.
-    figures[:, fixed] = [[1], *[[chains * (length - length % 2)]] * 2]
+    # Fixed entries vary only by rounding, so they get the figures of perfect mixing.
+    perfect_ess = chains * (length - length % 2)
+    figures[:, fixed] = [[1], [perfect_ess], [perfect_ess]]
     low, high = (np.concatenate([end(a, axis=2) for a in arrays]) for end in (np.min, np.max))
     problems = []
-    if not (finite := (np.isfinite(low) & np.isfinite(high)).all(axis=1)).all():
+    finite = (np.isfinite(low) & np.isfinite(high)).all(axis=1)
+    if not finite.all():
         problems.append(f"{_name_parameter(variables, int(finite.argmin()))} has NaN or inf draws")
     # A discrete parameter may be certain, and a Gibbs sweep draws every value afresh.
     may_stick = np.concatenate([np.full(len(a), a.dtype.kind == "f") for a in arrays]) & ~fixed
@@ -71,13 +73,13 @@ def diagnose(
     return Diagnostics(sampler, float(r_hat), float(bulk), float(tail), divergences, (*problems,))
 
 
-def _by_walker(values: NDArray[Any], walkers: int) -> NDArray[Any]:
+def _by_walker(values: np.ndarray, walkers: int) -> np.ndarray:
     """Reshape (..., chain, draw) to (parameter, walker, draw)."""
     *shape, chains, length = values.shape
     return values.reshape(math.prod(shape), chains * walkers, length // walkers)
 
 
-def _fixed_by_construction(values: NDArray[Any]) -> NDArray[np.bool_]:
+def _fixed_by_construction(values: np.ndarray) -> NDArray[np.bool_]:
     """Mark the entries of a (..., chain, draw) variable that no sampler could move.
 
     They are the ones on the diagonal of a correlation matrix, the zeros and the leading one of a
@@ -96,7 +98,7 @@ def _fixed_by_construction(values: NDArray[Any]) -> NDArray[np.bool_]:
     return fixed & ~fixed.all(axis=(-2, -1), keepdims=True)
 
 
-def convergence_figures(draws: NDArray[Any]) -> Floats:
+def convergence_figures(draws: np.ndarray) -> Floats:
     """Return R-hat, bulk ESS and tail ESS as three rows, from (parameter, chain, draw).
 
     Where ArviZ gives no R-hat, that of one chain compares its halves, and that of a constant is 1.
@@ -109,7 +111,7 @@ def convergence_figures(draws: NDArray[Any]) -> Floats:
 
 
 @np.errstate(all="ignore")
-def _figures(draws: NDArray[Any]) -> Floats:
+def _figures(draws: np.ndarray) -> Floats:
     draws = np.ascontiguousarray(draws, draws.dtype if draws.dtype.kind == "f" else float)
     count, chains, length = draws.shape
     halves = np.delete(draws, length // 2, axis=2) if length % 2 else draws
@@ -146,7 +148,7 @@ def _quantile(ordered: Floats, prob: float) -> Floats:
 
 
 def _normal_scores(ordered: Floats, places: NDArray[np.intp]) -> Floats:
-    """Return a flat array with the score of each sorted value's rank in its row at its place."""
+    """Rank-normalise each sorted row, and return the scores flat, at their original `places`."""
     size = ordered.shape[1]
     by_half_rank = _score_table(size)
     scores = np.tile(by_half_rank[::2], len(ordered))
@@ -209,7 +211,8 @@ def _divergences(idata: xr.DataTree) -> int:
 
 def _name_parameter(variables: list[xr.DataArray], position: int) -> str:
     for variable in variables:
-        if position < (size := int(np.prod(variable.shape[:-2]))):
+        size = math.prod(variable.shape[:-2])
+        if position < size:
             break
         position -= size
     dims = variable.dims[:-2]

@@ -5,14 +5,15 @@ reading of the model as linear or conjugate, and takes milliseconds where compil
 """
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pymc as pm
+from numpy.typing import ArrayLike
+from pytensor.graph import Variable
 from scipy import special
 
 from ..core.aliases import Floats
-from .affine import GraphFunction, require
+from .affine import GraphFunction, reading, require
 from .cones import Cone
 from .distributions import NegativeBinomial
 from .likelihood import Cases
@@ -32,31 +33,35 @@ class ModelDensity:
     """
 
     def __init__(self, model: pm.Model) -> None:
-        require(type(model).logp is pm.Model.logp)
+        require(type(model).logp is pm.Model.logp, "the model overrides logp")
         self._free, others = model.free_RVs, [*model.observed_RVs, *model.potentials]
         self._variables = [*self._free, *others]
         values = [variable.type() for variable in self._free]
         outputs = [pm.logp(*pair, warn_rvs=False) for pair in zip(self._free, values, strict=True)]
         outputs += [log_density(model, variable) for variable in others]
-        outputs += map(_round_trip, [model] * len(values), self._free, values)
+        outputs += [_round_trip(model, *pair) for pair in zip(self._free, values, strict=True)]
         self._function = GraphFunction([*self._free, *values], with_observations(model, outputs))
         dtypes = {getattr(variable.type, "dtype", None) for variable in self._function.varying}
         self.rounding = float(np.finfo("float32" if "float32" in dtypes else "float64").eps)
         self.tolerance = 1e-3 if "float32" in dtypes else 1e-5
 
-    def __call__(self, point: Mapping[str, Floats]) -> dict[Any, Floats]:
+    def __call__(self, point: Mapping[str, Floats]) -> dict[Variable, Floats]:
         """Return each term, elementwise."""
         values = [np.asarray(point[variable.name]) for variable in self._free]
         results = self._function(*values, *values)
         # A transform confines its variable to the values that come back from it unchanged.
         for value, back in zip(values, results[-len(values) :], strict=True):
-            require((abs(back - value) <= self.tolerance * abs(value).max(initial=0)).all())
+            unchanged = abs(back - value) <= self.tolerance * abs(value).max(initial=0)
+            require(unchanged.all(), "a transform narrows the support of a variable")
         return dict(zip(self._variables, results, strict=False))
 
-    def require_proportional(self, ours: Any, theirs: Any, rounding: Any = 0.0) -> None:
-        """Require two log densities over (..., point) to differ by the same at every point.
+    def require_proportional(
+        self, ours: ArrayLike, theirs: ArrayLike, rounding: Floats | float = 0.0
+    ) -> None:
+        """Require two log densities over (..., point) to differ by a constant.
 
-        `rounding` is how far theirs may be out besides, and is infinite where it says nothing.
+        `rounding` bounds the rounding error of PyMC's, `theirs`. It is infinite at any point to
+        skip.
         """
         ours, theirs = np.asarray(ours), np.asarray(theirs)
         with np.errstate(invalid="ignore"):
@@ -64,8 +69,9 @@ class ModelDensity:
             allowed = self.tolerance * (1 + abs(ours - ours[..., :1])) + rounding
             allowed += 1000 * self.rounding * abs(ours)
             allowed += allowed[..., :1]
-            require((np.isinf(allowed) | (abs(shift - shift[..., :1]) <= allowed)).all())
-        require(np.isfinite(ours).all())
+            agrees = np.isinf(allowed) | (abs(shift - shift[..., :1]) <= allowed)
+        require(agrees.all(), "the sampler's log density differs from the model's")
+        require(np.isfinite(ours).all(), "the log density is not finite")
 
 
 def check_beta(model: pm.Model, alpha: Floats, beta: Floats) -> None:
@@ -105,7 +111,8 @@ def check_linear_form(
             ours += cases.value(columns, scales)
         else:
             theirs = np.stack([point.pop(variable).ravel() for point in terms], axis=1)
-            _check_cases(density, cases, columns, scales, theirs)
+            with reading(variable):
+                _check_cases(density, cases, columns, scales, theirs)
     density.require_proportional(ours, [sum(map(np.sum, point.values())) for point in terms])
 
 
@@ -115,9 +122,10 @@ def _check_cases(
     ours, extreme = cases.pointwise(columns, scales), abs(cases.predictor(columns)).max(axis=1)
     # Uncompiled, log(1 - p) loses its digits as p nears 1, once for each trial.
     trials = 1 + cases.weights[:, None]
-    if isinstance(own := cases.distribution, NegativeBinomial):
-        alpha = own.dispersions @ scales
-        trials = trials * ((1 + own.counts) * (alpha + 1 / alpha)).max(axis=0)
+    distribution = cases.distribution
+    if isinstance(distribution, NegativeBinomial):
+        alpha = distribution.dispersions @ scales
+        trials = trials * ((1 + distribution.counts) * (alpha + 1 / alpha)).max(axis=0)
     rounding = 8 * density.rounding * trials * np.exp(np.minimum(extreme, _SATURATED))
     rounding[extreme > _SATURATED] = np.inf
     if ours.shape != theirs.shape:  # a Potential that sums its cases
@@ -126,10 +134,10 @@ def _check_cases(
     density.require_proportional(ours, theirs, rounding)
 
 
-def _round_trip(model: pm.Model, variable: Any, value: Any) -> Any:
+def _round_trip(model: pm.Model, variable: Variable, value: Variable) -> Variable:
     """Return `value` as it comes back from the space in which PyMC would sample it."""
     transform = model.rvs_to_transforms[variable]
-    if transform is None or type(transform) is Cone:  # whose walls the sampler keeps to
+    if transform is None or type(transform) is Cone:  # the sampler enforces a cone's constraints
         return value
     inputs = variable.owner.inputs
     return transform.backward(transform.forward(value, *inputs), *inputs)

@@ -7,13 +7,11 @@ effects, correlations and linear predictors, gain nothing from it, and so run as
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from numpy.typing import NDArray
-from pytensor.graph import graph_replace, rewrite_graph, vectorize_graph
+from pytensor.graph import Apply, Variable, graph_replace, rewrite_graph, vectorize_graph
 from pytensor.graph.traversal import ancestors
 
 from ..core.blocks import BLOCK_VALUES, row_blocks
@@ -36,10 +34,10 @@ _ELEMENTWISE = (
     *("Cast", "Switch", "Maximum", "Minimum", "LT", "GT", "LE", "GE", "EQ", "NEQ"),
 )
 
-type _Arrays = list[NDArray[Any]]
+type _Arrays = list[np.ndarray]
 
 
-def deterministics(model: pm.Model, draws: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+def deterministics(model: pm.Model, draws: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Compute the Deterministics, except any so large that draws times rows would fill memory."""
     if not model.deterministics:
         return {}
@@ -48,7 +46,7 @@ def deterministics(model: pm.Model, draws: Mapping[str, NDArray[Any]]) -> dict[s
     flat = [draws[v.name].reshape(chains * length, *draws[v.name].shape[2:]) for v in free]
     outputs, free = _as_tensors(with_observations(model, model.deterministics), free)
 
-    def computed(build: Callable[..., Callable[..., _Arrays]]) -> dict[str, NDArray[Any]]:
+    def evaluate(build: Callable[..., Callable[..., _Arrays]]) -> dict[str, np.ndarray]:
         function = build(outputs, free)
         first = function(1, *(values[:1] for values in flat))
         kept = [at for at, v in enumerate(first) if v.size * chains * length <= _MOST_VALUES]
@@ -63,14 +61,14 @@ def deterministics(model: pm.Model, draws: Mapping[str, NDArray[Any]]) -> dict[s
         }
 
     with suppress(NotLinear), np.errstate(all="ignore"):
-        return computed(_AsWritten)
-    return computed(OverDraws)
+        return evaluate(_OverDrawsUnrewritten)
+    return evaluate(OverDraws)
 
 
-class _AsWritten:
-    """`OverDraws` without rewriting. It raises `NotLinear` for a graph that might need that."""
+class _OverDrawsUnrewritten:
+    """`OverDraws` without graph rewrites. It raises `NotLinear` for a graph that may need them."""
 
-    def __init__(self, outputs: list[Any], batched: list[Any]) -> None:
+    def __init__(self, outputs: list[Variable], batched: list[Variable]) -> None:
         self._inputs = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in batched]
         self._ndims = [output.ndim for output in outputs]
         self._outputs = vectorize_graph(outputs, dict(zip(batched, self._inputs, strict=True)))
@@ -80,7 +78,7 @@ class _AsWritten:
         fixed = [variable for variable in used if variable not in varying]
         self._fixed = dict(zip(fixed, run_graph(fixed), strict=True))
 
-    def __call__(self, draws: int, *values: NDArray[Any]) -> _Arrays:
+    def __call__(self, draws: int, *values: np.ndarray) -> _Arrays:
         first = self._run(values, slice(1))
         results = [
             np.empty((draws, *np.shape(first[output])[output.ndim - ndim :]), output.dtype)
@@ -95,7 +93,7 @@ class _AsWritten:
                 result[rows] = block[output]
         return results
 
-    def _run(self, inputs: tuple[NDArray[Any], ...], rows: slice) -> dict[Any, Any]:
+    def _run(self, inputs: tuple[np.ndarray, ...], rows: slice) -> dict[Variable, np.ndarray]:
         given = zip(self._inputs, inputs, strict=True)
         values = self._fixed | {v: np.asarray(x[rows], v.dtype) for v, x in given}
         for node, step in self._steps:
@@ -103,7 +101,7 @@ class _AsWritten:
         return values
 
 
-def _step(node: Any) -> Callable[[_Arrays], _Arrays]:
+def _step(node: Apply) -> Callable[[_Arrays], _Arrays]:
     """Return a function that runs a node over all its draws at once."""
     if is_a(node.op, "Elemwise"):
         if is_a(node.op.scalar_op, "Second"):  # its `perform` would loop over the elements
@@ -111,7 +109,8 @@ def _step(node: Any) -> Callable[[_Arrays], _Arrays]:
         require(is_a(node.op.scalar_op, *_ELEMENTWISE))
     elif not is_a(node.op, "Blockwise"):
         require(is_a(node.op, *_WHOLE_ARRAY))
-    elif not is_a(core := node.op.core_op, "Dot"):  # its `perform` would loop over the draws
+    elif not is_a(node.op.core_op, "Dot"):  # its `perform` would loop over the draws
+        core = node.op.core_op
         require(type(core).__name__ in _MOVES and getattr(core, "set_instead_of_inc", True))
         moved = _MOVES[type(core).__name__] or len(node.inputs)
         require(node.op.batch_ndim(node) == 1)
@@ -120,12 +119,12 @@ def _step(node: Any) -> Callable[[_Arrays], _Arrays]:
     return partial(_perform, node)
 
 
-def _perform(node: Any, inputs: _Arrays) -> _Arrays:
+def _perform(node: Apply, inputs: _Arrays) -> _Arrays:
     return run_graph(node.outputs, dict(zip(node.inputs, inputs, strict=True)))
 
 
-def _move(node: Any, moved: int, inputs: _Arrays) -> _Arrays:
-    """Run the operation once on the numbers of one draw's elements, to learn where each goes."""
+def _move(node: Apply, moved: int, inputs: _Arrays) -> _Arrays:
+    """Run the operation once on the positions of one draw's elements, to learn where each goes."""
     draws, parts, numbers, start = max(map(len, inputs)), [], [], 0
     for values in inputs[:moved]:
         size = values[0].size
@@ -137,7 +136,9 @@ def _move(node: Any, moved: int, inputs: _Arrays) -> _Arrays:
     return [np.hstack(parts, dtype=node.outputs[0].dtype).take(places, axis=1)]
 
 
-def _as_tensors(outputs: list[Any], inputs: list[Any]) -> tuple[list[Any], list[Any]]:
+def _as_tensors(
+    outputs: list[Variable], inputs: list[Variable]
+) -> tuple[list[Variable], list[Variable]]:
     """Rewrite a graph of `pymc.dims`, whose axes are named, as one of plain tensors."""
     if not any(hasattr(variable.type, "dims") for variable in ancestors(outputs, blockers=inputs)):
         return outputs, inputs

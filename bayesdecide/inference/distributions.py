@@ -1,8 +1,8 @@
-"""The log density of a case as a function of its linear predictor. Each is written here, once.
+"""The log density of one case as a function of its linear predictor, for each GLM family.
 
 A predictor is over (case, row, walker): a categorical case has a row for each state but the first,
-and any other has one. Terms that no parameter changes are left out. `scales` are the values of
-the model's monomials over (monomial, walker), for a distribution with a parameter of its own.
+and any other has one. Terms that no parameter changes are left out. `scales` are the values of the
+model's monomials over (monomial, walker), for a distribution with a parameter of its own.
 """
 
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _LARGEST_LOG_RATE = 50  # beyond any count, and far enough from overflow for sum
 
 
 class GLMDistribution(Protocol):
-    """`observed` is over (case, 1, 1), and its meaning is the distribution's own."""
+    """A distribution and its link. `observed` is over (case, 1, 1); each class says what it is."""
 
     def __call__(
         self, predictor: Floats, observed: Floats, scales: Floats
@@ -55,7 +55,7 @@ def categorical(logits: Floats, count: int, observed: Floats | int) -> Floats:
 
 
 class Bernoulli:
-    """A logit link. With a share of successes, and trials as the weight, it is the Binomial."""
+    """A logit link. With `observed` a share of successes, weighted by trials, it is a Binomial."""
 
     def __call__(
         self, predictor: Floats, observed: Floats, scales: Floats
@@ -68,7 +68,7 @@ class Bernoulli:
 
 
 class Categorical:
-    """A softmax link, in which the first state's logit is 0. It observes a state's position."""
+    """A softmax link, with the first state's logit at 0. `observed` is a state's position."""
 
     def __call__(
         self, predictor: Floats, observed: Floats, scales: Floats
@@ -77,15 +77,15 @@ class Categorical:
         return categorical(rows, len(rows), observed[:, 0])[:, None], rows.swapaxes(0, 1)
 
     def curvature(self, predictor: Floats, observed: Floats, scales: Floats) -> Floats:
-        chances = np.negative(self(predictor, 0 * observed, scales)[1], order="C")
-        product = np.multiply if chances.shape[2] == 1 else np.matmul  # the same, and faster
-        curvature = product(chances, chances.mT / -chances.shape[2])
-        np.einsum("ijj->ij", curvature)[:] += chances.mean(axis=2)
+        probabilities = np.negative(self(predictor, 0 * observed, scales)[1], order="C")
+        product = np.multiply if probabilities.shape[2] == 1 else np.matmul  # the same, and faster
+        curvature = product(probabilities, probabilities.mT / -probabilities.shape[2])
+        np.einsum("ijj->ij", curvature)[:] += probabilities.mean(axis=2)
         return curvature
 
 
 class Poisson:
-    """A log link."""
+    """A log link. `observed` is the count."""
 
     def __call__(
         self, predictor: Floats, observed: Floats, scales: Floats
@@ -100,7 +100,7 @@ class Poisson:
 
 @dataclass(frozen=True)
 class NegativeBinomial:
-    """A log link. A case observes its position among the distinct counts and dispersions."""
+    """A log link. `observed` is the case's row in `counts` and `dispersions`."""
 
     counts: Floats  # (distinct, 1)
     dispersions: Floats  # (distinct, monomial): times the scales, PyMC's alpha
@@ -126,7 +126,7 @@ class NegativeBinomial:
 
 
 class StudentT:
-    """A heavy-tailed prior of a standardised coefficient. It observes the degrees of freedom."""
+    """The prior of a standardised coefficient. `observed` is its degrees of freedom."""
 
     def __call__(
         self, predictor: Floats, observed: Floats, scales: Floats
@@ -135,7 +135,7 @@ class StudentT:
         return terms, -predictor * self._precision(predictor, observed)
 
     def curvature(self, predictor: Floats, observed: Floats, scales: Floats) -> Floats:
-        """The true curvature is negative in the tails. This one, EM's, never is."""
+        """Return the EM algorithm's weight, since the true curvature is negative in the tails."""
         return self._precision(predictor, observed).mean(axis=2, keepdims=True)
 
     @staticmethod

@@ -1,7 +1,7 @@
 """The order in which to factor a sparse precision matrix, so that NumPy can do it in a few steps.
 
-The effects of one grouping do not touch each other, so they are eliminated together. That is one
-round. Nested groups and varying slopes take further rounds, and whatever is then left is dense.
+The effects of one grouping have no precision entries between them, so they are eliminated together,
+in one round. Nested groups and varying slopes take further rounds. What is left is one dense block.
 """
 
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ class _Update(NamedTuple):
 
 
 class _EliminationRound(NamedTuple):
-    """The columns at `pivots`, whose other entries are stored at `entries`, one by one."""
+    """The factor's columns at `pivots`. `diagonal` and `entries` are where they are stored."""
 
     pivots: slice
     diagonal: slice
@@ -43,10 +43,10 @@ class _EliminationRound(NamedTuple):
 
 
 class SparsityPattern:
-    """The order of elimination for a symmetric pattern, and where each entry is stored.
+    """The order of elimination for a symmetric pattern, and the slot that stores each entry.
 
-    `preference` is an order in which to try the pivots, besides that of their degrees. A pivot may
-    touch up to a share `fullest` of the variables that are left.
+    `preference` is an order in which to try the pivots, besides that of their degrees. A pivot's
+    neighbours may be up to a share `fullest` of the variables that are left.
     """
 
     def __init__(self, graph: sparse.csr_array, preference: Indices, fullest: float) -> None:
@@ -74,7 +74,7 @@ class SparsityPattern:
 
     @property
     def batch(self) -> int:
-        """How many matrices to factor at once: enough to hide Python, and few for the cache."""
+        """How many matrices to factor at once: enough to amortise Python, few enough to cache."""
         return int(np.clip(2**18 // self.slots // 16, 1, 8)) * 16 if self.slots < 2**21 else 4
 
     @property
@@ -167,7 +167,7 @@ def _eliminate(
 
 
 def _independent_set(graph: sparse.csr_array, most_neighbours: float) -> NDArray[np.bool_]:
-    """Choose many variables of which no two touch, greedily in two orders. One is always left."""
+    """Greedily choose variables of which no two are neighbours. The last is never chosen."""
     degrees = np.diff(graph.indptr)
     candidates = np.flatnonzero(degrees[:-1] <= most_neighbours)
     sets = []

@@ -2,16 +2,14 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import xarray as xr
-from numpy.typing import NDArray
 from pytensor.compile.mode import Mode
-from pytensor.graph import vectorize_graph
+from pytensor.graph import Variable, vectorize_graph
 from pytensor.graph.traversal import ancestors
 
 from ..core.errors import listing
@@ -29,9 +27,9 @@ class OverDraws:
 
     def __init__(
         self,
-        outputs: Sequence[Any],
-        batched: Sequence[Any],
-        inputs: Mapping[Any, Any] | None = None,
+        outputs: Sequence[Variable],
+        batched: Sequence[Variable],
+        inputs: Mapping[Variable, Variable] | None = None,
     ) -> None:
         replacements = {
             variable: pt.tensor(dtype=variable.dtype, shape=(None, *variable.type.shape))
@@ -47,7 +45,7 @@ class OverDraws:
         self._ndims = [output.ndim for output in outputs]
         self._lock = threading.Lock()
 
-    def __call__(self, draws: int, *values: NDArray[Any]) -> list[NDArray[Any]]:
+    def __call__(self, draws: int, *values: np.ndarray) -> list[np.ndarray]:
         with self._lock, np.errstate(all="ignore"):
             results = self._function(*values)
         return [
@@ -56,15 +54,15 @@ class OverDraws:
         ]
 
 
-def free_ancestors(model: pm.Model, outputs: Sequence[Any]) -> list[Any]:
+def free_ancestors(model: pm.Model, outputs: Sequence[Variable]) -> list[Variable]:
     """Return the free variables that `outputs` use directly."""
     used = set(ancestors(outputs, blockers=model.free_RVs))
     return [variable for variable in model.free_RVs if variable in used]
 
 
 def flat_draws(
-    model: pm.Model, posterior: xr.Dataset, variables: Sequence[Any]
-) -> list[NDArray[Any]]:
+    model: pm.Model, posterior: xr.Dataset, variables: Sequence[Variable]
+) -> list[np.ndarray]:
     """Return the draws of each variable as (draw, ...), in the model's own order of labels."""
     if absent := [variable.name for variable in variables if variable.name not in posterior]:
         raise ValueError(

@@ -1,22 +1,24 @@
 """The few variables that are not effects: scales, correlations and dispersions.
 
-They are sampled on an unconstrained scale, as in PyMC. Their log density and
-all that the model computes from them come from its own graph, for many points at once.
+They are sampled on an unconstrained scale, as in PyMC. Their log density, and all that the model
+computes from them, come from its own graph, for many points at once.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph import graph_replace, vectorize_graph
+from numpy.typing import NDArray
+from pytensor.graph import Variable, graph_replace, vectorize_graph
 from pytensor.graph.traversal import toposort
+from pytensor.tensor import TensorVariable
 from scipy import linalg, sparse
 
 from ..core.aliases import Floats
 from ..core.blocks import row_blocks
-from .affine import Affine, GraphFunction, Monomials, is_a, require, run_graph
+from .affine import Affine, GraphFunction, Monomials, Value, is_a, require, run_graph
 
 MAX_HYPERPARAMETERS = 24
 _ROUNDING = 1e-9
@@ -24,29 +26,33 @@ _VALUES_A_BLOCK = 2**20
 
 
 class _Expansion(NamedTuple):
-    """A tensor's elements as ``constant + coefficients @ factors``, each factor one of them."""
+    """A tensor's elements as ``constant + coefficients @ factors``, where factors are elements."""
 
-    factors: Any  # their positions
+    factors: NDArray[np.intp]  # the positions of those elements
     coefficients: Floats  # (element, factor)
     constant: Floats  # has the tensor's shape
 
 
 class Hyperparameters:
-    """`tensors` are what the rest of the model takes from these variables, and from no effect."""
+    """The hyperparameters' log density, and the monomials through which they scale the effects.
+
+    `shapes` lists the variables. `tensors` are the functions of them alone that the rest of the
+    model uses, `log_terms` are further terms of their log density, and `effects` is a count.
+    """
 
     def __init__(
         self,
         model: pm.Model,
-        shapes: Mapping[Any, tuple[int, ...]],
-        tensors: Sequence[Any],
-        log_terms: Sequence[Any],
+        shapes: Mapping[Variable, tuple[int, ...]],
+        tensors: Sequence[Variable],
+        log_terms: Sequence[Variable],
         effects: int,
     ) -> None:
         self.names = [variable.name for variable in shapes]
         self._shapes = _unconstrained_shapes(model, shapes)
         sizes = [int(np.prod(shape)) for shape in self._shapes]
         self.count, self._splits = sum(sizes), np.cumsum(sizes)[:-1]
-        require(self.count <= MAX_HYPERPARAMETERS)
+        require(self.count <= MAX_HYPERPARAMETERS, f"{self.names} are too many hyperparameters")
         inputs, values, jacobian = _constrained(model, list(shapes), self._shapes)
         own = {variable.type(): variable for variable in shapes}
         priors = [pm.logp(variable, value) for value, variable in own.items()]
@@ -60,7 +66,7 @@ class Hyperparameters:
         require(all(len(e.factors) <= self.count for e in self._expansions))
         self.monomials = Monomials(effects, sum(len(e.factors) for e in self._expansions))
 
-    def tensors(self) -> list[Any]:
+    def tensors(self) -> list[Value]:
         """Return each of the tensors as an `Affine` in the monomials, or an array if constant."""
         monomials, results = self.monomials, []
         units = iter(np.eye(len(monomials.powers[0])))
@@ -98,8 +104,9 @@ class Hyperparameters:
         factors = [np.zeros((0, len(density)))]
         for tensor, (which, coefficients, constant) in zip(tensors, self._expansions, strict=True):
             elements = tensor.reshape(-1, constant.size).T
-            factors.append(own := elements[which].reshape(len(which), len(density)))
-            # The probes may have missed a part of the range in which the model does otherwise.
+            own = elements[which].reshape(len(which), len(density))
+            factors.append(own)
+            # The expansion was fitted at a few points, so check that it holds at these too.
             with np.errstate(all="ignore"):
                 error = abs(coefficients @ own + constant.reshape(-1, 1) - elements)
                 size = abs(coefficients) @ abs(own) + abs(elements)
@@ -108,12 +115,16 @@ class Hyperparameters:
 
 
 def _unconstrained_shapes(
-    model: pm.Model, shapes: Mapping[Any, tuple[int, ...]]
+    model: pm.Model, shapes: Mapping[Variable, tuple[int, ...]]
 ) -> list[tuple[int, ...]]:
     """Only a transform of a whole vector or matrix can change the shape."""
     result = []
     for variable, shape in shapes.items():
-        require(variable.dtype == "float64" and np.prod(shape) <= MAX_HYPERPARAMETERS * 3)
+        require(variable.dtype == "float64", f"{variable} is not in double precision")
+        require(
+            np.prod(shape) <= MAX_HYPERPARAMETERS * 3,
+            f"{variable} is neither an effect nor small enough for a hyperparameter",
+        )
         transform = model.rvs_to_transforms[variable]
         if transform is not None and variable.owner.op.ndim_supp:
             with np.errstate(all="ignore"):
@@ -124,14 +135,16 @@ def _unconstrained_shapes(
 
 
 def _constrained(
-    model: pm.Model, variables: Sequence[Any], shapes: Sequence[tuple[int, ...]]
-) -> tuple[list[Any], dict[Any, Any], Any]:
+    model: pm.Model, variables: Sequence[Variable], shapes: Sequence[tuple[int, ...]]
+) -> tuple[list[Variable], dict[Variable, Variable], Variable]:
     """Return inputs with a first axis of points, the variables from them, and the log Jacobian."""
     inputs, values, jacobian = [], {}, 0.0
     for variable, shape in zip(variables, shapes, strict=True):
-        inputs.append(batch := pt.tensor(shape=(None, *shape)))
+        batch = pt.tensor(shape=(None, *shape))
+        inputs.append(batch)
         values[variable] = batch
-        if is_a(transform := model.rvs_to_transforms[variable], "CholeskyCovPacked"):
+        transform = model.rvs_to_transforms[variable]
+        if is_a(transform, "CholeskyCovPacked"):
             require(len(shape) == 1)
             values[variable], term = packed_cholesky(batch, shape[0])
             jacobian += term
@@ -145,7 +158,7 @@ def _constrained(
     return inputs, values, jacobian
 
 
-def packed_cholesky(points: Any, size: int) -> tuple[Any, Any]:
+def packed_cholesky(points: TensorVariable, size: int) -> tuple[TensorVariable, TensorVariable]:
     """Return a covariance's packed Cholesky factor and the log Jacobian, from (point, entry).
 
     The entries are the logarithms of the scales, on the diagonal, and the inverse tanh of the
@@ -160,7 +173,7 @@ def packed_cholesky(points: Any, size: int) -> tuple[Any, Any]:
     return factor, log_length.sum(axis=1)
 
 
-def _unchecked(density: Any) -> Any:
+def _unchecked(density: Variable) -> Variable:
     """Make a failed check give -inf, as it does in PyMC's samplers, and not stop a whole batch."""
     checks = [node for node in toposort([density]) if is_a(node.op, "CheckParameterValue")]
     changes = {
@@ -170,8 +183,8 @@ def _unchecked(density: Any) -> Any:
     return graph_replace(density, changes) if changes else density
 
 
-def _expanded(samples: Any) -> _Expansion:
-    """Find the fewest elements that give the rest, from the tensor's values at some points."""
+def _expanded(samples: Floats) -> _Expansion:
+    """Find the fewest elements that give the rest linearly, by a pivoted QR of sampled values."""
     elements = samples.reshape(len(samples), -1)
     require(np.isfinite(elements).all())
     changes = (elements[1:] - elements[0]).astype(float)

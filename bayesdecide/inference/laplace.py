@@ -22,8 +22,8 @@ class Posterior:
 
     def log_density(self, theta: Floats) -> float:
         """Return the log posterior, up to a constant."""
-        away = theta - self.mean
-        return float(self.likelihood.value(theta) - away @ self.precision @ away / 2)
+        deviation = theta - self.mean
+        return float(self.likelihood.value(theta) - deviation @ self.precision @ deviation / 2)
 
 
 @dataclass(frozen=True)
@@ -42,35 +42,36 @@ def find_mode(posterior: Posterior, start: Floats | None = None, *, slack: float
     def direction(theta: Floats) -> tuple[Floats, float, Mode]:
         gradient, curvature = posterior.likelihood.derivatives(theta)
         factor = linalg.cholesky(curvature + posterior.precision, lower=True, check_finite=False)
-        slope = gradient - posterior.precision @ (theta - posterior.mean)
-        step = linalg.cho_solve((factor, True), slope, check_finite=False)
-        return step, slope @ step / 2, Mode(theta, gradient, curvature, factor)
+        total_gradient = gradient - posterior.precision @ (theta - posterior.mean)
+        step = linalg.cho_solve((factor, True), total_gradient, check_finite=False)
+        return step, total_gradient @ step / 2, Mode(theta, gradient, curvature, factor)
 
     theta = np.zeros(len(posterior.mean)) if start is None else start
     return newton(posterior.log_density, direction, theta, slack)
 
 
 def newton[T](
-    height: Callable[[Floats], float],
+    objective: Callable[[Floats], float],
     direction: Callable[[Floats], tuple[Floats, float, T]],
     theta: Floats,
     slack: float,
 ) -> T:
-    """Climb until a further step would gain less than `slack`, halving any step that loses.
+    """Maximise `objective` until a step would gain less than `slack`, halving any that loses.
 
-    `direction` gives the step from a point, what it promises to gain, and the result if it is last.
+    `direction` returns the Newton step from a point, its predicted gain, and what to return if the
+    search stops at that point.
     """
-    reached = None
+    current = None
     for _ in range(200):
         step, gain, result = direction(theta)
         if gain < slack:
             return result
-        reached = height(theta) if reached is None else reached
+        current = objective(theta) if current is None else current
         for _ in range(60):
-            if (higher := height(theta + step)) > reached:
+            if (tried := objective(theta + step)) > current:
                 break
             step = step / 2
         else:
             break
-        theta, reached = theta + step, higher
+        theta, current = theta + step, tried
     raise linalg.LinAlgError("Newton's method did not reach the mode of the posterior.")

@@ -1,8 +1,14 @@
 """The posterior of a latent Gaussian model.
 
-Every term is linear in some columns, each an effect or 1 times a monomial of the hyperparameters.
-The Gaussian terms are exactly quadratic in those, and the likelihood nearly so. Arrays are over
-(..., walker), and `scales` are the monomials' values.
+These words are used throughout the package:
+
+- `theta`, the effects: the coefficients and group effects, in which every predictor is linear.
+- `hyper`, the hyperparameters: scales, correlations and dispersions, unconstrained.
+- `scales`: the values of the monomials, which are products of functions of `hyper`.
+- a column: an effect, or 1, times a monomial. Every term is linear in the columns.
+- a walker: one of the independent Markov chains on the last axis of every array.
+
+The Gaussian terms are exactly quadratic in the columns, and the likelihood nearly so.
 """
 
 from collections.abc import Callable, Sequence
@@ -71,7 +77,7 @@ class LatentModel:
     columns: Columns  # of the likelihood
     likelihood: Likelihood
     order: Indices  # in which to try to eliminate the effects
-    constraints: sparse.csr_array | None = None  # whose products with them are never negative
+    constraints: sparse.csr_array | None = None  # A, where A @ theta >= 0
 
     @property
     def size(self) -> int:

@@ -5,17 +5,28 @@ Its free variables are effects, in which every term is linear, and a few hyperpa
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pymc as pm
 from pymc.pytensorf import resolve_shapes
+from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 from scipy import sparse
 
 from ..core.aliases import Floats
 from . import distributions
-from .affine import Affine, Monomials, dependents, is_a, operation, require, run_graph
+from .affine import (
+    Affine,
+    Monomials,
+    Value,
+    dependents,
+    is_a,
+    operation,
+    reading,
+    require,
+    run_graph,
+)
+from .elimination import Indices
 from .hyperparameters import Hyperparameters
 from .latent import Columns, LatentModel, SamplerFailed
 from .likelihood import NO_SCALES, Cases, Likelihood
@@ -33,7 +44,7 @@ class LinearForm:
     posterior: LatentModel
     hyperparameters: Hyperparameters
     effects: dict[str, Affine]
-    cases: dict[Any, Cases]  # of each variable or Potential whose density is not Gaussian
+    cases: dict[Variable, Cases]  # of each variable or Potential whose density is not Gaussian
 
     def unpack(self, hyper: Floats, theta: Floats) -> tuple[Floats, dict[str, Floats]]:
         """Turn (parameter, point) arrays into the model's variables, over (point, ...).
@@ -49,7 +60,7 @@ class LinearForm:
     def require_light_tails(self, hyper: Floats, theta: Floats) -> None:
         """Raise if the data leave an effect with the tail of a Cauchy prior, as separation does.
 
-        A rotation never gets far along such a tail, and no diagnostic shows it.
+        Split HMC never gets far along such a tail, and no diagnostic shows it.
         """
         priors = [
             x for x in self.cases.values() if isinstance(x.distribution, distributions.StudentT)
@@ -64,41 +75,39 @@ class LinearForm:
 
 def linear_form(model: pm.Model) -> LinearForm:
     """Return the model's linear form, or raise `NotLinear` if it has none."""
-    require(not model.discrete_value_vars)
+    require(not model.discrete_value_vars, f"{model.discrete_value_vars} are discrete")
     shapes = shapes_of(model.free_RVs)
-    effects = {v: e for v in model.free_RVs if (e := as_effect(model, v, shapes[v])) is not None}
-    likelihoods = {v: as_likelihood(model, v) for v in [*model.observed_RVs, *model.potentials]}
-    others = [log_density(model, v) for v, term in likelihoods.items() if term is None]
-    known = {v: term for v, term in likelihoods.items() if term is not None}
-    effects = _without_hyperparameters(model, effects, list(known.values()))
-    require(effects and known and _used(model, others).isdisjoint(effects))
-    terms = {v: e.prior for v, e in effects.items() if e.prior is not None} | known
+    effects, likelihoods, others = _read_terms(model, shapes)
+    terms = {v: e.prior for v, e in effects.items() if e.prior is not None} | likelihoods
 
+    # Any other variable is a hyperparameter. What is computed from those alone becomes monomials.
     hyper = {v: shape for v, shape in shapes.items() if v not in effects}
     count = sum(effect.basis.shape[1] for effect in effects.values())
-    require(count <= MAX_EFFECTS)
+    require(count <= MAX_EFFECTS, f"{count:,} effects are too many")
     outputs = [x for term in terms.values() for x in _expressions(term)]
     tensors = _from_hyperparameters(outputs, list(hyper), effects)
     log_terms = [*others, *(term.log_normaliser for term in terms.values())] if hyper else []
     hyperparameters = Hyperparameters(model, hyper, tensors, log_terms, count)
     monomials = hyperparameters.monomials
 
-    given = _as_parameters(effects, shapes, monomials.width)
-    given |= zip(tensors, hyperparameters.tensors(), strict=True)
+    # Running the graph on affine values gives each term's design matrix.
+    affine = _as_parameters(effects, shapes, monomials.width)
+    given = affine | dict(zip(tensors, hyperparameters.tensors(), strict=True))
     values = dict(zip(outputs, run_graph(outputs, given, monomials), strict=True))
     rows = {v: _rows(term, values[term.expression], monomials) for v, term in terms.items()}
     gaussian = [(rows.pop(v), t) for v, t in terms.items() if t.distribution == "Normal"]
     residuals = [value.scaled(np.sqrt(term.weights).reshape(-1, 1)) for value, term in gaussian]
     columns = Columns.of([value.matrix for value in rows.values()], monomials.block)
-    cases = {
-        v: Cases(
+    cases = {}
+    for variable, value in rows.items():
+        distribution, observed = _distribution(terms[variable], value, values, monomials)
+        cases[variable] = Cases(
             design=columns.narrowed(value.matrix),
             offset=value.offset,
-            weights=terms[v].weights.ravel(),
-            **_distribution(terms[v], value, values, monomials),
+            weights=terms[variable].weights.ravel(),
+            distribution=distribution,
+            observed=observed,
         )
-        for v, value in rows.items()
-    }
     posterior = LatentModel(
         hyperparameters.count,
         hyperparameters,
@@ -108,30 +117,56 @@ def linear_form(model: pm.Model) -> LinearForm:
         _elimination_order(list(effects.values())),
         _constraints(list(effects.values())),
     )
-    require(posterior.constraints is None or not hyper)
-    variables = {variable.name: given[variable] for variable in effects}
+    require(posterior.constraints is None or not hyper, "constraints need fixed priors")
+    variables = {variable.name: affine[variable] for variable in effects}
     return LinearForm(posterior, hyperparameters, variables, cases)
 
 
-def shapes_of(variables: Sequence[Any]) -> dict[Any, tuple[int, ...]]:
+def shapes_of(variables: Sequence[Variable]) -> dict[Variable, tuple[int, ...]]:
     """Return the shapes of some random variables, without drawing them."""
     unknown = [v.shape[at] for v in variables for at, n in enumerate(v.type.shape) if n is None]
     sizes = iter(run_graph(list(resolve_shapes(unknown))) if unknown else [])
     return {v: tuple(int(next(sizes)) if n is None else n for n in v.type.shape) for v in variables}
 
 
-def _used(model: pm.Model, outputs: Sequence[Any]) -> set[Any]:
+def _read_terms(
+    model: pm.Model, shapes: Mapping[Variable, tuple[int, ...]]
+) -> tuple[dict[Variable, Effect], dict[Variable, DensityTerm], list[Variable]]:
+    """Return the effects, the likelihoods of known form, and the log densities of the others."""
+    effects, likelihoods, others = {}, {}, {}
+    for variable in model.free_RVs:
+        with reading(variable):
+            effect = as_effect(model, variable, shapes[variable])
+        if effect is not None:
+            effects[variable] = effect
+    for variable in [*model.observed_RVs, *model.potentials]:
+        with reading(variable):
+            term = as_likelihood(model, variable)
+        if term is None:
+            others[variable] = log_density(model, variable)
+        else:
+            likelihoods[variable] = term
+    require(likelihoods, f"none of {list(others)} has a known likelihood")
+    effects = _without_hyperparameters(model, effects, list(likelihoods.values()))
+    require(effects, f"none of {model.free_RVs} is an effect with a known prior")
+    for variable, density in others.items():
+        reason = f"{variable} depends on an effect, and is not a known likelihood"
+        require(_used(model, [density]).isdisjoint(effects), reason)
+    return effects, likelihoods, list(others.values())
+
+
+def _used(model: pm.Model, outputs: Sequence[Variable]) -> set[Variable]:
     return set(ancestors(outputs, blockers=model.basic_RVs))
 
 
-def _expressions(term: DensityTerm) -> list[Any]:
+def _expressions(term: DensityTerm) -> list[Variable]:
     return [term.expression, *(term.scales if term.distribution == "NegativeBinomial" else ())]
 
 
 def _without_hyperparameters(
-    model: pm.Model, effects: dict[Any, Effect], likelihoods: list[DensityTerm]
-) -> dict[Any, Effect]:
-    """Drop those that a scale, an exponential or a hyperparameter's prior depends on."""
+    model: pm.Model, effects: dict[Variable, Effect], likelihoods: list[DensityTerm]
+) -> dict[Variable, Effect]:
+    """Drop any candidate that a scale, an exponential or a hyperparameter's prior depends on."""
     terms = [*likelihoods, *(effect.prior for effect in effects.values() if effect.prior)]
     inner = _used(model, [term.expression for term in terms])
     roots = [variable for variable in inner if is_a(operation(variable), "Exp", "Softplus")]
@@ -142,8 +177,8 @@ def _without_hyperparameters(
 
 
 def _from_hyperparameters(
-    outputs: Sequence[Any], hyper: list[Any], effects: Mapping[Any, Effect]
-) -> list[Any]:
+    outputs: Sequence[Variable], hyper: list[Variable], effects: Mapping[Variable, Effect]
+) -> list[Variable]:
     """Return the last tensors on the way to `outputs` that hyperparameters alone determine."""
     inputs = [*effects, *(effect.coefficients for effect in effects.values())]
     of_effects, nodes = dependents(inputs, outputs, hyper)
@@ -153,8 +188,9 @@ def _from_hyperparameters(
 
 
 def _as_parameters(
-    effects: Mapping[Any, Effect], shapes: Mapping[Any, tuple[int, ...]], width: int
-) -> dict[Any, Any]:
+    effects: Mapping[Variable, Effect], shapes: Mapping[Variable, tuple[int, ...]], width: int
+) -> dict[Variable, Affine]:
+    """Write each effect, and its coefficients, as an `Affine` in one vector of parameters."""
     given, start = {}, 0
     for variable, (coefficients, shape, basis, *_) in effects.items():
         own = sparse.eye_array(basis.shape[1], width, k=start, format="csr")
@@ -164,8 +200,8 @@ def _as_parameters(
     return given
 
 
-def _elimination_order(effects: Sequence[Effect]) -> Any:
-    """The largest grouping first."""
+def _elimination_order(effects: Sequence[Effect]) -> Indices:
+    """Order the effects by the size of their variable, the largest first."""
     sizes = np.array([effect.basis.shape[1] for effect in effects])
     return np.argsort(-np.repeat(sizes, sizes), kind="stable")
 
@@ -174,14 +210,13 @@ def _constraints(effects: Sequence[Effect]) -> sparse.csr_array | None:
     if all(effect.constraints is None for effect in effects):
         return None
     blocks = [
-        sparse.csr_array((0, effect.basis.shape[1])) if rows is None else rows
-        for effect in effects
-        for rows in [effect.constraints]
+        sparse.csr_array((0, e.basis.shape[1])) if e.constraints is None else e.constraints
+        for e in effects
     ]
     return sparse.block_diag(blocks, "csr")
 
 
-def _rows(term: DensityTerm, value: Any, monomials: Monomials) -> Affine:
+def _rows(term: DensityTerm, value: Value, monomials: Monomials) -> Affine:
     """Lay a term's expression out over (case, row)."""
     value, shape = Affine.of(value, monomials.width), term.observed.shape
     if term.distribution == "Categorical":
@@ -196,14 +231,14 @@ def _rows(term: DensityTerm, value: Any, monomials: Monomials) -> Affine:
 
 
 def _distribution(
-    term: DensityTerm, rows: Affine, values: Mapping[Any, Any], monomials: Monomials
-) -> dict[str, Any]:
-    """Return the `distribution` of some cases, and what they have `observed` in its terms."""
+    term: DensityTerm, rows: Affine, values: Mapping[Variable, Value], monomials: Monomials
+) -> tuple[distributions.GLMDistribution, Floats]:
+    """Return a term's distribution, and its observed values as that distribution takes them."""
     observed = term.observed.ravel().astype(float)
     if term.distribution == "Categorical":
-        return {"distribution": distributions.of_states(rows.shape[1] + 1), "observed": observed}
+        return distributions.of_states(rows.shape[1] + 1), observed
     if term.distribution != "NegativeBinomial":
-        return {"distribution": getattr(distributions, term.distribution)(), "observed": observed}
+        return getattr(distributions, term.distribution)(), observed
     alpha = Affine.of(values[term.scales[0]], monomials.width).broadcast(term.observed.shape)
     by_monomial = alpha.matrix[:, monomials.effects :: monomials.block][:, : len(monomials.powers)]
     table = np.c_[observed, by_monomial.toarray()]
@@ -211,7 +246,7 @@ def _distribution(
     distinct, which = np.unique(table, axis=0, return_inverse=True)
     require(len(distinct) < 2**24)  # so that single precision holds the positions
     distribution = distributions.NegativeBinomial(distinct[:, :1], distinct[:, 1:])
-    return {"distribution": distribution, "observed": which.astype(float)}
+    return distribution, which.astype(float)
 
 
 def _stacked(residuals: Sequence[Affine], monomials: Monomials) -> sparse.csr_array:

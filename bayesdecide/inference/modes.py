@@ -1,6 +1,5 @@
 """Where to start: the effects' mode, and the mode of the hyperparameters' Laplace approximation."""
 
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -38,10 +37,10 @@ def find_start(model: LatentModel) -> Start:
         space = Whitened.of(approximation, float)
         gradients, curvatures = _derivatives(space, points)
         tried = points[..., None] + _steps(gradients, curvatures)[..., None] * _MULTIPLES
-        heights = _heights(space, tried)
-        gains = heights.max(axis=1) - np.nan_to_num(heights[:, 0])
-        points = tried[:, np.arange(len(heights)), heights.argmax(axis=1)]
-        kept = _distinct(points, heights.max(axis=1), gains, curvatures)
+        log_marginals = _log_marginals(space, tried)
+        gains = log_marginals.max(axis=1) - np.nan_to_num(log_marginals[:, 0])
+        points = tried[:, np.arange(len(log_marginals)), log_marginals.argmax(axis=1)]
+        kept = _distinct(points, log_marginals.max(axis=1), gains, curvatures)
         points, gains, curvatures = points[:, kept], gains[kept], curvatures[kept]
         approximation = _effects_mode(model, points[:, :1], approximation, 0.3)
         if (gains < 0.1).all():
@@ -62,6 +61,7 @@ def _effects_mode(
         if not np.isfinite(gain := np.sum(mean**2) / 2):
             raise SamplerFailed("the posterior is flat in some direction")
         if model.constraints is not None:
+            # Project the Newton step onto the constraints.
             walls, unconstrained = Whitened(approximation, None).walls, mean
             assert walls is not None
             mean = mean + walls.nearest(np.zeros(mean.shape))
@@ -84,27 +84,25 @@ def _effects_mode(
     return newton(lambda at: model.log_effects(scales, at)[0], direction, theta, slack)
 
 
-def _heights(space: Whitened, points: Floats) -> Floats:
+def _log_marginals(space: Whitened, points: Floats) -> Floats:
     """Return the Laplace approximation of the log marginal density, at (hyperparameter, ...)."""
     approximation, flat = space.approximation, points.reshape(len(points), -1)
     log_density, scales = approximation.model.hyper(flat)
-    heights = []
+    log_marginals = []
     for some in row_blocks(flat.shape[1], approximation.pattern.batch):
         frame = space.frame(flat[:, some], log_density[some], scales[:, some])
-        heights.append(space.at(frame, np.zeros(frame.mean.shape)).log_density)
-    return np.concatenate(heights).reshape(points.shape[1:])
+        log_marginals.append(space.at(frame, np.zeros(frame.mean.shape)).log_density)
+    return np.concatenate(log_marginals).reshape(points.shape[1:])
 
 
 def _derivatives(space: Whitened, points: Floats) -> tuple[Floats, Floats]:
-    """Return gradients, and negative Hessians made positive, for each point, by differences."""
+    """Return finite-difference gradients, and negative Hessians made positive definite."""
     size = len(points)
-    eye, (rows, columns) = (
-        np.eye(size),
-        np.array([*combinations(range(size), 2)], int).reshape(-1, 2).T,
-    )
+    eye = np.eye(size)
+    rows, columns = np.triu_indices(size, 1)
     stencil = np.hstack([np.zeros((size, 1)), eye, -eye, eye[:, rows] + eye[:, columns]])
-    heights = _heights(space, points[..., None] + _DIFFERENCE * stencil[:, None])
-    rises = np.nan_to_num(heights[:, 1:] - heights[:, :1], nan=0, posinf=0, neginf=0)
+    log_marginals = _log_marginals(space, points[..., None] + _DIFFERENCE * stencil[:, None])
+    rises = np.nan_to_num(log_marginals[:, 1:] - log_marginals[:, :1], nan=0, posinf=0, neginf=0)
     up, down, both = np.split(rises, [size, 2 * size], axis=1)
     hessians = (up + down)[..., None] * eye
     hessians[:, columns, rows] = both - up[:, rows] - up[:, columns]
@@ -119,37 +117,40 @@ def _steps(gradients: Floats, curvatures: Floats) -> Floats:
 
 
 def _has_valley(space: Whitened, points: Floats) -> bool:
-    """Return whether the way from the highest mode to another is too low for a walker to take."""
-    ways = points[:, :1, None] + (points[:, 1:, None] - points[:, :1, None]) * np.linspace(0, 1, 9)
-    heights = _heights(space, ways)
-    return bool((heights.min(axis=1) < heights[:, -1] - 4).any())
+    """Return whether the density between the highest mode and another is too low to cross."""
+    paths = points[:, :1, None] + (points[:, 1:, None] - points[:, :1, None]) * np.linspace(0, 1, 9)
+    log_marginals = _log_marginals(space, paths)
+    return bool((log_marginals.min(axis=1) < log_marginals[:, -1] - 4).any())
 
 
 def _require_falling(space: Whitened, mode: Floats) -> None:
-    """Raise if the density, along some axis, rises again to a height that matters, or stays level.
+    """Raise if the marginal density along some axis has a second peak, or stays level.
 
-    Data far from a prior's mean have such a peak, where a large scale explains them as noise. A
-    flat prior on the scale of two groups has such a level, and no posterior.
+    Data far from a prior's mean give such a peak, where a large scale explains them as noise. A
+    flat prior on the scale of two groups gives a level density, which is improper.
     """
     axes = np.hstack([np.eye(len(mode)), -np.eye(len(mode))])
-    heights = _heights(space, mode[:, None, None] + axes[..., None] * _SCAN)
-    matters = heights > heights[:, :1] - 8
-    if (matters & (heights > np.minimum.accumulate(heights, axis=1) + 2)).any():
+    log_marginals = _log_marginals(space, mode[:, None, None] + axes[..., None] * _SCAN)
+    matters = log_marginals > log_marginals[:, :1] - 8
+    if (matters & (log_marginals > np.minimum.accumulate(log_marginals, axis=1) + 2)).any():
         raise SamplerFailed("the hyperparameters have several modes")
-    # Where the factors fail, the sampler would meet a wall that the model does not have.
-    reached = np.isfinite(heights).cumprod(axis=1).sum(axis=1) - 1
-    last, before = (heights[np.arange(len(heights)), reached - back] for back in (0, 2))
-    if ((reached > 4) & (last > heights[:, 0] - 8) & (last > before - 0.2)).any():
+    # The sampler cannot pass where the Cholesky factor fails, so the density must fall before that.
+    reached = np.isfinite(log_marginals).cumprod(axis=1).sum(axis=1) - 1
+    last, before = (log_marginals[np.arange(len(log_marginals)), reached - back] for back in (0, 2))
+    if ((reached > 4) & (last > log_marginals[:, 0] - 8) & (last > before - 0.2)).any():
         raise SamplerFailed("the density does not fall off with some hyperparameter")
 
 
-def _distinct(points: Floats, heights: Floats, gains: Floats, curvatures: Floats) -> list[int]:
-    """Keep the highest point, and any others that may yet be modes of their own that matter."""
-    if not np.isfinite(heights.max()):
+def _distinct(
+    points: Floats, log_marginals: Floats, gains: Floats, curvatures: Floats
+) -> list[int]:
+    """Keep the highest point, and others over 3 standard deviations away that may rival it."""
+    if not np.isfinite(log_marginals.max()):
         raise SamplerFailed("no starting point is possible")
     kept: list[int] = []
-    for at in np.argsort(-heights, kind="stable"):
-        apart = [(d := points[:, at] - points[:, k]) @ curvatures[k] @ d > 9 for k in kept]
-        if all(apart) and heights[at] + 10 * gains[at] > heights.max() - 8:
+    for at in np.argsort(-log_marginals, kind="stable"):
+        differences = {k: points[:, at] - points[:, k] for k in kept}
+        apart = [d @ curvatures[k] @ d > 9 for k, d in differences.items()]
+        if all(apart) and log_marginals[at] + 10 * gains[at] > log_marginals.max() - 8:
             kept.append(at)
     return kept

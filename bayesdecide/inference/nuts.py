@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
 from itertools import cycle, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -33,19 +33,19 @@ _CANDIDATE_STARTS = 100
 class _Sampler(NamedTuple):
     name: str
     run: Callable[[Attempt], xr.DataTree]
-    parameters: int | None = None  # if there is a choice of adaptation
+    parameters: int | None = None  # their number; None if there is no choice of adaptation
     pilot: xr.DataTree | None = None
 
 
 def nuts_attempts(model: pm.Model, sampling: Sampling) -> Iterator[tuple[str, xr.DataTree]]:
-    """Yield the sampler's name and its draws. Each further run remedies what the last missed."""
+    """Yield the sampler's name and its draws. Each further run is tuned on the last's failures."""
     if any(map(is_random, ancestors([model.logp()]))):
         raise ValueError(
             "The model's log density is random, as with pm.Minibatch or pm.Simulator, and MCMC "
             "needs one that is exact. Give the model all its data, or use pm.fit or pm.sample_smc."
         )
     names = [variable.name for variable in model.free_RVs]
-    with _running():
+    with _sampler_context():
         sampler = _choose_sampler(model, names, sampling)
     steps = 0.0
     if sampler.pilot is not None:
@@ -55,8 +55,8 @@ def nuts_attempts(model: pm.Model, sampling: Sampling) -> Iterator[tuple[str, xr
     failures = []
     while attempt is not None:
         _log.info("Sampling with %s: %s", sampler.name, attempt)
-        with _running():
-            run = _whole(sampler.run, attempt)
+        with _sampler_context():
+            run = _run_to_end(sampler.run, attempt)
         posterior = run["posterior"].to_dataset()
         stats = {str(name): x.values for name, x in run["sample_stats"].data_vars.items()}
         idata = to_datatree(model, {name: posterior[name].values for name in names}, stats)
@@ -67,7 +67,7 @@ def nuts_attempts(model: pm.Model, sampling: Sampling) -> Iterator[tuple[str, xr
         attempt = next_attempt(failures, sampling, sampler.parameters)
 
 
-def _whole(run: Callable[[Attempt], xr.DataTree], attempt: Attempt) -> xr.DataTree:
+def _run_to_end(run: Callable[[Attempt], xr.DataTree], attempt: Attempt) -> xr.DataTree:
     idata = run(attempt)
     sizes = idata["posterior"].sizes
     if sizes["draw"] < attempt.draws or sizes["chain"] < attempt.chains:
@@ -107,10 +107,10 @@ def _nutpie(model: pm.Model, names: list[str], seed: int) -> _Sampler:
             progress_bar=sys.stderr.isatty() and attempt is not PILOT,
         )
 
-    return _Sampler("nutpie", run, compiled.n_dim, _whole(run, PILOT))
+    return _Sampler("nutpie", run, compiled.n_dim, _run_to_end(run, PILOT))
 
 
-def _starts(model: pm.Model, sampling: Sampling) -> list[dict[str, Any]]:
+def _starts(model: pm.Model, sampling: Sampling) -> list[dict[str, np.ndarray]]:
     """Return a possible point for each chain, with discrete values that differ if they can.
 
     PyMC starts all chains at one point. If its steps cannot leave the discrete values there, the
@@ -137,7 +137,7 @@ def _starts(model: pm.Model, sampling: Sampling) -> list[dict[str, Any]]:
 def _run_pymc(
     model: pm.Model,
     names: list[str],
-    starts: list[dict[str, Any]],
+    starts: list[dict[str, np.ndarray]],
     seed: int,
     attempt: Attempt,
 ) -> xr.DataTree:
@@ -169,8 +169,10 @@ def _uses_nuts(model: pm.Model) -> bool:
 
 
 @contextmanager
-def _running() -> Iterator[None]:
-    # With fast math, code from PyTensor's cache rounds otherwise than new code, and chains part.
+def _sampler_context() -> Iterator[None]:
+    # With fast math, PyTensor's cached code rounds differently from new code, so seeded draws
+    # would differ between runs.
+    """Make sampling reproducible and quiet, and turn a sampler's failure into a `ValueError`."""
     with warnings.catch_warnings(), pytensor.config.change_flags(numba__fastmath=False):
         warnings.filterwarnings("ignore", ".*DataTree.ds", FutureWarning)
         warnings.filterwarnings("ignore", "PyTensor could not link")  # Numba has its own BLAS

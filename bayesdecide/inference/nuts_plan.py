@@ -55,7 +55,7 @@ class Failure:
 
     @property
     def shortfall(self) -> float:
-        """How many times the draws R-hat and ESS seem to need; 1 or less if they passed."""
+        """How many times more draws R-hat and ESS seem to need; 1 or less if they passed."""
         ess = max(min(self.diagnostics.ess_bulk, self.diagnostics.ess_tail), 1)
         return min(max(STRICT.ess / ess, (self.diagnostics.r_hat - 1) / (STRICT.r_hat - 1)), 100)
 
@@ -116,6 +116,7 @@ def _funnel(failures: Sequence[Failure]) -> bool:
 
 
 def _target_accept(failures: Sequence[Failure]) -> float:
+    """Return the next run's target acceptance rate, which divergences raise."""
     last = failures[-1]
     if last.divergent:
         least = next((t for t in _TARGETS if t > last.attempt.target_accept), 0)
@@ -126,7 +127,7 @@ def _target_accept(failures: Sequence[Failure]) -> float:
 
 
 def _adaptation(failures: Sequence[Failure], parameters: int | None) -> Literal["diag", "low_rank"]:
-    """Keep low rank from funnels: fitted to the mouth, it diverges in the neck or never enters."""
+    """Choose the mass matrix. A low-rank one suits a funnel's mouth, and so misses its neck."""
     last = failures[-1]
     if last.attempt.adaptation == "low_rank":
         if any(failure.attempt.adaptation == "diag" for failure in failures):
@@ -141,6 +142,7 @@ def _adaptation(failures: Sequence[Failure], parameters: int | None) -> Literal[
 
 
 def _hopeless(failures: Sequence[Failure], switched: bool, enough: int) -> bool:
+    """Return whether a further run is unlikely to pass, or could pass only by luck."""
     *earlier, last = failures
     # One bad warm-up can strand a chain, so a first such run gets a second, if that is cheap.
     if last.unmixed and any(failure.unmixed for failure in earlier):

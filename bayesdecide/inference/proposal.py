@@ -18,19 +18,22 @@ _GRID = np.sinh(np.linspace(-7, 7, 281))  # normal scores, between which a margi
 _SPACING = np.diff(_GRID)
 
 
-def _rising_curves(scores: Floats) -> Floats:
-    """Return a line, and for each side a steeper, a quadratic and a flattening piece."""
+def _increasing_basis(scores: Floats) -> Floats:
+    """Return increasing functions of the scores: a line, and three shapes for each tail.
+
+    Those are linear, quadratic and logarithmic. A margin is their sum with non-negative weights.
+    """
     curves = [scores]
     for side in (-1, 1):
         ramp = np.logaddexp(0, 2 * side * scores) / 2
-        bend = np.minimum(ramp, 5)  # beyond all draws, the curve goes on as a line
-        curves += [side * ramp, side * bend * (2 * ramp - bend), side * np.arcsinh(ramp)]
+        capped = np.minimum(ramp, 5)  # beyond all draws, the curve goes on as a line
+        curves += [side * ramp, side * capped * (2 * ramp - capped), side * np.arcsinh(ramp)]
     return np.stack(curves, axis=1)
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """Hyperparameters are a rising function of normal scores, which `factor` correlates."""
+    """Each hyperparameter is an increasing function of a normal score. `factor` correlates them."""
 
     margins: Floats  # (hyperparameter, score on the grid)
     factor: Floats
@@ -46,12 +49,12 @@ class Proposal:
     def fitted(cls, draws: Floats) -> Self:
         """Fit the margins to the quantiles of (hyperparameter, draw), and then the copula."""
         count = draws.shape[1]
-        curves = _rising_curves(special.ndtri((np.arange(count) + 0.5) / count))
+        curves = _increasing_basis(special.ndtri((np.arange(count) + 0.5) / count))
         centre, margins = curves.mean(axis=0), []
         for values in np.sort(draws, axis=1):
             weights = optimize.nnls(curves - centre, values - values.mean(), maxiter=200)[0]
             weights[0] = max(weights[0], values.std() / 10)  # so that no tail is cut off
-            margins.append(values.mean() + (_rising_curves(_GRID) - centre) @ weights)
+            margins.append(values.mean() + (_increasing_basis(_GRID) - centre) @ weights)
         scores = [np.interp(*pair, _GRID) for pair in zip(draws, margins, strict=True)]
         covariance = np.atleast_2d(np.cov(scores)) + 0.02 * np.diag(np.var(scores, axis=1))
         return cls(np.array(margins), np.linalg.cholesky(1.05 * covariance), 0.06)
@@ -83,6 +86,7 @@ class Proposal:
         return np.logaddexp(*self._components(np.sum(white**2, axis=0))) - log_slopes
 
     def _components(self, squares: Floats) -> tuple[Floats, Floats]:
+        """Return the weighted log densities of the normal and the Student t, at squared norms."""
         size, scale = len(self.factor), _FREEDOM * _WIDTH**2
         constant = special.gammaln((_FREEDOM + size) / 2) - special.gammaln(_FREEDOM / 2)
         heavy = (

@@ -1,10 +1,10 @@
 """Runs of split HMC, each longer than the last, and their draws laid out as chains."""
 
+import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..core.aliases import Floats
 from ..core.blocks import progress
@@ -24,7 +24,7 @@ class Run(NamedTuple):
 
     hyper: Floats
     theta: Floats
-    stats: dict[str, NDArray[Any]]
+    stats: dict[str, np.ndarray]
     walkers: int  # in each chain
     thin: int
 
@@ -34,40 +34,41 @@ class Run(NamedTuple):
 
 
 def split_hmc_runs(start: Start, sampling: Sampling) -> Iterator[Run]:
-    """Yield a run, and on demand the same one twice as long, again and again, thinned to size."""
+    """Yield a run, then on demand ever longer ones, each thinned to the same number of draws."""
     rng, slow = np.random.default_rng(sampling.seed), _slow_factors(start)
-    each = 1 if slow else _walkers_a_chain(sampling)
+    per_chain = 1 if slow else _walkers_a_chain(sampling)
     with progress("Warming up", 0) as bar, np.errstate(all="ignore"):
-        tuned = warm_up(start, each * sampling.chains, rng, sampling.target_accept, bar)
+        tuned = warm_up(start, per_chain * sampling.chains, rng, sampling.target_accept, bar)
     if slow:  # long chains pass R-hat with fewer moves
-        tuned = tuned._replace(
-            effort=tuned.effort._replace(
-                jumps=tuned.effort.jumps / 3, shifts=tuned.effort.shifts / 3
-            )
+        moves = tuned.schedule
+        fewer = moves._replace(
+            independence_moves=moves.independence_moves / 3, local_moves=moves.local_moves / 3
         )
+        tuned = tuned._replace(schedule=fewer)
     if sampling != sampling.enough():
-        yield _run(tuned, sampling.draws // each, 1, each)
-    length, thin = -(-sampling.enough().draws // each), 1
-    yield (run := _run(tuned, length, thin, each))
+        yield _run(tuned, sampling.draws // per_chain, 1, per_chain)
+    length, thin = math.ceil(sampling.enough().draws / per_chain), 1
+    run = _run(tuned, length, thin, per_chain)
+    yield run
     while thin < _MOST_THINNING:
         tuned = _more_careful(tuned, run)
-        run, thin = _joined(run, _run(tuned, length, thin, each), length), 2 * thin
+        run, thin = _joined(run, _run(tuned, length, thin, per_chain), length), 2 * thin
         yield run
 
 
 def _more_careful(tuned: Tuned, run: Run) -> Tuned:
-    """Take smaller steps, and add local moves, which free a walker that no jump can."""
-    effort = tuned.effort._replace(steps=1.1 * tuned.effort.steps)
+    """Take smaller steps, and add local moves for any walker that rejects all distant proposals."""
+    schedule = tuned.schedule._replace(steps=1.1 * tuned.schedule.steps)
     if not tuned.proposal:
-        return tuned._replace(effort=effort)
-    effort = effort._replace(shifts=max(effort.shifts, effort.jumps))
-    return Tuned(tuned.walkers, Proposal.fitted(run.hyper), effort)
+        return tuned._replace(schedule=schedule)
+    schedule = schedule._replace(local_moves=max(schedule.local_moves, schedule.independence_moves))
+    return Tuned(tuned.walkers, Proposal.fitted(run.hyper), schedule)
 
 
 def _joined(first: Run, second: Run, length: int) -> Run:
-    """Go on from each walker's first run to its second, and keep every other draw."""
+    """Append each walker's second run to its first, and keep every other draw."""
 
-    def join(one: NDArray[Any], other: NDArray[Any]) -> NDArray[Any]:
+    def join(one: Floats, other: Floats) -> Floats:
         shape = (*one.shape[:-1], one.shape[-1] // length, length)
         halves = one.reshape(shape)[..., 1::2], other.reshape(shape)[..., 1 - length % 2 :: 2]
         return np.concatenate(halves, axis=-1).reshape(one.shape)
@@ -83,35 +84,39 @@ def _joined(first: Run, second: Run, length: int) -> Run:
 
 
 def _slow_factors(start: Start) -> bool:
+    """Return whether the Cholesky factor that each proposal needs is expensive."""
     return bool(len(start.hyper)) and start.approximation.pattern.cost > _SLOW_FACTOR
 
 
 def _walkers_a_chain(sampling: Sampling) -> int:
-    most = max(min(-(-_WALKERS // sampling.chains), sampling.draws // _LEAST_LENGTH), 1)
+    most = max(min(math.ceil(_WALKERS / sampling.chains), sampling.draws // _LEAST_LENGTH), 1)
     return max(count for count in range(1, most + 1) if sampling.draws % count == 0)
 
 
-def _run(tuned: Tuned, length: int, thin: int, each: int) -> Run:
-    walkers, proposal, effort = tuned
+def _run(tuned: Tuned, length: int, thin: int, per_chain: int) -> Run:
+    walkers, proposal, schedule = tuned
     size, count = walkers.point.theta.shape
-    hyper, theta = (
-        np.empty((len(walkers.frame.hyper), count, length)),
-        np.empty((length, size, count)),
+    hyper = np.empty((len(walkers.frame.hyper), count, length))
+    theta = np.empty((length, size, count))
+    # Whole numbers of independence and local moves, whose means are the schedule's.
+    means = [schedule.independence_moves, schedule.local_moves]
+    totals = np.arange(length * thin + 1)[:, None] * means // 1
+    due = np.diff(totals, axis=0).astype(int)
+    independence_moves = (
+        walkers.independence_moves(proposal, int(due[:, 0].sum())) if proposal else iter(())
     )
-    due = np.diff(
-        np.arange(length * thin + 1)[:, None] * [effort.jumps, effort.shifts] // 1, axis=0
-    )
-    jumps, stats = walkers.jumps(proposal, int(due[:, 0].sum())) if proposal else iter(()), []
+    stats = []
     with progress("Sampling", length) as bar, np.errstate(all="ignore"):
-        for draw, counts in enumerate(due.astype(int).reshape(length, thin, 2).tolist()):
-            for jump_count, shift_count in counts:
-                for _ in range(jump_count):
-                    next(jumps)
-                for _ in range(shift_count):
-                    walkers.shift(proposal, effort.shift_size)  # type: ignore[arg-type]
-                if proposal and effort.interweaves:
-                    walkers.interweave(proposal)
-                transition = walkers.turn(effort.steps)
+        for draw, iterations in enumerate(due.reshape(length, thin, 2).tolist()):
+            for independence_count, local_count in iterations:
+                if proposal:
+                    for _ in range(independence_count):
+                        next(independence_moves)
+                    for _ in range(local_count):
+                        walkers.local_move(proposal, schedule.local_step_size)
+                    if schedule.interweaves:
+                        walkers.interweave(proposal)
+                transition = walkers.hmc_move(schedule.steps)
             hyper[..., draw], theta[draw] = walkers.frame.hyper, walkers.point.theta
             stats.append(transition)
             bar.update()
@@ -122,4 +127,4 @@ def _run(tuned: Tuned, length: int, thin: int, each: int) -> Run:
     # For given scales the density has no funnel, so a failed trajectory is only a rejection.
     columns["diverging"] = np.zeros(count * length, bool)
     effects = theta.transpose(1, 2, 0).reshape(size, -1)
-    return Run(hyper.reshape(len(hyper), count * length), effects, columns, each, thin)
+    return Run(hyper.reshape(len(hyper), count * length), effects, columns, per_chain, thin)

@@ -76,7 +76,9 @@ def sample(
     >>> sample(model, seed=1).posterior.attrs["sampler"]
     'exact'
     """
-    if model is None and (model := pm.Model.get_context(error_if_none=False)) is None:
+    if model is None:
+        model = pm.Model.get_context(error_if_none=False)
+    if model is None:
         raise ValueError("No model was given: pass one, or call sample() inside `with model:`.")
     sampling = Sampling(draws, chains, resolve_seed(seed), target_accept)
     idata, diagnostics = sample_checked(model, sampling)
@@ -104,7 +106,7 @@ def sample_checked(
 
 
 def _beta_draws(model: pm.Model, sampling: Sampling) -> Floats | None:
-    with _optional("The exact Beta sampler"):
+    with _fall_back_on_error("The exact Beta sampler"):
         alpha, beta = beta_posterior(model)
         check_beta(model, alpha, beta)
         size = (sampling.chains, sampling.draws, *alpha.shape)
@@ -116,7 +118,7 @@ def _attempts(
     model: pm.Model, sampling: Sampling, likelihood: Likelihood | None
 ) -> Iterator[Sampled]:
     if likelihood is None:
-        with _optional("Split HMC"):
+        with _fall_back_on_error("Split HMC"):
             yield from _split_hmc_attempts(model, sampling, None)
         _log.info("No fast sampler serves this model, so NUTS takes over.")
         for sampler, idata in nuts_attempts(model, sampling):
@@ -148,15 +150,17 @@ def _split_hmc_attempts(
         form.require_light_tails(run.hyper, run.theta)
         log_jacobian, draws = form.unpack(run.hyper, run.theta)
         stats = run.stats | {"lp": run.stats["lp"] - log_jacobian}
-        draws, stats = (
-            {name: x.reshape(sampling.chains, -1, *x.shape[1:]) for name, x in arrays.items()}
-            for arrays in ({name: draws[name] for name in _names(model)}, stats)
-        )
-        idata = to_datatree(model, draws, stats)
+        draws = {name: draws[name] for name in _names(model)}
+        idata = to_datatree(model, _by_chain(draws, sampling), _by_chain(stats, sampling))
         idata["posterior"].attrs["walkers"] = run.walkers
-        yield idata, (found := diagnose(idata, _names(model), "split_hmc", walkers=run.walkers))
-        if len(run.theta.T) >= DRAWS * CHAINS and not run.may_converge(found.r_hat):
+        diagnostics = diagnose(idata, _names(model), "split_hmc", walkers=run.walkers)
+        yield idata, diagnostics
+        if len(run.theta.T) >= DRAWS * CHAINS and not run.may_converge(diagnostics.r_hat):
             return
+
+
+def _by_chain(arrays: dict[str, Floats], sampling: Sampling) -> dict[str, Floats]:
+    return {name: x.reshape(sampling.chains, -1, *x.shape[1:]) for name, x in arrays.items()}
 
 
 def _names(model: pm.Model) -> list[str]:
@@ -164,7 +168,7 @@ def _names(model: pm.Model) -> list[str]:
 
 
 @contextmanager
-def _optional(sampler: str) -> Iterator[None]:
+def _fall_back_on_error(sampler: str) -> Iterator[None]:
     """Give up a fast sampler on any error: the general one will sample the model, or explain."""
     try:
         yield

@@ -1,11 +1,13 @@
-"""Hamiltonian Monte Carlo that moves the posterior's Gaussian part exactly (Shahbaba et al. 2014).
+"""Split Hamiltonian Monte Carlo (Shahbaba et al. 2014), with Metropolis moves of the scales.
 
 In whitened coordinates the effects' posterior is a standard normal times a remainder. Under the
-normal alone the dynamics are a rotation, and a quarter turn gives an independent draw; the
-remainder only adds a few kicks on the way. Between such moves the hyperparameters get a Metropolis
-move with the whitened effects held fixed, which carries the effects along and so meets no funnel.
-A rotation reflects off any linear constraints. Both moves are tested on the full density, which
-makes the sampler exact.
+normal alone, the Hamiltonian dynamics are a rotation, and one of 90 degrees gives an independent
+draw. The integrator alternates exact rotations with momentum updates by the remainder's gradient. A
+trajectory reflects off any linear constraints (Pakman and Paninski 2014).
+
+The hyperparameters get Metropolis-Hastings moves with the whitened effects held fixed. The effects
+themselves then move with them, which avoids the funnel of a hierarchical model. Every move is
+accepted or rejected by the full density, so the sampler is exact.
 """
 
 from collections.abc import Iterator
@@ -21,7 +23,7 @@ from .whitening import Frame, Point, Whitened
 
 
 class Transition(NamedTuple):
-    """What a turn did, for each walker. These are the sampler's statistics."""
+    """The sampler's statistics of one HMC move, for each walker."""
 
     acceptance_rate: Floats
     energy: Floats
@@ -38,41 +40,41 @@ class Walkers:
     point: Point
     rng: np.random.Generator
 
-    def turn(self, mean_steps: float) -> Transition:
-        """Move the effects."""
+    def hmc_move(self, mean_steps: float) -> Transition:
+        """Move the effects along one trajectory, of this many integration steps on average."""
         start, rng = self.point, self.rng
         count, steps = len(start.log_density), int(mean_steps + rng.random())
-        # A little over a quarter turn makes draws antithetic, which offsets the rejections.
+        # A little over 90 degrees makes draws antithetic, which offsets the rejections.
         angle = np.pi / 2 * rng.uniform(0.9, 1.3, count) / steps
         cosine, sine = np.cos(angle), np.sin(angle)
         momentum = rng.standard_normal(start.whitened.shape)
         energy, point = _energy(start, momentum), start
         for _ in range(steps):
-            momentum = momentum + angle / 2 * point.kick
+            momentum = momentum + angle / 2 * point.remainder_gradient
             position = cosine * point.whitened + sine * momentum
-            turned = cosine * momentum - sine * point.whitened
+            rotated = cosine * momentum - sine * point.whitened
             if walls := self.space.walls:
-                pushes = walls.reflections(point.whitened, momentum, angle)
-                position, turned = position + pushes[0], turned + pushes[1]
+                corrections = walls.reflections(point.whitened, momentum, angle)
+                position, rotated = position + corrections[0], rotated + corrections[1]
             point = self.space.at(self.frame, position)
-            momentum = turned + angle / 2 * point.kick
+            momentum = rotated + angle / 2 * point.remainder_gradient
         error = _energy(point, momentum) - energy
-        acceptance, accepted = self._test(-error)
+        acceptance, accepted = self._metropolis_test(-error)
         self.point = point.where(accepted, start)
         energy += np.where(accepted, error, 0)
         lp = self.point.log_density + self.frame.factor.log_determinant
         return Transition(acceptance, energy, lp, np.full(count, steps))
 
-    def jumps(self, proposal: Proposal, moves: int) -> Iterator[float]:
-        """Propose new hyperparameters before each of `moves` items: the mean acceptance."""
-        for frame, log_chance in self._proposed(proposal, moves):
-            yield self._move(proposal, frame, log_chance)
+    def independence_moves(self, proposal: Proposal, moves: int) -> Iterator[float]:
+        """Make an independence move of the hyperparameters for each item, its mean acceptance."""
+        for frame, log_proposal in self._proposed(proposal, moves):
+            yield self._accept_or_reject(proposal, frame, log_proposal)
 
-    def shift(self, proposal: Proposal, step: float) -> float:
+    def local_move(self, proposal: Proposal, step: float) -> float:
         """Propose hyperparameters near the present ones, and return the mean acceptance."""
         hyper = proposal.nearby(self.frame.hyper, step, self.rng)
         frame = self.space.frame(hyper, *self.space.approximation.model.hyper(hyper))
-        return self._move(proposal, frame, proposal.log_density(hyper))
+        return self._accept_or_reject(proposal, frame, proposal.log_density(hyper))
 
     def interweave(self, proposal: Proposal) -> None:
         """Move the hyperparameters with the effects themselves held fixed (Yu and Meng 2011).
@@ -83,16 +85,16 @@ class Walkers:
         frame = self.space.frame(hyper, *self.space.approximation.model.hyper(hyper))
         point = self.space.at(frame, self.space.whiten(frame, self.point.theta))
         log_jacobian = frame.factor.log_determinant - self.frame.factor.log_determinant
-        self._move(proposal, frame, proposal.log_density(hyper) - log_jacobian, point)
+        self._accept_or_reject(proposal, frame, proposal.log_density(hyper) - log_jacobian, point)
 
-    def _move(
-        self, proposal: Proposal, frame: Frame, log_chance: Floats, point: Point | None = None
+    def _accept_or_reject(
+        self, proposal: Proposal, frame: Frame, log_proposal: Floats, point: Point | None = None
     ) -> float:
+        """Test the hyperparameters of `frame`, and return the mean acceptance."""
         point = point or self.space.at(frame, self.point.whitened)
         gain = point.log_density - self.point.log_density
-        acceptance, accepted = self._test(
-            gain + proposal.log_density(self.frame.hyper) - log_chance
-        )
+        log_ratio = gain + proposal.log_density(self.frame.hyper) - log_proposal
+        acceptance, accepted = self._metropolis_test(log_ratio)
         self.frame = frame.where(accepted, self.frame)
         self.point = point.where(accepted, self.point)
         return float(acceptance.mean())
@@ -101,18 +103,15 @@ class Walkers:
         """The proposals depend on no walker, so many can be drawn and factored at once."""
         approximation, count = self.space.approximation, len(self.point.log_density)
         hyper = proposal.draw(count * moves, self.rng)
-        arrays, log_chances = (
-            (hyper, *approximation.model.hyper(hyper)),
-            proposal.log_density(hyper),
-        )
-        for batch in row_blocks(
-            count * moves, count * max(approximation.pattern.batch // count, 1)
-        ):
+        arrays = hyper, *approximation.model.hyper(hyper)
+        log_proposals = proposal.log_density(hyper)
+        batch_size = count * max(approximation.pattern.batch // count, 1)
+        for batch in row_blocks(count * moves, batch_size):
             frames = self.space.frame(*(array[..., batch] for array in arrays))
             for some in row_blocks(batch.stop - batch.start, count):
-                yield frames.take(some), log_chances[batch][some]
+                yield frames.take(some), log_proposals[batch][some]
 
-    def _test(self, log_ratio: Floats) -> tuple[Floats, np.ndarray]:
+    def _metropolis_test(self, log_ratio: Floats) -> tuple[Floats, np.ndarray]:
         acceptance = np.exp(np.minimum(np.fmax(log_ratio, -np.inf), 0))  # NaN is a rejection
         return acceptance, self.rng.random(len(acceptance)) < acceptance
 

@@ -6,21 +6,20 @@ is linear is found later, by running it.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph import graph_replace
+from pytensor.graph import Op, Variable, graph_replace
 from pytensor.graph.traversal import ancestors
 from scipy import sparse
 
 from ..core.aliases import Floats
 from .affine import MOVES, NotLinear, is_a, operation, require, run_graph
 from .cones import Cone
+from .elimination import Indices
 from .weighted import weighted_distribution
-
-type Variable = Any  # of a PyTensor graph
 
 
 class DensityTerm(NamedTuple):
@@ -30,7 +29,7 @@ class DensityTerm(NamedTuple):
     expression: Variable
     observed: Floats
     weights: Floats
-    scales: Sequence[Variable] = ()  # which no effect may reach
+    scales: Sequence[Variable] = ()  # which must not depend on an effect
     log_normaliser: Variable = 0.0
 
 
@@ -41,7 +40,7 @@ class Effect(NamedTuple):
     shape: tuple[int, ...]
     basis: sparse.csr_array
     prior: DensityTerm | None
-    constraints: sparse.csr_array | None = None  # whose products with them are never negative
+    constraints: sparse.csr_array | None = None  # A, where A @ coefficients >= 0
 
 
 def distribution_parameters(variable: Variable) -> list[Variable]:
@@ -61,7 +60,8 @@ def as_effect(model: pm.Model, variable: Variable, shape: tuple[int, ...]) -> Ef
     if is_a(op, "ZeroSumNormalRV") and transform == "ZeroSumTransform":
         return _zero_sum(variable, shape)
     read = next((read for name, read in _PRIORS.items() if is_a(op, name)), None)
-    cone = own if type(own := model.rvs_to_transforms[variable]) is Cone else None
+    own = model.rvs_to_transforms[variable]
+    cone = own if type(own) is Cone else None
     if read is None or (transform is not None and cone is None):
         return None
     prior = read(variable, np.ones(shape), *distribution_parameters(variable))
@@ -79,9 +79,14 @@ def as_likelihood(model: pm.Model, variable: Variable) -> DensityTerm | None:
     else:
         return None
     observed, counts = (np.asarray(x, float) for x in run_graph([value, weights]))
-    require(observed.size and np.isfinite(observed).all() and (counts >= 0).all())
+    require(
+        observed.size and np.isfinite(observed).all() and (counts >= 0).all(),
+        "the data must be finite, with weights of 0 or more",
+    )
     parameters = with_observations(model, parameters)
-    return _reader(op)(observed, np.broadcast_to(counts, observed.shape), *parameters)
+    read = _reader(op)
+    assert read is not None
+    return read(observed, np.broadcast_to(counts, observed.shape), *parameters)
 
 
 def with_observations(model: pm.Model, outputs: list[Variable]) -> list[Variable]:
@@ -93,23 +98,21 @@ def with_observations(model: pm.Model, outputs: list[Variable]) -> list[Variable
 
 def log_density(model: pm.Model, variable: Variable) -> Variable:
     """Return what an observed variable or a Potential adds to the model's log density."""
-    return (
-        variable
-        if variable in model.potentials
-        else pm.logp(variable, model.rvs_to_values[variable], warn_rvs=False)
-    )
+    if variable in model.potentials:
+        return variable
+    return pm.logp(variable, model.rvs_to_values[variable], warn_rvs=False)
 
 
-def _reader(op: Any) -> Any:
+def _reader(op: Op) -> Callable[..., DensityTerm] | None:
     return next((read for name, read in _LIKELIHOODS.items() if is_a(op, name)), None)
 
 
 def _standardised(
-    distribution: str, value: Any, weights: Floats, mean: Variable, scale: Variable
+    distribution: str, value: Variable | Floats, weights: Floats, mean: Variable, scale: Variable
 ) -> DensityTerm:
     scale = pt.atleast_Nd(scale.astype(float), n=weights.ndim)
-    spread = tuple(np.flatnonzero(scale.type.broadcastable).tolist())
-    normaliser = -pt.sum(pt.log(scale) * weights.sum(axis=spread, keepdims=True))
+    constant_axes = tuple(np.flatnonzero(scale.type.broadcastable).tolist())
+    normaliser = -pt.sum(pt.log(scale) * weights.sum(axis=constant_axes, keepdims=True))
     residual = (pt.as_tensor(value).astype(float) - mean) / scale
     return DensityTerm(
         distribution, residual, np.zeros(weights.shape), weights, [scale], normaliser
@@ -117,7 +120,7 @@ def _standardised(
 
 
 def _student_t(
-    value: Variable, weights: Floats, freedom: Any, *mean_and_scale: Variable
+    value: Variable, weights: Floats, freedom: Variable | int, *mean_and_scale: Variable
 ) -> DensityTerm | None:
     term = _standardised("StudentT", value, weights, *mean_and_scale)
     (freedom,) = run_graph([pt.as_tensor(freedom)])
@@ -125,7 +128,7 @@ def _student_t(
     return term._replace(observed=np.broadcast_to(freedom, weights.shape))
 
 
-def _multivariate(
+def _multivariate_normal(
     value: Variable, weights: Floats, mean: Variable, covariance: Variable
 ) -> DensityTerm:
     require(all(covariance.type.broadcastable[:-2]))
@@ -136,7 +139,9 @@ def _multivariate(
     return DensityTerm("Normal", residual, 0 * weights, weights, [inverse], normaliser)
 
 
-def _matrix(value: Variable, weights: Floats, mean: Variable, *factors: Variable) -> DensityTerm:
+def _matrix_normal(
+    value: Variable, weights: Floats, mean: Variable, *factors: Variable
+) -> DensityTerm:
     require(weights.ndim == 2)
     (rows, by_column), (columns, by_row) = (_inverted(x.astype(float)) for x in factors)
     normaliser = weights.shape[1] * by_column + weights.shape[0] * by_row
@@ -165,9 +170,9 @@ def _zero_sum(variable: Variable, shape: tuple[int, ...]) -> Effect:
 
 
 def _haar_basis(size: int) -> sparse.csr_array:
-    """Contrast the halves of the levels, then those of each half. A level is in few contrasts."""
+    """Return a sparse orthonormal basis: contrast the halves of the levels, then their halves."""
     spans = [(0, size)]
-    contrasts: list[tuple[Any, Any, Any]] = []
+    contrasts: list[tuple[Floats, Indices, Indices]] = []
     for start, stop in spans:
         if stop - start > 1:
             left = (stop - start) // 2
@@ -182,16 +187,18 @@ def _haar_basis(size: int) -> sparse.csr_array:
     return sparse.csr_array((values, (rows, columns)), shape=(size, size - 1))
 
 
-def _binomial(successes: Floats, weights: Floats, trials: Any, chance: Variable) -> DensityTerm:
+def _binomial(
+    successes: Floats, weights: Floats, trials: Variable | int, probability: Variable
+) -> DensityTerm:
     (trials,) = run_graph([pt.as_tensor(trials)])
     require(_are_counts(successes) and (successes <= trials).all())
     share = successes / np.maximum(trials, 1)
-    return DensityTerm("Bernoulli", _argument(chance, "Sigmoid"), share, weights * trials)
+    return DensityTerm("Bernoulli", _argument(probability, "Sigmoid"), share, weights * trials)
 
 
-def _categorical(states: Floats, weights: Floats, chances: Variable) -> DensityTerm:
+def _categorical(states: Floats, weights: Floats, probabilities: Variable) -> DensityTerm:
     require(_are_counts(states))
-    return DensityTerm("Categorical", _argument(chances, "Softmax"), states, weights)
+    return DensityTerm("Categorical", _argument(probabilities, "Softmax"), states, weights)
 
 
 def _poisson(counts: Floats, weights: Floats, rate: Variable) -> DensityTerm:
@@ -200,18 +207,18 @@ def _poisson(counts: Floats, weights: Floats, rate: Variable) -> DensityTerm:
 
 
 def _negative_binomial(
-    counts: Floats, weights: Floats, alpha: Variable, chance: Variable
+    counts: Floats, weights: Floats, alpha: Variable, probability: Variable
 ) -> DensityTerm:
-    """PyMC writes the chance as the sigmoid of log(alpha) - log(mean)."""
+    """PyMC writes the probability as the sigmoid of log(alpha) - log(mean)."""
     require(_are_counts(counts))
-    mean = _argument(_subtrahend(_argument(chance, "Sigmoid")), "Log")
+    mean = _argument(_subtrahend(_argument(probability, "Sigmoid")), "Log")
     return DensityTerm("NegativeBinomial", _logarithm(mean), counts, weights, [alpha.astype(float)])
 
 
 def _subtrahend(difference: Variable) -> Variable:
     if is_a(operation(difference), "Sub"):
         return difference.owner.inputs[1]
-    return _moved_first(difference, _subtrahend)
+    return _through_indexing(difference, _subtrahend)
 
 
 def _are_counts(values: Floats) -> bool:
@@ -227,32 +234,33 @@ def _argument(variable: Variable, function: str) -> Variable:
     if is_a(op, "Switch"):
         return _argument(_unguarded(variable), function)
     if function == "Sigmoid" and is_a(op, "TrueDiv"):
-        return _written_out(*variable.owner.inputs)
-    return _moved_first(variable, partial(_argument, function=function), function != "Softmax")
+        return _sigmoid_argument(*variable.owner.inputs)
+    return _through_indexing(variable, partial(_argument, function=function), function != "Softmax")
 
 
-def _written_out(above: Variable, below: Variable) -> Variable:
-    """Take x from 1 / (1 + exp(-x)) or exp(x) / (1 + exp(x)). The density check tests the ones."""
-    require(is_a(operation(below), "Add"))
-    powers = [term for term in below.owner.inputs if is_a(operation(term), "Exp")]
+def _sigmoid_argument(numerator: Variable, denominator: Variable) -> Variable:
+    """Return x from 1 / (1 + exp(-x)) or exp(x) / (1 + exp(x)). `density` checks the rest."""
+    require(is_a(operation(denominator), "Add"))
+    powers = [term for term in denominator.owner.inputs if is_a(operation(term), "Exp")]
     require(len(powers) == 1)
     exponent = powers[0].owner.inputs[0]
-    return exponent if is_a(operation(above), "Exp") else -exponent
+    return exponent if is_a(operation(numerator), "Exp") else -exponent
 
 
 def _unguarded(switch: Variable) -> Variable:
-    """Bambi moves a chance that has rounded to 0 or 1 inside by one rounding error."""
-    condition, substitute, chance = switch.owner.inputs
-    require(is_a(operation(condition), "EQ") and condition.owner.inputs[0] is chance)
+    """Skip the switch by which Bambi keeps a probability from rounding to exactly 0 or 1."""
+    condition, substitute, probability = switch.owner.inputs
+    require(is_a(operation(condition), "EQ") and condition.owner.inputs[0] is probability)
     require((abs(np.subtract(*run_graph([condition.owner.inputs[1], substitute]))) < 1e-15).all())
-    return chance
+    return probability
 
 
-def _moved_first(
+def _through_indexing(
     variable: Variable, undo: Callable[[Variable], Variable], elementwise: bool = True
 ) -> Variable:
+    """Apply `undo` before an indexing or a reshaping: f(x)[index] becomes undo(f(x))[index]."""
     op = operation(variable)
-    require(is_a(op, *MOVES, "Identity"))
+    require(is_a(op, *MOVES, "Identity"), f"{op} is not the inverse link that is needed")
     source, *others = variable.owner.inputs
     if not elementwise:  # the last axis must come through whole
         by_rows = is_a(op, "AdvancedSubtensor") and op.idx_list == (0,) and source.ndim > 1
@@ -270,21 +278,21 @@ def _logarithm(variable: Variable) -> Variable:
         logs = map(_logarithm, variable.owner.inputs)
         return pt.add(*logs) if is_a(op, "Mul") else pt.sub(*logs)
     try:
-        return _moved_first(variable, _logarithm)
+        return _through_indexing(variable, _logarithm)
     except NotLinear:
         return pt.log(variable.astype(float))
 
 
 _PRIORS: dict[str, Callable[..., DensityTerm | None]] = {
     "NormalRV": partial(_standardised, "Normal"),
-    "MvNormalRV": _multivariate,
-    "MatrixNormalRV": _matrix,
+    "MvNormalRV": _multivariate_normal,
+    "MatrixNormalRV": _matrix_normal,
     "StudentTRV": _student_t,
     "CauchyRV": lambda value, weights, *rest: _student_t(value, weights, 1, *rest),
     "FlatRV": lambda value, weights: None,
 }
 _LIKELIHOODS: dict[str, Callable[..., DensityTerm]] = {
-    "BernoulliRV": lambda value, weights, chance: _binomial(value, weights, 1, chance),
+    "BernoulliRV": lambda value, weights, probability: _binomial(value, weights, 1, probability),
     "BinomialRV": _binomial,
     "CategoricalRV": _categorical,
     "PoissonRV": _poisson,

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import count
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
 from arviz_base import make_attrs, rcParams
-from numpy.typing import NDArray
+from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 from scipy import sparse
 
@@ -21,8 +20,8 @@ SAMPLE_DIMS = ("chain", "draw")
 
 def to_datatree(
     model: pm.Model,
-    draws: Mapping[str, NDArray[Any]],
-    stats: Mapping[str, NDArray[Any]] | None = None,
+    draws: Mapping[str, np.ndarray],
+    stats: Mapping[str, np.ndarray] | None = None,
 ) -> xr.DataTree:
     """Label the (chain, draw, ...) arrays of the free variables, and add the model's data."""
     labels = {name: label_array(v) for name, v in model.coords.items() if v is not None}
@@ -43,9 +42,9 @@ def to_datatree(
 
 
 def _group(
-    arrays: Mapping[str, NDArray[Any]],
+    arrays: Mapping[str, np.ndarray],
     dims: Mapping[str, Sequence[str | None]],
-    labels: Mapping[str, NDArray[Any]],
+    labels: Mapping[str, np.ndarray],
     sample_dims: Sequence[str] = (),
 ) -> xr.Dataset:
     """Label arrays as ArviZ does, which would copy all the model's labels for each of them."""
@@ -60,7 +59,7 @@ def _group(
     return xr.Dataset(variables, coords, {"sample_dims": list(sample_dims)})
 
 
-def _data(model: pm.Model) -> tuple[dict[str, NDArray[Any]], dict[str, NDArray[Any]]]:
+def _data(model: pm.Model) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """Return the observed values, unless they depend on a parameter, and the other data."""
     values = {variable.name: model.rvs_to_values[variable] for variable in model.observed_RVs}
     used = set(ancestors(values.values()))
@@ -69,7 +68,7 @@ def _data(model: pm.Model) -> tuple[dict[str, NDArray[Any]], dict[str, NDArray[A
     return _copies(observed), _copies(constant)
 
 
-def _copies(variables: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+def _copies(variables: Mapping[str, Variable]) -> dict[str, np.ndarray]:
     """Evaluate and copy the dense ones; a DataTree holds no sparse matrix."""
     values = zip(variables, run_graph(list(variables.values())), strict=True)
     return {name: np.array(value) for name, value in values if not sparse.issparse(value)}

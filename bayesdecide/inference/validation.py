@@ -1,11 +1,12 @@
-"""Refusing a model that has no one posterior or none that can be stored."""
+"""Refusing a model whose posterior is improper, ambiguous, or cannot be stored."""
 
 from functools import reduce
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
+from numpy.typing import NDArray
+from pytensor.graph import Apply
 from pytensor.graph.traversal import ancestors, toposort
 
 from ..core.aliases import Floats
@@ -70,21 +71,21 @@ def check_proper(model: pm.Model, posterior: xr.Dataset) -> None:
             return
         for bound in _runaway_bounds(np.concatenate([abs(point[n]).ravel() for n in names])):
             far = {name: abs(point[name]) >= bound for name in names}
-            ray = (
-                point
-                | {
-                    n: np.where(far[n], point[n] * by, point[n]).astype(point[n].dtype)
-                    for n in names
-                }
-                for by in _STRETCHES
-            )
-            if all(logp(further) >= least for further in ray):
+            if all(logp(_stretched(point, far, by)) >= least for by in _STRETCHES):
                 running = [name for name in names if far[name].any()]
                 raise _improper(running, _UNBOUNDED)
 
 
+def _stretched(
+    point: dict[str, Floats], far: dict[str, NDArray[np.bool_]], by: float
+) -> dict[str, Floats]:
+    """Multiply the values that are marked in `far`."""
+    moved = {name: np.where(marks, point[name] * by, point[name]) for name, marks in far.items()}
+    return point | {name: values.astype(point[name].dtype) for name, values in moved.items()}
+
+
 def _runaway_bounds(sizes: Floats) -> Floats:
-    """Return the least size of the values that may be running off: the few largest, or all."""
+    """Return thresholds for the values that may be diverging: the few largest, and then all."""
     sizes = np.unique(sizes[sizes > 0])
     after_widest_gap = sizes[1:][np.diff(np.log(sizes)).argsort()[-1:]]
     return np.append(after_widest_gap, sizes[:1])
@@ -97,10 +98,11 @@ def _improper(names: list[str], reason: str) -> ValueError:
     )
 
 
-def _overflows(node: Any) -> bool:
-    """True + True is 1 in NumPy, and in compiled code 1 or 2 as the graph's rewriting falls.
+def _overflows(node: Apply) -> bool:
+    """Return whether a node's arithmetic on the data overflows a narrow dtype.
 
-    One model can then have one meaning in its density, and another in its gradient or predictions.
+    True + True is 1 in NumPy, and 1 or 2 in compiled code, depending on the graph's rewrites. The
+    density could then disagree with its own gradient, or with the predictions.
     """
     exact = _ARITHMETIC.get(type(getattr(node.op, "scalar_op", None)).__name__)
     if exact is None or node.outputs[0].dtype not in _NARROW:

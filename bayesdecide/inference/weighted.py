@@ -7,10 +7,11 @@ the fast sampler knows, and the paths from that to its inputs are followed in th
 from collections import deque
 from contextlib import suppress
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.graph import Op, Variable
 from pytensor.graph.traversal import ancestors
 
 from .affine import NotLinear, is_a, is_random, operation, require
@@ -23,13 +24,13 @@ _PRODUCTS = ("Mul", "TrueDiv", "Dot", "DimShuffle")
 class Weighted(NamedTuple):
     """The operation of a random variable, its parameters, the observed value and its weights."""
 
-    op: Any
-    parameters: list[Any]
-    value: Any
-    weights: Any
+    op: Op
+    parameters: list[Variable]
+    value: Variable
+    weights: Variable
 
 
-def weighted_distribution(term: Any) -> Weighted | None:
+def weighted_distribution(term: Variable) -> Weighted | None:
     """Read a term of a log density. The result is a guess, until `density` has checked it."""
     with suppress(NotLinear):
         inner, weights = _unweighted(term)
@@ -40,7 +41,8 @@ def weighted_distribution(term: Any) -> Weighted | None:
     return None
 
 
-def _unweighted(term: Any) -> tuple[Any, Any]:
+def _unweighted(term: Variable) -> tuple[Variable, Variable]:
+    """Split a term into the part that depends on parameters, and the product of its weights."""
     weights = pt.as_tensor(1.0).astype(float)
     while is_a(op := operation(term), "Sum", "ViewOp", "Identity", *_PRODUCTS):
         varying = [x for x in term.owner.inputs if any(map(is_random, ancestors([x])))]
@@ -52,7 +54,8 @@ def _unweighted(term: Any) -> tuple[Any, Any]:
 
 
 @cache
-def _templates() -> list[tuple[Any, Any, list[_Path]]]:
+def _templates() -> list[tuple[Op, Op, list[_Path]]]:
+    """Return each known distribution's op, its density's last op, and the paths to its inputs."""
     real, other, whole = pt.vector(), pt.vector(), pt.lvector()
     templates = []
     for dist in (
@@ -70,24 +73,27 @@ def _templates() -> list[tuple[Any, Any, list[_Path]]]:
     return templates
 
 
-def _path(output: Any, target: Any) -> _Path:
-    queue: deque[tuple[Any, _Path]] = deque([(output, ())])
+def _path(output: Variable, target: Variable) -> _Path:
+    """Find the shortest path from `output` back to `target`."""
+    queue: deque[tuple[Variable, _Path]] = deque([(output, ())])
     while True:
         variable, path = queue.popleft()
-        if (variable := _unwrapped(variable)) is _unwrapped(target):
+        variable = _unwrapped(variable)
+        if variable is _unwrapped(target):
             return path
         inputs = variable.owner.inputs if variable.owner else []
         queue.extend((x, (*path, (type(operation(variable)), at))) for at, x in enumerate(inputs))
 
 
-def _follow(variable: Any, path: _Path) -> Any:
+def _follow(variable: Variable, path: _Path) -> Variable:
     for kind, at in path:
-        require(type(operation(variable := _unwrapped(variable))) is kind)
+        variable = _unwrapped(variable)
+        require(type(operation(variable)) is kind)
         variable = variable.owner.inputs[at]
     return variable
 
 
-def _unwrapped(variable: Any) -> Any:
+def _unwrapped(variable: Variable) -> Variable:
     """Skip the broadcasts and casts, which differ with the inputs' types."""
     while is_a(op := operation(variable), "Cast") or getattr(op, "is_left_expand_dims", False):
         variable = variable.owner.inputs[0]

@@ -19,7 +19,7 @@ from .likelihood import NO_SCALES, Gradient
 if TYPE_CHECKING:
     from .walls import Walls
 
-_MARGIN = 0.05  # standard deviations from a wall, for a walker that starts there
+_MARGIN = 0.05  # standard deviations from a constraint, for a walker that starts there
 
 
 class Frame(NamedTuple):
@@ -42,12 +42,12 @@ class Frame(NamedTuple):
 
 
 class Point(NamedTuple):
-    """One column for each walker."""
+    """A position of each walker, with the density there. Walkers are on the last axis."""
 
     whitened: Floats
     theta: Floats
     log_density: Floats  # in whitened coordinates
-    kick: Floats  # the gradient, less that of a standard normal
+    remainder_gradient: Floats  # the log density's gradient, less that of a standard normal
 
     def where(self, chosen: NDArray[np.bool_], other: Self) -> "Point":
         """Return this where `chosen`, and the other elsewhere."""
@@ -119,13 +119,16 @@ class Whitened:
     def whiten(self, frame: Frame, theta: Floats) -> Floats:
         """Return the whitened coordinates of some effects."""
         approximation, scales = self.approximation, frame.scales
-        slope = approximation.gaussian.at(scales, theta - approximation.theta)[1]
-        whitened = -frame.factor.solve(slope + approximation.quadratic.slope(scales, theta))
+        gradient = approximation.gaussian.at(scales, theta - approximation.theta)[1]
+        whitened = -frame.factor.solve(
+            gradient + approximation.quadratic.gradient_at(scales, theta)
+        )
         for stretch, shift in self.stretches:
             whitened = stretch.inverse().times(whitened - shift)
         return whitened
 
     def _pulled_back(self, frame: Frame, gradient: Floats) -> Floats:
+        """Turn a gradient in the effects into one in the whitened coordinates."""
         gradient = frame.factor.solve(gradient)
         for stretch, _ in self.stretches:
             gradient = stretch.times(gradient)

@@ -264,3 +264,20 @@ OTHERS = {
 def test_other_models_are_not_mistaken_for_linear(name):
     with pytest.raises(NotLinear):
         linear_form(within(OTHERS[name]))
+
+
+@pytest.mark.parametrize(
+    ("observe", "cause"),
+    [
+        (lambda b: pm.Bernoulli("y", pm.math.invprobit(b), observed=[0, 1]), "variable 'y'"),
+        (lambda b: pm.Normal("y", pm.math.tanh(b), observed=[0, 1]), "operation Tanh"),
+        (lambda b: pm.Normal("y", b * b, observed=[0, 1]), "two effects are multiplied"),
+        (lambda b: pm.Laplace("y", b, 1, observed=[0, 1]), r"none of \[y\] has a known likelihood"),
+    ],
+    ids=["link", "function", "product", "likelihood"],
+)
+def test_a_refusal_names_its_cause(observe, cause):
+    with pm.Model() as model:
+        observe(pm.Normal("b"))
+    with pytest.raises(NotLinear, match=cause):
+        linear_form(model)
