@@ -19,7 +19,7 @@ from .conjugate import LOG_TWO_PI, ConjugateParameters, MixtureParameters
 from .encoding import EncodedRows, Encoding
 from .outliers import FALSE_ALARMS, OutlierReference
 
-_TREATMENT = "A gap is integrated out, and a new level gets a probability drawn from a prior."
+_TREATMENT = "Missing values are integrated out, and a new level gets a probability from a prior."
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,12 @@ class JointDensity:
         self.places = np.empty((size, size), np.intp)
         self.places[self.pairs] = self.places.T[self.pairs] = np.arange(len(self.pairs[0]))
         slopes = np.matvec(draws.precision, draws.mean)
-        heights = draws.log_heights() - np.vecdot(slopes, draws.mean) / 2
-        linear = [heights, slopes.reshape(count, self.states, -1), np.log(draws.share)[..., None]]
+        log_constants = draws.log_constants() - np.vecdot(slopes, draws.mean) / 2
+        linear = [
+            log_constants,
+            slopes.reshape(count, self.states, -1),
+            np.log(draws.share)[..., None],
+        ]
         self.linear = np.concatenate(linear, axis=-1).T.copy()
         products = draws.precision[..., *self.pairs]
         self.quadratic = products.reshape(*products.shape[:2], -1).T.copy()
@@ -49,8 +53,8 @@ class JointDensity:
 
     def log_joint(self, rows: EncodedRows, *, relative: bool) -> Floats:
         """Return log p(x, state) over (case, state, draw); if `relative`, less any constant."""
-        gaps = np.isnan(rows.numbers)
-        numbers, present = np.where(gaps, 0, rows.numbers), ~gaps.all(axis=1)
+        missing = np.isnan(rows.numbers)
+        numbers, present = np.where(missing, 0, rows.numbers), ~missing.all(axis=1)
         terms = np.vstack([present, *numbers, np.ones(rows.cases)])
         joint = np.tensordot(terms, self.linear, (0, 0))
         if self.quadratic.size and (self.quadratic.shape[1] > 1 or not relative):
@@ -58,18 +62,18 @@ class JointDensity:
             signs = np.where(first == second, -0.5, -1.0)[:, None]
             products = np.concatenate(signs * numbers[:, first] * numbers[:, second])
             joint += np.tensordot(products, self.quadratic, (0, 0))
-        for block, case in np.argwhere(present & gaps.any(axis=1)):
-            self._integrate(numbers[block, :, case], gaps[block, :, case], joint[case])
+        for block, case in np.argwhere(present & missing.any(axis=1)):
+            self._integrate(numbers[block, :, case], missing[block, :, case], joint[case])
         _add_levels(rows.codes, self.log_levels, joint)
         return joint
 
-    def _integrate(self, numbers: Floats, gaps: NDArray[np.bool_], joint: Floats) -> None:
-        """Integrate out the gaps of the one block, one after another, by completing the square."""
-        places = self.places[gaps]
-        slopes = self.linear[1:-1][gaps]
+    def _integrate(self, numbers: Floats, missing: NDArray[np.bool_], joint: Floats) -> None:
+        """Integrate out one case's missing values, one at a time, by completing the square."""
+        places = self.places[missing]
+        slopes = self.linear[1:-1][missing]
         for slope, own in zip(slopes, places, strict=True):
             slope -= np.tensordot(numbers, self.quadratic[own], 1)
-        precision = self.quadratic[places[:, gaps]]
+        precision = self.quadratic[places[:, missing]]
         while len(slopes):
             pivot, ratios = precision[0, 0], precision[1:, 0] / precision[0, 0]
             joint += (slopes[0] ** 2 / pivot + (LOG_TWO_PI - np.log(pivot))) / 2
@@ -94,16 +98,16 @@ class GenerativePredictor:
         self.training, self.seed, self.latent = training, seed, latent
 
     def __call__(self, table: xr.Dataset, layout: xr.DataArray) -> StatePredictive:
-        reading = self.read(table)
-        relative = self.log_joint(reading, relative=True)
+        encoded = self.read(table)
+        relative = self.log_joint(encoded, relative=True)
         return StatePredictive(
             layout=layout,
             probabilities=lambda cases: softmax(relative(cases)),
             exact_logs=lambda cases: log_softmax(relative(cases)),
             logits=relative,
-            unfamiliar=replace(reading.unseen, cases=self.outliers(reading, FALSE_ALARMS)[1]),
+            unfamiliar=replace(encoded.unseen, cases=self.outliers(encoded, FALSE_ALARMS)[1]),
             base_rate=self.draws.share.T,
-            log_evidence=self.log_evidence(reading),
+            log_evidence=self.log_evidence(encoded),
             latent=self.latent,
         )
 
@@ -116,31 +120,34 @@ class GenerativePredictor:
             values, self.encoding.rows(values, np.full(count, -1, np.int32)), unseen
         )
 
-    def outliers(self, reading: EncodedTable, rate: float) -> tuple[Floats, NDArray[np.bool_]]:
+    def outliers(self, encoded: EncodedTable, rate: float) -> tuple[Floats, NDArray[np.bool_]]:
         """Return each case's p-value, and whether it is unfamiliar at this rate of false alarms."""
-        p_values = self.reference.p_values(reading.rows)
-        return p_values, (p_values <= rate) | reading.unseen.cases
+        p_values = self.reference.p_values(encoded.rows)
+        return p_values, (p_values <= rate) | encoded.unseen.cases
 
     def log_joint(
-        self, reading: EncodedTable, *, relative: bool = False
+        self, encoded: EncodedTable, *, relative: bool = False
     ) -> Callable[[slice], Floats]:
-        """Read log p(x, state) in the columns' own units; if `relative`, less any constant."""
+        """Return a function of a slice of cases: log p(x, state) in the columns' own units.
+
+        If `relative`, it may omit terms that are the same for all states.
+        """
         density = self._density
 
         def read(cases: slice) -> Floats:
-            rows = reading.rows.take(cases)
+            rows = encoded.rows.take(cases)
             joint = density.log_joint(rows, relative=relative)
             if not relative:
                 joint += self.encoding.log_jacobian(rows)[:, None, None]
-            if reading.unseen.cases[cases].any():
-                self._add_unseen(reading.values, cases, joint)
+            if encoded.unseen.cases[cases].any():
+                self._add_unseen(encoded.values, cases, joint)
             return joint
 
         return read
 
-    def log_evidence(self, reading: EncodedTable) -> Callable[[slice], Floats]:
-        """Read log p(x) over (case, draw)."""
-        log_joint = self.log_joint(reading)
+    def log_evidence(self, encoded: EncodedTable) -> Callable[[slice], Floats]:
+        """Return a function of a slice of cases: log p(x) over (case, draw)."""
+        log_joint = self.log_joint(encoded)
 
         def read(cases: slice) -> Floats:
             joint = log_joint(cases)

@@ -1,10 +1,10 @@
-"""Tables as the generative models see them: standardised quantities, and codes of levels."""
+"""Tables as the generative models see them: standardised numbers, and codes of levels."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import xarray as xr
@@ -29,35 +29,35 @@ _LEAST_IN_BIN = 20
 class EncodedRows(NamedTuple):
     """Encoded cases, which run along the last axis of each array.
 
-    Quantities come in blocks that are independent within a class: a block for each quantity in
+    Numeric columns come in blocks that are independent within a class: a block for each column in
     naive Bayes, and otherwise one block of them all.
     """
 
-    numbers: Floats  # (block, member, case), with NaN for a gap
-    codes: NDArray[np.int32]  # (category, case): a place among all levels, or -1 for a gap
+    numbers: Floats  # (block, member, case), with NaN where missing
+    codes: NDArray[np.int32]  # (category, case): a place among all levels, or -1 if missing
     labels: NDArray[np.int32]  # (case): a place among the states, or -1 for no label
 
     @property
     def cases(self) -> int:
         return len(self.labels)
 
-    def take(self, cases: Any) -> "EncodedRows":
+    def take(self, cases: slice | NDArray[np.intp] | NDArray[np.bool_]) -> "EncodedRows":
         """Return the cases at some positions, in a slice, or under a mask."""
         return EncodedRows._make(np.ascontiguousarray(array[..., cases]) for array in self)
 
-    def unsettled(self) -> NDArray[np.bool_]:
+    def incomplete(self) -> NDArray[np.bool_]:
         """Mark the cases that break conjugacy: those that lack a label, or part of a block."""
-        gaps = np.isnan(self.numbers)
-        return (self.labels < 0) | (gaps.any(axis=1) & ~gaps.all(axis=1)).any(axis=0)
+        missing = np.isnan(self.numbers)
+        return (self.labels < 0) | (missing.any(axis=1) & ~missing.all(axis=1)).any(axis=0)
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """The columns, the mean and standard deviation of each quantity, and how they are blocked.
+    """The columns, the mean and standard deviation of each Gaussian one, and their blocks.
 
-    A Gaussian that is fitted to tied values has no width, and is sure of any other value. So a
-    number with two values is a label, and one with many ties is a category of ranges: `cuts` holds
-    for each column the values at which a new range starts, or None.
+    A Gaussian fitted to tied values has no variance, and so rules out any other value. A numeric
+    column with two values is therefore categorical, and one with many ties is cut into ranges:
+    `cuts` holds for each column the values at which a new range starts, or None.
     """
 
     columns: list[Column]
@@ -68,7 +68,7 @@ class Encoding:
 
     @classmethod
     def learn(
-        cls, table: xr.Dataset, features: Sequence[Any], *, model: str, labelled: bool
+        cls, table: xr.Dataset, features: Sequence[Hashable], *, model: str, labelled: bool
     ) -> Self:
         """Describe the features of a training table."""
         columns, lines = [Column.learn(table[name]) for name in features], []
@@ -79,7 +79,9 @@ class Encoding:
             numbers = column.read(table[column.name]).data
             distinct, counts = _ties(numbers[~np.isnan(numbers)])
             if len(distinct) == 2 and not column.wild:
-                levels = distinct.tolist() + [None] * column.has_gaps
+                levels = distinct.tolist()
+                if column.has_gaps:
+                    levels.append(None)
                 columns[at] = replace(column, levels=levels, extent=None)
             elif len(distinct) and (own := _cuts(distinct, counts, labelled)):
                 cuts[at] = own
@@ -94,14 +96,14 @@ class Encoding:
         return {at: cuts for at, cuts in enumerate(self.cuts) if cuts}
 
     @cached_property
-    def quantities(self) -> list[int]:
+    def gaussians(self) -> list[int]:
         """The positions of the columns that are modelled as Gaussian."""
         numeric = (at for at, column in enumerate(self.columns) if column.levels is None)
         return [at for at in numeric if at not in self.ranges]
 
     @cached_property
-    def categories(self) -> dict[int, list[Any]]:
-        """The levels of each column that has a choice of them, by position. A gap is no level."""
+    def categories(self) -> dict[int, list[Hashable]]:
+        """The levels of each column that has two or more, by position. Missing is not a level."""
         levels = [[x for x in column.levels or [] if x is not None] for column in self.columns]
         for at, cuts in self.ranges.items():
             levels[at] = [f"[{a:.12g}, {b:.12g})" for a, b in pairwise([-np.inf, *cuts, np.inf])]
@@ -114,7 +116,7 @@ class Encoding:
 
     @property
     def blocks(self) -> tuple[int, int]:
-        """The number of blocks, and of quantities in each."""
+        """The number of blocks, and of columns in each."""
         return (len(self.centres), 1) if self.independent else (1, len(self.centres))
 
     def level_labels(self) -> list[str]:
@@ -122,10 +124,10 @@ class Encoding:
         return [f"{self.columns[at].name}={x}" for at, own in self.categories.items() for x in own]
 
     def rows(self, values: Sequence[Values], labels: NDArray[np.int32]) -> EncodedRows:
-        """Encode the values of each column. A level that training lacked is a gap here."""
-        numbers = np.empty((len(self.quantities), len(labels)))
+        """Encode the values of each column. A level that training lacked is coded as missing."""
+        numbers = np.empty((len(self.gaussians), len(labels)))
         with np.errstate(over="ignore"):
-            for row, at in enumerate(self.quantities):
+            for row, at in enumerate(self.gaussians):
                 standard = (values[at].data - self.centres[row]) / self.scales[row]
                 np.clip(standard, -_FARTHEST, _FARTHEST, out=numbers[row])
         codes = np.empty((len(self.categories), len(labels)), np.int32)
@@ -159,6 +161,7 @@ def _cuts(distinct: Floats, counts: NDArray[np.intp], labelled: bool) -> list[fl
         return halfway.tolist()
     if counts[top] < (_CROWDED_UNLABELLED if may_collapse else _CROWDED) * counts.sum():
         return []
+    # The commonest value is a range of its own, with ranges of equal counts on each side.
     lasts, totals = {top - 1, top}, counts.cumsum()
     for start, stop in [(0, totals[top] - counts[top]), (totals[top], totals[-1])]:
         bins = min(max((stop - start) // _LEAST_IN_BIN, 1), _BINS)
@@ -167,7 +170,7 @@ def _cuts(distinct: Floats, counts: NDArray[np.intp], labelled: bool) -> list[fl
 
 
 def _in_groups(distinct: Floats, counts: NDArray[np.intp]) -> bool:
-    """Say if a wide gap parts the values into groups. Levels have no order, and would hide it."""
+    """Return whether a wide gap splits the values into groups, which levels would hide."""
     if len(distinct) < 4:
         return False
     gaps, below = np.diff(distinct), counts.cumsum()[:-1] / counts.sum()

@@ -1,7 +1,7 @@
 """Naive Bayes, linear and quadratic discriminant analysis, and each with no labels at all."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict, dataclass, replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -29,26 +29,27 @@ from .variables import as_datatree, from_posterior
 
 if TYPE_CHECKING:
     import pymc as pm
+    from pytensor.graph import Variable
 
     from ...fit.fitted import Fit
 
 MAX_PARAMETERS = 60_000  # 2 GB of draws
 
 _MODELS = ("naive", "lda", "qda")
-_LEAST_RIVALRY = 0.05  # the share of draws in rival clusterings that is worth a word
-_APART = 1.1  # an R-hat at which the chains may be in clusterings that the search missed
+_LEAST_RIVALRY = 0.05  # the share of draws in rival clusterings that gets a warning
+_UNMIXED_R_HAT = 1.1  # above which the chains may be in clusterings that the search missed
 _WARM_UP = 200
 _MOST_THIN = 40  # or on small tables as much as `_WORK` pays for
 _WORK = 3e6
-_LEAP = 16  # the most by which thinning grows at once
-_AIM = 2.5 * STRICT.ess  # at which R-hat is likely to pass
+_MOST_THIN_GROWTH = 16
+_TARGET_ESS = 2.5 * STRICT.ess  # at which R-hat is likely to pass
 
 
 @dataclass(frozen=True)
 class GibbsStart:
-    """What sampling starts from: a tally of the settled cases, and modes of the others."""
+    """The statistics of the complete cases, and the modes found for the incomplete ones."""
 
-    settled: SufficientStatistics
+    complete: SufficientStatistics
     modes: Sequence[MixtureMode] = ()  # the best first
 
 
@@ -73,16 +74,16 @@ class Generative(Family):
         training = training.with_states()
         states, shared = len(training.states or []), cls.name == "lda"
         encoding, rows = _encode(training, cls.name)
-        unsettled = rows.unsettled()
+        incomplete = rows.incomplete()
         with one_blas_thread():
-            settled = SufficientStatistics.of(rows, ~unsettled, states, encoding.edges[-1])
-            if unsettled.any():
+            complete = SufficientStatistics.of(rows, ~incomplete, states, encoding.edges[-1])
+            if incomplete.any():
                 prior, mode = class_mode(
-                    rows.take(unsettled), settled, encoding.edges, shared=shared
+                    rows.take(incomplete), complete, encoding.edges, shared=shared
                 )
-                return cls(encoding, rows, prior, GibbsStart(settled, [mode])), training
-            prior = fitted_prior(settled, encoding.edges, shared=shared)
-        return cls(encoding, rows, prior, GibbsStart(settled)), training
+                return cls(encoding, rows, prior, GibbsStart(complete, [mode])), training
+            prior = fitted_prior(complete, encoding.edges, shared=shared)
+        return cls(encoding, rows, prior, GibbsStart(complete)), training
 
     def build(self, training: Training) -> "pm.Model":
         from .model import generative_model
@@ -105,34 +106,34 @@ class Generative(Family):
         }
         return [name for name in GROUPS if not absent.get(name)]
 
-    def prior_potentials(self, model: "pm.Model") -> list[Any]:
+    def prior_potentials(self, model: "pm.Model") -> "list[Variable]":
         from .model import CASE_TERMS
 
         return [term for term in model.potentials if term.name not in CASE_TERMS]
 
-    def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
+    def fit(self, training: Training, sampling: Sampling) -> tuple[None, xr.DataTree, Diagnostics]:
         """Draw without PyMC. Its model is built from the same rows and prior, when asked for."""
         assert self.start is not None
         states = training.states or []
         with one_blas_thread():
             if self.start.modes:
                 return None, *stamped(*self._sample(self.start, states, sampling), sampling)
-            draws = exact_draws(self.prior.updated(self.start.settled), sampling)
+            draws = exact_draws(self.prior.updated(self.start.complete), sampling)
         return None, *exact(as_datatree(draws, self.encoding, states), sampling)
 
-    def _sample(self, start: GibbsStart, states: list[Any], sampling: Sampling) -> Sampled:
+    def _sample(self, start: GibbsStart, states: list[Hashable], sampling: Sampling) -> Sampled:
         return self._gibbs(start, states, sampling, lambda draws: draws)
 
     def _gibbs(
         self,
         start: GibbsStart,
-        states: list[Any],
+        states: list[Hashable],
         sampling: Sampling,
         relabel: Callable[[MixtureParameters], MixtureParameters],
     ) -> Sampled:
-        """Run the chains on, ever more thinned, until they converge or the work is spent."""
-        rows = self.rows.take(self.rows.unsettled())
-        mixture = Mixture(self.prior if self.latent else self.prior.updated(start.settled), rows)
+        """Run the chains, with more thinning each time, until they converge or reach the limit."""
+        rows = self.rows.take(self.rows.incomplete())
+        mixture = Mixture(self.prior if self.latent else self.prior.updated(start.complete), rows)
         chains = GibbsChains.at(mixture, start.modes, sampling)
         chains.run(1, _WARM_UP)
         draws, thin = chains.run(sampling.draws, 1), 1
@@ -144,9 +145,9 @@ class Generative(Family):
             if diagnostics.ok or 2 * thin > most:
                 return idata, diagnostics
             ess = max(min(diagnostics.ess_bulk, diagnostics.ess_tail), 1)
-            step = int(min(max(math.ceil(_AIM / ess), 2), _LEAP, most // thin))
+            step = int(min(max(math.ceil(_TARGET_ESS / ess), 2), _MOST_THIN_GROWTH, most // thin))
             draws, thin = draws.every(step), thin * step
-            if self.latent and diagnostics.r_hat > _APART:
+            if self.latent and diagnostics.r_hat > _UNMIXED_R_HAT:
                 chains.add_rivals()
                 draws = chains.run(sampling.enough().draws, thin)
             else:
@@ -168,11 +169,15 @@ class Generative(Family):
 
     def settings(self) -> dict[str, Any]:
         prior = [[array.shape, array.ravel().tolist()] for array in self.prior[:-1]]
-        kept = {"reference": self.reference.settings()} if self.reference else {}
-        return {"encoding": asdict(self.encoding), "prior": prior, "centres": self.centres} | kept
+        reference = {"reference": self.reference.settings()} if self.reference else {}
+        return {
+            "encoding": asdict(self.encoding),
+            "prior": prior,
+            "centres": self.centres,
+        } | reference
 
     @classmethod
-    def restore(cls, settings: dict[str, Any], training: Training, model: Any) -> Self:
+    def restore(cls, settings: dict[str, Any], training: Training, model: object) -> Self:
         columns = [Column(**column) for column in settings["encoding"]["columns"]]
         encoding = Encoding(**settings["encoding"] | {"columns": columns})
         arrays = [np.reshape(values, shape) for shape, values in settings["prior"]]
@@ -190,13 +195,13 @@ class Naive(Generative):
 
 
 class LDA(Generative):
-    """Quantities are jointly Gaussian, with one covariance for all classes."""
+    """Numeric columns are jointly Gaussian, with one covariance for all classes."""
 
     name = "lda"
 
 
 class QDA(Generative):
-    """Quantities are jointly Gaussian, with a covariance for each class."""
+    """Numeric columns are jointly Gaussian, with a covariance for each class."""
 
     name = "qda"
 
@@ -214,7 +219,7 @@ class Cluster(Generative):
         _check_clusters(k, model, training.table.sizes["obs"])
         training = replace(training, states=list(range(k)))
         encoding, rows = _encode(training, model)
-        if not encoding.quantities and not encoding.categories:
+        if not encoding.gaussians and not encoding.categories:
             raise ValueError(
                 f"None of the features {listing(training.features)} varies, so there is nothing "
                 "to cluster by. Give a table in which the rows differ."
@@ -226,12 +231,13 @@ class Cluster(Generative):
         centres = modes[0].point.mean.reshape(k, -1).tolist()
         return cls(encoding, rows, prior, GibbsStart(empty, modes), centres), training
 
-    def _sample(self, start: GibbsStart, states: list[Any], sampling: Sampling) -> Sampled:
+    def _sample(self, start: GibbsStart, states: list[Hashable], sampling: Sampling) -> Sampled:
         """Relabel the draws, and report rival clusterings."""
         relabel = Relabeller(self.rows, start.modes[0].point)
         idata, diagnostics = self._gibbs(start, states, sampling, relabel)
         draws = from_posterior(idata["posterior"].to_dataset(), self.encoding, self.prior)
-        rivals = (moved := relabel.moved(draws)) > RIVAL_SHARE
+        moved = relabel.moved(draws)
+        rivals = moved > RIVAL_SHARE
         if rivals.mean() >= _LEAST_RIVALRY:
             idata["posterior"].attrs["rivals"] = report = (
                 f"The rows fit several clusterings: {rivals.mean():.0%} of the draws follow rivals "
@@ -245,7 +251,7 @@ class Cluster(Generative):
         return idata, diagnostics
 
 
-def _check_clusters(k: Any, model: Any, rows: int) -> None:
+def _check_clusters(k: int, model: str, rows: int) -> None:
     if not isinstance(k, Integral) or not 1 <= int(k) <= rows:
         raise ValueError(
             f"k is {k!r}; give a whole number of clusters from 1 to the {rows:,} rows."
@@ -263,10 +269,11 @@ def _encode(training: Training, model: str) -> tuple[Encoding, EncodedRows]:
     groups = 1 if model == "lda" else states
     count = states * (blocks * size + encoding.edges[-1]) + groups * blocks * size**2
     if count > MAX_PARAMETERS:
-        simpler = listing(_MODELS[: _MODELS.index(model)])
+        simpler = _MODELS[: _MODELS.index(model)]
+        alternative = f", or a model among {listing(simpler)}" if simpler else ""
         raise LimitError(
             f"The {model} model would have {count:,} parameters; the limit is {MAX_PARAMETERS:,}. "
-            f"Choose fewer features{f', or a model among {simpler}' * (model != 'naive')}."
+            f"Choose fewer features{alternative}."
         )
     return encoding, _rows(encoding, training)
 

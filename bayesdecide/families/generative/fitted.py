@@ -22,8 +22,8 @@ class GenerativeFit(Fit):
     """A `Fit` of ``model="naive"``, ``"lda"`` or ``"qda"``, or from `cluster`.
 
     In every draw, ``predict(x) == prior() * likelihood(x) / evidence(x)``. Densities are in the
-    columns' own units, and a gap is integrated out. All three describe the training cases, so a
-    ``prior=`` changes only `predict`.
+    columns' own units, and missing values are integrated out. All three describe the training
+    cases, so a ``prior=`` changes only `predict`.
 
     Examples
     --------
@@ -70,7 +70,7 @@ class GenerativeFit(Fit):
         Dataset
             Over ``obs``: ``p_value``, the chance that a case like those of training has less
             evidence; and ``unfamiliar``, where that is at most `false_alarms` or the case holds
-            a level or a gap that training never showed.
+            a level or a missing value that training never showed.
         """
         if not 0 < false_alarms < 1:
             raise ValueError(f"false_alarms is {false_alarms!r}; give a share between 0 and 1.")
@@ -85,8 +85,8 @@ class GenerativeFit(Fit):
         Returns
         -------
         Dataset
-            ``share`` (state); ``centre`` and ``spread`` (state, feature), each quantity's mean
-            and standard deviation; and ``frequency`` (state, level), for ``column=level``.
+            ``share`` (state); ``centre`` and ``spread`` (state, feature), each numeric column's
+            mean and standard deviation; and ``frequency`` (state, level), for ``column=level``.
         """
         draws, encoding = self._generative.draws, self._generative.encoding
         shape, names = (len(self.states), len(encoding.scales)), list(self.training.features)
@@ -102,7 +102,7 @@ class GenerativeFit(Fit):
             },
             coords={
                 "state": label_array(self.states),
-                "feature": label_array(names[at] for at in encoding.quantities),
+                "feature": label_array(names[at] for at in encoding.gaussians),
                 "level": encoding.level_labels(),
             },
         )
@@ -110,15 +110,17 @@ class GenerativeFit(Fit):
     def __repr__(self) -> str:
         shares = cast(GenerativePredictor, self._predictor).draws.share.mean(axis=0)
         listed = ", ".join(f"{s!r} {p:.1%}" for s, p in zip(self.states[:8], shares, strict=False))
-        lines = [super().__repr__(), f"shares: {listed}{', ...' * (len(self.states) > 8)}"]
+        if len(self.states) > 8:
+            listed += ", ..."
+        lines = [super().__repr__(), f"shares: {listed}"]
         if rivals := self.idata["posterior"].attrs.get("rivals"):
             lines.append(f"{rivals}.")
         return "\n  ".join(lines)
 
     def _read(self, table: xr.Dataset) -> EncodedTable:
-        reading = self._generative.read(table)
-        reading.unseen.announce()
-        return reading
+        encoded = self._generative.read(table)
+        encoded.unseen.announce()
+        return encoded
 
     @property
     def _generative(self) -> GenerativePredictor:
@@ -147,7 +149,7 @@ def cluster(
     Parameters
     ----------
     data : Dataset or data frame
-        Features may be numbers, dates or labels, and may have gaps.
+        Features may be numbers, dates or labels, and may have missing values.
     k : int
         The number of clusters. Any that the data do not support get small shares. To choose
         it, pass several fits to `compare`.

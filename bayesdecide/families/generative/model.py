@@ -1,14 +1,15 @@
 """The PyMC model: conjugate priors, and each case's likelihood with its unknowns summed out."""
 
 import math
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pymc.distributions.transforms import CholeskyCovTransform
 from pymc.logprob.transforms import Transform
+from pytensor.graph import Variable
 
 from ...core.aliases import Floats
 from .conjugate import LOG_TWO_PI, ConjugateParameters
@@ -16,7 +17,7 @@ from .encoding import EncodedRows, Encoding
 from .priors import SCALE_PRIOR
 from .variables import coordinates, level_variables
 
-# The Potentials that are the likelihood. Any other belongs to the prior.
+# The Potentials that are the likelihood. Variable other belongs to the prior.
 CASE_TERMS = _LABELLED, _UNLABELLED = "labelled", "unlabelled"
 
 
@@ -25,13 +26,13 @@ class _Magnified(Transform):
 
     name, ndim_supp, times = "magnified", 0, 10
 
-    def forward(self, value: Any, *inputs: Any) -> Any:
+    def forward(self, value: Variable, *inputs: Variable) -> Variable:
         return value * self.times
 
-    def backward(self, value: Any, *inputs: Any) -> Any:
+    def backward(self, value: Variable, *inputs: Variable) -> Variable:
         return value / self.times
 
-    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+    def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
         return pt.full_like(value, -math.log(self.times))
 
 
@@ -39,10 +40,10 @@ def generative_model(
     encoding: Encoding,
     prior: ConjugateParameters,
     rows: EncodedRows,
-    states: list[Any],
-    centres: Any,
+    states: list[Hashable],
+    centres: list[list[float]] | None,
 ) -> pm.Model:
-    """Build the model. ``mean`` and ``precision`` are those of the standardised quantities.
+    """Build the model. ``mean`` and ``precision`` are those of the standardised numeric columns.
 
     With `centres`, the prior is a `cluster_prior`, and sampling starts from those means.
     """
@@ -50,7 +51,7 @@ def generative_model(
         joint = pt.zeros((len(states), rows.cases))
         if len(states) > 1:
             joint += pt.log(pm.Dirichlet("share", prior.shares, dims="state"))[:, None]
-        if encoding.quantities:
+        if encoding.gaussians:
             numbers = rows.numbers.reshape(-1, rows.cases)
             density = _independent if encoding.independent else _correlated
             scales = None
@@ -70,9 +71,11 @@ def generative_model(
     return model
 
 
-def _mean_options(centres: Any, numbers: Floats, labels: NDArray[np.int32]) -> dict[str, Any]:
+def _mean_options(
+    centres: ArrayLike, numbers: Floats, labels: NDArray[np.int32]
+) -> dict[str, object]:
     """Start a mixture's means where the labels and the `centres` put them."""
-    options: dict[str, Any] = {"dims": ("state", "feature")}
+    options: dict[str, object] = {"dims": ("state", "feature")}
     if labels.min() < 0:
         start = np.array(centres)
         for state in np.unique(labels[labels >= 0]):
@@ -82,25 +85,25 @@ def _mean_options(centres: Any, numbers: Floats, labels: NDArray[np.int32]) -> d
 
 
 def _independent(
-    prior: ConjugateParameters, scales: Any, numbers: Floats, options: dict[str, Any]
-) -> Any:
-    """Return the (state, case) log density of quantities that are independent within a class."""
+    prior: ConjugateParameters, scales: Variable | None, numbers: Floats, options: dict[str, object]
+) -> Variable:
+    """Return the (state, case) log density of columns that are independent within a class."""
     own, dims = (0, ()) if prior.shared else (slice(None), ("state",))
     shape, rate = prior.dof[own] / 2, prior.scatter[own, :, 0, 0] / 2
     rate = rate if scales is None else rate + scales / 2
     precision = pm.Gamma("precision", shape, rate, dims=(*dims, "feature"))
     spread = (prior.weight * precision) ** -0.5
     mean = pm.Normal("mean", prior.centre[..., 0], spread, **options)
-    gaps = np.isnan(numbers)
-    residual = (np.nan_to_num(numbers) if gaps.any() else numbers) - mean[..., None]
+    missing = np.isnan(numbers)
+    residual = (np.nan_to_num(numbers) if missing.any() else numbers) - mean[..., None]
     terms = (pt.log(precision) - LOG_TWO_PI)[..., None] - precision[..., None] * residual**2
-    return (terms * ~gaps if gaps.any() else terms).sum(axis=1) / 2
+    return (terms * ~missing if missing.any() else terms).sum(axis=1) / 2
 
 
 def _correlated(
-    prior: ConjugateParameters, scales: Any, numbers: Floats, options: dict[str, Any]
-) -> Any:
-    """Return the (state, case) log density of jointly Gaussian quantities."""
+    prior: ConjugateParameters, scales: Variable | None, numbers: Floats, options: dict[str, object]
+) -> Variable:
+    """Return the (state, case) log density of jointly Gaussian columns."""
     own, dims = (0, ()) if prior.shared else (slice(None), ("state",))
     dof, least = prior.dof[own, 0], int(prior.dof.min())
     scale = np.linalg.cholesky(np.linalg.inv(prior.scatter[own, 0]))
@@ -119,52 +122,59 @@ def _correlated(
         pm.Potential("further_dof", (dof - least) * _log_determinant(root))
     # MvNormal would invert the precision, which is slow to compile, and its tau= takes no batch.
     mean = pm.Flat("mean", **options)
-    away = (mean - prior.centre[:, 0])[..., None]
-    pm.Potential("mean_prior", _log_normal(away, root * np.sqrt(prior.weight)[..., None]))
-    gaps = np.isnan(numbers)
-    residual = (np.nan_to_num(numbers) if gaps.any() else numbers) - mean[..., None]
+    deviation = (mean - prior.centre[:, 0])[..., None]
+    pm.Potential("mean_prior", _log_normal(deviation, root * np.sqrt(prior.weight)[..., None]))
+    missing = np.isnan(numbers)
+    residual = (np.nan_to_num(numbers) if missing.any() else numbers) - mean[..., None]
     density = _log_normal(residual, root)
-    if not gaps.any():
+    if not missing.any():
         return density
-    # p(seen) = p(seen, gaps) / p(gaps | seen), whatever values stand in the gaps.
-    gapped = np.flatnonzero(gaps.any(axis=0))
-    pull = precision @ residual[..., gapped]
-    return density[:, gapped].inc(-_log_conditional(gaps[:, gapped].T, pull, precision))
+    # p(seen) = p(seen, missing) / p(missing | seen), whatever values fill the missing places.
+    with_missing = np.flatnonzero(missing.any(axis=0))
+    gradient = precision @ residual[..., with_missing]
+    return density[:, with_missing].inc(
+        -_log_conditional(missing[:, with_missing].T, gradient, precision)
+    )
 
 
-def _log_normal(residual: Any, root: Any) -> Any:
+def _log_normal(residual: Variable, root: Variable) -> Variable:
     """Return the log density of (state, feature, case) residuals, given the precision's root."""
     squares = ((root.mT @ residual) ** 2 + LOG_TWO_PI).sum(axis=1)
     return _log_determinant(root)[..., None] - squares / 2
 
 
-def _log_conditional(gaps: NDArray[np.bool_], pull: Any, precision: Any) -> Any:
-    """Return log p(gaps | seen) over (state, case), from the gaps' own precision.
+def _log_conditional(
+    missing: NDArray[np.bool_], gradient: Variable, precision: Variable
+) -> Variable:
+    """Return log p(missing | seen) over (state, case), from the missing values' precision.
 
-    `gaps` is (case, feature), and `pull` the precision times the (state, feature, case) residuals.
+    `missing` is (case, feature). `gradient` is the precision times the (state, feature, case)
+    residuals.
     """
-    (cases, size), counts = gaps.shape, gaps.sum(axis=1)
-    places = np.argsort(~gaps, axis=1, kind="stable")[:, : counts.max()]
-    real = np.take_along_axis(gaps, places, 1)[..., None]  # the rest pads with standard normals
+    (cases, size), counts = missing.shape, missing.sum(axis=1)
+    places = np.argsort(~missing, axis=1, kind="stable")[:, : counts.max()]
+    real = np.take_along_axis(missing, places, 1)[..., None]  # the rest pads with standard normals
     matrix = _pick(precision, size * size, places[..., None] * size + places[:, None])
     root = pt.linalg.cholesky(matrix * (real & real.mT) + ~real * np.eye(counts.max()))
-    pull = _pick(pull, size * cases, places * cases + np.arange(cases)[:, None]) * real[..., 0]
-    steps = pt.linalg.solve_triangular(root, pull, lower=True, b_ndim=1)
+    gradient = (
+        _pick(gradient, size * cases, places * cases + np.arange(cases)[:, None]) * real[..., 0]
+    )
+    steps = pt.linalg.solve_triangular(root, gradient, lower=True, b_ndim=1)
     return _log_determinant(root) - ((steps**2).sum(axis=-1) + counts * LOG_TWO_PI) / 2
 
 
-def _pick(matrices: Any, size: int, places: NDArray[np.intp]) -> Any:
+def _pick(matrices: Variable, size: int, places: NDArray[np.intp]) -> Variable:
     """Index each of some matrices of `size` entries as if it were flat."""
     count = matrices.shape[0] if matrices.ndim == 3 else 1
     return matrices.reshape((count, size))[:, places.ravel()].reshape((count, *places.shape))
 
 
-def _log_determinant(root: Any) -> Any:
+def _log_determinant(root: Variable) -> Variable:
     return pt.log(pt.diagonal(root, axis1=-2, axis2=-1)).sum(axis=-1)
 
 
-def _categories(encoding: Encoding, prior: ConjugateParameters, rows: EncodedRows) -> Any:
-    """Return the (state, case) log probability of the levels. A gap picks a last one, of 1."""
+def _categories(encoding: Encoding, prior: ConjugateParameters, rows: EncodedRows) -> Variable:
+    """Return the (state, case) log probability of the levels. A missing one adds log(1)."""
     levels = [
         pm.Dirichlet(name, prior.levels[:, at], dims=("state", f"{name}_level"))
         for name, at in level_variables(encoding).items()

@@ -1,8 +1,8 @@
-"""Finding the best of the ways to complete the cases, where Gibbs chains then start.
+"""Finding the posterior's best modes, where Gibbs chains then start.
 
-Short chains run from many starts. Each is scored by log p(x, z) - log p(z | x, parameters), where
-z is what was drawn; its mean is a lower bound on the log marginal likelihood within that mode.
-The search has a seed of its own, so every seed of the user's starts from the same modes.
+Short chains run from many starts. Each is scored by log p(x, z) - log p(z | x, parameters), where z
+is what was imputed; its mean is a lower bound on the log marginal likelihood within that mode. The
+search has a seed of its own, so every seed of the user's starts from the same modes.
 """
 
 import math
@@ -29,32 +29,30 @@ _LOG_ODDS = 8.0  # against a mode that is still worth visiting, with room for th
 
 
 def class_mode(
-    rows: EncodedRows, settled: SufficientStatistics, edges: NDArray[np.intp], *, shared: bool
+    rows: EncodedRows, complete: SufficientStatistics, edges: NDArray[np.intp], *, shared: bool
 ) -> tuple[ConjugateParameters, MixtureMode]:
-    """Find a mode for the unsettled `rows`, and the prior fitted there.
+    """Find a mode for the incomplete `rows`, and the prior fitted there.
 
-    The starts run under the prior of the settled cases, then under that of the best so far.
+    The starts run under the prior of the complete cases, then under that of the best so far.
     """
-    searched, rng = _some(rows), keyed_rng(0, "classes")
-    gapped = searched.take(searched.labels >= 0)
-    count = _STARTS if gapped.cases < searched.cases else 1
-    starts = _tallies(gapped, [gapped.labels] * count, *settled.levels.shape)
-    prior = fitted_prior(settled, edges, shared=shared)
+    searched, rng = _subsample(rows), keyed_rng(0, "classes")
+    with_missing = searched.take(searched.labels >= 0)
+    count = _STARTS if with_missing.cases < searched.cases else 1
+    starts = _rough_statistics(with_missing, [with_missing.labels] * count, *complete.levels.shape)
+    prior = fitted_prior(complete, edges, shared=shared)
 
     def refit(
-        prior: ConjugateParameters, some: EncodedRows, tally: SufficientStatistics
+        prior: ConjugateParameters, some: EncodedRows, stats: SufficientStatistics
     ) -> tuple[ConjugateParameters, MixtureMode]:
-        mixture, scales = Mixture(prior.updated(settled), some), np.empty((len(tally.cases), 0))
-        mode = max(_settle(GibbsChains(mixture, tally, scales, rng), _SWEEPS), key=_score)
-        return fitted_prior(settled.plus(mode.tally), edges, shared=shared), mode
+        mixture, scales = Mixture(prior.updated(complete), some), np.empty((len(stats.cases), 0))
+        mode = max(_run_to_modes(GibbsChains(mixture, stats, scales, rng), _SWEEPS), key=_score)
+        return fitted_prior(complete.plus(mode.stats), edges, shared=shared), mode
 
     for _ in range(3):
         prior, mode = refit(prior, searched, starts)  # the chains move `starts` along
-    return (
-        (prior, mode)
-        if searched is rows
-        else refit(prior, rows, SufficientStatistics.stack([mode.tally]))
-    )
+    if searched is rows:
+        return prior, mode
+    return refit(prior, rows, SufficientStatistics.stack([mode.stats]))
 
 
 def cluster_modes(mixture: Mixture) -> list[MixtureMode]:
@@ -62,7 +60,7 @@ def cluster_modes(mixture: Mixture) -> list[MixtureMode]:
 
     Spare clusters are slow to empty, so some starts have them empty already.
     """
-    searched, k = mixture._replace(rows=_some(mixture.rows)), len(mixture.belief.shares)
+    searched, k = mixture._replace(rows=_subsample(mixture.rows)), len(mixture.prior.shares)
     found: list[list[MixtureMode]] = []
     for count in range(k, 0, -1):
         found.append(_search_clusters(searched, count))
@@ -72,12 +70,12 @@ def cluster_modes(mixture: Mixture) -> list[MixtureMode]:
     if searched.rows is not mixture.rows:
         # A sample can put clusterings that tie on all the rows this far apart.
         modes = _distinct(modes, searched.rows, 3 * math.sqrt(searched.rows.cases))
-        tally, scales = (
-            SufficientStatistics.stack([m.tally for m in modes]),
+        stats, scales = (
+            SufficientStatistics.stack([m.stats for m in modes]),
             np.stack([m.scales for m in modes]),
         )
-        modes = _settle_clusters(
-            GibbsChains(mixture, tally, scales, keyed_rng(0, "clusters")), _SWEEPS
+        modes = _run_to_clusterings(
+            GibbsChains(mixture, stats, scales, keyed_rng(0, "clusters")), _SWEEPS
         )
     return _distinct(modes, searched.rows, _LOG_ODDS)
 
@@ -85,40 +83,40 @@ def cluster_modes(mixture: Mixture) -> list[MixtureMode]:
 def _search_clusters(mixture: Mixture, count: int) -> list[MixtureMode]:
     rng, rows = keyed_rng(0, "clusters", count), mixture.rows
     starts = range(_STARTS if count > 1 else 1)
-    partitions = [_partition(rows, count, start % 2, rng) for start in starts]
-    tally = _tallies(rows, partitions, *mixture.belief.levels.shape)
+    partitions = [_kmeans(rows, count, start % 2, rng) for start in starts]
+    stats = _rough_statistics(rows, partitions, *mixture.prior.levels.shape)
     scales = np.full((len(starts), rows.numbers[..., 0].size), math.exp(SCALE_PRIOR[0]))
-    return _settle_clusters(GibbsChains(mixture, tally, scales, rng), 3 * _SWEEPS)
+    return _run_to_clusterings(GibbsChains(mixture, stats, scales, rng), 3 * _SWEEPS)
 
 
-def _settle_clusters(chains: GibbsChains, sweeps: int) -> list[MixtureMode]:
-    """Put each mode's largest cluster first, and count all the ways to number it in its score."""
+def _run_to_clusterings(chains: GibbsChains, sweeps: int) -> list[MixtureMode]:
+    """Find modes with their largest cluster first, and add the log count of their relabellings."""
     modes = []
-    for mode in _settle(chains, sweeps):
-        cases = mode.tally.cases
-        sums = mode.tally.sums.reshape(len(cases), -1).T
-        order = np.lexsort([*-mode.tally.levels.T[::-1], *sums[::-1], -cases.round()])
+    for mode in _run_to_modes(chains, sweeps):
+        cases = mode.stats.cases
+        sums = mode.stats.sums.reshape(len(cases), -1).T
+        order = np.lexsort([*-mode.stats.levels.T[::-1], *sums[::-1], -cases.round()])
         ways = math.log(math.perm(len(cases), np.count_nonzero(cases > 0.5)))
         point = reordered(mode.point, order)
-        modes.append(MixtureMode(mode.tally.take(order), mode.scales, point, mode.score + ways))
+        modes.append(MixtureMode(mode.stats.take(order), mode.scales, point, mode.score + ways))
     return modes
 
 
-def _settle(chains: GibbsChains, sweeps: int) -> list[MixtureMode]:
+def _run_to_modes(chains: GibbsChains, sweeps: int) -> list[MixtureMode]:
     """Run the chains, and return each one's mode over the second half of its run."""
-    belief, tallies, logs, scores = chains.mixture.belief, [], [], []
+    prior, all_stats, logs, scores = chains.mixture.prior, [], [], []
     chains.run(1, sweeps // 2)
     for _ in range(_SCORED):
         chains.run(1, sweeps // 2 // _SCORED)
-        tallies.append(chains.tally.times(1 / _SCORED))
+        all_stats.append(chains.stats.times(1 / _SCORED))
         logs.append(np.log(chains.scales))
-        marginal = scaled(belief, chains.scales).log_marginal(chains.tally)
-        scores.append(marginal + log_scale_prior(logs[-1]) + chains.surprise)
-    tally, scales = reduce(SufficientStatistics.plus, tallies), np.exp(np.mean(logs, axis=0))
-    points = scaled(belief, scales).updated(tally).expected()
+        marginal = scaled(prior, chains.scales).log_marginal(chains.stats)
+        scores.append(marginal + log_scale_prior(logs[-1]) + chains.neg_log_density)
+    stats, scales = reduce(SufficientStatistics.plus, all_stats), np.exp(np.mean(logs, axis=0))
+    points = scaled(prior, scales).updated(stats).expected()
     return [
         MixtureMode(
-            tally.take(at), scales[at], MixtureParameters(*(array[at] for array in points)), score
+            stats.take(at), scales[at], MixtureParameters(*(array[at] for array in points)), score
         )
         for at, score in enumerate(np.mean(scores, axis=0))
     ]
@@ -141,7 +139,7 @@ def _score(mode: MixtureMode) -> float:
     return mode.score
 
 
-def _some(rows: EncodedRows) -> EncodedRows:
+def _subsample(rows: EncodedRows) -> EncodedRows:
     """Sample the labelled and the unlabelled rows apart, so that scarce labels are all kept."""
     if rows.cases <= _MOST_ROWS:
         return rows
@@ -150,10 +148,10 @@ def _some(rows: EncodedRows) -> EncodedRows:
     return rows.take(np.r_[order[labelled][:_MOST_ROWS], order[~labelled][:_MOST_ROWS]])
 
 
-def _tallies(
+def _rough_statistics(
     rows: EncodedRows, labellings: list[NDArray[np.int32]], states: int, levels: int
 ) -> SufficientStatistics:
-    """Tally each labelling, roughly: gaps hold the overall mean."""
+    """Return the statistics of each labelling, with missing values set to the overall mean."""
     filled, every = rows._replace(numbers=np.nan_to_num(rows.numbers)), np.ones(rows.cases, bool)
     each = [
         SufficientStatistics.of(filled._replace(labels=own), every, states, levels)
@@ -162,7 +160,7 @@ def _tallies(
     return SufficientStatistics.stack(each)
 
 
-def _partition(
+def _kmeans(
     rows: EncodedRows, count: int, whiten: int, rng: np.random.Generator
 ) -> NDArray[np.int32]:
     """Run k-means++. Whitening finds the long clusters that lie side by side."""

@@ -1,6 +1,6 @@
-"""How unusual a case is: the chance that one like those of training has less evidence.
+"""How unusual a case is: the probability that one like those of training has less evidence.
 
-The model only ranks the cases, by -log p(x). The chance comes from the ranks of training cases,
+The model only ranks the cases, by -log p(x). The p-value comes from the ranks of training cases,
 each scored by a fit that left it out, so it holds where the data are not Gaussian.
 """
 
@@ -14,10 +14,10 @@ from scipy.special import logsumexp
 from ...core.aliases import Floats
 from ...core.blocks import map_blocks
 from ...core.samples import keyed_rng
-from .completion import complete, log_joint
 from .conjugate import ConjugateParameters, MixtureParameters, SufficientStatistics, by_category
 from .encoding import EncodedRows
 from .gibbs import split_rows
+from .imputation import impute, log_joint
 from .priors import fitted_prior
 
 FALSE_ALARMS = 0.001
@@ -28,7 +28,7 @@ _FAR = 5  # a value this many times its training range beyond that range has the
 
 
 class OutlierReference:
-    """The surprise of held-out training cases, against which new cases are ranked."""
+    """The negative log densities of held-out training cases, against which others are ranked."""
 
     def __init__(
         self, rows: EncodedRows, draws: MixtureParameters, prior: ConjugateParameters, seed: int
@@ -37,12 +37,12 @@ class OutlierReference:
         rng = keyed_rng(seed, "outliers")
         folds = np.array_split(rng.permutation(rows.cases), min(_FOLDS, rows.cases))
         point = MixtureParameters(*(array.mean(axis=0, keepdims=True) for array in draws))
-        tallies = [_completed(rows.take(np.sort(fold)), point, rng) for fold in folds]
-        whole = reduce(SufficientStatistics.plus, tallies)
-        self.fitted = self._fit(whole)
+        all_stats = [_imputed_statistics(rows.take(np.sort(fold)), point, rng) for fold in folds]
+        total = reduce(SufficientStatistics.plus, all_stats)
+        self.fitted = self._fit(total)
         held_out = [
-            self._surprise(rows.take(fold[:_MOST_IN_FOLD]), self._fit(whole.plus(own, -1)))
-            for fold, own in zip(folds, tallies, strict=True)
+            self._neg_log_density(rows.take(fold[:_MOST_IN_FOLD]), self._fit(total.plus(own, -1)))
+            for fold, own in zip(folds, all_stats, strict=True)
         ]
         self.ranked = np.sort(np.concatenate(held_out))
         low, high = (f(rows.numbers, axis=-1, keepdims=True) for f in (np.nanmin, np.nanmax))
@@ -64,18 +64,20 @@ class OutlierReference:
         return self
 
     def p_values(self, rows: EncodedRows) -> Floats:
-        """Return for each case the chance of one at least as surprising."""
+        """Return for each case the probability of one with at most its density."""
         if not rows.cases:
             return np.empty(0)
         far = ((rows.numbers < self.low) | (rows.numbers > self.high)).any(axis=(0, 1))
-        return np.where(far, 0.0, tail_chance(self.ranked, self._surprise(rows, self.fitted)))
+        return np.where(
+            far, 0.0, tail_probability(self.ranked, self._neg_log_density(rows, self.fitted))
+        )
 
-    def _fit(self, tally: SufficientStatistics) -> MixtureParameters:
-        prior = fitted_prior(tally, self.edges, shared=self.shared)
-        return prior.updated(tally.take(None)).expected()
+    def _fit(self, stats: SufficientStatistics) -> MixtureParameters:
+        prior = fitted_prior(stats, self.edges, shared=self.shared)
+        return prior.updated(stats.take(None)).expected()
 
-    def _surprise(self, rows: EncodedRows, point: MixtureParameters) -> Floats:
-        """Return -log p(x). A gap counts as a typical value, so that all cases are comparable."""
+    def _neg_log_density(self, rows: EncodedRows, point: MixtureParameters) -> Floats:
+        """Return -log p(x). A missing value counts as a typical one, so that all cases compare."""
         typical = by_category(point.levels * np.log(point.levels), self.edges)
 
         def score(part: EncodedRows) -> Floats:
@@ -85,28 +87,28 @@ class OutlierReference:
         return np.concatenate(list(map_blocks(score, split_rows(rows, point.share.size))))
 
 
-def tail_chance(ranked: Floats, scores: Floats) -> Floats:
-    """Return the chance that a score like the sorted `ranked` is at least each of `scores`.
+def tail_probability(ranked: Floats, scores: Floats) -> Floats:
+    """Return the probability that a score like the sorted `ranked` is at least each of `scores`.
 
     Ranks cannot give less than 1 / (n + 1), so past the highest few a Pareto tail takes over, with
     its index integrated out. That is right for heavy tails, and cautious for light ones.
     """
     count = len(ranked)
-    chance = (count + 1 - np.searchsorted(ranked, scores)) / (count + 1)
+    probability = (count + 1 - np.searchsorted(ranked, scores)) / (count + 1)
     tail = min(math.ceil(math.sqrt(count)), count - 1)
     origin = ranked[0] - 1
     start = ranked[-tail - 1]
     beyond = scores > start
     seen = np.log((ranked[count - tail :] - origin) / (start - origin)).sum()
     excess = np.log((scores[beyond] - origin) / (start - origin))
-    chance[beyond] = (tail + 1) / (count + 1) * (seen / (seen + excess)) ** tail
-    return chance
+    probability[beyond] = (tail + 1) / (count + 1) * (seen / (seen + excess)) ** tail
+    return probability
 
 
-def _completed(
+def _imputed_statistics(
     rows: EncodedRows, point: MixtureParameters, rng: np.random.Generator
 ) -> SufficientStatistics:
     parts = split_rows(rows, point.share.size)
     streams = list(zip(parts, rng.spawn(len(parts)), strict=True))
-    done = map_blocks(lambda pair: complete(pair[0], point, pair[1]), streams)
+    done = map_blocks(lambda pair: impute(pair[0], point, pair[1]), streams)
     return reduce(SufficientStatistics.plus, done).take(0)

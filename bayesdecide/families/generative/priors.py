@@ -1,8 +1,8 @@
 """The priors of classes, and that of clusters.
 
-Classes are drawn towards what they have in common. Each prior's strength, a number of imagined
-cases, is the one of greatest marginal likelihood. It is at most the size of an average class,
-because its target was estimated from the same cases.
+Classes are drawn towards what they have in common. Each prior's strength, its weight in cases,
+is the one of greatest marginal likelihood (empirical Bayes). It is at most the size of an average
+class, because its target was estimated from the same cases.
 
 Clusters get a weak prior whose scales are sampled too, after Richardson and Green (1997): how wide
 clusters are is not known before they are found.
@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from ...core.aliases import Floats
 from .conjugate import ConjugateParameters, SufficientStatistics, outer, within_category
 
-# A mean's prior barely moves it: the classes may be from three to a hundred spreads apart.
+# A mean's prior barely moves it: the classes may be from three to a hundred SDs apart.
 _MEAN_WEIGHTS = np.geomspace(1e-4, 0.1, 7)
 _LEVEL_COUNT = 0.5  # Jeffreys's prior, which keeps every level possible in every class
 _STEPS = 12
-# A centre may lie some 30 of its cluster's spreads from the overall mean. A vaguer prior charges
+# A centre may lie some 30 of its cluster's SDs from the overall mean. A vaguer prior charges
 # so much for each cluster that two species of iris become one; a firmer one fills spare clusters.
 _CLUSTER_WEIGHT = 1e-3
 LEAST_SCATTER = 1e-8  # keeps the density of a cluster of tied values finite
@@ -28,38 +28,38 @@ SCALE_PRIOR = (-2.0, 3.0)
 
 
 def fitted_prior(
-    tally: SufficientStatistics, edges: NDArray[np.intp], *, shared: bool
+    stats: SufficientStatistics, edges: NDArray[np.intp], *, shared: bool
 ) -> ConjugateParameters:
     """Return the prior for these standardised cases. It is the same for every class."""
-    states, _, size = tally.sums.shape
-    occupied = max(int(np.count_nonzero(tally.cases)), 1)
-    most = max(tally.cases.sum() / occupied, 1.0)
+    states, _, size = stats.sums.shape
+    occupied = max(int(np.count_nonzero(stats.cases)), 1)
+    most = max(stats.cases.sum() / occupied, 1.0)
     strengths = np.geomspace(1, most, _STEPS).round()  # whole, for PyMC's Wishart
-    target = _pooled_variances(tally)[..., None] * np.eye(size)
+    target = _pooled_variances(stats)[..., None] * np.eye(size)
     prior = ConjugateParameters(
         shares=np.ones(states),
-        weight=np.ones(tally.present.shape),
-        centre=np.zeros(tally.sums.shape),
+        weight=np.ones(stats.present.shape),
+        centre=np.zeros(stats.sums.shape),
         dof=np.full((1, len(target)), size + 2.0),
         scatter=target[None],
-        levels=np.full(tally.levels.shape, _LEVEL_COUNT),
+        levels=np.full(stats.levels.shape, _LEVEL_COUNT),
         edges=edges,
     )
-    if not tally.cases.any():
+    if not stats.cases.any():
         return prior if shared else _with_covariance(prior, target, np.ones(1), states)
-    prior = _fit_weight(prior, tally, _MEAN_WEIGHTS)
+    prior = _fit_weight(prior, stats, _MEAN_WEIGHTS)
     if size > 1 or shared:
         # Correlations shrink towards none, but only where they outnumber the cases. Then each
         # class's covariance shrinks towards the pooled one.
-        needed = strengths[strengths <= max(size**2 / tally.cases.sum(), 1)]
-        prior = _fit_covariance(prior, tally, target, needed[:, None, None])
-        pooled = prior.updated(tally)
+        needed = strengths[strengths <= max(size**2 / stats.cases.sum(), 1)]
+        prior = _fit_covariance(prior, stats, target, needed[:, None, None])
+        pooled = prior.updated(stats)
         target = pooled.scatter[0] / (pooled.dof[0] - size - 1)[:, None, None]
     if not shared:
-        # A rare class cannot show that it differs, and must not be taken not to.
-        limits = np.maximum(tally.cases // 2, 2 * size + 2)[:, None]
-        prior = _fit_covariance(prior, tally, target, np.minimum(strengths[:, None, None], limits))
-    return _fit_levels(prior, tally, strengths - 1)
+        # A rare class has too few cases to show that it differs, so limit how far it is shrunk.
+        limits = np.maximum(stats.cases // 2, 2 * size + 2)[:, None]
+        prior = _fit_covariance(prior, stats, target, np.minimum(strengths[:, None, None], limits))
+    return _fit_levels(prior, stats, strengths - 1)
 
 
 def cluster_prior(
@@ -83,7 +83,7 @@ def cluster_prior(
 
 
 def scaled(prior: ConjugateParameters, scales: Floats) -> ConjugateParameters:
-    """Complete a `cluster_prior` with its scales, one for each quantity.
+    """Complete a `cluster_prior` with its scales, one for each numeric column.
 
     Any other prior has no scales, and stays as it is.
     """
@@ -99,29 +99,29 @@ def log_scale_prior(logs: Floats) -> Floats:
     return -(((logs - SCALE_PRIOR[0]) / SCALE_PRIOR[1]) ** 2).sum(axis=-1) / 2
 
 
-def _pooled_variances(tally: SufficientStatistics) -> Floats:
+def _pooled_variances(stats: SufficientStatistics) -> Floats:
     """Pool within classes, with one more case of the overall variance so that none is 0."""
-    means = tally.sums / np.maximum(tally.present, 1e-9)[..., None]
-    scatter = (tally.squares - outer(tally.sums, means)).sum(axis=0)
-    cases = np.maximum(tally.present - 1, 0).sum(axis=0)
+    means = stats.sums / np.maximum(stats.present, 1e-9)[..., None]
+    scatter = (stats.squares - outer(stats.sums, means)).sum(axis=0)
+    cases = np.maximum(stats.present - 1, 0).sum(axis=0)
     return (np.diagonal(scatter, axis1=-2, axis2=-1) + 1) / (cases[:, None] + 1)
 
 
 def _fit_weight(
-    prior: ConjugateParameters, tally: SufficientStatistics, weights: Floats
+    prior: ConjugateParameters, stats: SufficientStatistics, weights: Floats
 ) -> ConjugateParameters:
     grid = prior._replace(weight=weights[:, None, None] * prior.weight)
     grid = grid._replace(dof=np.broadcast_to(grid.dof, (len(weights), *grid.dof.shape)))
-    best = grid.log_marginals(tally)[1].argmax(axis=0)
+    best = grid.log_marginals(stats)[1].argmax(axis=0)
     return prior._replace(weight=weights[best] * prior.weight)
 
 
 def _fit_covariance(
-    prior: ConjugateParameters, tally: SufficientStatistics, target: Floats, strengths: Floats
+    prior: ConjugateParameters, stats: SufficientStatistics, target: Floats, strengths: Floats
 ) -> ConjugateParameters:
     """Choose for each block among strengths over (choice, group, 1)."""
     groups = strengths.shape[1]
-    best = _with_covariance(prior, target, strengths, groups).log_marginals(tally)[1].argmax(axis=0)
+    best = _with_covariance(prior, target, strengths, groups).log_marginals(stats)[1].argmax(axis=0)
     return _with_covariance(prior, target, strengths[best, :, 0].T, groups)
 
 
@@ -136,13 +136,13 @@ def _with_covariance(
 
 
 def _fit_levels(
-    prior: ConjugateParameters, tally: SufficientStatistics, strengths: Floats
+    prior: ConjugateParameters, stats: SufficientStatistics, strengths: Floats
 ) -> ConjugateParameters:
-    if not tally.levels.size:
+    if not stats.levels.size:
         return prior
-    pooled = within_category(tally.levels.sum(axis=0) + _LEVEL_COUNT, prior.edges)
+    pooled = within_category(stats.levels.sum(axis=0) + _LEVEL_COUNT, prior.edges)
     grid = prior._replace(levels=prior.levels + strengths[:, None, None] * pooled)
-    best = grid.log_marginals(tally)[2].argmax(axis=0)
+    best = grid.log_marginals(stats)[2].argmax(axis=0)
     return prior._replace(
         levels=prior.levels + strengths[best].repeat(np.diff(prior.edges)) * pooled
     )

@@ -5,6 +5,7 @@ A mixture's posterior is the same however its clusters are numbered. The method 
 nearest, in Kullback-Leibler divergence, to their mean over the renumbered draws.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,13 +16,14 @@ from ...core.aliases import Floats
 from ...core.blocks import BLOCK_VALUES, row_blocks
 from ...core.samples import keyed_rng
 from ...kernels.softmax import softmax
-from .completion import log_joint
 from .conjugate import MixtureParameters
 from .encoding import EncodedRows
+from .imputation import log_joint
 
 RIVAL_SHARE = 0.1  # of the rows, which a rival clustering puts firmly in another cluster
 
-_POOL, _EACH = 20_000, 100  # rows looked at, and kept of each cluster
+_POOL = 20_000  # rows looked at
+_EACH = 100  # rows kept of each cluster
 _FIRM = 0.8  # the change in a membership that moves a row
 _PILOT_DRAWS, _ROUNDS = 200, 10
 _TIE = 0.2  # standard deviations between two shares: four times their largest Monte Carlo error
@@ -59,7 +61,8 @@ class Relabeller:
     def _consensus(self, flat: MixtureParameters) -> Floats:
         """Find the mean memberships, by iterating on some of the draws."""
         count = min(_PILOT_DRAWS, 32 * BLOCK_VALUES // self.pivot.size + 1)
-        some = MixtureParameters(*(array[:: -(-len(array) // count)].copy() for array in flat))
+        step = math.ceil(len(flat.share) / count)
+        some = MixtureParameters(*(array[::step].copy() for array in flat))
         memberships, mean = softmax(log_joint(self.rows, some)), self.pivot
         for _ in range(_ROUNDS):
             last, mean = mean, self._aligned(memberships, mean).mean(axis=0)
@@ -83,8 +86,8 @@ class Relabeller:
 
 def reordered(draws: MixtureParameters, orders: NDArray[np.intp]) -> MixtureParameters:
     """Permute the clusters of each draw. `orders` has the shape of the shares."""
-    axis, front = orders.ndim - 1, np.indices(orders.shape, sparse=True)[:-1]
-    return MixtureParameters(*(x[*front, orders] if x.shape[axis] > 1 else x for x in draws))
+    axis, batch_shape = orders.ndim - 1, np.indices(orders.shape, sparse=True)[:-1]
+    return MixtureParameters(*(x[*batch_shape, orders] if x.shape[axis] > 1 else x for x in draws))
 
 
 def _flat(draws: MixtureParameters) -> MixtureParameters:
@@ -99,7 +102,7 @@ def _largest_first(shares: Floats) -> list[int]:
     """Sort by mean share. Ties keep the pivot's order, so that no seed decides them."""
     order: list[int] = []
     for cluster in range(shares.shape[1]):
-        gaps = shares[:, [cluster]] - shares[:, order]
-        smaller = np.flatnonzero(gaps.mean(axis=0) > _TIE * gaps.std(axis=0))
+        differences = shares[:, [cluster]] - shares[:, order]
+        smaller = np.flatnonzero(differences.mean(axis=0) > _TIE * differences.std(axis=0))
         order.insert(smaller[0] if len(smaller) else len(order), cluster)
     return order

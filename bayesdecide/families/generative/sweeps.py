@@ -4,9 +4,9 @@ import numpy as np
 
 from ...core.aliases import Floats
 from ...kernels.compiling import kernel
-from .completion import complete_into
 from .conjugate import LOG_TWO_PI, ConjugateParameters, MixtureParameters, SufficientStatistics
 from .encoding import EncodedRows
+from .imputation import impute_into
 from .priors import LEAST_SCATTER, SCALE_PRIOR
 
 _SCALE_STEPS = 2
@@ -14,54 +14,54 @@ _SCALE_STEPS = 2
 
 @kernel
 def sweep(
-    belief: ConjugateParameters,
+    prior: ConjugateParameters,
     rows: EncodedRows,
-    tally: SufficientStatistics,
+    stats: SufficientStatistics,
     scales: Floats,
     rng: np.random.Generator,
     thin: int,
     draws: MixtureParameters,
     drawn_scales: Floats,
 ) -> float:
-    """Fill the draws, each after `thin` sweeps, and move the chain's tally and scales along.
+    """Fill the draws, each after `thin` sweeps, and update the chain's `stats` and `scales`.
 
-    The tally has a first axis of length 1. Return the last result of `complete_into`.
+    `stats` has a first axis of length 1. Return the negative log density of the last imputation.
     """
-    heights, surprise = np.empty((1, *belief.dof.shape)), 0.0
+    log_constants, neg_log_density = np.empty((1, *prior.dof.shape)), 0.0
     for at in range(len(drawn_scales)):
         one = slice(at, at + 1)
         point = MixtureParameters(draws[0][one], draws[1][one], draws[2][one], draws[3][one])
         for _ in range(thin):
-            _draw_chances(belief, tally, rng, point)
-            _draw_blocks(belief, tally, scales, rng, point, heights[0])
+            _draw_probabilities(prior, stats, rng, point)
+            _draw_blocks(prior, stats, scales, rng, point, log_constants[0])
             if len(scales):
-                _draw_scales(belief.dof, point.precision[0], rng, scales)
+                _draw_scales(prior.dof, point.precision[0], rng, scales)
             for array in (
-                tally.cases.reshape(-1),
-                tally.present.reshape(-1),
-                tally.sums.reshape(-1),
-                tally.squares.reshape(-1),
-                tally.levels.reshape(-1),
+                stats.cases.reshape(-1),
+                stats.present.reshape(-1),
+                stats.sums.reshape(-1),
+                stats.squares.reshape(-1),
+                stats.levels.reshape(-1),
             ):
                 array[:] = 0.0
-            surprise = complete_into(tally, rows, point, heights, rng)[0]
+            neg_log_density = impute_into(stats, rows, point, log_constants, rng)[0]
         for scale in range(len(scales)):
             drawn_scales[at, scale] = scales[scale]
-    return surprise
+    return neg_log_density
 
 
 @kernel
-def _draw_chances(
-    belief: ConjugateParameters,
-    tally: SufficientStatistics,
+def _draw_probabilities(
+    prior: ConjugateParameters,
+    stats: SufficientStatistics,
     rng: np.random.Generator,
     point: MixtureParameters,
 ) -> None:
-    _dirichlet(belief.shares, tally.cases[0], rng, point.share[0])
-    for state, category in np.ndindex(len(belief.shares), len(belief.edges) - 1):
-        own = slice(belief.edges[category], belief.edges[category + 1])
-        prior, counts = belief.levels[state][own], tally.levels[0, state][own]
-        _dirichlet(prior, counts, rng, point.levels[0, state][own])
+    _dirichlet(prior.shares, stats.cases[0], rng, point.share[0])
+    for state, category in np.ndindex(len(prior.shares), len(prior.edges) - 1):
+        own = slice(prior.edges[category], prior.edges[category + 1])
+        alpha, counts = prior.levels[state][own], stats.levels[0, state][own]
+        _dirichlet(alpha, counts, rng, point.levels[0, state][own])
 
 
 @kernel
@@ -76,35 +76,37 @@ def _dirichlet(prior: Floats, counts: Floats, rng: np.random.Generator, drawn: F
 
 @kernel
 def _draw_blocks(
-    belief: ConjugateParameters,
-    tally: SufficientStatistics,
+    prior: ConjugateParameters,
+    stats: SufficientStatistics,
     scales: Floats,
     rng: np.random.Generator,
     point: MixtureParameters,
-    heights: Floats,
+    log_constants: Floats,
 ) -> None:
-    """Draw the means and precisions from ``scaled(belief, scales).updated(tally)``."""
-    (states, blocks, size), groups = belief.centre.shape, len(belief.dof)
+    """Draw the means and precisions from ``scaled(prior, scales).updated(stats)``."""
+    (states, blocks, size), groups = prior.centre.shape, len(prior.dof)
     scatter, root, noise = np.empty((size, size)), np.empty((size, size)), np.empty(size)
-    mean, weights, squares = point.mean[0], np.empty(states), tally.squares[0]
+    mean, weights, squares = point.mean[0], np.empty(states), stats.squares[0]
     for group, block in np.ndindex(groups, blocks):
-        dof = belief.dof[group, block]
+        dof = prior.dof[group, block]
         for row in range(size):
             for column in range(row + 1):
-                scatter[row, column] = belief.scatter[group, block, row, column]
+                scatter[row, column] = prior.scatter[group, block, row, column]
             scatter[row, row] += scales[block * size + row] if len(scales) else 0.0
         for state in range(group, states, groups):
-            weight = belief.weight[state, block]
-            weights[state] = weight + tally.present[0, state, block]
-            dof += tally.present[0, state, block]
-            before, after = belief.centre[state, block], mean[state, block]
+            weight = prior.weight[state, block]
+            weights[state] = weight + stats.present[0, state, block]
+            dof += stats.present[0, state, block]
+            before, after = prior.centre[state, block], mean[state, block]
             for row in range(size):
-                total = weight * before[row] + tally.sums[0, state, block, row]
+                total = weight * before[row] + stats.sums[0, state, block, row]
                 after[row] = total / weights[state]
                 for column in range(row + 1):
                     step = weight * before[row] * before[column] - total * after[column]
                     scatter[row, column] += squares[state, block, row, column] + step
-        heights[group, block] = _wishart(scatter, dof, rng, root, point.precision[0, group, block])
+        log_constants[group, block] = _wishart(
+            scatter, dof, rng, root, point.precision[0, group, block]
+        )
         for state in range(group, states, groups):
             for row in range(size):  # solve by the root's transpose
                 noise[row] = rng.standard_normal()
@@ -118,11 +120,11 @@ def _draw_blocks(
 def _wishart(
     scatter: Floats, dof: float, rng: np.random.Generator, root: Floats, precision: Floats
 ) -> float:
-    """Draw a precision and its upper triangular root, and return its Gaussian's log height.
+    """Draw a precision and its upper triangular root, and return its Gaussian's `log_constants`.
 
     The lower triangle of `scatter` is read, and becomes its Cholesky factor.
     """
-    size, height = len(scatter), 0.0
+    size, log_constant = len(scatter), 0.0
     for row in range(size):
         for column in range(row + 1):
             entry = scatter[row, column]
@@ -140,13 +142,13 @@ def _wishart(
             for later in range(row + 1, column + 1):
                 entry -= scatter[later, row] * root[later, column]
             root[row, column] = entry / scatter[row, row]
-        height += np.log(root[row, row]) - LOG_TWO_PI / 2
+        log_constant += np.log(root[row, row]) - LOG_TWO_PI / 2
         for column in range(row, size):
             entry = 0.0
             for later in range(column, size):
                 entry += root[row, later] * root[column, later]
             precision[row, column] = precision[column, row] = entry
-    return height
+    return log_constant
 
 
 @kernel
@@ -165,12 +167,12 @@ def _draw_scales(dof: Floats, precision: Floats, rng: np.random.Generator, scale
 def _move_scale(scale: float, shape: float, rate: float, rng: np.random.Generator) -> float:
     """Take Metropolis steps in the logarithm, under a likelihood of this shape and rate."""
     centre, spread = SCALE_PRIOR
-    at, height = np.log(scale), -np.inf
+    at, current = np.log(scale), -np.inf  # so that the first step only evaluates the start
     for step in range(_SCALE_STEPS + 1):
         tried = at + (2.4 * rng.standard_normal() / np.sqrt(shape) if step else 0.0)
         value = np.exp(tried)
         found = shape * np.log(LEAST_SCATTER + value) - rate * value
         found -= ((tried - centre) / spread) ** 2 / 2
-        if found > height - rng.standard_exponential():
-            at, height, scale = tried, found, value
+        if found > current - rng.standard_exponential():
+            at, current, scale = tried, found, value
     return scale

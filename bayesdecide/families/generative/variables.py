@@ -1,7 +1,7 @@
 """The parameters as the PyMC model and the posterior name them."""
 
+from collections.abc import Hashable, Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -18,30 +18,33 @@ def level_variables(encoding: Encoding) -> dict[str, slice]:
     return {f"category_{at}": slice(start, stop) for at, (start, stop) in edges}
 
 
-def coordinates(encoding: Encoding, states: list[Any]) -> dict[str, list[Any]]:
+def coordinates(encoding: Encoding, states: list[Hashable]) -> dict[str, Sequence[Hashable]]:
     """Return the labels of the model's dims."""
-    features = [str(encoding.columns[at].name) for at in encoding.quantities]
+    features = [str(encoding.columns[at].name) for at in encoding.gaussians]
     labels = encoding.level_labels()
     levels = {f"{name}_level": labels[at] for name, at in level_variables(encoding).items()}
-    return {"state": states, "feature": features, "other_feature": features} | levels
+    return {"state": states, "feature": features, "other_feature": features, **levels}
 
 
 def as_datatree(
-    draws: MixtureParameters, encoding: Encoding, states: list[Any], scales: Floats | None = None
+    draws: MixtureParameters,
+    encoding: Encoding,
+    states: list[Hashable],
+    scales: Floats | None = None,
 ) -> xr.DataTree:
     """Label draws over (chain, draw, ...) as the model's free variables."""
     coords = {dim: label_array(labels) for dim, labels in coordinates(encoding, states).items()}
     coords |= {"chain": np.arange(draws.share.shape[0]), "draw": np.arange(draws.share.shape[1])}
 
-    def over(values: Floats, *dims: str) -> tuple[Any, ...]:
+    def over(values: Floats, *dims: str) -> tuple[tuple[str, ...], Floats]:
         dims = ("chain", "draw", *dims)
         return dims, values.reshape([len(coords[dim]) for dim in dims])
 
     variables = {"share": over(draws.share, "state")} if len(states) > 1 else {}
     if scales is not None and scales.size:
         variables["scatter"] = over(scales, "feature")
-    if encoding.quantities:
-        own = ["state"] * (draws.precision.shape[2] > 1)
+    if encoding.gaussians:
+        own = ["state"] if draws.precision.shape[2] > 1 else []
         matrix = ["feature"] if encoding.independent else ["feature", "other_feature"]
         variables["precision"] = over(draws.precision, *own, *matrix)
         variables["mean"] = over(draws.mean, "state", "feature")

@@ -10,8 +10,8 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import bayesdecide as bd
-from bayesdecide.families.generative.completion import log_joint
 from bayesdecide.families.generative.conjugate import MixtureParameters, SufficientStatistics
+from bayesdecide.families.generative.imputation import log_joint
 from bayesdecide.families.generative.priors import scaled
 from bayesdecide.families.generative.variables import from_posterior
 
@@ -44,15 +44,15 @@ def scipy_joint(rows, point):
     return joint
 
 
-def scipy_density(belief, point):
-    total = stats.dirichlet.logpdf(point.share, belief.shares)
-    total += sum(map(stats.dirichlet.logpdf, point.levels, belief.levels))
-    for at in np.ndindex(belief.dof.shape):
-        scale = np.linalg.inv(belief.scatter[at])
-        total += stats.wishart.logpdf(point.precision[at], belief.dof[at], scale)
-    for state, block in np.ndindex(belief.weight.shape):
-        tau = belief.weight[state, block] * point.precision[state % len(belief.dof), block]
-        centre, mean = belief.centre[state, block], point.mean[state, block]
+def scipy_density(conjugate, point):
+    total = stats.dirichlet.logpdf(point.share, conjugate.shares)
+    total += sum(map(stats.dirichlet.logpdf, point.levels, conjugate.levels))
+    for at in np.ndindex(conjugate.dof.shape):
+        scale = np.linalg.inv(conjugate.scatter[at])
+        total += stats.wishart.logpdf(point.precision[at], conjugate.dof[at], scale)
+    for state, block in np.ndindex(conjugate.weight.shape):
+        tau = conjugate.weight[state, block] * point.precision[state % len(conjugate.dof), block]
+        centre, mean = conjugate.centre[state, block], point.mean[state, block]
         total += stats.multivariate_normal.logpdf(mean, centre, np.linalg.inv(tau))
     return total
 
@@ -81,11 +81,11 @@ def without_initval(model):
 def test_the_model_is_the_density_that_exact_draws_come_from(simulate, model):
     fit = bd.fit(simulate(30), "y", model=model, seed=1, draws=4)
     family, draws = fit.family, draws_of(fit)
-    posterior = family.prior.updated(family.start.settled)
+    posterior = family.prior.updated(family.start.complete)
     gaps = model_log_densities(fit, 4) - [scipy_density(posterior, one(draws, i)) for i in range(4)]
     assert fit.diagnostics.sampler == "exact"
     # What is left is the marginal likelihood, by which the priors are chosen.
-    assert_allclose(gaps, sum(map(np.sum, family.prior.log_marginals(family.start.settled))))
+    assert_allclose(gaps, sum(map(np.sum, family.prior.log_marginals(family.start.complete))))
 
 
 @pytest.mark.filterwarnings("ignore:The rows fit several")
@@ -113,11 +113,11 @@ def test_gaps_and_labels_are_summed_out_alike_everywhere(simulate, model):
 def test_exact_draws_have_the_normal_wishart_moments(simulate, model):
     fit = bd.fit(simulate(24), "y", model=model, seed=1, draws=10_000)
     family, draws = fit.family, draws_of(fit)
-    belief = family.prior.updated(family.start.settled)
-    wishart = stats.wishart(belief.dof[0, 0], np.linalg.inv(belief.scatter[0, 0]))
+    conjugate = family.prior.updated(family.start.complete)
+    wishart = stats.wishart(conjugate.dof[0, 0], np.linalg.inv(conjugate.scatter[0, 0]))
     assert_allclose(draws.precision[:, 0, 0].mean(axis=0), wishart.mean(), 0.01, 0.02)
     assert_allclose(draws.precision[:, 0, 0].var(axis=0), wishart.var(), 0.04)
-    cov = belief.scatter[0, 0] / (wishart.df - wishart.dim - 1) / belief.weight[0, 0]
+    cov = conjugate.scatter[0, 0] / (wishart.df - wishart.dim - 1) / conjugate.weight[0, 0]
     assert_allclose(np.cov(draws.mean[:, 0, 0].T), cov.squeeze(), 0.03, 1e-3)
 
 
@@ -125,8 +125,8 @@ def test_exact_draws_have_the_normal_wishart_moments(simulate, model):
 def test_gibbs_agrees_with_importance_sampling(simulate, model):
     fit = bd.fit(simulate(60, 3, gaps=0.06, unlabelled=0.08), "y", model=model, seed=1, draws=2000)
     family = fit.family
-    rows = family.rows.take(family.rows.unsettled())
-    proposed = family.prior.updated(family.start.settled).draw(np.random.default_rng(0), (80_000,))
+    rows = family.rows.take(family.rows.incomplete())
+    proposed = family.prior.updated(family.start.complete).draw(np.random.default_rng(0), (80_000,))
     weights = softmax(marginalised(log_joint(rows, proposed), rows.labels))
     assert fit.diagnostics.sampler == "gibbs"
     assert (size := 1 / (weights**2).sum()) > 100
@@ -157,12 +157,12 @@ def test_nuts_on_the_model_agrees(simulate, model):
         assert_allclose(ours.std(DRAWS), theirs.std(DRAWS), rtol=0.15)
 
 
-def test_a_tally_spans_blocks_of_rows(simulate):
+def test_sufficient_statistics_span_blocks_of_rows(simulate):
     family = bd.fit(simulate(70_000), "y", model="qda", seed=1, draws=1).family
     own = family.rows.numbers[0][:, family.rows.labels == 1]
-    tally = SufficientStatistics.of(family.rows, np.ones(70_000, bool), 3, 3)
-    assert_allclose(tally.squares[1, 0], own @ own.T)
-    assert_allclose(tally.levels.sum(axis=1), np.bincount(family.rows.labels))
+    statistics = SufficientStatistics.of(family.rows, np.ones(70_000, bool), 3, 3)
+    assert_allclose(statistics.squares[1, 0], own @ own.T)
+    assert_allclose(statistics.levels.sum(axis=1), np.bincount(family.rows.labels))
 
 
 @pytest.mark.parametrize("unit", [1e-200, 1e200])
