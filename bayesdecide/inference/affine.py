@@ -252,7 +252,7 @@ def _run(
     def value_of(variable: Variable) -> Any:
         if variable in values:
             return values[variable]
-        require(not is_random(variable), "a value that must be fixed depends on a parameter")
+        require(not holds_generator(variable), "a value that must be fixed depends on a parameter")
         return variable.get_value(borrow=True) if hasattr(variable, "get_value") else variable.data
 
     for node in nodes:
@@ -290,7 +290,7 @@ def _inner_graph(node: Apply) -> tuple[Sequence[Variable], Sequence[Variable]]:
     return node.tag.inner_graph
 
 
-def is_random(variable: Variable) -> bool:
+def holds_generator(variable: Variable) -> bool:
     """Return whether a variable of a graph holds a random number generator."""
     return hasattr(variable, "get_value") and isinstance(
         variable.get_value(borrow=True), np.random.Generator

@@ -17,7 +17,7 @@ import xarray as xr
 from pytensor.graph.traversal import ancestors
 
 from ..core.blocks import core_count
-from .affine import is_a, is_random
+from .affine import holds_generator, is_a
 from .convergence import diagnose
 from .graphs import NUMPY_MODE
 from .nuts_plan import PILOT, Attempt, Failure, first_attempt, next_attempt
@@ -39,7 +39,7 @@ class _Sampler(NamedTuple):
 
 def nuts_attempts(model: pm.Model, sampling: Sampling) -> Iterator[tuple[str, xr.DataTree]]:
     """Yield the sampler's name and its draws. Each further run is tuned on the last's failures."""
-    if any(map(is_random, ancestors([model.logp()]))):
+    if any(map(holds_generator, ancestors([model.logp()]))):
         raise ValueError(
             "The model's log density is random, as with pm.Minibatch or pm.Simulator, and MCMC "
             "needs one that is exact. Give the model all its data, or use pm.fit or pm.sample_smc."
@@ -170,9 +170,9 @@ def _uses_nuts(model: pm.Model) -> bool:
 
 @contextmanager
 def _sampler_context() -> Iterator[None]:
+    """Make sampling reproducible and quiet, and turn a sampler's failure into a `ValueError`."""
     # With fast math, PyTensor's cached code rounds differently from new code, so seeded draws
     # would differ between runs.
-    """Make sampling reproducible and quiet, and turn a sampler's failure into a `ValueError`."""
     with warnings.catch_warnings(), pytensor.config.change_flags(numba__fastmath=False):
         warnings.filterwarnings("ignore", ".*DataTree.ds", FutureWarning)
         warnings.filterwarnings("ignore", "PyTensor could not link")  # Numba has its own BLAS

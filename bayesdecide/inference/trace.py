@@ -12,7 +12,7 @@ from pytensor.graph.traversal import ancestors
 from scipy import sparse
 
 from ..core.labels import label_array
-from .affine import is_random, run_graph
+from .affine import holds_generator, run_graph
 from .deterministics import deterministics
 
 SAMPLE_DIMS = ("chain", "draw")
@@ -63,7 +63,9 @@ def _data(model: pm.Model) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]
     """Return the observed values, unless they depend on a parameter, and the other data."""
     values = {variable.name: model.rvs_to_values[variable] for variable in model.observed_RVs}
     used = set(ancestors(values.values()))
-    observed = {name: v for name, v in values.items() if not any(map(is_random, ancestors([v])))}
+    observed = {
+        name: v for name, v in values.items() if not any(map(holds_generator, ancestors([v])))
+    }
     constant = {variable.name: variable for variable in model.data_vars if variable not in used}
     return _copies(observed), _copies(constant)
 

@@ -14,7 +14,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Op, Variable
 from pytensor.graph.traversal import ancestors
 
-from .affine import NotLinear, is_a, is_random, operation, require
+from .affine import NotLinear, holds_generator, is_a, operation, require
 
 type _Path = tuple[tuple[type, int], ...]  # each operation's class, and the input to take
 
@@ -45,7 +45,7 @@ def _unweighted(term: Variable) -> tuple[Variable, Variable]:
     """Split a term into the part that depends on parameters, and the product of its weights."""
     weights = pt.as_tensor(1.0).astype(float)
     while is_a(op := operation(term), "Sum", "ViewOp", "Identity", *_PRODUCTS):
-        varying = [x for x in term.owner.inputs if any(map(is_random, ancestors([x])))]
+        varying = [x for x in term.owner.inputs if any(map(holds_generator, ancestors([x])))]
         require(len(varying) == 1)
         for factor in (x.squeeze() for x in term.owner.inputs if x not in varying):
             weights = weights / factor if is_a(op, "TrueDiv") else weights * factor
