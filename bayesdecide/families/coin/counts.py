@@ -1,11 +1,11 @@
 """Heads and tosses, however they were given."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from ...core.errors import LimitError, listing
 from ...core.labels import label_array, locate, match, require_distinct
@@ -26,7 +26,10 @@ _IS_HEADS = {
 }
 
 
-def count_tosses(heads: Any, tosses: Any) -> tuple[Training, str | None]:
+type Counts = ArrayLike | Mapping[Hashable, ArrayLike] | pd.Series | xr.DataArray
+
+
+def count_tosses(heads: Counts, tosses: Counts | None) -> tuple[Training, str | None]:
     """Return checked counts with a row for each coin, and the name of the coins' dim."""
     if tosses is None:
         heads, tosses = _count_sequences(heads)
@@ -35,12 +38,13 @@ def count_tosses(heads: Any, tosses: Any) -> tuple[Training, str | None]:
         tosses = tosses.rename({tosses.dims[0]: heads.dims[0]})
     heads, tosses = xr.broadcast(heads, match(tosses, heads, names=("tosses", "heads")))
     whole = np.isfinite(tosses) & (heads == heads.round()) & (tosses == tosses.round())
-    if (bad := ~(whole & (heads >= 0) & (heads <= tosses))).any():
+    bad = ~((heads >= 0) & (heads <= tosses) & whole)
+    if bad.any():
         first = int(bad.values.argmax())
+        where = f" for {locate(bad)}" if bad.dims else ""
         raise ValueError(
             f"Got {heads.values.flat[first]:g} heads in {tosses.values.flat[first]:g} tosses"
-            f"{f' for {locate(bad)}' if bad.dims else ''}. Counts are whole numbers, with heads "
-            "from 0 up to tosses."
+            f"{where}. Counts are whole numbers, with heads from 0 up to tosses."
         )
     dim = str(heads.dims[0]) if heads.dims else None
     counts = {"heads": heads, "tosses": tosses}
@@ -51,17 +55,15 @@ def count_tosses(heads: Any, tosses: Any) -> tuple[Training, str | None]:
     return Training(table, None, STATES), dim
 
 
-def _labelled(counts: Any, name: str) -> xr.DataArray:
+def _labelled(counts: Counts, name: str) -> xr.DataArray:
     if isinstance(counts, Mapping):
         counts = pd.Series(counts)
     if isinstance(counts, pd.Series):
         dim = counts.index.name or "coin"
         counts = xr.DataArray(counts.to_numpy(), coords={dim: label_array(counts.index)})
-    if huge := [
-        x
-        for x in np.ravel(counts).tolist()
-        if isinstance(x, int | float) and MAX_TOSSES < x < np.inf
-    ]:
+    numbers = [x for x in np.ravel(counts).tolist() if isinstance(x, int | float)]
+    huge = [x for x in numbers if MAX_TOSSES < x < np.inf]
+    if huge:
         raise LimitError(
             f"{name} holds {huge[0]:,}; the limit is {MAX_TOSSES:,}, past which a count is not "
             "exact. With so many tosses, take heads / tosses as the chance."
@@ -78,7 +80,7 @@ def _labelled(counts: Any, name: str) -> xr.DataArray:
     return counts
 
 
-def _count_sequences(sequence: Any) -> tuple[Any, Any]:
+def _count_sequences(sequence: Counts) -> tuple[Counts, Counts]:
     if isinstance(sequence, Mapping):
         pairs = {coin: _count_sequences(tosses) for coin, tosses in sequence.items()}
         return {c: pair[0] for c, pair in pairs.items()}, {c: pair[1] for c, pair in pairs.items()}
@@ -92,7 +94,9 @@ def _count_sequences(sequence: Any) -> tuple[Any, Any]:
     codes, sides = factorize(xr.DataArray(values, name="sequence"))
     keys = [side.strip().lower() if isinstance(side, str) else side for side in sides]
     others = [side for side, key in zip(sides, keys, strict=True) if key not in _IS_HEADS]
-    if others := others + [None] * bool((codes < 0).any()):
+    if (codes < 0).any():
+        others.append(None)
+    if others:
         raise ValueError(
             f"The sequence holds {listing(others)}, but a toss is 1 or 0, True or False, 'H' or "
             "'T', 'heads' or 'tails'. Compare first, as in outcomes == 'yes'; or, if these are "

@@ -1,5 +1,6 @@
 """Coins: a Beta prior on each chance of heads, and Binomial counts."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
@@ -36,7 +37,9 @@ class Coin(Family):
     rows_are_cases = False
 
     @classmethod
-    def learn(cls, training: Training, *, prior: Any, dim: str | None) -> tuple[Self, Training]:  # type: ignore[override]
+    def learn(  # type: ignore[override]
+        cls, training: Training, *, prior: Sequence[float], dim: str | None
+    ) -> tuple[Self, Training]:
         valid = np.shape(prior) == (2,) and all(
             isinstance(x, Real) and 0 < float(x) < np.inf for x in prior
         )
@@ -62,8 +65,10 @@ class Coin(Family):
             pm.Binomial("heads", trials, chance, observed=heads, dims=self.dim)
         return model
 
-    def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
-        """Draw from the counts. The model's density is too rough at huge ones to be checked."""
+    def fit(
+        self, training: Training, sampling: Sampling
+    ) -> tuple["pm.Model", xr.DataTree, Diagnostics]:
+        """Draw from the counts directly: at huge ones, the model's density is lost in rounding."""
         from ...inference.trace import to_datatree
 
         model, counts = self.build(training), self.counts(training)
@@ -102,7 +107,7 @@ class Coin(Family):
     def plots(self) -> tuple[str, ...]:
         return ("coin",)
 
-    def _coins(self, table: xr.Dataset, posterior: xr.Dataset) -> NDArray[Any]:
+    def _coins(self, table: xr.Dataset, posterior: xr.Dataset) -> NDArray[np.integer]:
         if self.dim is None:
             return np.zeros(table.sizes["obs"], dtype=int)
         if self.dim != "obs":
@@ -126,5 +131,5 @@ class Coin(Family):
         return asdict(self)
 
     @classmethod
-    def restore(cls, settings: dict[str, Any], training: Training, model: Any) -> Self:
+    def restore(cls, settings: dict[str, Any], training: Training, model: object) -> Self:
         return cls(**settings)

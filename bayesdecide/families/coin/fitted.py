@@ -12,7 +12,7 @@ from ...fit.fitting import train
 from ...inference.settings import CHAINS, DRAWS, Sampling
 from ...information.rates import mark_rates
 from ...predictive import Predictive
-from .counts import count_tosses
+from .counts import Counts, count_tosses
 from .family import Coin
 
 
@@ -37,11 +37,12 @@ class CoinFit(Fit):
     def map(self) -> xr.DataArray:
         """The posterior's mode; NaN where it has no single one."""
         counts = self._coin.counts(self.training)
-        rising = counts["heads"] + self._coin.prior[0] - 1
-        falling = counts["tosses"] - counts["heads"] + self._coin.prior[1] - 1
-        inside = rising / (rising + falling).where((rising > 0) & (falling > 0))
-        single = (rising != falling) & (np.maximum(rising, falling) >= 0)
-        return inside.fillna(((rising > falling) * 1.0).where(single)).rename("map")
+        # The density is p**a * (1 - p)**b. Unless both are positive, a mode is at 0 or at 1.
+        a = counts["heads"] + self._coin.prior[0] - 1
+        b = counts["tosses"] - counts["heads"] + self._coin.prior[1] - 1
+        inside = a / (a + b).where((a > 0) & (b > 0))
+        single = (a != b) & (np.maximum(a, b) >= 0)
+        return inside.fillna(((a > b) * 1.0).where(single)).rename("map")
 
     def __repr__(self) -> str:
         counts = self._coin.counts(self.training)
@@ -68,8 +69,8 @@ class CoinFit(Fit):
 
 
 def fit_coin(
-    heads: Any,
-    tosses: Any = None,
+    heads: Counts,
+    tosses: Counts | None = None,
     *,
     prior: tuple[float, float] = (1, 1),
     draws: int = DRAWS,

@@ -1,7 +1,7 @@
 """Polynomial regression with a conjugate prior, so that its draws are exact.
 
-Each quantity gets polynomials that are orthonormal on its training values, and each level and gap
-an effect. Given the noise variance the coefficients are Normal, and that variance is inverse gamma.
+Each numeric column gets polynomials that are orthonormal on its training values. Each level gets an
+effect, as does being missing. The prior is normal-inverse-gamma.
 """
 
 from dataclasses import asdict, dataclass, field, replace
@@ -42,9 +42,9 @@ if TYPE_CHECKING:
 MAX_DEGREE = 30
 MAX_COEFFICIENTS = 3000
 
-# Prior standard deviations, in those of the target: one too wide to hold anything back, from which
-# the learned ones start, and that of a level that training never showed.
-_FREE_SCALE, _EFFECT_SCALE = 10.0, 1.0
+# Prior standard deviations, in those of the target.
+_FREE_SCALE = 10.0  # too wide to shrink anything; the learned scales start here
+_EFFECT_SCALE = 1.0  # of a level that training never showed
 _OWN_POOL = 8  # levels, which are enough to learn a scale from
 _BLOCK_VALUES = 2**16  # few enough to be factorised within the cache
 
@@ -55,8 +55,8 @@ class Regression(Family):
 
     `noise` is an estimate of the noise's standard deviation. It turns scales in the target's units
     into those multiples, and centres the variance's prior, whose weight makes up for the `rank`
-    degrees of freedom that coefficients with wide priors use. `triangle` is all that the posterior
-    needs of the rows; a restored family has none, as it is sampled.
+    degrees of freedom that coefficients with wide priors use. `triangle` is the sufficient
+    statistic, R of the QR factors of [design, y]. A restored family has its draws instead.
     """
 
     columns: list[Column]
@@ -118,18 +118,21 @@ class Regression(Family):
             pm.Normal("outcome", mean, sigma, observed=y, dims="obs")
         return model
 
-    def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
+    def fit(self, training: Training, sampling: Sampling) -> tuple[None, xr.DataTree, Diagnostics]:
         """Draw without PyMC. Its model is built from the same terms and priors, when asked for."""
-        y, front = target_values(training.table, training.target), ["chain", "draw"]
+        y, sample_axes = target_values(training.table, training.target), ["chain", "draw"]
         with one_blas_thread():
             variance, effects = self._draw(len(y), sampling)
         posterior = xr.Dataset(
-            {"variance": (front, variance), "intercept": (front, self.centre + effects[..., 0])},
+            {
+                "variance": (sample_axes, variance),
+                "intercept": (sample_axes, self.centre + effects[..., 0]),
+            },
             {"chain": np.arange(sampling.chains), "draw": np.arange(sampling.draws)},
-            {"sample_dims": front},
+            {"sample_dims": sample_axes},
         )
         if labels := coefficient_labels(self.terms, self.columns):
-            posterior["coefficient"] = [*front, "feature"], effects[..., 1:]
+            posterior["coefficient"] = [*sample_axes, "feature"], effects[..., 1:]
             posterior["feature"] = labels
         groups = {
             "posterior": posterior.assign(sigma=posterior["variance"] ** 0.5),
@@ -155,10 +158,10 @@ class Regression(Family):
         r = posterior_factor(self.triangle * np.r_[scales, self.spread])
         rng, count = np.random.default_rng(sampling.seed), sampling.chains * sampling.draws
         variance = (scale + r[-1, -1] ** 2 / 2) / rng.gamma(shape + rows / 2, size=count)
-        jitter = rng.standard_normal((len(scales), count)) * np.sqrt(variance)
-        effects = scales * linalg.solve_triangular(r[:-1, :-1], r[:-1, -1:] + jitter).T
-        front = sampling.chains, sampling.draws
-        return variance.reshape(front), effects.reshape(*front, -1)
+        noise_draws = rng.standard_normal((len(scales), count)) * np.sqrt(variance)
+        effects = scales * linalg.solve_triangular(r[:-1, :-1], r[:-1, -1:] + noise_draws).T
+        sample_axes = sampling.chains, sampling.draws
+        return variance.reshape(sample_axes), effects.reshape(*sample_axes, -1)
 
     def predictor(self, posterior: xr.Dataset, seed: int) -> RegressionPredictor:
         scales, normal = [self.effect_scale] * len(self.columns), Normal(self.centre)
@@ -172,7 +175,7 @@ class Regression(Family):
         return asdict(replace(self, triangle=None)) | {"shapes": shapes}
 
     @classmethod
-    def restore(cls, settings: dict[str, Any], training: Training, model: Any) -> Self:
+    def restore(cls, settings: dict[str, Any], training: Training, model: object) -> Self:
         fields, shapes = dict(settings), SHAPES | {"Polynomial": Polynomial}
         fields["columns"] = [Column(**column) for column in fields["columns"]]
         fields["terms"] = [
@@ -182,7 +185,7 @@ class Regression(Family):
         return cls(**fields)
 
 
-def _check_options(degree: Any, prior_scale: Any) -> None:
+def _check_options(degree: int, prior_scale: float | None) -> None:
     if not isinstance(degree, Integral) or degree < 0:
         raise ValueError(
             f"degree is {degree!r}; give a whole number, such as 1 for straight lines."
@@ -198,7 +201,7 @@ def _check_options(degree: Any, prior_scale: Any) -> None:
         )
 
 
-def _terms(columns: list[Column], data: list[Any], degree: int) -> list[Term]:
+def _terms(columns: list[Column], data: list[np.ndarray], degree: int) -> list[Term]:
     """Return the terms, with no priors as yet."""
     terms = []
     for at, column in enumerate(columns):
@@ -206,8 +209,10 @@ def _terms(columns: list[Column], data: list[Any], degree: int) -> list[Term]:
             terms.append(Term(at, Levels(len(column.levels)), None))
             continue
         curve: Any = Polynomial.through(data[at], degree)
-        terms += [Term(at, curve, None)] * bool(curve.count)
-        terms += [Term(at, Gap(), None)] * column.has_gaps
+        if curve.count:
+            terms.append(Term(at, curve, None))
+        if column.has_gaps:
+            terms.append(Term(at, Gap(), None))
     if (count := sum(term.shape.count for term in terms)) > MAX_COEFFICIENTS:
         raise LimitError(
             f"The regression would have {count:,} coefficients; the limit is "
@@ -231,8 +236,8 @@ def _pools(terms: list[Term]) -> NDArray[np.intp]:
     return np.array(pools)
 
 
-def _triangle(terms: list[Term], data: list[Any], y: Floats) -> Floats:
-    """Return R of the QR factors of [design, y], in one pass. Its square would lose digits."""
+def _triangle(terms: list[Term], data: list[np.ndarray], y: Floats) -> Floats:
+    """Return R of the QR factors of [design, y], in one pass. Normal equations lose digits."""
     width = 2 + sum(term.shape.count for term in terms)
     triangle = np.empty((0, width))
     for rows in row_blocks(len(y), max(_BLOCK_VALUES // width, 2000)):

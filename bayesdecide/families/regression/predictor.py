@@ -1,8 +1,7 @@
 """A regression's predictive: Normal noise around a sum of terms."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -42,7 +41,7 @@ class Normal(Distribution):
 
 
 class RegressionPredictor(LinearPredictor):
-    """A regression's posterior. Its mean is summed as a scorecard's one logit is."""
+    """A regression's posterior. Its mean is a linear predictor, like a scorecard's logit."""
 
     def __init__(
         self,
@@ -66,5 +65,5 @@ class RegressionPredictor(LinearPredictor):
             unfamiliar=unfamiliar,
         )
 
-    def prior_effect(self, column: int, label: Any) -> Floats:
+    def prior_effect(self, column: int, label: Hashable) -> Floats:
         return super().prior_effect(column, label) * self.sigma

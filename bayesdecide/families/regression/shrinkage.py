@@ -21,7 +21,7 @@ FREE = -1  # the pool of coefficients that keep a wide scale
 
 _MOST_NOISE = 1.0  # the target's whole spread
 _STEPS, _ROUNDS = 60, 5
-_SETTLED = 0.01  # the change in the logarithm of any posterior variance
+_TOLERANCE = 0.01  # the change in the logarithm of any posterior variance
 _POOL_SCALES = np.geomspace(1e-3, 1, 30)  # tried for what remains of a pool, as shares of its own
 
 
@@ -43,12 +43,12 @@ class Shrunk(NamedTuple):
 
     @property
     def determined(self) -> Floats:
-        """How far the rows, and not the prior, settle each coefficient: from 0 to 1."""
+        """How far the data, and not the prior, determine each coefficient: MacKay's gamma."""
         return np.maximum(1 - self.variances, 1e-12)
 
 
 def posterior_factor(triangle: Floats) -> Floats:
-    """Add to the triangle a row for each coefficient, which observes 0: its unit Normal prior."""
+    """Return the triangle with a unit Normal prior: a row for each coefficient that observes 0."""
     size = triangle.shape[1]
     prior = np.diag(np.r_[np.ones(size - 1), 0])
     factor = lapack.dtpqrt(len(triangle), min(size, 32), prior, triangle)[0]
@@ -61,22 +61,24 @@ def learn_scales(
     """Shrink from wide `scales` and the least squares `noise`, with a scale for each pool."""
     pools, scales = pools.copy(), scales.copy()
     for _ in range(_ROUNDS):
-        shrunk = _settle(triangle, rows, pools, scales, noise)
+        shrunk = _fixed_point(triangle, rows, pools, scales, noise)
         scales, noise = shrunk.scales.copy(), shrunk.noise
         # What the rows alone say of each coefficient, with the others under their priors.
         estimates = scales * shrunk.means / shrunk.determined
-        errors = scales**2 * shrunk.variances / shrunk.determined
+        error_variances = scales**2 * shrunk.variances / shrunk.determined
         strong = []
         for pool in np.unique(pools[pools != FREE]):
             own = np.flatnonzero(pools == pool)
-            strong += list(own[_outstanding(estimates[own], errors[own], scales[own[0]])])
+            strong += list(
+                own[_outliers_of_pool(estimates[own], error_variances[own], scales[own[0]])]
+            )
         if not strong:
             break
         pools[strong], scales[strong] = FREE, np.maximum(2 * abs(estimates[strong]), 1)
     return shrunk
 
 
-def _settle(
+def _fixed_point(
     triangle: Floats, rows: int, pools: NDArray[np.intp], scales: Floats, noise: float
 ) -> Shrunk:
     pooled, shrunk = pools != FREE, Shrunk.under(triangle, scales, noise)
@@ -95,16 +97,21 @@ def _settle(
         last = shrunk
         shrunk = Shrunk.under(triangle, scales, np.clip(noise, LEAST_NOISE, _MOST_NOISE))
         change = shrunk.variances / last.variances * (shrunk.scales / last.scales) ** 2
-        if abs(np.log(np.r_[change, shrunk.noise / last.noise])).max() < _SETTLED:
+        if abs(np.log(np.r_[change, shrunk.noise / last.noise])).max() < _TOLERANCE:
             break
     return shrunk
 
 
-def _outstanding(estimates: Floats, errors: Floats, scale: float) -> NDArray[np.intp]:
-    """Return the members that a pool is likelier without, when any count of them is as likely."""
+def _outliers_of_pool(estimates: Floats, error_variances: Floats, scale: float) -> NDArray[np.intp]:
+    """Return the coefficients that are more probable outside their pool than in it.
+
+    Any number of them, up to half, is as likely a priori.
+    """
 
     def log_density(variance: Floats) -> Floats:
-        return -(np.log(variance + errors) + estimates**2 / (variance + errors)) / 2
+        return (
+            -(np.log(variance + error_variances) + estimates**2 / (variance + error_variances)) / 2
+        )
 
     count, tried = len(estimates), scale * _POOL_SCALES[:, None]
     within = log_density(tried**2)

@@ -1,6 +1,6 @@
-"""Following an axis back through a graph, to prove that its elements are computed apart.
+"""Following an axis back through a graph, to prove that its elements are computed separately.
 
-That shows which inputs run over the rows, and which variables over the groups, whatever lengths
+That shows which inputs run over the rows, and which variables over the groups, even where lengths
 happen to be equal.
 """
 
@@ -8,9 +8,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import ancestors, toposort
 
-from .operations import UNCHANGED, Node, Variable, class_names, index_entries, is_product
+from .operations import UNCHANGED, class_names, index_entries, is_product
 
 type Place = tuple[Variable, int]  # a variable and one of its axes
 
@@ -47,7 +48,7 @@ class AxisTrace:
         self.leaves: list[Variable] = []
         self.aligned: set[Variable] = set()
         self.unknown: list[Variable] = []
-        self._carried: dict[Node, set[int]] = defaultdict(set)
+        self._carried: dict[Apply, set[int]] = defaultdict(set)
         pending, seen = [(*root, True) for root in self.roots], set()
         while pending:
             if (state := pending.pop()) not in seen:
@@ -59,7 +60,7 @@ class AxisTrace:
         return list(ancestors([variable for variable, _ in self.roots], blockers=self.blockers))
 
     def mixes(self, inputs: Collection[Variable], outputs: Sequence[Variable] = ()) -> bool:
-        """Tell whether some element of `inputs` reaches other elements than its own.
+        """Return whether some element of `inputs` reaches other elements than its own.
 
         The graph is that of the roots and of any other `outputs`.
         """
@@ -82,14 +83,15 @@ class AxisTrace:
         self.axes[variable] = axis
         if aligned:
             self.aligned.add(variable)
-        node = None if variable in self.blockers else variable.owner
-        sources = _Sources([]) if node is None else _sources(node, variable, axis)
+        node = variable.owner
+        is_input = node is None or variable in self.blockers
+        sources = _Sources([]) if is_input else _sources(node, variable, axis)
         if sources is None:
             self.unknown.append(variable)
             return []
         found = [(at, own) for at, own in sources.axes if own >= 0]
-        found = [(at, own) for at, own in found if node.inputs[at].type.shape[own] != 1]  # type: ignore[union-attr]
-        if node is None or not found:
+        found = [(at, own) for at, own in found if node.inputs[at].type.shape[own] != 1]
+        if not found:
             self.leaves.append(variable)
             return []
         if sources.aligned:
@@ -98,12 +100,13 @@ class AxisTrace:
 
 
 def is_random(variable: Variable) -> bool:
-    """Tell a random variable, be it one of the model's or a component of another."""
+    """Return whether a variable is random: one of the model's, or a component of one."""
     names = {"RandomVariable", "SymbolicRandomVariable"}
     return variable.owner is not None and bool(class_names(variable.owner.op) & names)
 
 
-def _sources(node: Node, output: Variable, axis: int) -> _Sources | None:
+def _sources(node: Apply, output: Variable, axis: int) -> _Sources | None:
+    """Return where an axis of a node's output comes from, or None for an unknown operation."""
     op, names = node.op, class_names(node.op)
     everywhere = [(at, axis) for at in range(len(node.inputs))]
     if is_random(output):
@@ -136,7 +139,7 @@ def _sources(node: Node, output: Variable, axis: int) -> _Sources | None:
     return None
 
 
-def _of_random(node: Node, output: Variable, axis: int) -> _Sources:
+def _of_random(node: Apply, output: Variable, axis: int) -> _Sources:
     """Along its batch axes a variable follows its parameters; along the others it is joint."""
     op = node.op
     from_end = output.ndim - op.ndim_supp - axis
@@ -148,13 +151,13 @@ def _of_random(node: Node, output: Variable, axis: int) -> _Sources:
     )
 
 
-def _entries(node: Node, first: int) -> list[int | slice]:
+def _entries(node: Apply, first: int) -> list[int | slice]:
     """Return for each axis of an indexed array its slice, or the position of its index input."""
     entries = index_entries(node.op, range(first, len(node.inputs)))
     return entries + [slice(None)] * (node.inputs[0].ndim - len(entries))
 
 
-def _of_indexing(node: Node, output: Variable, axis: int) -> _Sources | None:
+def _of_indexing(node: Apply, output: Variable, axis: int) -> _Sources | None:
     if any(index.dtype == "bool" for index in node.inputs[1:]):
         return None
     entries = _entries(node, 1)
@@ -169,13 +172,13 @@ def _of_indexing(node: Node, output: Variable, axis: int) -> _Sources | None:
     return _Sources([(0, own)], entries[own] == slice(None))
 
 
-def _of_assignment(node: Node, axis: int) -> _Sources:
+def _of_assignment(node: Apply, axis: int) -> _Sources:
     entries = _entries(node, 2)
     later = sum(isinstance(entry, slice) for entry in entries[axis:])
     assigned = [(1, node.inputs[1].ndim - later)] if isinstance(entries[axis], slice) else []
     return _Sources([(0, axis), *assigned], entries[axis] == slice(None))
 
 
-def indexed_axis(node: Node, position: int) -> int:
+def indexed_axis(node: Apply, position: int) -> int:
     """Return the axis of an indexed array along which one of the node's inputs picks."""
     return _entries(node, 1).index(position)

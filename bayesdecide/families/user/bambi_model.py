@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import cloudpickle
 import numpy as np
@@ -28,10 +28,13 @@ from .graph import observed_values, require_rows_apart, trace_graph
 from .operations import Array
 from .outcomes import Units, find_states, find_units
 
+if TYPE_CHECKING:
+    import bambi
+
 
 @dataclass(frozen=True, kw_only=True)
 class CensoredPredictive(QuantityPredictive):
-    """Predicts the quantity itself. A row that was censored has the probability of its tail."""
+    """Predicts the uncensored outcome. A censored row has the probability of its tail."""
 
     sides: Callable[[slice], Array]
     tails: Callable[[slice, Array, Floats], Floats]
@@ -45,12 +48,12 @@ class CensoredPredictive(QuantityPredictive):
 
 @dataclass(kw_only=True)
 class BambiModel(UserModel):
-    """The PyMC model that Bambi built, fed by the formula. The draws stay as Bambi reports them."""
+    """The PyMC model that Bambi built, with inputs from the formula. The draws stay Bambi's."""
 
-    bambi: Any
+    bambi: "bambi.Model"
 
     @classmethod
-    def wrap(cls, model: Any, idata: xr.DataTree | None, seed: Seed) -> Fit:
+    def wrap(cls, model: "bambi.Model", idata: xr.DataTree | None, seed: Seed) -> Fit:
         """Describe a Bambi model, and sample it unless its draws are given."""
         _require_bambi(model)
         training, key = _training(model), resolve_seed(seed)
@@ -70,12 +73,12 @@ class BambiModel(UserModel):
         return fit
 
     @classmethod
-    def restore(cls, settings: dict[str, Any], training: Training, model: Any) -> Self:
+    def restore(cls, settings: dict[str, Any], training: Training, model: "bambi.Model") -> Self:
         _require_bambi(model)
         return cls._read(model, training)
 
     @classmethod
-    def _read(cls, model: Any, training: Training) -> Self:
+    def _read(cls, model: "bambi.Model", training: Training) -> Self:
         if model.response_term.is_weighted:
             raise ValueError(
                 "A weighted() response has no distribution of its own to predict from. Repeat "
@@ -97,7 +100,7 @@ class BambiModel(UserModel):
             return cls(graph, inputs, find_states(graph, training), Units(), bambi=model)
         return cls(graph, inputs, None, find_units(outcome, observed, training), bambi=model)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[[bytes], "BambiModel"], tuple[bytes]]:
         stream = io.BytesIO()
         _FormulaPickler(stream, self.bambi.formula).dump(vars(self))
         return _unpickled, (stream.getvalue(),)
@@ -129,7 +132,8 @@ class BambiModel(UserModel):
         return unlabelled(fit.data[[name for name in fit.data.data_vars if name in used]])
 
     def _censored(self, plain: Predictor, table: xr.Dataset, layout: xr.DataArray) -> Predictive:
-        predictive: Any = plain(table, layout)
+        predictive = plain(table, layout)
+        assert isinstance(predictive, QuantityPredictive)
         status = response_arguments(self.bambi)[-1]
 
         def read_sides(rows: slice) -> Array:
@@ -160,7 +164,7 @@ class BambiModel(UserModel):
 class _FormulaPickler(cloudpickle.Pickler):
     """A formula holds all the variables of its caller. A Dask worker gets only those it names."""
 
-    def __init__(self, stream: io.BytesIO, formula: Any) -> None:
+    def __init__(self, stream: io.BytesIO, formula: "bambi.Formula") -> None:
         super().__init__(stream)
         self.names = set(re.findall(r"\w+", " ".join([formula.main, *formula.additionals])))
 
@@ -175,12 +179,12 @@ def _unpickled(state: bytes) -> BambiModel:
     return BambiModel(**cloudpickle.loads(state))
 
 
-def _require_bambi(model: Any) -> None:
+def _require_bambi(model: object) -> None:
     if not any(kind.__module__.startswith("bambi.models") for kind in type(model).__mro__):
         raise ValueError(f"Expected the bambi.Model, but got a {type(model).__name__}.")
 
 
-def _training(model: Any) -> Training:
+def _training(model: "bambi.Model") -> Training:
     """Return the rows that Bambi kept, with the response's column as the target."""
     response, frame = model.response_term, model.data
     arguments = response_arguments(model)

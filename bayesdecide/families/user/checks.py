@@ -1,13 +1,12 @@
-"""Holding our reading of a model against PyMC's own, and wrapped draws against the model."""
+"""Checking our predictions against PyMC's own, and a user's draws against the model."""
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
-from pytensor.graph import graph_replace
+from pytensor.graph import Variable, graph_replace
 from pytensor.graph.traversal import ancestors
 
 from ...core.errors import listing
@@ -15,7 +14,7 @@ from ...inference.graphs import NUMPY_MODE, flat_draws
 from .axes import is_random
 from .graph import ROWS_APART, UserGraph, observed_values
 from .likelihood import OutcomeDistribution
-from .operations import Array, Variable
+from .operations import Array
 from .predictor import OutcomeParameters
 
 _DRAWS = 3
@@ -34,7 +33,8 @@ def require_reproduced(
 ) -> None:
     """Raise unless rows taken alone get what PyMC gives them in the whole table.
 
-    That is checked in training, and on changed inputs wherever the graph is no proof of it.
+    That is checked on the training rows. If the graph has an operation that `AxisTrace` cannot
+    follow, it is checked on changed inputs too.
     """
     graph = parameters.graph
     rows = np.arange(0, len(graph.observed), len(graph.observed) // _MOST_ROWS + 1)
@@ -94,7 +94,7 @@ def _close(ours: Array, theirs: Array) -> bool:
         return False
 
 
-def _log_density(model: pm.Model, variable: Variable, value: Any) -> Variable:
+def _log_density(model: pm.Model, variable: Variable, value: Array) -> Variable:
     """Return PyMC's density in terms of the free variables themselves."""
     free = {v: v.type() for v in model.free_RVs}
     with warnings.catch_warnings():
@@ -130,14 +130,16 @@ def _reference(
     return evaluate
 
 
-def require_posterior(idata: Any) -> xr.Dataset:
+def require_posterior(idata: object) -> xr.Dataset:
     """Return the posterior of a user's draws."""
     if not isinstance(idata, xr.DataTree) or "posterior" not in idata.children:
         raise ValueError("idata must be a DataTree with a posterior, as pm.sample returns.")
     return idata["posterior"].to_dataset()
 
 
-def require_own_draws(model: pm.Model, idata: Any, posterior: xr.Dataset | None = None) -> None:
+def require_own_draws(
+    model: pm.Model, idata: xr.DataTree, posterior: xr.Dataset | None = None
+) -> None:
     """Raise if anything that was stored with the draws shows another model, or other data."""
     few = some_draws(require_posterior(idata) if posterior is None else posterior)
     _require_same_data(model, idata)
@@ -147,7 +149,7 @@ def require_own_draws(model: pm.Model, idata: Any, posterior: xr.Dataset | None 
         _require_density(model, few, idata["sample_stats"].to_dataset())
 
 
-def _foreign(reason: str) -> ValueError:
+def _mismatch(reason: str) -> ValueError:
     return ValueError(f"These draws are not of this model and its data: {reason}. {_REMEDY}")
 
 
@@ -167,7 +169,7 @@ def _require_same_data(model: pm.Model, idata: xr.DataTree) -> None:
                 if stored.size != values.size or not np.allclose(
                     stored.ravel(), values.ravel(), rtol=1e-6, atol=0, equal_nan=True
                 ):
-                    raise _foreign(f"{name!r} held other values in their {group}")
+                    raise _mismatch(f"{name!r} held other values in their {group}")
 
 
 def require_shapes(model: pm.Model, posterior: xr.Dataset) -> None:
@@ -176,7 +178,7 @@ def require_shapes(model: pm.Model, posterior: xr.Dataset) -> None:
     shapes = pm.compile([], [v.shape for v in model.free_RVs], mode=NUMPY_MODE)()
     for variable, values, shape in zip(model.free_RVs, draws, shapes, strict=True):
         if values.shape[1:] != tuple(shape):
-            raise _foreign(
+            raise _mismatch(
                 f"{variable.name!r} has the shape {values.shape[1:]} in them, and "
                 f"{tuple(shape.tolist())} in the model"
             )
@@ -197,7 +199,7 @@ def _require_deterministics(model: pm.Model, posterior: xr.Dataset) -> None:
     computed = _reference(model, stored, posterior)()
     pairs = zip(stored, computed, flat_draws(model, posterior, stored), strict=True)
     if differ := [v.name for v, new, old in pairs if not _same(np.moveaxis(new, -1, 0), old)]:
-        raise _foreign(f"the model computes other values of {listing(differ)} from them")
+        raise _mismatch(f"the model computes other values of {listing(differ)} from them")
 
 
 def _same(new: Array, old: Array) -> bool:
@@ -227,11 +229,10 @@ def _require_density(model: pm.Model, posterior: xr.Dataset, stats: xr.Dataset) 
     densities = [model.logp(jacobian=True), model.logp(jacobian=False)]
     computed = _reference(model, graph_replace(densities, values, strict=False), posterior)()
     # Split HMC may sum the likelihood in single precision.
-    tolerance = (0.1 if posterior.attrs.get("sampler") == "split_hmc" else 1e-3) + 1e-6 * np.abs(
-        recorded
-    ).max()
-    gaps = [
+    tolerance = 0.1 if posterior.attrs.get("sampler") == "split_hmc" else 1e-3
+    tolerance += 1e-6 * np.abs(recorded).max()
+    discrepancies = [
         np.ptp(x + sign * recorded) for x in computed for sign in (-1, 1) if np.isfinite(x).all()
     ]
-    if gaps and min(gaps) > tolerance:
-        raise _foreign(f"the model's log density at them is not their {name!r}")
+    if discrepancies and min(discrepancies) > tolerance:
+        raise _mismatch(f"the model's log density at them is not their {name!r}")

@@ -3,12 +3,13 @@
 import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
+from pytensor.graph import Variable
 
 from ...core.aliases import Floats
 from ...core.diagnostics import LENIENT, Diagnostics
@@ -37,19 +38,22 @@ from .outcomes import (
     require_no_leak,
 )
 from .predictor import OutcomeParameters, QuantityPredictor, StatePredictor
-from .probes import Build, built, probed
+from .probes import Build, build_model, probe_inputs
+
+if TYPE_CHECKING:
+    import bambi
 
 
 @dataclass
 class UserModel(Family):
-    """A model's graph, how the columns feed it, and the target's `states` or `units`.
+    """A model's graph, how columns become its inputs, and the target's `states` or `units`.
 
-    It is checked against the model when it first meets draws, which show the parameters' shapes.
+    It is checked against the model when it first gets draws, which show the parameters' shapes.
     """
 
     graph: UserGraph
-    feeds: InputEncoder
-    states: list[Any] | None
+    encoder: InputEncoder
+    states: list[Hashable] | None
     units: Units
     likelihood: OutcomeDistribution | None = None
     verified: bool = False
@@ -58,7 +62,7 @@ class UserModel(Family):
     @classmethod
     def learn(cls, training: Training, *, build: Build) -> tuple[Self, Training]:  # type: ignore[override]
         require_labelled(training)
-        family = cls._of(built(build, training.table), training, build)
+        family = cls._of(build_model(build, training.table), training, build)
         return family, replace(training, states=family.states)
 
     @classmethod
@@ -66,11 +70,11 @@ class UserModel(Family):
         cls,
         model: pm.Model,
         idata: xr.DataTree,
-        states: Sequence[Any] | None,
+        states: Sequence[Hashable] | None,
         data: Table,
         target: Hashable | None,
     ) -> Fit:
-        """Describe and diagnose a model that the user sampled. Without `data`, its own serves."""
+        """Wrap a model that the user sampled. Without `data`, its pm.Data are the table."""
         table = None if data is None else as_table(data)
         outcome = find_outcome(model, target, table)
         require_own_draws(model, idata)
@@ -81,7 +85,7 @@ class UserModel(Family):
         return family.with_draws(replace(training, states=family.states), idata)
 
     @classmethod
-    def from_bambi(cls, model: Any, idata: xr.DataTree | None, seed: Seed) -> Fit:
+    def from_bambi(cls, model: "bambi.Model", idata: xr.DataTree | None, seed: Seed) -> Fit:
         """Describe a Bambi model, and sample it unless its draws are given."""
         from .bambi_model import BambiModel
 
@@ -99,7 +103,7 @@ class UserModel(Family):
 
             return BambiModel.restore(settings, training, model)
         build = model if callable(model) and not isinstance(model, pm.Model) else None
-        model = built(build, training.table) if build else model
+        model = build_model(build, training.table) if build else model
         named = getattr(model, "named_vars", {}).get(settings.get("outcome"))
         return cls._of(
             model, training, build, named if named in getattr(model, "observed_RVs", []) else None
@@ -111,7 +115,11 @@ class UserModel(Family):
 
     @classmethod
     def _of(
-        cls, model: pm.Model, training: Training, build: Build | None = None, outcome: Any = None
+        cls,
+        model: pm.Model,
+        training: Training,
+        build: Build | None = None,
+        outcome: Variable | None = None,
     ) -> Self:
         if outcome is None:
             outcome = find_outcome(model, training.target, training.table)
@@ -120,7 +128,7 @@ class UserModel(Family):
         require_no_leak(graph)
         inputs = learn_inputs(graph, training)
         if build is not None:
-            inputs = probed(inputs, training, build)
+            inputs = probe_inputs(inputs, training, build)
         if graph.has_states:
             return cls(graph, inputs, find_states(graph, training), Units())
         return cls(graph, inputs, None, find_units(outcome, graph.observed, training))
@@ -133,7 +141,9 @@ class UserModel(Family):
         diagnostics = diagnose(judged, [v.name for v in self.graph.model.free_RVs], "user", LENIENT)
         return Fit(self, training, idata.copy(), diagnostics, seed, options=None)
 
-    def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
+    def fit(
+        self, training: Training, sampling: Sampling
+    ) -> tuple[pm.Model, xr.DataTree, Diagnostics]:
         model, idata, diagnostics = super().fit(training, sampling)
         if diagnostics.ok:
             self.verify(idata["posterior"].to_dataset())
@@ -156,27 +166,28 @@ class UserModel(Family):
 
     def predictor(self, posterior: xr.Dataset, seed: int) -> Predictor:
         posterior = self.verify(posterior)
-        parameters = OutcomeParameters(self.graph, self.feeds, posterior, seed)
+        parameters = OutcomeParameters(self.graph, self.encoder, posterior, seed)
         if self.likelihood is None:
-            return StatePredictor(parameters, self.feeds)
-        return QuantityPredictor(parameters, self.feeds, self.likelihood, self._distribution())
+            return StatePredictor(parameters, self.encoder)
+        return QuantityPredictor(parameters, self.encoder, self.likelihood, self._distribution())
 
     def fingerprint(self, posterior: xr.Dataset) -> list[float]:
+        """Return predictions for some training rows, by which `load` knows the same model."""
         require_shapes(self.graph.model, self.model_draws(some_draws(posterior)))
         posterior = self.verify(posterior)
-        first = OutcomeParameters(self.graph, self.feeds, posterior.isel(chain=[0], draw=[0]), 0)
+        first = OutcomeParameters(self.graph, self.encoder, posterior.isel(chain=[0], draw=[0]), 0)
         count = len(self.graph.observed)
         rows = np.arange(0, count, max(count // 50, 1))
         values = first.in_training(rows)
         if self.likelihood is None:
-            block = StatePredictor(first, self.feeds).block(values, len(rows), self.states or [])
+            block = StatePredictor(first, self.encoder).block(values, len(rows), self.states or [])
             return block.ravel().tolist()
         y = self.units.backward(self.graph.observed[rows, None])
         logs = self._distribution().log_density(y, *self.likelihood.scalars(values))
         return logs.ravel().tolist()
 
     def inputs(self) -> list[Column]:
-        return self.feeds.columns()
+        return self.encoder.columns()
 
     def as_observed(self, y: Floats) -> Floats:
         return y if self.units == Units() else self.units.forward(y)
@@ -185,7 +196,7 @@ class UserModel(Family):
         return {"outcome": self.graph.outcome.name}
 
     def saved_rows(self, fit: Fit) -> xr.Dataset:
-        """Keep the columns that the model reads, and no row label, if it is the same on those."""
+        """Drop the unused columns and the row labels, unless that changes the predictions."""
         table, build = unlabelled(fit.data), (fit.options or {}).get("build")
         needed = {fit.target, *(column.name for column in self.inputs())}
         spare = [name for name in table.data_vars if name not in needed]
@@ -218,13 +229,13 @@ class UserModel(Family):
         if self.verified:
             return posterior
         graph, few = self.graph, some_draws(posterior)
-        parameters = OutcomeParameters(graph, self.feeds, few, 0)
+        parameters = OutcomeParameters(graph, self.encoder, few, 0)
         example = parameters.in_training(np.arange(1))
         if self.states is None:
             one_row = dict(zip(graph.parameters, example, strict=True))
             self.likelihood = OutcomeDistribution(graph, graph.outcome, one_row)
         else:
-            StatePredictor(parameters, self.feeds).block(example, 1, self.states)
+            StatePredictor(parameters, self.encoder).block(example, 1, self.states)
         require_reproduced(parameters, self.likelihood, few)
         self.verified = True
         return posterior
@@ -249,7 +260,7 @@ def unlabelled(table: xr.Dataset) -> xr.Dataset:
 
 def _builds(build: Build, table: xr.Dataset) -> bool:
     try:
-        built(build, table)
+        build_model(build, table)
     except Exception:  # the user's function may raise anything
         return False
     return True
@@ -259,7 +270,7 @@ def _training(
     graph: UserGraph,
     table: xr.Dataset | None,
     target: Hashable | None,
-    states: Sequence[Any] | None,
+    states: Sequence[Hashable] | None,
 ) -> Training:
     """Return the training cases of a model that was built already."""
     table = _own_table(graph) if table is None else table
@@ -282,7 +293,7 @@ def _training(
     return training if labels is None else replace(training, states=labels.tolist())
 
 
-def _checked_states(graph: UserGraph, states: Sequence[Any]) -> Any:
+def _checked_states(graph: UserGraph, states: Sequence[Hashable]) -> np.ndarray:
     labels = label_array(states)
     require_distinct(labels, "The states")
     if graph.observed.max() >= len(labels) or (graph.binary and len(labels) != 2):
@@ -297,11 +308,10 @@ def _own_table(graph: UserGraph) -> xr.Dataset:
     """Rebuild the training table from the model's data, with groups under their labels."""
     held = {data: graph.value(data) for data in graph.rows}
     for _, data, values in group_data(graph, []):
-        if data.ndim == 1 or graph.model.coords.get(
-            graph.model.named_vars_to_dims.get(data.name, [None])[-1]
-        ):
+        last_dim = graph.model.named_vars_to_dims.get(data.name, [None])[-1]
+        if data.ndim == 1 or graph.model.coords.get(last_dim):
             held[data] = values
-    columns: dict[Hashable, Any] = {}
+    columns: dict[Hashable, tuple[str, np.ndarray]] = {}
     for data, values in held.items():
         if (groups := graph.group_labels(data)) is not None and values.min() >= 0:
             values = label_array(groups)[values.astype(int)]

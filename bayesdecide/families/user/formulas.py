@@ -1,26 +1,32 @@
-"""The way from new rows to a Bambi model's graph, through its own formula.
+"""Turning new rows into the inputs of a Bambi model's graph, through its own formula.
 
-Bambi puts its design matrices into the graph as constants. Each constant that runs over the rows
-is matched with the part of the formula that gives the same values, and is then an input.
+Bambi puts its design matrices into the graph as constants. Each constant that runs over the rows is
+matched with the part of the formula that gives the same values, and is then an input.
 """
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from pytensor.graph import Variable
 
 from ...core.errors import listing
 from ...core.labels import spelling
 from ...core.tables import require_columns
 from ...fit.columns import Column, Values, read_labels
-from .feeds import InputTransform, LabelCoding, LinearTransform, coding_of, kind_for
 from .graph import UserGraph
 from .inputs import EncodedCases, UnseenLabels, unfamiliar_in
-from .operations import Array, Variable
+from .operations import Array
+from .transforms import InputTransform, LabelCoding, LinearTransform, coding_of, kind_for
+
+if TYPE_CHECKING:
+    import bambi
+    from formulae.environment import Environment
+    from formulae.terms import GroupSpecificTerm, Term
 
 type Part = Callable[[pd.DataFrame], Array]
 
@@ -31,7 +37,7 @@ _MOST_LEVELS = 100
 class GroupingFactor:
     """The grouping factor of a group-specific term, which may be an interaction."""
 
-    term: Any
+    term: "GroupSpecificTerm"
 
     def read(self, frame: pd.DataFrame) -> Values:
         """Return the rows' groups. Unlike formulae, tell one new group from another."""
@@ -65,62 +71,73 @@ class FormulaInputs:
     """
 
     parts: dict[Variable, list[Part]]
-    feeds: list[InputTransform]
+    transforms: list[InputTransform]
     grouping: set[Hashable]
-    dtypes: dict[Hashable, Any]
-    attributes: dict[Variable, Variable] = field(default_factory=dict)
+    dtypes: dict[Hashable, np.dtype]
+    group_predictors: dict[Variable, Variable] = field(default_factory=dict)
     obstacles: dict[Variable, str] = field(default_factory=dict)
 
     @classmethod
-    def learn(cls, model: Any, graph: UserGraph, table: xr.Dataset) -> Self:
+    def learn(cls, model: "bambi.Model", graph: UserGraph, table: xr.Dataset) -> Self:
         """Match the graph's constants over rows, and add them to its row inputs."""
         ordinary, factors = predictor_names(model)
         names = [name for name in table.data_vars if name in ordinary | factors]
-        feeds = [_feed(table[name], name not in ordinary) for name in names]
-        inputs = cls({}, feeds, factors - ordinary, {name: table[name].dtype for name in names})
+        transforms = [_input_transform(table[name], name not in ordinary) for name in names]
+        inputs = cls(
+            {}, transforms, factors - ordinary, {name: table[name].dtype for name in names}
+        )
         frame = inputs.frame(table)
         known = [
             (part, np.asarray(part(frame), float)) for part in _parts(model, _every_level(frame))
         ]
-        for leaf in (leaf for leaf in graph.trace.leaves if hasattr(leaf, "data")):
+        constants = [leaf for leaf in graph.trace.leaves if hasattr(leaf, "data")]
+        for leaf in constants:
             picks = any(leaf in v.owner.inputs[1:] for v in graph.picks)
             values = leaf.data.reshape(len(frame), -1)
-            inputs.parts[leaf] = [
+            matches = [
                 part
                 for part, x in known
                 if isinstance(part, GroupingFactor) == picks
                 and _same(x.reshape(len(x), -1), values)
-            ] or [_filler(model, values)]
+            ]
+            inputs.parts[leaf] = matches or [_constant_part(model, values)]
             graph.rows.append(leaf)
         inputs._require_rows_apart(table)
         return inputs
 
     def columns(self) -> list[Column]:
-        return [feed.describe() for feed in self.feeds]
+        return [transform.describe() for transform in self.transforms]
 
     def frame(self, table: xr.Dataset) -> pd.DataFrame:
         """Return the columns of the formula, with labels spelt as in training."""
-        require_columns(table, [feed.name for feed in self.feeds], "by the formula")
+        require_columns(table, [transform.name for transform in self.transforms], "by the formula")
         columns = {}
-        for feed in self.feeds:
-            column = table[feed.name]
-            values = feed.read(column)
-            if isinstance(feed, LinearTransform):
+        for transform in self.transforms:
+            column = table[transform.name]
+            values = transform.read(column)
+            if isinstance(transform, LinearTransform):
                 own = values.data if column.dtype == object else column.values
-                columns[feed.name] = own.astype(np.result_type(own, self.dtypes[feed.name]))
-                continue
-            if values.unseen and feed.name not in self.grouping:
-                raise UnseenLabels(feed.name, values.unseen, feed.labels).refusal(
-                    f"to allow new labels, use it only in group-specific terms, (1|{feed.name})."
+                columns[transform.name] = own.astype(
+                    np.result_type(own, self.dtypes[transform.name])
                 )
-            labels = pd.Series([*feed.labels, *values.unseen[::-1]], dtype=object).infer_objects()
-            columns[feed.name] = labels.to_numpy()[values.data]
+                continue
+            if values.unseen and transform.name not in self.grouping:
+                raise UnseenLabels(transform.name, values.unseen, transform.labels).refusal(
+                    "to allow new labels, use it only in group-specific terms, "
+                    f"(1|{transform.name})."
+                )
+            labels = pd.Series(
+                [*transform.labels, *values.unseen[::-1]], dtype=object
+            ).infer_objects()
+            columns[transform.name] = labels.to_numpy()[values.data]
         return pd.DataFrame(columns, index=pd.RangeIndex(table.sizes["obs"]))
 
     def read(self, table: xr.Dataset) -> EncodedCases:
         frame, arrays, unseen = self.frame(table), {}, {}
         read = [
-            (f.name, f.read(table[f.name])) for f in self.feeds if isinstance(f, LinearTransform)
+            (f.name, f.read(table[f.name]))
+            for f in self.transforms
+            if isinstance(f, LinearTransform)
         ]
         for leaf, (part, *others) in self.parts.items():
             if isinstance(part, GroupingFactor):
@@ -141,7 +158,7 @@ class FormulaInputs:
 
     def _require_rows_apart(self, table: xr.Dataset) -> None:
         """A formula may hold any Python, so try it on extreme rows alone and on a shuffled part."""
-        numbers = [feed.read(table[feed.name]).data for feed in self.feeds]
+        numbers = [transform.read(table[transform.name]).data for transform in self.transforms]
         extremes = {int(at) for x in numbers for at in (x.argmin(), x.argmax())}
         count = table.sizes["obs"]
         shuffled = np.random.default_rng(0).permutation(count)[: min(count // 2 + 1, 200)]
@@ -155,7 +172,7 @@ class FormulaInputs:
                 )
 
 
-def response_arguments(model: Any) -> list[Any]:
+def response_arguments(model: "bambi.Model") -> list[Any]:
     """Return the arguments of a response such as ``p(y, n)``, or none for a plain column."""
     call = getattr(model.response_term.term.components[0], "call", None)
     return [] if call is None else [*call.args, *call.kwargs.values()]
@@ -168,10 +185,10 @@ def names_in(argument: Any) -> set[str]:
     return own.union(*map(names_in, inner))
 
 
-def predictor_names(model: Any) -> tuple[set[Any], set[Any]]:
+def predictor_names(model: "bambi.Model") -> tuple[set[Hashable], set[Hashable]]:
     """Return the names that the formulas use as predictors, and as grouping factors."""
-    ordinary: set[Any] = set().union(*map(names_in, _given_in_response(model)))
-    factors = set()
+    ordinary: set[Hashable] = set().union(*map(names_in, _given_in_response(model)))
+    factors: set[Hashable] = set()
     for parameter in model.conditional_parameters.values():
         for name, term in parameter.terms.items():
             if name in parameter.group_specific_terms:
@@ -182,7 +199,7 @@ def predictor_names(model: Any) -> tuple[set[Any], set[Any]]:
     return ordinary, factors
 
 
-def _given_in_response(model: Any) -> list[Any]:
+def _given_in_response(model: "bambi.Model") -> list[Any]:
     """Return trials and limits of truncation, which are known before the outcome is."""
     response = model.response_term
     return [] if response.is_censored else response_arguments(model)[1:]
@@ -191,10 +208,13 @@ def _given_in_response(model: Any) -> list[Any]:
 def _every_level(frame: pd.DataFrame) -> pd.DataFrame:
     """Return rows that show each value of the columns that have few."""
     few = [name for name in frame if frame[name].nunique() <= _MOST_LEVELS]
-    return frame[(~frame[few].apply(pd.Series.duplicated)).any(axis=1)] if few else frame[:0]
+    if not few:
+        return frame[:0]
+    first_seen = ~frame[few].apply(pd.Series.duplicated)
+    return frame[first_seen.any(axis=1)]
 
 
-def _parts(model: Any, levels: pd.DataFrame) -> Iterator[Part]:
+def _parts(model: "bambi.Model", levels: pd.DataFrame) -> Iterator[Part]:
     for argument in _given_in_response(model):
         yield partial(_argument, argument, model.response_term.term.components[0].env)
     for parameter in model.conditional_parameters.values():
@@ -209,8 +229,10 @@ def _parts(model: Any, levels: pd.DataFrame) -> Iterator[Part]:
             yield GroupingFactor(term.term)
 
 
-def _design(terms: list[Any], means: Any, levels: pd.DataFrame, frame: pd.DataFrame) -> Array:
-    def columns(term: Any) -> Array:
+def _design(
+    terms: list["Term"], means: Array | float, levels: pd.DataFrame, frame: pd.DataFrame
+) -> Array:
+    def columns(term: "Term") -> Array:
         try:
             return term.eval_new_data(frame)
         except ValueError:  # C(x, levels=...) and binary(x, ...) insist on seeing their levels
@@ -220,7 +242,7 @@ def _design(terms: list[Any], means: Any, levels: pd.DataFrame, frame: pd.DataFr
     return np.column_stack([*map(columns, terms)]).astype(float) - means
 
 
-def _argument(argument: Any, env: Any, frame: pd.DataFrame) -> Array:
+def _argument(argument: Any, env: "Environment", frame: pd.DataFrame) -> Array:
     return np.broadcast_to(np.asarray(argument.eval(frame, env), float), len(frame))
 
 
@@ -228,7 +250,7 @@ def _repeated(row: Array, frame: pd.DataFrame) -> Array:
     return np.tile(row, (len(frame), 1))
 
 
-def _filler(model: Any, values: Array) -> Part:
+def _constant_part(model: "bambi.Model", values: Array) -> Part:
     """Return the part for a constant that is the same in all rows, such as an intercept's ones."""
     if (values != values[0]).any():
         raise ValueError(
@@ -238,7 +260,7 @@ def _filler(model: Any, values: Array) -> Part:
     return partial(_repeated, values[0])
 
 
-def _feed(column: xr.DataArray, only_groups: bool) -> InputTransform:
+def _input_transform(column: xr.DataArray, only_groups: bool) -> InputTransform:
     if kind_for(column) == "label" or only_groups:
         labels, _ = coding_of(column, np.zeros(len(column)))
         return LabelCoding(column.name, labels, np.arange(len(labels)))
@@ -248,7 +270,8 @@ def _feed(column: xr.DataArray, only_groups: bool) -> InputTransform:
 def _finite(part: Part, frame: pd.DataFrame, table: xr.Dataset) -> Array:
     with np.errstate(all="ignore"):
         values = part(frame)
-    if (undefined := np.isnan(values).reshape(len(frame), -1).any(axis=1)).any():
+    undefined = np.isnan(values).reshape(len(frame), -1).any(axis=1)
+    if undefined.any():
         raise ValueError(
             f"The formula is not defined at obs {listing(table['obs'].values[undefined])}, as "
             "where it takes the logarithm of a negative number. Check those rows."

@@ -3,16 +3,16 @@
 from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pymc as pm
+from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import ancestors
 
 from ...core.errors import listing
 from ...inference.graphs import NUMPY_MODE
 from .axes import AxisTrace, indexed_axis, is_random
-from .operations import Array, Node, Variable, class_names, scalar_kind
+from .operations import Array, class_names, scalar_kind
 from .program import BatchedFunction, batched, is_generator
 
 ROWS_APART = (
@@ -29,7 +29,7 @@ CENSORING = (
 
 @dataclass(frozen=True)
 class Grouping:
-    """The `picks` that one input makes from tables of effects, and the trace of their axis."""
+    """The `picks`, such as ``effect[group]``, made with one index, and their axis of groups."""
 
     picks: list[Variable]
     trace: AxisTrace
@@ -78,7 +78,7 @@ class UserGraph:
         return variable.data if "Constant" in class_names(variable) else self.values[variable]
 
     def is_data(self, variable: Variable) -> bool:
-        """Tell a variable that no parameter changes."""
+        """Return whether a variable depends on no parameter."""
         return not any(map(is_random, ancestors([variable])))
 
     @cached_property
@@ -99,7 +99,7 @@ class UserGraph:
 
     @cached_property
     def groupings(self) -> dict[Variable, Grouping]:
-        """How each input that is an index picks: rows their groups, and groups their own."""
+        """The grouping of each input that is an index, be it over rows or over nested groups."""
         places: dict[Variable, list[tuple[Variable, int]]] = {}
         for pick in self.picks:
             for at, index in enumerate(pick.owner.inputs[1:], 1):
@@ -114,7 +114,7 @@ class UserGraph:
             for index, picks in places.items()
         }
 
-    def group_labels(self, index: Variable) -> list[Any] | None:
+    def group_labels(self, index: Variable) -> list[Hashable] | None:
         """Return the coords of the dim that `index` picks along, if the model names them."""
         if index in self.groupings:
             trace = self.groupings[index].trace
@@ -147,7 +147,7 @@ class UserGraph:
 
     @cached_property
     def picks(self) -> list[Variable]:
-        """The variables that are picked from an array by an array of positions."""
+        """The results of indexing an array by an array of positions, as in ``effect[group]``."""
         nodes = (v for v in ancestors(self.parameters) if v.owner)
         picks = [v for v in nodes if "AdvancedSubtensor" in class_names(v.owner.op)]
         return [v for v in picks if all(index.dtype != "bool" for index in v.owner.inputs[1:])]
@@ -155,18 +155,20 @@ class UserGraph:
 
 def read_graph(model: pm.Model, outcome: Variable, columns: Collection[Hashable]) -> UserGraph:
     """Analyse a model whose inputs are ``pm.Data`` named after `columns`, where those are known."""
+
+    def first_dim(variable: Variable) -> str | None:
+        return model.named_vars_to_dims.get(variable.name, [None])[0]
+
     graph = trace_graph(model, outcome, observed_values(model, outcome))
-    maybe = set(ancestors(graph.trace.unknown, blockers=model.basic_RVs))
+    untraced = set(ancestors(graph.trace.unknown, blockers=model.basic_RVs))
     for data in model.data_vars:
-        if data in graph.used and graph.values[data].shape[:1] == graph.observed.shape:
-            own, outcomes = (
-                model.named_vars_to_dims.get(v.name, [None])[0] for v in (data, outcome)
-            )
-            named = column_name(data, columns) in columns
-            if graph.trace.axes.get(data) == 0 or (
-                data in maybe and (named or None in (own, outcomes) or own == outcomes)
-            ):
-                graph.rows.append(data)
+        if data not in graph.used or graph.values[data].shape[:1] != graph.observed.shape:
+            continue
+        # Behind an operation that cannot be traced, go by the name and the dims.
+        dims = first_dim(data), first_dim(outcome)
+        plausible = column_name(data, columns) in columns or None in dims or dims[0] == dims[1]
+        if graph.trace.axes.get(data) == 0 or (data in untraced and plausible):
+            graph.rows.append(data)
     require_rows_apart(graph)
     return graph
 
@@ -195,7 +197,7 @@ def trace_graph(model: pm.Model, outcome: Variable, observed: Array) -> UserGrap
     if others := [v.name for v in model.observed_RVs if v in graph.used]:
         raise ValueError(
             f"The outcome depends on the observed variables {listing(others)}, which new rows "
-            "cannot set. Pass those values through pm.Data, with any gaps filled in."
+            "cannot set. Pass those values through pm.Data, with any missing ones filled in."
         )
     if any(is_random(v) and v not in model.free_RVs for v in graph.used):
         raise ValueError(
@@ -235,7 +237,7 @@ def column_name(variable: Variable, columns: Collection[Hashable] = ()) -> str:
 
 
 def has_states(model: pm.Model, variable: Variable) -> bool:
-    """Tell an outcome whose values are codes of states."""
+    """Return whether an outcome's values are codes of states."""
     names = class_names(variable.owner.op)
     if "BinomialRV" in names:
         trials = variable.owner.inputs[2]
@@ -245,7 +247,7 @@ def has_states(model: pm.Model, variable: Variable) -> bool:
     return bool(names & {"BernoulliRV", "CategoricalRV"})
 
 
-def size_of(node: Node) -> Variable | None:
+def size_of(node: Apply) -> Variable | None:
     """Return the input of a random variable that gives its size, if it has one."""
     op = getattr(node.op, "base_rv_op", node.op)
     sized = "RandomVariable" in class_names(op) or "[size]" in (op.extended_signature or "")
@@ -253,7 +255,7 @@ def size_of(node: Node) -> Variable | None:
 
 
 def is_component(model: pm.Model, variable: Variable) -> bool:
-    """Tell a distribution that another is made of, as a mixture is."""
+    """Return whether a distribution is part of another, as a mixture's components are."""
     return is_random(variable) and variable not in model.basic_RVs
 
 
@@ -275,7 +277,7 @@ def _parameters(model: pm.Model, variable: Variable, rows: int) -> Iterator[tupl
 
 
 def _root(index: Variable) -> Variable:
-    """Return the input whose values an index holds, be they cast or picked from it."""
+    """Return the input whose values an index holds, after any casts and indexing."""
     while scalar_kind(index) == "Cast" or (
         index.owner and class_names(index.owner.op) & {"AdvancedSubtensor", "ViewOp"}
     ):

@@ -2,10 +2,11 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import xarray as xr
+from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
 from ...core.errors import listing, plain
@@ -18,9 +19,9 @@ from ...fit.columns import (
 )
 from ...fit.training import Training
 from ...predictive import Unfamiliar
-from .feeds import InputTransform, LabelCoding, LinearTransform, as_coding, as_linear
 from .graph import CENSORING, ROWS_APART, UserGraph, column_name
-from .operations import Array, Variable
+from .operations import Array
+from .transforms import InputTransform, LabelCoding, LinearTransform, as_coding, as_linear
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,8 @@ class UnseenLabels:
     """The labels of a column that the model has no code for."""
 
     name: Hashable
-    labels: list[Any]
-    known: list[Any]
+    labels: list[Hashable]
+    known: list[Hashable]
 
     def refusal(self, reason: str) -> ValueError:
         return ValueError(
@@ -48,7 +49,7 @@ class UnseenLabels:
 class EncodedCases:
     """Some rows as the model takes them. An index of ``-1 - i`` is the i-th of its `unseen`.
 
-    `changed` tells the rows that give a known group an attribute unlike that of training.
+    `changed` marks the rows that give a known group another value of a group-level predictor.
     """
 
     arrays: dict[Variable, Array]
@@ -58,14 +59,14 @@ class EncodedCases:
 
 
 class InputEncoder(Protocol):
-    """The way from a table to the inputs of a graph.
+    """Turns a table into the inputs of a graph.
 
-    `attributes` gives, for each input that has a value for each group, the index of those groups.
+    `group_predictors` maps each input that has a value for each group to the index of those groups.
     `obstacles` says why some indexes can take no new label.
     """
 
     @property
-    def attributes(self) -> dict[Variable, Variable]: ...
+    def group_predictors(self) -> dict[Variable, Variable]: ...
 
     @property
     def obstacles(self) -> dict[Variable, str]: ...
@@ -79,15 +80,16 @@ class InputEncoder(Protocol):
 
 @dataclass(frozen=True)
 class DataInputs:
-    """A feed for each column of each ``pm.Data``."""
+    """A transform for each column of each ``pm.Data``."""
 
     graph: UserGraph
-    feeds: dict[Variable, list[InputTransform]]
-    attributes: dict[Variable, Variable] = field(default_factory=dict)
+    transforms: dict[Variable, list[InputTransform]]
+    group_predictors: dict[Variable, Variable] = field(default_factory=dict)
     obstacles: dict[Variable, str] = field(default_factory=dict)
 
     def columns(self) -> list[Column]:
-        return list({f.name: f.describe() for feeds in self.feeds.values() for f in feeds}.values())
+        by_name = {each.name: each.describe() for own in self.transforms.values() for each in own}
+        return list(by_name.values())
 
     def read(self, table: xr.Dataset) -> EncodedCases:
         arrays: dict[Variable, Array] = {}
@@ -95,43 +97,50 @@ class DataInputs:
         changed: dict[Variable, Array] = {}
         read: list[tuple[Hashable, Values]] = []
         require_columns(
-            table, [f.name for d in self.graph.rows for f in self.feeds[d]], "by the model"
+            table, [f.name for d in self.graph.rows for f in self.transforms[d]], "by the model"
         )
-        for data, feeds in self.feeds.items():
-            index, names = self.attributes.get(data), [feed.name for feed in feeds]
+        for data, transforms in self.transforms.items():
+            index, names = (
+                self.group_predictors.get(data),
+                [transform.name for transform in transforms],
+            )
             if index in unseen:
                 require_columns(table, names, f"for the new labels of {unseen[index].name!r}")
             elif index is not None and not set(names) <= set(table.data_vars):
                 arrays[data] = self.graph.value(data)[arrays[index].astype(np.intp)]
                 continue
             columns = []
-            for feed in feeds:
-                values = feed.read(table[feed.name])
-                read.append((feed.name, values))
-                if isinstance(feed, LabelCoding) and values.unseen:
-                    unseen[data] = UnseenLabels(feed.name, values.unseen, feed.labels)
+            for transform in transforms:
+                values = transform.read(table[transform.name])
+                read.append((transform.name, values))
+                if isinstance(transform, LabelCoding) and values.unseen:
+                    unseen[data] = UnseenLabels(transform.name, values.unseen, transform.labels)
                     if data not in self.graph.groupings:
                         raise unseen[data].not_an_index()
-                columns.append(_encoded(feed, values.data))
+                columns.append(_encoded(transform, values.data))
             arrays[data] = np.stack(columns, axis=1) if data.ndim == 2 else columns[0]
-            if index is not None and (differs := self._differs(data, arrays)).any():
+            if index is None:
+                continue
+            differs = self._differs(data, arrays)
+            if differs.any():
                 self._require_settable(data, table["obs"].values[differs])
                 changed[data] = differs
         return EncodedCases(arrays, unseen, unfamiliar_in(read, table.sizes["obs"]), changed)
 
     def _differs(self, data: Variable, arrays: dict[Variable, Array]) -> Array:
-        """Tell the rows of known groups whose attribute is not that of training."""
-        codes, trained = arrays[self.attributes[data]].astype(np.intp), self.graph.value(data)
+        """Mark the rows of known groups whose group-level predictor is not that of training."""
+        codes, trained = arrays[self.group_predictors[data]].astype(np.intp), self.graph.value(data)
         same = np.isclose(arrays[data], trained[codes.clip(0)], 1e-6, 1e-6 * np.ptp(trained * 1.0))
         return (codes >= 0) & ~same.all(axis=tuple(range(1, same.ndim)))
 
     def _require_settable(self, data: Variable, rows: Array) -> None:
-        """An attribute in a prior has gone into the effects' draws, which cannot follow it."""
+        """Raise if the predictor is in a prior: the effects' draws already depend on its values."""
         model = self.graph.model
         if data in self.graph.indexes or data in ancestors([*model.free_RVs, *model.potentials]):
+            names = listing(transform.name for transform in self.transforms[data])
+            group = self.transforms[self.group_predictors[data]][0].name
             raise ValueError(
-                f"{listing(feed.name for feed in self.feeds[data])} has one value for each group "
-                f"of {self.feeds[self.attributes[data]][0].name!r}, and at obs {listing(rows)} it "
+                f"{names} has one value for each group of {group!r}, and at obs {listing(rows)} it "
                 "is not that of training, from which the group's effect was learned. To let a "
                 "number change, add its term to the effects, not to the mean of their prior; for "
                 "a label, give its pm.Data a value for each row."
@@ -144,10 +153,10 @@ def unfamiliar_in(read: Sequence[tuple[Hashable, Values]], rows: int) -> Unfamil
     return flag_unfamiliar([name for name, _ in once], [*once.values()], rows)
 
 
-def _encoded(feed: InputTransform, data: Array) -> Array:
-    if isinstance(feed, LinearTransform):
+def _encoded(transform: InputTransform, data: Array) -> Array:
+    if isinstance(transform, LinearTransform):
         return data
-    return np.where(data < 0, data, feed.codes[data.clip(0)])
+    return np.where(data < 0, data, transform.codes[data.clip(0)])
 
 
 def learn_inputs(graph: UserGraph, training: Training) -> DataInputs:
@@ -155,27 +164,31 @@ def learn_inputs(graph: UserGraph, training: Training) -> DataInputs:
     inputs = DataInputs(graph, {})
     for data in graph.rows:
         _require_features(graph, data, training)
-        inputs.feeds[data] = _learn_feeds(graph, data, graph.value(data), training.table)
+        inputs.transforms[data] = _learn_transforms(graph, data, graph.value(data), training.table)
     if any(leaf.owner is None for leaf in graph.uniform):
         _require_varying_columns(inputs, training)
-    for index, data, fed in group_data(graph, training.features):
+    for index, data, passed in group_data(graph, training.features):
         try:
             _require_features(graph, data, training)
-            inputs.feeds[data] = _learn_feeds(graph, data, fed, training.table)
-            inputs.attributes[data] = index
+            inputs.transforms[data] = _learn_transforms(graph, data, passed, training.table)
+            inputs.group_predictors[data] = index
         except ValueError:
             inputs.obstacles[index] = (
                 f"pm.Data({data.name!r}) has a value for each group that no column gives. Name it "
                 "after a column that is constant within groups, and pass those values unchanged."
             )
-    for index in (index for index in inputs.feeds if index in graph.groupings):
-        feed = inputs.feeds[index][0]
-        if isinstance(feed, LabelCoding) and len(np.unique(feed.codes)) < len(feed.codes):
+    for index in inputs.transforms:
+        if index not in graph.groupings:
+            continue
+        transform = inputs.transforms[index][0]
+        if isinstance(transform, LabelCoding) and len(np.unique(transform.codes)) < len(
+            transform.codes
+        ):
             inputs.obstacles[index] = (
                 "several of its values share a group, so a new one may belong to a known group. "
                 "Add the groups to the table as a column, and index with that."
             )
-        elif unread := _unread_attributes(inputs, index, training):
+        elif unread := _unread_predictors(inputs, index, training):
             inputs.obstacles[index] = (
                 f"its effects depend on values for each group, such as those of {listing(unread)}, "
                 "that new rows cannot set. Pass each through a pm.Data named after its column, "
@@ -185,7 +198,7 @@ def learn_inputs(graph: UserGraph, training: Training) -> DataInputs:
 
 
 def _require_varying_columns(inputs: DataInputs, training: Training) -> None:
-    """An array of one value is a constant, unless it may be a column that training never varied."""
+    """Raise if a constant array in the graph may be a column that never varied in training."""
     used = [column.name for column in inputs.columns()]
     for name in training.features:
         if name not in used and not np.ptp(factorize(training.table[name])[0]):
@@ -197,7 +210,7 @@ def _require_varying_columns(inputs: DataInputs, training: Training) -> None:
 def group_data(
     graph: UserGraph, columns: Sequence[Hashable]
 ) -> list[tuple[Variable, Variable, Array]]:
-    """Return each ``pm.Data`` over groups, after its index and before its value in each row."""
+    """Return (index, data, its value in each row) for each ``pm.Data`` over groups."""
     found, pending = [], [(data, graph.value(data)) for data in graph.rows]
     done = set(graph.rows)
     while pending:
@@ -213,33 +226,35 @@ def group_data(
     return found
 
 
-def _unread_attributes(inputs: DataInputs, index: Variable, training: Training) -> list[Hashable]:
+def _unread_predictors(inputs: DataInputs, index: Variable, training: Training) -> list[Hashable]:
     """Name the columns that the groups' effects may use in a way that new rows cannot follow."""
     trace = inputs.graph.groupings[index].trace
-    if loose := [v for v in trace.ancestors() if _is_loose(inputs, index, v, training)]:
-        return [column_name(data) for data in loose]
+    if unfilled := [v for v in trace.ancestors() if _cannot_fill(inputs, index, v, training)]:
+        return [column_name(data) for data in unfilled]
     constants = (v for v in trace.leaves if hasattr(v, "data"))
     if not any(np.ptp(v.data * 1.0, axis=trace.axes[v]).any() for v in constants):
         return []
-    own = inputs.feeds[index][0].name
+    own = inputs.transforms[index][0].name
     groups = factorize(training.table[own])[0]
     others = {name: factorize(training.table[name])[0] for name in training.features if name != own}
-    alike = [name for name, codes in others.items() if np.ptp(codes) and _follows(codes, groups)]
+    alike = [
+        name for name, codes in others.items() if np.ptp(codes) and _is_function_of(codes, groups)
+    ]
     return alike or [own]
 
 
-def _is_loose(inputs: DataInputs, index: Variable, data: Variable, training: Training) -> bool:
-    """Tell a ``pm.Data`` behind the groups' effects that a new group's row does not fill."""
+def _cannot_fill(inputs: DataInputs, index: Variable, data: Variable, training: Training) -> bool:
+    """Return whether the groups' effects use a ``pm.Data`` that a new group's row cannot fill."""
     if data not in inputs.graph.model.data_vars or not data.ndim:
         return False
     over_groups = data in inputs.graph.groupings[index].trace.axes
-    if data in inputs.attributes:
-        return over_groups and inputs.attributes[data] is not index
+    if data in inputs.group_predictors:
+        return over_groups and inputs.group_predictors[data] is not index
     return over_groups or column_name(data) in training.features
 
 
-def _follows(values: Array, keys: Array) -> bool:
-    """Tell whether rows with the same key have the same value."""
+def _is_function_of(values: Array, keys: Array) -> bool:
+    """Return whether rows with the same key have the same value."""
     own = np.empty(keys.max() + 2, values.dtype)
     own[keys] = values
     return bool((own[keys] == values).all())
@@ -282,11 +297,11 @@ def _require_features(graph: UserGraph, data: Variable, training: Training) -> N
         )
 
 
-def _learn_feeds(
-    graph: UserGraph, data: Variable, fed: Array, table: xr.Dataset
+def _learn_transforms(
+    graph: UserGraph, data: Variable, passed: Array, table: xr.Dataset
 ) -> list[InputTransform]:
-    names, feeds = columns_of(graph, data, list(table.data_vars)), []
-    for name, values in zip(names, fed.reshape(len(fed), -1).T, strict=True):
-        feed = None if data in graph.indexes else as_linear(table[name], values)
-        feeds.append(feed or as_coding(graph, data, table[name], values))
-    return feeds
+    names, transforms = columns_of(graph, data, list(table.data_vars)), []
+    for name, values in zip(names, passed.reshape(len(passed), -1).T, strict=True):
+        transform = None if data in graph.indexes else as_linear(table[name], values)
+        transforms.append(transform or as_coding(graph, data, table[name], values))
+    return transforms

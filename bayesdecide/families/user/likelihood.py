@@ -1,4 +1,4 @@
-"""The distribution of a quantity, as the model's own graph defines it.
+"""The distribution of a numeric outcome, as the model's own graph defines it.
 
 The outcome is rebuilt for one row with an input for each scalar parameter. Its density, mean and
 draws are then PyMC's own graphs, run by NumPy for whole arrays of cases and draws.
@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -17,14 +16,14 @@ from pymc.distributions.distribution import support_point
 from pymc.distributions.moments.means import mean
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import _default_transform
-from pytensor.graph import Apply, graph_replace, rewrite_graph
+from pytensor.graph import Apply, Variable, graph_replace, rewrite_graph
 from pytensor.graph.traversal import ancestors
 
 from ...core.aliases import Floats
 from ...predictive import Distribution
 from .axes import is_random
 from .graph import UserGraph, is_component, size_of
-from .operations import Array, RandomStream, Variable, broadcast_like, class_names
+from .operations import Array, RandomStream, broadcast_like, class_names
 from .program import BatchedFunction, generators
 
 _COUNTS = {"PoissonRV", "NegBinomialRV", "GeometricRV", "HyperGeometricRV", "DiscreteWeibullRV"}
@@ -46,21 +45,23 @@ class OutcomeDistribution(Distribution):
             variable = _for_one_row(graph.model, outcome, stand_ins, (1,))
             self._value = pt.tensor(dtype=variable.dtype, shape=(1,))
             density = pm.logp(variable, self._value)
-            ends = _support(variable)
+            bounds = _support(variable)
             self._graphs = {
                 "draw": [variable],
                 "density": [_rewritten(density, "stabilize")],
-                "centre": [_undrawn(pt.clip(_centre(variable), ends.lower, ends.upper))],
-                "support": [pt.as_tensor(ends.lower), pt.as_tensor(ends.upper)],
+                "centre": [
+                    _without_shape_rvs(pt.clip(_centre(variable), bounds.lower, bounds.upper))
+                ],
+                "support": [pt.as_tensor(bounds.lower), pt.as_tensor(bounds.upper)],
             }
             with suppress(NotImplementedError, pm.exceptions.UndefinedMomentException):
-                self._graphs["mean"] = [_undrawn(mean(variable))]
+                self._graphs["mean"] = [_without_shape_rvs(mean(variable))]
         self._require_closed(graph)
         self.discrete = is_discrete(variable)
-        self.atoms = (False, False) if self.discrete else ends.atoms
-        self._programs: dict[tuple[str, int], Any] = {}
+        self.atoms = (False, False) if self.discrete else bounds.atoms
+        self._functions: dict[tuple[str, int], tuple[BatchedFunction, int]] = {}
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_programs": {}}
 
     def scalars(self, parameters: Sequence[Array]) -> list[Floats]:
@@ -70,19 +71,16 @@ class OutcomeDistribution(Distribution):
     def log_density(self, y: Floats, *parameters: Floats) -> Floats:
         (logs,) = self._run("density", parameters, y)
         logs = broadcast_like(logs, y, *parameters)
-        if self.discrete and (between := y != np.floor(y)).any():
-            return np.where(between, -np.inf, logs)
-        return (
-            logs
-            if logs.flags.c_contiguous and logs.flags.writeable and logs.size > 1
-            else logs.copy()
-        )
+        if self.discrete and (y != np.floor(y)).any():
+            return np.where(y != np.floor(y), -np.inf, logs)
+        is_own_array = logs.flags.c_contiguous and logs.flags.writeable and logs.size > 1
+        return logs if is_own_array else logs.copy()
 
     def draw(self, rng: np.random.Generator, size: int, *parameters: Floats) -> Array:
         try:
-            program, count = self._program("draw", 1)
+            function, count = self._function("draw", 1)
             values = [np.asarray(x).reshape(-1) for x in parameters]
-            (drawn,) = program(*values, *[RandomStream(rng, (size,))] * count)
+            (drawn,) = function(*values, *[RandomStream(rng, (size,))] * count)
         except NotImplementedError as error:
             raise ValueError(
                 f"The outcome {self._name!r} cannot be drawn from. Give a CustomDist dist= or "
@@ -96,7 +94,7 @@ class OutcomeDistribution(Distribution):
     def centre(self, *parameters: Floats) -> Floats:
         return self._full("centre", parameters)
 
-    def support(self, *parameters: Floats) -> tuple[Any, Any]:
+    def support(self, *parameters: Floats) -> tuple[Floats | float, Floats | float]:
         lower, upper = (x.astype(float) for x in self._run("support", parameters))
         return (
             lower.item() if lower.size == 1 else lower,
@@ -109,7 +107,9 @@ class OutcomeDistribution(Distribution):
         if name not in self._graphs:
             tail = (pm.logccdf if upper else pm.logcdf)(self._graphs["draw"][0], self._value)
             self._graphs[name] = [_rewritten(tail, "stabilize")]
-        return self._run(name, parameters, y - (upper and self.discrete))[0]
+        if upper and self.discrete:  # logccdf leaves out the value itself
+            y = y - 1
+        return self._run(name, parameters, y)[0]
 
     def _stand_in(self, graph: UserGraph, parameter: Variable, example: Array) -> Variable:
         """Return a parameter made of new inputs, or of constants if nothing changes it."""
@@ -118,7 +118,9 @@ class OutcomeDistribution(Distribution):
             return pt.constant(example, dtype=parameter.dtype)
         # Weights sum to 1, so that the first follows from the others.
         weights = parameter in _mixture_weights(graph.outcome) and example.size == example.shape[-1]
-        places = list(np.ndindex(example.shape))[int(weights) :]
+        places = list(np.ndindex(example.shape))
+        if weights:
+            places = places[1:]
         self._elements += [(graph.parameters.index(parameter), place) for place in places]
         elements = [pt.scalar(dtype=parameter.dtype) for _ in places]
         self._inputs += elements
@@ -138,14 +140,14 @@ class OutcomeDistribution(Distribution):
                 "its parameters. Pass each to the CustomDist as an argument."
             )
 
-    def _program(self, name: str, batch: int) -> tuple[BatchedFunction, int]:
+    def _function(self, name: str, batch: int) -> tuple[BatchedFunction, int]:
         """Return a program and its number of generators. Threads that race build equal ones."""
-        if (name, batch) not in self._programs:
+        if (name, batch) not in self._functions:
             outputs = self._graphs[name]
             more = [self._value] if name in ("density", "above", "below") else generators(outputs)
-            program = BatchedFunction(outputs, [*self._inputs, *more], batch=batch)
-            self._programs[name, batch] = program, len(more)
-        return self._programs[name, batch]
+            function = BatchedFunction(outputs, [*self._inputs, *more], batch=batch)
+            self._functions[name, batch] = function, len(more)
+        return self._functions[name, batch]
 
     def _run(self, name: str, parameters: Sequence[Floats], *y: Floats) -> list[Array]:
         arrays = [np.asarray(x) for x in (*parameters, *y)]
@@ -154,7 +156,7 @@ class OutcomeDistribution(Distribution):
         arrays = [
             x[(None,) * (batch - x.ndim + (at == len(parameters)))] for at, x in enumerate(arrays)
         ]
-        results = self._program(name, batch)[0](*arrays)
+        results = self._function(name, batch)[0](*arrays)
         return [x.reshape(x.shape[x.ndim - ndim :]) for x in results]
 
     def _full(self, name: str, parameters: Sequence[Floats]) -> Floats:
@@ -199,7 +201,7 @@ def _rewritten(variable: Variable, *rewrites: str) -> Variable:
     return rewrite_graph(variable, ("ShapeOpt", "canonicalize", *rewrites), clone=True)
 
 
-def _undrawn(variable: Variable) -> Variable:
+def _without_shape_rvs(variable: Variable) -> Variable:
     """Remove the random variables that are there only for their shapes."""
     return _rewritten(variable) if any(map(is_random, ancestors([variable]))) else variable
 
@@ -217,7 +219,7 @@ def _is_censored(variable: Variable) -> bool:
 
 
 def is_discrete(variable: Variable) -> bool:
-    """Tell a distribution on the integers."""
+    """Return whether a distribution is on the integers."""
     if _is_censored(variable):  # a limit that is a float makes floats of the counts
         return is_discrete(variable.owner.inputs[0])
     return not variable.dtype.startswith("float")
@@ -235,15 +237,15 @@ def _centre(variable: Variable) -> Variable:
 class _SupportBounds:
     """The limits of a distribution, as numbers or as variables, and whether each has mass."""
 
-    lower: Any = -np.inf
-    upper: Any = np.inf
+    lower: Variable | float = -np.inf
+    upper: Variable | float = np.inf
     atoms: tuple[bool, bool] = (False, False)
 
 
 def _support(variable: Variable) -> _SupportBounds:
     node, names = variable.owner, class_names(variable.owner.op)
     if _is_censored(variable):
-        base, (lower, upper) = _support(node.inputs[0]), map(_number, node.inputs[1:])
+        base, (lower, upper) = _support(node.inputs[0]), map(_constant_if_fixed, node.inputs[1:])
         low, high = (not (isinstance(x, float) and np.isinf(x)) for x in (lower, upper))
         atoms = (low or base.atoms[0], high or base.atoms[1])
         return _SupportBounds(lower if low else base.lower, upper if high else base.upper, atoms)
@@ -255,7 +257,9 @@ def _support(variable: Variable) -> _SupportBounds:
     if _is_mixture(variable):
         return _of_mixture([_support(component) for component in node.inputs[2:]], variable.ndim)
     if "DiracDeltaRV" in names:
-        return _SupportBounds(_number(node.inputs[-1]), _number(node.inputs[-1]), (True, True))
+        return _SupportBounds(
+            _constant_if_fixed(node.inputs[-1]), _constant_if_fixed(node.inputs[-1]), (True, True)
+        )
     if names & _TRIALS:
         return _SupportBounds(0.0, node.op.dist_params(node)[0])
     if names & _COUNTS:
@@ -266,7 +270,7 @@ def _support(variable: Variable) -> _SupportBounds:
 
 
 def narrows_support(model: pm.Model, variable: Variable) -> bool:
-    """Tell a free variable whose transform, such as an order, is not its default."""
+    """Return whether a free variable has a transform, such as an order, beyond its default."""
     transform = model.rvs_to_transforms[variable]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -277,7 +281,8 @@ def narrows_support(model: pm.Model, variable: Variable) -> bool:
 def _of_transform(variable: Variable) -> _SupportBounds:
     """The sampler's default transform maps the whole line onto the support."""
     transform = _default_transform(variable.owner.op, variable)
-    if "IntervalTransform" in (names := class_names(transform)):
+    names = class_names(transform)
+    if "IntervalTransform" in names:
         lower, upper = transform.args_fn(*variable.owner.inputs)
         return _SupportBounds(
             -np.inf if lower is None else lower, np.inf if upper is None else upper
@@ -287,13 +292,14 @@ def _of_transform(variable: Variable) -> _SupportBounds:
         "LogOddsTransform": _SupportBounds(0.0, 1.0),
         "CircularTransform": _SupportBounds(-np.pi, np.pi),
     }
-    return next((ends for name, ends in known.items() if name in names), _SupportBounds())
+    return next((bounds for name, bounds in known.items() if name in names), _SupportBounds())
 
 
 def _of_mixture(parts: list[_SupportBounds], ndim: int) -> _SupportBounds:
-    ends, atoms = [], []
+    """Return the outermost limits of some components."""
+    bounds, atoms = [], []
     for side, (extreme, pairwise) in enumerate([(pt.min, pt.minimum), (pt.max, pt.maximum)]):
-        limits = [_number((part.lower, part.upper)[side]) for part in parts]
+        limits = [_constant_if_fixed((part.lower, part.upper)[side]) for part in parts]
         if all(isinstance(limit, float) for limit in limits):
             end = (min, max)[side](limits)
             atom = any(p.atoms[side] and x == end for p, x in zip(parts, limits, strict=True))
@@ -302,12 +308,12 @@ def _of_mixture(parts: list[_SupportBounds], ndim: int) -> _SupportBounds:
             for other in others:
                 end = pairwise(end, other)
             atom = all(part.atoms[side] for part in parts)
-        ends.append(end)
+        bounds.append(end)
         atoms.append(atom)
-    return _SupportBounds(ends[0], ends[1], (atoms[0], atoms[1]))
+    return _SupportBounds(bounds[0], bounds[1], (atoms[0], atoms[1]))
 
 
-def _number(limit: Any) -> Any:
+def _constant_if_fixed(limit: Variable | float) -> Variable | float:
     """Return a limit as a float, if it is always the same."""
     if isinstance(limit, float):
         return limit

@@ -8,8 +8,9 @@ from functools import cache
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.graph import Op, Variable
 
-from .operations import Variable, class_names, scalar_kind
+from .operations import class_names, scalar_kind
 
 _MOVES = {"ViewOp", "DimShuffle", "Subtensor", "AdvancedSubtensor"}
 
@@ -51,7 +52,7 @@ def _plain(p: Variable) -> tuple[Variable, Variable]:
     return pt.log(p.astype("float64")), pt.log1p(-p.astype("float64"))
 
 
-def _each(op: Variable, inputs: list[tuple[Variable, ...]]) -> tuple[Variable, Variable]:
+def _each(op: Op, inputs: list[tuple[Variable, ...]]) -> tuple[Variable, Variable]:
     return op(*inputs[0]), op(*inputs[1])
 
 
@@ -66,7 +67,7 @@ def _parents(variable: Variable) -> list[Variable]:
 
 
 def _log_difference(high: tuple[Variable, Variable], low: tuple[Variable, Variable]) -> Variable:
-    """Subtract on the side of one half where the two are not rounded."""
+    """Return log(high - low), from the complements if the two are above one half."""
     larger = pt.where(low[0] < low[1], high[0], low[1])
     smaller = pt.where(low[0] < low[1], low[0], high[1])
     return pt.where(pt.isinf(larger), larger, larger + pt.log1mexp(smaller - larger))

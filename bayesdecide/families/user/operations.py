@@ -13,16 +13,15 @@ from typing import Any
 
 import numpy as np
 import pytensor
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike
+from pytensor.graph import Apply, Op, Variable
 from scipy import special
 
 from ...core.errors import plain
 from ...inference.graphs import NUMPY_MODE
 
-type Node = Any  # a pytensor Apply
-type Variable = Any  # a pytensor Variable
-type Array = NDArray[Any]
-type Operation = Callable[..., Any]
+type Array = np.ndarray
+type Operation = Callable[..., Any]  # of a node's inputs; gives its output, or a list of several
 
 UNCHANGED = {"ViewOp", "SpecifyShape", "DeepCopyOp", "ScalarFromTensor", "TensorFromScalar"}
 _ALL = slice(None)
@@ -30,15 +29,18 @@ _ALL = slice(None)
 
 @dataclass(frozen=True)
 class RandomStream:
-    """The value of a random generator. A variable's axes in `single` are drawn with length 1."""
+    """What a graph's random generator holds here: a NumPy one, and the batch shape to draw.
+
+    The variable's axes in `single` are drawn with length 1.
+    """
 
     rng: np.random.Generator
     batch: tuple[int, ...]
     single: tuple[int, ...] = ()
 
 
-def class_names(op: Any) -> set[str]:
-    """Return the names of an operation's class and of its bases."""
+def class_names(op: object) -> set[str]:
+    """Return the names of an object's class and of its bases."""
     return {base.__name__ for base in type(op).__mro__}
 
 
@@ -49,12 +51,12 @@ def scalar_kind(variable: Variable) -> str | None:
     return type(variable.owner.op.scalar_op).__name__
 
 
-def is_product(op: Any) -> bool:
-    """Tell a product of matrices."""
+def is_product(op: Op) -> bool:
+    """Return whether an operation is a matrix product."""
     return "Dot" in class_names(getattr(op, "core_op", op))
 
 
-def index_entries(op: Any, indices: Sequence[Any]) -> list[Any]:
+def index_entries(op: Op, indices: Sequence[Any]) -> list[Any]:
     """Arrange the index inputs of an indexing operation as they stood between the brackets."""
 
     def entry(place: Any) -> Any:
@@ -65,7 +67,7 @@ def index_entries(op: Any, indices: Sequence[Any]) -> list[Any]:
     return [entry(place) for place in op.idx_list]
 
 
-def numpy_function(node: Node, batch: int) -> Operation:
+def numpy_function(node: Apply, batch: int) -> Operation:
     """Return the function of a node's inputs, for arrays with `batch` more axes."""
     names = class_names(node.op)
     if "Elemwise" in names and len(node.outputs) == 1:
@@ -80,8 +82,8 @@ def numpy_function(node: Node, batch: int) -> Operation:
     return _OneAtATime(node, batch)
 
 
-def as_integers(values: Array, dtype: Any = np.int64) -> Array:
-    """Return values as integers or booleans. Inputs come as floats, so that none is truncated."""
+def as_integers(values: Array, dtype: DTypeLike = np.int64) -> Array:
+    """Return values as integers or booleans, or raise if that would change them."""
     if values.dtype.kind != "f":
         return values
     converted = values.astype(dtype)
@@ -94,7 +96,7 @@ def as_integers(values: Array, dtype: Any = np.int64) -> Array:
     return converted
 
 
-def broadcast_like(values: Array, *others: Any) -> Array:
+def broadcast_like(values: Array, *others: ArrayLike) -> Array:
     """Broadcast values against some others, without a copy."""
     shape = np.broadcast(values, *others).shape
     return values if shape == values.shape else np.broadcast_to(values, shape)
@@ -126,14 +128,14 @@ _FUNCTIONS: dict[str, Operation] = {
 }
 
 
-def ufunc_of(node: Node) -> Operation | None:
+def ufunc_of(node: Apply) -> Operation | None:
     """Return the NumPy or SciPy function that PyTensor names for an elementwise node."""
     name = (getattr(getattr(node.op, "scalar_op", None), "nfunc_spec", None) or [""])[0]
     library = special if name.startswith("scipy") else np
     return getattr(library, name.rpartition(".")[2], None)
 
 
-def _elementwise(node: Node) -> Operation:
+def _elementwise(node: Apply) -> Operation:
     name, dtype = scalar_kind(node.outputs[0]), np.dtype(node.outputs[0].dtype)
     if name == "Switch":
         logical = not node.inputs[0].dtype.startswith("float")
@@ -145,19 +147,19 @@ def _elementwise(node: Node) -> Operation:
     function = _FUNCTIONS.get(name or "") or ufunc_of(node)
     function = function or np.vectorize(node.op.scalar_op.impl, otypes=[dtype])
     if name in ("Invert", "AND", "OR", "XOR") or (name == "Add" and dtype.kind == "b"):
-        return lambda *xs, out=None: _folded(
+        return lambda *xs, out=None: _apply_reusing(
             function, [as_integers(x, dtype.name) for x in xs], None
         )
     wide = {"f": np.float64, "b": None}.get(dtype.kind, np.int64)
 
     def apply(*xs: Array, out: Array | None = None) -> Array:
         widened = [x if x.dtype.kind == "f" or not wide else x.astype(wide, copy=False) for x in xs]
-        return _folded(function, widened, out)
+        return _apply_reusing(function, widened, out)
 
     return apply
 
 
-def _folded(function: Operation, xs: list[Array], out: Array | None) -> Array:
+def _apply_reusing(function: Operation, xs: list[Array], out: Array | None) -> Array:
     """Apply a function, reusing `out` if it fits. A long sum or product starts small."""
     if not isinstance(function, np.ufunc):
         return function(*xs)
@@ -172,7 +174,7 @@ def _folded(function: Operation, xs: list[Array], out: Array | None) -> Array:
 
 
 def _fixed(values: Array, batch: int) -> Array | None:
-    """Return values without their batch axes, unless they vary along those."""
+    """Return values without their batch axes, or None if they vary along those."""
     own = values.shape[: values.ndim - batch]
     return values.reshape(own) if set(values.shape[len(own) :]) <= {1} else None
 
@@ -181,7 +183,7 @@ def _batch_shape(arrays: Sequence[Array], batch: int) -> tuple[int, ...]:
     return np.broadcast_shapes((1,) * batch, *(x.shape[x.ndim - batch :] for x in arrays))
 
 
-def _in_common(arrays: Sequence[Array], batch: int) -> list[Array]:
+def _broadcast_batches(arrays: Sequence[Array], batch: int) -> list[Array]:
     shape = _batch_shape(arrays, batch)
     return [np.broadcast_to(x, x.shape[: x.ndim - batch] + shape) for x in arrays]
 
@@ -190,14 +192,14 @@ def _lengths(values: Sequence[Array]) -> list[int]:
     return [int(length) for x in values for length in x.ravel()]
 
 
-def _shuffle(node: Node, batch: int, x: Array) -> Array:
+def _shuffle(node: Apply, batch: int, x: Array) -> Array:
     order, own = node.op.new_order, x.ndim - batch
     dropped = [axis for axis in range(own) if axis not in order]
     moved = x.transpose(*dropped, *(axis for axis in order if axis != "x"), *range(own, x.ndim))
     return moved.reshape([1 if axis == "x" else x.shape[axis] for axis in order] + [*x.shape[own:]])
 
 
-def _reduce(node: Node, batch: int, x: Array) -> Array:
+def _reduce(node: Apply, batch: int, x: Array) -> Array:
     axes = tuple(range(x.ndim - batch) if node.op.axis is None else node.op.axis)
     function = ufunc_of(node)
     if not isinstance(function, np.ufunc):
@@ -207,7 +209,7 @@ def _reduce(node: Node, batch: int, x: Array) -> Array:
     )
 
 
-def _product(node: Node, batch: int, a: Array, b: Array) -> Array:
+def _product(node: Apply, batch: int, a: Array, b: Array) -> Array:
     own = node.outputs[0].ndim
     if node.outputs[0].dtype.startswith("float"):
         a, b = a.astype(float, copy=False), b.astype(float, copy=False)
@@ -219,14 +221,15 @@ def _product(node: Node, batch: int, a: Array, b: Array) -> Array:
     return np.einsum(f"{lead}ik...,{lead}kj...->{lead}ij...", a, b)
 
 
-def _fixed_index(node: Node, batch: int, indices: Sequence[Array]) -> tuple[Any, ...] | None:
+def _fixed_index(node: Apply, batch: int, indices: Sequence[Array]) -> tuple[Any, ...] | None:
     fixed = [_fixed(as_integers(index), batch) for index in indices]
     if any(index is None for index in fixed):
         return None
     return tuple(index_entries(node.op, [np.asarray(index)[()] for index in fixed]))
 
 
-def _index(node: Node, batch: int, x: Array, *indices: Array) -> Array:
+def _index(node: Apply, batch: int, x: Array, *indices: Array) -> Array:
+    """Index an array, by indices that may differ across the batch."""
     if (fixed := _fixed_index(node, batch, indices)) is not None:
         return x[fixed]
     entries = index_entries(node.op, [as_integers(index) for index in indices])
@@ -249,11 +252,11 @@ def _index(node: Node, batch: int, x: Array, *indices: Array) -> Array:
     return picked.transpose(*order, *range(len(order), picked.ndim))
 
 
-def _assign(node: Node, batch: int, x: Array, y: Array, *indices: Array) -> Array:
+def _assign(node: Apply, batch: int, x: Array, y: Array, *indices: Array) -> Array:
     fixed = _fixed_index(node, batch, indices)
     if fixed is None or getattr(node.op, "ignore_duplicates", False):
         return _OneAtATime(node, batch)(x, y, *indices)
-    changed = np.array(_in_common([x, y], batch)[0], dtype=np.result_type(x, y))
+    changed = np.array(_broadcast_batches([x, y], batch)[0], dtype=np.result_type(x, y))
     if node.op.set_instead_of_inc:
         changed[fixed] = y
     else:
@@ -261,7 +264,7 @@ def _assign(node: Node, batch: int, x: Array, y: Array, *indices: Array) -> Arra
     return changed
 
 
-def _checked(node: Node, batch: int, x: Array, *conditions: Array) -> Array:
+def _checked(node: Apply, batch: int, x: Array, *conditions: Array) -> Array:
     """A failed check spoils only its own element of the batch."""
     holds = reduce(np.logical_and, conditions, np.array(True))
     spoilt = -np.inf if getattr(node.op, "can_be_replaced_by_ninf", False) else np.nan
@@ -269,8 +272,8 @@ def _checked(node: Node, batch: int, x: Array, *conditions: Array) -> Array:
 
 
 def _random(
-    node: Node, batch: int, noise: RandomStream, size: Any, *parameters: Array
-) -> list[Any]:
+    node: Apply, batch: int, stream: RandomStream, size: Array | None, *parameters: Array
+) -> list[RandomStream | Array]:
     """Draw with the batch axes in front, where the generator's function expects them."""
     last, first = range(-batch, 0), range(batch)
     values = [
@@ -280,27 +283,27 @@ def _random(
     own = node.outputs[1].ndim - node.op.ndim_supp
     shapes = [x.shape[batch : batch + own] for x in values]
     lengths = np.broadcast_shapes(*shapes) if size is None else _lengths([size])
-    shape = (*noise.batch, *(1 if at in noise.single else n for at, n in enumerate(lengths)))
-    return [noise, np.moveaxis(node.op.rng_fn(noise.rng, *values, shape), first, last)]
+    shape = (*stream.batch, *(1 if at in stream.single else n for at, n in enumerate(lengths)))
+    return [stream, np.moveaxis(node.op.rng_fn(stream.rng, *values, shape), first, last)]
 
 
-def _unbatched(values: Any, batch: int) -> Array:
+def _unbatched(values: ArrayLike, batch: int) -> Array:
     return np.asarray(values)[(..., *[None] * batch)]
 
 
-def _reshape(node: Node, batch: int, x: Array, shape: Array) -> Array:
+def _reshape(node: Apply, batch: int, x: Array, shape: Array) -> Array:
     return x.reshape(*_lengths([shape]), *x.shape[x.ndim - batch :])
 
 
-def _fill(node: Node, batch: int, x: Array, *shape: Array) -> Array:
+def _fill(node: Apply, batch: int, x: Array, *shape: Array) -> Array:
     return np.broadcast_to(x, (*_lengths(shape), *x.shape[x.ndim - batch :]))
 
 
-def _vector(node: Node, batch: int, *xs: Array) -> Array:
-    return np.stack(_in_common(xs, batch)) if xs else _unbatched(np.zeros(0, int), batch)
+def _vector(node: Apply, batch: int, *xs: Array) -> Array:
+    return np.stack(_broadcast_batches(xs, batch)) if xs else _unbatched(np.zeros(0, int), batch)
 
 
-def _cumulate(node: Node, batch: int, x: Array) -> Array:
+def _cumulate(node: Apply, batch: int, x: Array) -> Array:
     return (np.cumsum if node.op.mode == "add" else np.cumprod)(x, axis=node.op.axis)
 
 
@@ -317,16 +320,18 @@ _RULES: dict[str, Operation] = {
     "Alloc": _fill,
     "MakeVector": _vector,
     "CumOp": _cumulate,
-    "Join": lambda node, batch, *xs: np.concatenate(_in_common(xs, batch), axis=node.op.axis),
+    "Join": lambda node, batch, *xs: np.concatenate(
+        _broadcast_batches(xs, batch), axis=node.op.axis
+    ),
     "Shape": lambda node, batch, x: _unbatched(np.array(x.shape[: x.ndim - batch], int), batch),
     "Shape_i": lambda node, batch, x: _unbatched(x.shape[node.op.i], batch),
 }
 
 
 class _OneAtATime:
-    """Any other operation, as PyTensor runs it."""
+    """Any other operation, as PyTensor runs it, in a loop over the batch."""
 
-    def __init__(self, node: Node, batch: int) -> None:
+    def __init__(self, node: Apply, batch: int) -> None:
         self.node, self.batch = node, batch
         self._lock = threading.Lock()
         self._compiled: Operation | None = None

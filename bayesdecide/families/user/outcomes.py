@@ -3,11 +3,11 @@
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pymc as pm
 import xarray as xr
+from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 from scipy.optimize import brentq
 
@@ -16,30 +16,30 @@ from ...core.errors import listing
 from ...fit.columns import factorize
 from ...fit.training import Training, target_values
 from ...predictive import Distribution
-from .feeds import coding_of, line_between
 from .graph import CENSORING, UserGraph, column_name, has_states, observed_values
 from .inputs import target_as_input
 from .likelihood import is_discrete
-from .operations import Array, Variable, class_names
+from .operations import Array, class_names
 from .program import BatchedFunction
+from .transforms import coding_of, line_between
 
 _FEW = 10  # fewer values may share a limit, or lie on a curve, by chance
 
 
 @dataclass(frozen=True)
 class Units:
-    """The model observes ``slope * y + shift``, or with an `offset` that of ``log(y + offset)``."""
+    """The model observes ``slope * y + shift``. With an `offset`, y is ``log(y + offset)``."""
 
     slope: float = 1.0
     shift: float = 0.0
     offset: float | None = None
 
-    def forward(self, y: Any) -> Floats:
+    def forward(self, y: Floats) -> Floats:
         with np.errstate(all="ignore"):
             return self.slope * (y if self.offset is None else np.log(y + self.offset)) + self.shift
 
-    def backward(self, observed: Any) -> Floats:
-        line = (observed - self.shift) / self.slope
+    def backward(self, observed: Floats | float) -> Floats:
+        line = np.subtract(observed, self.shift) / self.slope
         with np.errstate(over="ignore"):
             return line if self.offset is None else np.exp(line) - self.offset
 
@@ -63,9 +63,9 @@ class Rescaled(Distribution):
                 observed, jacobian = np.where(there, end, observed), np.where(there, 0, jacobian)
         with np.errstate(invalid="ignore"):
             logs = self.base.log_density(observed, *parameters) + jacobian
-        return (
-            logs if self.units.offset is None else np.where(y > -self.units.offset, logs, -np.inf)
-        )
+        if self.units.offset is None:
+            return logs
+        return np.where(y > -self.units.offset, logs, -np.inf)
 
     def draw(self, rng: np.random.Generator, size: int, *parameters: Floats) -> Floats:
         return self.units.backward(self.base.draw(rng, size, *parameters))
@@ -77,12 +77,12 @@ class Rescaled(Distribution):
     def centre(self, *parameters: Floats) -> Floats:
         return self.units.backward(self.base.centre(*parameters))
 
-    def support(self, *parameters: Floats) -> tuple[Any, Any]:
+    def support(self, *parameters: Floats) -> tuple[Floats | float, Floats | float]:
         lower, upper = map(self.units.backward, self.base.support(*parameters))
         return (lower, upper) if self.units.slope > 0 else (upper, lower)
 
 
-def find_outcome(model: Any, target: Hashable | None, table: xr.Dataset | None) -> Variable:
+def find_outcome(model: pm.Model, target: Hashable | None, table: xr.Dataset | None) -> Variable:
     """Return the only observed variable, or the one that has the target's name or its values."""
     if not isinstance(model, pm.Model):
         raise ValueError(f"Expected a pymc.Model, but got a {type(model).__name__}.")
@@ -91,12 +91,14 @@ def find_outcome(model: Any, target: Hashable | None, table: xr.Dataset | None) 
             "A model written with pymc.dims cannot predict new rows. Write it with PyMC's "
             "ordinary distributions, or call sample(model) and pass each action's loss to choose."
         )
-    if imputed := [v.name[:-11] for v in model.free_RVs if v.name.endswith("_unobserved")]:
+    if imputed := [
+        v.name.removesuffix("_unobserved") for v in model.free_RVs if v.name.endswith("_unobserved")
+    ]:
         every = [v for v in model.observed_RVs if v.name.removesuffix("_observed") not in imputed]
         if not every or target in imputed:
             raise ValueError(
-                f"PyMC imputes the gaps in {listing(imputed)}, so the model is no longer one of "
-                "rows. Drop the rows with no outcome, which teach it nothing, and predict them."
+                f"PyMC imputes the missing values of {listing(imputed)}, so rows cannot be "
+                "predicted one at a time. Drop the rows with no outcome, and predict them later."
             )
     else:
         every = model.observed_RVs
@@ -114,6 +116,7 @@ def find_outcome(model: Any, target: Hashable | None, table: xr.Dataset | None) 
 
 
 def _holds(model: pm.Model, variable: Variable, table: xr.Dataset, target: Hashable) -> bool:
+    """Return whether an observed variable holds the target, in any codes or units."""
     with suppress(ValueError):
         observed = observed_values(model, variable)
         if observed.shape != table[target].shape:
@@ -125,7 +128,7 @@ def _holds(model: pm.Model, variable: Variable, table: xr.Dataset, target: Hasha
     return False
 
 
-def find_states(graph: UserGraph, training: Training) -> list[Any]:
+def find_states(graph: UserGraph, training: Training) -> list[Hashable]:
     """Return the target's labels in the order of the codes that the model gave them."""
     training.with_states().outcome()
     labels, codes = coding_of(training.table[training.target], graph.observed)
@@ -169,13 +172,13 @@ def find_units(outcome: Variable, observed: Array, training: Training) -> Units:
 
 
 def _log_offset(y: Floats, observed: Array) -> list[float]:
-    """Return any c for which three of the rows lie on a line in log(y + c). Others must test it."""
+    """Return any c for which three of the rows lie on a line in log(y + c), as a candidate."""
     distinct, first = np.unique(y, return_index=True)
     rows = first[[0, len(first) // 2, -1]]
     (low, middle, high), (start, between, end) = y[rows], observed[rows]
 
-    def miss(log_gap: float) -> float:
-        near, far = np.log1p(np.array([middle - low, high - low]) / np.exp(log_gap))
+    def miss(log_distance: float) -> float:
+        near, far = np.log1p(np.array([middle - low, high - low]) / np.exp(log_distance))
         return near * (end - start) - far * (between - start)
 
     bracket = np.log(high - low) + np.array([-30, 5])
@@ -185,7 +188,7 @@ def _log_offset(y: Floats, observed: Array) -> list[float]:
 
 
 def require_labelled(training: Training) -> None:
-    """Raise if the target has gaps, before PyMC takes them for parameters."""
+    """Raise if the target has missing values, before PyMC takes them for parameters."""
     column = training.table[training.target]
     if column.dtype.kind == "f":
         target_values(training.table, training.target)
@@ -194,7 +197,7 @@ def require_labelled(training: Training) -> None:
 
 
 def require_no_leak(graph: UserGraph) -> None:
-    """Raise for an input that is the outcome, or a limit that is one only where it censored."""
+    """Raise if an input is the outcome itself, or if a censoring limit gives the outcome away."""
     observed_from = set(ancestors([graph.model.rvs_to_values[graph.outcome]]))
     for data in graph.rows:
         if data in observed_from and np.array_equal(graph.value(data), graph.observed):

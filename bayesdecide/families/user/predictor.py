@@ -1,10 +1,10 @@
 """Predicting with a user's PyMC model: its own graph, run on each row alone for all draws."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 import xarray as xr
+from pytensor.graph import Variable
 
 from ...core.aliases import Floats
 from ...core.errors import listing
@@ -16,7 +16,7 @@ from .inputs import EncodedCases, InputEncoder
 from .likelihood import OutcomeDistribution
 from .log_probabilities import log_pair
 from .new_groups import NewGroups, by_case
-from .operations import Array, Variable
+from .operations import Array
 from .program import BatchedFunction
 
 type Evaluator = Callable[[slice], list[Array]]
@@ -36,7 +36,7 @@ class OutcomeParameters:
             for variable, draws in zip(free, flat_draws(graph.model, posterior, free), strict=True)
         }
         self._groups = NewGroups(graph, inputs, self._fixed, self.draws, seed)
-        self._programs: dict[Any, BatchedFunction] = {}
+        self._functions: dict[Hashable, BatchedFunction] = {}
 
     def of(self, cases: EncodedCases, outputs: Sequence[Variable]) -> Evaluator:
         """Return the function that gives some variables for a slice of the cases."""
@@ -46,12 +46,12 @@ class OutcomeParameters:
         def evaluate(rows: slice) -> list[Array]:
             values = [by_case(cases.arrays[data][rows]) for data in self.graph.rows]
             try:
-                if key not in self._programs:
-                    self._programs[key] = BatchedFunction(
+                if key not in self._functions:
+                    self._functions[key] = BatchedFunction(
                         outputs, self.graph.rows + picks, self._fixed
                     )
                 picked = [self._groups.picked(pick, cases, rows) for pick in picks]
-                return self._programs[key](*values, *picked)
+                return self._functions[key](*values, *picked)
             except IndexError as error:
                 raise ValueError(
                     f"Some row makes the model index past the end of an array ({error}). Keep its "
@@ -63,9 +63,9 @@ class OutcomeParameters:
     def in_training(self, rows: Array, changed: dict[Variable, Array] | None = None) -> list[Array]:
         """Return the parameters of some training rows, from the model's own inputs."""
         arrays = {v: self.graph.value(v) for v in self.graph.rows} | (changed or {})
-        program = BatchedFunction(self.graph.parameters, self.graph.rows, self._fixed)
+        function = BatchedFunction(self.graph.parameters, self.graph.rows, self._fixed)
         try:
-            values = program(*(by_case(x[rows]) for x in arrays.values()))
+            values = function(*(by_case(x[rows]) for x in arrays.values()))
         except (ValueError, IndexError) as error:
             raise ValueError(ROWS_APART.format(f"it fails on one row ({error})")) from error
         over_rows = {variable for variable, _ in self.graph.trace.roots}
@@ -88,10 +88,10 @@ class StatePredictor:
 
     def __call__(self, table: xr.Dataset, layout: xr.DataArray) -> Predictive:
         cases = self.inputs.read(table)
-        chances = self.parameters.of(cases, self.graph.parameters)
+        evaluate = self.parameters.of(cases, self.graph.parameters)
 
         def probabilities(rows: slice) -> Floats:
-            block = self.block(chances(rows), rows.stop - rows.start, layout["state"].values)
+            block = self.block(evaluate(rows), rows.stop - rows.start, layout["state"].values)
             return require_probabilities(block, rows, layout)
 
         def logs(rows: slice) -> Floats:
@@ -106,7 +106,7 @@ class StatePredictor:
             layout=layout, probabilities=probabilities, exact_logs=logs, unfamiliar=cases.unfamiliar
         )
 
-    def block(self, values: list[Array], count: int, states: Sequence[Any] | Array) -> Floats:
+    def block(self, values: list[Array], count: int, states: Sequence[Hashable] | Array) -> Floats:
         """Arrange probabilities, or their logarithms, as a new (case, state, draw) array."""
         block = np.empty((count, len(states), self.parameters.draws))
         by_state = [x.reshape(-1, *x.shape[-2:]).swapaxes(0, 1) for x in values]
@@ -125,9 +125,11 @@ class StatePredictor:
         return block
 
     def _log_graphs(self, new_groups: bool) -> Sequence[Variable]:
-        """New groups take the place of picks, which must then stay as they are."""
+        """Return the graphs of the log probabilities."""
         if new_groups not in self._logs:
-            kept = self.graph.model.free_RVs + self.graph.picks * new_groups
+            kept = list(self.graph.model.free_RVs)
+            if new_groups:  # their values are put in place of the picks, which must stay
+                kept += self.graph.picks
             pair = log_pair(self.graph.parameters[0], kept)
             self._logs[new_groups] = pair if self.graph.binary else pair[:1]
         return self._logs[new_groups]

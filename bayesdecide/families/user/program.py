@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import ancestors, toposort
 
 from .operations import (
     Array,
-    Node,
     Operation,
-    Variable,
     class_names,
     numpy_function,
     scalar_kind,
@@ -22,11 +22,13 @@ from .operations import (
 
 @dataclass(frozen=True)
 class _Instruction:
+    """One node's function. The numbers are positions in the list of all values."""
+
     function: Operation
     inputs: list[int]
     outputs: list[int | None]
     spare: int | None  # an input whose memory may take the result
-    spent: list[int]
+    spent: list[int]  # inputs that no later step needs
 
 
 class BatchedFunction:
@@ -47,7 +49,7 @@ class BatchedFunction:
         given = {*inputs, *known}
         used = list(ancestors(outputs, blockers=given))
         known |= {v: _constant(v, batch) for v in used if v.owner is None and v not in given}
-        pending = []
+        pending = []  # the nodes that depend on the inputs; the others are evaluated here
         for node in toposort(outputs, blockers=given):
             function = _function(node, batch)
             if all(variable in known for variable in node.inputs):
@@ -99,22 +101,22 @@ def generators(outputs: Sequence[Variable], blockers: Sequence[Variable] = ()) -
 
 
 def is_generator(variable: Variable) -> bool:
-    """Tell a variable that stands for a random generator."""
+    """Return whether a variable stands for a random generator."""
     return "RandomType" in class_names(variable.type)
 
 
-def batched(values: Any, batch: int = 2) -> Array:
+def batched(values: ArrayLike, batch: int = 2) -> Array:
     """Give batch axes to a value that is the same for the whole batch."""
     array = np.asarray(values)
     return (array.astype(float) if array.dtype.kind == "f" else array)[(..., *[None] * batch)]
 
 
-def _constant(variable: Variable, batch: int) -> Any:
+def _constant(variable: Variable, batch: int) -> object:
     value = variable.get_value() if hasattr(variable, "get_value") else variable.data
     return batched(value, batch) if isinstance(value, np.ndarray | np.generic) else value
 
 
-def _function(node: Node, batch: int) -> Operation:
+def _function(node: Apply, batch: int) -> Operation:
     if "OpFromGraph" not in class_names(node.op):
         return numpy_function(node, batch)
     if "TruncatedRV" in class_names(node.op) and any(
@@ -127,12 +129,12 @@ def _function(node: Node, batch: int) -> Operation:
     return inner if len(node.outputs) > 1 else lambda *values: inner(*values)[0]
 
 
-def _listed(result: Any, outputs: Sequence[Any]) -> list[Any]:
+def _listed(result: Any, outputs: Sequence[object]) -> list[Any]:
     return result if len(outputs) > 1 else [result]
 
 
-def _is_arithmetic(node: Node) -> bool:
-    """Tell a node that gives a new array of floats, and can write it over an input."""
+def _is_arithmetic(node: Apply) -> bool:
+    """Return whether a node gives a new array of floats, and can write it over an input."""
     output = node.outputs[0]
     return (
         scalar_kind(output) is not None

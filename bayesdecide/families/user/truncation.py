@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.graph import Apply
 
 from ...core.aliases import Floats
-from .operations import Array, Node, RandomStream
+from .operations import Array, RandomStream
 from .program import BatchedFunction, is_generator
 
 _ROUNDS = 8
@@ -21,7 +22,7 @@ _HALVINGS = 60
 class TruncatedDraws:
     """The operation of a truncated variable: some rounds of rejection, then bisection."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Apply) -> None:
         op = node.op.base_rv_op
         original = op.make_node(*node.inputs[:-2])
         own = op.dist_params(original)
@@ -39,28 +40,29 @@ class TruncatedDraws:
         tails = [pm.logcdf(base, value), pm.logccdf(base, value)]
         self._tails = BatchedFunction(tails, [*parameters, value], batch=1)
 
-    def __call__(self, *values: Any) -> list[Any]:
-        noise = next(x for x in values if isinstance(x, RandomStream))
-        shape = (*values[self._size].ravel(), *noise.batch)
+    def __call__(self, *values: Any) -> list[Array | RandomStream]:
+        stream = next(x for x in values if isinstance(x, RandomStream))
+        shape = (*values[self._size].ravel(), *stream.batch)
         given = [*(values[at] for at in self._places), *values[-2:]]
         *parameters, lower, upper = (np.broadcast_to(x, shape).ravel() for x in given)
         drawn, pending = np.empty(len(lower)), np.arange(len(lower))
         for _ in range(_ROUNDS):
-            tries = RandomStream(noise.rng, (len(pending), len(drawn) // len(pending)))
+            tries = RandomStream(stream.rng, (len(pending), len(drawn) // len(pending)))
             (x,) = self._draw(*(p[pending, None] for p in parameters), *[tries] * self._generators)
             inside = (x >= lower[pending, None]) & (x <= upper[pending, None])
             drawn[pending] = x[np.arange(len(x)), inside.argmax(axis=1)]
-            if not len(pending := pending[~inside.any(axis=1)]):
+            pending = pending[~inside.any(axis=1)]
+            if not len(pending):
                 break
         else:
-            chances, own = noise.rng.random(len(pending)), [p[pending] for p in parameters]
+            uniforms, own = stream.rng.random(len(pending)), [p[pending] for p in parameters]
             drawn[pending] = self._quantiles(
-                chances, own, lower[pending] * 1.0, upper[pending] * 1.0
+                uniforms, own, lower[pending] * 1.0, upper[pending] * 1.0
             )
-        return [drawn.reshape(shape), *[noise] * (self._outputs - 1)]
+        return [drawn.reshape(shape), *[stream] * (self._outputs - 1)]
 
     def _quantiles(
-        self, chances: Floats, parameters: Sequence[Array], lower: Floats, upper: Floats
+        self, uniforms: Floats, parameters: Sequence[Array], lower: Floats, upper: Floats
     ) -> Floats:
         """Solve on the scale of log odds, which keeps both tails exact."""
 
@@ -69,18 +71,19 @@ class TruncatedDraws:
             ends = np.where([x < 0, x > 0], -np.inf, 0)
             return np.where(np.isinf(x), ends, np.broadcast_arrays(*self._tails(*parameters, x)))
 
-        lower = lower - self._discrete
-        mixed = np.logaddexp(np.log1p(-chances) + tails(lower), np.log(chances) + tails(upper))
+        if self._discrete:
+            lower = lower - 1
+        mixed = np.logaddexp(np.log1p(-uniforms) + tails(lower), np.log(uniforms) + tails(upper))
 
         def reached(x: Floats) -> Array:
             return np.subtract(*tails(x)) >= mixed[0] - mixed[1]
 
+        # Widen a bracket until it holds the quantile, and then bisect it.
         start, width = np.where(np.isinf(lower), upper, lower), np.ones(len(lower))
         for _ in range(_HALVINGS):
             low, high = np.maximum(lower, start - width), np.minimum(upper, start + width)
-            if not (
-                narrow := (reached(low) & (low > lower)) | (~reached(high) & (high < upper))
-            ).any():
+            narrow = (reached(low) & (low > lower)) | (~reached(high) & (high < upper))
+            if not narrow.any():
                 break
             width[narrow] *= 4
         for _ in range(_HALVINGS):

@@ -91,7 +91,7 @@ def test_models_that_would_score_new_rows_wrongly_are_refused(change, message):
 
 
 def test_a_gap_has_no_prior_in_a_users_model(fit):
-    with pytest.raises(ValueError, match=r"'x' has gaps at obs \[101\]"):
+    with pytest.raises(ValueError, match=r"'x' has missing values at obs \[101\]"):
         fit.predict(TABLE[:2].assign(x=[1, np.nan]))
 
 

@@ -6,11 +6,12 @@ each with its training column shows how, so that new rows get the same treatment
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from pytensor.graph import Variable
 
 from ...core.aliases import Floats
 from ...core.errors import listing, plain
@@ -24,7 +25,7 @@ from ...fit.columns import (
 )
 from ...fit.extents import Extent
 from .graph import UserGraph
-from .operations import Array, Variable
+from .operations import Array
 
 TRANSFORM_INSIDE = (
     "Pass the column as it is and transform it inside the model, as in pm.math.log(pm.Data(...))."
@@ -33,9 +34,10 @@ TRANSFORM_INSIDE = (
 
 @dataclass(frozen=True)
 class LinearTransform:
-    """A column of numbers that reaches the model as ``slope * column + shift``.
+    """A numeric column that reaches the model as ``slope * column + shift``.
 
-    That was found to fail below `lower`, above `upper` or, if `whole`, for fractions.
+    Probing found that the model's function does something else below `lower`, above `upper` or, if
+    `whole`, to fractions. Such values are refused.
     """
 
     name: Hashable
@@ -59,10 +61,12 @@ class LinearTransform:
 
     def read(self, column: xr.DataArray) -> Values:
         numbers = numbers_of(column, self.kind)
-        if (gaps := np.isnan(numbers)).any():
+        missing = np.isnan(numbers)
+        if missing.any():
             raise ValueError(
-                f"The column {self.name!r} has gaps at obs {listing(column['obs'].values[gaps])}, "
-                "and the model has no prior for one. Fill them in, or use a built-in model."
+                f"The column {self.name!r} has missing values at obs "
+                f"{listing(column['obs'].values[missing])}, and the model has no prior for one. "
+                "Fill them in, or use a built-in model."
             )
         unverified = (numbers < self.lower) | (numbers > self.upper)
         if self.whole:
@@ -82,7 +86,7 @@ class LabelCoding:
     """A column of labels, each of which reaches the model as its code."""
 
     name: Hashable
-    labels: list[Any]
+    labels: list[Hashable]
     codes: Array
 
     def describe(self) -> Column:
@@ -95,16 +99,16 @@ class LabelCoding:
 type InputTransform = LinearTransform | LabelCoding
 
 
-def as_linear(column: xr.DataArray, fed: Array) -> LinearTransform | None:
-    """Learn a rescaling. Any change of two values is one, so those count only if unchanged."""
+def as_linear(column: xr.DataArray, passed: Array) -> LinearTransform | None:
+    """Learn a rescaling. Any recoding of two values fits a line, so it is left to `as_coding`."""
     if (kind := kind_for(column)) == "label":
         return None
     numbers = numbers_of(column, kind)
-    if np.array_equal(numbers, fed):
+    if np.array_equal(numbers, passed):
         return LinearTransform.of(column)
     if len(pd.unique(numbers)) <= 2:
         return None
-    if (line := line_between(numbers, fed)) is None:
+    if (line := line_between(numbers, passed)) is None:
         raise not_a_rescaling(column.name)
     return LinearTransform.of(column, *line)
 
@@ -117,9 +121,9 @@ def not_a_rescaling(name: Hashable) -> ValueError:
     )
 
 
-def as_coding(graph: UserGraph, data: Variable, column: xr.DataArray, fed: Array) -> LabelCoding:
+def as_coding(graph: UserGraph, data: Variable, column: xr.DataArray, passed: Array) -> LabelCoding:
     """Learn the code of each label."""
-    labels, codes = coding_of(column, fed)
+    labels, codes = coding_of(column, passed)
     if data in graph.indexes and codes.min() < 0:
         raise ValueError(
             f"pm.Data({column.name!r}) codes {labels[codes.argmin()]!r} as {codes.min()}, which "
@@ -127,7 +131,8 @@ def as_coding(graph: UserGraph, data: Variable, column: xr.DataArray, fed: Array
         )
     if (groups := graph.group_labels(data)) is not None:
         # Groups that the model declares are known even if no training row was in them.
-        for spelt in (groups, list(range(len(groups)))):
+        positions: list[Hashable] = list(range(len(groups)))
+        for spelt in (groups, positions):
             if [spelt[int(code)] for code in codes] == labels:
                 return LabelCoding(column.name, spelt, np.arange(len(groups)))
     return LabelCoding(column.name, labels, codes)
@@ -149,14 +154,14 @@ def numbers_of(column: xr.DataArray, kind: str) -> Floats:
     return as_floats(column)
 
 
-def coding_of(column: xr.DataArray, fed: Array) -> tuple[list[Any], Array]:
-    """Return the column's distinct labels, and the one value that stands for each in `fed`."""
+def coding_of(column: xr.DataArray, passed: Array) -> tuple[list[Hashable], Array]:
+    """Return the column's distinct labels, and the one value that stands for each in `passed`."""
     positions, labels = factorize(column)
     if (positions < 0).any():
         labels.append(None)
-    codes = np.empty(len(labels), fed.dtype)
-    codes[positions] = fed
-    if (differs := codes[positions] != fed).any():
+    codes = np.empty(len(labels), passed.dtype)
+    codes[positions] = passed
+    if (differs := codes[positions] != passed).any():
         raise ValueError(
             f"The model gives the label {plain(column.values[differs.argmax()])!r} of "
             f"{column.name!r} different values in different rows. Build it from that column "
@@ -165,9 +170,9 @@ def coding_of(column: xr.DataArray, fed: Array) -> tuple[list[Any], Array]:
     return labels, codes
 
 
-def line_between(numbers: Floats, fed: Array) -> tuple[float, float] | None:
-    """Return the slope and the shift that turn `numbers` into `fed`, if there are any."""
-    values = fed.astype(float)
+def line_between(numbers: Floats, passed: Array) -> tuple[float, float] | None:
+    """Return the slope and the shift that turn `numbers` into `passed`, if there are any."""
+    values = passed.astype(float)
     if not (np.isfinite(numbers).all() and np.isfinite(values).all() and np.ptp(numbers)):
         return None
     low, high = numbers.argmin(), numbers.argmax()
