@@ -58,7 +58,8 @@ def _effects_mode(
 
     def step_of(approximation: Approximation) -> tuple[Floats, float, Approximation]:
         factor, mean = approximation.at(scales)
-        if not np.isfinite(gain := np.sum(mean**2) / 2):
+        gain = np.sum(mean**2) / 2
+        if not np.isfinite(gain):
             raise SamplerFailed("the posterior is flat in some direction")
         if model.constraints is not None:
             # Project the Newton step onto the constraints.

@@ -44,7 +44,8 @@ def weighted_distribution(term: Variable) -> Weighted | None:
 def _unweighted(term: Variable) -> tuple[Variable, Variable]:
     """Split a term into the part that depends on parameters, and the product of its weights."""
     weights = pt.as_tensor(1.0).astype(float)
-    while is_a(op := operation(term), "Sum", "ViewOp", "Identity", *_PRODUCTS):
+    while is_a(operation(term), "Sum", "ViewOp", "Identity", *_PRODUCTS):
+        op = operation(term)
         varying = [x for x in term.owner.inputs if any(map(holds_generator, ancestors([x])))]
         require(len(varying) == 1)
         for factor in (x.squeeze() for x in term.owner.inputs if x not in varying):
@@ -95,6 +96,7 @@ def _follow(variable: Variable, path: _Path) -> Variable:
 
 def _unwrapped(variable: Variable) -> Variable:
     """Skip the broadcasts and casts, which differ with the inputs' types."""
-    while is_a(op := operation(variable), "Cast") or getattr(op, "is_left_expand_dims", False):
-        variable = variable.owner.inputs[0]
+    op = operation(variable)
+    if is_a(op, "Cast") or getattr(op, "is_left_expand_dims", False):
+        return _unwrapped(variable.owner.inputs[0])
     return variable

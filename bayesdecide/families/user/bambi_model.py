@@ -189,7 +189,8 @@ def _training(model: "bambi.Model") -> Training:
     response, frame = model.response_term, model.data
     arguments = response_arguments(model)
     names = names_in(arguments[0]) if arguments else response.term.var_names
-    if len(targets := names & set(frame.columns)) != 1:
+    targets = names & set(frame.columns)
+    if len(targets) != 1:
         raise ValueError(
             f"The response {response.name!r} should be made of one column, the target. Add it to "
             "the table as a column of its own."

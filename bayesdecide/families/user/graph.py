@@ -92,7 +92,8 @@ class UserGraph:
         pending = [index for pick in self.picks for index in pick.owner.inputs[1:]]
         found = set(self.groupings)
         while pending:
-            found.add(variable := pending.pop())
+            variable = pending.pop()
+            found.add(variable)
             if scalar_kind(variable) in ("Cast", "Add", "Sub", "Mul"):
                 pending += [v for v in variable.owner.inputs if not v.dtype.startswith("float")]
         return found

@@ -24,7 +24,6 @@ type Array = np.ndarray
 type Operation = Callable[..., Any]  # of a node's inputs; gives its output, or a list of several
 
 UNCHANGED = {"ViewOp", "SpecifyShape", "DeepCopyOp", "ScalarFromTensor", "TensorFromScalar"}
-_ALL = slice(None)
 
 
 @dataclass(frozen=True)
