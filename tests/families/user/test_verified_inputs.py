@@ -394,7 +394,7 @@ def test_a_time_of_day_is_refused_where_the_function_counts_whole_days():
 
 
 @pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
-@pytest.mark.parametrize(("name", "message"), [("y", "no outcome"), ("x", "gaps filled in")])
+@pytest.mark.parametrize(("name", "message"), [("y", "no outcome"), ("x", "ones filled in")])
 def test_imputed_values_are_named_as_the_obstacle(name, message):
     table = TABLE.assign(**{name: TABLE[name].where(TABLE["flag"])})
     with pm.Model() as model:
