@@ -39,6 +39,7 @@ LOSS = bd.loss_table(
     {"approve": {"bad": 5, "good": 0}, "decline": {"bad": 0, "good": 1}}, reject=0.6
 )
 COSTS = LOSS.values
+TRAINING_ROWS = 2000
 TAILS = [0.055, 0.945]
 NUMBERS = ["income", "savings", "amount", "age"]
 
@@ -68,18 +69,29 @@ def loans(size: int) -> xr.Dataset:
 
 
 @cache
-def fitted(size: int = 2000, model: str = "logistic") -> bd.Fit:
+def fitted(size: int = TRAINING_ROWS, model: str = "logistic") -> bd.Fit:
     return bd.fit(loans(size), "status", model=model, features=NUMBERS, seed=1)
 
 
-def features(size: int, trained_on: int | None = None) -> np.ndarray:
-    x, past = (loans(n)[NUMBERS].to_dataarray().values.T for n in (size, trained_on or size))
+@cache
+def applicants(size: int) -> xr.Dataset:
+    """Return cases within the training range. Beyond it we add doubt, and NumPy does not."""
+    past = loans(TRAINING_ROWS)[NUMBERS]
+    return loans(size).assign(loans(size)[NUMBERS].clip(past.min(), past.max()))
+
+
+def features(size: int) -> np.ndarray:
+    return standardised(loans(size), loans(size))
+
+
+def standardised(table: xr.Dataset, training: xr.Dataset) -> np.ndarray:
+    x, past = (each[NUMBERS].to_dataarray().values.T for each in (table, training))
     return (x - past.mean(axis=0)) / past.std(axis=0)
 
 
-def bad_draws(size: int, trained_on: int = 2000, shift: Any = 0) -> Callable[[], Any]:
+def bad_draws(size: int, shift: Any = 0) -> Callable[[], Any]:
     """Return a call that yields blocks of P(bad) over (case, draw). `shift` raises its log odds."""
-    x, posterior = features(size, trained_on), fitted(trained_on).idata.posterior
+    x, posterior = standardised(applicants(size), loans(TRAINING_ROWS)), fitted().idata.posterior
     slopes = posterior["coefficient"].values.reshape(-1, len(NUMBERS)).T
     intercept = posterior["intercept"].values.ravel() - shift
     return lambda: (
@@ -212,7 +224,7 @@ def fit_coin_and_sample(size: int) -> Sides:
 def predict(size: int) -> Sides:
     fit, blocks = fitted(), bad_draws(size)
     return Sides(
-        lambda: fit.predict(loans(size))[:, ::100, :, 0],
+        lambda: fit.predict(applicants(size))[:, ::100, :, 0],
         lambda: np.concatenate([*blocks()]).T.reshape(4, -1, size)[:, ::100],
     )
 
@@ -229,14 +241,14 @@ def risk_summary(p: np.ndarray) -> np.ndarray:
 def fit_decide(size: int) -> Sides:
     fit, blocks = fitted(), bad_draws(size)
     return Sides(
-        lambda: fit.decide(loans(size), LOSS)["evpi"],
+        lambda: fit.decide(applicants(size), LOSS)["evpi"],
         lambda: np.concatenate([risk_summary(p) for p in blocks()]),
     )
 
 
 @job(10_000)
 def decide_draws(size: int) -> Sides:
-    p = fitted().predict(loans(size))
+    p = fitted().predict(applicants(size))
     bad = p.sel(state="bad").values.reshape(-1, size).T.copy()
     return Sides(
         lambda: bd.decide(p, LOSS)["evpi"],
@@ -383,7 +395,7 @@ def evaluate(size: int) -> Sides:
         p = np.concatenate([block.mean(axis=1) for block in blocks()])
         return COSTS[(np.c_[p, 1 - p] @ COSTS.T).argmin(axis=1), good].mean()
 
-    return Sides(lambda: bd.evaluate(fit, loans(size), LOSS)["risk"], plain)
+    return Sides(lambda: bd.evaluate(fit, applicants(size), LOSS)["risk"], plain)
 
 
 @job(10_000, "ArviZ")
@@ -466,7 +478,7 @@ def evsi_and_sample_size(size: int) -> Sides:
 def portfolio(size: int) -> Sides:
     fit, blocks, rng = fitted(), bad_draws(size), np.random.default_rng(1)
     return Sides(
-        lambda: fit.portfolio(loans(size), LOSS, "approve", seed=1)["total"],
+        lambda: fit.portfolio(applicants(size), LOSS, "approve", seed=1)["total"],
         lambda: 5 * sum((rng.random(p.shape) < p).sum(axis=0) for p in blocks()),
         assert_same_simulation,
     )

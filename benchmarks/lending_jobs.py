@@ -1,6 +1,5 @@
 """The jobs of a lender: fitting under constraints, points, reasons, monitoring and the book."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,9 @@ from jobs import (
     LOSS,
     NUMBERS,
     TAILS,
+    TRAINING_ROWS,
     Sides,
+    applicants,
     bad_draws,
     chances,
     features,
@@ -33,15 +34,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 import bayesdecide as bd
 from bayesdecide.sklearn import BayesClassifier
 
-TRAINING_ROWS = 2000
 BY_CODE = LOSS.assign_coords(state=[1, 0])  # for outcomes in which 1 is bad
-
-
-@cache
-def applicants(size: int) -> xr.Dataset:
-    """Return cases within the training range. Beyond it we widen intervals, and NumPy does not."""
-    past = loans(TRAINING_ROWS)[NUMBERS]
-    return loans(size)[NUMBERS].clip(past.min(), past.max())
 
 
 def columns(table: xr.Dataset) -> np.ndarray:
@@ -123,7 +116,7 @@ def decide_under_prior(size: int) -> Sides:
     old = fit.portable(with_target=True).training.summaries["base_rate"]
     blocks = bad_draws(size, shift=special.logit(prior["bad"]) - np.log(old[0] / old[1]))
     return Sides(
-        lambda: fit.decide(loans(size), LOSS, prior=prior)["evpi"],
+        lambda: fit.decide(applicants(size), LOSS, prior=prior)["evpi"],
         lambda: np.concatenate([risk_summary(p) for p in blocks()]),
     )
 
@@ -348,7 +341,7 @@ def correlated_portfolio(size: int) -> Sides:
         return 5 * sum(block.sum(axis=0) for block in bad)
 
     return Sides(
-        lambda: fit.portfolio(loans(size), LOSS, "approve", correlation=correlation, seed=1)[
+        lambda: fit.portfolio(applicants(size), LOSS, "approve", correlation=correlation, seed=1)[
             "total"
         ],
         plain,
