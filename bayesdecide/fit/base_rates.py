@@ -13,7 +13,7 @@ from ..core.blocks import map_blocks
 from ..core.samples import keyed_rng
 from ..kernels.softmax import log_softmax, softmax
 from ..predictive import StatePredictive
-from .priors import prior_rates
+from .population import prior_rates
 from .training import Training
 
 _MOST_ROWS = 4096  # enough to tell how the mean probability moves from draw to draw

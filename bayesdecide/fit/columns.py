@@ -1,4 +1,4 @@
-"""Feature columns as training showed them, and new values read against that."""
+"""Feature columns: what training showed of each, and new values checked against that."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy.special import rel_entr
 
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Indexes
 from ..core.errors import LimitError, listing, plain
 from ..core.labels import positions, sorted_labels, spelling, whole
 from ..core.tables import is_numeric, require_columns
@@ -18,36 +18,46 @@ from ..predictive import Unfamiliar
 from .extents import Extent
 
 MAX_LEVELS = 2000
-_WIDE = 100  # columns
-_STRAY_SHARE = 0.01
-_G_LIMIT = 24  # of the likelihood ratio test: one batch in a million passes it by luck
+_WIDE_TABLE = 100  # columns
+_FAR_SHARE = 0.01  # of the cases, above which far values get a warning
+_G_LIMIT = 24  # of the G-test statistic, which one batch in a million exceeds by chance
 
 
 @dataclass(frozen=True)
 class Values:
     """One column of some cases, ready for a model.
 
-    ``data`` holds floats with NaN for gaps, or positions among the column's levels. A position
-    ``-1 - i`` stands for ``unseen[i]``, which training never showed; None there is a gap.
-
-    If any number lies outside the training range, `excess` is that of `Extent.excess`, and `far`
-    marks the rows that are unfamiliar for it. `usual_missing` is training's share of missing
-    values, if these cases have far more. `wild` marks the NaNs that stand for a wild value.
+    Attributes
+    ----------
+    data : array
+        Floats with NaN for missing values, or positions among the column's levels. A position
+        ``-1 - i`` stands for ``unseen[i]``.
+    unseen : list
+        The values that training never showed. None among them is the missing value.
+    excess, far : array, optional
+        If any number lies outside the training range: `Extent.excess`, and the rows that lie so
+        far out as to be unfamiliar.
+    usual_missing : float, optional
+        Training's share of missing values, if these cases have far more.
+    wild : array, optional
+        Which of the NaNs replace an outlier.
     """
 
     data: NDArray[Any]
-    unseen: list[Any]
+    unseen: list[Hashable]
     excess: Floats | None = None
     far: NDArray[np.bool_] | None = None
     usual_missing: float | None = None
     wild: NDArray[np.bool_] | None = None
 
-    def take(self, rows: NDArray[Any]) -> Self:
+    def take(self, rows: Indexes) -> Self:
         """Return the values of some rows."""
-        arrays = {name: x[rows] for name, x in vars(self).items() if isinstance(x, np.ndarray)}
+        arrays: dict[str, Any] = {
+            name: x[rows] for name, x in vars(self).items() if isinstance(x, np.ndarray)
+        }
         return replace(self, **arrays)
 
-    def unfamiliar(self, rows: slice = slice(None)) -> NDArray[np.intp]:
+    def unfamiliar(self, rows: slice = slice(None)) -> Indexes:
         """Return for each row its position in `unseen`, or -1."""
         data = self.data[rows]
         if data.dtype.kind == "f":
@@ -58,16 +68,22 @@ class Values:
 
 @dataclass(frozen=True)
 class Column:
-    """A feature: a quantity if `levels` is None, and otherwise a category.
+    """A feature: numeric if `levels` is None, and otherwise categorical.
 
-    A gap is a level like any other, None. A quantity that never varied is a category of one
-    level, since nothing says on what scale to read another value.
-
-    The `wild` values are read as missing, so that they cannot flatten the rest of the column, and
-    `has_gaps` counts them. `missing` of the training `rows` were empty.
-
-    A scorecard's user may declare more: that more of the column never makes the state at `rises`
-    less likely, that some values are `special` codes, and that a gap is `neutral`.
+    Attributes
+    ----------
+    levels : list or None
+        The missing value is a level like any other, None. A numeric column that never varied is a
+        category of one level, since nothing says on what scale to read another value.
+    has_gaps : bool
+        Whether the model needs an effect for missing values, the `wild` ones included.
+    wild : sequence
+        Outliers that are read as missing, so that they cannot set the scale of the column.
+    missing, rows : int
+        How many training values were missing, and of how many.
+    rises, special, neutral
+        What a scorecard's user declared: the position of the state that more of the column never
+        makes less likely, the special codes, and whether a missing value scores as the average.
     """
 
     name: Hashable
@@ -88,7 +104,7 @@ class Column:
 
     @classmethod
     def learn(cls, column: xr.DataArray, target: Floats | None = None) -> Self:
-        """Describe a training column. A numeric `target` tells real extremes from wild values."""
+        """Describe a training column. A numeric `target` tells real extremes from outliers."""
         kind, rows = kind_of(column), column.size
         if kind == "label":
             codes, distinct = factorize(column)
@@ -99,12 +115,15 @@ class Column:
             numbers = as_floats(column, kind)
             present = numbers
             if (empty := np.isnan(numbers)).any():
-                present, target = numbers[~empty], None if target is None else target[~empty]
+                present = numbers[~empty]
+                target = None if target is None else target[~empty]
             missing, levels = rows - len(present), present[:1].tolist()
             if len(present) and present.min() < present.max():
                 extent = Extent.learn(present, target)
-                gaps = bool(missing or extent.outliers)
-                return cls(column.name, kind, None, gaps, extent, extent.outliers, missing, rows)
+                has_gaps = bool(missing or extent.outliers)
+                return cls(
+                    column.name, kind, None, has_gaps, extent, extent.outliers, missing, rows
+                )
         levels = [*levels, None] if missing else levels
         return cls(column.name, kind, levels, bool(missing), missing=missing, rows=rows)
 
@@ -114,7 +133,7 @@ class Column:
         return self.rises is not None or bool(self.special) or self.neutral
 
     def keeping(self, values: Sequence[float]) -> Self:
-        """Return the column for a model that takes these of its wild values as they are."""
+        """Return the column with these of its `wild` values no longer read as missing."""
         if not self.wild:
             return self
         wild = [value for value in self.wild if value not in values]
@@ -126,18 +145,20 @@ class Column:
             numbers = as_floats(column, self.kind)
             if self.levels is None:
                 return self._read_numbers(numbers)
-            column = column.copy(data=_onto_levels(numbers, self.levels))
+            column = column.copy(data=_snap_to_levels(numbers, self.levels))
         values = read_labels(column, self.levels or [])
         if not self.missing or not self.levels or self.levels[-1] is not None:
             return values
-        return replace(values, usual_missing=self._usual(values.data == len(self.levels) - 1))
+        return replace(
+            values, usual_missing=self._usual_missing(values.data == len(self.levels) - 1)
+        )
 
     def _read_numbers(self, numbers: Floats) -> Values:
         empty = np.isnan(numbers)
         expected = self.missing if self.rows and not self.neutral else self.has_gaps
         values = Values(numbers, [None] if not expected and empty.any() else [])
         if self.missing:
-            values = replace(values, usual_missing=self._usual(empty))
+            values = replace(values, usual_missing=self._usual_missing(empty))
         if self.extent is None or (excess := self.extent.excess(numbers)) is None:
             return values
         far = abs(excess) > 1
@@ -154,8 +175,11 @@ class Column:
             far=far if far.any() else None,
         )
 
-    def _usual(self, empty: NDArray[np.bool_]) -> float | None:
-        """Return training's share of missing values if these have more by far, and not by luck."""
+    def _usual_missing(self, empty: NDArray[np.bool_]) -> float | None:
+        """Return training's share of missing values, if that of these cases is far higher.
+
+        That takes 10 cases, 5 percentage points, three times the odds, and a significant G-test.
+        """
         count, usual = int(np.count_nonzero(empty)), self.missing / self.rows
         share = count / max(len(empty), 1)
         if (
@@ -170,8 +194,8 @@ class Column:
         return usual if 2 * rel_entr(table, expected).sum() > _G_LIMIT else None
 
 
-def _onto_levels(numbers: Floats, levels: list[Any]) -> Floats:
-    """Take a fraction for the level that it equals in single precision, as 0.1 may be stored."""
+def _snap_to_levels(numbers: Floats, levels: Sequence[float | None]) -> Floats:
+    """Replace each number by any fractional level that it equals in single precision."""
     known = [level for level in levels if level is not None]
     for level in (level for level in known if level % 1):
         near = np.isclose(numbers, level, rtol=float(np.finfo(np.float32).eps), atol=0)
@@ -186,8 +210,8 @@ def read_columns(columns: Sequence[Column], table: xr.Dataset) -> list[Values]:
 
 
 def column_of(table: xr.Dataset, name: Hashable, *, load: bool = False) -> xr.DataArray:
-    """Return ``table[name]``, which takes long in a wide table, since it visits every column."""
-    column = (table[[name]] if len(table) > _WIDE else table)[name]
+    """Return ``table[name]`` without xarray's visit to every column, slow in a wide table."""
+    column = (table[[name]] if len(table) > _WIDE_TABLE else table)[name]
     return column.compute() if load and column.chunks else column
 
 
@@ -202,23 +226,23 @@ def flag_unfamiliar(
     `treatment` says what the model does with an unseen value.
     """
     flagged = np.zeros(rows, dtype=bool)
-    found, leaps = [], []
+    found, more_missing = [], []
     for name, column in zip(names, values, strict=True):
         if column.unseen:
             flagged |= column.unfamiliar() >= 0
             labels = [label for label in column.unseen if label is not None]
-            parts = [listing(labels, most=5)] * bool(labels) + ["a missing value"] * (
-                None in column.unseen
-            )
+            parts = [listing(labels, most=5)] if labels else []
+            if None in column.unseen:
+                parts.append("a missing value")
             found.append(f"{' and '.join(parts)} in {name!r}")
         if column.usual_missing is not None:
-            leaps.append(f"{name!r} ({100 * column.usual_missing:.2g}% in training)")
+            more_missing.append(f"{name!r} ({100 * column.usual_missing:.2g}% in training)")
     sentences = [f"Training never showed {'; '.join(found)}."] if found else []
     far = {name: v.far for name, v in zip(names, values, strict=True) if v.far is not None}
     if far:
         flagged |= np.any(list(far.values()), axis=0)
     # Any large batch holds a few far values by chance. They are marked, and call for no warning.
-    if far and (found or flagged.mean() > _STRAY_SHARE):
+    if far and (found or flagged.mean() > _FAR_SHARE):
         sentences.append(f"Some values of {listing(far)} lie far outside the training range.")
     if sentences:
         sentences.append(
@@ -226,16 +250,16 @@ def flag_unfamiliar(
         )
     if found:
         sentences.append(treatment)
-    if leaps:
+    if more_missing:
         # With no count in it, the pieces of a long table all give the same warning.
         sentences.append(
-            f"Far more values are missing than usual in {', '.join(leaps)}. They get what a "
+            f"Far more values are missing than usual in {', '.join(more_missing)}. They get what a "
             "missing value meant in training, so check that the data arrived whole."
         )
     return Unfamiliar(flagged, " ".join(sentences) or None)
 
 
-def read_labels(column: xr.DataArray, levels: list[Any]) -> Values:
+def read_labels(column: xr.DataArray, levels: Sequence[Hashable]) -> Values:
     """Find each value among the `levels`."""
     codes, distinct = factorize(column)
     if (codes < 0).any():
@@ -246,12 +270,12 @@ def read_labels(column: xr.DataArray, levels: list[Any]) -> Values:
     return Values(found[codes], [distinct[at] for at in new])
 
 
-def _objects(labels: list[Any]) -> pd.Index:
+def _objects(labels: Sequence[Hashable]) -> pd.Index:
     return pd.Index(labels, dtype=object, tupleize_cols=False)
 
 
-def factorize(column: xr.DataArray) -> tuple[NDArray[np.intp], list[Any]]:
-    """Return codes and distinct labels. A gap, or text that is blank, gets the code -1."""
+def factorize(column: xr.DataArray) -> tuple[Indexes, list[Any]]:
+    """Return codes and distinct labels. A missing value, or blank text, gets the code -1."""
     try:
         codes, found = pd.factorize(column.values)
     except TypeError as error:
@@ -264,17 +288,13 @@ def factorize(column: xr.DataArray) -> tuple[NDArray[np.intp], list[Any]]:
     if blank.any():
         codes = np.append(np.where(blank, -1, np.cumsum(~blank) - 1), -1)[codes]
         distinct = [label for label, empty in zip(distinct, blank, strict=True) if not empty]
-    return (
-        _merge_spellings(codes, distinct)
-        if len(set(map(type, distinct))) > 1
-        else (codes, distinct)
-    )
+    if len(set(map(type, distinct))) > 1:
+        return _merge_spellings(codes, distinct)
+    return codes, distinct
 
 
-def _merge_spellings(
-    codes: NDArray[np.intp], labels: list[Any]
-) -> tuple[NDArray[np.intp], list[Any]]:
-    """Read text that spells another label as that label, as where a sheet holds 1 and '1'."""
+def _merge_spellings(codes: Indexes, labels: list[Hashable]) -> tuple[Indexes, list[Hashable]]:
+    """Merge a text with the label that it spells, as where a sheet holds both 1 and '1'."""
     typed = {spelling(label): label for label in labels if not isinstance(label, str)}
     merged = [typed.get(label, label) if isinstance(label, str) else label for label in labels]
     places = {label: at for at, label in enumerate(dict.fromkeys(merged))}
@@ -317,7 +337,7 @@ def _refuse_values(column: xr.DataArray, bad: NDArray[np.bool_], wanted: str) ->
 
 
 def nearly_all_distinct(levels: int, rows: int) -> bool:
-    """Tell whether so many labels in so many rows can only be names of the rows."""
+    """Tell whether there are so many labels for the rows that they must be identifiers."""
     return levels > 20 and levels > 0.9 * rows
 
 

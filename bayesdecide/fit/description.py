@@ -23,7 +23,7 @@ def description(fit: "Fit") -> str:
         "special": [
             f"{listing(map(whole, c.special))} in {c.name!r}" for c in columns if c.special
         ],
-        "neutral gaps in": [repr(c.name) for c in columns if c.neutral],
+        "neutral missing values in": [repr(c.name) for c in columns if c.neutral],
         "weights": [] if training.weights is None else [repr(training.weights)],
         "prior": [f"{state!r} {rate:.3g}" for state, rate in (training.prior or {}).items()],
     }

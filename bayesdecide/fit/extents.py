@@ -1,7 +1,7 @@
-"""How far a numeric column reaches: its range, its wild values, and what lies far outside.
+"""The range of a numeric column, its outliers, and which new values lie far outside it.
 
-Both judgements allow for the column's own tail. Distances from the median are taken to fall off
-as a power, whose index is estimated from the largest of them (Hill's estimator).
+Both judgements allow for the column's own tail. Distances from the median are taken to fall off as
+a power, whose index is estimated from the largest of them (Hill 1975).
 """
 
 import math
@@ -10,14 +10,13 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Indexes
 
 _TAIL = 30  # the distinct values from which a tail is judged
 _FALSE_ALARMS = 1e-4  # on each side of a column; with under 500 rows, 1 / (20 rows)
 _LEAST_ROWS = 20
-_MOST_WILD, _MOST_CODES = 20, 3  # distinct values
+_MOST_OUTLIERS, _MOST_CODES = 20, 3  # distinct values
 _LEAST_REPEATS = 5
 
 
@@ -48,15 +47,15 @@ class Extent:
     def learn(cls, values: Floats, target: Floats | None = None) -> Self:
         """Describe values that vary, and of which none is missing.
 
-        An extreme value is no outlier if a numeric `target` bears it out.
+        An extreme value is no outlier if a numeric `target` is extreme to match.
         """
         ordered = np.sort(values)
         centre = float(ordered[len(ordered) // 2])
-        reach = _reach(ordered, centre)
-        if target is not None and reach < math.inf:
-            reach = _borne_out(values - centre, target, reach)
-        start = np.searchsorted(ordered, centre - reach, "left")
-        stop = np.searchsorted(ordered, centre + reach, "right")
+        limit = _outlier_distance(ordered, centre)
+        if target is not None and limit < math.inf:
+            limit = _extended_by_target(values - centre, target, limit)
+        start = np.searchsorted(ordered, centre - limit, "left")
+        stop = np.searchsorted(ordered, centre + limit, "right")
         outliers, counts = np.unique(np.r_[ordered[:start], ordered[stop:]], return_counts=True)
         ordered = ordered[start:stop]
         margins = [_margin(side, centre, len(ordered)) for side in _ends(ordered)]
@@ -84,7 +83,7 @@ def _ends(ordered: Floats) -> tuple[Floats, Floats]:
 
 
 def _first_distinct(ordered: Floats) -> Floats:
-    most = 3 * _TAIL + _MOST_WILD
+    most = 3 * _TAIL + _MOST_OUTLIERS
     for some in (ordered[: 4 * most], ordered):  # the first try spares most columns a pass
         distinct = some[np.append(True, some[1:] != some[:-1])]
         if len(distinct) >= most:
@@ -93,9 +92,9 @@ def _first_distinct(ordered: Floats) -> Floats:
 
 
 def _tail_index(distances: Floats) -> float:
-    """Return the mean log ratio of the greatest distances to the next. They come in falling order.
+    """Return Hill's estimate from distances in falling order, shrunk toward 1/2 if they are few.
 
-    It is near 0 for a bounded column and 1 for a Cauchy tail. With few values it is near 1/2.
+    It is near 0 for a bounded column and 1 for a Cauchy tail.
     """
     count = min(len(distances) // 3, _TAIL)
     logs = np.log(distances[: count + 1])
@@ -113,35 +112,37 @@ def _margin(side: Floats, centre: float, rows: int) -> float:
     return max(float(distances[0]) * min(max(math.expm1(log_ratio), 0.5), 100), step)
 
 
-def _reach(ordered: Floats, centre: float) -> float:
+def _outlier_distance(ordered: Floats, centre: float) -> float:
     """Return the distance from the centre past which values are outliers; it may be infinite."""
     rows = len(ordered)
     distances = np.unique(abs(np.concatenate(_ends(ordered)) - centre))[::-1]
     distances = distances[distances > 0]
-    leaps: NDArray[np.intp] = np.flatnonzero(distances[:-1] / 5 > distances[1:])
-    for at in leaps[leaps < _MOST_WILD][::-1]:
-        reach = 2 * float(distances[at + 1])
+    # The candidates are where the next distance is five times smaller. The innermost is first.
+    breaks: Indexes = np.flatnonzero(distances[:-1] / 5 > distances[1:])
+    for at in breaks[breaks < _MOST_OUTLIERS][::-1]:
+        limit = 2 * float(distances[at + 1])
         away = abs(ordered - centre)
-        count = int(np.count_nonzero(away > reach))
+        count = int(np.count_nonzero(away > limit))
         # One code, or a run such as 9996 to 9999, may fill much of a column.
         run = distances[0] < 1.1 * distances[at] and count >= _LEAST_REPEATS * (at + 1)
-        rare, coded = count <= max(2, rows / 100), run or (at < _MOST_CODES and count <= rows / 4)
-        leap = math.log(distances[at]) - math.log(distances[at + 1])
+        rare = count <= max(2, rows / 100)
+        coded = run or (at < _MOST_CODES and count <= rows / 4)
+        log_ratio = math.log(distances[at]) - math.log(distances[at + 1])
         if (
             rows >= _LEAST_ROWS
             and np.count_nonzero(away) - count >= _LEAST_ROWS / 2
-            and (rare or (coded and leap > math.log(20)))
-            and leap > 6 * _tail_index(distances[at + 1 :])
+            and (rare or (coded and log_ratio > math.log(20)))
+            and log_ratio > 6 * _tail_index(distances[at + 1 :])
         ):
-            return reach
+            return limit
     return math.inf
 
 
-def _borne_out(x: Floats, y: Floats, reach: float) -> float:
-    """Extend the reach to each case whose target goes as far out as the others' line says."""
-    usual = abs(x) <= reach
+def _extended_by_target(x: Floats, y: Floats, limit: float) -> float:
+    """Extend the limit to each case whose target is as extreme as the others' line predicts."""
+    usual = abs(x) <= limit
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-        across, up = x - x[usual].mean(), y - y[usual].mean()
-        expected = across * (across[usual] @ up[usual]) / (across[usual] @ across[usual])
-        real = (abs(up) > 4 * up[usual].std()) & (abs(np.log(up / expected)) < math.log(3))
-    return 1.01 * float(abs(x[real]).max(initial=0)) if (real & ~usual).any() else reach
+        dx, dy = x - x[usual].mean(), y - y[usual].mean()
+        expected = dx * (dx[usual] @ dy[usual]) / (dx[usual] @ dx[usual])
+        real = (abs(dy) > 4 * dy[usual].std()) & (abs(np.log(dy / expected)) < math.log(3))
+    return 1.01 * float(abs(x[real]).max(initial=0)) if (real & ~usual).any() else limit

@@ -19,6 +19,7 @@ from .training import Training
 
 if TYPE_CHECKING:
     import pymc as pm
+    from pytensor.tensor import TensorVariable
 
     from .fitted import Fit
 
@@ -35,13 +36,13 @@ FAMILIES = {
     "cluster": "generative.family.Cluster",
     "user": "user.family.UserModel",
 }
-_MADE_OTHERWISE = ("coin", "cluster", "user")
+_NOT_BY_NAME = ("coin", "cluster", "user")  # these have entry points of their own
 _ADDITIVE = ("additive", "logistic")
-BUILT_IN = [name for name in FAMILIES if name not in _MADE_OTHERWISE]  # for `fit(model=...)`
+BUILT_IN = [name for name in FAMILIES if name not in _NOT_BY_NAME]  # for `fit(model=...)`
 
 GROUPS = ("log_likelihood", "log_prior", "posterior_predictive", "prior", "prior_predictive")
 
-# From a table and the layout of its cases under the draws to their predictive, with no warning.
+# Takes a table and the layout (dims and labels) of its predictions. It gives no warning.
 type Predictor = Callable[[xr.Dataset, xr.DataArray], Predictive]
 type Explainer = Callable[[xr.Dataset, Interval], xr.Dataset]
 
@@ -51,7 +52,7 @@ class Effects(ABC):
 
     @abstractmethod
     def remember(self) -> None:
-        """Take every summary of the training rows that the other methods read."""
+        """Cache every summary of the training rows that the other methods read."""
 
     @abstractmethod
     def log_odds(self) -> LogOdds:
@@ -73,7 +74,7 @@ class Family(ABC):
     @classmethod
     @abstractmethod
     def learn(cls, training: Training, **options: Any) -> tuple[Self, Training]:
-        """Settle the encoding and the priors. Return the training cases too, with any states."""
+        """Choose the encoding and the priors. Also return `training`, with any states found."""
 
     @abstractmethod
     def build(self, training: Training) -> "pm.Model":
@@ -93,11 +94,13 @@ class Family(ABC):
 
     @classmethod
     @abstractmethod
-    def restore(cls, settings: dict[str, Any], training: Training, model: Any) -> Self:
+    def restore(cls, settings: dict[str, Any], training: Training, model: object) -> Self:
         """Rebuild from `settings`. `model` is what the user gave to `load`."""
 
     @classmethod
-    def restored_options(cls, options: dict[str, Any] | None, model: Any) -> dict[str, Any] | None:
+    def restored_options(
+        cls, options: dict[str, Any] | None, model: object
+    ) -> dict[str, Any] | None:
         """Return the options of `learn` for a loaded fit, given those that were saved."""
         if model is not None:
             raise ValueError(
@@ -124,10 +127,12 @@ class Family(ABC):
         return Fit
 
     def fingerprint(self, posterior: xr.Dataset) -> list[float]:
-        """Return figures by which to know the model again, if the user supplies it on loading."""
+        """Return figures that check whether a model given to `load` is the one that was saved."""
         return []
 
-    def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
+    def fit(
+        self, training: Training, sampling: Sampling
+    ) -> tuple["pm.Model | None", xr.DataTree, Diagnostics]:
         """Return the PyMC model, or None if it was not needed, the draws and their diagnostics."""
         from ..inference.sampling import sample_checked
 
@@ -187,7 +192,7 @@ class Family(ABC):
         """Return values of the target in the units that the PyMC model observes."""
         return y
 
-    def prior_potentials(self, model: "pm.Model") -> list[Any]:
+    def prior_potentials(self, model: "pm.Model") -> "list[TensorVariable]":
         """Return the Potentials known to belong to the prior. A user's own could be either."""
         return []
 
@@ -200,7 +205,7 @@ def family_class(name: str) -> type[Family]:
     return getattr(import_module(f"bayesdecide.families.{module}"), attribute)
 
 
-def unknown_model(model: Any) -> ValueError:
+def unknown_model(model: object) -> ValueError:
     """Return the error for a `model` argument that names no family."""
     return ValueError(
         f"model is {model!r}; give one of {listing(BUILT_IN)}, or a function build(data) that "

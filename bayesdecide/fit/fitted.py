@@ -21,7 +21,7 @@ from ..core.tables import Table, as_table
 from ..decision.bayes_action import decide_by
 from ..decision.loss_functions import Function
 from ..decision.loss_tables import Loss
-from ..decision.policy import Do, Policy
+from ..decision.policy import Bound, Do, Policy
 from ..decision.quadrature.quantities import mean_draws
 from ..io.atomic import FilePath
 from ..kernels.intervals import Interval
@@ -38,7 +38,7 @@ from .base_rates import log_shift, shifted, training_base_rate
 from .description import description
 from .family import Effects, Explainer, Family, Predictor, family_class
 from .points import Card, Scaling, odds_shift, state_position
-from .priors import NO_BASE_RATE
+from .population import NO_BASE_RATE, PriorRates
 from .scores import Scores, mean_scores, thinned, training_scores
 from .summaries import Margin
 from .training import Training
@@ -71,7 +71,7 @@ class Fit:
     diagnostics: Diagnostics
     seed: int
     options: dict[str, Any] | None  # of `Family.learn`; None if it cannot be fitted to other rows
-    adjusted: bool = field(default=True, kw_only=True)  # to the population, and for neutral gaps
+    adjusted: bool = field(default=True, kw_only=True)  # see `as_sampled`
 
     def __post_init__(self) -> None:
         quiet_arviz()
@@ -81,7 +81,7 @@ class Fit:
         model: "pm.Model",
         idata: xr.DataTree,
         *,
-        states: Sequence[Any] | None = None,
+        states: Sequence[Hashable] | None = None,
         data: Table = None,
         target: Hashable | None = None,
     ) -> "Fit":
@@ -145,9 +145,14 @@ class Fit:
         return "states" if self.states else "quantity"
 
     def predict(
-        self, data: Table = None, *, prior: Any = None, noise: bool = True, seed: Seed = None
+        self,
+        data: Table = None,
+        *,
+        prior: PriorRates | None = None,
+        noise: bool = True,
+        seed: Seed = None,
     ) -> xr.DataArray:
-        """Return the states' probabilities, or draws of a quantity, in each draw of the posterior.
+        """Return the states' probabilities, or a numeric outcome, in each draw of the posterior.
 
         Parameters
         ----------
@@ -157,7 +162,7 @@ class Fit:
         prior : "uniform" or mapping, optional
             The states' base rates among these cases, if not those that the fit has.
         noise : bool
-            If False, give draws of a quantity's mean, without the scatter around it.
+            If False, give draws of a numeric outcome's mean, without the scatter around it.
         seed : int or Generator, optional
             For that scatter; by default the fit's. A case gets the same scatter in every table
             where it has the same label and inputs.
@@ -165,7 +170,7 @@ class Fit:
         Returns
         -------
         DataArray
-            Over (chain, draw, obs, state), or for a quantity over (chain, draw, obs).
+            Over (chain, draw, obs, state), or for a numeric outcome over (chain, draw, obs).
 
         Examples
         --------
@@ -178,9 +183,9 @@ class Fit:
         if not self.diagnostics.ok:
             warn(f"These predictions come from a posterior that is {self.diagnostics}.")
         key = self.seed if seed is None else resolve_seed(seed)
-        load = partial(Fit._loaded, prior=prior, noise=noise, seed=key)
+        load = partial(Fit._predict_in_memory, prior=prior, noise=noise, seed=key)
         table = self._given(data)
-        # A partition cannot tell how often a label came before it, which a case's noise follows.
+        # A case's noise depends on how often its label came before, which a partition cannot know.
         if not is_chunked(table) or not (self.states or table.get_index("obs").is_unique):
             return load(self, table)
         rows = PART_VALUES // max(len(self.states), 1) // self.draws
@@ -191,10 +196,10 @@ class Fit:
         data: Table,
         loss: Loss | Function,
         *,
-        actions: Iterable[Any] | None = None,
-        bounds: Any = None,
+        actions: Iterable[Hashable] | None = None,
+        bounds: Sequence[Bound] | None = None,
         do: Do = None,
-        prior: Any = None,
+        prior: PriorRates | None = None,
         reject_unfamiliar: bool = False,
         ci_prob: float | None = None,
         ci_kind: str | None = None,
@@ -261,10 +266,10 @@ class Fit:
         loss: Loss | Function,
         policy: Any = None,
         *,
-        actions: Iterable[Any] | None = None,
-        bounds: Any = None,
+        actions: Iterable[Hashable] | None = None,
+        bounds: Sequence[Bound] | None = None,
         do: Do = None,
-        prior: Any = None,
+        prior: PriorRates | None = None,
         reject_unfamiliar: bool = False,
         **options: Any,
     ) -> xr.Dataset:
@@ -282,17 +287,21 @@ class Fit:
         )
         return simulate_books(rules, self.cases_under(rules, data), policy, **options)
 
-    def policy(self, data: Table, loss: Any, **options: Any) -> Policy:
+    def policy(self, data: Table, loss: Loss | Function, **options: Any) -> Policy:
+        """Check the arguments of `decide`, and return them as one object."""
         return Policy.of(loss, self.data if data is None else data, **options)
 
     def cases_under(self, policy: Policy, data: Table) -> Predictive | Deferred:
+        """Return the predictive that a policy prices, deferred if the table is chunked."""
         if policy.do is None:
             return self._cases(self._given(data), policy.prior)
         policy.require_inputs(self._inputs)
         # What is unfamiliar depends on the actions, so the pricing gives any warning.
         return self._cases(policy.prepared(self._table(data)), policy.prior, quiet=True)
 
-    def cases(self, data: Table = None, *, prior: Any = None, log: bool = False) -> Any:
+    def cases(
+        self, data: Table = None, *, prior: PriorRates | None = None, log: bool = False
+    ) -> Any:
         """Return `predict` unevaluated, for functions that read it a block at a time.
 
         With `log`, its ``load()`` gives log probabilities, which stay exact at extreme logits.
@@ -304,7 +313,7 @@ class Fit:
             raise ValueError("log=True is for probabilities, and this fit predicts a quantity.")
         return Draws(predictive.layout, predictive.sample_dims, predictive.log_probabilities)
 
-    def scores(self, data: Table = None, *, prior: Any = None) -> Predictive:
+    def scores(self, data: Table = None, *, prior: PriorRates | None = None) -> Predictive:
         """Return the predictive of some cases, held in memory."""
         return _announced(self.checked()._predictive(self._given(data), prior))
 
@@ -353,12 +362,12 @@ class Fit:
 
     def points(
         self,
-        state: Any,
+        state: Hashable,
         *,
         base: float = 600,
         odds: float = 50,
         double: float = 20,
-        prior: Any = None,
+        prior: PriorRates | None = None,
     ) -> Card:
         """Return a scorecard of two states in points, with its ``table``, ``score`` and ``sql``.
 
@@ -378,7 +387,7 @@ class Fit:
         shift = odds_shift(log_shift(self.training, prior, self._base_rate))
         return Card.of(self.states, at, scaling, effects.log_odds(), shift)
 
-    def reasons(self, data: Table, state: Any, *, top: int = 4) -> xr.Dataset:
+    def reasons(self, data: Table, state: Hashable, *, top: int = 4) -> xr.Dataset:
         """Return the features that do most to make `state` likely in each case.
 
         Each is measured against the feature's best: what the best twentieth of its known values in
@@ -415,9 +424,9 @@ class Fit:
     def portable(self, with_target: bool = False) -> Self:
         """Return a fit that predicts the same from its posterior alone, as a Dask worker does.
 
-        `with_target` adds what `prior=` and a quantity's baseline need of the training target.
+        `with_target` adds what `prior=` and a regression's baseline need of the target.
         """
-        self.family.adjusted(self.posterior, self.training)  # which takes its summaries
+        self.family.adjusted(self.posterior, self.training)  # caches the summaries it reads
         if (with_target or self.training.prior) and self.kind == "states":
             with suppress(ValueError):  # a fit that takes no prior= says so when it is given one
                 self._predictive(no_rows(self.training.table), "uniform")
@@ -431,6 +440,7 @@ class Fit:
     def without_rows(self) -> Self:
         """Return `portable` with every summary that explaining, plotting and evaluating read."""
         training = self.training
+        # Each of these calls caches a summary in `training`.
         training.fingerprint()
         training.margins()
         training.effective_cases()
@@ -448,7 +458,7 @@ class Fit:
     def __repr__(self) -> str:
         return description(self)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: vars(self)[name] for name in self.__dataclass_fields__}
 
     @cached_property
@@ -460,7 +470,10 @@ class Fit:
 
     @cached_property
     def as_sampled(self) -> Self:
-        """The fit that predicts as the PyMC model does: of the sample, and with its own gaps."""
+        """The fit that predicts as the PyMC model does.
+
+        It is not adjusted to the population, and missing values keep their learned effects.
+        """
         neutral = any(column.neutral for column in self.family.inputs())
         return replace(self, adjusted=False) if neutral or self.training.reweighted else self
 
@@ -509,7 +522,7 @@ class Fit:
         return empty_layout({dim: len(labels) for dim, labels in coords.items()}, coords)
 
     def _cases(
-        self, table: xr.Dataset | None, prior: Any, quiet: bool = False
+        self, table: xr.Dataset | None, prior: PriorRates | None, quiet: bool = False
     ) -> Predictive | Deferred:
         if table is not None and is_chunked(table):
             portable = self.checked().portable(prior is not None)
@@ -517,9 +530,12 @@ class Fit:
         predictive = self.checked()._predictive(table, prior)
         return predictive if quiet else _announced(predictive)
 
-    def _predictive(self, table: xr.Dataset | None, prior: Any) -> Predictive:
+    def _predictive(self, table: xr.Dataset | None, prior: PriorRates | None) -> Predictive:
         """Predict a table that has been through `_given`."""
-        table = self.data if table is None else table.compute() if is_chunked(table) else table
+        if table is None:
+            table = self.data
+        elif is_chunked(table):
+            table = table.compute()
         predictive = self._predictor(table, self._layout(table))
         if isinstance(predictive, StatePredictive) and self.adjusted:
             own = predictive.base_rate
@@ -534,7 +550,9 @@ class Fit:
         predict = partial(self.as_sampled._predictive, prior=None)
         return training_base_rate(self.training, predict, self.seed)
 
-    def _loaded(self, table: xr.Dataset | None, prior: Any, noise: bool, seed: int) -> xr.DataArray:
+    def _predict_in_memory(
+        self, table: xr.Dataset | None, prior: PriorRates | None, noise: bool, seed: int
+    ) -> xr.DataArray:
         predictive = _announced(self._predictive(table, prior))
         if isinstance(predictive, StatePredictive):
             return predictive.load()
@@ -545,6 +563,7 @@ class Fit:
 
 
 def _announced(predictive: Predictive) -> Predictive:
+    """Warn of any unfamiliar cases."""
     if predictive.unfamiliar:
         predictive.unfamiliar.announce()
     return predictive

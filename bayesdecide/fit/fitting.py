@@ -8,8 +8,7 @@ from functools import partial
 from os import PathLike
 from typing import Any
 
-from numpy.typing import NDArray
-
+from ..core.aliases import Indexes
 from ..core.errors import listing
 from ..core.samples import Seed, resolve_seed
 from ..core.tables import Table
@@ -18,7 +17,7 @@ from ..io.atomic import FilePath
 from .columns import Column, column_of, factorize
 from .family import BUILT_IN, family_class, unknown_model
 from .fitted import Fit
-from .priors import population_rates
+from .population import PriorRates, population_rates
 from .screening import announce_suspects, screened
 from .storage import read_fit
 from .training import Training
@@ -28,29 +27,29 @@ def fit(
     data: Table,
     target: Hashable,
     *,
-    model: str | Callable[..., Any] = "flexible",
+    model: str | Callable[..., object] = "flexible",
     features: Sequence[Hashable] | None = None,
     exclude: Sequence[Hashable] | None = None,
     weights: Hashable | None = None,
-    prior: Any = None,
+    prior: PriorRates | None = None,
     draws: int = DRAWS,
     chains: int = CHAINS,
     seed: Seed = None,
-    **options: Any,
+    **options: object,
 ) -> Fit:
     """Build a PyMC model of the target, sample it, and check that it converged.
 
     Parameters
     ----------
     data : Dataset or data frame
-        The past cases. Features may be numbers, dates or labels, and may have gaps.
+        The past cases. Features may be numbers, dates or labels, and may have missing values.
     target : str
         The column to predict.
     model : str or callable
         ``"additive"`` learns a shape for each numeric feature and ``"logistic"`` a line.
         ``"flexible"`` is the additive model, plus interactions where the data call for them. All
         three take two or more states. ``"naive"``, ``"lda"`` and ``"qda"`` model the features
-        too. ``"regression"`` predicts a quantity, with polynomials of ``degree=``.
+        too. ``"regression"`` predicts a number, with polynomials of ``degree=``.
         Or a function ``build(data) -> pymc.Model`` of any likelihood, whose inputs are
         ``pm.Data`` named after the columns.
     features : sequence, optional
@@ -74,7 +73,7 @@ def fit(
         is 1 in the logistic model and learned in the others. ``intercept_scale`` is 5.
         In those three, ``monotone={feature: state}`` says that more of the feature never makes the
         state less likely; ``special={feature: codes}`` takes codes off the feature's curve; and
-        in the features that ``neutral_gaps`` lists, a gap scores as the average known value.
+        in the features that ``neutral_gaps`` lists, a missing value scores as the average one.
 
     Raises
     ------
@@ -121,7 +120,7 @@ def chosen_columns(
     return screened(training, identifiers=features is None, codes=False)
 
 
-def load(path: FilePath, *, model: Any = None, data: Table | FilePath = None) -> Fit:
+def load(path: FilePath, *, model: object = None, data: Table | FilePath = None) -> Fit:
     """Open a fit that `Fit.save` wrote, and check its checksum. No code in the file is run.
 
     Parameters
@@ -159,10 +158,10 @@ def train(
     options: dict[str, Any],
     sampling: Sampling,
     *,
-    prior: Any = None,
+    prior: PriorRates | None = None,
     quiet: bool = False,
 ) -> Fit:
-    """Fit the family of this name, and raise unless it converged. `quiet` names no column."""
+    """Fit the family of this name, and raise unless it converged. `quiet` warns of no column."""
     kind = family_class(name)
     accepted = [
         option for option in inspect.signature(kind.learn).parameters if option != "training"
@@ -186,7 +185,7 @@ def train(
     return fitted.checked()
 
 
-def refit(fitted: Fit, rows: NDArray[Any]) -> Fit:
+def refit(fitted: Fit, rows: Indexes) -> Fit:
     """Fit the same model, with the same states and settings, to some of its training rows."""
     if fitted.options is None:
         raise ValueError(

@@ -79,11 +79,8 @@ def _outcome(fit: "Fit") -> tuple[NDArray[Any], NDArray[np.bool_]]:
     if fit.kind == "states":
         codes = fit.training.outcome(allow_unlabelled=True)
         return codes, codes >= 0
-    y = (
-        target_values(fit.data, fit.target)
-        if fit.kind == "quantity"
-        else np.zeros(len(fit.data.obs))
-    )
+    numeric = fit.kind == "quantity"
+    y = target_values(fit.data, fit.target) if numeric else np.zeros(len(fit.data.obs))
     return y, np.ones(len(y), dtype=bool)
 
 
@@ -161,9 +158,8 @@ def _log_prior(fit: "Fit") -> xr.Dataset:
     for term, *blocks in zip(terms, *parts, strict=True):
         values = np.concatenate(blocks).reshape(made.sizes["chain"], -1, *blocks[0].shape[1:])
         named = model.named_vars_to_dims.get(term.name, ())
-        own = [
-            dim or f"{term.name}_dim_{at}" for at, dim in enumerate([*named, *[None] * term.ndim])
-        ]
+        padded = [*named, *[None] * term.ndim]
+        own = [dim or f"{term.name}_dim_{at}" for at, dim in enumerate(padded)]
         dims = ["chain", "draw", *own][: values.ndim]  # a joint density has lost the last ones
         labels = {dim: label_array(model.coords[dim]) for dim in dims if model.coords.get(dim)}
         made[term.name] = xr.DataArray(values, labels, dims)

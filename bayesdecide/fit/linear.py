@@ -1,11 +1,11 @@
-"""A sum of terms for new cases, in every draw. It needs no PyMC."""
+"""The linear predictor of new cases: a sum of terms, in every draw. It needs no PyMC."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 from scipy import sparse
 
 from ..core.aliases import Floats
@@ -36,9 +36,8 @@ class LinearPredictor:
         self.unseen_scales, self.seed = unseen_scales, seed
         parts = [posterior["intercept"].transpose("state", "chain", "draw").values[None]]
         if terms:
-            parts += [
-                posterior["coefficient"].transpose("feature", "state", "chain", "draw").values
-            ]
+            draws = posterior["coefficient"].transpose("feature", "state", "chain", "draw")
+            parts.append(draws.values)
         stacked = np.concatenate(parts)
         self.coefficients = np.ascontiguousarray(stacked.reshape(*stacked.shape[:2], -1))
         self._tiles = _tiled(self.coefficients)
@@ -52,7 +51,7 @@ class LinearPredictor:
             ),
             len(unfamiliar.cases),
         )
-        doubtful = {at: column for at, column in enumerate(values) if column.unseen}
+        with_unseen = {at: column for at, column in enumerate(values) if column.unseen}
         drifts = [self.drift(at, v.excess) for at, v in enumerate(values) if v.excess is not None]
         _, others, draws = self.coefficients.shape
 
@@ -60,7 +59,7 @@ class LinearPredictor:
             matrix, first = design(rows)
             logits = np.empty((rows.stop - rows.start, others + 1, draws))
             _multiply(matrix.indptr[first:], matrix.indices, matrix.data, self._tiles, logits)
-            for at, column in doubtful.items():
+            for at, column in with_unseen.items():
                 which = column.unfamiliar(rows)
                 for new in np.unique(which[which >= 0]):
                     logits[which == new, 1:] += self.prior_effect(at, column.unseen[new])
@@ -77,7 +76,7 @@ class LinearPredictor:
         names = [column.name for column in self.columns]
         return values, flag_unfamiliar(names, values, table.sizes["obs"])
 
-    def prior_effect(self, column: int, label: Any) -> Floats:
+    def prior_effect(self, column: int, label: Hashable) -> Floats:
         """Draw an unseen value's effect: the same for every case that has it, in every call."""
         rng = keyed_rng(self.seed, self.columns[column].name, label is None, spelling(label))
         _, logits, draws = self.coefficients.shape
@@ -87,16 +86,17 @@ class LinearPredictor:
     def drift(self, column: int, excess: Floats) -> tuple[Floats, Floats]:
         """Return how a column's effect may depart from its terms beyond the training range.
 
-        That is (case, side) weights times (side, state, draw) effects of mean 0. A departure
-        starts smoothly and then grows with the distance. That of a line starts only where values
-        are far, since the doubt about its slope already grows. That of a monotone column starts
-        there too, and goes only its own way, and not without bound.
+        The result is (case, side) weights and (side, state, draw) effects of mean 0, to multiply.
+        A departure starts smoothly and then grows with the distance. For a line it starts only a
+        margin out, since the uncertainty of the slope already grows. For a monotone column it
+        starts there too, keeps to the declared direction, and is bounded.
         """
         terms = [term for term in self.terms if term.column == column]
-        level = any(isinstance(term.shape, Curve) for term in terms)
+        curved = any(isinstance(term.shape, Curve) for term in terms)
         rises = self.columns[column].rises
-        sides = np.maximum(excess[:, None] * [-1, 1] - (0 if level and rises is None else 1), 0)
-        effects = np.stack([self._departure(column, terms, side, level) for side in (0, 1)])
+        start = 0 if curved and rises is None else 1  # in margins beyond the range
+        sides = np.maximum(excess[:, None] * [-1, 1] - start, 0)
+        effects = np.stack([self._departure(column, terms, side, curved) for side in (0, 1)])
         if rises is not None:
             logits = np.eye(effects.shape[1] + 1)[rises, :, None]
             upward = abs(effects[:, :1]) * (logits[1:] - logits[0])
@@ -108,7 +108,7 @@ class LinearPredictor:
         owners = np.repeat([t.column for t in self.terms], [t.shape.count for t in self.terms])
         return self.coefficients[1:][owners == column]
 
-    def _departure(self, column: int, terms: list[Term], side: int, level: bool) -> Floats:
+    def _departure(self, column: int, terms: list[Term], side: int, curved: bool) -> Floats:
         """Draw the departure for each margin by which a value passes one end of the range."""
         name, extent = self.columns[column].name, self.columns[column].extent
         if extent is None or not terms:
@@ -117,8 +117,8 @@ class LinearPredictor:
         points = np.array([extent.centre, end, end + (2 * side - 1) * extent.margins[side]])
         design = design_matrix(terms, {column: points}, 3, intercept=False).toarray()
         rise, trend = np.tensordot(np.diff(design, axis=0), self.coefficients_of(column), 1)
-        if level:
-            # A curve ends level. It might have gone on as it came, or turned back.
+        if curved:
+            # A curve is flat beyond its knots. It might have gone on as it came, or turned back.
             scale = self.unseen_scales[column]
             spread = np.hypot(scale, np.sqrt(np.mean(rise**2)))
             return self.prior_effect(column, ("beyond", side)) / scale * spread / 2
@@ -130,7 +130,7 @@ class LinearPredictor:
 def _windowed(
     encode: Callable[[slice], sparse.csr_array], count: int
 ) -> Callable[[slice], tuple[sparse.csr_array, int]]:
-    """Encode rows in large windows: a block is too few to be quick, and all may be too many."""
+    """Encode rows in large windows: a block is too small to be fast, and all rows may not fit."""
 
     @lru_cache(maxsize=3)
     def window(start: int) -> sparse.csr_array:
@@ -146,7 +146,7 @@ def _windowed(
 
 
 def _tiled(coefficients: Floats) -> Floats:
-    """Lay (coefficient, state, draw) out as (state, tile, coefficient, lane), for `_multiply`."""
+    """Lay (coefficient, state, draw) out as (state, tile, coefficient, draw in the tile)."""
     count, states, draws = coefficients.shape
     tiles = aligned((states, -(-draws // DOUBLE_WIDTH), count, DOUBLE_WIDTH), float)
     padded = np.pad(coefficients, ((0, 0), (0, 0), (0, -draws % DOUBLE_WIDTH)))
@@ -155,10 +155,16 @@ def _tiled(coefficients: Floats) -> Floats:
 
 
 @kernel
-def _multiply(starts: Any, columns: Any, weights: Floats, tiles: Floats, logits: Floats) -> None:
+def _multiply(
+    starts: NDArray[np.int32],
+    columns: NDArray[np.int32],
+    weights: Floats,
+    tiles: Floats,
+    logits: Floats,
+) -> None:
     """Multiply sparse rows, which start with the intercept, by the draws.
 
-    A tile of draws stays in the first cache for all rows. No row's result depends on the others.
+    A tile of draws stays in the L1 cache for all rows. No row's result depends on the others.
     """
     cases, states, draws = logits.shape
     flat, last = logits.ravel(), np.empty(DOUBLE_WIDTH)
@@ -174,5 +180,5 @@ def _multiply(starts: Any, columns: Any, weights: Floats, tiles: Floats, logits:
                     store(flat, (case * states + state) * draws + first, total)
                 else:
                     store(last, 0, total)
-                    for lane in range(draws - first):
-                        logits[case, state, first + lane] = last[lane]
+                    for offset in range(draws - first):
+                        logits[case, state, first + offset] = last[offset]

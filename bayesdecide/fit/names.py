@@ -1,10 +1,10 @@
-"""What a column's name suggests that it holds. The values must bear that out."""
+"""What a column's name suggests that it holds. The values must confirm it."""
 
 import re
 from collections.abc import Hashable
 from typing import Literal
 
-type Hint = Literal["id", "row", "serial", "code", "quantity"]
+type Hint = Literal["id", "row", "serial", "code", "amount"]
 
 _ROWS = {"index", "idx", "row", "rownames", "rownum", "unnamed", "obs"}
 _SERIALS = {"key", "no", "nr", "nbr", "ref", "uuid", "guid", "ssn", "serial"}
@@ -13,10 +13,10 @@ _THINGS |= {"customer", "cust", "member", "patient", "user"}
 _NUMBERED = _THINGS | {"invoice", "loan", "order", "policy", "record", "row", "transaction"}
 _CODES = {"code", "zip", "zipcode", "postcode", "branch", "store", "shop", "merchant", "idx"}
 _CODES |= {"county", "dealer", "district"}
-_QUANTITIES = {"t", "time", "timestamp", "date", "second", "minute", "hour", "day", "week", "month"}
-_QUANTITIES |= {"quarter", "year", "age", "period", "tenure", "term", "duration", "amount", "amt"}
-_QUANTITIES |= {"balance", "cost", "count", "distance", "dose", "income", "limit", "price", "rank"}
-_QUANTITIES |= {"salary", "score", "size", "temperature", "weight"}
+_AMOUNTS = {"t", "time", "timestamp", "date", "second", "minute", "hour", "day", "week", "month"}
+_AMOUNTS |= {"quarter", "year", "age", "period", "tenure", "term", "duration", "amount", "amt"}
+_AMOUNTS |= {"balance", "cost", "count", "distance", "dose", "income", "limit", "price", "rank"}
+_AMOUNTS |= {"salary", "score", "size", "temperature", "weight"}
 _LINKS = {"per", "to", "at", "of", "in", "by", "from", "since"}  # as in visits_per_store
 
 
@@ -33,8 +33,8 @@ def hint(name: Hashable) -> Hint | None:
         return "id"
     if last in ("code", "key", "ref"):
         return "code" if last == "code" else "serial"
-    if any(word.removesuffix("s") in _QUANTITIES for word in words):
-        return "quantity"
+    if any(word.removesuffix("s") in _AMOUNTS for word in words):
+        return "amount"
     if before & _LINKS:
         return None
     if set(words) <= _ROWS:

@@ -1,11 +1,11 @@
-"""Keeping what netCDF would refuse or change: mixed labels, gaps, odd names and attrs.
+"""Keeping what netCDF would refuse or change: mixed labels, missing values, odd names and attrs.
 
 Each such thing is written in a form that any reader can use, with its exact value beside it as
 JSON in the attr ``bayesdecide``.
 """
 
 import json
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from datetime import date, datetime, time, timedelta
 from typing import Any
 
@@ -20,7 +20,7 @@ from ..core.tables import columns_of
 ATTR = "bayesdecide"
 
 
-def to_json(value: Any) -> str:
+def to_json(value: object) -> str:
     """Write JSON that keeps tuples, times, bins and keys of any type. Other objects become text."""
     return json.dumps(_tagged(value), default=str)
 
@@ -88,7 +88,7 @@ def pack_group(group: xr.Dataset) -> xr.Dataset:
                 texts,
                 {ATTR: to_json({"exact": list(variable.values.flat)})},
             )
-        elif variable.dtype.kind == "M" and _is_far(variable.values):
+        elif variable.dtype.kind == "M" and _beyond_nanoseconds(variable.values):
             notes = {ATTR: to_json({"dtype": variable.dtype.str})}
             packed[name] = (variable.dims, variable.values.astype(str).astype(object), notes)
     attrs = group.attrs
@@ -98,8 +98,8 @@ def pack_group(group: xr.Dataset) -> xr.Dataset:
     )
 
 
-def _is_far(dates: NDArray[np.datetime64]) -> bool:
-    """Tell dates, such as 9999-12-31, beyond the nanoseconds in which ArviZ reads them."""
+def _beyond_nanoseconds(dates: NDArray[np.datetime64]) -> bool:
+    """Tell whether any date, such as 9999-12-31, overflows the nanoseconds that ArviZ reads."""
     years = dates.astype("M8[Y]")
     return bool(((years < np.datetime64("1678")) | (years > np.datetime64("2261"))).any())
 
@@ -120,7 +120,8 @@ def unpack_group(packed: xr.Dataset) -> xr.Dataset:
     return group
 
 
-def _tagged(value: Any) -> Any:
+def _tagged(value: object) -> object:
+    """Return a value for JSON, with each type that JSON lacks as ``{"$": type, "of": content}``."""
     if value is pd.NA or value is pd.NaT:
         return None
     if isinstance(value, np.datetime64 | datetime):
@@ -144,8 +145,8 @@ def _tagged(value: Any) -> Any:
     return plain(value)
 
 
-def _untagged(value: dict[str, Any]) -> Any:
-    readers: dict[Any, Any] = {
+def _untagged(value: dict[str, Any]) -> object:
+    readers: dict[str, Callable[..., object]] = {
         "timestamp": pd.Timestamp,
         "date": date.fromisoformat,
         "time": time.fromisoformat,

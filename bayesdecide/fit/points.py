@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Indexes
 from ..core.errors import listing
 from ..core.labels import position, whole
 from ..core.tables import Table, as_table
@@ -38,7 +38,7 @@ class Scaling:
         """The points for one unit of log odds."""
         return self.double / math.log(2)
 
-    def rounded(self, points: Any) -> Any:
+    def rounded(self, points: Floats | float) -> Floats:
         """Round to a thousandth of a doubling or finer: two decimals if that takes 20 points."""
         return np.round(points, 3 - math.floor(math.log10(self.double))) + 0.0
 
@@ -50,8 +50,8 @@ class Characteristic:
     Attributes
     ----------
     kinds : array
-        A category has a ``level`` row for each of the column's levels, then ``unseen``. A quantity
-        has ``knot`` rows, then ``exact`` ones, any ``slope``, and ``missing``.
+        A category has a ``level`` row for each of the column's levels, then ``unseen``. A numeric
+        column has ``knot`` rows, then ``exact`` ones, any ``slope``, and ``missing``.
     values : list
         Labels, or numbers as `as_floats` gives them. That of a ``slope`` is its step.
     points : array
@@ -77,7 +77,7 @@ class Characteristic:
         steps, points = self.rows_of("slope")
         return float(np.sum(points / steps))
 
-    def locate(self, column: xr.DataArray) -> NDArray[np.intp]:
+    def locate(self, column: xr.DataArray) -> Indexes:
         """Return each case's row. A case on the curve goes to the nearest knot."""
         last = len(self.kinds) - 1
         if self.column.levels is not None:
@@ -122,7 +122,7 @@ class Characteristic:
         }
         return pd.DataFrame(columns)
 
-    def _shown(self, row: str, value: Any) -> Any:
+    def _shown(self, row: str, value: Any) -> object:
         """Return a row's value as its column would hold it."""
         if value is None or (kind := self.column.kind) == "label":
             return value
@@ -155,7 +155,7 @@ class Card:
         plus each feature's points.
     """
 
-    state: Any
+    state: Hashable
     scaling: Scaling
     intercept: float
     characteristics: list[Characteristic]
@@ -165,8 +165,8 @@ class Card:
     def of(cls, states: list[Any], at: int, scaling: Scaling, odds: LogOdds, shift: float) -> Self:
         """Scale the log odds of the second of two states, which `shift` is added to."""
         factor = -scaling.factor if at else scaling.factor
-        even = scaling.base - scaling.factor * math.log(scaling.odds)
-        intercept = float(scaling.rounded(even + factor * (odds.average + shift)))
+        at_even_odds = scaling.base - scaling.factor * math.log(scaling.odds)
+        intercept = float(scaling.rounded(at_even_odds + factor * (odds.average + shift)))
         scaled = [each.scaled(factor, scaling) for each in odds.characteristics]
         base = {"feature": None, "kind": "base", "value": None, "points": intercept}
         first = pd.DataFrame(
@@ -223,12 +223,12 @@ class Card:
         )
 
 
-def _rate(counts: Floats, state: int) -> Any:
+def _rate(counts: Floats, state: int) -> Floats:
     with np.errstate(invalid="ignore"):
         return counts[..., 1 + state] / counts[..., 1:].sum(axis=-1)
 
 
-def state_position(states: list[Any], state: Any, *, only_two: bool = False) -> int:
+def state_position(states: list[Any], state: Hashable, *, only_two: bool = False) -> int:
     """Find the state that points or reasons are about."""
     if only_two and len(states) != 2:
         raise ValueError(

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import batched, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from sqlglot import Dialect, exp
@@ -40,9 +40,9 @@ def score_query(
     """Return the text of `Card.sql`."""
     database = _Database.of(dialect, durations)
     names = Counter(str(each.column.name).lower() for each in characteristics)
-    if twins := [name for name, count in names.items() if count > 1]:
+    if clashes := [name for name, count in names.items() if count > 1]:
         raise ValueError(
-            f"Several features are called {listing(twins)} but for letter case, which a database "
+            f"Several features are called {listing(clashes)} but for letter case, which a database "
             "may ignore. Rename them and fit again."
         )
     terms = [
@@ -76,7 +76,7 @@ class _Database:
             raise ValueError(f"durations is {durations!r}; give one of {listing(_SECONDS)}.")
         return cls(name, _SECONDS[durations] / 86_400)
 
-    def quantity(self, name: Hashable, kind: str) -> tuple[Node, Node]:
+    def as_number(self, name: Hashable, kind: str) -> tuple[Node, Node]:
         """Return a column as `columns.as_floats` reads it, and the test that it can be so read."""
         column = _column(name)
         number: Node = exp.cast(column, "double")
@@ -109,8 +109,8 @@ class _Database:
 
 
 def _curve(each: "Characteristic", database: _Database) -> Node:
-    """Score a quantity. What `Card.score` would refuse, such as infinity, gives NULL."""
-    x, readable = database.quantity(each.column.name, each.column.kind)
+    """Score a numeric column. What `Card.score` would refuse, such as infinity, gives NULL."""
+    x, readable = database.as_number(each.column.name, each.column.kind)
     knots, points = each.rows_of("knot")
     branches = [
         (_near(x, value, _SPIKE_TOLERANCE), _number(own))
@@ -125,7 +125,7 @@ def _curve(each: "Characteristic", database: _Database) -> Node:
 
 
 def _levels(each: "Characteristic", database: _Database) -> Node:
-    """Score a category, or a quantity that never varied."""
+    """Score a category, or a numeric column that never varied."""
     name, kind, unseen = each.column.name, each.column.kind, each.points[-1]
     points = dict(zip(*each.rows_of("level"), strict=True))
     missing = points.pop(None, unseen)
@@ -136,7 +136,7 @@ def _levels(each: "Characteristic", database: _Database) -> Node:
     if not numeric:
         tests = [_as_text(name).isin(*map(_text, _spellings(label))) for label in points]
     elif points:
-        x, readable = database.quantity(name, "number" if kind == "label" else kind)
+        x, readable = database.as_number(name, "number" if kind == "label" else kind)
         branches.append((exp.not_(readable), _number(unseen)))
         fraction = _SPIKE_TOLERANCE if kind == "label" else _SINGLE_PRECISION
         tests = [_near(x, label, fraction if label % 1 else 0) for label in points]
@@ -144,7 +144,7 @@ def _levels(each: "Characteristic", database: _Database) -> Node:
     return _case(branches, _number(unseen))
 
 
-def _spellings(label: Any) -> list[str]:
+def _spellings(label: object) -> list[str]:
     """Return the texts that a database may make of a label."""
     if isinstance(label, bool):
         return [str(label).lower(), str(label), *_spellings(int(label))]

@@ -1,4 +1,4 @@
-"""A fit's predictions in one number for each case, by which to see a population move."""
+"""A fit's predictions as a few numbers for each case, by which to detect population drift."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -22,19 +22,20 @@ type Scores = tuple[list[xr.DataArray], NDArray[np.bool_]]
 
 
 def thinned[T: (xr.Dataset, xr.DataArray)](draws: T) -> T:
-    """Return a few draws from the length of each chain."""
+    """Return a few draws, evenly spaced along each chain."""
     return draws.isel(draw=slice(None, None, max(draws.sizes["draw"] // _DRAWS, 1)))
 
 
 def mean_scores(predictive: Predictive) -> Scores:
-    """Return the mean of a quantity or of each probability, and which cases are unfamiliar.
+    """Return the mean outcome or each mean probability, and which cases are unfamiliar.
 
     Of two states, the second stands for both.
     """
 
     def means(rows: slice) -> Floats:
         if isinstance(predictive, StatePredictive):
-            return predictive.probabilities(rows).mean(axis=-1)[:, int(states == 2) :]
+            first = 1 if states == 2 else 0
+            return predictive.probabilities(rows).mean(axis=-1)[:, first:]
         assert isinstance(predictive, QuantityPredictive)
         mean = mean_draws(predictive, rows).mean(axis=-1, keepdims=True)
         return np.broadcast_to(mean, (rows.stop - rows.start, 1))
@@ -54,10 +55,10 @@ def training_scores(
 ) -> list[Margin]:
     """Return the distribution of each score over the training cases, or a large sample of them."""
 
-    def take() -> list[dict[str, object]]:
+    def compute() -> list[dict[str, object]]:
         count = min(training.cases, _MOST_ROWS)
         rows = np.sort(keyed_rng(seed, "scores").choice(training.cases, count, replace=False))
         rows = np.arange(training.cases)[training.population_rows][rows]
         return [asdict(Margin.of(x)) for x in score(training.table.isel(obs=rows))[0]]
 
-    return [Margin(**saved) for saved in training.summary("scores", take)]
+    return [Margin(**saved) for saved in training.summary("scores", compute)]

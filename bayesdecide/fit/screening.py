@@ -12,7 +12,7 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy.special import fdtrc
 
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Indexes
 from ..core.errors import listing, warn
 from ..core.partitions import is_chunked
 from ..core.tables import CATEGORICAL, is_numeric
@@ -29,8 +29,8 @@ from .names import hint
 from .training import Training
 
 _SAMPLE = 5000  # the rows of a first look
-_TIES = 12  # where so many are expected, an amount has none once in 100,000 tables
-_RUNS = 15
+_TIES = 12  # where so many ties are expected, an amount has none in 1 of 100,000 tables
+_RUNS = 15  # of neighbouring values, in the analysis of variance
 _LEAST_VALUES = 30  # fewer integers are neither identifiers nor codes
 
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
@@ -72,14 +72,14 @@ def _with_codes_as_labels(training: Training, sample: list[xr.DataArray]) -> Tra
         return training
     warn(
         f"Took the integers in {listing(found)} for labels, since neighbouring values do not have "
-        "like outcomes. Make such a column categorical to say so, or float to keep it a quantity."
+        "like outcomes. Make such a column categorical to say so, or float to keep it numeric."
     )
     marked = {name: training.table[name].assign_attrs({CATEGORICAL: 1}) for name in found}
     return replace(training, table=training.table.assign(marked))
 
 
 def announce_suspects(training: Training, columns: Sequence[Column]) -> None:
-    """Name the columns of a model that hold wild values, and those that give the outcome away."""
+    """Name the columns of a model that hold outliers, and those that leak the outcome."""
     if wild := [f"{_shown(column)} in {column.name!r}" for column in columns if column.wild]:
         warn(
             f"Read as missing: {'; '.join(wild)}. Such values lie so far from the rest that they "
@@ -104,14 +104,14 @@ def announce_suspects(training: Training, columns: Sequence[Column]) -> None:
 def _leaks(training: Training, names: list[Hashable]) -> list[Hashable]:
     sample = _sample(training)
     if not training.states:
-        return [name for name in names if _tells_value(sample[name], sample[training.target])]
+        return [name for name in names if _leaks_value(sample[name], sample[training.target])]
     outcome = factorize(sample[training.target])[0]
     if np.bincount(outcome + 1).max() > len(outcome) - 50:  # a rare outcome needs more rows
         sample = _sample(training, 40 * _SAMPLE)
         outcome = factorize(sample[training.target])[0]
     known = outcome >= 0
     bins = ((name, _bins(column_of(sample, name))) for name in names)
-    return [name for name, own in bins if _tells_state(own[known], outcome[known])]
+    return [name for name, own in bins if _leaks_state(own[known], outcome[known])]
 
 
 def _shown(column: Column) -> str:
@@ -141,7 +141,7 @@ def _sample(training: Training, most: int = _SAMPLE) -> xr.Dataset:
 
 
 @lru_cache(maxsize=2)  # each fit takes three looks
-def _some_rows(rows: int, count: int) -> NDArray[np.intp]:
+def _some_rows(rows: int, count: int) -> Indexes:
     return np.sort(np.random.default_rng(0).choice(rows, count, False))
 
 
@@ -157,6 +157,7 @@ def _integers(column: xr.DataArray) -> NDArray[Any] | None:
 
 
 def _is_identifier(training: Training, sample: xr.DataArray) -> bool:
+    """Tell whether a column only names the rows, from a `sample` of it and then from all."""
     name = sample.name
     if kind_of(sample) == "label":
         codes, labels = factorize(sample)
@@ -164,16 +165,17 @@ def _is_identifier(training: Training, sample: xr.DataArray) -> bool:
             _EMAIL.fullmatch(str(label)) for label in _rarest(codes, labels)
         ):
             return True
-        if len(labels) <= 20 or _spell_quantities(labels):
+        if len(labels) <= 20 or _are_amounts_as_text(labels):
             return False
         if _hardly_repeat(training, name):
             return True
-        return len(labels) > sample.size / 10 and _names_the_rows(training, name, nearly=True)
+        return len(labels) > sample.size / 10 and _unique_to_rows(training, name, nearly=True)
     values = _integers(sample)
     if values is None or len(distinct := np.unique(values)) < max(_LEAST_VALUES, len(values) / 10):
         return False
     word = hint(name)
-    if word == "quantity" or (distinct[0] >= 1500 and distinct[-1] <= 2100 and word != "id"):
+    years = distinct[0] >= 1500 and distinct[-1] <= 2100
+    if word == "amount" or (years and word != "id"):
         return False
     named = word in ("row", "serial")
     if word == "row" and _counts_up(training.table[name].compute()):
@@ -182,18 +184,18 @@ def _is_identifier(training: Training, sample: xr.DataArray) -> bool:
         # One that comes again and again names groups, and is a label.
         count = len(pd.unique(training.table[name].values))
         return count > MAX_LEVELS or count > len(np.unique(training.copies())) / 2
-    if not (named or len(training.features) > 1) or not _names_the_rows(training, name, named):
+    if not (named or len(training.features) > 1) or not _unique_to_rows(training, name, named):
         return False
     whole = _integers(training.table[name].compute())
     return whole is not None and (named or _expected_ties(whole) > _TIES)
 
 
-def _rarest(codes: NDArray[np.intp], labels: list[Any]) -> list[Any]:
+def _rarest(codes: Indexes, labels: list[Hashable]) -> list[Hashable]:
     return [labels[at] for at in np.argsort(np.bincount(codes[codes >= 0]), kind="stable")[:3]]
 
 
 def _hardly_repeat(training: Training, name: Hashable) -> bool:
-    """Tell names of the rows beside a filler such as "unknown", and ids that a few rows share."""
+    """Tell whether labels are unique but for a filler like "unknown", or are ids of few rows."""
     codes = pd.factorize(training.table[name].values)[0]
     counts = np.bincount(codes[codes >= 0])
     labels, rows = len(counts) - 1, int(counts.sum() - counts.max())
@@ -201,13 +203,13 @@ def _hardly_repeat(training: Training, name: Hashable) -> bool:
 
 
 def _counts_up(column: xr.DataArray) -> bool:
-    """Tell row numbers that may start again, as where tables were joined end to end."""
+    """Tell whether a column holds row numbers, which may restart where tables were joined."""
     counts = pd.Series(column.values).value_counts().sort_index()
     return bool(counts.index[0] in (0, 1) and counts.is_monotonic_decreasing)
 
 
-def _spell_quantities(labels: list[Any]) -> bool:
-    """Tell amounts and dates that were read as text. They are refused later, with the remedy."""
+def _are_amounts_as_text(labels: list[Hashable]) -> bool:
+    """Tell whether labels are amounts or dates, which are refused later with the remedy."""
     if all(_AMOUNT_AS_TEXT.fullmatch(str(label)) for label in labels[:3]):
         return True
     return 0 < sum(not str(label).isdigit() for label in labels) <= len(labels) / 20  # stray words
@@ -221,7 +223,7 @@ def _expected_ties(values: NDArray[Any]) -> float:
     return np.sum(np.searchsorted(places, places + 10, "right") - np.arange(len(places)) - 1) / 20
 
 
-def _names_the_rows(training: Training, name: Hashable, nearly: bool) -> bool:
+def _unique_to_rows(training: Training, name: Hashable, nearly: bool) -> bool:
     """Tell whether a value comes twice only where the whole row does or, if `nearly`, seldom."""
     table = training.table
     codes = pd.factorize(table[name].values)[0]
@@ -244,10 +246,11 @@ def _names_the_rows(training: Training, name: Hashable, nearly: bool) -> bool:
 
 
 def _holds_codes(training: Training, sample: xr.DataArray) -> bool:
+    """Tell whether a column's integers stand for groups, such as branches, and not amounts."""
     values, word = _integers(sample), hint(sample.name)
-    if values is None or word == "quantity":
+    if values is None or word == "amount":
         return False
-    if sample.dtype.kind == "f" and len(values) == sample.size:  # no gap made floats of them
+    if sample.dtype.kind == "f" and len(values) == sample.size:  # floats, and not because of NaNs
         return False
     distinct = np.unique(values).astype(float)
     if not _LEAST_VALUES <= len(distinct) <= min(MAX_LEVELS, len(values) / 2):
@@ -259,7 +262,7 @@ def _holds_codes(training: Training, sample: xr.DataArray) -> bool:
         return False
     x, y = as_floats(training.table[sample.name].compute()), _responses(training)
 
-    def jumps(rows: Any) -> bool:
+    def jumps(rows: Indexes | slice) -> bool:
         known = np.isfinite(x[rows]) & np.isfinite(y[:, rows]).all(axis=0)
         codes, levels = pd.factorize(x[rows][known], sort=True)
         return _LEAST_VALUES <= len(levels) <= MAX_LEVELS and any(
@@ -279,7 +282,7 @@ def _responses(training: Training) -> Floats:
     return np.where(codes >= 0, codes == order[:, None], np.nan)
 
 
-def _is_rough(codes: NDArray[np.intp], y: Floats, named: bool) -> bool:
+def _is_rough(codes: Indexes, y: Floats, named: bool) -> bool:
     """Tell whether the mean of y jumps from value to value, by more than it follows any curve.
 
     It is a nested analysis of variance: cases within values, within runs of neighbouring values.
@@ -289,21 +292,24 @@ def _is_rough(codes: NDArray[np.intp], y: Floats, named: bool) -> bool:
     runs = np.arange(len(counts)) * _RUNS // len(counts)
     sums, sizes = np.bincount(codes, y), np.bincount(runs, counts)
     means, run_means = sums / counts, np.bincount(runs, sums) / sizes
-    squares, freedom = counts * (means - run_means[runs]) ** 2, len(counts) - _RUNS
-    spare = max(len(y) - len(counts), 1)
-    within, among = np.sum((y - means[codes]) ** 2) / spare, squares.sum() / freedom
+    squares, df_among = counts * (means - run_means[runs]) ** 2, len(counts) - _RUNS
+    df_within = max(len(y) - len(counts), 1)
+    within, among = np.sum((y - means[codes]) ** 2) / df_within, squares.sum() / df_among
     across = sizes @ (run_means - y.mean()) ** 2 / (_RUNS - 1)
     if not within > 0 or not among > 0:
         return False
+    # The variance components of values within runs, and of runs, on a common scale.
     rough, smooth = (among - within) * len(counts), (across - among) * _RUNS
     if named:
-        return bool(smooth < 2 * rough or fdtrc(_RUNS - 1, freedom, across / among) > 1e-3)
-    # A few values that stand out are spikes in a quantity.
-    spiked = np.sort(squares)[-3:].sum() > 0.8 * (among - within) * freedom
-    return bool(fdtrc(freedom, spare, among / within) < 1e-3 and smooth < rough / 4 and not spiked)
+        return bool(smooth < 2 * rough or fdtrc(_RUNS - 1, df_among, across / among) > 1e-3)
+    # A few values that stand out are spikes in a numeric column.
+    spiked = np.sort(squares)[-3:].sum() > 0.8 * (among - within) * df_among
+    return bool(
+        fdtrc(df_among, df_within, among / within) < 1e-3 and smooth < rough / 4 and not spiked
+    )
 
 
-def _bins(column: xr.DataArray) -> NDArray[np.intp]:
+def _bins(column: xr.DataArray) -> Indexes:
     """Number the labels, or runs of about 1% of the values. Equal values stay together."""
     if (kind := kind_of(column)) == "label":
         return factorize(column)[0] + 1
@@ -316,7 +322,7 @@ def _bins(column: xr.DataArray) -> NDArray[np.intp]:
     return np.where(np.isnan(values), 0, np.searchsorted(cuts, values, "right"))
 
 
-def _tells_state(bins: NDArray[np.intp], outcome: NDArray[np.intp]) -> bool:
+def _leaks_state(bins: Indexes, outcome: Indexes) -> bool:
     """Tell whether the bins leave a tenth of the entropy, or are filled in for one state only."""
     totals = np.bincount(outcome)
     if len(outcome) - totals.max(initial=0) < 10:
@@ -324,9 +330,11 @@ def _tells_state(bins: NDArray[np.intp], outcome: NDArray[np.intp]) -> bool:
     cells = np.bincount(bins * len(totals) + outcome, minlength=(bins.max() + 1) * len(totals))
     table = cells.reshape(-1, len(totals))
     shares, sizes = totals[outcome] / len(outcome), table.sum(axis=1)
+    # The leave-one-out probability of each case's state in its bin, slightly smoothed.
     left_out = (table[bins, outcome] - 1 + shares / 10) / (sizes[bins] - 0.9)
     if np.log(left_out).sum() > 0.1 * np.log(shares).sum():
         return True
+    # Or the commonest bin is a default, which one minority state alone departs from.
     filled = totals - table[sizes.argmax()]
     state = filled.argmax()
     return bool(
@@ -336,8 +344,8 @@ def _tells_state(bins: NDArray[np.intp], outcome: NDArray[np.intp]) -> bool:
     )
 
 
-def _tells_value(column: xr.DataArray, target: xr.DataArray) -> bool:
-    """Tell whether a column ranks the cases as a numeric target does."""
+def _leaks_value(column: xr.DataArray, target: xr.DataArray) -> bool:
+    """Tell whether a column's rank correlation with a numeric target is nearly perfect."""
     if not is_numeric(column) or not is_numeric(target):
         return False
     pairs = np.array([column.values, target.values], float)

@@ -7,7 +7,7 @@ hold the format's version, and the rest of the fit as JSON. A checksum follows t
 import hashlib
 import mmap
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -37,7 +37,7 @@ from .training import Training, target_values
 FORMAT = 2
 _VERSION, _RECORD, _TABLE = "bayesdecide_format", "bayesdecide_fit", "/training_data"
 _POPULATION = "prior", "weights", "divisors", "tempering"
-_SEAL, _DIGITS = b"\nbayesdecide sha256 ", 64
+_CHECKSUM_PREFIX, _DIGITS = b"\nbayesdecide sha256 ", 64
 
 type Groups = dict[str, xr.Dataset]
 
@@ -55,25 +55,27 @@ def write_fit(fit: Fit, path: FilePath, *, data: bool = False) -> None:
         rows = {"schema": schema, "summaries": fit.training.summaries}
         if "/observed_data" in groups:
             rows["observed"] = groups["/observed_data"].attrs
-        notes = _notes(fit) | rows
+        record = _record(fit) | rows
         groups = {name: group for name, group in groups.items() if "obs" not in group.dims}
     else:
-        notes = _notes(fit)
+        record = _record(fit)
         groups = _relabelled(groups, fit.data.get_index("obs"), table.get_index("obs"))
         if not data:
             groups = _with_labels(groups, fit.family.row_dim, table.get_index("obs"))
-    notes["source"] = _discreet(fit.training.source, Path(path).expanduser().resolve().parent)
+    record["source"] = _relative_source(
+        fit.training.source, Path(path).expanduser().resolve().parent
+    )
     groups = {name: pack_group(group) for name, group in groups.items()}
-    groups["/"].attrs.update({_VERSION: FORMAT, _RECORD: to_json(notes)})
+    groups["/"].attrs.update({_VERSION: FORMAT, _RECORD: to_json(record)})
     if table is not None:
         groups[_TABLE] = pack_table(table)
     content = netcdf_bytes(xr.DataTree.from_dict(groups))
     with replacing(path) as scratch, scratch.open("wb") as file:
         file.write(content)
-        file.write(_seal_of(content))
+        file.write(_checksum_of(content))
 
 
-def _notes(fit: Fit) -> dict[str, Any]:
+def _record(fit: Fit) -> dict[str, Any]:
     return {
         "family": fit.family.name,
         "settings": fit.family.settings(),
@@ -87,8 +89,8 @@ def _notes(fit: Fit) -> dict[str, Any]:
     }
 
 
-def _discreet(source: dict[str, Any] | None, folder: Path) -> dict[str, Any] | None:
-    """Keep one way from the fit's `folder` to the training file, which names no home folder."""
+def _relative_source(source: dict[str, Any] | None, folder: Path) -> dict[str, Any] | None:
+    """Give the training file's path from the fit's `folder` or from ``~``, to hide the home."""
     if not source:
         return None
     paths = [(folder / path).resolve() for path in source["paths"]]
@@ -101,7 +103,7 @@ def _discreet(source: dict[str, Any] | None, folder: Path) -> dict[str, Any] | N
     return source | {"paths": [train.as_posix()]}
 
 
-def _located(source: dict[str, Any] | None, folder: Path) -> dict[str, Any] | None:
+def _resolved_source(source: dict[str, Any] | None, folder: Path) -> dict[str, Any] | None:
     """Look for the training file from the fit's `folder` and, if the fit moved alone, from here."""
     if not source:
         return None
@@ -110,42 +112,42 @@ def _located(source: dict[str, Any] | None, folder: Path) -> dict[str, Any] | No
 
 
 def read_fit(
-    path: FilePath, model: Any, find_rows: Callable[[Training], Table] | None = None
+    path: FilePath, model: object, find_rows: Callable[[Training], Table] | None = None
 ) -> Fit:
     """Read the file into memory, so that it can be overwritten afterwards.
 
     `find_rows` sees what the file holds of training, and may return the training table.
     """
-    notes, groups, training = _read(Path(path).expanduser())
-    kind = family_class(notes["family"])
-    options = kind.restored_options(notes["options"], model)
+    record, groups, training = _read(Path(path).expanduser())
+    kind = family_class(record["family"])
+    options = kind.restored_options(record["options"], model)
     if find_rows and (data := find_rows(training)) is not None:
         old, training = training.table.get_index("obs"), training.with_rows(data)
         groups = _relabelled(groups, old, training.table.get_index("obs"))
-        if "observed" in notes:
-            groups["/observed_data"] = _observed(training).assign_attrs(notes["observed"])
-    family, idata = kind.restore(notes["settings"], training, model), xr.DataTree.from_dict(groups)
-    found, saved = family.fingerprint(idata["posterior"].to_dataset()), notes["fingerprint"]
+        if "observed" in record:
+            groups["/observed_data"] = _observed(training).assign_attrs(record["observed"])
+    family, idata = kind.restore(record["settings"], training, model), xr.DataTree.from_dict(groups)
+    found, saved = family.fingerprint(idata["posterior"].to_dataset()), record["fingerprint"]
     if len(found) != len(saved) or not np.allclose(found, saved, 1e-6, equal_nan=True):
         raise ValueError(
             "This model gives other probabilities or densities for the training rows than the one "
             "that was saved. Pass load the function that was fitted, unchanged, or fit again."
         )
-    return kind.fit_class()(family, training, idata, notes["diagnostics"], notes["seed"], options)
+    return kind.fit_class()(family, training, idata, record["diagnostics"], record["seed"], options)
 
 
 def _read(path: Path) -> tuple[dict[str, Any], Groups, Training]:
-    with _opened(path) as tree, _undamaged(path):
-        notes = from_json(tree.attrs[_RECORD])
-        notes["diagnostics"] = Diagnostics(**notes["diagnostics"])
+    with _opened(path) as tree, _reporting_damage(path):
+        record = from_json(tree.attrs[_RECORD])
+        record["diagnostics"] = Diagnostics(**record["diagnostics"])
         groups = {node.path: node.to_dataset(inherit=False).load() for node in tree.subtree}
         packed = groups.pop(_TABLE, None)
-        table = empty_table(notes["schema"]) if packed is None else unpack_table(packed)
-        source = _located(notes.get("source"), path.resolve().parent)
-        population = notes.get("population", {})
-        training = Training(table, notes["target"], notes["states"], source=source, **population)
-        training.summaries.update(notes.get("summaries", {}))
-        return notes, {name: unpack_group(group) for name, group in groups.items()}, training
+        table = empty_table(record["schema"]) if packed is None else unpack_table(packed)
+        source = _resolved_source(record.get("source"), path.resolve().parent)
+        population = record.get("population", {})
+        training = Training(table, record["target"], record["states"], source=source, **population)
+        training.summaries.update(record.get("summaries", {}))
+        return record, {name: unpack_group(group) for name, group in groups.items()}, training
 
 
 @contextmanager
@@ -155,8 +157,8 @@ def _opened(path: Path) -> Iterator[xr.DataTree]:
         raise ValueError(f"There is no file {path}. Give the path that the fit was saved under.")
     with ExitStack() as opened:
         file = opened.enter_context(path.open("rb"))  # HDF5 would keep a damaged file locked
-        with _undamaged(path):
-            sealed = _verify(file)  # first, since HDF5 may hang or crash on damaged bytes
+        with _reporting_damage(path):
+            has_checksum = _verify(file)  # first, since HDF5 may hang or crash on damaged bytes
             times = xr.coders.CFDatetimeCoder(time_unit="us")  # nanoseconds end in the year 2262
             tree = xr.open_datatree(
                 file, engine="h5netcdf", decode_times=times, decode_timedelta=True
@@ -172,36 +174,36 @@ def _opened(path: Path) -> Iterator[xr.DataTree]:
                 f"{path} has the format {version}, and this bayesdecide reads formats up to "
                 f"{FORMAT}. Upgrade bayesdecide to open it."
             )
-        if not sealed and str(version) != "1":
-            raise _damage(path, "its checksum is missing")
+        if not has_checksum and str(version) != "1":
+            raise _damage_error(path, "its checksum is missing")
         yield tree
 
 
 def _verify(file: BinaryIO) -> bool:
     """Tell whether a file ends in a checksum, and raise if that is not its own."""
-    length = len(_SEAL) + _DIGITS
+    length = len(_CHECKSUM_PREFIX) + _DIGITS
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        if not (seal := content[-length:]).startswith(_SEAL):
+        if not (checksum := content[-length:]).startswith(_CHECKSUM_PREFIX):
             return False
-        with memoryview(content)[:-length] as sealed:
-            if seal != _seal_of(sealed):
+        with memoryview(content)[:-length] as body:
+            if checksum != _checksum_of(body):
                 raise ValueError("its checksum does not match")
     return True
 
 
-def _seal_of(content: bytes | memoryview) -> bytes:
-    return _SEAL + hashlib.sha256(content).hexdigest().encode()
+def _checksum_of(content: bytes | memoryview) -> bytes:
+    return _CHECKSUM_PREFIX + hashlib.sha256(content).hexdigest().encode()
 
 
 @contextmanager
-def _undamaged(path: FilePath) -> Iterator[None]:
+def _reporting_damage(path: FilePath) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, LookupError, TypeError, RuntimeError) as error:
-        raise _damage(path, error) from error
+        raise _damage_error(path, error) from error
 
 
-def _damage(path: FilePath, reason: Any) -> ValueError:
+def _damage_error(path: FilePath, reason: object) -> ValueError:
     return ValueError(
         f"{path} is not a saved fit, or it is truncated or damaged ({reason}). "
         "Copy it again, or fit and save again."
@@ -213,7 +215,7 @@ def _relabelled(groups: Groups, old: pd.Index, new: pd.Index) -> Groups:
     if not len(old) or old.equals(new):
         return groups
 
-    def holds_rows(dim: Any, index: pd.Index) -> bool:
+    def holds_rows(dim: Hashable, index: pd.Index) -> bool:
         if len(index) != len(old) or dim in ("chain", "draw"):
             return False
         return dim == "obs" or index.equals(old) or index.equals(old.astype(str))

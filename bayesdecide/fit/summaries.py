@@ -1,7 +1,8 @@
-"""What stands in for the training rows in a fit that holds none."""
+"""Summaries of the training rows, which stand in for them in a fit that holds none."""
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,21 +10,21 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Indexes
 from ..core.labels import spelling
 from .columns import as_floats, column_of, factorize, kind_of, read_labels
 
 _FEW_VALUES = 20
-_CHANCES = np.array([0, 0.005, 0.01, *np.arange(1, 20) / 20, 0.99, 0.995, 1])
+_PROBABILITIES = np.array([0, 0.005, 0.01, *np.arange(1, 20) / 20, 0.99, 0.995, 1])
 _BINS, _LEAST_IN_BIN, _POINTS_IN_BIN = (100, 20, 10, 4, 2), 5, 10
 
 
 @dataclass(frozen=True)
 class Margin:
-    """One column's distribution. Dates and durations are in days.
+    """One column's marginal distribution. Dates and durations are in days.
 
-    `values` and `counts` list the labels, or a quantity's few values, the commonest first.
-    `edges` cut a quantity into about ten bins, which hold `sizes` of the rows.
+    `values` and `counts` list the labels, or the numbers if they are few, the commonest first.
+    `edges` cut a numeric column into about ten bins, which hold `sizes` of the rows.
     """
 
     kind: str
@@ -39,7 +40,8 @@ class Margin:
     def of(cls, column: xr.DataArray) -> Self:
         """Summarise a column that is in memory."""
         quantiles: list[float] = []
-        bins: tuple[list[Any], ...] = [], []
+        edges: list[float] = []
+        sizes: list[int] = []
         if (kind := kind_of(column)) == "label":
             codes, values = factorize(column)
             counts = np.bincount(codes[codes >= 0], minlength=len(values))
@@ -48,19 +50,19 @@ class Margin:
             numbers = numbers[~np.isnan(numbers)]
             distinct, counts = np.unique(numbers, return_counts=True)
             values = distinct.tolist() if len(distinct) <= _FEW_VALUES else []
-            quantiles = np.quantile(numbers, _CHANCES).tolist() if len(numbers) else []
-            bins = _deciles(distinct, counts)
+            quantiles = np.quantile(numbers, _PROBABILITIES).tolist() if len(numbers) else []
+            edges, sizes = _deciles(distinct, counts)
         order = np.argsort(-counts[: len(values)], kind="stable")
         missing = 1 - int(counts.sum()) / column.size
         values, counts = [values[at] for at in order], counts[order]
-        return cls(kind, values, counts.tolist(), quantiles, missing, column.size, *bins)
+        return cls(kind, values, counts.tolist(), quantiles, missing, column.size, edges, sizes)
 
     @property
     def count(self) -> int:
         """The number of bins. Unseen labels share one, and the last is for the missing."""
         return len(self.values) + 2 if self.kind == "label" else len(self.sizes) + 1
 
-    def places(self, column: xr.DataArray) -> NDArray[np.intp]:
+    def places(self, column: xr.DataArray) -> Indexes:
         """Return the bin of each new value."""
         if self.kind == "label":
             codes = read_labels(column, [*self.values, None]).data.astype(np.intp)
@@ -69,18 +71,18 @@ class Margin:
         numbers = as_floats(column, self.kind)
         return np.where(np.isnan(numbers), self.count - 1, np.searchsorted(self.edges, numbers))
 
-    def bins(self, column: xr.DataArray, weights: Floats | None = None) -> NDArray[Any]:
+    def bins(self, column: xr.DataArray, weights: Floats | None = None) -> Indexes | Floats:
         """Count new values by bin, or sum their weights."""
         return np.bincount(self.places(column), weights, self.count)
 
-    def training_bins(self) -> NDArray[np.intp]:
+    def training_bins(self) -> Indexes:
         """Return `bins` of the column that was summarised."""
         known = [*self.counts, 0] if self.kind == "label" else self.sizes
         return np.array([*known, self.rows - sum(known)])
 
-    def quantile(self, chances: Any) -> Any:
+    def quantile(self, probabilities: float | Sequence[float] | Floats) -> Any:
         """Return quantiles of the values that are not missing."""
-        return np.interp(chances, _CHANCES, self.quantiles)
+        return np.interp(probabilities, _PROBABILITIES, self.quantiles)
 
     @property
     def typical(self) -> Any:
@@ -94,12 +96,12 @@ class Margin:
     def spread(self, count: int) -> NDArray[Any]:
         """Return so many values, distributed like the column."""
         present = round(count * (1 - self.missing))
-        chances = (np.arange(present) + 0.5) / max(present, 1)
+        probabilities = (np.arange(present) + 0.5) / max(present, 1)
         if self.values:
-            places = np.searchsorted(np.cumsum(self.counts) / sum(self.counts), chances)
+            places = np.searchsorted(np.cumsum(self.counts) / sum(self.counts), probabilities)
             values = [self.values[at] for at in places]
         else:
-            values = list(self.quantile(chances)) if present else []
+            values = list(self.quantile(probabilities)) if present else []
         return self.typed([*values, *[np.nan] * (count - present)])
 
     def typed(self, values: Any) -> NDArray[Any]:
@@ -113,7 +115,7 @@ class Margin:
         return times + np.datetime64(0, "us") if self.kind == "date" else times
 
 
-def _deciles(distinct: Floats, counts: NDArray[np.intp]) -> tuple[list[float], list[int]]:
+def _deciles(distinct: Floats, counts: Indexes) -> tuple[list[float], list[int]]:
     """Return edges that lie between values, so that rounding moves none across, and bin sizes."""
     if not len(distinct):
         return [], [0]
@@ -135,10 +137,12 @@ def coarsened(y: Floats) -> Floats:
     It is made of the edges and means of up to 100 bins, each with five or more of the values.
     """
     bins = next((count for count in _BINS if count * _LEAST_IN_BIN <= len(y)), _BINS[-1])
-    y, chances = np.sort(y), np.arange(bins + 1) / bins
-    sums = np.interp(chances * len(y), np.arange(len(y) + 1), np.r_[0, np.cumsum(y - y.mean())])
+    y, probabilities = np.sort(y), np.arange(bins + 1) / bins
+    sums = np.interp(
+        probabilities * len(y), np.arange(len(y) + 1), np.r_[0, np.cumsum(y - y.mean())]
+    )
     means = y.mean() + np.diff(sums) * bins / len(y)
-    edges = np.quantile(y, chances[1:-1], method="averaged_inverted_cdf")
+    edges = np.quantile(y, probabilities[1:-1], method="averaged_inverted_cdf")
     low, high = np.r_[means[0], edges], np.r_[edges, means[-1]]
     inner = (_POINTS_IN_BIN * means - low - high) / (_POINTS_IN_BIN - 2)
     inner[1:-1] = inner[1:-1].clip(low[1:-1], high[1:-1])

@@ -1,7 +1,7 @@
 """The terms of a scorecard. Each turns one column into a few entries of a sparse design."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,17 +12,23 @@ from scipy import sparse
 from ..core.aliases import Floats
 from .columns import Column
 
-type Entries = list[tuple[Any, Any]]  # for each row: which coefficient, and its weight
+# Pairs of a coefficient's position and its weight: each an array over the rows, or one for all.
+type Entries = list[tuple[Any, Any]]
+# The `Values.data` of the columns, by position.
+type ColumnData = Sequence[NDArray[Any]] | Mapping[int, NDArray[Any]]
 
 
 @dataclass(frozen=True)
 class Levels:
-    """An effect for every level of a category. None is a baseline."""
+    """An effect for every level of a category. No level is a baseline."""
 
     count: int
 
     def labels(self, column: Column) -> list[str]:
-        return [_gap(column) if x is None else f"{column.name}={x}" for x in column.levels or []]
+        return [
+            _missing_label(column) if x is None else f"{column.name}={x}"
+            for x in column.levels or []
+        ]
 
     def entries(self, codes: NDArray[Any]) -> Entries:
         return [(codes, codes >= 0)]
@@ -30,7 +36,7 @@ class Levels:
 
 @dataclass(frozen=True)
 class Line:
-    """A slope for each standard deviation of a quantity. The codes that are `off` it add 0."""
+    """A slope for each standard deviation of a numeric column. The codes in `off` add 0."""
 
     centre: float
     scale: float
@@ -47,12 +53,12 @@ class Line:
 
 @dataclass(frozen=True)
 class Gap:
-    """The effect of a quantity being unknown. Its other terms then add 0, their average."""
+    """The effect of a missing number. The column's other terms then add 0, their average."""
 
     count = 1
 
     def labels(self, column: Column) -> list[str]:
-        return [_gap(column)]
+        return [_missing_label(column)]
 
     def entries(self, values: Floats) -> Entries:
         return [(0, np.isnan(values))]
@@ -60,9 +66,9 @@ class Gap:
 
 @dataclass(frozen=True)
 class Curve:
-    """A score at each knot, joined by straight lines and level beyond the ends.
+    """A score at each knot, joined by straight lines and flat beyond the ends.
 
-    The codes that are `off` it add 0. If only the knots at the positions `free` have scores of
+    The special codes in `off` add 0. If only the knots at the positions `free` have scores of
     their own, each of the others takes an equal step between its free neighbours.
     """
 
@@ -134,25 +140,32 @@ class Term:
 
 def without_codes(values: Floats, codes: Sequence[float]) -> Floats:
     """Return a column with NaN in place of some exact values, which come in rising order."""
-    return np.where(Spikes(codes).entries(values)[0][1], np.nan, values) if len(codes) else values
+    if not len(codes):
+        return values
+    ((_, is_code),) = Spikes(codes).entries(values)
+    return np.where(is_code, np.nan, values)
 
 
 def design_matrix(
-    terms: Sequence[Term], columns: Any, rows: int, *, intercept: bool = True
+    terms: Sequence[Term], columns: ColumnData, rows: int, *, intercept: bool = True
 ) -> sparse.csr_array:
     """Return the (row, coefficient) design. The intercept is the first coefficient."""
     return _as_sparse(*_slots(terms, columns, intercept), rows)
 
 
-def dense_design(terms: Sequence[Term], columns: Any, rows: int) -> Floats:
+def dense_design(terms: Sequence[Term], columns: ColumnData, rows: int) -> Floats:
     """Return `design_matrix`, with its intercept, as an array in Fortran order."""
     return _as_dense(*_slots(terms, columns, True), rows)
 
 
-def smaller_design(terms: Sequence[Term], columns: Any, rows: int) -> Floats | sparse.csr_array:
+def smaller_design(
+    terms: Sequence[Term], columns: ColumnData, rows: int
+) -> Floats | sparse.csr_array:
     """Return `dense_design` if that takes the less memory, and otherwise `design_matrix`."""
     slots, width = _slots(terms, columns, True)
-    return (_as_dense if 3 * len(slots) >= 2 * width else _as_sparse)(slots, width, rows)
+    if 3 * len(slots) >= 2 * width:  # a sparse entry takes 12 bytes, and a dense one 8
+        return _as_dense(slots, width, rows)
+    return _as_sparse(slots, width, rows)
 
 
 def _as_sparse(slots: Entries, width: int, rows: int) -> sparse.csr_array:
@@ -172,9 +185,9 @@ def _as_dense(slots: Entries, width: int, rows: int) -> Floats:
     return design
 
 
-def _slots(terms: Sequence[Term], columns: Any, intercept: bool) -> tuple[Entries, int]:
+def _slots(terms: Sequence[Term], columns: ColumnData, intercept: bool) -> tuple[Entries, int]:
     """Return the entries of all the terms side by side, and the number of coefficients."""
-    slots: Entries = [(0, 1.0)] * intercept
+    slots: Entries = [(0, 1.0)] if intercept else []
     width = len(slots)
     for term in terms:
         slots += [(width + at, weight) for at, weight in term.shape.entries(columns[term.column])]
@@ -189,7 +202,8 @@ def coefficient_labels(terms: Sequence[Term], columns: Sequence[Column]) -> list
 
 def line_through(values: Floats) -> Line:
     """Return the line that standardises a training column."""
-    known = values[~gaps] if (gaps := np.isnan(values)).any() else values
+    missing = np.isnan(values)
+    known = values[~missing] if missing.any() else values
     # A power of 2 keeps the squares of extreme units in range, and rounds nothing.
     size = math.ldexp(0.5, math.frexp(max(known.max(), -known.min()))[1])
     known = known / size
@@ -207,10 +221,11 @@ def state_covariance(states: int) -> Floats:
     return (np.eye(states - 1) + 1) / 2
 
 
-def _gap(column: Column) -> str:
+def _missing_label(column: Column) -> str:
     return f"{column.name} (missing)"
 
 
 def _distinct_texts(numbers: Sequence[float]) -> list[str]:
+    """Format numbers with the fewest digits, from six, that tell them all apart."""
     spellings = ([f"{number:.{digits}g}" for number in numbers] for digits in range(6, 18))
     return next(texts for texts in spellings if len(set(texts)) == len(texts))

@@ -9,16 +9,24 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Indexes
 from ..core.errors import LimitError, listing
 from ..core.labels import require_distinct, sorted_labels
 from ..core.partitions import no_rows
 from ..core.tables import Table, as_table, copy_table, require_columns, with_settled_kinds
 from .columns import as_floats, column_of, factorize, read_labels
 from .copies import copy_groups
-from .priors import prior_rates
+from .population import (
+    PriorRates,
+    Tempering,
+    case_weights,
+    prior_rates,
+    state_divisors,
+    systematic_resample,
+    tempered,
+    temperings,
+)
 from .summaries import Margin, coarsened, fingerprint
-from .tempering import Tempering, tempered, temperings
 
 MAX_STATES = 100
 MAX_FEATURES = 2000
@@ -32,18 +40,16 @@ class Training:
     The table of a loaded fit may have no rows. All that is then known of them is in `summaries`.
     `source` says where a command read the table.
 
-    The cases may not be a plain sample of their population. `prior` then has its base rates, or
-    the column `weights` says how many each case stands for. A weight is split in two: the divisor
-    of the case's state, which moves the odds exactly (Prentice and Pyke 1979), and what is left,
-    which weighs the likelihood. That sums in each state to Kish's effective number of cases,
-    before any `tempering` of a segment of heavy rows.
+    The cases may not be a random sample of their population. `prior` then has its base rates, or
+    the column `weights` says how many each case stands for. The module `population` explains
+    the `divisors` and the `tempering` that follow from the weights.
     """
 
     table: xr.Dataset
     target: Hashable | None
     states: list[Any] | None = None
     source: dict[str, Any] | None = field(default=None, kw_only=True)
-    prior: dict[Any, float] | None = field(default=None, kw_only=True)
+    prior: dict[Hashable, float] | None = field(default=None, kw_only=True)
     weights: Hashable | None = field(default=None, kw_only=True)
     divisors: list[float] | None = field(default=None, kw_only=True)
     tempering: Sequence[Tempering] = field(default=(), kw_only=True)
@@ -106,7 +112,7 @@ class Training:
         return self.summary("cases", lambda: self.table.sizes["obs"])
 
     def require_rows(self) -> Self:
-        """Return these cases, or raise if the rows were left behind."""
+        """Return these cases, or raise if the fit holds no rows."""
         if not self.has_rows:
             raise ValueError(
                 "This needs the training rows, and the fit was saved without them. Give new cases, "
@@ -114,20 +120,20 @@ class Training:
             )
         return self
 
-    def summary(self, name: str, take: Callable[[], Any]) -> Any:
-        """Return what `take` finds in the rows. It is taken once, and outlasts them.
+    def summary(self, name: str, compute: Callable[[], object]) -> Any:
+        """Return a statistic of the rows, which is computed once and kept when they are dropped.
 
         A saved fit holds it as JSON, so an array comes back as a list.
         """
         if name not in self.summaries:
             self.require_rows()
-            self.summaries[name] = take()
+            self.summaries[name] = compute()
         return self.summaries[name]
 
-    def state_counts(self) -> NDArray[np.intp]:
+    def state_counts(self) -> Indexes:
         """Return the number of cases of each state."""
 
-        def count() -> Any:
+        def count() -> Indexes:
             codes = self.outcome(allow_unlabelled=True)
             return np.bincount(codes[codes >= 0], minlength=len(self.states or []))
 
@@ -146,7 +152,7 @@ class Training:
         return {name: Margin(**margin) for name, margin in zip(self.features, saved, strict=True)}
 
     def fingerprint(self) -> str:
-        """Return the hash by which the table is known again."""
+        """Return a hash of the table's values, for `with_rows` to check."""
         return self.summary("fingerprint", lambda: fingerprint(self.table))
 
     def without_rows(self) -> Self:
@@ -186,7 +192,7 @@ class Training:
             raise LimitError(
                 f"The target {self.target!r} has {len(states):,} different values, "
                 f"{listing(states, most=3)}; the limit is {MAX_STATES} states, or "
-                f"{_MOST_FRACTIONS} if they are fractions. If it is a quantity, use "
+                f"{_MOST_FRACTIONS} if they are fractions. If it is numeric, use "
                 "model='regression'; otherwise merge rare states."
             )
         training = replace(self, states=states)
@@ -194,14 +200,7 @@ class Training:
 
     def _with_divisors(self) -> Self:
         weights, outcome = case_weights(self.table, self.weights), self.outcome()
-        unit = weights.max() or 1.0
-        sums, squares = (np.bincount(outcome, (weights / unit) ** power) for power in (1, 2))
-        if not squares.all():
-            absent = (self.states or [])[squares.argmin()]
-            raise ValueError(
-                f"Every case of {absent!r} has the weight 0. Drop them, or weigh them."
-            )
-        divisors = unit * squares / sums
+        divisors = state_divisors(weights, outcome, self.states or [])
         found = temperings(self.table, self.features, weights / divisors[outcome], outcome)
         return replace(self, divisors=divisors.tolist(), tempering=list(found))
 
@@ -218,7 +217,7 @@ class Training:
         table = self.table if table is None else table
         return case_weights(table, self.weights) / np.array(self.divisors)[self.outcome(table)]
 
-    def population_weights(self, prior: Any = None) -> Floats | None:
+    def population_weights(self, prior: PriorRates | None = None) -> Floats | None:
         """Return how much of the population each case stands for, or None if all the same.
 
         A `prior` replaces the fit's own. Cases with no label then stand for none.
@@ -239,25 +238,20 @@ class Training:
         return case_weights(table, self.weights) if weighted else None
 
     def effective_cases(self) -> float:
-        """Return the size of a plain sample that would tell as much of the population (Kish)."""
+        """Return the effective sample size (Kish 1965)."""
 
-        def take() -> float:
+        def compute() -> float:
             weights = self.population_weights()
             assert weights is not None
             return float(weights.sum() ** 2 / (weights @ weights))
 
-        return self.summary("effective_cases", take) if self.reweighted else self.cases
+        return self.summary("effective_cases", compute) if self.reweighted else self.cases
 
     @cached_property
-    def population_rows(self) -> NDArray[np.intp] | slice:
+    def population_rows(self) -> Indexes | slice:
         """As many rows as there are, in proportion to the population: a systematic resample."""
-        if (weights := self.population_weights()) is None:
-            return slice(None)
-        order = np.random.default_rng(0).permutation(len(weights))
-        order = order[np.argsort(weights[order], kind="stable")]
-        running = np.cumsum(weights[order])
-        steps = (np.arange(len(order)) + 0.5) * (running[-1] / len(order))
-        return np.sort(order[np.searchsorted(running, steps)])
+        weights = self.population_weights()
+        return slice(None) if weights is None else systematic_resample(weights)
 
     def in_population(self, name: Hashable) -> xr.DataArray:
         """Return a column's values in the `population_rows`."""
@@ -265,21 +259,21 @@ class Training:
 
     @property
     def reweighted(self) -> bool:
-        """Whether the cases are no plain sample of their population."""
+        """Whether the cases are not a simple random sample of their population."""
         return self.prior is not None or self.weights is not None
 
-    def rows(self, rows: NDArray[Any]) -> Self:
+    def rows(self, rows: Indexes) -> Self:
         """Return some of the cases, with all of the states."""
         return replace(self, table=self.table.isel(obs=rows))
 
-    def copies(self) -> NDArray[np.intp]:
+    def copies(self) -> Indexes:
         """Return for each row the position of its first copy, or its own if it is the first.
 
         Rows that are equal by chance, as in a table of a few categories, are not copies.
         """
         return copy_groups(self.table, self.features, self.target)
 
-    def observed(self, outcome: NDArray[Any]) -> xr.Dataset:
+    def observed(self, outcome: NDArray[np.number]) -> xr.Dataset:
         """Return the ``observed_data`` group of a built-in model with this outcome in each case."""
         variables = {"outcome": ("obs", outcome.copy())}
         return xr.Dataset(variables, {"obs": self.table["obs"]}, {"sample_dims": []})
@@ -312,27 +306,18 @@ class Training:
 
 def column_names(given: Any) -> list[Any]:
     """Read an argument that is None, one name or several."""
-    return [] if given is None else [given] if np.isscalar(given) else list(given)
+    if given is None:
+        return []
+    return [given] if np.isscalar(given) else list(given)
 
 
 def target_values(table: xr.Dataset, target: Hashable, *, allow_missing: bool = False) -> Floats:
     """Return a table's numeric target."""
     require_columns(table, [target], "as the target")
     y = as_floats(table[target])
-    if not allow_missing and (gaps := np.isnan(y)).any():
+    if not allow_missing and (missing := np.isnan(y)).any():
         raise ValueError(
-            f"{gaps.sum():,} rows have no value in the target {target!r}: obs "
-            f"{listing(table['obs'].values[gaps], most=5)}. Drop them."
+            f"{missing.sum():,} rows have no value in the target {target!r}: obs "
+            f"{listing(table['obs'].values[missing], most=5)}. Drop them."
         )
     return y
-
-
-def case_weights(table: xr.Dataset, name: Hashable) -> Floats:
-    """Return a table's column of sampling weights."""
-    weights = as_floats(column_of(table, name, load=True))
-    if (wrong := ~(weights >= 0)).any():
-        raise ValueError(
-            f"{wrong.sum():,} rows have a negative or no value in the weights {name!r}: obs "
-            f"{listing(table['obs'].values[wrong], most=5)}. Give how many cases each stands for."
-        )
-    return weights

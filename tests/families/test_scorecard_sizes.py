@@ -30,8 +30,8 @@ def test_eliminating_a_category_gives_the_dense_inverse(form, logits, eliminated
     vector = rng.normal(size=len(whole))
     np.testing.assert_allclose(gaussian.solve(vector), inverse @ vector)
     np.testing.assert_allclose(gaussian.covariance(spans[2]), inverse[spans[2], spans[2]])
-    np.testing.assert_allclose(gaussian.spread(spans[2]), spread[8:, 8:])
-    assert gaussian.total_spread(spans[1]) == pytest.approx(spread[1:8, 1:8].trace())
+    np.testing.assert_allclose(gaussian.column_covariance(spans[2]), spread[8:, 8:])
+    assert gaussian.total_variance(spans[1]) == pytest.approx(spread[1:8, 1:8].trace())
 
 
 def test_a_wide_table_keeps_curves_for_the_columns_that_tell():

@@ -1,9 +1,9 @@
-"""What a user says of a scorecard's columns: directions, special codes and neutral gaps."""
+"""What a user declares of a scorecard's columns: directions, codes and neutral missing values."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import xarray as xr
@@ -13,7 +13,7 @@ from ...core.errors import listing, warn
 from ...core.labels import position
 from ...fit.columns import Column, as_floats, kind_of
 from ...fit.extents import Extent
-from ...fit.terms import Curve, Line, Shape, without_codes
+from ...fit.terms import Curve, Gap, Line, Shape, Term, design_matrix, without_codes
 from ...fit.training import Training, column_names
 
 
@@ -26,20 +26,22 @@ class Declarations:
     neutral: list[Hashable]
 
     @classmethod
-    def of(cls, training: Training, monotone: Any, special: Any, neutral_gaps: Any) -> Self:
+    def of(
+        cls, training: Training, monotone: object, special: object, neutral_gaps: object
+    ) -> Self:
         """Check the options as the user gave them."""
-        monotone = _by_feature(monotone, "monotone", "{'arrears': 'bad'}")
-        special = _by_feature(special, "special", "{'arrears': [96, 98]}")
+        directions = _by_feature(monotone, "monotone", "{'arrears': 'bad'}")
+        codes = _by_feature(special, "special", "{'arrears': [96, 98]}")
         neutral = column_names(neutral_gaps)
-        named = {"monotone": monotone, "special": special, "neutral_gaps": neutral}
+        named = {"monotone": directions, "special": codes, "neutral_gaps": neutral}
         for option, names in named.items():
             if unknown := [name for name in names if name not in training.features]:
                 raise ValueError(
                     f"{option} names {listing(unknown)}, but the features are "
                     f"{listing(training.features, most=30)}."
                 )
-        rises = {name: _state(training.states or [], name, x) for name, x in monotone.items()}
-        return cls(rises, {name: _codes(name, codes) for name, codes in special.items()}, neutral)
+        rises = {name: _state(training.states or [], name, x) for name, x in directions.items()}
+        return cls(rises, {name: _codes(name, x) for name, x in codes.items()}, neutral)
 
     def column(self, values: xr.DataArray) -> Column:
         """Describe a training column."""
@@ -56,7 +58,7 @@ class Declarations:
 def on_curve(column: Column, values: Floats) -> Floats:
     """Return the training values that shape a column's curve, with NaN for its special codes.
 
-    A wild value of a monotone column cannot be read as missing, so it counts as the nearest end.
+    An outlier of a monotone column cannot be read as missing, so it counts as the nearest end.
     """
     values = without_codes(values, column.special)
     if column.rises is None or column.levels is not None:
@@ -66,7 +68,7 @@ def on_curve(column: Column, values: Floats) -> Floats:
 
 
 def declared_shape(shape: Shape, column: Column, values: Floats) -> Shape:
-    """Take the special codes off a line or a curve, and end a line before any wild values."""
+    """Take the special codes off a line or a curve, and end a line before any outliers."""
     if not isinstance(shape, Line | Curve):
         return shape
     if isinstance(shape, Line) and column.rises is not None and column.extent:
@@ -76,13 +78,47 @@ def declared_shape(shape: Shape, column: Column, values: Floats) -> Shape:
     return replace(shape, off=column.special)
 
 
-def _by_feature(given: Any, option: str, example: str) -> dict[Hashable, Any]:
+def with_neutral_missing(
+    posterior: xr.Dataset, columns: Sequence[Column], terms: Sequence[Term], training: Training
+) -> xr.Dataset:
+    """Make each neutral column's missing value score as its average known one, in every draw.
+
+    In training, missing values still get an effect of their own, which keeps them from distorting
+    the others.
+    """
+    if not (neutral := [at for at, column in enumerate(columns) if column.neutral]):
+        return posterior
+
+    def known_means() -> Iterator[Floats]:
+        for at in neutral:
+            data = columns[at].read(training.in_population(columns[at].name)).data
+            if (levels := columns[at].levels) is None:
+                known = data[~np.isnan(without_codes(data, columns[at].special))]
+            else:
+                known = data[data < len(levels) - 1]
+            own = [term for term in terms if term.column == at]
+            design = design_matrix(own, {at: known}, len(known), intercept=False)
+            yield design.sum(axis=0) / max(len(known), 1)
+
+    counts = [term.shape.count for term in terms]
+    owners = np.repeat([term.column for term in terms], counts)
+    is_missing_term = np.repeat([isinstance(term.shape, Gap) for term in terms], counts)
+    draws = posterior["coefficient"].transpose("feature", ...).copy()
+    all_means = training.summary("known_means", lambda: list(known_means()))
+    for at, means in zip(neutral, all_means, strict=True):
+        own = np.flatnonzero(owners == at)
+        missing = own[-1] if columns[at].levels is not None else own[is_missing_term[own]][0]
+        draws.values[missing] = np.tensordot(means, draws.values[own], 1)
+    return posterior.assign(coefficient=draws)
+
+
+def _by_feature(given: object, option: str, example: str) -> dict[Hashable, object]:
     if given is not None and not isinstance(given, Mapping):
         raise ValueError(f"{option} is {given!r}; give a dict by feature, such as {example}.")
     return dict(given or {})
 
 
-def _state(states: list[Any], name: Hashable, state: Any) -> int:
+def _state(states: list[Hashable], name: Hashable, state: object) -> int:
     if not isinstance(state, Hashable) or (at := position(states, state)) < 0:
         raise ValueError(
             f"monotone gives {state!r} for {name!r}. Give the state that more of it never makes "
@@ -91,7 +127,7 @@ def _state(states: list[Any], name: Hashable, state: Any) -> int:
     return at
 
 
-def _codes(name: Hashable, given: Any) -> list[float]:
+def _codes(name: Hashable, given: object) -> list[float]:
     codes = column_names(given)
     if not all(isinstance(code, Real) and np.isfinite(float(code)) for code in codes):
         raise ValueError(f"special gives {given!r} for {name!r}; give numbers, such as [96, 98].")

@@ -11,21 +11,21 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from ...core.aliases import Floats
+from ...core.aliases import Floats, Indexes
 from ...core.labels import label_array
 from ...fit.columns import Column
 from ...fit.family import Effects
 from ...fit.linear import LinearPredictor
 from ...fit.points import Characteristic, LogOdds
-from ...fit.terms import Curve, Line, Spikes, design_matrix, without_codes
+from ...fit.terms import Curve, Line, Shape, Spikes, design_matrix, without_codes
 from ...fit.training import Training
 from .reasons import Reasons, against_rest
 
 _ROUNDING = 0.003  # of log odds: how far round knots may move a curve
 _QUARTILES = np.linspace(0, 1, 5)
-_COMMON = 0.05
-_BEST = 0.05  # the share of known cases that reach a feature's best: the usual least size of a bin
-_TIE = 1e-12
+_COMMON = 0.05  # the share of the cases at a knot that keeps it from being rounded
+BEST_SHARE = 0.05  # of the known cases, that reach a feature's best: the usual least size of a bin
+_NEGLIGIBLE = 1e-12
 
 
 class MeanEffects(Effects):
@@ -51,7 +51,7 @@ class MeanEffects(Effects):
         characteristics = []
         for at, (knots, counts) in enumerate(self._bands()):
             rows = self._characteristic(at, knots)
-            points = rows.points - centres[at] * (rows.kinds != "slope")
+            points = np.where(rows.kinds == "slope", rows.points, rows.points - centres[at])
             characteristics.append(replace(rows, points=points, counts=np.asarray(counts)))
         average = float(self.predictor.coefficients[0].mean()) + sum(centres)
         return LogOdds(average, characteristics, self._totals())
@@ -62,7 +62,7 @@ class MeanEffects(Effects):
         shortfalls = np.empty((table.sizes["obs"], len(values)))
         for at, best in enumerate(self._best()):
             shortfalls[:, at] = self._effect(at, values[at].data)[:, state] - best[state]
-        shortfalls[shortfalls < _TIE] = 0
+        shortfalls[shortfalls < _NEGLIGIBLE] = 0
         order = np.argsort(-shortfalls, axis=1, kind="stable")[:, :top]
         contribution = np.take_along_axis(shortfalls, order, axis=1)
         order[contribution == 0] = -1
@@ -82,16 +82,17 @@ class MeanEffects(Effects):
         terms = [term for term in self.predictor.terms if term.column == at]
         return design_matrix(terms, {at: data}, len(data), intercept=False) @ self.means[at]
 
-    def _shapes(self, at: int, kind: type) -> list[Any]:
-        return [t.shape for t in self.predictor.terms if t.column == at and type(t.shape) is kind]
+    def _shapes[S: Shape](self, at: int, kind: type[S]) -> list[S]:
+        shapes = (term.shape for term in self.predictor.terms if term.column == at)
+        return [shape for shape in shapes if isinstance(shape, kind)]
 
     def _training_column(self, at: int) -> xr.DataArray:
         return self.training.table[self.columns[at].name].compute()
 
     def _best(self) -> list[Floats]:
-        """Return each feature's effect on each state that the best of its known cases reach.
+        """Return each feature's effect on each state, at the `BEST_SHARE` quantile of its cases.
 
-        The very least would be that of one extreme case, which nearly everyone falls far short of.
+        The minimum would be that of one extreme case, which nearly everyone falls far short of.
         """
 
         def least(at: int, column: Column) -> Floats:
@@ -105,28 +106,31 @@ class MeanEffects(Effects):
             if not known.any():  # a column that was always empty has nothing better to offer
                 return np.full(states, np.inf)
             effects = self._effect(at, data[known])
-            return np.quantile(effects, _BEST, axis=0, weights=counts[known], method="inverted_cdf")
+            return np.quantile(
+                effects, BEST_SHARE, axis=0, weights=counts[known], method="inverted_cdf"
+            )
 
         states = len(self.training.states or [])
         each = (least(at, column) for at, column in enumerate(self.columns))
         return self.training.summary("best_effects", lambda: list(each))
 
-    def _bands(self) -> list[Any]:
+    def _bands(self) -> list[tuple[list[float], Floats]]:
         """Return each feature's round knots, and the `Characteristic.counts` of its rows."""
 
-        def take() -> Iterator[Any]:
+        def compute() -> Iterator[list[object]]:
             for at, column in enumerate(self.columns):
                 values = self._training_column(at)
                 knots = [] if column.levels is not None else self._knots(at, values)
                 rows = self._characteristic(at, knots)
                 yield [knots, self._counts(rows.locate(values), len(rows.kinds))]
 
-        return self.training.summary("bands", lambda: list(take()))
+        return self.training.summary("bands", lambda: list(compute()))
 
     def _totals(self) -> Floats:
         return np.asarray(self.training.summary("totals", lambda: self._counts(0, 1)[0]))
 
-    def _counts(self, rows: Any, count: int) -> Floats:
+    def _counts(self, rows: Indexes | int, count: int) -> Floats:
+        """Return `Characteristic.counts` of `count` rows, given each training case's row."""
         outcome, weights = self._outcome_and_weights
         cases, by_state = (
             np.bincount(2 * rows + outcome, each, 2 * count).reshape(-1, 2)
@@ -138,7 +142,7 @@ class MeanEffects(Effects):
     def _outcome_and_weights(self) -> tuple[NDArray[np.int32], Floats | None]:
         return self.training.outcome(), self.training.population_weights()
 
-    def _curve(self, at: int, numbers: Any) -> Floats:
+    def _curve(self, at: int, numbers: list[float] | Floats) -> Floats:
         """Return the second state's log odds on the line or the curve, even where a code lies."""
         term = next(term for term in self.predictor.terms if term.column == at)
         plain = replace(term, shape=replace(term.shape, off=()))  # type: ignore[arg-type]
@@ -165,10 +169,10 @@ class MeanEffects(Effects):
     def _characteristic(self, at: int, knots: list[float]) -> Characteristic:
         """Return a feature's rows, in log odds of the second state."""
         column = self.columns[at]
-        rows: dict[str, tuple[list[Any], Any]]
+        rows: dict[str, tuple[list[Any], Floats]]
         if (levels := column.levels) is not None:
             effects = self._effect(at, np.arange(len(levels)))[:, 1]
-            rows = {"level": (levels, effects), "unseen": ([None], [0.0])}
+            rows = {"level": (levels, effects), "unseen": ([None], np.zeros(1))}
         else:
             spikes = (value for shape in self._shapes(at, Spikes) for value in shape.values)
             exact = sorted({*spikes, *column.wild})
@@ -186,15 +190,13 @@ class MeanEffects(Effects):
         return Characteristic(column, kinds, values, np.concatenate([x for _, x in rows.values()]))
 
 
-def _round_knots(
-    knots: Floats, heights: Floats, which: NDArray[np.intp], coarsest: float
-) -> Floats:
-    """Give some knots the fewest digits, from two, that keep the curve through them near its own.
+def _round_knots(knots: Floats, heights: Floats, which: Indexes, coarsest: float) -> Floats:
+    """Round the knots at `which` to the fewest digits, from two, that hardly move the curve.
 
     `coarsest` is the largest power of ten to round to.
     """
-    gaps = np.diff(knots)
-    room = np.minimum(np.r_[gaps[0], gaps], np.r_[gaps, gaps[-1]])
+    spacing = np.diff(knots)
+    room = np.minimum(np.r_[spacing[0], spacing], np.r_[spacing, spacing[-1]])
     rounded = knots.copy()
     for at, knot in zip(which, knots[which].tolist(), strict=True):
         first = int(min(math.floor(math.log10(max(abs(knot), room[at]))) - 1, coarsest))
@@ -211,7 +213,7 @@ def _round_knots(
     return rounded
 
 
-def _as_given(values: NDArray[Any]) -> NDArray[Any]:
+def _as_given(values: NDArray[np.generic]) -> NDArray[np.object_]:
     """Return a column's values as Python objects, with the word "missing" for those that are."""
     column = pd.Series(values, dtype=values.dtype)
     missing = column.isna()

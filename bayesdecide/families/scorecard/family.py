@@ -1,6 +1,6 @@
 """Scorecards: the log odds are a sum of terms, one or a few for each column.
 
-``model="logistic"`` gives each quantity a line, and ``model="additive"`` a learned shape.
+``model="logistic"`` gives each numeric column a line, and ``model="additive"`` a learned shape.
 """
 
 from abc import abstractmethod
@@ -15,6 +15,7 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy import sparse
 
+from ...core.aliases import Indexes
 from ...core.blocks import one_blas_thread
 from ...core.diagnostics import Diagnostics
 from ...core.errors import LimitError, listing
@@ -34,8 +35,7 @@ from ...fit.terms import (
 )
 from ...fit.training import Training
 from ...inference.settings import Sampling
-from .declarations import Declarations, declared_shape, on_curve
-from .neutral import with_neutral_gaps
+from .declarations import Declarations, declared_shape, on_curve, with_neutral_missing
 from .predictor import ScorecardPredictor
 from .reasons import Reasons
 
@@ -46,8 +46,8 @@ if TYPE_CHECKING:
     from ...inference.likelihood import Likelihood
 
 MAX_COEFFICIENTS = 3200
-MAX_TIED_COEFFICIENTS = 1500  # those beside the largest category, whose levels never meet
-_FEW_ROWS = 200  # times the states less one; so few tie the coefficients in few directions
+MAX_TIED_COEFFICIENTS = 1500  # not counting the largest category, whose Hessian is diagonal
+_FEW_ROWS = 200  # times the states less one; with no more, the Hessian has a low rank
 _CHECKED_ROWS = 100
 _MOST_FOR_NUTS = 10**6  # products in one gradient
 
@@ -71,12 +71,12 @@ class Scorecard(Family):
         *,
         prior_scale: PriorScale = None,
         intercept_scale: float = 5.0,
-        monotone: Mapping[Hashable, Any] | None = None,
+        monotone: Mapping[Hashable, Hashable] | None = None,
         special: Mapping[Hashable, Sequence[float]] | None = None,
         neutral_gaps: Sequence[Hashable] | None = None,
     ) -> tuple[Self, Training]:
         training = training.with_states()
-        training.outcome()
+        training.outcome()  # refuses unlabelled rows
         declared = Declarations.of(training, monotone, special, neutral_gaps)
         columns = [
             declared.column(column_of(training.table, name, load=True))
@@ -122,7 +122,9 @@ class Scorecard(Family):
         design = self.design(training.table)
         return scorecard_model(training, design, labels, self.terms, self)
 
-    def fit(self, training: Training, sampling: Sampling) -> tuple[Any, xr.DataTree, Diagnostics]:
+    def fit(
+        self, training: Training, sampling: Sampling
+    ) -> tuple["pm.Model | None", xr.DataTree, Diagnostics]:
         if is_chunked(training.table):
             return self._fit_from_table(training, sampling)
         products = self._products(training)
@@ -151,7 +153,7 @@ class Scorecard(Family):
     def _fit_from_table(
         self, training: Training, sampling: Sampling
     ) -> tuple[None, xr.DataTree, Diagnostics]:
-        """A model of a few rows gives the prior. The model of them all is built only on request."""
+        """Sample with the table's own likelihood, and the prior of a PyMC model of a few rows."""
         from ...inference.sampling import sample_checked
         from .model import check_likelihood
 
@@ -166,10 +168,10 @@ class Scorecard(Family):
         return None, idata, diagnostics
 
     def adjusted(self, posterior: xr.Dataset, training: Training) -> xr.Dataset:
-        return with_neutral_gaps(posterior, self.columns, self.terms, training)
+        return with_neutral_missing(posterior, self.columns, self.terms, training)
 
     def groups(self, fit: "Fit") -> list[str]:
-        """PyMC's draws from a prior heed no constraint, and a weighted likelihood has none."""
+        """PyMC's prior draws ignore constraints, and a weighted likelihood cannot be drawn from."""
         if any(column.rises is not None for column in self.columns):
             return [name for name in GROUPS if not name.startswith("prior")]
         weighted = fit.training.weights is not None
@@ -195,7 +197,7 @@ class Scorecard(Family):
         return settings
 
     @classmethod
-    def restore(cls, settings: dict[str, Any], training: Training, model: Any) -> Self:
+    def restore(cls, settings: dict[str, Any], training: Training, model: object) -> Self:
         columns = [Column(**column) for column in settings["columns"]]
         terms = [
             Term(term["column"], SHAPES[term["kind"]](**term["shape"]), term["prior"])
@@ -205,7 +207,7 @@ class Scorecard(Family):
 
 
 class Logistic(Scorecard):
-    """A line for each quantity, in standard deviations, and an effect for each level."""
+    """A line for each numeric column, in standard deviations, and an effect for each level."""
 
     name = "logistic"
 
@@ -224,8 +226,10 @@ class Logistic(Scorecard):
             if column.levels is not None:
                 terms.append(Term(at, Levels(len(column.levels)), variance))
                 continue
-            line = line_through(values := data(at))
-            if isinstance(shape := declared_shape(line, column, values), Curve):
+            values = data(at)
+            line = line_through(values)
+            shape = declared_shape(line, column, values)
+            if isinstance(shape, Curve):  # a line that ends before the outliers
                 ends = line.entries(np.array(shape.knots))[0][1]
                 terms.append(Term(at, shape, variance * np.outer(ends, ends) + 1e-4 * np.eye(2)))
             else:
@@ -238,7 +242,7 @@ class Logistic(Scorecard):
 
 
 class Additive(Scorecard):
-    """A curve for each quantity and an effect for each level, shrunk as far as the data say."""
+    """A curve for each numeric column and an effect for each level, shrunk by empirical Bayes."""
 
     name = "additive"
 
@@ -256,14 +260,15 @@ class Additive(Scorecard):
         intercept_scale: float,
     ) -> tuple[list[Term], list[float]]:
         from .likelihood import scorecard_likelihood
-        from .shrinkage import Cases, additive_terms
+        from .shrinkage import ShrinkageData, additive_terms
 
         # Copies agree with each other, which would pass for detail worth learning.
-        rows: Any = slice(None)
-        if ((groups := training.copies()) != np.arange(len(groups))).any():
+        rows: Indexes | slice = slice(None)
+        groups = training.copies()
+        if (groups != np.arange(len(groups))).any():
             rows = _one_of_each(groups, map(data, range(len(columns))))
             training = training.rows(rows)
-        cases = Cases(
+        cases = ShrinkageData(
             lambda at: data(at)[rows],
             training.outcome(),
             training.likelihood_weights(),
@@ -274,8 +279,8 @@ class Additive(Scorecard):
             return additive_terms(columns, cases, scales, intercept_scale)
 
 
-def _one_of_each(groups: NDArray[np.intp], columns: Iterable[NDArray[Any]]) -> NDArray[np.intp]:
-    """Return a row of each group, and any more that it takes to show every level, gap and end.
+def _one_of_each(groups: Indexes, columns: Iterable[NDArray[Any]]) -> Indexes:
+    """Return a row of each group, and more to show every level, extreme and missing value.
 
     It is drawn at random, since a customer's first row is not a typical one.
     """
@@ -302,7 +307,7 @@ def _scales(prior_scale: PriorScale, features: Sequence[Hashable]) -> list[float
     return [checked.get(name) for name in features]
 
 
-def _positive(scale: Any, name: str) -> float:
+def _positive(scale: object, name: str) -> float:
     if not isinstance(scale, Real) or not 0 < float(scale) < np.inf:
         raise ValueError(f"{name} is {scale!r}; give a positive number, in log odds.")
     return float(scale)
@@ -315,8 +320,8 @@ def _refuse_too_many(columns: Sequence[Column], states: int, rows: int) -> None:
     tied = count - largest if rows * (states - 1) > _FEW_ROWS else 0
     if count > MAX_COEFFICIENTS or tied > MAX_TIED_COEFFICIENTS:
         raise LimitError(
-            f"The model would have {count:,} coefficients: one for each level, quantity and "
-            f"quantity with gaps, in each state but the first. The limit is {MAX_COEFFICIENTS:,}, "
-            f"and {MAX_TIED_COEFFICIENTS:,} beside the largest category. Choose fewer features, "
-            "merge levels or states, or use model='naive'."
+            f"The model would have {count:,} coefficients: one for each level and numeric column, "
+            "and one more for such a column with missing values, in each state but the first. "
+            f"The limit is {MAX_COEFFICIENTS:,}, and {MAX_TIED_COEFFICIENTS:,} beside the largest "
+            "category. Choose fewer features, merge levels or states, or use model='naive'."
         )

@@ -1,4 +1,4 @@
-"""A scorecard's likelihood straight from its table, a run of rows at a time."""
+"""A scorecard's likelihood straight from its table, a block of rows at a time."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,8 +26,8 @@ def scorecard_likelihood(
         table = table.compute()  # the sampler has a shortcut for wide tables, which needs the rows
     if is_chunked(table):
         return Likelihood(persist(Partitions(table, rows=PART_ROWS, regular=True).map(of_part)))
-    runs = row_blocks(table.sizes["obs"], PART_ROWS)
-    return Likelihood([of_part(table.isel(obs=rows)) for rows in runs])
+    blocks = row_blocks(table.sizes["obs"], PART_ROWS)
+    return Likelihood([of_part(table.isel(obs=rows)) for rows in blocks])
 
 
 def _of_part(

@@ -1,7 +1,7 @@
 """Monotone effects: their constraints, and curves on which a flat stretch stays flat.
 
-A Gaussian prior cut to rising curves makes each step of a flat stretch a little positive, and the
-steps add up. So neighbouring steps that the data cannot tell from 0 are made one.
+A Gaussian prior truncated to rising curves makes each step of a flat stretch a little positive, and
+the steps add up. So neighbouring steps that the data cannot tell from 0 are merged.
 """
 
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ def constraints(
 
 
 def jumps(values: Floats, in_state: NDArray[np.bool_]) -> Floats:
-    """Return the pairs of neighbouring values between which a state's rate leaps upward.
+    """Return the pairs of neighbouring values between which a state's rate jumps upward.
 
     The rate is taken in two windows of rows on either side. A smooth rise would differ as much
     between the windows of one side as across the middle.
@@ -55,12 +55,13 @@ def jumps(values: Floats, in_state: NDArray[np.bool_]) -> Floats:
     # A window that would pass an end stops there. On the arcsine scale its variance is 1 / width.
     starts = edges[:, :-1].clip(0, max(rows[-1] - width, 0))
     rates = (np.interp(starts + width, rows, hits) - np.interp(starts, rows, hits)) / width
-    before, leaps, after = np.diff(2 * np.arcsin(np.sqrt(rates.clip(0, 1)))).T * (width / 2) ** 0.5
-    leaps[(leaps < _SHARP) | (leaps < 2 * np.maximum(before, after))] = 0
+    stabilised = 2 * np.arcsin(np.sqrt(rates.clip(0, 1)))
+    before, z_scores, after = np.diff(stabilised).T * (width / 2) ** 0.5
+    z_scores[(z_scores < _SHARP) | (z_scores < 2 * np.maximum(before, after))] = 0
     found: list[int] = []
-    while len(found) < _MOST_JUMPS and leaps.any():
-        found.append(int(leaps.argmax()))
-        leaps[abs(cuts - cuts[found[-1]]) < width] = 0
+    while len(found) < _MOST_JUMPS and z_scores.any():
+        found.append(int(z_scores.argmax()))
+        z_scores[abs(cuts - cuts[found[-1]]) < width] = 0
     return distinct[np.array(found, int)[:, None] + [0, 1]]
 
 
@@ -81,23 +82,26 @@ def with_flat_stretches(
     while len(free) > 2:
         errors = np.linalg.norm(np.diff(spreads[free], axis=0), axis=-1)
         scores = (np.diff(heights[free], axis=0) / errors).max(axis=1)
-        if (pairs := np.maximum(scores[:-1], scores[1:])).min() >= _CLEAR:
+        pairs = np.maximum(scores[:-1], scores[1:])
+        if pairs.min() >= _CLEAR:
             break
         del free[1 + int(pairs.argmin())]
     if len(free) == curve.count:
         return term
     # The prior is that of the nearest such curve, over the training rows.
     merged, weights = replace(curve, free=free), np.sqrt(knot_shares(curve, values))
-    hats = np.maximum(1 - abs(merged.places[:, None] - np.arange(len(free))), 0)
-    nearest = np.linalg.pinv(weights[:, None] * hats) * weights
+    basis = np.maximum(1 - abs(merged.places[:, None] - np.arange(len(free))), 0)
+    nearest = np.linalg.pinv(weights[:, None] * basis) * weights
     return Term(term.column, merged, nearest @ term.prior @ nearest.T)
 
 
 def _steps(term: Term) -> Floats:
-    """Return the (step, coefficient) rises of a term. A category is of false and true."""
+    """Return the (step, coefficient) rises of a term. A monotone category is false, then true."""
     each = np.eye(term.shape.count)
-    if isinstance(term.shape, Curve | Levels):
-        return np.diff(each if isinstance(term.shape, Curve) else each[:2], axis=0)
+    if isinstance(term.shape, Curve):
+        return np.diff(each, axis=0)
+    if isinstance(term.shape, Levels):
+        return np.diff(each[:2], axis=0)
     return each if isinstance(term.shape, Line) else each[:0]
 
 

@@ -4,21 +4,18 @@ An effect comes from the category's own Normal or, rarely, from a wide one. Each
 moves toward the wide one as far as its cases call for. The prior that is sampled stays Gaussian.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import expit, logit, logsumexp
 
-from ...core.aliases import Floats
+from ...core.aliases import Floats, Indexes
 
 _WIDE = 2.5**2  # the variance of an exception, in log odds
-_EXCEPTIONS, _LEVELS = 1.0, 20.0  # the prior on their share: as if one level in twenty had been
+_EXCEPTIONS, _LEVELS = 1.0, 20.0  # the prior on their share: as if 1 of 20 levels had been one
 _GRID = np.linspace(-4, 4, 41)
 
 
 def level_variances(
-    variance: float, counts: NDArray[Any], effects: Floats, gradient: Floats, curvature: Floats
+    variance: float, counts: Indexes | Floats, effects: Floats, gradient: Floats, curvature: Floats
 ) -> Floats | None:
     """Return each level's prior variance, or None if the shared one is wide already.
 
@@ -32,14 +29,14 @@ def level_variances(
     )
     log_factors = logsumexp(wide - usual, axis=1) - np.log(counts.shape[1])
     share = _EXCEPTIONS / _LEVELS
-    for _ in range(20):
-        chances = expit(log_factors + logit(share))
-        share = (chances.sum() + _EXCEPTIONS) / (len(chances) + _LEVELS)
-    return variance * (_WIDE / variance) ** chances
+    for _ in range(20):  # EM for the share of exceptions
+        responsibilities = expit(log_factors + logit(share))
+        share = (responsibilities.sum() + _EXCEPTIONS) / (len(responsibilities) + _LEVELS)
+    return variance * (_WIDE / variance) ** responsibilities
 
 
 def _log_evidence(
-    variance: float, counts: NDArray[Any], effects: Floats, gradient: Floats, curvature: Floats
+    variance: float, counts: Indexes | Floats, effects: Floats, gradient: Floats, curvature: Floats
 ) -> Floats:
     """Integrate each level's effect on each state against the rest, over (level, state).
 
@@ -51,14 +48,14 @@ def _log_evidence(
     fitted = ((counts - np.c_[-gradient.sum(axis=1), gradient]) / sizes).clip(1e-9, 1 - 1e-9)
     effects = np.pad(effects, ((0, 0), (1, 0)))
     effects -= (effects.sum(axis=1, keepdims=True) - effects) / gradient.shape[1]
-    # Unlike cases respond to a shift less than like ones of the same mean would.
+    # Cases of varied risk respond to a shift less than equal ones of the same mean would.
     damping = (curvature / (sizes * fitted * (1 - fitted))).clip(0.01, 1)
     # The grid is as fine as the prior or the cases need, whichever is the sharper.
     peak = effects + (logit((counts + 0.5) / (sizes + 1)) - logit(fitted)) / damping
-    sharpness = damping * (counts + 0.5) * (sizes - counts + 0.5) / (sizes + 1)
-    precision = sharpness + 1 / variance
+    information = damping * (counts + 0.5) * (sizes - counts + 0.5) / (sizes + 1)
+    precision = information + 1 / variance
     width = 2 / np.sqrt(precision)
-    tried = peak * sharpness / precision + width * _GRID[:, None, None]
+    tried = peak * information / precision + width * _GRID[:, None, None]
     logits = logit(fitted) + damping * (tried - effects)
     logs = (counts * logits - sizes * np.logaddexp(0, logits)) / damping - tried**2 / variance / 2
     return logsumexp(logs, axis=0) + np.log(width / np.sqrt(variance))
