@@ -60,7 +60,7 @@ def decide(folder: Path, fit: bd.Fit, chunks: int | None, prior: Any = None) -> 
 
 def itemsets(folder: Path, fit: bd.Fit, chunks: int | None) -> xr.Dataset:
     shop = bd.read_baskets(folder / "baskets", chunks=chunks)
-    found = bd.to_frame(bd.itemsets(shop, min_support=1e-4))
+    found = bd.to_frame(bd.itemsets(shop, min_support=1e-3 if QUICK else 1e-4))
     return found.assign(items=found["items"].map(str)).set_index("items").sort_index().to_xarray()
 
 
