@@ -36,6 +36,7 @@ _MOST_POINTS, _BACKGROUND = 1200, 128
 _LEAST_FUNCTIONS = 16
 _CHEAP_COEFFICIENTS = 320  # over all states. The weaker add little but honest intervals
 _MOST_COEFFICIENTS = 1500  # of the basis, for all states together
+_MOST_TIED = 2200  # of the basis and the scorecard
 # The most basis functions by the number of rows. Time and memory follow their product.
 _ROWS, _MOST_FUNCTIONS = [25_000, 10**5, 10**6, 3 * 10**6], [900, 450, 240, 80]
 _LEAST_INFORMATION = 0.3  # of a basis function, in units of its prior precision
@@ -69,7 +70,10 @@ def learn_process(
     if (found := learn_hyperparameters(additive, inputs, rng)) is None:
         return None
     affordable = int(np.interp(np.log(training.cases), np.log(_ROWS), _MOST_FUNCTIONS))
-    most = min(room, affordable, max(_MOST_COEFFICIENTS // logits, _LEAST_FUNCTIONS))
+    # The sampler eliminates the largest term cheaply. Its time goes with the square of the rest.
+    tied = logits * sum(sorted(term.shape.count for term in card.terms)[:-1])
+    coefficients = min(_MOST_COEFFICIENTS, _MOST_TIED - tied)
+    most = min(room, affordable, max(coefficients // logits, _LEAST_FUNCTIONS))
     return _process(additive, found, most, weights.sum() / weights[rows].sum(), rng)
 
 
