@@ -106,7 +106,10 @@ def test_points_are_refused_with_interactions(fit):
 def test_a_reason_is_what_the_best_value_would_save_this_case(fit):
     cases = pd.DataFrame({"a": 1.0, "b": [1.0, -1.0, 0.0], "c": 0.5, "noise": 0.0, "shop": "north"})
     reasons = fit.reasons(cases, True, top=5)
-    for name, grid in {"b": np.sort(PAST.b)[::10], "shop": ["north", "south", "west"]}.items():
+    for name, grid in {
+        "b": np.quantile(PAST.b, np.linspace(0.05, 0.95, 100)),
+        "shop": ["north", "south", "west"],
+    }.items():
         for at, case in cases.iterrows():
             changed = pd.DataFrame([dict(case) | {name: x} for x in [case[name], *grid]])
             odds = logit(fit.predict(changed).sel(state=True)).mean(DRAWS).values

@@ -13,7 +13,7 @@ from ...fit.family import Effects
 from ...fit.points import LogOdds
 from ...fit.terms import Curve, Spikes
 from ...fit.training import Training
-from ..scorecard.effects import MeanEffects
+from ..scorecard.effects import BEST_SHARE, MeanEffects
 from ..scorecard.reasons import against_rest
 from .inputs import positions
 from .predictor import FlexiblePredictor
@@ -103,4 +103,7 @@ class _GivenTheRest(MeanEffects):
         values = np.array(knots + [x for shape in self._shapes(at, Spikes) for x in shape.values])
         if column.extent is None:
             return values
-        return np.append(values[~np.isin(values, column.extent.outliers)], column.extent.centre)
+        values = np.append(values[~np.isin(values, column.extent.outliers)], column.extent.centre)
+        return values.clip(
+            *self.training.margins()[column.name].quantile([BEST_SHARE, 1 - BEST_SHARE])
+        )
