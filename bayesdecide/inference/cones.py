@@ -1,6 +1,6 @@
 """Linear inequality constraints as the support of a PyMC variable."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import pytensor.tensor as pt
@@ -25,18 +25,22 @@ class Cone(Transform):
         self._inverse = np.linalg.solve((rows @ rows.T).toarray(), self._dense)
 
     def inside(self, depth: float) -> Floats:
-        """Return the shortest flat point whose products are all `depth`."""
+        """Return the raveled x of least norm whose products with the rows are all `depth`."""
         return depth * self._inverse.sum(axis=0)
 
-    def forward(self, value: Any, *inputs: Any) -> Any:
+    def forward(self, value: pt.TensorVariable, *inputs: pt.TensorVariable) -> pt.TensorVariable:
         return self._changed(value, pt.log)
 
-    def backward(self, value: Any, *inputs: Any) -> Any:
+    def backward(self, value: pt.TensorVariable, *inputs: pt.TensorVariable) -> pt.TensorVariable:
         return self._changed(value, pt.exp)
 
-    def log_jac_det(self, value: Any, *inputs: Any) -> Any:
+    def log_jac_det(
+        self, value: pt.TensorVariable, *inputs: pt.TensorVariable
+    ) -> pt.TensorVariable:
         return pt.dot(self._dense, value.ravel()).sum()
 
-    def _changed(self, value: Any, function: Any) -> Any:
+    def _changed(
+        self, value: pt.TensorVariable, function: Callable[[pt.TensorVariable], pt.TensorVariable]
+    ) -> pt.TensorVariable:
         products = pt.dot(self._dense, value.ravel())
         return value + pt.dot(function(products) - products, self._inverse).reshape(value.shape)

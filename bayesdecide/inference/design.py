@@ -6,19 +6,22 @@ which are then over (column, state). That stands for the Kronecker product with 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Indexes
 from ..core.blocks import row_blocks
 
 type Matrix = Floats | sparse.csr_array
+type Unsigned = NDArray[np.uint32]  # indexes that spare Numba a test for negative ones
+# The dense part, its columns, and the row starts, columns and values of the sparse part.
+type DesignArrays = tuple[Floats, Unsigned, Unsigned, Unsigned, Floats]
 
 _DENSE_FROM = 0.15  # the share of a column's entries above which BLAS is the faster
-_COMPILED_FROM = 10**7  # products of two entries; SciPy does fewer before a kernel has loaded
+_COMPILED_FROM = 10**7  # products of two entries; with fewer, SciPy ends before a kernel loads
 _LONG_ROW = 100  # entries, from which it pays to set the dense columns apart for BLAS
 _MANY_PAIRS = 10  # of states, from which it pays to take them together
 _TILE_VALUES = 2**18
@@ -58,12 +61,12 @@ class WithBasis:
     def gram(self, weights: Floats) -> Floats:
         """Return ``X' W X`` for (row, 1, 1) weights."""
         count = self.basis.shape[1]
-        across, own = np.zeros((self.first.shape[1], count)), np.zeros((count, count))
+        cross, own = np.zeros((self.first.shape[1], count)), np.zeros((count, count))
         for rows, basis in self._in_double():
-            across += self.first[rows].T @ _weighted(basis, weights[rows])
+            cross += self.first[rows].T @ _weighted(basis, weights[rows])
             own += _dense_gram(basis, weights[rows])
         first = gram(self.first, weights, dense=True)
-        return np.block([[first, across], [across.T, own]])
+        return np.block([[first, cross], [cross.T, own]])
 
     def _in_double(self) -> Iterator[tuple[slice, Floats]]:
         for rows in row_blocks(len(self.basis), 2 * _TILE_VALUES // self.basis.shape[1]):
@@ -71,10 +74,10 @@ class WithBasis:
 
 
 @dataclass(frozen=True)
-class Design:
+class SplitDesign:
     """Some rows of a design. `rest` has the design's width, and nothing in the dense columns."""
 
-    dense_columns: NDArray[np.intp]
+    dense_columns: Indexes
     dense: Floats
     rest: sparse.csr_array
     rest_transposed: sparse.csc_array  # a view, which SciPy is slow to make
@@ -100,7 +103,7 @@ class Design:
         rest.eliminate_zeros()
         return cls(np.flatnonzero(is_dense), dense, rest, rest.T)
 
-    def take(self, rows: NDArray[np.intp]) -> Self:
+    def take(self, rows: Indexes) -> Self:
         """Return some of the rows."""
         rest = self.rest[rows]
         return type(self)(self.dense_columns, self.dense[rows], rest, rest.T)
@@ -118,8 +121,8 @@ class Design:
         product[self.dense_columns] = self.dense.T @ values
         return product
 
-    def arrays(self, states: int) -> tuple[Any, ...]:
-        """Return it for a kernel, with each column as the position of its first coefficient."""
+    def arrays(self, states: int) -> DesignArrays:
+        """Return arrays for a kernel, with each column as the position of its first coefficient."""
         starts, columns, values = _arrays(self.rest)
         dense_columns = (self.dense_columns * states).astype(np.uint32)
         return (
@@ -142,13 +145,13 @@ def for_each_state(matrix: Matrix | WithBasis, states: int) -> sparse.csr_array:
 
 def gram(matrix: Matrix | WithBasis, weights: Floats, *, dense: bool) -> Matrix:
     """Return ``X' W X``, where W is block diagonal, with (case, row, row) `weights`."""
-    cases, rows_a_case, _ = weights.shape
+    cases, rows_per_case, _ = weights.shape
     if not dense and isinstance(matrix, np.ndarray | WithBasis):
         return sparse.csr_array(gram(matrix, weights, dense=True))
-    if matrix.shape[0] < cases * rows_a_case:
+    if matrix.shape[0] < cases * rows_per_case:
         if dense:
             return _shared_gram(matrix, weights)
-        matrix = for_each_state(matrix, rows_a_case)
+        matrix = for_each_state(matrix, rows_per_case)
     if isinstance(matrix, WithBasis):
         return matrix.gram(weights)
     if not dense:
@@ -157,11 +160,11 @@ def gram(matrix: Matrix | WithBasis, weights: Floats, *, dense: bool) -> Matrix:
         return _dense_gram(matrix, weights)
     if matrix.nnz < _LONG_ROW * matrix.shape[0] and _repays_compiling(matrix, weights):
         return _sparse_gram(matrix, weights)
-    design = Design.of(matrix)
-    across = design.transposed_times(_weighted(design.dense, weights))
+    design = SplitDesign.of(matrix)
+    cross = design.transposed_times(_weighted(design.dense, weights))
     result = _sparse_gram(design.rest, weights)
-    result[:, design.dense_columns] = across
-    result[design.dense_columns] = across.T
+    result[:, design.dense_columns] = cross
+    result[design.dense_columns] = cross.T
     return result
 
 
@@ -196,16 +199,16 @@ def _sparse_gram(matrix: sparse.csr_array, weights: Floats) -> Floats:
 def _shared_gram(matrix: Matrix | WithBasis, weights: Floats) -> Floats:
     """Each pair of states has a Gram matrix of the shared rows, with its own weights."""
     (cases, width), states = matrix.shape, weights.shape[1]
-    ones, others = np.tril_indices(states)
-    by_pair = weights.reshape(cases, -1).take(ones * states + others, axis=1)
-    if len(ones) < _MANY_PAIRS or isinstance(matrix, WithBasis):
+    firsts, seconds = np.tril_indices(states)
+    by_pair = weights.reshape(cases, -1).take(firsts * states + seconds, axis=1)
+    if len(firsts) < _MANY_PAIRS or isinstance(matrix, WithBasis):
         grams = np.stack([gram(matrix, own[:, None, None], dense=True) for own in by_pair.T], -1)
     elif isinstance(matrix, np.ndarray):
         grams = _dense_grams(matrix, by_pair)
     else:
         grams = _sparse_grams(matrix, by_pair)
     pairs = np.empty((states, states), np.intp)
-    pairs[ones, others] = pairs[others, ones] = np.arange(len(ones))
+    pairs[firsts, seconds] = pairs[seconds, firsts] = np.arange(len(firsts))
     result = np.empty((width, states, width, states))
     for column, own in enumerate(grams):
         result[column] = own.take(pairs, axis=1).swapaxes(0, 1)
@@ -216,9 +219,9 @@ def _dense_grams(matrix: Floats, weights: Floats) -> Floats:
     """Return (column, column, matrix) from (row, matrix) weights."""
     width = matrix.shape[1]
     grams = np.empty((width, width, weights.shape[1]))
-    ones, others = np.tril_indices(width)
-    for some in row_blocks(len(ones), 256):
-        one, other = ones[some], others[some]
+    firsts, seconds = np.tril_indices(width)
+    for some in row_blocks(len(firsts), 256):
+        one, other = firsts[some], seconds[some]
         grams[one, other] = grams[other, one] = (matrix.T[one] * matrix.T[other]) @ weights
     return grams
 
@@ -234,7 +237,7 @@ def _sparse_grams(matrix: sparse.csr_array, weights: Floats) -> Floats:
     return np.concatenate(tiles, axis=2)
 
 
-def _arrays(matrix: sparse.csr_array) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Floats]:
+def _arrays(matrix: sparse.csr_array) -> tuple[Unsigned, Unsigned, Floats]:
     return matrix.indptr.astype(np.uint32), matrix.indices.astype(np.uint32), matrix.data
 
 

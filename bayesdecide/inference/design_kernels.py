@@ -1,17 +1,14 @@
 """The loops over a large design that NumPy and SciPy are too slow for."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Singles
 from ..kernels.compiling import kernel
 from ..kernels.simd import WIDTH, add_to, aligned, filled, load, rows_from, store
+from .design import DesignArrays, Unsigned
 from .distributions import bernoulli, categorical
 
-type Indices = NDArray[np.uint32]  # unsigned ones spare Numba a test for negative ones
-type Parts = tuple[Floats, Indices, Indices, Indices, Floats]  # see `Design.arrays`
-
-_CHUNK = 64  # cases whose predictors stay in the first cache
+_CHUNK = 64  # cases whose predictors stay in the L1 cache
 _TOGETHER = 8  # rows that share each load, and keep the multipliers busy
 
 _bernoulli = kernel(bernoulli, forceinline=True)
@@ -29,7 +26,7 @@ def in_vectors(steps: Floats) -> list[Floats]:
 
 
 def labels_at(
-    design: Parts, centre: Floats, observed: Floats, weights: Floats, steps: Floats
+    design: DesignArrays, centre: Singles, observed: Singles, weights: Singles, steps: Floats
 ) -> tuple[Floats, Floats]:
     """Return the Bernoulli or categorical log likelihood and gradient, for a vector of walkers."""
     scratch = aligned((len(steps) + _CHUNK * centre.shape[1], WIDTH), np.float32)
@@ -41,10 +38,10 @@ def labels_at(
 
 @kernel
 def _add_labels(
-    design: Parts,
-    centre: Floats,
-    observed: Floats,
-    weights: Floats,
+    design: DesignArrays,
+    centre: Singles,
+    observed: Singles,
+    weights: Singles,
     steps: Floats,
     work: Floats,
     sums: Floats,
@@ -74,7 +71,7 @@ def _add_labels(
 
 @kernel
 def _times(
-    design: Parts, span: tuple[int, int, int], steps: Floats, centres: Floats, work: Floats
+    design: DesignArrays, span: tuple[int, int, int], steps: Floats, centres: Singles, work: Floats
 ) -> None:
     """Write the predictors of `count` rows from the `first`, each for `states` coefficients."""
     (dense, dense_columns, starts, columns, values), (first, count, states) = design, span
@@ -110,7 +107,7 @@ def _eight(work: Floats, first: int, stride: int) -> tuple[Floats, ...]:
 
 @kernel
 def _add_transposed_times(
-    design: Parts, span: tuple[int, int, int], work: Floats, gradient: Floats
+    design: DesignArrays, span: tuple[int, int, int], work: Floats, gradient: Floats
 ) -> None:
     (dense, dense_columns, starts, columns, values), (first, count, states) = design, span
     starts, dense, whole = starts[first:], dense[first:], count - count % _TOGETHER
@@ -135,9 +132,9 @@ def _add_transposed_times(
 
 @kernel(fastmath={"contract"})
 def add_half_grams(
-    starts: Indices, columns: Indices, values: Floats, weights: Floats, halves: Floats
+    starts: Unsigned, columns: Unsigned, values: Floats, weights: Floats, halves: Floats
 ) -> None:
-    """Do as `add_half_gram` for each column of (row, matrix) weights. `halves` has it last."""
+    """Do `add_half_gram` for each column of `weights`, into ``halves[..., matrix]``."""
     for row in range(len(weights)):
         for at in range(starts[row], starts[row + 1]):
             for partner in range(starts[row], np.uint32(at + 1)):
@@ -149,13 +146,13 @@ def add_half_grams(
 
 @kernel
 def add_half_gram(
-    starts: Indices, columns: Indices, values: Floats, weights: Floats, half: Floats
+    starts: Unsigned, columns: Unsigned, values: Floats, weights: Floats, half: Floats
 ) -> None:
     """Add to a matrix that, with its transpose, makes ``X' W X``. `weights` are W's blocks."""
-    cases, rows_a_case, _ = weights.shape
+    cases, rows_per_case, _ = weights.shape
     for case in range(cases):
-        for one in range(rows_a_case):
-            row = case * rows_a_case + one
+        for one in range(rows_per_case):
+            row = case * rows_per_case + one
             for other in range(one + 1):
                 begin, end = starts[row - one + other], starts[row - one + other + 1]
                 for at in range(starts[row], starts[row + 1]):

@@ -1,7 +1,8 @@
 """The likelihood of a linear predictor's coefficients, with its gradient and curvature.
 
-Coefficients are over (coefficient, walker), or are one vector. Sums run over fixed blocks of cases,
-so that no rounding depends on the number of cores, or on Dask.
+Coefficients are one vector, or are over (coefficient, walker): a walker is one of the chains that
+advance together. Sums run over fixed blocks of cases, so that no rounding depends on the number of
+cores, or on Dask.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -16,32 +17,33 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import sparse
 
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Singles
 from ..core.blocks import core_count, map_blocks, row_blocks, thread_pool
 from ..core.partitions import PART_ROWS, compute, delayed, persist
-from .design import Design, Matrix, WithBasis, for_each_state, gram
+from .design import DesignArrays, Matrix, SplitDesign, WithBasis, for_each_state, gram
 from .distributions import Bernoulli, Categorical, GLMDistribution
 
 type Gradient = Callable[[Floats, Floats], tuple[Floats, Floats]]
-type _Arrays = tuple[Any, Any, Any, Any]  # the design, centre, observed and weights
+type _KernelBlock = tuple[DesignArrays, Singles, Singles, Singles]  # and centre, observed, weights
 
 NO_SCALES = np.ones((1, 1))
-_ROWS_A_BLOCK = 2**12  # with 16 walkers, its arrays stay in the second cache
-_VALUES_A_RUN = 2**17
-_PRODUCTS_A_ROW = 16  # that take as long as a distribution does
-_PRODUCTS_A_BLOCK = 2**18
+_ROWS_PER_BLOCK = 2**12  # with 16 walkers, its arrays stay in the L2 cache
+_VALUES_PER_RUN = 2**17
+_PRODUCTS_PER_ROW = 16  # that take as long as a distribution does
+_PRODUCTS_PER_BLOCK = 2**18
 _BASIS_SPEED = 4  # dense products in the time of a sparse one
 _COMPILED_FROM = 2**19  # products; with fewer, NumPy is done before a kernel has loaded
 _DENSE_IN_KERNEL = 0.3  # the share of a column's entries above which it is faster whole
-_WAVE = 16  # Hessians in flight
+_MOST_HESSIANS = 16  # that Dask holds at once
 
 
 @dataclass(frozen=True)
 class Cases:
     """Some cases in memory, of one distribution.
 
-    The design is over (case * row, coefficient), or over (case, column) if a case's rows share it
-    and the coefficients are over (column, row). A `compiled` likelihood is so at any size.
+    A case has one row for each of its linear predictors, such as its logits. The design is over
+    (case * row, coefficient), or over (case, column) if a case's rows share it and the coefficients
+    are over (column, row). `compiled` asks for the Numba kernel however few the cases are.
     """
 
     distribution: GLMDistribution
@@ -97,23 +99,29 @@ class Cases:
 
         # A block is worth far more work than the matrix that it allocates, and fits in memory.
         count, rows = self.offset.shape
-        work_a_case = (self._products / count) ** 2 + 100 * rows * points.shape[1]
-        least = max(max(2e7, 64 * len(points) ** 2) / work_a_case, 2**11)
+        work_per_case = (self._products / count) ** 2 + 100 * rows * points.shape[1]
+        least = max(max(2e7, 64 * len(points) ** 2) / work_per_case, 2**11)
         blocks = max(int(count / least), -(-count * rows**2 // 2**23))
-        return _added(map_blocks(of_block, row_blocks(count, -(-count // blocks))))
+        return _sum_pairs(map_blocks(of_block, row_blocks(count, -(-count // blocks))))
 
-    def around(self, centre: Floats, dtype: DTypeLike) -> "_Near | _NearCompiled":
-        """Prepare to evaluate many points near `centre`, which single precision may then do."""
+    def around(
+        self, centre: Floats, dtype: DTypeLike
+    ) -> "_CentredLikelihood | _CompiledLikelihood":
+        """Prepare to evaluate steps from `centre`: small numbers, which single precision holds."""
         count, rows = self.offset.shape
-        work = self._products + _PRODUCTS_A_ROW * count * rows
+        work = self._products + _PRODUCTS_PER_ROW * count * rows
         labels = isinstance(self.distribution, Bernoulli | Categorical)
         if labels and dtype == np.float32 and (self.compiled or work >= _COMPILED_FROM):
-            most = _PRODUCTS_A_BLOCK * (_BASIS_SPEED if isinstance(self.design, WithBasis) else 1)
+            most = _PRODUCTS_PER_BLOCK * (_BASIS_SPEED if isinstance(self.design, WithBasis) else 1)
             size = -(-count // 2 ** max(round(np.log2(work / most)), 0))
             blocks = row_blocks(count, max(size, 2**7))
-            return _NearCompiled(list(map_blocks(partial(self._arrays, centre), blocks)))
-        blocks = row_blocks(count, max(_ROWS_A_BLOCK // rows, 2**9))
-        return _Near([self.take(block)._block(centre, dtype) for block in blocks])
+            return _CompiledLikelihood(
+                list(map_blocks(partial(self._kernel_block, centre), blocks))
+            )
+        blocks = row_blocks(count, max(_ROWS_PER_BLOCK // rows, 2**9))
+        return _CentredLikelihood(
+            [self.take(block)._centred_block(centre, dtype) for block in blocks]
+        )
 
     @property
     def _states(self) -> int:
@@ -127,7 +135,7 @@ class Cases:
     def _runs(self, points: Floats) -> list[slice]:
         """Split the cases so that their predictors at these points stay in the cache."""
         count, rows = self.offset.shape
-        return row_blocks(count, max(_VALUES_A_RUN // (rows * points.shape[1]), 2**6))
+        return row_blocks(count, max(_VALUES_PER_RUN // (rows * points.shape[1]), 2**6))
 
     def _by_case(self, points: Floats, scales: Floats) -> tuple[Floats, Floats]:
         """Return the gradient and the negative Hessian in each case's predictor."""
@@ -139,32 +147,32 @@ class Cases:
         at = self.predictor(points), self.observed[:, None, None], scales
         return self.distribution(*at)[0][:, 0]
 
-    def _block(self, centre: Floats, dtype: DTypeLike) -> "_Block":
-        return _Block(
+    def _centred_block(self, centre: Floats, dtype: DTypeLike) -> "_CentredBlock":
+        return _CentredBlock(
             self.distribution,
-            Design.of(self.design, dtype),
+            SplitDesign.of(self.design, dtype),
             self.predictor(centre[:, None]).astype(dtype),
             self.observed[:, None, None].astype(dtype),
             self.weights.astype(dtype),
             bool((self.weights != 1).any()),
         )
 
-    def _arrays(self, centre: Floats, cases: slice) -> _Arrays:
+    def _kernel_block(self, centre: Floats, cases: slice) -> _KernelBlock:
         block = self.take(cases)
-        design = Design.of(block.design, np.float32, _DENSE_IN_KERNEL)
+        design = SplitDesign.of(block.design, np.float32, _DENSE_IN_KERNEL)
         others = [block.predictor(centre[:, None])[..., 0], block.observed, block.weights]
         if isinstance(block.design, sparse.csr_array) and len(design.dense) == len(block.offset):
-            # With rows of one length together, the processor foresees where each loop ends.
+            # With rows of one length together, branch prediction knows where each loop ends.
             order = np.argsort(np.diff(design.rest.indptr), kind="stable")
             design, others = design.take(order), [array[order] for array in others]
         at_centre, observed, weights = (np.array(x, np.float32, order="C") for x in others)
         return design.arrays(self._states), at_centre, observed, weights
 
 
-class _Block(NamedTuple):
+class _CentredBlock(NamedTuple):
     distribution: GLMDistribution
-    design: Design
-    centre: Floats  # the predictor there
+    design: SplitDesign
+    centre: Floats  # the linear predictor at the centre
     observed: Floats
     weights: Floats
     weighted: bool
@@ -174,7 +182,7 @@ class _Block(NamedTuple):
         predictor = self.design.times(steps.astype(self.centre.dtype, order="C").reshape(width, -1))
         predictor = predictor.reshape(*self.centre.shape[:2], -1)
         predictor += self.centre
-        with np.errstate(all="ignore"):  # a wild proposal is merely rejected
+        with np.errstate(all="ignore"):  # a divergent proposal is merely rejected
             terms, residuals = self.distribution(predictor, self.observed, scales)
             if self.weighted:
                 residuals *= self.weights[:, None, None]
@@ -182,25 +190,26 @@ class _Block(NamedTuple):
             return (self.weights @ terms[:, 0]).astype(float), gradient.reshape(steps.shape)
 
 
-class _Near(NamedTuple):
-    blocks: list[_Block]
+class _CentredLikelihood(NamedTuple):
+    blocks: list[_CentredBlock]
 
     def at(self, steps: Floats, scales: Floats) -> tuple[Floats, Floats]:
         """Return the log likelihoods and gradients at (coefficient, walker) steps."""
-        return _added(_on_all_cores(methodcaller("at", steps, scales), self.blocks))
+        return _sum_pairs(_on_all_cores(methodcaller("at", steps, scales), self.blocks))
 
 
-class _NearCompiled(NamedTuple):
-    blocks: list[_Arrays]
+class _CompiledLikelihood(NamedTuple):
+    blocks: list[_KernelBlock]
 
     def at(self, steps: Floats, scales: Floats) -> tuple[Floats, Floats]:
-        """Do as `_Near` does, with a walker in each place of a SIMD vector."""
+        """Do as `_CentredLikelihood` does, with a walker in each element of a SIMD vector."""
         from .design_kernels import in_vectors, labels_at
 
         def of_vector(vector: Floats) -> tuple[Floats, Floats]:
-            return _added(_on_all_cores(lambda block: labels_at(*block, vector), self.blocks))
+            return _sum_pairs(_on_all_cores(lambda block: labels_at(*block, vector), self.blocks))
 
-        values, gradients = map(np.hstack, zip(*map(of_vector, in_vectors(steps)), strict=True))
+        results = [of_vector(vector) for vector in in_vectors(steps)]
+        values, gradients = map(np.hstack, zip(*results, strict=True))
         return values[: steps.shape[1]], gradients[:, : steps.shape[1]]
 
 
@@ -217,7 +226,7 @@ def _on_all_cores[T, R](work: Callable[[T], R], blocks: list[T]) -> list[R]:
 class Likelihood:
     """The sum over runs of up to `PART_ROWS` cases, each in memory or on Dask's workers."""
 
-    parts: list[Any]
+    parts: list[Any]  # `Cases`, or Dask's handles to them
 
     @classmethod
     def of(cls, *wholes: Cases) -> Self:
@@ -239,33 +248,37 @@ class Likelihood:
     ) -> tuple[Floats, Any]:
         """Return the gradient and the negative Hessian, averaged if there are several walkers."""
         job = methodcaller("derivatives", _columns(points), scales, dense)
-        return _added(self._each(job, self.parts, _WAVE))
+        return _sum_pairs(self._each(job, self.parts, _MOST_HESSIANS))
 
     def around(self, centre: Floats, dtype: DTypeLike = np.float32) -> Gradient:
         """Return a function of steps from `centre` and scales: each walker's value and gradient."""
         prepare = methodcaller("around", centre, dtype)
         if self._remote:
-            near = persist([delayed(prepare, part) for part in self.parts])
+            centred = persist([delayed(prepare, part) for part in self.parts])
         else:
-            near = list(map(prepare, self.parts))
-        return lambda steps, scales: _added(self._each(methodcaller("at", steps, scales), near))
+            centred = list(map(prepare, self.parts))
+        return lambda steps, scales: _sum_pairs(
+            self._each(methodcaller("at", steps, scales), centred)
+        )
 
     @property
     def _remote(self) -> bool:
         return not all(isinstance(part, Cases) for part in self.parts)
 
-    def _each(
-        self, job: Callable[[Any], Any], parts: list[Any], wave: int | None = None
-    ) -> Iterator[Any]:
+    def _each[R](
+        self, job: Callable[..., R], parts: list[Any], at_once: int | None = None
+    ) -> Iterator[R]:
         if not self._remote:
             return map(job, parts)
-        waves = batched(parts, wave or len(parts))
-        return chain.from_iterable(compute([delayed(job, part) for part in some]) for some in waves)
+        batches = batched(parts, at_once or len(parts))
+        return chain.from_iterable(
+            compute([delayed(job, part) for part in some]) for some in batches
+        )
 
 
 def _columns(points: Floats) -> Floats:
     return points.reshape(len(points), -1)
 
 
-def _added(pairs: Iterable[tuple[Any, Any]]) -> tuple[Any, Any]:
+def _sum_pairs(pairs: Iterable[tuple[Floats, Matrix]]) -> tuple[Floats, Matrix]:
     return reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]), pairs)

@@ -1,6 +1,7 @@
 """A standard normal within linear constraints: its nearest points, and its exact dynamics.
 
-A rotation that reflects off each wall it meets keeps the energy (Pakman and Paninski 2014).
+A wall is the boundary of one constraint. The Hamiltonian flow of a standard normal rotates position
+and momentum, and reflecting off each wall on the way conserves energy (Pakman and Paninski 2014).
 """
 
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ class Walls:
 
     normals: Floats  # (wall, coordinate), of length 1
     offsets: Floats
-    gram: Floats
+    gram: Floats  # the normals' inner products
 
     @classmethod
     def of(cls, normals: Floats, offsets: Floats) -> Self:
@@ -54,7 +55,8 @@ def _reflect(
 ) -> None:
     """Follow (walker, wall) positions and speeds along the normals. Sum the pushes in dx and dv.
 
-    In the tangent of half the angle, the way to a wall is a quadratic.
+    With t the tangent of half the angle, a wall is met where
+    ``slack + 2 * speed * t - quadratic * t**2`` is 0.
     """
     for walker in range(len(angles)):
         left, own_x, own_v, own_dx, own_dv = (
@@ -67,14 +69,15 @@ def _reflect(
         for _ in range(_MOST_REFLECTIONS):
             first, tangent = -1, np.tan(left / 2)
             for wall in range(len(gram)):
-                slack, pull = max(own_x[wall] + offsets[wall], 0.0), own_x[wall] - offsets[wall]
+                slack = max(own_x[wall] + offsets[wall], 0.0)
+                quadratic = own_x[wall] - offsets[wall]
                 speed = own_v[wall]
                 # Most walls are out of reach, which needs no square root to tell.
-                if slack + 2 * min(speed, 0.0) * tangent > max(pull, 0.0) * tangent**2:
+                if slack + 2 * min(speed, 0.0) * tangent > max(quadratic, 0.0) * tangent**2:
                     continue
-                root = np.sqrt(speed**2 + pull * slack)
-                reached = slack / (root - speed) if speed < 0 else (root + speed) / pull
-                if 0 <= reached < tangent and (speed < 0 or pull > 0):
+                root = np.sqrt(speed**2 + quadratic * slack)
+                reached = slack / (root - speed) if speed < 0 else (root + speed) / quadratic
+                if 0 <= reached < tangent and (speed < 0 or quadratic > 0):
                     first, tangent = wall, reached
             cosine, sine = (1 - tangent**2) / (1 + tangent**2), 2 * tangent / (1 + tangent**2)
             _rotate(own_x, own_v, cosine, sine)

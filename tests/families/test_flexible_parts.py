@@ -81,4 +81,4 @@ def test_a_step_is_found_where_it_is_and_none_in_a_line():
 
 def test_a_point_on_a_lone_case_moves_to_the_mean_of_five():
     cases = np.array([[0.0], [1], [2], [3], [4], [100]])
-    assert kernel.anonymous(cases[[0, 5]], cases).ravel().tolist() == [2, 22]
+    assert kernel.anonymised(cases[[0, 5]], cases).ravel().tolist() == [2, 22]

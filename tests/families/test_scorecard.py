@@ -86,11 +86,13 @@ def test_unseen_values_come_from_the_prior(fit, loans, column, value, named):
     assert_allclose(odds.sel(obs=1), alone.sel(obs=2))
 
 
-def test_a_gap_seen_in_training_has_its_own_effect(fit, loans):
+def test_a_missing_value_seen_in_training_has_its_own_effect(fit, loans):
     result = fit.decide(loans, bd.zero_one_table(fit.states))
     assert not result.unfamiliar.any()
-    gap = fit.idata.posterior["coefficient"].sel(feature="years_employed (missing)", state="good")
-    assert gap.mean() < 0
+    effect = fit.idata.posterior["coefficient"].sel(
+        feature="years_employed (missing)", state="good"
+    )
+    assert effect.mean() < 0
 
 
 @pytest.mark.parametrize("labels", [("no", "yes"), (2, 1), (True, False), (1, "other")])
@@ -118,7 +120,7 @@ def test_units_do_not_matter(fit, loans):
     assert_allclose(mean(again.predict()), mean(fit.predict()), atol=0.01)
 
 
-def test_dates_are_quantities():
+def test_dates_are_numeric():
     days = np.arange(60)
     table = pd.DataFrame(
         {"when": pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D"), "y": days > 30}
@@ -190,7 +192,7 @@ def test_bad_new_rows(fit, loans):
         fit.predict(loans[:2].assign(age=[30, "old"]))
 
 
-def test_additive_learns_a_bend_a_spike_and_a_special_code():
+def test_additive_learns_a_curve_a_spike_and_a_special_code():
     rng = np.random.default_rng(1)
     x = rng.choice([0, 999_999, np.nan], 8000, p=[0.1, 0.05, 0.85])
     x = np.where(np.isnan(x), rng.lognormal(size=8000), x)

@@ -53,7 +53,7 @@ def test_an_identifier_is_left_out(table, rng, name, make):
     assert chosen_columns(table, "y", ["x", name], None).features == ["x", name]
 
 
-def test_quantities_that_are_sorted_or_distinct_stay(table, rng):
+def test_numeric_columns_that_are_sorted_or_distinct_stay(table, rng):
     table = table.assign(
         amount=np.sort(rng.choice(10**6, ROWS, replace=False)),
         day=np.arange(ROWS),
@@ -100,7 +100,7 @@ def test_a_leak_is_named(table, rng, make):
         fit(table.assign(after=make(table.y, rng)))
 
 
-def test_a_leak_of_a_quantity_is_named_and_a_strong_feature_is_not(table, rng):
+def test_a_leak_of_a_numeric_target_is_named_and_a_strong_feature_is_not(table, rng):
     fit(table.assign(score=table.y + rng.normal(0, 0.35, ROWS)))
     table["y"] = table.x + rng.normal(0, 0.2, ROWS)
     with pytest.warns(UserWarning, match=r"\['tax'\] nearly gives"):
@@ -119,7 +119,7 @@ def test_integer_codes_get_the_intervals_of_labels(rng):
     "effect",
     [lambda v: 0 * v, lambda v: v / 15 - 3, lambda v: np.sin(v / 8), lambda v: 4 * (v == 0)],
 )
-def test_integers_with_a_curve_or_a_spike_stay_quantities(rng, effect):
+def test_integers_with_a_curve_or_a_spike_stay_numeric(rng, effect):
     v = rng.integers(0, 90, 5000)
     table = pd.DataFrame({"v": v, "y": rng.logistic(size=5000) < effect(v) - 1})
     assert (
@@ -166,7 +166,7 @@ def test_an_amount_whose_name_ends_like_an_identifier_stays(table, rng, name):
 
 
 @pytest.mark.parametrize("name", ["age_days", "days_on_book", "time_index", "dose"])
-def test_a_grid_that_is_named_for_a_quantity_stays(table, name):
+def test_a_grid_that_is_named_for_an_amount_stays(table, name):
     table[name] = np.arange(ROWS)
     assert chosen_columns(table, "y", None, None).features == ["x", name]
 

@@ -12,7 +12,7 @@ from scipy import linalg, optimize, sparse
 from scipy.sparse.linalg import spsolve_triangular
 from scipy.special import expit, logit
 
-from ...core.aliases import Floats
+from ...core.aliases import Floats, Indexes
 from ...core.blocks import map_blocks, row_blocks, run_blocks
 from ...fit.terms import design_matrix
 from .inputs import AdditiveFit
@@ -28,11 +28,11 @@ from .kernel import (
 _ADDITIVE_DIRECTIONS = 80
 _MOST_IN_TRIPLES = 30
 _BLOCK = 1024
-_LEAST_POINTS, _POINTS_A_FREEDOM = 128, 4
+_LEAST_POINTS, _POINTS_PER_DF = 128, 4
 
 
 @dataclass(frozen=True)
-class _Step:
+class _NewtonStep:
     """A Newton step of a logistic regression with a standard normal prior."""
 
     mean: Floats
@@ -46,31 +46,32 @@ class _Features(NamedTuple):
     values: Matrix  # the kernel's, over (case, point)
     slope: Matrix  # their derivatives by the squared distance
     whiten: Floats
-    among_slope: Floats  # the same derivatives among the points
+    point_slope: Floats  # the same derivatives among the points
 
 
 @dataclass
 class Contrast:
     """One state against the rest. `additive` spans the changes that need no interaction."""
 
-    rows: NDArray[np.intp]
+    rows: Indexes
     cases: Matrix  # (case, input)
     additive: Matrix
     observed: NDArray[np.bool_]
     weights: Floats  # of the cases' log likelihoods
     offset: Floats
-    logits: Floats  # at which the likelihood is taken as Gaussian
-    null_evidence: float = 0.0
-    freedom: float = 0.0  # how many of the process's coefficients the cases last determined
+    logits: Floats  # where the likelihood's quadratic approximation is taken
+    null_evidence: float = 0.0  # the log marginal likelihood without the process
+    effective_df: float = 0.0  # the process's effective degrees of freedom, at the last step
 
     @classmethod
     def of(
         cls, fit: AdditiveFit, cases: Matrix, state: int, most: int, rng: np.random.Generator
     ) -> Self:
+        """Choose up to about `most` cases for a state, and fit the additive model to them."""
         observed = fit.observed[:, state]
-        chances = fit.probabilities[:, state].clip(1e-9, 1 - 1e-9)
-        rows, shift = _local_case_control(observed, chances, most, rng)
-        logits = logit(chances[rows]) + shift
+        probabilities = fit.probabilities[:, state].clip(1e-9, 1 - 1e-9)
+        rows, shift = _local_case_control(observed, probabilities, most, rng)
+        logits = logit(probabilities[rows]) + shift
         directions, fitted = _additive_directions(fit, state, rows, logits, rng)
         additive, offset = np.c_[directions, cases[rows]], logits - fitted
         self = cls(rows, cases[rows], additive, observed[rows], fit.weights[rows], offset, logits)
@@ -86,13 +87,14 @@ class Contrast:
     def residual(self) -> Floats:
         return self.weights * (self.observed - expit(self.logits))
 
-    def advance(self, design: Matrix) -> _Step:
+    def advance(self, design: Matrix) -> _NewtonStep:
         """Take a Newton step, and move the logits toward it no further than is safe."""
         curvature = self.curvature
         roots = np.sqrt(curvature, dtype=np.float32)[:, None]
 
         def gram(rows: slice) -> Matrix:
-            return (weighted := design[rows] * roots[rows]).T @ weighted
+            weighted = design[rows] * roots[rows]
+            return weighted.T @ weighted
 
         precision = sum(map_blocks(gram, self._blocks()), np.eye(design.shape[1]))
         factor = linalg.cholesky(precision, lower=True)
@@ -103,23 +105,23 @@ class Contrast:
         loss = self.weights @ np.logaddexp(0, np.where(self.observed, -logits, logits))
         self.logits = self.logits + (logits - self.logits).clip(-2, 2)
         log_evidence = -loss - mean @ mean / 2 - np.log(factor.diagonal()).sum()
-        return _Step(mean, root.T @ root, logits, log_evidence)
+        return _NewtonStep(mean, root.T @ root, logits, log_evidence)
 
-    def pair_scores(self, columns: NDArray[np.intp]) -> Floats:
+    def pair_scores(self, columns: Indexes) -> Floats:
         """Return for each input the largest score test of a product with another column's."""
         curvature = self.curvature.astype(np.float32)
         residual = self.residual.astype(np.float32)
         lines = self.cases - curvature @ self.cases / curvature.sum()
-        bends = lines**2 - curvature @ lines**2 / curvature.sum()
-        both = np.c_[lines, bends]
+        quadratics = lines**2 - curvature @ lines**2 / curvature.sum()
+        both = np.c_[lines, quadratics]
         both /= np.ptp(both, axis=0).clip(1e-6)
         squares = both**2 * np.sqrt(curvature)[:, None]
         scores = ((both.T * residual) @ both) ** 2 / (squares.T @ squares + 0.1)
         scores = scores.reshape(2, len(columns), 2, -1).max(axis=(0, 2))
         return np.where(columns[:, None] == columns, 0, scores).max(axis=1)
 
-    def triple_scores(self, columns: NDArray[np.intp]) -> Floats:
-        """Likewise for products of three columns' first inputs, which no pair need betray."""
+    def triple_scores(self, columns: Indexes) -> Floats:
+        """Likewise test products of three columns' first inputs, which no pair may reveal."""
         curvature = self.curvature.astype(np.float32)
         residual = self.residual.astype(np.float32)
         firsts = np.unique(columns, return_index=True)[1][:_MOST_IN_TRIPLES]
@@ -134,55 +136,60 @@ class Contrast:
 
     def points(self, weights: Matrix, most: int, rng: np.random.Generator) -> Matrix:
         """Place inducing points: with too few, the evidence would favour too smooth a process."""
-        count = min(max(int(_POINTS_A_FREEDOM * self.freedom), _LEAST_POINTS), most)
+        count = min(max(int(_POINTS_PER_DF * self.effective_df), _LEAST_POINTS), most)
         return inducing_points(self.cases, weights, importance(self.curvature), count, rng)
 
     def gain(self, points: Matrix, kernel: Kernel) -> float:
-        """Return the gain in log evidence, and stay where the logits are."""
+        """Return the gain in log evidence over the additive model, without moving the logits."""
         design, trial = self._features(points, kernel).design, replace(self)
         trial.advance(design)
         return trial.advance(design).log_evidence - self.null_evidence
 
     def gradient(self, points: Matrix, kernel: Kernel) -> tuple[float, Floats]:
-        """Return the gain in log evidence, and its gradient by the logs of the kernel's numbers.
+        """Return the gain in log evidence, and its gradient by the log hyperparameters.
 
-        It goes through the mode as well. By the design it is ``pulls @ paths``, less the curvature
-        times ``design @ covariance``.
+        This is reverse-mode differentiation, in which ``by_x`` is the gradient by x. It includes
+        the shift of the mode (Rasmussen and Williams 2006, section 5.5.1). The gradient by the
+        design is ``case_factors @ coefficient_factors``, less the curvature times ``design @
+        covariance``.
         """
-        design, values, slope, whiten, among_slope = self._features(points, kernel)
-        before, chances, curvature = self.logits, expit(self.logits), self.curvature
-        residual, step, own = self.residual, self.advance(design), self.additive.shape[1]
-        self.freedom = float(np.sum(1 - step.covariance.diagonal()[own:]))
+        design, values, slope, whiten, point_slope = self._features(points, kernel)
+        before, probabilities, curvature = self.logits, expit(self.logits), self.curvature
+        residual, own = self.residual, self.additive.shape[1]
+        step = self.advance(design)
+        self.effective_df = float(np.sum(1 - step.covariance.diagonal()[own:]))
         projection = kernel.scale * whiten
         by_additive, by_point = step.covariance[:, :own], step.covariance[:, own:] @ projection.T
-        to_spread = np.c_[by_additive, by_point].astype(np.float32)
-        spread, variances = np.empty_like(design), np.empty(len(design))
+        to_covariances = np.c_[by_additive, by_point].astype(np.float32)
+        covariances, variances = np.empty_like(design), np.empty(len(design))
 
         def forward(rows: slice) -> None:
-            part = np.matmul(design[rows], to_spread, out=spread[rows])
+            part = np.matmul(design[rows], to_covariances, out=covariances[rows])
             variances[rows] = np.vecdot(part[:, :own], self.additive[rows])
             variances[rows] += np.vecdot(part[:, own:], values[rows])
 
         run_blocks(forward, self._blocks())
         residual -= curvature * (step.logits - before)
-        by_logits = variances * curvature * (chances - 0.5)
+        by_logits = variances * curvature * (probabilities - 0.5)
         moved = step.covariance @ (by_logits.astype(np.float32) @ design)
         shift = design @ moved.astype(np.float32)
-        pulls = np.c_[residual + by_logits - curvature * shift, residual].astype(np.float32)
-        paths = np.stack([step.mean, moved])[:, own:]
-        paths_by_point = (paths @ projection.T).astype(np.float32)
+        case_factors = np.c_[residual + by_logits - curvature * shift, residual].astype(np.float32)
+        coefficient_factors = np.stack([step.mean, moved])[:, own:]
+        point_factors = (coefficient_factors @ projection.T).astype(np.float32)
 
         def back(rows: slice) -> Floats:
-            by_squares = pulls[rows] @ paths_by_point
-            by_squares -= curvature[rows, None].astype(np.float32) * spread[rows, own:]
+            by_squares = case_factors[rows] @ point_factors
+            by_squares -= curvature[rows, None].astype(np.float32) * covariances[rows, own:]
             by_squares *= slope[rows]
             return _by_weights(by_squares, self.cases[rows], points)
 
         # The basis, transposed, times the gradient by the basis.
-        inner = (pulls.T @ design)[:, own:].T @ paths + step.covariance[own:, own:]
+        inner = (case_factors.T @ design)[:, own:].T @ coefficient_factors + step.covariance[
+            own:, own:
+        ]
         inner -= np.eye(len(inner))
-        by_among = whiten @ (inner + inner.T) @ whiten.T / -4
-        by_weights = _by_weights(by_among * among_slope, points, points)
+        by_point_kernel = whiten @ (inner + inner.T) @ whiten.T / -4
+        by_weights = _by_weights(by_point_kernel * point_slope, points, points)
         by_weights = sum(map_blocks(back, self._blocks()), by_weights)
         by_scale = np.trace(inner)
         by_rounding = kernel.rounding * by_weights[-1] + kernel.rounding**0.5 / 4 * by_scale
@@ -198,9 +205,9 @@ class Contrast:
 
     def _features(self, points: Matrix, kernel: Kernel) -> _Features:
         placed, own = points * kernel.weights, self.additive.shape[1]
-        among = squared_distances(placed.astype(float), placed.astype(float))
-        among, among_slope = correlation_and_slope(among, kernel.rounding)
-        whiten = whitening(among)
+        point_kernel = squared_distances(placed.astype(float), placed.astype(float))
+        point_kernel, point_slope = correlation_and_slope(point_kernel, kernel.rounding)
+        whiten = whitening(point_kernel)
         projection = (kernel.scale * whiten).astype(np.float32)
         design = np.empty((len(self.cases), own + len(points)), np.float32)
         values, slope = np.empty((2, len(self.cases), len(points)), np.float32)
@@ -212,7 +219,7 @@ class Contrast:
             np.matmul(values[rows], projection, out=design[rows, own:])
 
         run_blocks(fill, self._blocks())
-        return _Features(design, values, slope, whiten, among_slope)
+        return _Features(design, values, slope, whiten, point_slope)
 
     def _blocks(self) -> list[slice]:
         return row_blocks(len(self.cases), _BLOCK)
@@ -231,24 +238,26 @@ def _by_weights(by_squares: Matrix, left: Matrix, right: Matrix) -> Floats:
 
 
 def _local_case_control(
-    observed: NDArray[np.bool_], chances: Floats, most: int, rng: np.random.Generator
-) -> tuple[NDArray[np.intp], Floats]:
-    """Keep about `most` cases, the surprising ones first, with the shift of their log odds.
+    observed: NDArray[np.bool_], probabilities: Floats, most: int, rng: np.random.Generator
+) -> tuple[Indexes, Floats]:
+    """Keep about `most` cases, favouring the badly predicted, with the shift of their log odds.
 
     The shift makes the likelihood of the kept cases exact (Fithian and Hastie, 2014).
     """
     if len(observed) <= most:
         return np.arange(len(observed)), np.zeros(len(observed))
-    surprises = np.stack([chances, 1 - chances]) + 0.1 * np.mean(chances * (1 - chances))
-    own = np.where(observed, surprises[1], surprises[0])
+    acceptance = np.stack([probabilities, 1 - probabilities]) + 0.1 * np.mean(
+        probabilities * (1 - probabilities)
+    )
+    own = np.where(observed, acceptance[1], acceptance[0])
     rate = optimize.brentq(lambda x: np.minimum(x * own, 1).sum() - most, 0, 1 / own.min())
     rows = np.flatnonzero(rng.random(len(own)) < rate * own)
-    if_not, if_so = np.minimum(rate * surprises[:, rows], 1)
+    if_not, if_so = np.minimum(rate * acceptance[:, rows], 1)
     return rows, np.log(if_so / if_not)
 
 
 def _additive_directions(
-    fit: AdditiveFit, state: int, rows: NDArray[np.intp], logits: Floats, rng: np.random.Generator
+    fit: AdditiveFit, state: int, rows: Indexes, logits: Floats, rng: np.random.Generator
 ) -> tuple[Matrix, Floats]:
     """Return the additive design along the best determined directions of its whitened prior.
 
@@ -259,9 +268,9 @@ def _additive_directions(
     root = sparse.block_diag([sparse.eye_array(1), *factors], "csr")
     curvature = (fit.weights[rows] * expit(logits) * expit(-logits))[:, None]
     directions = rng.normal(size=(design.shape[1], min(design.shape[1], _ADDITIVE_DIRECTIONS)))
-    for _ in range(2):
-        pulled = root.T @ (design.T @ (curvature * (design @ (root @ directions))))
-        directions = linalg.qr(pulled, mode="economic")[0]
+    for _ in range(2):  # subspace iteration
+        product = root.T @ (design.T @ (curvature * (design @ (root @ directions))))
+        directions = linalg.qr(product, mode="economic")[0]
     coefficients, states = fit.coefficients[1:], fit.coefficients.shape[1]
     own = (coefficients[:, state] - coefficients.mean(axis=1)) * states / (states - 1)
     whitened = np.r_[0, spsolve_triangular(root[1:, 1:], own)]

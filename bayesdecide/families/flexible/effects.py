@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 
-from ...core.aliases import Floats
+from ...core.aliases import Floats, Indexes
 from ...core.blocks import BLOCK_VALUES, map_blocks, row_blocks
 from ...fit.columns import read_columns
 from ...fit.family import Effects
@@ -38,10 +37,12 @@ class FlexibleEffects(Effects):
         )
 
     def reasons(self, table: xr.Dataset, state: int, top: int) -> xr.Dataset:
-        return _GivenTheRest(self.predictor, self.training, table, state).reasons(table, state, top)
+        return _ConditionalEffects(self.predictor, self.training, table, state).reasons(
+            table, state, top
+        )
 
 
-class _GivenTheRest(MeanEffects):
+class _ConditionalEffects(MeanEffects):
     """The scorecard's effects, in which each case of a table has its own best for a state."""
 
     def __init__(
@@ -83,19 +84,23 @@ class _GivenTheRest(MeanEffects):
         return np.einsum("ij,j->i", self.process.correlation(squares), self.by_point)
 
     def _tried(self, at: int) -> tuple[Floats, Floats]:
-        """Return effects and positions: of the value best on its own, and of those most unlike."""
+        """Return the effects and positions of the values to try for a column.
+
+        The first is the best on its own, and each next is the farthest from those before it.
+        """
         values = self._known(at)
         effects = self._effect(at, values)[:, self.state]
         order = np.argsort(effects, kind="stable")
         inputs = [each for each in self.process.inputs if each.column == at]
         effects, places = effects[order], positions(inputs, {at: values[order]})
-        chosen, gaps = [0], np.sum((places - places[0]) ** 2, axis=1)
-        while len(chosen) < _MOST_TRIED and gaps.any():
-            chosen.append(int(gaps.argmax()))
-            gaps = np.minimum(gaps, np.sum((places - places[chosen[-1]]) ** 2, axis=1))
+        chosen, distances = [0], np.sum((places - places[0]) ** 2, axis=1)
+        while len(chosen) < _MOST_TRIED and distances.any():
+            chosen.append(int(distances.argmax()))
+            distances = np.minimum(distances, np.sum((places - places[chosen[-1]]) ** 2, axis=1))
         return effects[chosen], places[chosen]
 
-    def _known(self, at: int) -> NDArray[Any]:
+    def _known(self, at: int) -> Indexes | Floats:
+        """Return a column's levels, or its knots, spikes and median within the usual range."""
         column = self.columns[at]
         if column.levels is not None:
             return np.flatnonzero([level is not None for level in column.levels])

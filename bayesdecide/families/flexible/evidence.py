@@ -1,7 +1,8 @@
 """Whether the data call for interactions, and among which inputs: empirical Bayes.
 
-The inputs' weights and the process's scale climb the Laplace approximation of the marginal
-likelihood. Each state is set against the rest, on the cases that tell the most.
+The kernel's hyperparameters maximise the Laplace approximation of the marginal likelihood (the
+evidence). A weight for each input gives automatic relevance determination. Each state is set
+against the rest, on the most informative cases.
 """
 
 from dataclasses import dataclass
@@ -22,29 +23,29 @@ class Stage(NamedTuple):
 
     points: int
     steps: int
-    size: float
+    learning_rate: float
     pooling: float = 0.0  # the precision of each log weight about their mean
-    sparsity: float = 0.0  # a pull on every log weight, to which those that help by luck give way
+    sparsity: float = 0.0  # a penalty on each log weight, which removes those that help by chance
 
 
 _CASES, _LEAST_CASES = 10_000, 2500  # of all contrasts together, and of each
 _MOST_CONTRASTS = 8
 _TRIALS = [Stage(128, 6, 0.4, pooling=0.3), Stage(160, 6, 0.35, pooling=0.3)]
 _EDGE_SCORE = 13.0  # the chi-square at which the process gets a step
-_THINNING = [Stage(300, 4, 0.45, sparsity=0.7), Stage(450, 6, 0.45, sparsity=0.7)]
+_SPARSIFYING = [Stage(300, 4, 0.45, sparsity=0.7), Stage(450, 6, 0.45, sparsity=0.7)]
 _POLISHING = Stage(640, 4, 0.25)
 _FIRST_STEP = 0.4  # a new step's weight, as a share of the ramp's that it sharpens
-_PRICE_OF_INPUT = 1.5  # in log marginal likelihood, as are the gains
-_LOG_OF_NOTHING = -15.0
+_PENALTY_PER_INPUT = 1.5  # in log marginal likelihood, as are the gains
+_DROPPED_LOG_WEIGHT = -15.0
 _FIRST_ROUNDING, _ROUNDING_PRECISION = 0.01, 0.2  # the prior of its log
 _LEAST_GAIN = 10.0  # in log marginal likelihood
-_GAIN_BY_LUCK = 0.25  # for each weight that is tuned
+_GAIN_BY_CHANCE = 0.25  # for each weight that is tuned
 _FALSE_ALARMS = 0.001
 _LEAST_SHARE = 0.002  # of the additive model's log loss
 
 
 @dataclass(frozen=True)
-class Hyperparameters:
+class LearnedKernel:
     """The inputs and their kernel, in which one that was dropped has a weight of 0."""
 
     inputs: list[Input]
@@ -52,10 +53,10 @@ class Hyperparameters:
     curvature: Floats  # the likelihood's in each case, or 0 if it was left out
 
 
-def learn_hyperparameters(
+def learn_kernel(
     fit: AdditiveFit, inputs: list[Input], rng: np.random.Generator
-) -> Hyperparameters | None:
-    """Weigh the inputs, and add any that the process turns out to lack. None: no interactions."""
+) -> LearnedKernel | None:
+    """Learn the inputs' weights, and add any steps. Return None if nothing interacts."""
     cases = positions(inputs, fit.data).astype(np.float32)
     columns = np.array([each.column for each in inputs])
     counts = fit.observed.sum(axis=0)
@@ -68,29 +69,27 @@ def learn_hyperparameters(
     scores = np.stack([test(x, columns) for x in contrasts for test in tests]).max(0)
     needed = max(_needed_gain(scores), _LEAST_SHARE * float(loss))
     start = np.maximum(scores - 6, 0) + 1
-    ascent = _Ascent(
-        fit,
-        inputs,
-        contrasts,
-        share,
-        np.log(np.r_[np.sqrt(start / start.sum()), 2.0, _FIRST_ROUNDING]),
-    )
+    logs = np.log(np.r_[np.sqrt(start / start.sum()), 2.0, _FIRST_ROUNDING])
+    ascent = _Ascent(fit, inputs, contrasts, share, logs)
     for stage, least in zip(_TRIALS, (needed / 2, needed), strict=True):
         if ascent.run(stage, rng) < least:
             return None
-    for stage in _THINNING:
-        ascent.sharpen(rng)
+    for stage in _SPARSIFYING:
+        ascent.add_steps(rng)
         ascent.run(stage, rng)
     kept = ascent.prune(rng)
     ascent.run(_POLISHING, rng)
     curvature = np.sum([np.bincount(x.rows, x.curvature, len(cases)) for x in contrasts], axis=0)
     kernel = Kernel.from_logs(ascent.logs)
     kernel = kernel._replace(weights=kernel.weights * kept)
-    return Hyperparameters(ascent.inputs, kernel, curvature / min(len(contrasts), 2))
+    return LearnedKernel(ascent.inputs, kernel, curvature / min(len(contrasts), 2))
 
 
 class _Ascent:
-    """Adam on the logs of the kernel's numbers. Fresh inducing points make the gradient noisy."""
+    """Adam (Kingma and Ba 2015) on the log hyperparameters, in the order of `Kernel.from_logs`.
+
+    The inducing points are placed afresh every other step, which makes the gradient noisy.
+    """
 
     def __init__(
         self,
@@ -105,7 +104,7 @@ class _Ascent:
         self._mean, self._square, self._steps = 0 * logs, 0 * logs, 0
 
     def run(self, stage: Stage, rng: np.random.Generator) -> float:
-        """Climb, and return the better gain of the last two times that points were placed."""
+        """Run a stage, and return the better gain in evidence of its last two sets of points."""
         gains = []
         for step in range(stage.steps):
             kernel = Kernel.from_logs(self.logs)
@@ -116,10 +115,10 @@ class _Ascent:
             gain, gradient = (self.share * sum(part) for part in zip(*found, strict=True))
             log_prior, by_prior = _log_prior(self.logs, stage)
             gains.append(gain + log_prior)
-            self._move(gradient + by_prior, stage.size * min(1, (stage.steps - step) / 3))
+            self._move(gradient + by_prior, stage.learning_rate * min(1, (stage.steps - step) / 3))
         return float(max(gains[::2][-2:]))
 
-    def sharpen(self, rng: np.random.Generator) -> None:
+    def add_steps(self, rng: np.random.Generator) -> None:
         """Add a step wherever the process changes along a number faster than it can follow.
 
         Such an edge need not show in the number's own effect. The test is of a step in the input,
@@ -127,11 +126,16 @@ class _Ascent:
         """
         kernel, count = Kernel.from_logs(self.logs), len(self.fit.observed)
         slopes = [
-            each.slopes(each.points(kernel.weights, _THINNING[0].points, rng), kernel)
+            each.slopes(each.points(kernel.weights, _SPARSIFYING[0].points, rng), kernel)
             for each in self.contrasts
         ]
-        energy = sum(x.curvature @ own**2 for x, own in zip(self.contrasts, slopes, strict=True))
-        ramps = {self.inputs[at].column: at for at in np.argsort(energy) if self.inputs[at].is_ramp}
+        information = sum(
+            x.curvature @ own**2 for x, own in zip(self.contrasts, slopes, strict=True)
+        )
+        # Each numeric column's most informative gradual input: the last one in this order.
+        ramps = {
+            self.inputs[at].column: at for at in np.argsort(information) if self.inputs[at].is_ramp
+        }
         for column, at in sorted(ramps.items()):
             weights, response = np.zeros((2, count, len(slopes)))
             for state, (each, own) in enumerate(zip(self.contrasts, slopes, strict=True)):
@@ -152,51 +156,57 @@ class _Ascent:
         self._mean, self._square = np.insert(self._mean, -2, 0), np.insert(self._square, -2, 0)
 
     def prune(self, rng: np.random.Generator) -> NDArray[np.bool_]:
-        """Drop as many of the lightest inputs as do not earn their price. Say which are kept."""
+        """Drop the weakest inputs while the penalised evidence allows. Return which are kept."""
         kernel = Kernel.from_logs(self.logs)
         pairs = [
-            (each, each.points(kernel.weights, _THINNING[-1].points, rng))
+            (each, each.points(kernel.weights, _SPARSIFYING[-1].points, rng))
             for each in self.contrasts
         ]
         spreads = positions(self.inputs, self.fit.data).std(axis=0)
         columns = np.array([each.column for each in self.inputs])
         ranks = np.argsort(np.argsort(-kernel.weights * spreads, kind="stable"))
         best, kept, count = -np.inf, ranks >= 0, len(ranks)
-        while len(set(columns[tried := ranks < count])) >= 2:
+        while len(set(columns[ranks < count])) >= 2:
+            tried = ranks < count
             fewer = kernel._replace(weights=kernel.weights * tried)
             gain = self.share * sum(each.gain(points, fewer) for each, points in pairs)
-            if (worth := gain - _PRICE_OF_INPUT * count) < best - _LEAST_GAIN:
+            penalised = gain - _PENALTY_PER_INPUT * count
+            if penalised < best - _LEAST_GAIN:
                 break
-            if worth > best:
-                best, kept = worth, tried
+            if penalised > best:
+                best, kept = penalised, tried
             count = int(0.7 * count)
-        self.logs[:-2][~kept] = _LOG_OF_NOTHING
+        self.logs[:-2][~kept] = _DROPPED_LOG_WEIGHT
         return kept
 
-    def _move(self, gradient: Floats, size: float) -> None:
+    def _move(self, gradient: Floats, learning_rate: float) -> None:
         self._steps += 1
         self._mean += 0.5 * (gradient - self._mean)
         self._square += 0.3 * (gradient**2 - self._square)
         mean, square = self._mean / (1 - 0.5**self._steps), self._square / (1 - 0.7**self._steps)
-        step = size * mean / np.sqrt(square + 0.1)
+        step = learning_rate * mean / np.sqrt(square + 0.1)
         step[-1] *= 2  # the rounding is a squared distance
         self.logs = self.logs + step
 
 
 def _needed_gain(scores: Floats) -> float:
-    """Tuning many weights gains evidence by luck. A pair that luck cannot explain waives that."""
-    beyond_luck = scores.max() > chdtri(1, _FALSE_ALARMS / (2 * len(scores) ** 2))
-    return _LEAST_GAIN + (0 if beyond_luck else _GAIN_BY_LUCK * len(scores))
+    """Return the gain in log evidence that switches interactions on.
+
+    Tuning many weights gains some by chance, so more is needed unless a score test is significant
+    after a Bonferroni correction.
+    """
+    significant = scores.max() > chdtri(1, _FALSE_ALARMS / (2 * len(scores) ** 2))
+    return _LEAST_GAIN + (0 if significant else _GAIN_BY_CHANCE * len(scores))
 
 
 def _log_prior(logs: Floats, stage: Stage) -> tuple[float, Floats]:
-    """Return that of the logs of the kernel's numbers, with its gradient."""
+    """Return the log prior density of the log hyperparameters, and its gradient."""
     weights, scale, rounding = logs[:-2], logs[-2] - 1, logs[-1] - np.log(_FIRST_ROUNDING)
-    apart = weights - weights.mean()
+    deviations = weights - weights.mean()
     value = (
-        -(stage.pooling * apart @ apart + scale**2 + _ROUNDING_PRECISION * rounding**2) / 2
+        -(stage.pooling * deviations @ deviations + scale**2 + _ROUNDING_PRECISION * rounding**2)
+        / 2
         - stage.sparsity * weights.sum()
     )
-    return float(value), -np.r_[
-        stage.pooling * apart + stage.sparsity, scale, _ROUNDING_PRECISION * rounding
-    ]
+    by_weights = stage.pooling * deviations + stage.sparsity
+    return float(value), -np.r_[by_weights, scale, _ROUNDING_PRECISION * rounding]

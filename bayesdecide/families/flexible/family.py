@@ -65,8 +65,8 @@ class Flexible(Additive):
 
         return flexible_likelihood(training, self, self.process)
 
-    def _products(self, training: Training) -> float:
-        return super()._products(training) if self.process is None else np.inf
+    def _gradient_cost(self, training: Training) -> float:
+        return super()._gradient_cost(training) if self.process is None else np.inf
 
     def predictor(self, posterior: xr.Dataset, seed: int) -> ScorecardPredictor:
         if self.process is None:
@@ -94,7 +94,7 @@ class Flexible(Additive):
         return additive | {"process": self.process and self.process.settings()}
 
     @classmethod
-    def restore(cls, settings: dict[str, Any], training: Training, model: Any) -> Self:
+    def restore(cls, settings: dict[str, Any], training: Training, model: object) -> Self:
         process = settings["process"] and Process.restore(settings["process"])
         return replace(super().restore(settings, training, model), process=process)
 

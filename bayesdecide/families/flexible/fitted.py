@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self, cast
 import numpy as np
 import xarray as xr
 
-from ...core.aliases import Floats
+from ...core.aliases import Floats, Indexes
 from ...core.blocks import map_blocks
 from ...core.errors import listing
 from ...core.labels import label_array
@@ -66,6 +66,7 @@ class FlexibleFit(Fit):
         )
 
     def joint_effect(self, table: xr.Dataset, columns: list[int], interval: Interval) -> Floats:
+        """Return the partial dependence on some columns, over (case, state, mean and bounds)."""
         return self._reasons().joint_effect(table, columns, interval)
 
     def main_effects(self, data: Table) -> xr.Dataset:
@@ -103,7 +104,7 @@ def _by_weight(process: Process) -> list[int]:
     return sorted(set(process.owners.tolist()), key=lambda at: -spread[at])
 
 
-def _pair_strengths(process: Process, coefficients: Floats) -> tuple[np.ndarray, Floats]:
+def _pair_strengths(process: Process, coefficients: Floats) -> tuple[Indexes, Floats]:
     """Return pairs of columns and their strengths, given (basis function, state) log odds."""
     by_point, background = process.projection @ coefficients, process.background.astype(float)
     count = len(background)

@@ -1,7 +1,8 @@
 """The inputs of the Gaussian process: a few bounded functions of each column.
 
-A number gives its rank, its clipped value, its effect, the steps in that, and whether it is
-missing. A category gives its commonest levels and its effect. The evidence weighs each.
+A numeric column gives its rank, its clipped value, its additive effect, the steps in that, and
+whether it is missing. A category gives indicators of its commonest levels, and its effect. The
+weight of each is learned in `evidence`.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -15,7 +16,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ...core.aliases import Floats
-from ...fit.terms import Curve, Gap, Levels, Term, design_matrix
+from ...fit.terms import ColumnData, Curve, Gap, Levels, Term, design_matrix
 
 MOST_INPUTS = 300
 _MOST_LEVELS = 16
@@ -24,14 +25,14 @@ _MOST_STEPS, _MOST_CUTS = 4, 1024
 _STEP_SCORE = 9.0  # the chi-square at which a step is worth offering
 _LEAST_INFORMATION = 20.0  # the chi-square of an effect that may be an input
 _MOST_OVERFIT = 2.0  # in log likelihood
-_PRODUCT_SCORE = 20.0  # a chi-square beyond luck
+_PRODUCT_SCORE = 20.0  # the chi-square of a product that chance cannot explain
 
 
 @dataclass(frozen=True)
 class Input:
     """A function of the column at a position, given by its `values` at `knots` or for each level.
 
-    It is level beyond the knots, and `otherwise` for a missing number. It is NaN for an unseen
+    It is flat beyond the knots, and `otherwise` for a missing number. It is NaN for an unseen
     level, and for a missing number if there is no `otherwise`.
     """
 
@@ -81,22 +82,23 @@ class AdditiveFit:
     def scores(self, term: Term) -> Floats | None:
         """Return a term's coefficients along their principal axis among the states.
 
-        A noisy effect holds each case's own label, which the process would learn to amplify. It
-        gives None, unless its product with another column gains more than that would lose.
+        A noisy effect leaks each case's own label, which the process would learn to amplify. It
+        gives None, unless its product with another column gains more than the leak would lose.
         """
         effect, residual = self._effect(term), self.residual
         information = np.sum(effect * (self.working(effect)[1] - residual))
         overfit = np.sum(effect * residual) ** 2 / 2
         if information < _LEAST_INFORMATION:
             return None
-        if (loss := overfit / information) > _MOST_OVERFIT and (
+        loss = overfit / information
+        if loss > _MOST_OVERFIT and (
             self._product_score(effect, term.column) < 2 * loss + _PRODUCT_SCORE
         ):
             return None
         return self._coefficients(term) @ np.linalg.eigh(effect.T @ effect)[1][:, -1]
 
     def working(self, effect: Floats) -> tuple[Floats, Floats]:
-        """Return weights, and the weighted response that is the effect plus the residual."""
+        """Return the IRLS weights, and the weighted working response of one effect."""
         p, weighted = self.probabilities, self.weights[:, None] * self.probabilities
         moved = weighted * (effect - (p * effect).sum(axis=1, keepdims=True))
         return weighted * (1 - p), moved + self.residual
@@ -123,13 +125,12 @@ class AdditiveFit:
 
     def _coefficients(self, term: Term) -> Floats:
         before = takewhile(lambda other: other is not term, self.terms)
-        own = self.coefficients[1 + sum(other.shape.count for other in before) :][
-            : term.shape.count
-        ]
+        start = 1 + sum(other.shape.count for other in before)
+        own = self.coefficients[start : start + term.shape.count]
         return own - own.mean(axis=1, keepdims=True)
 
 
-def positions(inputs: Sequence[Input], data: Any) -> Floats:
+def positions(inputs: Sequence[Input], data: ColumnData) -> Floats:
     """Return the (case, input) values, given the data of each column."""
     return np.stack([each(data[each.column]) for each in inputs], axis=1)
 
@@ -151,24 +152,22 @@ def step_inputs(
     """Return the steps in a column that a regression with (case, state) weights calls for."""
     known = ~np.isnan(numbers)
     cuts = _steps(numbers[known], weights[known], response[known], least)
-    steps = (
-        Input(
-            at,
-            [cut, float(np.nextafter(cut, np.inf))],
-            [0, 1],
-            float(np.mean(numbers[known] > cut)),
-        )
-        for cut in cuts
-    )
+    steps = []
+    for cut in cuts:
+        share_above = float(np.mean(numbers[known] > cut))
+        steps.append(Input(at, [cut, float(np.nextafter(cut, np.inf))], [0, 1], share_above))
     return _standardised(steps, numbers)
 
 
 def _standardised(inputs: Iterable[Input], data: NDArray[Any]) -> list[Input]:
-    return [
-        each.scaled(float(1 / spread), float(found.mean()))
-        for each in (x if np.isnan(data).any() else replace(x, otherwise=None) for x in inputs)
-        if (spread := np.ptp(found := each(data)))
-    ]
+    """Scale inputs to mean 0 and range 1 over the data, and drop any that is constant."""
+    has_missing, scaled = np.isnan(data).any(), []
+    for given in inputs:
+        each = given if has_missing else replace(given, otherwise=None)
+        values = each(data)
+        if spread := np.ptp(values):
+            scaled.append(each.scaled(float(1 / spread), float(values.mean())))
+    return scaled
 
 
 def _column_inputs(at: int, additive: AdditiveFit) -> Iterator[Input]:
@@ -185,7 +184,8 @@ def _category_inputs(term: Term, additive: AdditiveFit) -> Iterator[Input]:
     at, levels = term.column, term.shape.count
     codes = additive.data[at]
     counts = np.bincount(codes, minlength=levels)
-    for level in np.argsort(-counts, kind="stable")[: min(levels - (levels == 2), _MOST_LEVELS)]:
+    most = 1 if levels == 2 else _MOST_LEVELS  # of two levels, one indicator says all
+    for level in np.argsort(-counts, kind="stable")[:most]:
         if counts[level] >= _LEAST_CASES:
             yield Input(at, None, (np.arange(levels) == level).tolist())
     if levels > 3 and (scores := additive.scores(term)) is not None:
@@ -199,10 +199,9 @@ def _number_inputs(term: Term, knots: Sequence[float], additive: AdditiveFit) ->
     if len(numbers) < _LEAST_CASES:
         return
 
-    def through(points: Any, values: Any) -> Input:
-        return Input(
-            at, list(points), list(values), np.interp(numbers, points, values).mean().item()
-        )
+    def through(points: Sequence[float], values: Sequence[float] | Floats) -> Input:
+        mean = np.interp(numbers, points, values).mean().item()
+        return Input(at, list(points), list(values), mean)
 
     ordered = np.sort(numbers)
     ranks = (ordered.searchsorted(knots) + ordered.searchsorted(knots, "right")) / len(ordered)
@@ -241,7 +240,8 @@ def _steps(
     while len(cuts) < _MOST_STEPS:
         each = (_step_scores(basis, *state) for state in zip(weights, response, strict=True))
         scores = allowed * sum(each, np.zeros(len(last))) * (states - 1) / states
-        if scores[best := scores.argmax()] < least + 2 * (states - 2):
+        best = scores.argmax()
+        if scores[best] < least + 2 * (states - 2):
             break
         cuts.append(float(distinct[last[best]] / 2 + distinct[last[best] + 1] / 2))
         basis = np.c_[basis, np.arange(len(last)) > best]

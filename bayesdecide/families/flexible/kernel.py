@@ -1,7 +1,7 @@
-"""The covariance of the Gaussian process, and the points that summarise it.
+"""The covariance of the Gaussian process, and its inducing points.
 
-The kernel is exp(-distance), whose draws are rough enough to follow thresholds. A `rounding` is
-added to the squared distance: the more of it, the smoother they are.
+The kernel is the exponential one (Matern 1/2), whose draws are rough enough to follow thresholds. A
+`rounding` is added to the squared distance: the more of it, the smoother they are.
 """
 
 from typing import Any, NamedTuple, Self
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
-from ...core.aliases import Floats
+from ...core.aliases import Floats, Indexes
 from ...core.blocks import BLOCK_VALUES, map_blocks, row_blocks
 
 type Matrix = NDArray[Any]  # in single or double precision
@@ -28,12 +28,12 @@ class Kernel(NamedTuple):
 
     @classmethod
     def from_logs(cls, logs: Floats) -> Self:
-        """Take the logs of those numbers, in that order."""
+        """Build from the logs of the weights, the scale and the rounding, in that order."""
         return cls(np.exp(logs[:-2], dtype=np.float32), *np.exp(logs[-2:]).tolist())
 
 
 def squared_distances(left: Matrix, right: Matrix) -> Matrix:
-    """Return them between each row of `left` and each of `right`."""
+    """Return the squared distance between each row of `left` and each of `right`."""
     squares = left @ (-2 * right.T)
     squares += np.sum(left * left, axis=1)[:, None]
     squares += np.sum(right * right, axis=1)
@@ -58,7 +58,8 @@ def correlation_and_slope(squares: Matrix, rounding: float) -> tuple[Matrix, Mat
 def whitening(among: Floats) -> Floats:
     """Return the map from a case's correlations with the inducing points to independent features.
 
-    `among` holds the points' own correlations. This is Nystrom's approximation.
+    `among` holds the points' own correlations. This is the Nystrom approximation (Williams and
+    Seeger 2001).
     """
     factor = linalg.cholesky(among + _JITTER * np.eye(len(among)), lower=True)
     return linalg.lapack.dtrtri(factor, lower=True)[0].T
@@ -67,7 +68,7 @@ def whitening(among: Floats) -> Floats:
 def inducing_points(
     cases: Matrix, weights: Matrix, importance: Floats, count: int, rng: np.random.Generator
 ) -> Matrix:
-    """Run two rounds of k-means, with distances that weigh each input. Some points may be lost."""
+    """Run two rounds of k-means, with weighted inputs. Empty clusters are lost."""
     points = cases[np.argsort(rng.exponential(size=len(cases)) / importance)[:count]]
     for _ in range(2):
         nearest = _nearest(cases * weights, points * weights)
@@ -77,8 +78,8 @@ def inducing_points(
     return points
 
 
-def anonymous(points: Matrix, cases: Matrix) -> Floats:
-    """Replace each point by the mean of the cases nearest to it, so that it is none of them."""
+def anonymised(points: Matrix, cases: Matrix) -> Floats:
+    """Replace each point by the mean of the cases nearest to it, so that it reveals no one case."""
 
     def averaged(some: slice) -> Floats:
         squares = squared_distances(points[some], cases)
@@ -88,7 +89,7 @@ def anonymous(points: Matrix, cases: Matrix) -> Floats:
     return np.vstack(list(map_blocks(averaged, row_blocks(len(points), 32))))
 
 
-def _nearest(cases: Matrix, points: Matrix) -> NDArray[np.intp]:
+def _nearest(cases: Matrix, points: Matrix) -> Indexes:
     doubled, lengths = -2 * points.T, np.sum(points * points, axis=1)
     blocks = row_blocks(len(cases), BLOCK_VALUES // len(points))
     found = map_blocks(lambda rows: (cases[rows] @ doubled + lengths).argmin(axis=1), blocks)

@@ -3,11 +3,10 @@
 from collections.abc import Collection
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import linalg
 from scipy.special import softmax
 
-from ...core.aliases import Floats
+from ...core.aliases import Floats, Indexes
 from ...core.blocks import BLOCK_VALUES, map_blocks, one_blas_thread, row_blocks
 from ...fit.columns import read_columns
 from ...fit.terms import design_matrix, state_covariance
@@ -17,12 +16,12 @@ from ...inference.laplace import MAX_PARAMETERS, Posterior, find_mode
 from ...inference.likelihood import Cases, Likelihood
 from ..scorecard.family import Scorecard
 from .contrast import importance
-from .evidence import Hyperparameters, learn_hyperparameters
+from .evidence import LearnedKernel, learn_kernel
 from .inputs import AdditiveFit, candidate_inputs, positions
 from .kernel import (
     Kernel,
     Matrix,
-    anonymous,
+    anonymised,
     correlation,
     inducing_points,
     squared_distances,
@@ -34,7 +33,7 @@ _SEED = 0  # so that the model is the same under every seed of the user's
 _LEAST_CASES, _MOST_CASES = 50, 60_000
 _MOST_POINTS, _BACKGROUND = 1200, 128
 _LEAST_FUNCTIONS = 16
-_CHEAP_COEFFICIENTS = 320  # over all states. The weaker add little but honest intervals
+_CHEAP_COEFFICIENTS = 320  # kept in any case, over all states: weak ones still widen intervals
 _MOST_COEFFICIENTS = 1500  # of the basis, for all states together
 _MOST_TIED = 2200  # of the basis and the scorecard
 # The most basis functions by the number of rows. Time and memory follow their product.
@@ -67,7 +66,7 @@ def learn_process(
     inputs = candidate_inputs(additive, excluded)
     if len({each.column for each in inputs}) < 2:
         return None
-    if (found := learn_hyperparameters(additive, inputs, rng)) is None:
+    if (found := learn_kernel(additive, inputs, rng)) is None:
         return None
     affordable = int(np.interp(np.log(training.cases), np.log(_ROWS), _MOST_FUNCTIONS))
     # The sampler eliminates the largest term cheaply. Its time goes with the square of the rest.
@@ -77,12 +76,13 @@ def learn_process(
     return _process(additive, found, most, weights.sum() / weights[rows].sum(), rng)
 
 
-def _chosen_rows(training: Training, weights: Floats, rng: np.random.Generator) -> NDArray[np.intp]:
+def _chosen_rows(training: Training, weights: Floats, rng: np.random.Generator) -> Indexes:
     """Take one of each set of copies, which would pass for detail. Thin out the common states."""
     groups, outcome = training.copies(), training.outcome()
     order = rng.permutation(np.flatnonzero(weights))
     rows = rng.permutation(order[np.unique(groups[order], return_index=True)[1]])
     each = [rows[outcome[rows] == state] for state in range(len(training.states or []))]
+    # The states take turns, so a rare one keeps all of its rows.
     turns = np.concatenate([np.arange(len(own)) for own in each])
     return np.sort(np.concatenate(each)[np.argsort(turns, kind="stable")[:_MOST_CASES]])
 
@@ -95,47 +95,48 @@ def _additive_fit(card: Scorecard, training: Training, weights: Floats) -> Addit
         linalg.block_diag(*map(linalg.inv, covariances)), linalg.inv(state_covariance(states))
     )
     data = [values.data for values in read_columns(card.columns, training.table)]
-    design, offset = (
-        design_matrix(card.terms, data, len(outcome)),
-        np.zeros((len(outcome), states - 1)),
-    )
+    design = design_matrix(card.terms, data, len(outcome))
+    offset = np.zeros((len(outcome), states - 1))
     likelihood = Likelihood.of(
         Cases(of_states(states), design, offset, outcome.astype(float), weights)
     )
     mode = find_mode(Posterior(likelihood, np.zeros(len(precision)), precision), slack=0.1)
     coefficients = np.pad(mode.theta.reshape(-1, states - 1), ((0, 0), (1, 0)))
-    chances, observed = softmax(design @ coefficients, axis=1), outcome[:, None] == range(states)
-    return AdditiveFit(card.terms, data, coefficients, chances, observed, weights)
+    probabilities, observed = (
+        softmax(design @ coefficients, axis=1),
+        outcome[:, None] == range(states),
+    )
+    return AdditiveFit(card.terms, data, coefficients, probabilities, observed, weights)
 
 
 def _process(
     additive: AdditiveFit,
-    found: Hyperparameters,
+    found: LearnedKernel,
     most: int,
     rows_per_case: float,
     rng: np.random.Generator,
 ) -> Process:
-    """Place many inducing points, and keep only what the cases can tell about."""
+    """Place many inducing points, and keep the basis functions that the cases determine."""
     weighed = zip(found.inputs, found.kernel.weights.tolist(), strict=True)
     inputs = [each.scaled(weight) for each, weight in weighed if weight]
     exact = positions(inputs, additive.data)
-    everyone, used = exact.astype(np.float32), found.curvature > 0
-    cases, curvature = everyone[used], found.curvature[used]
+    all_cases, used = exact.astype(np.float32), found.curvature > 0
+    cases, curvature = all_cases[used], found.curvature[used]
     count = min(_MOST_POINTS, 4 * most, len(cases) // 3)
     points = inducing_points(cases, np.ones(1, np.float32), importance(curvature), count, rng)
-    points = np.unique(anonymous(points, cases), axis=0)
+    points = np.unique(anonymised(points, cases), axis=0)
     weights = importance(curvature) * rows_per_case
     least = _CHEAP_COEFFICIENTS // additive.observed.shape[1]
     projection = _informed_projection(cases, weights, points, found.kernel, least)[:, :most]
-    kept = [np.asarray(x, np.float32) for x in (points, projection, _background(everyone, rng))]
+    kept = [np.asarray(x, np.float32) for x in (points, projection, _background(all_cases, rng))]
     return Process(inputs, kept[0], kept[1], kept[2], found.kernel.rounding).covering(exact)
 
 
 def _background(cases: Matrix, rng: np.random.Generator) -> Floats:
-    """Return points near a few of the cases: of many samples, the one whose mean is the truest."""
+    """Return points near a few of the cases: of many samples, the one whose mean is nearest 0."""
     samples = rng.integers(len(cases), size=(200, _BACKGROUND))
     errors = np.sum(cases[samples].mean(axis=1) ** 2, axis=1)
-    return anonymous(cases[samples[errors.argmin()]], cases)
+    return anonymised(cases[samples[errors.argmin()]], cases)
 
 
 def _informed_projection(
@@ -148,10 +149,8 @@ def _informed_projection(
     single_points, single_whiten = points.astype(np.float32), whiten.astype(np.float32)
 
     def gram(rows: slice) -> Matrix:
-        basis = (
-            correlation(squared_distances(cases[rows], single_points), kernel.rounding)
-            @ single_whiten
-        )
+        squares = squared_distances(cases[rows], single_points)
+        basis = correlation(squares, kernel.rounding) @ single_whiten
         basis *= np.sqrt(curvature[rows, None])
         return basis.T @ basis
 

@@ -22,8 +22,8 @@ def flexible_likelihood(training: Training, card: Scorecard, process: Process) -
     of_part = partial(_of_part, replace(training, table=no_rows(table)), card, process)
     if is_chunked(table):
         return Likelihood(persist(Partitions(table, rows=PART_ROWS, regular=True).map(of_part)))
-    runs = row_blocks(table.sizes["obs"], PART_ROWS)
-    return Likelihood([of_part(table.isel(obs=rows)) for rows in runs])
+    blocks = row_blocks(table.sizes["obs"], PART_ROWS)
+    return Likelihood([of_part(table.isel(obs=rows)) for rows in blocks])
 
 
 def _of_part(training: Training, card: Scorecard, process: Process, table: xr.Dataset) -> Cases:

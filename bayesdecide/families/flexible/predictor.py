@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 import xarray as xr
 
-from ...core.aliases import Floats
+from ...core.aliases import Floats, Singles
 from ...core.layouts import Reader
 from ...core.samples import keyed_rng
 from ...fit.columns import Column
@@ -15,9 +15,9 @@ from ...fit.terms import Term
 from ...predictive import Unfamiliar
 from ..scorecard.predictor import ScorecardPredictor
 from .process import Process
-from .products import RightFactor, Singles
+from .products import RightFactor
 
-_WINDOW = 2**12  # rows placed at a time
+_WINDOW = 2**12  # rows whose positions are computed at a time
 
 
 class FlexiblePredictor(ScorecardPredictor):
@@ -60,19 +60,19 @@ class FlexiblePredictor(ScorecardPredictor):
             else:
                 cases = window(start)[rows.start - start : rows.stop - start]
             basis, logits = self.process.basis(cases), additive(rows)
-            self.add_interactions(logits, basis, self.process.shortfall(basis))
+            self.add_interactions(logits, basis, self.process.residual_sd(basis))
             return logits
 
         return read, unfamiliar
 
-    def add_interactions(self, logits: Floats, basis: Singles, shortfall: Floats) -> None:
+    def add_interactions(self, logits: Floats, basis: Singles, residual_sd: Floats) -> None:
         """Add the process's part to (case, state, draw) logits."""
-        left = np.concatenate([basis, shortfall[:, None]], axis=1, dtype=np.float32)
+        left = np.concatenate([basis, residual_sd[:, None]], axis=1, dtype=np.float32)
         self._draws.add_product(left, logits.reshape(len(left), math.prod(logits.shape[1:])))
 
 
 def _prior_draws(seed: int, logits: int, draws: int) -> Floats:
-    """Draw the coefficient of what the basis lacks: the same for every case, with a mean of 0."""
+    """Draw the coefficient of `Process.residual_sd`: the same for every case, with a mean of 0."""
     effects = keyed_rng(seed, "interactions").normal(0, 0.5**0.5, (logits + 1, draws))
     effects -= effects.mean(axis=1, keepdims=True)
     return effects[1:] - effects[0]

@@ -7,14 +7,16 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ...core.aliases import Floats
+from ...core.aliases import Floats, Indexes, Singles
 from ...core.blocks import BLOCK_VALUES, row_blocks, run_blocks
+from ...fit.terms import ColumnData
 from .inputs import Input, positions
 from .kernel import correlation
-from .products import RightFactor, Singles, squares_to
+from .products import RightFactor, squares_to
 
-_STAND_INS = 16  # for a value that training lacked
+_STAND_INS = 16  # the typical values averaged over, in place of one that training lacked
 _ARRAYS = ("points", "projection", "background")
 
 
@@ -31,7 +33,7 @@ class Process:
     background : array over (point, input)
         Other such means, spread like the cases, over which effects are averaged.
     rounding : float
-        Of the kernel.
+        What the kernel adds to each squared distance.
     least_variance : float
         The least prior variance that the basis gives a training case.
     """
@@ -48,15 +50,15 @@ class Process:
         return self.projection.shape[1]
 
     @cached_property
-    def owners(self) -> Any:
+    def owners(self) -> Indexes:
         """The column of each input."""
         return np.array([each.column for each in self.inputs])
 
-    def positions(self, data: Any) -> Floats:
+    def positions(self, data: ColumnData) -> Floats:
         """Return the (case, input) positions, given the data of each column."""
         return positions(self.inputs, data)
 
-    def squares(self, cases: Floats, inputs: Any = slice(None)) -> Floats:
+    def squares(self, cases: Floats, inputs: NDArray[np.bool_] | slice = slice(None)) -> Floats:
         """Return the (case, point) squared distances, along all the inputs or some."""
         return squares_to(np.ascontiguousarray(cases[:, inputs], float), self._by_input[inputs])
 
@@ -68,7 +70,9 @@ class Process:
         """Turn (case, point) correlations, or any sums of them, into basis functions."""
         return self._projection.times(correlations)
 
-    def averaged(self, function: Callable[[Floats], Any], cases: Floats) -> Any:
+    def averaged[T: np.floating](
+        self, function: Callable[[Floats], NDArray[T]], cases: Floats
+    ) -> NDArray[T]:
         """Apply a function of each position. Where one has NaN, average over typical values.
 
         The mean of those values would not do: the process need not be typical between two levels.
@@ -97,7 +101,7 @@ class Process:
         run_blocks(fill, row_blocks(len(cases), BLOCK_VALUES // len(self.points)))
         return basis
 
-    def shortfall(self, basis: Singles) -> Floats:
+    def residual_sd(self, basis: Singles) -> Floats:
         """Return the prior standard deviation that the basis lacks, beyond any training case's.
 
         The basis fades away from the data, where the process itself is as uncertain as ever.
@@ -105,7 +109,7 @@ class Process:
         return np.sqrt(np.maximum(self.least_variance - _variances(basis), 0))
 
     def covering(self, cases: Floats) -> Self:
-        """Return the process with no `shortfall` at these training positions."""
+        """Return the process with no `residual_sd` at these training positions."""
         return replace(self, least_variance=float(_variances(self.basis(cases)).min()))
 
     def settings(self) -> dict[str, Any]:
@@ -119,9 +123,8 @@ class Process:
     @classmethod
     def restore(cls, settings: dict[str, Any]) -> Self:
         """Rebuild from `settings`."""
-        fields: dict[str, Any] = settings | {
-            "inputs": [Input(**each) for each in settings["inputs"]]
-        }
+        fields = dict(settings)
+        fields["inputs"] = [Input(**each) for each in settings["inputs"]]
         for name in _ARRAYS:
             values = np.frombuffer(base64.b64decode(settings[name]["float32"]), "<f4")
             fields[name] = values.astype(np.float32).reshape(settings[name]["shape"])

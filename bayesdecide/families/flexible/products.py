@@ -3,16 +3,11 @@
 Unlike with BLAS, no row's result depends on the other rows.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-from ...core.aliases import Floats
+from ...core.aliases import Floats, Singles
 from ...kernels.compiling import kernel
 from ...kernels.simd import WIDTH, add_to, aligned, filled, load, store
-
-type Singles = NDArray[np.float32]
 
 _ROWS, _TILE = 4, 2 * WIDTH  # eight sums in registers hide the latency of a multiply-add
 
@@ -20,19 +15,19 @@ _ROWS, _TILE = 4, 2 * WIDTH  # eight sums in registers hide the latency of a mul
 class RightFactor:
     """A matrix in single precision, laid out for many products with it on the right."""
 
-    def __init__(self, matrix: NDArray[Any]) -> None:
+    def __init__(self, matrix: Floats | Singles) -> None:
         inner, self.width = matrix.shape
         padded = np.pad(matrix, ((0, 0), (0, -self.width % _TILE)))
         self._tiles = aligned((padded.shape[1] // _TILE, 2 * inner, WIDTH), np.float32)
         self._tiles[:] = padded.reshape(inner, -1, _TILE).swapaxes(0, 1).reshape(self._tiles.shape)
 
-    def times(self, left: NDArray[Any]) -> Singles:
+    def times(self, left: Floats | Singles) -> Singles:
         """Return ``left @ matrix``."""
         product = np.zeros((len(left), self.width))
         self.add_product(left, product)
         return product.astype(np.float32)
 
-    def add_product(self, left: NDArray[Any], sums: Floats) -> None:
+    def add_product(self, left: Floats | Singles, sums: Floats) -> None:
         """Add ``left @ matrix`` to the last columns of some C-ordered sums."""
         left = np.ascontiguousarray(left, np.float32)
         _add_product(left, self._tiles, sums, sums.shape[1] - self.width)
@@ -62,8 +57,8 @@ def _add_product(left: Singles, tiles: Singles, sums: Floats, skipped: int) -> N
                 else:
                     store(spare, 0, low)
                     store(spare, WIDTH, high)
-                    for lane in range(sums.shape[1] - first):
-                        sums[row + offset, first + lane] += spare[lane]
+                    for column in range(sums.shape[1] - first):
+                        sums[row + offset, first + column] += spare[column]
 
 
 @kernel(fastmath={"contract"})

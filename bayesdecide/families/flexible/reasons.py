@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from ...core.aliases import Floats
+from ...core.aliases import Floats, Singles
 from ...core.blocks import BLOCK_VALUES, map_blocks, row_blocks, run_blocks
 from ...fit.columns import read_columns
 from ...fit.linear import LinearPredictor
@@ -21,12 +21,12 @@ from ..scorecard.reasons import Reasons, against_rest
 from .kernel import correlation_and_slope
 from .predictor import FlexiblePredictor
 from .process import Process
-from .products import Singles
 
-_NODES, _PAIRINGS = 8, 16
+_NODES = 8  # of Gauss-Legendre quadrature along the line
+_PAIRINGS = 16  # of each background point with others, for the mean of a partial dependence
 _MOST_AVERAGED = 2000  # training cases
 
-# From positions to each group's basis functions and shortfall.
+# From positions to each group's basis functions and residual_sd.
 type Parts = Callable[[Floats], Iterator[tuple[Singles, Floats]]]
 
 
@@ -44,13 +44,13 @@ class FlexibleReasons:
         """Summarise each column's part of the log odds, for `Fit.explain`."""
 
         def parts(cases: Floats) -> Iterator[tuple[Singles, Floats]]:
-            shortfall = self.process.shortfall(self.process.basis(cases))
+            residual_sd = self.process.residual_sd(self.process.basis(cases))
             squares = self.process.averaged(np.square, cases)
             lengths = squares.sum(axis=1).clip(1e-300)
             shares = zip(self.involved, _shares(self.process, cases), self.averages, strict=True)
             for at, share, average in shares:
                 own = squares[:, self.process.owners == at].sum(axis=1)
-                yield share - average, shortfall * own / lengths
+                yield share - average, residual_sd * own / lengths
 
         result = self._with_parts(table, parts, interval)
         centre = self.process.basis(np.zeros((1, len(self.process.inputs))))[0]
@@ -86,8 +86,9 @@ class FlexibleReasons:
 
         def fill(rows: slice) -> None:
             for at, (read, part) in enumerate(zip(readers, parts(cases[rows]), strict=True)):
-                self.predictor.add_interactions(logits := read(rows), *part)
-                odds = against_rest(logits[:, 1:])
+                block = read(rows)
+                self.predictor.add_interactions(block, *part)
+                odds = against_rest(block[:, 1:])
                 summaries[rows, at, :, 0] = odds.mean(axis=-1)
                 summaries[rows, at, :, 1:] = interval.bounds(odds, overwrite=True)
 
@@ -139,19 +140,16 @@ def _shares(process: Process, cases: Floats) -> Singles:
 
 
 def _integrated_gradients(process: Process, cases: Floats) -> Singles:
-    """Return them over (case, column, basis function)."""
+    """Return the integrated gradients, over (case, column, basis function)."""
     points = process.points.astype(float)
     start, lengths = np.sum(points**2, axis=1), np.sum(cases**2, axis=1, keepdims=True)
     end = process.squares(cases)
     along = (start + lengths - end) / 2  # the inner product of each case and point
     nodes, weights = np.polynomial.legendre.leggauss(_NODES)
-    by_point = sum(
-        weight
-        * correlation_and_slope(
-            np.maximum(start - 2 * t * along + t**2 * lengths, 0), process.rounding
-        )[1]
-        for t, weight in zip((nodes + 1) / 2, weights, strict=True)
-    )
+    by_point = np.zeros_like(end)
+    for t, weight in zip((nodes + 1) / 2, weights, strict=True):
+        squares = np.maximum(start - 2 * t * along + t**2 * lengths, 0)
+        by_point += weight * correlation_and_slope(squares, process.rounding)[1]
     # The other integral is taken from the total, so that no error of quadrature remains in the sum.
     change = process.correlation(end) - process.correlation(start[None].copy())
     by_length = (change + by_point * along) / lengths.clip(1e-12)

@@ -127,7 +127,7 @@ class Scorecard(Family):
     ) -> tuple["pm.Model | None", xr.DataTree, Diagnostics]:
         if is_chunked(training.table):
             return self._fit_from_table(training, sampling)
-        products = self._products(training)
+        products = self._gradient_cost(training)
         try:
             result = self._fit_from_table(training, sampling)
             if result[2].ok or products > _MOST_FOR_NUTS:
@@ -146,7 +146,7 @@ class Scorecard(Family):
 
         return scorecard_likelihood(training, self.columns, self.terms)
 
-    def _products(self, training: Training) -> float:
+    def _gradient_cost(self, training: Training) -> float:
         """Return how many products one gradient of NUTS would take."""
         return training.cases * (1 + len(self.terms)) * (len(training.states or []) - 1)
 

@@ -10,7 +10,7 @@ LOSS = {"approve": {"good": 0, "bad": 5}, "decline": {"good": 1, "bad": 0}}
 
 
 def loans(count=8000, seed=0):
-    """The codes 5 and 98 have the log odds 1 and -3. A gap in training means a safe case."""
+    """The codes 5 and 98 have the log odds 1 and -3. Missing in training means a safe case."""
     rng = np.random.default_rng(seed)
     arrears = rng.choice([0, 1, 2, 3, 4, 6, 7, 8, 5, 98], count).astype(float)
     bureau, home = rng.lognormal(size=count), rng.choice(["own", "rent", "rent"], count)
@@ -58,7 +58,7 @@ def test_a_code_that_training_lacked_is_unfamiliar_and_uncertain(fit):
 
 
 @pytest.mark.parametrize("name", ["bureau", "home"])
-def test_a_gap_scores_as_the_average_known_value_in_every_draw(fit, name):
+def test_a_missing_value_scores_as_the_average_known_value_in_every_draw(fit, name):
     case = PAST.dropna().iloc[[0]]
     known = PAST[name].dropna().values
     cases = case.iloc[[0] * len(known)].reset_index(drop=True).assign(**{name: known})
@@ -67,7 +67,7 @@ def test_a_gap_scores_as_the_average_known_value_in_every_draw(fit, name):
     np.testing.assert_allclose(log_odds(fit, blank)[:, 0], average, atol=1e-8)
 
 
-def test_a_neutral_gap_need_not_occur_in_training():
+def test_a_neutral_missing_value_need_not_occur_in_training():
     past = PAST.dropna()
     fit = bd.fit(past, "y", model="additive", seed=1, **OPTIONS)
     blank = past.head(50).assign(bureau=np.nan, home=None)
@@ -95,7 +95,7 @@ def test_a_code_is_not_the_best_value_that_reasons_measure_against(fit):
     assert "arrears" not in fit.reasons(case, "bad").feature.values
 
 
-def test_leaving_out_scores_gaps_as_the_policy_does():
+def test_leaving_out_scores_missing_values_as_the_policy_does():
     fit = bd.fit(PAST, "y", model="logistic", seed=1, **OPTIONS)
     found, held_out = bd.loo_risk(fit), bd.evaluate(fit, loans(6000, seed=2))
     assert found.method == "psis"
