@@ -24,7 +24,7 @@ QUICK = [
     "scorecards credit_data",
     "deciding --quick",
     "amounts normal --quick",
-    "mining simulated",
+    "mining command",
     "loo 2000",
     "generative speed",
     "portfolio --quick",
