@@ -1,6 +1,6 @@
 """The decisions of least total risk when an action is rationed."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -14,15 +14,15 @@ from ..core.labels import REJECT, label_array, name_case, position
 from ..core.layouts import coords_within, empty_layout, precision_of
 from ..core.samples import find_sample_dims
 from ..decision.loss_tables import abstaining, checked_loss, is_undeclared, tie_order
-from .count_limit import Sides, Ties, compare_sides, fill_places, total_risk
-from .limits import Limit, read_limits
+from .count_limit import BestActions, Codes, TieRule, best_actions, fill_places, total_risk
+from .limits import Bounds, Limit, read_limits
 
 
 def allocate(
     result: xr.Dataset | xr.DataArray,
-    limits: Mapping[Any, Any],
+    limits: Mapping[Any, Bounds],
     *,
-    weights: Mapping[Any, Any] | None = None,
+    weights: Mapping[Any, object] | None = None,
     rank: bool = False,
     tolerance: float = 0.0,
 ) -> xr.Dataset:
@@ -68,35 +68,37 @@ def allocate(
     risk = _risks(result)
     actions, dims = risk["action"].values, risk.dims[:-1]
     cases = empty_layout({dim: risk.sizes[dim] for dim in dims}, coords_within(risk, dims))
-    rules = read_limits(limits, weights, actions, cases)
+    parsed = read_limits(limits, weights, actions, cases)
     values = _with_referrals_kept(result, risk).reshape(-1, len(actions))
-    ties = Ties.of(tie_order(risk), precision_of(risk))
-    sides = [compare_sides(values, rule, ties) for rule in rules]
-    if not np.isfinite(sides[0].least_total):
+    ties = TieRule.of(tie_order(risk), precision_of(risk))
+    best = [best_actions(values, rule, ties) for rule in parsed]
+    if not np.isfinite(best[0].least_total):
         checked_loss(risk, ("action",))
-        stuck = name_case(cases, dims, int(np.isinf(values).all(axis=1).argmax()))
-        raise ValueError(f"Every action has an infinite risk for {stuck}. Allow one.")
-    choices, used, worth = _solve(values, rules, sides[0], ties, tolerance)
+        case = name_case(cases, dims, int(np.isinf(values).all(axis=1).argmax()))
+        raise ValueError(f"Every action has an infinite risk for {case}. Allow one.")
+    choices, used, prices = _solve(values, parsed, best[0], ties, tolerance)
 
-    def over_limits(columns: list[NDArray[Any]]) -> tuple[Any, ...]:
+    def over_limits(
+        columns: list[NDArray[np.number]],
+    ) -> tuple[tuple[Hashable, ...], NDArray[np.number]]:
         stacked = columns[0] if len(columns) == 1 else np.stack(columns, axis=-1)
-        return (*dims, "limit"), stacked.reshape(*cases.shape, len(rules))
+        return (*dims, "limit"), stacked.reshape(*cases.shape, len(parsed))
 
     variables = {
         "decision": (dims, actions.take(choices).reshape(cases.shape)),
         "risk": risk.variable,
-        "benefit": over_limits([side.benefit for side in sides]),
+        "benefit": over_limits([each.benefit for each in best]),
         "total_risk": total_risk(values, choices),
-        "unconstrained_risk": sides[0].least_total,
+        "unconstrained_risk": best[0].least_total,
         "used": ("limit", np.array(used, dtype=float)),
-        "shadow_price": ("limit", worth),
+        "shadow_price": ("limit", prices),
     }
     if rank:
-        variables["rank"] = over_limits([_ranks(side.benefit) for side in sides])
+        variables["rank"] = over_limits([_ranks(side.benefit) for side in best])
     return xr.Dataset(variables, coords=risk.coords).assign_coords(limit=label_array(limits))
 
 
-def _risks(result: Any) -> xr.DataArray:
+def _risks(result: xr.Dataset | xr.DataArray) -> xr.DataArray:
     if isinstance(result, xr.Dataset) and "at_bound" in result:
         raise ValueError(
             "This result holds amounts, but allocate needs the risk of each listed action. Decide "
@@ -109,42 +111,45 @@ def _risks(result: Any) -> xr.DataArray:
             f"allocate got a {type(result).__name__} with no risk for each action. "
             "Give it the result of decide(probabilities, loss)."
         )
-    if extra := find_sample_dims(risk) + ["state"] * ("state" in risk.dims):
+    extra = find_sample_dims(risk)
+    if "state" in risk.dims:
+        extra = [*extra, "state"]
+    if extra:
         raise ValueError(
             f"The risks still have the dims {listing(extra)}. Give the result of decide or choose."
         )
     return risk.transpose(..., "action")
 
 
-def _with_referrals_kept(result: Any, risk: xr.DataArray) -> Floats:
+def _with_referrals_kept(result: xr.Dataset | xr.DataArray, risk: xr.DataArray) -> Floats:
     """Return the risks, with no other action open to cases that `reject_unfamiliar` referred."""
     values = np.ascontiguousarray(risk.values, dtype=float)
     flagged = isinstance(result, xr.Dataset) and "unfamiliar" in result
     if not flagged or not result.attrs.get("reject_unfamiliar"):
         return values
     flags = result["unfamiliar"].transpose(*risk.dims[:-1]).values
-    # Only a declared action takes such cases, so a "reject" that has lost its mark was one.
+    # They went to the abstaining action. If the attr that names it was lost, that was "reject".
     referral = position(risk["action"].values, REJECT) if is_undeclared(risk) else abstaining(risk)
     other = np.arange(risk.sizes["action"]) != referral
     return np.where(flags[..., None] & other, np.inf, values)
 
 
 def _solve(
-    risk: Floats, limits: list[Limit], sides: Sides, ties: Ties, tolerance: float
-) -> tuple[NDArray[Any], list[float], list[float]]:
-    """Return the choices, and for each limit its use and the worth of one more unit."""
+    risk: Floats, limits: list[Limit], best: BestActions, ties: TieRule, tolerance: float
+) -> tuple[Codes, list[float], list[float]]:
+    """Return the choices, and for each limit its use and its shadow price."""
     if len(limits) == 1 and limits[0].is_count:
-        choices, places, worth = fill_places(sides, limits[0])
-        return choices, [places], [worth]
-    used = [limit.used(sides.choices) for limit in limits]
+        counted, places, price = fill_places(best, limits[0])
+        return counted, [places], [price]
+    used = [limit.used(best.choices) for limit in limits]
     if all(limit.least <= use <= limit.most for limit, use in zip(limits, used, strict=True)):
-        return sides.choices, used, [0.0] * len(limits)
+        return best.choices, used, [0.0] * len(limits)
     # Importing SciPy's optimisers takes longer than most allocations.
-    from .integer_program import solve, unit_worth
+    from .integer_program import shadow_price, solve
 
-    best = solve(risk, limits, ties, tolerance)
-    worths = [unit_worth(risk, limits, limit, best, tolerance) for limit in limits]
-    return best.astype(np.int32), [limit.used(best) for limit in limits], worths
+    choices = solve(risk, limits, ties, tolerance)
+    prices = [shadow_price(risk, limits, limit, choices, tolerance) for limit in limits]
+    return choices.astype(np.int32), [limit.used(choices) for limit in limits], prices
 
 
 def _ranks(benefit: Floats) -> NDArray[np.intp]:

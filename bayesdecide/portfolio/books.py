@@ -1,4 +1,7 @@
-"""The distribution of a whole book's loss under one or several policies."""
+"""The distribution of a portfolio's total loss under one or several policies.
+
+A book is one simulation of the whole portfolio: an outcome for each case, under one posterior draw.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +14,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Indexes
 from ..core.arrays import as_array
 from ..core.blocks import map_blocks
 from ..core.errors import listing
@@ -23,26 +26,26 @@ from ..core.samples import SampleDims, Seed, resolve_seed
 from ..decision.loss_functions import Function
 from ..decision.loss_tables import Loss
 from ..decision.pairing import price
-from ..decision.policy import Do, Policy
+from ..decision.policy import Bound, Do, Policy
 from ..decision.pricing import ListedPricing, Pricing
 from ..decision.probabilities import chunked_cases
 from ..decision.risk_aversion import require_level, shortfall_draws, value_at_risk
 from ..kernels.intervals import Interval
 from ..kernels.monte_carlo import mean_error
-from .per_case import per_case
+from .limits import per_case
 from .simulation import Rounds, Simulation
 
 
 @dataclass(frozen=True)
-class _Books:
+class _BookTotals:
     """Sums over some of the cases. Those of the parts of a table add up to the table's."""
 
     simulated: Floats  # (policy, round, draw)
     expected: Floats  # (policy, draw)
     counts: NDArray[np.int64]  # (policy, action), in the actions' order of precedence
 
-    def __add__(self, other: Self) -> "_Books":
-        return _Books(
+    def __add__(self, other: Self) -> "_BookTotals":
+        return _BookTotals(
             self.simulated + other.simulated,
             self.expected + other.expected,
             self.counts + other.counts,
@@ -52,10 +55,10 @@ class _Books:
 def portfolio(
     probabilities: Probabilities,
     loss: Loss | Function,
-    policy: Any = None,
+    policy: object = None,
     *,
-    actions: Iterable[Any] | None = None,
-    bounds: Any = None,
+    actions: Iterable[object] | None = None,
+    bounds: tuple[Bound, Bound] | None = None,
     do: Do = None,
     reject_unfamiliar: bool = False,
     level: float = 0.95,
@@ -70,7 +73,7 @@ def portfolio(
     """Simulate a policy's total loss, the sum over cases i of loss(a_i, y_i), with y_i ~ P(y|x_i).
 
     Each draw of the parameters gives one book. Its cases share that draw, and each gets its own
-    outcome, so the spread holds both what is unknown about the model and sheer luck.
+    outcome, so the spread holds both parameter uncertainty and the randomness of outcomes.
 
     Parameters
     ----------
@@ -87,9 +90,9 @@ def portfolio(
         How many books to simulate: by default one for each draw, or 4,000 if there are none. Ask
         for more to see a far tail; the draws are then used again, with new outcomes.
     correlation : float
-        That of the normal variables behind any two cases' outcomes, through one factor that a
-        book's cases share (Vasicek's asset correlation). It needs two states, and changes no
-        probability or decision. At 0, outcomes are independent given the draw.
+        The asset correlation of the one-factor Gaussian model (Vasicek 2002), in which a book's
+        cases share a normal factor. It needs two states, and changes no probability or decision.
+        At 0, outcomes are independent given the draw.
     seed : int or Generator, optional
         For the outcomes.
     states, sample_dims, ci_prob, ci_kind : optional
@@ -122,16 +125,18 @@ def portfolio(
         do=do,
         reject_unfamiliar=reject_unfamiliar,
     )
-    options: dict[str, Any] = {
-        "level": level,
-        "books": books,
-        "correlation": correlation,
-        "seed": seed,
-        "ci_prob": ci_prob,
-        "ci_kind": ci_kind,
-    }
     return simulate_books(
-        rules, probabilities, policy, states=states, sample_dims=sample_dims, **options
+        rules,
+        probabilities,
+        policy,
+        level=level,
+        books=books,
+        correlation=correlation,
+        seed=seed,
+        states=states,
+        sample_dims=sample_dims,
+        ci_prob=ci_prob,
+        ci_kind=ci_kind,
     )
 
 
@@ -159,11 +164,13 @@ def simulate_books(
         raise ValueError("The policies are empty. Give {name: policy}, or none for the Bayes one.")
     if chunked := chunked_cases(probabilities, rules.costs, states):
         rebuild, by_case = rules.split()
-        pair = partial(_priced_partition, rebuild, sample_dims, simulation)
+        price_partition = partial(_priced_partition, rebuild, sample_dims, simulation)
         given = [_on_obs(_decisions(each)) for each in policies.values()]
-        cut = Partitions(chunked[0], by_case, *given, rows=chunked[1])
-        priced = cut.on_no_rows(lambda cases, by_case, *_: pair(cases, by_case))
-        parts = cut.map(partial(_partition_totals, pair, simulation), first_row=True)
+        partitions = Partitions(chunked[0], by_case, *given, rows=chunked[1])
+        priced = partitions.on_no_rows(lambda cases, by_case, *_: price_partition(cases, by_case))
+        parts = partitions.map(
+            partial(_partition_totals, price_partition, simulation), first_row=True
+        )
         totals = reduce(add, compute(parts))
     else:
         priced = simulation.with_draws(price(probabilities, rules, states, sample_dims))
@@ -171,7 +178,7 @@ def simulate_books(
     rounds = simulation.rounds(priced.draws)
     result = _finish(totals, priced, rounds, level, interval)
     if named:
-        result = _compared(result, totals.expected, interval)
+        result = _add_comparison(result, totals.expected, interval)
         result = result.assign_coords(policy=label_array(policies))
     else:
         result = result.isel(policy=0)
@@ -184,7 +191,7 @@ def simulate_books(
 
 
 def _priced_partition(
-    rebuild: Callable[[Any], Policy],
+    rebuild: Callable[[xr.DataArray | None], Policy],
     sample_dims: SampleDims,
     simulation: Simulation,
     cases: Probabilities,
@@ -197,53 +204,54 @@ def _priced_partition(
 
 
 def _partition_totals(
-    pair: Callable[[Any, Any], Pricing],
+    price_partition: Callable[[Probabilities, xr.DataArray | None], Pricing],
     simulation: Simulation,
-    cases: Any,
-    by_case: Any,
-    *policies: Any,
+    cases: Probabilities,
+    by_case: xr.DataArray | None,
+    *policies: object,
     first_row: int,
-) -> _Books:
-    return _totals(pair(cases, by_case), list(policies), simulation, first_row)
+) -> _BookTotals:
+    return _totals(price_partition(cases, by_case), list(policies), simulation, first_row)
 
 
-def _on_obs(policy: Any) -> Any:
+def _on_obs(policy: Any) -> object:
     """Label a policy that has an action for each case, so that it can be cut with the cases."""
     return as_array(policy, "the policy") if np.ndim(policy) else policy
 
 
 def _totals(
-    priced: Pricing, policies: list[Any], simulation: Simulation, first_row: int = 0
-) -> _Books:
+    priced: Pricing, policies: list[object], simulation: Simulation, first_row: int = 0
+) -> _BookTotals:
     """Return the totals of cases that start at `first_row` of the whole table."""
     given = [_choices(policy, priced) for policy in policies]
     actions = priced.actions.size if isinstance(priced, ListedPricing) else 0
     rounds = simulation.rounds(priced.draws)
 
-    def block_totals(rows: slice) -> _Books:
+    def block_totals(rows: slice) -> _BookTotals:
         block = priced.block(rows)
         bayes: Any = block.choose(rows) if any(choices is None for choices in given) else None
         choices = np.stack([bayes if x is None else x[rows] for x in given], axis=1)
         counts = [np.bincount(x, minlength=actions) if actions else () for x in choices.T]
         sums = rounds.simulate(block, rows, choices, first_row)
-        return _Books(*sums, np.array(counts, np.int64))
+        return _BookTotals(*sums, np.array(counts, np.int64))
 
     zeros = np.zeros((len(policies), rounds.count, priced.draws))
-    nothing = _Books(zeros, zeros[:, 0], np.zeros((len(policies), actions), np.int64))
-    return sum(map_blocks(block_totals, priced.blocks(), label="Simulating"), nothing)
+    empty = _BookTotals(zeros, zeros[:, 0], np.zeros((len(policies), actions), np.int64))
+    return sum(map_blocks(block_totals, priced.blocks(), label="Simulating"), empty)
 
 
 def _finish(
-    totals: _Books, priced: Pricing, rounds: Rounds, level: float, interval: Interval
+    totals: _BookTotals, priced: Pricing, rounds: Rounds, level: float, interval: Interval
 ) -> xr.Dataset:
     """Label and summarise the totals of all the cases, over ``policy``."""
     samples = priced.samples
     if rounds.books != rounds.draws:
         samples = empty_layout({"sample": rounds.books}, {})
-    simulated, dims = totals.simulated[:, *rounds.places], list(samples.dims)
+    book_round, book_draw = rounds.book_index
+    simulated, dims = totals.simulated[:, book_round, book_draw], list(samples.dims)
     total, expected = (
         xr.DataArray(sums.reshape(-1, *samples.shape), samples.coords, ["policy", *dims])
-        for sums in (simulated, totals.expected[:, rounds.places[1]])
+        for sums in (simulated, totals.expected[:, book_draw])
     )
     tail = shortfall_draws(total, level, dims)
     tails = tail.transpose("policy", ...).values.reshape(simulated.shape)
@@ -266,25 +274,25 @@ def _finish(
 
 
 def _quantile_error(books: Floats, rounds: Rounds, level: float) -> float:
-    """Carry the error of the share of books below the quantile over to the scale of the loss."""
+    """Return a quantile's Monte Carlo error, from that of the share of books below it."""
     error = mean_error(rounds.by_draw((books <= np.quantile(books, level)).astype(float)))
     return float(np.ptp(np.quantile(books, np.clip([level - error, level + error], 0, 1))) / 2)
 
 
-def _compared(result: xr.Dataset, expected: Floats, interval: Interval) -> xr.Dataset:
+def _add_comparison(result: xr.Dataset, expected: Floats, interval: Interval) -> xr.Dataset:
     total = result["total"]
-    dims, slack = list(total.dims[:-1]), 1e-12 * abs(total).max()
-    least = total <= total.min("policy") + slack
-    gaps = expected - expected[0]
+    dims, rounding = list(total.dims[:-1]), 1e-12 * abs(total).max()
+    least = total <= total.min("policy") + rounding
+    differences = expected - expected[0]
     return result.assign(
         p_best=(least / least.sum("policy")).mean(dims),
-        difference=("policy", gaps.mean(axis=1)),
+        difference=("policy", differences.mean(axis=1)),
         difference_ci=interval.of(total - total.isel(policy=0), dims),
-        difference_mcse=("policy", mean_error(gaps)),
+        difference_mcse=("policy", mean_error(differences)),
     )
 
 
-def _choices(policy: Any, priced: Pricing) -> NDArray[Any] | None:
+def _choices(policy: object, priced: Pricing) -> Floats | Indexes | None:
     """Return each case's action as `Pricing.choose` would, or None for the Bayes action."""
     if policy is None:
         return None
@@ -302,7 +310,7 @@ def _choices(policy: Any, priced: Pricing) -> NDArray[Any] | None:
     return codes
 
 
-def _decisions(policy: Any) -> Any:
+def _decisions(policy: object) -> object:
     if not isinstance(policy, xr.Dataset):
         return policy
     if "decision" not in policy:

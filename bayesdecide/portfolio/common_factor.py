@@ -1,4 +1,4 @@
-"""Outcomes that move together: the one-factor Gaussian model, after Vasicek.
+"""Outcomes that move together: the one-factor Gaussian model, after Vasicek (2002).
 
 A case is in the second of two states if sqrt(r) Z + sqrt(1 - r) e falls below the normal quantile
 of its probability. Z is shared by a book's cases and e is each one's own.
@@ -12,6 +12,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from scipy.special import ndtr, ndtri
 
 from ..core.aliases import Floats
@@ -21,7 +22,7 @@ from ..decision.pricing import Pricing
 from ..predictive import Predictive, StatePredictive
 
 
-def require_correlation(correlation: Any) -> None:
+def require_correlation(correlation: object) -> None:
     """Raise unless this is a correlation that one factor can give."""
     if not isinstance(correlation, Real) or not 0 <= float(correlation) < 1:
         raise ValueError(
@@ -46,18 +47,18 @@ def _conditional(predictive: Predictive, correlation: float) -> Callable[[Floats
             f"correlation= ties together outcomes of two states, such as default or not, but these "
             f"are {found}. Merge states into two, or put the shared shock into the model."
         )
-    loading, own = math.sqrt(correlation), math.sqrt(1 - correlation)
+    loading, residual_sd = math.sqrt(correlation), math.sqrt(1 - correlation)
 
     @cache
     def thresholds(rows: slice) -> Floats:
-        return ndtri(predictive.probabilities(rows)[:, 1].clip(0, 1)) / own
+        return ndtri(predictive.probabilities(rows)[:, 1].clip(0, 1)) / residual_sd
 
     def given(factor: Floats) -> Predictive:
         def probabilities(rows: slice) -> Floats:
-            second = ndtr(thresholds(rows) - loading / own * factor)
+            second = ndtr(thresholds(rows) - loading / residual_sd * factor)
             return np.stack([1 - second, second], axis=1)
 
-        def predict(table: Any) -> Predictive:  # under an action that sets an input
+        def predict(table: xr.Dataset) -> Predictive:  # under an action that sets an input
             assert predictive.predict is not None
             return _conditional(predictive.predict(table), correlation)(factor)
 

@@ -13,8 +13,8 @@ from .limits import Limit
 type Codes = NDArray[np.int32]
 
 
-class Ties(NamedTuple):
-    """What `first_least` needs to choose among sure risks as `choose` would."""
+class TieRule(NamedTuple):
+    """What `first_least` needs to break ties between known risks as `choose` would."""
 
     precedence: NDArray[np.intp]
     slack: float  # the rounding error of a risk of 1
@@ -25,45 +25,46 @@ class Ties(NamedTuple):
         return cls(precedence, rounding(np.ones(1), np.ones((1, 1)), precision))
 
 
-class Sides(NamedTuple):
-    """Each case's best action within a set of actions and outside it."""
+class BestActions(NamedTuple):
+    """Each case's best action among the limited actions (inside) and among the rest (outside)."""
 
     benefit: Floats  # the risk that going inside saves
     inside: Codes
     outside: Codes
     choices: Codes  # the better of the two
-    counts: NDArray[np.int64]  # of cases that must, would and may go inside
-    least_total: float
+    counts: NDArray[np.int64]  # of cases that are forced inside, prefer it, and are allowed it
+    least_total: float  # the total risk without the limit
 
 
-def compare_sides(risk: Floats, limit: Limit, ties: Ties) -> Sides:
+def best_actions(risk: Floats, limit: Limit, ties: TieRule) -> BestActions:
     """Compare the actions that draw on a limit with the others."""
     benefit, counts = np.empty(len(risk)), np.zeros(3, np.int64)
     inside, outside, choices = np.empty((3, len(risk)), np.int32)
     limited = limit.usage.any(axis=0)
     total = _compare(risk, limited, *ties, benefit, inside, outside, choices, counts)
-    return Sides(benefit, inside, outside, choices, counts, total)
+    return BestActions(benefit, inside, outside, choices, counts, total)
 
 
-def fill_places(sides: Sides, limit: Limit) -> tuple[Codes, int, float]:
+def fill_places(best: BestActions, limit: Limit) -> tuple[Codes, int, float]:
     """Return the choices, revised in place, the places used, and what one more place would save."""
-    must, would, may = sides.counts.tolist()
-    limit.require_reachable(must, may)
-    places = int(np.clip(would, limit.least, limit.most))
-    if places == would:
-        return sides.choices, places, 0.0
-    left_out = len(sides.benefit) - places
+    forced, preferred, allowed = best.counts.tolist()
+    limit.require_reachable(forced, allowed)
+    places = int(np.clip(preferred, limit.least, limit.most))
+    if places == preferred:
+        return best.choices, places, 0.0
+    # The cutoff is the benefit of the best case left out. Cases tied with it share `free` places.
+    left_out = len(best.benefit) - places
     runner_up, free = -np.inf, places
     if left_out:
-        ordered = np.partition(sides.benefit, left_out - 1)
+        ordered = np.partition(best.benefit, left_out - 1)
         runner_up = ordered[left_out - 1]
         free = int(np.count_nonzero(ordered[left_out:] == runner_up))
     held = 0
     if runner_up == 0:
-        indifferent = (sides.benefit == 0) & (sides.choices == sides.inside)
+        indifferent = (best.benefit == 0) & (best.choices == best.inside)
         held = min(free, int(indifferent.sum()))
-    _admit(sides.benefit, sides.inside, sides.outside, runner_up, held, free - held, sides.choices)
-    return sides.choices, places, max(float(runner_up), 0.0)
+    _admit(best.benefit, best.inside, best.outside, runner_up, held, free - held, best.choices)
+    return best.choices, places, max(float(runner_up), 0.0)
 
 
 @kernel
@@ -87,8 +88,8 @@ def _compare(
     choices: Codes,
     counts: NDArray[np.int64],
 ) -> float:
-    """Fill in `Sides`. The total is not finite if a risk is NaN or a case has no allowed action."""
-    total, must, would, may = 0.0, 0, 0, 0
+    """Fill in `BestActions`. The total is not finite if a risk is NaN or a case has no action."""
+    total, forced, preferred, allowed = 0.0, 0, 0, 0
     work, near = np.empty((4, len(precedence))), 4 * unit_slack
     for case in range(len(risk)):
         # Plain minima need no branch, and are the tie rule's choice unless two risks are close.
@@ -105,22 +106,26 @@ def _compare(
                 without, first_out = min(without, value), (place if gain > 0 else first_out)
             close |= (gain > 0) & (gain <= near * abs(value))
         saved = without - within
-        goes = saved > 0
+        goes_inside = saved > 0
         if close | (abs(saved) <= near * abs(min(within, without))):
-            first_in, first_out, goes, saved = _close_call(
+            first_in, first_out, goes_inside, saved = _break_tie(
                 risk[case], limited, precedence, unit_slack, work
             )
         benefit[case] = saved
         inside[case], outside[case] = precedence[first_in], precedence[first_out]
-        choices[case] = precedence[first_in if goes else first_out]
+        choices[case] = precedence[first_in if goes_inside else first_out]
         total += risk[case, choices[case]]
-        must, would, may = must + (saved == np.inf), would + goes, may + (saved > -np.inf)
-    counts[0], counts[1], counts[2] = must, would, may
+        forced, preferred, allowed = (
+            forced + (saved == np.inf),
+            preferred + goes_inside,
+            allowed + (saved > -np.inf),
+        )
+    counts[0], counts[1], counts[2] = forced, preferred, allowed
     return total
 
 
 @kernel
-def _close_call(
+def _break_tie(
     risk: Floats,
     limited: NDArray[np.bool_],
     precedence: NDArray[np.intp],
@@ -134,26 +139,32 @@ def _close_call(
         within[place], without[place] = (value, np.inf) if limited[action] else (np.inf, value)
         slack[place] = unit_slack * abs(value) if value < np.inf else 0.0
     first = first_least(ordered, slack, -1)
-    goes = limited[precedence[first]]
-    first_in = first if goes else first_least(within, slack, -1)
-    first_out = first_least(without, slack, -1) if goes else first
+    goes_inside = limited[precedence[first]]
+    first_in = first if goes_inside else first_least(within, slack, -1)
+    first_out = first_least(without, slack, -1) if goes_inside else first
     saved = without[first_out] - within[first_in]
     tied = abs(saved) <= slack[first_in] + slack[first_out]
-    return first_in, first_out, goes, 0.0 if tied else saved
+    return first_in, first_out, goes_inside, 0.0 if tied else saved
 
 
 @kernel
 def _admit(
-    benefit: Floats, inside: Codes, outside: Codes, bar: float, held: int, free: int, choices: Codes
+    benefit: Floats,
+    inside: Codes,
+    outside: Codes,
+    cutoff: float,
+    held: int,
+    free: int,
+    choices: Codes,
 ) -> None:
-    """Admit the cases above the bar, and the first of those that are level with it.
+    """Admit the cases whose benefit is above the cutoff, and the first of those tied with it.
 
-    `held` places are for cases that the tie rule put inside, and `free` ones for the others.
+    Among the tied, `held` places are for cases that the tie rule put inside, and `free` for others.
     """
     for case in range(len(benefit)):
-        level = benefit[case] == bar
-        if level and bar == 0 and choices[case] == inside[case]:
-            level, held = held > 0, held - 1
-        elif level:
-            level, free = free > 0, free - 1
-        choices[case] = inside[case] if level | (benefit[case] > bar) else outside[case]
+        admitted = benefit[case] == cutoff
+        if admitted and cutoff == 0 and choices[case] == inside[case]:
+            admitted, held = held > 0, held - 1
+        elif admitted:
+            admitted, free = free > 0, free - 1
+        choices[case] = inside[case] if admitted | (benefit[case] > cutoff) else outside[case]

@@ -1,8 +1,11 @@
 """Allocation under budgets or several limits, as an integer program that HiGHS solves exactly.
 
-Put a price on each limit and every case has a cheapest action. Their total bounds the optimum from
-below, and any other action raises that bound by its surcharge. So once a solution lies within some
-gap of the bound, no action with a larger surcharge can improve it: only close calls go to HiGHS.
+The Lagrangian relaxation puts a price on each limit, and each case takes its cheapest action at
+those prices. Their total is a lower bound, and any other action raises it by its reduced cost. Once
+a solution is within some gap of the bound, no action of a larger reduced cost can improve it
+(reduced-cost fixing). So only a core of the actions with small reduced costs goes to HiGHS.
+
+An action's regret is its risk less the least risk of that case.
 """
 
 import threading
@@ -11,150 +14,167 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, sparse
 
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Indexes
 from ..core.errors import LimitError
 from ..decision.risk_kernel import first_least
 from ..kernels.compiling import kernel
-from .count_limit import Ties
+from .count_limit import TieRule
 from .limits import Limit
 
-type Choices = NDArray[np.intp]
-
 SOLVER_SECONDS = 60
-_FIRST_CORE = 48
-_LEAP = 1e3  # from one regret to the next, beyond which the two are solved on scales of their own
+_FIRST_CORE = 48  # how many (case, action) pairs the first core holds
+_SCALE_RATIO = 1e3  # regrets that differ by more than this factor are solved for separately
 _ROUNDING = 1e-9  # in units of a typical weight, or of a typical regret
 
 
-def solve(risk: Floats, limits: list[Limit], ties: Ties, tolerance: float) -> Choices:
+def solve(risk: Floats, limits: list[Limit], ties: TieRule, tolerance: float) -> Indexes:
     """Return each case's action, or name the limits that cannot be met."""
     allowed = np.isfinite(risk)
     for limit in limits:
         lowest = np.where(allowed, limit.usage, np.inf).min(axis=1).sum()
         limit.require_reachable(lowest, np.where(allowed, limit.usage, -np.inf).max(axis=1).sum())
-    choices = _least(risk, limits, tolerance)
+    choices = _minimise(risk, limits, tolerance)
     if choices is not None:
         program = _Program.of(risk, limits)
-        _settle_ties(risk, *ties, program.usage, program.tally(choices)[1], choices)
+        _settle_ties(risk, *ties, program.usage, program.evaluate(choices)[1], choices)
         return choices
-    clash = limits
+    # Drop each limit without which the rest are still infeasible, to name only those in conflict.
+    conflict = limits
     for limit in limits:
-        others = [other for other in clash if other is not limit]
+        others = [other for other in conflict if other is not limit]
         if others and _optimum(_Program.of(risk, others), np.inf) is None:
-            clash = others
+            conflict = others
+    noun = "limits" if len(conflict) > 1 else "limit"
     raise ValueError(
-        f"No decisions meet the limit{'s' * (len(clash) > 1)} {' and '.join(map(str, clash))}. "
+        f"No decisions meet the {noun} {' and '.join(map(str, conflict))}. "
         "Relax one, or allow another action."
     )
 
 
-def unit_worth(
-    risk: Floats, limits: list[Limit], limit: Limit, choices: Choices, tolerance: float
+def shadow_price(
+    risk: Floats, limits: list[Limit], limit: Limit, choices: Indexes, tolerance: float
 ) -> float:
     """Return what one more place saves, or the rate at which a larger budget saves."""
     if limit.most == np.inf:
         return 0.0
-    # A sliver more budget picks the rate of the next case, not that of the last one served.
+    # A slightly larger budget gives the rate of the next case, not that of the last one served.
     step = 1 if limit.is_count else 1e-4 * _scale(limit)
     wider = [replace(limit, most=limit.most + step), *(x for x in limits if x is not limit)]
     if not limit.is_count:
-        finer = _without_huge(risk, choices)
-        unused = finer is not None and not finer[1].any()
-        program = _Program.of(finer[0] if finer and unused else risk, wider, tighten=False)
+        restricted = _forbid_huge_regrets(risk, choices)
+        if restricted is not None:
+            finer_risk, chose_huge = restricted
+            if not chose_huge.any():
+                risk = finer_risk
+        program = _Program.of(risk, wider, tighten=False)
         return float(program.prices()[0] * program.unit / _scale(limit))
     cases = np.arange(len(risk))
-    saved = risk[cases, choices] - risk[cases, _least(risk, wider, tolerance)]
+    saved = risk[cases, choices] - risk[cases, _minimise(risk, wider, tolerance)]
     return max(float(saved.sum()), 0.0)
 
 
-def _least(risk: Floats, limits: list[Limit], tolerance: float) -> Choices | None:
+def _minimise(risk: Floats, limits: list[Limit], tolerance: float) -> Indexes | None:
     """Solve on the scale of a typical regret, and again on that of any far smaller ones."""
     choices = _optimum(_Program.of(risk, limits), tolerance)
-    if choices is None or (finer := _without_huge(risk, choices)) is None:
+    if choices is None:
+        return None
+    restricted = _forbid_huge_regrets(risk, choices)
+    if restricted is None:
         return choices
-    better, cases = _least(finer[0], limits, tolerance), np.arange(len(risk))
+    better, cases = _minimise(restricted[0], limits, tolerance), np.arange(len(risk))
     if better is None or (risk[cases, better] - risk[cases, choices]).sum() > 0:
         return choices
     return better
 
 
-def _without_huge(risk: Floats, choices: Choices) -> tuple[Floats, NDArray[np.bool_]] | None:
+def _forbid_huge_regrets(risk: Floats, choices: Indexes) -> tuple[Floats, NDArray[np.bool_]] | None:
     """Forbid the actions of huge regret, if they set the scale, and say which cases chose one.
 
     Those cases keep their choice. The solver's tolerances hid the differences among the rest.
     """
     regret = risk - risk.min(axis=1, keepdims=True)
     sizes = regret[(regret > 0) & (regret < np.inf)]
-    if not sizes.size or sizes.min() > np.median(sizes) / _LEAP:
+    if not sizes.size or sizes.min() > np.median(sizes) / _SCALE_RATIO:
         return None
     sizes = np.sort(sizes)[: len(sizes) // 2 + 1]
-    if not len(leaps := np.flatnonzero(sizes[1:] / _LEAP > sizes[:-1])):
+    jumps = np.flatnonzero(sizes[1:] / _SCALE_RATIO > sizes[:-1])
+    if not len(jumps):
         return None
-    huge = regret > sizes[leaps[-1]]
+    huge = regret > sizes[jumps[-1]]
     chosen = np.arange(risk.shape[1]) == choices[:, None]
-    held = huge[chosen]
-    return np.where(np.where(held[:, None], ~chosen, huge), np.inf, risk), held
+    chose_huge = huge[chosen]
+    forbidden = np.where(chose_huge[:, None], ~chosen, huge)
+    return np.where(forbidden, np.inf, risk), chose_huge
 
 
 @dataclass(frozen=True)
 class _Program:
-    """Least total `regret` (case, action) with `usage` (row, case, action) at most `room` (row)."""
+    """Minimise the total `regret` (case, action), keeping each row's total usage within capacity.
+
+    `usage` is (row, case, action), with a row for each finite end of a limit. Regrets are in
+    multiples of `unit`.
+    """
 
     regret: Floats
     usage: Floats
-    room: Floats
+    capacity: Floats
     unit: float
 
     @classmethod
     def of(cls, risk: Floats, limits: list[Limit], *, tighten: bool = True) -> Self:
-        """Scale risks and weights to about 1, as the solver's tolerances assume."""
-        rows, room = [], []
+        """Scale risks and weights to about 1, as the solver's tolerances assume.
+
+        To `tighten` is to round each capacity down to a total that the weights can reach.
+        """
+        rows, capacity = [], []
         for limit in limits:
             scale, step = _scale(limit), _common_divisor(limit.usage) if tighten else 0
             for sign, bound in ((1, limit.most), (-1, -limit.least)):
                 if bound < np.inf:
                     nudged = bound + 1e-13 * abs(bound)
-                    room.append((step * np.floor(nudged / step) if step else bound) / scale)
-                    rows.append(_capped(sign * limit.usage / scale, room[-1], risk.shape))
+                    capacity.append((step * np.floor(nudged / step) if step else bound) / scale)
+                    rows.append(_capped(sign * limit.usage / scale, capacity[-1], risk.shape))
         regret = risk - risk.min(axis=1, keepdims=True)
         unit = _typical(regret)
-        return cls(regret / unit, np.reshape(rows, (-1, *risk.shape)), np.array(room), unit)
+        return cls(regret / unit, np.reshape(rows, (-1, *risk.shape)), np.array(capacity), unit)
 
-    def charged(self, prices: Floats) -> Floats:
+    def lagrangian(self, prices: Floats) -> Floats:
         """Return the regrets with the limits' prices added."""
         return self.regret + np.tensordot(prices, self.usage, 1)
 
-    def tally(self, choices: Choices) -> tuple[float, Floats]:
-        """Return the total regret, and by how much each row passes its room."""
+    def evaluate(self, choices: Indexes) -> tuple[float, Floats]:
+        """Return the total regret, and by how much each row exceeds its capacity."""
         flat = np.arange(len(choices)) * self.regret.shape[1] + choices
         used = np.array([row.take(flat).sum() for row in self.usage])
-        return self.regret.take(flat).sum(), used - self.room
+        return self.regret.take(flat).sum(), used - self.capacity
 
     def prices(self) -> Floats:
-        """Return the prices that give the highest bound, by cutting planes in a growing box."""
-        best: Floats = np.zeros(len(self.room))
+        """Maximise the Lagrangian dual by cutting planes (Kelley 1960) in a trust region."""
+        best: Floats = np.zeros(len(self.capacity))
         trial = best
-        cuts, highest, reach = [], -np.inf, 1.0
-        for _ in range(100 * len(self.room)):
-            total, excess = self.tally(self.charged(trial).argmin(axis=1))
+        cuts, highest, radius = [], -np.inf, 1.0
+        for _ in range(100 * len(self.capacity)):
+            total, excess = self.evaluate(self.lagrangian(trial).argmin(axis=1))
             cuts.append([total, *excess])
-            if (bound := float(total + trial @ excess)) > highest:
-                reach *= 4 if np.abs(trial - best).max() > 0.99 * reach else 1
+            bound = float(total + trial @ excess)
+            if bound > highest:
+                if np.abs(trial - best).max() > 0.99 * radius:
+                    radius *= 4
                 best, highest = trial, bound
             planes = np.array(cuts)
             step = optimize.linprog(
                 np.r_[-1, np.zeros(len(best))],
                 A_ub=np.column_stack([np.ones(len(cuts)), -planes[:, 1:]]),
                 b_ub=planes @ np.r_[1, best] - highest,
-                bounds=[(None, None), *((-min(price, reach), reach) for price in best)],
+                bounds=[(None, None), *((-min(price, radius), radius) for price in best)],
             )
-            if not step.success or -step.fun <= _ROUNDING + 1e-13 * highest or reach > 1e9:
+            if not step.success or -step.fun <= _ROUNDING + 1e-13 * highest or radius > 1e9:
                 break
             trial = (best + step.x[1:]).clip(min=0)
         return best
@@ -167,20 +187,20 @@ def _typical(values: Floats) -> float:
 
 def _scale(limit: Limit) -> float:
     """Return a typical weight, among those that are not far too large for the limit."""
-    room = max((abs(end) for end in (limit.least, limit.most) if np.isfinite(end)), default=0)
-    fitting = limit.usage[abs(limit.usage) <= _LEAP * room]
+    capacity = max((abs(end) for end in (limit.least, limit.most) if np.isfinite(end)), default=0)
+    fitting = limit.usage[abs(limit.usage) <= _SCALE_RATIO * capacity]
     return _typical(fitting if fitting.any() else limit.usage)
 
 
-def _capped(usage: Floats, room: float, shape: tuple[int, ...]) -> Floats:
+def _capped(usage: Floats, capacity: float, shape: tuple[int, ...]) -> Floats:
     """Cut down weights that would never fit, which HiGHS might take for infinite."""
     usage = np.broadcast_to(usage, shape)
     freed = -usage.min(axis=1).clip(max=0).sum() if usage.min(initial=0) < 0 else 0
-    return np.minimum(usage, _LEAP**2 * (abs(room) + freed + 1))
+    return np.minimum(usage, _SCALE_RATIO**2 * (abs(capacity) + freed + 1))
 
 
 def _common_divisor(usage: Floats) -> float:
-    """Return the step in which weights of whole hundredths add up, or 0."""
+    """Return the greatest common divisor of weights that are whole hundredths, or else 0."""
     cents = (100 * usage).round()
     whole = (usage == cents / 100).all() and np.abs(cents).max(initial=0) < 2**53
     return np.gcd.reduce(cents.astype(np.int64), axis=None) / 100 if whole else 0.0
@@ -193,7 +213,7 @@ def _settle_ties(
     unit_slack: float,
     usage: Floats,
     excess: Floats,
-    choices: Choices,
+    choices: Indexes,
 ) -> None:
     """Give each case the action that the tie rule picks among those that the limits leave it.
 
@@ -219,24 +239,25 @@ def _settle_ties(
             moved |= best != now
 
 
-def _optimum(program: _Program, tolerance: float) -> Choices | None:
+def _optimum(program: _Program, tolerance: float) -> Indexes | None:
+    """Solve on a core that grows until no action outside it can help. None means infeasible."""
     prices = program.prices()
-    charged = program.charged(prices)
-    base = charged.argmin(axis=1)
-    total, excess = program.tally(base)
+    lagrangian = program.lagrangian(prices)
+    base = lagrangian.argmin(axis=1)
+    total, excess = program.evaluate(base)
     bound = total + prices @ excess
     worst = np.where(np.isfinite(program.regret), program.regret, 0).max(axis=1).sum()
     if bound > worst * (1 + 1e-6) + 1e-3:
         return None
-    surcharge = charged - charged.min(axis=1, keepdims=True)
-    surcharge[np.arange(len(base)), base] = np.inf
-    steps = np.sort(surcharge[np.isfinite(surcharge)])
+    reduced_cost = lagrangian - lagrangian.min(axis=1, keepdims=True)
+    reduced_cost[np.arange(len(base)), base] = np.inf
+    steps = np.sort(reduced_cost[np.isfinite(reduced_cost)])
     size, allowance = min(_FIRST_CORE, len(steps)), tolerance / program.unit
     while True:
-        core = surcharge <= (steps[size - 1] if size else -1)
+        core = reduced_cost <= (steps[size - 1] if size else -1)
         size = int(core.sum())
         choices = _solve_core(program, base, core, allowance)
-        gap = np.inf if choices is None else program.tally(choices)[0] - bound - allowance
+        gap = np.inf if choices is None else program.evaluate(choices)[0] - bound - allowance
         needed = int(np.searchsorted(steps, gap - _ROUNDING))
         if needed <= size:
             return choices
@@ -244,17 +265,20 @@ def _optimum(program: _Program, tolerance: float) -> Choices | None:
 
 
 def _solve_core(
-    program: _Program, base: Choices, core: NDArray[np.bool_], allowance: float
-) -> Choices | None:
+    program: _Program, base: Indexes, core: NDArray[np.bool_], allowance: float
+) -> Indexes | None:
     """Find the best changes to `base` among those in `core`. Cases that are alike move as one."""
-    excess, cases = program.tally(base)[1], np.flatnonzero(core.any(axis=1))
+    excess, cases = program.evaluate(base)[1], np.flatnonzero(core.any(axis=1))
     if not len(cases):
         return base if (excess <= _ROUNDING).all() else None
     terms = np.concatenate([program.regret[None, cases], program.usage[:, cases]])
     changes = terms - np.take_along_axis(terms, base[None, cases, None], axis=2)
     changes = np.where(core[cases], changes, 0)
-    traits = np.column_stack([core[cases], *changes])
-    _, first, kind, sizes = np.unique(traits, True, True, True, axis=0)
+    signature = np.column_stack([core[cases], *changes])
+    _, first, group_of, sizes = np.unique(
+        signature, return_index=True, return_inverse=True, return_counts=True, axis=0
+    )
+    # Each integer variable counts the cases of one group that move to one action.
     group, action = np.nonzero(core[cases[first]])
     columns = changes[:, first[group], action]
     members = sparse.csr_array((np.ones(len(group)), (group, np.arange(len(group)))))
@@ -262,20 +286,23 @@ def _solve_core(
     moved = _highs(columns[0], rows, np.r_[-excess, sizes], sizes[group], allowance, program.unit)
     if moved is None:
         return None
-    choices, queue, starts = (
-        base.copy(),
-        cases[np.argsort(kind, kind="stable")],
-        sizes.cumsum() - sizes,
-    )
+    choices = base.copy()
+    by_group = cases[np.argsort(group_of, kind="stable")]
+    starts = sizes.cumsum() - sizes
     for at in np.flatnonzero(moved):
-        choices[queue[starts[group[at]] :][: moved[at]]] = action[at]
+        choices[by_group[starts[group[at]] :][: moved[at]]] = action[at]
         starts[group[at]] += moved[at]
     return choices
 
 
 def _highs(
-    costs: Floats, rows: Any, room: Floats, most: Any, allowance: float, unit: float
-) -> Choices | None:
+    costs: Floats,
+    rows: sparse.csr_array,
+    capacity: Floats,
+    most: Indexes,
+    allowance: float,
+    unit: float,
+) -> Indexes | None:
     options = {
         "mip_rel_gap": 0,
         "mip_abs_gap": min(allowance, 1e20),
@@ -283,7 +310,7 @@ def _highs(
         "time_limit": SOLVER_SECONDS,
         "presolve": False,
     }
-    constraints = optimize.LinearConstraint(rows, ub=room)
+    constraints = optimize.LinearConstraint(rows, ub=capacity)
     run = partial(optimize.milp, costs, integrality=1, bounds=(0, most), constraints=constraints)
     with warnings.catch_warnings():
         # SciPy warns that it hands two of these options to HiGHS unchecked.
@@ -301,7 +328,7 @@ def _highs(
 
 
 def _interruptible[T](call: Callable[[], T]) -> T:
-    """Wait for compiled code from outside it, so that Ctrl-C is heard."""
+    """Run compiled code in another thread, so that this one can still receive Ctrl-C."""
     outcome: Future[T] = Future()
 
     def run() -> None:

@@ -1,25 +1,26 @@
 """Limits on how often, or for how much, actions are taken."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats
+from ..core.arrays import as_array
 from ..core.errors import listing
-from ..core.labels import label_array, name_case, position, positions
-from .per_case import per_case
+from ..core.labels import label_array, match, name_case, position, positions
+
+type Bounds = float | Sequence[float | None] | None  # the most, or (least, most)
 
 
 @dataclass(frozen=True)
 class Limit:
     """Bounds on the total of `usage`, which is (case, action), or (1, action) for a count."""
 
-    name: Any
+    name: Hashable
     least: float
     most: float
     usage: Floats
@@ -30,7 +31,7 @@ class Limit:
         bounds = [f"{side} {bound:,.12g}" for side, bound in sides.items() if np.isfinite(bound)]
         return f"{self.name!r} ({' and '.join(bounds)})"
 
-    def used(self, choices: NDArray[Any]) -> float:
+    def used(self, choices: NDArray[np.integer]) -> float:
         """Return how much of the limit some decisions take up."""
         usage = np.broadcast_to(self.usage, (len(choices), self.usage.shape[1]))
         return float(usage[np.arange(len(choices)), choices].sum())
@@ -45,9 +46,12 @@ class Limit:
 
 
 def read_limits(
-    limits: Any, weights: Any, actions: NDArray[Any], cases: xr.DataArray
+    limits: Mapping[Hashable, Bounds],
+    weights: Mapping[Hashable, object] | None,
+    actions: NDArray[np.generic],
+    cases: xr.DataArray,
 ) -> list[Limit]:
-    """Check the arguments of `allocate`."""
+    """Check the `limits` and `weights` of `allocate`, and return a `Limit` for each limit."""
     weights = {} if weights is None else weights
     if not isinstance(limits, Mapping) or not limits or not isinstance(weights, Mapping):
         raise ValueError(
@@ -66,9 +70,12 @@ def read_limits(
     ]
 
 
-def _limit(name: Any, bound: Any, weight: Any, actions: NDArray[Any], cases: xr.DataArray) -> Limit:
+def _limit(
+    name: Hashable, bound: Bounds, weight: object, actions: NDArray[np.generic], cases: xr.DataArray
+) -> Limit:
     uses = weight if isinstance(weight, Mapping) else {name: weight}
-    if not uses or (columns := positions(actions, label_array(uses))).min() < 0:
+    columns = positions(actions, label_array(uses))
+    if not uses or columns.min() < 0:
         raise ValueError(
             f"The limit {name!r} is on {listing(uses)}, but the actions are {listing(actions)}. "
             "Name it after an action, or give it weights of the form {action: what a case uses}."
@@ -86,7 +93,7 @@ def _limit(name: Any, bound: Any, weight: Any, actions: NDArray[Any], cases: xr.
     return Limit(name, least, most, usage, is_count)
 
 
-def _bounds(name: Any, bound: Any) -> tuple[float, float]:
+def _bounds(name: Hashable, bound: Bounds) -> tuple[float, float]:
     pair = bound if isinstance(bound, tuple | list) and len(bound) == 2 else (None, bound)
     ends = [
         np.asarray(open_end if end is None else end)
@@ -99,11 +106,28 @@ def _bounds(name: Any, bound: Any) -> tuple[float, float]:
     return float(ends[0]), float(ends[1])
 
 
-def _amounts(use: Any, cases: xr.DataArray, name: Any) -> NDArray[Any]:
+def _amounts(use: object, cases: xr.DataArray, name: Hashable) -> NDArray[np.generic]:
     amounts = per_case(use, cases, f"the weights of {name!r}")
     if amounts.dtype.kind not in "biuf":
         raise ValueError(f"The weights of {name!r} are {listing(amounts, most=3)}; give numbers.")
-    if not (finite := np.isfinite(amounts)).all():
+    finite = np.isfinite(amounts)
+    if not finite.all():
         case = name_case(cases, cases.dims, int(finite.argmin()))
         raise ValueError(f"The weight of {name!r} is NaN or infinite for {case}. Give a number.")
     return amounts
+
+
+def per_case(values: object, cases: xr.DataArray, name: str) -> NDArray[np.generic]:
+    """Return one value for each of the flattened `cases`.
+
+    A DataArray or Series is matched by label, a plain array by length, and a scalar goes to all.
+    """
+    along = cases.dims[0] if cases.ndim == 1 else "obs"
+    array = as_array(values, name, along)
+    if set(array.dims) - set(cases.dims):
+        raise ValueError(
+            f"The dims of {name} are {listing(array.dims)}, but the cases lie on "
+            f"{listing(cases.dims)}. Give one value for each case, or one for all."
+        )
+    matched = match(array, cases, names=(name, "the cases"))
+    return np.ravel(matched.variable.set_dims(cases.sizes).values)

@@ -1,9 +1,9 @@
 """Which books are simulated: how many under each draw, and with what in common."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from ..decision.pricing import Pricing
 from .common_factor import given_factor, require_correlation
 
 BOOKS = 4000
-MOST_BOOKS = 10**7
+MAX_BOOKS = 10**7
 
 
 @dataclass(frozen=True)
@@ -33,25 +33,26 @@ class Simulation:
             return
         if not isinstance(self.books, Integral) or self.books < 2:
             raise ValueError(f"books is {self.books!r}; give a whole number, 2 or more.")
-        if self.books > MOST_BOOKS:
-            raise LimitError(
-                f"books is {self.books:,}; the limit is {MOST_BOOKS:,}. Ask for fewer."
-            )
+        if self.books > MAX_BOOKS:
+            raise LimitError(f"books is {self.books:,}; the limit is {MAX_BOOKS:,}. Ask for fewer.")
 
     def with_draws(self, priced: Pricing) -> Pricing:
-        """Give a pricing that has no draws one for each book."""
+        """Repeat a pricing that has no posterior draws, once for each book."""
         if priced.draws > 1:
             return priced
         return priced.over(empty_layout({"sample": self.books or BOOKS}, {}))
 
     def rounds(self, draws: int) -> "Rounds":
-        """Return the passes over so many draws that give the books."""
+        """Plan the passes over the posterior draws that give the books."""
         return Rounds(self.seed, self.books or draws, draws, float(self.correlation))
 
 
 @dataclass(frozen=True)
 class Rounds:
-    """Each round gives every draw new outcomes and a new factor. They depend on no case."""
+    """Passes over the posterior draws. Each round gives every draw new outcomes and a new factor.
+
+    Seeds and factors do not depend on the cases, so every partition of a table shares them.
+    """
 
     seed: int
     books: int
@@ -60,7 +61,8 @@ class Rounds:
 
     @property
     def count(self) -> int:
-        return -(-self.books // self.draws)
+        """The number of rounds."""
+        return math.ceil(self.books / self.draws)
 
     @property
     def assumption(self) -> str:
@@ -70,21 +72,21 @@ class Rounds:
 
     @cached_property
     def seeds(self) -> list[int]:
-        later = keyed_rng(self.seed, "rounds").integers(2**63, size=self.count - 1)
-        return [self.seed, *later.tolist()]
+        others = keyed_rng(self.seed, "rounds").integers(2**63, size=self.count - 1)
+        return [self.seed, *others.tolist()]
 
     @cached_property
     def factors(self) -> Floats:
         return keyed_rng(self.seed, "factor").standard_normal((self.count, self.draws))
 
     @cached_property
-    def places(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    def book_index(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """Each book's round and draw. The draws are used evenly, and in their own order."""
         draws = np.arange(self.books) * self.draws // self.books
         return np.arange(self.books) - np.searchsorted(draws, draws), draws
 
     def simulate(
-        self, block: Pricing, rows: slice, choices: NDArray[Any], first_row: int
+        self, block: Pricing, rows: slice, choices: NDArray[np.number], first_row: int
     ) -> tuple[Floats, Floats]:
         """Do `Pricing.simulate`, with the first total over (policy, round, draw)."""
         # The mean given a draw is over the factor too, so it is that of independent outcomes.
@@ -101,5 +103,5 @@ class Rounds:
         """Average the books of each draw, on the last axis. They share that draw's error."""
         if self.books <= self.draws:
             return values
-        starts = np.flatnonzero(self.places[0] == 0)
+        starts = np.flatnonzero(self.book_index[0] == 0)
         return np.add.reduceat(values, starts, axis=-1) / np.diff(starts, append=self.books)
