@@ -6,7 +6,7 @@ from .cli import main
 
 
 def run() -> int:
-    """Run the command with little garbage collection: a short one is mostly imports, all kept."""
+    """Run the command. Garbage is seldom collected, since imports make many objects that stay."""
     gc.set_threshold(20_000, 20, 20)
     try:
         return main()

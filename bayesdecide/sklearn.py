@@ -1,17 +1,17 @@
 """A scikit-learn estimator. It needs the extra ``bayesdecide[sklearn]``."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .core.aliases import Floats
 from .core.labels import positions
-from .core.tables import as_table, is_frame
-from .decision.loss_tables import zero_one_table
+from .core.tables import Table, as_table, is_frame
+from .decision.loss_tables import Loss, zero_one_table
 from .evaluation.held_out import evaluate
 from .fit.fitting import fit
 from .inference.settings import CHAINS, DRAWS
@@ -41,7 +41,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
     options : mapping, optional
         More arguments of `bayesdecide.fit`, such as ``{"prior_scale": 0.5}``.
     draws, chains, random_state
-        The size of the sample, and its seed.
+        The number of posterior draws in each chain, the number of chains, and the seed.
 
     Attributes
     ----------
@@ -60,14 +60,14 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        model: Any = None,
+        model: str | Callable[..., Any] | None = None,
         *,
-        loss: Any = None,
-        prior: Any = None,
+        loss: Loss | None = None,
+        prior: str | Mapping[Any, float] | None = None,
         options: Mapping[str, Any] | None = None,
         draws: int = DRAWS,
         chains: int = CHAINS,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.model = model
         self.loss = loss
@@ -77,7 +77,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         self.chains = chains
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Table, y: ArrayLike) -> Self:
         """Sample the posterior. Rows and outcomes pair by position, as scikit-learn has it."""
         target = getattr(y, "name", None) or "y"
         y = validate_data(self, y=y)
@@ -89,8 +89,11 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
             raise ValueError("y holds one class. Give cases of two or more.")
         while target in table.variables:
             target = f"{target}_"
-        own = {"model": self.model, "prior": self.prior}
-        options = dict(self.options or {}) | {k: v for k, v in own.items() if v is not None}
+        options = dict(self.options or {})
+        if self.model is not None:
+            options["model"] = self.model
+        if self.prior is not None:
+            options["prior"] = self.prior
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         table = table.assign({target: ("obs", y)})
         fitted = fit(table, target, draws=self.draws, chains=self.chains, seed=seed, **options)
@@ -101,19 +104,19 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         self.fit_ = fitted
         return self
 
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: Table) -> Floats:
         """Return the posterior mean probabilities, with a column for each of ``classes_``."""
         probability = self._decided(X, None)["probability"]
         return probability.values[:, positions(probability["state"].values, self.classes_)]
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Table) -> NDArray[np.generic]:
         """Return each case's Bayes action under ``loss``, or else its likeliest class."""
         if self.loss is not None:
             return self._decided(X, self.loss)["decision"].values
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Return the accuracy, or with ``loss`` minus the mean cost of the Bayes actions."""
         if self.loss is None:
             return float(super().score(X, y, sample_weight))
@@ -135,12 +138,12 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _decided(self, X: Any, loss: Any) -> xr.Dataset:
+    def _decided(self, X: Table, loss: Loss | None) -> xr.Dataset:
         check_is_fitted(self)
         loss = zero_one_table(self.fit_.states) if loss is None else loss
         return self.fit_.decide(self._table(X, reset=False), loss, prior=self.prior)
 
-    def _table(self, X: Any, *, reset: bool) -> xr.Dataset:
+    def _table(self, X: Table, *, reset: bool) -> xr.Dataset:
         """Check the columns as scikit-learn does, and give them the names that the fit knows."""
         if not is_frame(X):
             X = check_array(X, dtype=float, ensure_all_finite="allow-nan", estimator=self)

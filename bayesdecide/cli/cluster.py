@@ -5,18 +5,21 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from operator import call
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
 
 def add_scheduler(parser: argparse.ArgumentParser) -> None:
-    """Give a command the flag."""
+    """Add ``--scheduler``."""
     parser.add_argument(
         "--scheduler", metavar="ADDRESS", help="run on this Dask cluster, such as tcp://host:8786"
     )
 
 
 @contextmanager
-def connected(address: str | None) -> Iterator[Any]:
+def connected(address: str | None) -> Iterator["Client | None"]:
     """Yield a Dask client that all computing goes through, or None without an address."""
     if address is None:
         yield None
@@ -26,7 +29,7 @@ def connected(address: str | None) -> Iterator[Any]:
         from distributed import Client
     except ImportError:
         raise ValueError("--scheduler needs Dask. Install the extra bayesdecide[dask].") from None
-    # The pieces of a file that is read here travel in the graph, by design.
+    # The file is read locally, so its chunks travel in the task graph, which is large by design.
     with (
         configured({"distributed.admin.large-graph-warning-threshold": "1TB"}),
         Client(address, timeout="10s") as client,
@@ -34,19 +37,21 @@ def connected(address: str | None) -> Iterator[Any]:
         yield client
 
 
-def each_piece[R](work: Callable[[Any], R], pieces: Iterable[Any], client: Any) -> Iterator[R]:
-    """Yield ``work(piece)`` in order: here, or on the cluster with a few pieces in flight."""
+def map_chunks[T, R](
+    work: Callable[[T], R], chunks: Iterable[T], client: "Client | None"
+) -> Iterator[R]:
+    """Yield ``work(chunk)`` in order: locally, or on the cluster with a few chunks in flight."""
     if client is None:
-        yield from map(work, pieces)
+        yield from map(work, chunks)
         return
     from ..core.partitions import delayed, persist, shared
 
     (job,) = persist([shared(work)])
-    running: deque[Any] = deque()
-    most = 2 * max(sum(client.nthreads().values()), 1)
-    for piece in pieces:
-        running.append(client.compute(delayed(call, job, shared(piece))))
-        if len(running) >= most:
+    running: deque[Future] = deque()
+    max_running = 2 * max(sum(client.nthreads().values()), 1)
+    for chunk in chunks:
+        running.append(client.compute(delayed(call, job, shared(chunk))))
+        if len(running) >= max_running:
             yield running.popleft().result()
     while running:
         yield running.popleft().result()

@@ -8,7 +8,7 @@ from fractions import Fraction
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from .cluster import connected, each_piece
+from .cluster import connected, map_chunks
 from .inputs import (
     PolicyArguments,
     add_fit_and_cases,
@@ -18,7 +18,8 @@ from .inputs import (
     read_cases,
 )
 from .outputs import as_text, show_saved, warning_once
-from .points import add_scaling, given, open_card
+from .points import SCALING_FLAGS, add_scaling, open_card
+from .reading import given_flags
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,8 +27,8 @@ if TYPE_CHECKING:
 
     from ..fit.fitted import Fit
 
-type Limit = tuple[str, Fraction, bool]  # an action, a number, and whether that is a percentage
-type Columns = dict[Any, Any]
+type LimitFlag = tuple[str, Fraction, bool]  # an action, a number, and whether that is a percentage
+type Columns = dict[str, Any]  # by name, a value for each case
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -48,10 +49,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_scaling(parser)
 
 
-def _limit(text: str) -> Limit:
+def _limit(text: str) -> LimitFlag:
     action, _, most = (part.strip() for part in text.rpartition("="))
     percent = most.endswith("%")
-    if not action or not (most[:-1].replace(".", "", 1) if percent else most).isdecimal():
+    digits = most[:-1].replace(".", "", 1) if percent else most
+    if not action or not digits.isdecimal():
         raise argparse.ArgumentTypeError(f"got {text!r}; write it as refer=200 or refer=5%")
     return action, Fraction(most.removesuffix("%")), percent
 
@@ -64,57 +66,68 @@ def run(arguments: argparse.Namespace) -> None:
     inputs = [arguments.fit, arguments.cases, arguments.loss, arguments.data]
     check_output(arguments.output, filter(None, inputs))
     fit = open_fit(arguments)
-    policy, additions = open_policy(arguments, fit), _additions(arguments, fit)
-    tally = ResultSummary()
+    policy, extra_columns = open_policy(arguments, fit), _extra_columns(arguments, fit)
+    overview = ResultSummary()
     notes: list[str] = []
-    first: list[xr.Dataset] = []  # the first piece and its result, for the plots
-    waiting: deque[xr.Dataset] = deque()  # the pieces that are being decided
+    first: list[xr.Dataset] = []  # the first chunk and its result, for the plots
+    waiting: deque[xr.Dataset] = deque()  # the chunks that are being decided
 
     def frames(results: Iterable["xr.Dataset"]) -> Iterator["pd.DataFrame"]:
-        nonlocal tally
+        nonlocal overview
         for result in results:
-            tally += summary(result)
-            piece, frame = waiting.popleft(), to_frame(result).rename_axis(arguments.index or "obs")
+            overview += summary(result)
+            chunk = waiting.popleft()
+            frame = to_frame(result).rename_axis(arguments.index or "obs")
             if not first:
-                first.extend([piece.reset_coords(drop=True), result])
-            frame = frame.assign(**additions(piece))
-            for at, name in enumerate(name for name in piece.coords if name != "obs"):
-                frame.insert(at, f"case_{name}" if name in frame else name, piece[name].values)
+                first.extend([chunk.reset_coords(drop=True), result])
+            frame = frame.assign(**extra_columns(chunk))
+            identifiers = [name for name in chunk.coords if name != "obs"]
+            for at, name in enumerate(identifiers):
+                frame.insert(at, f"case_{name}" if name in frame else name, chunk[name].values)
             yield frame
 
-    def pieces() -> Iterator["xr.Dataset"]:
-        for piece in read_cases(arguments, fit, policy, identified=True):
-            waiting.append(piece)
-            yield piece.reset_coords(drop=True)
+    def chunks() -> Iterator["xr.Dataset"]:
+        for chunk in read_cases(arguments, fit, policy, identified=True):
+            waiting.append(chunk)
+            yield chunk.reset_coords(drop=True)
 
     with connected(arguments.scheduler) as client, warning_once():
         worker = fit.portable(with_target=bool(arguments.prior)) if client else fit
-        results: Iterable[xr.Dataset] = each_piece(
-            partial(_decide, worker, policy), pieces(), client
+        results: Iterable[xr.Dataset] = map_chunks(
+            partial(_decide, worker, policy), chunks(), client
         )
         if arguments.limit:
             results, notes = _within_limits(results, arguments.limit)
         write_tables(frames(results), arguments.output)
-        print(tally, *notes, f"Saved to {arguments.output}", sep="\n")
+        print(overview, *notes, f"Saved to {arguments.output}", sep="\n")
         if arguments.plots:
             from ..plots.reports import save_decision_plots
 
-            (cases, result), folder = first, arguments.plots
-            loss = policy.costs(fit, cases)
-            show_saved(save_decision_plots(fit, cases, loss, result, folder, **policy.options))
+            cases, result = first
+            loss = _loss(fit, policy, cases)
+            show_saved(
+                save_decision_plots(fit, cases, loss, result, arguments.plots, **policy.options)
+            )
 
 
 def _decide(fit: "Fit", policy: PolicyArguments, cases: "xr.Dataset") -> "xr.Dataset":
-    return fit.decide(cases, policy.costs(fit, cases), **policy.options)
+    return fit.decide(cases, _loss(fit, policy, cases), **policy.options)
 
 
-def _additions(arguments: argparse.Namespace, fit: "Fit") -> Callable[["xr.Dataset"], Columns]:
-    """Check the flags for scores and reasons, and return what gives a piece those columns."""
+def _loss(fit: "Fit", policy: PolicyArguments, cases: "xr.Dataset") -> "xr.DataArray":
+    loss = policy.costs(fit, cases)
+    assert loss is not None  # this command requires --loss
+    return loss
+
+
+def _extra_columns(arguments: argparse.Namespace, fit: "Fit") -> Callable[["xr.Dataset"], Columns]:
+    """Check ``--score`` and ``--reasons``, and return a function from cases to those columns."""
     from ..core.partitions import no_rows
 
-    for flag, idle in [("score", given(arguments)), ("reasons", given(arguments, "top"))]:
-        if idle and getattr(arguments, flag) is None:
-            raise ValueError(f"--{next(iter(idle))} goes with --{flag} STATE. Give that too.")
+    for flag, dependents in [("score", SCALING_FLAGS), ("reasons", ["top"])]:
+        given = list(given_flags(arguments, *dependents))
+        if given and getattr(arguments, flag) is None:
+            raise ValueError(f"--{given[0]} goes with --{flag} STATE. Give that too.")
     card = None if arguments.score is None else open_card(arguments, fit, arguments.score)
 
     def columns(cases: "xr.Dataset") -> Columns:
@@ -122,7 +135,7 @@ def _additions(arguments: argparse.Namespace, fit: "Fit") -> Callable[["xr.Datas
         if arguments.reasons is None:
             return added
         state = known_label(fit.states, arguments.reasons)
-        reasons = fit.reasons(cases, state, **given(arguments, "top"))
+        reasons = fit.reasons(cases, state, **given_flags(arguments, "top"))
         for rank in reasons["rank"].values:
             own = reasons.sel(rank=rank)
             features, values = (as_text(own[name].values) for name in ("feature", "value"))
@@ -133,12 +146,12 @@ def _additions(arguments: argparse.Namespace, fit: "Fit") -> Callable[["xr.Datas
         return added
 
     if arguments.reasons is not None:
-        columns(no_rows(fit.training.table))  # a refusal should not wait for the first decisions
+        columns(no_rows(fit.training.table))  # raises now if the fit cannot give reasons
     return columns
 
 
 def _within_limits(
-    results: Iterable["xr.Dataset"], limits: list[Limit]
+    results: Iterable["xr.Dataset"], limits: list[LimitFlag]
 ) -> tuple[list["xr.Dataset"], list[str]]:
     """Ration actions among all the cases. Return the results, and a line on each limit."""
     import numpy as np
@@ -147,9 +160,9 @@ def _within_limits(
     from ..core.labels import require_distinct
     from ..portfolio.allocation import allocate
 
-    pieces = list(results)
+    chunks = list(results)
     risks = xr.concat(
-        [x[[name for name in ("risk", "unfamiliar") if name in x]] for x in pieces], "obs"
+        [x[[name for name in ("risk", "unfamiliar") if name in x]] for x in chunks], "obs"
     )
     actions = [known_label(risks["action"].values.tolist(), text) for text, _, _ in limits]
     require_distinct(actions, "The actions of --limit")
@@ -157,14 +170,15 @@ def _within_limits(
         math.floor(n * risks.sizes["obs"] / 100 if percent else n) for _, n, percent in limits
     ]
     plan = allocate(risks, dict(zip(actions, places, strict=True)))
-    decisions = np.split(plan["decision"].values, np.cumsum([x.sizes["obs"] for x in pieces])[:-1])
+    decisions = np.split(plan["decision"].values, np.cumsum([x.sizes["obs"] for x in chunks])[:-1])
     notes = [
         f"{action}: {used:,.0f} of {most:,} places used; one more would save {saving:.4g}"
         for action, most, used, saving in zip(
             actions, places, plan["used"].values, plan["shadow_price"].values, strict=True
         )
     ]
-    return [
-        piece.assign(decision=("obs", own), unconstrained_decision=piece["decision"])
-        for piece, own in zip(pieces, decisions, strict=True)
-    ], notes
+    revised = [
+        chunk.assign(decision=("obs", allocated), unconstrained_decision=chunk["decision"])
+        for chunk, allocated in zip(chunks, decisions, strict=True)
+    ]
+    return revised, notes

@@ -6,16 +6,17 @@ from operator import add
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .cluster import connected, each_piece
+from .cluster import connected, map_chunks
 from .inputs import PolicyArguments, add_fit_and_cases, open_fit, open_policy, read_cases
 from .outputs import show_saved, warning_once
 
 if TYPE_CHECKING:
     import xarray as xr
 
+    from ..evaluation.held_out import Reduced
     from ..fit.fitted import Fit
 
-_LINES = {
+_MEASURE_LABELS = {
     "savings": "savings",
     "log_loss": "log loss",
     "brier": "Brier score",
@@ -60,8 +61,8 @@ def run(arguments: argparse.Namespace) -> None:
         if arguments.cases:
             worker = fit.portable(with_target=bool(arguments.prior)) if client else fit
             cases = read_cases(arguments, fit, policy, target=True, by=arguments.by)
-            pieces = each_piece(partial(_totals, worker, policy, arguments.by), cases, client)
-            totals = reduce(add, pieces)
+            chunks = map_chunks(partial(_totals, worker, policy, arguments.by), cases, client)
+            totals: Any = reduce(add, chunks)  # `Segments` with --by, or else `Totals`
             result = totals.finish()
         else:
             costs = policy.costs(fit, fit.data)
@@ -90,12 +91,12 @@ def _require_features(fit: "Fit", names: list[str]) -> None:
         )
 
 
-def _totals(fit: "Fit", policy: PolicyArguments, by: str | None, cases: "xr.Dataset") -> Any:
+def _totals(fit: "Fit", policy: PolicyArguments, by: str | None, cases: "xr.Dataset") -> "Reduced":
     from ..evaluation.framing import scoring_policy
     from ..evaluation.held_out import totals
 
-    rules = scoring_policy(policy.costs(fit, cases), cases, **policy.options)
-    return totals(fit, cases, rules, None if by is None else cases[by])
+    scoring = scoring_policy(policy.costs(fit, cases), cases, **policy.options)
+    return totals(fit, cases, scoring, None if by is None else cases[by])
 
 
 def _save_plots(arguments: argparse.Namespace, fit: "Fit", policy: PolicyArguments) -> list[Path]:
@@ -112,17 +113,20 @@ def _save_plots(arguments: argparse.Namespace, fit: "Fit", policy: PolicyArgumen
 
 def _report(result: "xr.Dataset") -> str:
     def line(label: str, name: str, se: str | None = None) -> str:
-        doubt = f"  (standard error {result[se].item():.2g})" if se else ""
-        return f"{label:<18}{result[name].item():.4g}{doubt}"
+        error = f"  (standard error {result[se].item():.2g})" if se else ""
+        return f"{label:<18}{result[name].item():.4g}{error}"
 
     how = f"training cases ({result['method'].item()})" if "method" in result else "held-out cases"
     unlabelled = result["unlabelled"].item()
     left_out = f"; {unlabelled:,} more have no outcome and are left out" if unlabelled else ""
     lines = [f"{result['cases'].item():,} {how}{left_out}"]
-    if priced := "baseline_risk" in result:
+    priced = "baseline_risk" in result
+    if priced:
         always = f"always {result['baseline_action'].item()} "
         lines += [line("cost a case", "risk", "se"), line(always, "baseline_risk")]
-    lines += [line(label, name, f"{name}_se") for name, label in _LINES.items() if name in result]
+    lines += [
+        line(label, name, f"{name}_se") for name, label in _MEASURE_LABELS.items() if name in result
+    ]
     if "training_risk" in result:
         lines.append(line(f"training {'cost' if priced else 'log loss'}", "training_risk"))
     if "confusion" in result:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from .cluster import add_scheduler, connected
 from .inputs import add_prior, known_label, open_prior, own_model, training_source
 from .outputs import add_plots, show_saved
-from .reading import add_reading_options, listed, reading_options
+from .reading import add_reading_options, comma_list, given_flags, reading_options
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -24,9 +24,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "or FILE.py:FUNCTION",
     )
     parser.add_argument(
-        "--features", type=listed, metavar="A,B", help="the columns to use; by default all others"
+        "--features",
+        type=comma_list,
+        metavar="A,B",
+        help="the columns to use; by default all others",
     )
-    parser.add_argument("--exclude", type=listed, metavar="A,B", help="columns to leave out")
+    parser.add_argument("--exclude", type=comma_list, metavar="A,B", help="columns to leave out")
     parser.add_argument(
         "--monotone",
         type=_pairs,
@@ -43,10 +46,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--neutral-gaps",
-        type=listed,
+        type=comma_list,
         action="extend",
         metavar="A,B",
-        help="columns in which a gap scores as the average known value",
+        help="columns in which a missing value scores as the average known value",
     )
     parser.add_argument("--weights", metavar="COLUMN", help="how many cases each row stands for")
     add_prior(parser)
@@ -69,15 +72,27 @@ def run(arguments: argparse.Namespace) -> None:
     from ..io.tables import read_table
 
     model = own_model(arguments.model) if ".py" in arguments.model else arguments.model
-    sources = [arguments.train, *([model.__code__.co_filename] if callable(model) else [])]
+    sources = [arguments.train]
+    if callable(model):
+        sources.append(model.__code__.co_filename)
     check_destination(arguments.output, inputs=sources)
-    others = [arguments.target, *filter(None, [arguments.weights])]
-    columns = arguments.features and [*arguments.features, *others]
-    names = "features", "exclude", "neutral_gaps", "weights", "prior_scale", "degree", "draws"
-    given = {name: getattr(arguments, name) for name in names}
-    options = {name: value for name, value in given.items() if value is not None}
+    columns = None
+    if arguments.features:
+        columns = [*arguments.features, arguments.target]
+        if arguments.weights:
+            columns.append(arguments.weights)
+    options = given_flags(
+        arguments,
+        "features",
+        "exclude",
+        "neutral_gaps",
+        "weights",
+        "prior_scale",
+        "degree",
+        "draws",
+    )
     with connected(arguments.scheduler) as client:
-        chunks = client and PART_ROWS
+        chunks = PART_ROWS if client else None
         table = read_table(
             arguments.train, columns=columns, chunks=chunks, **reading_options(arguments)
         )
@@ -98,8 +113,8 @@ def _policy_options(arguments: argparse.Namespace, table: "xr.Dataset") -> dict[
     from ..fit.columns import factorize
 
     options: dict[str, Any] = {}
-    named = (arguments.monotone or arguments.prior) and arguments.target in table
-    states = factorize(table[arguments.target])[1] if named else []
+    needs_states = (arguments.monotone or arguments.prior) and arguments.target in table
+    states = factorize(table[arguments.target])[1] if needs_states else []
     if arguments.monotone:
         require_distinct([name for name, _ in arguments.monotone], "The columns of --monotone")
         options["monotone"] = {name: known_label(states, x) for name, x in arguments.monotone}
@@ -109,8 +124,8 @@ def _policy_options(arguments: argparse.Namespace, table: "xr.Dataset") -> dict[
 
 
 def _pairs(text: str) -> list[tuple[str, str]]:
-    parts = [part.partition("=") for part in listed(text)]
-    if not all(map(all, parts)):
+    parts = [part.partition("=") for part in comma_list(text)]
+    if not all(name and state for name, _, state in parts):
         raise argparse.ArgumentTypeError(f"got {text!r}; give COLUMN=STATE, as in arrears=bad")
     return [(name.strip(), state.strip()) for name, _, state in parts]
 

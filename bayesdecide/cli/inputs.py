@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from .cluster import add_scheduler
 from .outputs import add_plots
-from .reading import add_reading_options, listed, reading_options
+from .reading import add_reading_options, comma_list, reading_options
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class PolicyArguments:
-    """What the command line says of the policy. The costs may need each piece of the cases."""
+    """What the command line says of the policy. The costs may need each chunk of the cases."""
 
     loss: "LossFile | None"
     abstain: str | None
@@ -35,11 +35,13 @@ class PolicyArguments:
         """The columns of the cases that the costs need."""
         return self.loss.columns if self.loss else []
 
-    def costs(self, fit: "Fit", cases: "xr.Dataset") -> Any:
-        """Price some cases by the loss file, if there is one."""
+    def costs(self, fit: "Fit", cases: "xr.Dataset") -> "xr.DataArray | None":
+        """Return the loss table of these cases, or None without a loss file."""
         from ..decision.loss_tables import loss_table
 
-        return self.loss and loss_table(self.loss.costs(fit.states, cases), abstain=self.abstain)
+        if self.loss is None:
+            return None
+        return loss_table(self.loss.costs(fit.states, cases), abstain=self.abstain)
 
 
 def add_fit_and_cases(parser: argparse.ArgumentParser, cases: str, *, required: bool) -> None:
@@ -93,7 +95,7 @@ def _prior(text: str) -> str | list[tuple[str, float]]:
     if text == "uniform":
         return text
     try:
-        pairs = (part.rsplit("=", 1) for part in listed(text))
+        pairs = (part.rsplit("=", 1) for part in comma_list(text))
         return [(state.strip(), float(rate)) for state, rate in pairs]
     except ValueError:
         raise argparse.ArgumentTypeError(
@@ -101,11 +103,14 @@ def _prior(text: str) -> str | list[tuple[str, float]]:
         ) from None
 
 
-def own_model(spec: str) -> Callable[..., Any]:
+def own_model(spec: str) -> Callable[..., object]:
     """Run ``FILE.py`` and return its ``build``, or the function that ``FILE.py:NAME`` names."""
     import runpy
 
-    path, name = (spec, "build") if spec.endswith(".py") else spec.rpartition(":")[::2]
+    if spec.endswith(".py"):
+        path, name = spec, "build"
+    else:
+        path, _, name = spec.rpartition(":")
     if not Path(path).is_file():
         raise ValueError(f"--model {spec} names no file. Write it as FILE.py or FILE.py:FUNCTION.")
     sys.path.append(str(Path(path).resolve().parent))  # for its own imports, as under python FILE
@@ -118,7 +123,7 @@ def own_model(spec: str) -> Callable[..., Any]:
     return build
 
 
-def training_source(arguments: argparse.Namespace) -> dict[str, Any]:
+def training_source(arguments: argparse.Namespace) -> dict[str, object]:
     """Say how to read the training file again, even if it moves together with the fit."""
     train, output = (Path(x).expanduser().resolve() for x in (arguments.train, arguments.output))
     beside = [os.path.relpath(train, output.parent)] if train.drive == output.drive else []
@@ -129,7 +134,7 @@ def open_fit(arguments: argparse.Namespace) -> "Fit":
     """Load the saved fit. Only leaving cases out needs its training rows; plots can show them."""
     from ..fit.storage import read_fit
 
-    model = arguments.model and own_model(arguments.model)
+    model = own_model(arguments.model) if arguments.model else None
     return read_fit(arguments.fit, model, partial(_training_rows, arguments))
 
 
@@ -154,7 +159,7 @@ def _training_rows(arguments: argparse.Namespace, training: "Training") -> "xr.D
     found = f"{paths[0]} is gone" if paths else "it does not say where they are"
     for path in filter(Path.exists, dict.fromkeys(paths)):
         try:
-            with warnings.catch_warnings(action="ignore"):  # fitting gave them
+            with warnings.catch_warnings(action="ignore"):  # they were shown when it was fitted
                 return training.with_rows(read_training(path, training)).table
         except (ValueError, OSError):
             found = f"{path} no longer holds them"
@@ -190,19 +195,22 @@ def open_policy(arguments: argparse.Namespace, fit: "Fit") -> PolicyArguments:
     return PolicyArguments(loss, arguments.abstain, options)
 
 
-def open_prior(arguments: argparse.Namespace, known: list[Any]) -> Any:
+def open_prior(
+    arguments: argparse.Namespace, known: list[Hashable]
+) -> str | dict[Hashable, float] | None:
     """Return ``--prior`` as `Fit.decide` takes it."""
     from ..core.labels import require_distinct
 
-    if not isinstance(prior := arguments.prior, list):
+    prior = arguments.prior
+    if not isinstance(prior, list):
         return prior
     states = [known_label(known, text) for text, _ in prior]
     require_distinct(states, "The states of --prior")
     return {state: rate for state, (_, rate) in zip(states, prior, strict=True)}
 
 
-def known_label(labels: list[Any], text: str) -> Any:
-    """Return the label that some text spells, or else the text, for the library to refuse."""
+def known_label(labels: list[Hashable], text: str) -> Hashable:
+    """Return the label that `text` names, as 1 for "1". Unknown text is left to fail later."""
     from ..io.spellings import KnownLabels
 
     return KnownLabels(labels, case=None).find(text, text)
@@ -226,13 +234,13 @@ def read_cases(
     from ..io.tables import iter_table
 
     inputs = fit.family.inputs()
-    kinds: dict[Any, str] = dict.fromkeys(policy.columns, "number")
+    kinds: dict[Hashable, str] = dict.fromkeys(policy.columns, "number")
     kinds |= {column.name: column.kind for column in inputs}
     if target and fit.target is not None:
         kinds[fit.target] = "label" if fit.states else "number"
-    if target and fit.training.weights is not None and _holds(arguments, fit.training.weights):
+    if target and fit.training.weights is not None and _has_column(arguments, fit.training.weights):
         kinds[fit.training.weights] = "number"
-    # `like` asks for numbers where the fit had them. `numeric` would waive its check of units.
+    # `like` covers the fit's numeric columns. Listing them in `numeric` would skip its unit check.
     known = {name for name, column in fit.training.table.items() if column.dtype.kind in "iuf"}
     numbers = [name for name in kinds if kinds[name] == "number" and name not in known]
     typed: dict[str, Any] = {
@@ -247,7 +255,7 @@ def read_cases(
     return read(arguments.cases, **reading_options(arguments) | typed)
 
 
-def _holds(arguments: argparse.Namespace, name: Any) -> bool:
+def _has_column(arguments: argparse.Namespace, name: Hashable) -> bool:
     """Tell whether the file of cases has a column."""
     from ..io.options import Options
     from ..io.reader import Reader, about_file

@@ -5,11 +5,14 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pandas.api.extensions import ExtensionArray
 
 
 def add_plots(parser: argparse.ArgumentParser) -> None:
-    """Give a command the flag for its plots."""
+    """Add ``--plots``."""
     parser.add_argument(
         "--plots", metavar="DIR", type=_folder, help="also save plots in this folder"
     )
@@ -23,10 +26,12 @@ def _folder(name: str) -> Path:
 
 @contextmanager
 def warning_once() -> Iterator[None]:
-    """Show the first warning of each kind, so that the pieces of a long file do not repeat it."""
+    """Show the first warning of each kind, so that the chunks of a long file do not repeat it."""
     show, seen = warnings.showwarning, set()
 
-    def show_first(message: Any, category: type[Warning], *place: Any, **named: Any) -> None:
+    def show_first(
+        message: Warning | str, category: type[Warning], *place: Any, **named: Any
+    ) -> None:
         if category not in seen:
             seen.add(category)
             show(message, category, *place, **named)
@@ -41,8 +46,8 @@ def show_saved(plots: Sequence[Path]) -> None:
     print(f"Plots: {', '.join(map(str, plots)) or 'none applies'}")
 
 
-def as_text(values: Iterable[Any]) -> Any:
-    """Spell values of mixed types, so that every piece of a file has a column of one type."""
+def as_text(values: Iterable[object]) -> "ExtensionArray":
+    """Convert values of mixed types to text, so that a column has one type in every chunk."""
     import pandas as pd
 
     from ..core.labels import spelling

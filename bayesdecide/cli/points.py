@@ -1,17 +1,17 @@
 """Show a saved scorecard as a table of points, or as SQL."""
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .inputs import add_prior, known_label, open_prior, training_paths
 from .outputs import as_text
-from .reading import listed
+from .reading import comma_list, given_flags
 
 if TYPE_CHECKING:
     from ..fit.fitted import Fit
     from ..fit.points import Card
 
-_SCALING = {
+SCALING_FLAGS = {
     "base": "the score at --odds; default 600",
     "odds": "so many to 1 against the state; default 50",
     "double": "the points that double the odds; default 20",
@@ -26,7 +26,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sql", metavar="TABLE", help="give the query that scores this table")
     parser.add_argument("--schema", metavar="NAME", help="that table's schema")
     parser.add_argument("--dialect", metavar="NAME", help="duckdb (the default), sqlite, ...")
-    parser.add_argument("--keep", type=listed, metavar="A,B", help="its columns; by default all")
+    parser.add_argument(
+        "--keep", type=comma_list, metavar="A,B", help="its columns; by default all"
+    )
     parser.add_argument("--durations", metavar="UNIT", help="if durations are numbers: s, D, ...")
     parser.add_argument(
         "-o",
@@ -38,20 +40,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def add_scaling(parser: argparse.ArgumentParser) -> None:
     """Give a command the flags that `open_card` reads."""
-    for name, text in _SCALING.items():
+    for name, text in SCALING_FLAGS.items():
         parser.add_argument(f"--{name}", type=float, metavar="N", help=text)
-
-
-def given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
-    """Return those of some flags that were given, by default of the scaling."""
-    values = {name: getattr(arguments, name) for name in names or _SCALING}
-    return {name: value for name, value in values.items() if value is not None}
 
 
 def open_card(arguments: argparse.Namespace, fit: "Fit", state: str) -> "Card":
     """Return the points of a fit, on the scale and under the prior of the flags."""
     prior = open_prior(arguments, fit.states)
-    return fit.points(known_label(fit.states, state), prior=prior, **given(arguments))
+    return fit.points(
+        known_label(fit.states, state), prior=prior, **given_flags(arguments, *SCALING_FLAGS)
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -59,16 +57,17 @@ def run(arguments: argparse.Namespace) -> None:
     from ..io.atomic import check_destination, replacing
     from ..io.output import write_table
 
-    if not arguments.sql and (idle := given(arguments, "schema", "dialect", "keep", "durations")):
-        raise ValueError(f"--{next(iter(idle))} is for a query. Name its table with --sql TABLE.")
+    query_flags = list(given_flags(arguments, "schema", "dialect", "keep", "durations"))
+    if query_flags and not arguments.sql:
+        raise ValueError(f"--{query_flags[0]} is for a query. Name its table with --sql TABLE.")
     fit = read_fit(arguments.fit, None)
     if arguments.output:
         inputs = [arguments.fit, *training_paths(arguments, fit.training)]
         check_destination(arguments.output, inputs=inputs)
     card = open_card(arguments, fit, arguments.state)
     if arguments.sql:
-        table = [*given(arguments, "schema").values(), arguments.sql]
-        query = card.sql(table, **given(arguments, "dialect", "keep", "durations"))
+        table = [*given_flags(arguments, "schema").values(), arguments.sql]
+        query = card.sql(table, **given_flags(arguments, "dialect", "keep", "durations"))
     if not arguments.output:
         print(query if arguments.sql else card)
         return

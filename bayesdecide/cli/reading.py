@@ -5,12 +5,12 @@ import csv
 from typing import Any
 
 
-def listed(text: str) -> list[str]:
+def comma_list(text: str) -> list[str]:
     """Split ``a, b,"c, d"`` into three."""
     return [part.strip() for part in next(csv.reader([text], skipinitialspace=True))]
 
 
-_LIST = {"type": listed, "action": "extend", "metavar": "A,B"}
+_LIST = {"type": comma_list, "action": "extend", "metavar": "A,B"}
 _SWITCH = {"action": argparse.BooleanOptionalAction}
 _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "sep": ("the separator: a character, 'tab' or 'space'", {}),
@@ -41,4 +41,10 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
 
 def reading_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """Return the flags that were given, as keyword arguments of ``read_table``."""
-    return {name: value for name in _FLAGS if (value := getattr(arguments, name)) is not None}
+    return given_flags(arguments, *_FLAGS)
+
+
+def given_flags(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """Return those of the named flags that were given, as keyword arguments."""
+    values = {name: getattr(arguments, name) for name in names}
+    return {name: value for name, value in values.items() if value is not None}

@@ -2,11 +2,17 @@
 
 import argparse
 import sys
-from typing import Any
+from typing import TYPE_CHECKING
 
 from .cluster import add_scheduler, connected
 from .outputs import add_plots, show_saved
-from .reading import add_reading_options, reading_options
+from .reading import add_reading_options, given_flags, reading_options
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+    from .. import Baskets
 
 _SHOWN = 20
 
@@ -29,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--by", metavar="NAME", help="the measure that ranks the rules (default: lift)")
     add("--credible", action="store_true", help="keep rules that luck and size do not explain")
     add("--ignore-size", action="store_true", help="--credible, even if basket size explains them")
-    add("--fdr", type=float, metavar="Q", help="--credible with this false share (default: 0.05)")
+    add("--fdr", type=float, metavar="Q", help="--credible at this false discovery rate (0.05)")
     add("--prune", action="store_true", help="drop rules that a simpler one makes redundant")
     add("--limit", type=int, metavar="N", help="the most itemsets or rules before giving up")
     text = "the basket ids of a table with a row for each item; repeat it if several name a basket"
@@ -58,8 +64,9 @@ def run(arguments: argparse.Namespace) -> None:
         write_table(frame, arguments.output)
     elif len(frame):
         print(_as_text(frame.head(arguments.top or _SHOWN)))
+    noun = "rule" if len(frame) == 1 else "rules"
     summary = (
-        f"{len(frame):,} rule{'s' * (len(frame) != 1)} from {rules.n_baskets:,} baskets, "
+        f"{len(frame):,} {noun} from {rules.n_baskets:,} baskets, "
         f"at a count of {rules.min_count:,} or more"
     )
     if arguments.output:
@@ -73,7 +80,7 @@ def run(arguments: argparse.Namespace) -> None:
         show_saved(save_rule_plots(rules, arguments.plots))
 
 
-def _mine(arguments: argparse.Namespace) -> Any:
+def _mine(arguments: argparse.Namespace) -> "xr.Dataset":
     from .. import rules as mining
     from ..rules.measures import measure_names
 
@@ -81,16 +88,16 @@ def _mine(arguments: argparse.Namespace) -> Any:
         "min_support", "min_count", "min_confidence", "max_length", "max_consequent",
         "antecedent", "consequent", "top", "by", "limit",
     )  # fmt: skip
-    given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    given = given_flags(arguments, *names)
     measures = measure_names([*measure_names(arguments.measure), arguments.by or "lift"])
     rules = mining.apriori(_read(arguments), measures=measures, **given)
     if arguments.credible or arguments.ignore_size or arguments.fdr is not None:
-        level = {} if arguments.fdr is None else {"fdr": arguments.fdr}
+        level = given_flags(arguments, "fdr")
         rules = mining.credible(rules, ignore_size=arguments.ignore_size, **level)
     return mining.prune(rules) if arguments.prune else rules
 
 
-def _read(arguments: argparse.Namespace) -> Any:
+def _read(arguments: argparse.Namespace) -> "Baskets":
     from ..core.partitions import PART_ROWS
     from ..io.tables import read_table
     from ..rules import baskets, read_baskets
@@ -105,7 +112,7 @@ def _read(arguments: argparse.Namespace) -> Any:
     return read_baskets(arguments.baskets, **columns, **options)
 
 
-def _as_text(frame: Any) -> str:
+def _as_text(frame: "pd.DataFrame") -> str:
     sides = {
         side: [", ".join(map(str, items)) for items in frame[side]]
         for side in ("antecedent", "consequent")
