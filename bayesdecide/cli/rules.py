@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
-    from .. import Baskets
 
 _SHOWN = 20
 
@@ -97,7 +96,7 @@ def _mine(arguments: argparse.Namespace) -> "xr.Dataset":
     return mining.prune(rules) if arguments.prune else rules
 
 
-def _read(arguments: argparse.Namespace) -> "Baskets":
+def _read(arguments: argparse.Namespace) -> "xr.Dataset":
     from ..core.partitions import PART_ROWS
     from ..io.tables import read_table
     from ..rules import baskets, read_baskets

@@ -1,6 +1,6 @@
 """The baseline: the one action that would have been best for all the cases.
 
-Both kinds add up across the parts of a table, and only then choose.
+Baselines of the parts of a table add up, and the best action is chosen from the sum.
 """
 
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ..core.aliases import Floats, Indexes
 from ..decision.estimates import estimate
@@ -20,7 +20,7 @@ from ..decision.pricing import ListedPricing
 from ..decision.quadrature.rules import DrawnOutcomes, Losses
 from ..decision.search import ScalarSearch
 from ..predictive import StatePredictive
-from .moments import Design, Mean
+from .moments import Mean, SamplingDesign
 from .tasks import DecisionTask, Task
 
 _TOLERANCE = 1e-8
@@ -28,24 +28,26 @@ _QUANTILES = np.linspace(0, 1, 65)  # of the decisions; bounds by case can make 
 
 
 @dataclass(frozen=True)
-class Constants:
-    """What each of some actions costs, and what the decisions save against it."""
+class ListedBaseline:
+    """The mean cost of always taking each listed action, and what the decisions save against it."""
 
-    actions: NDArray[Any]
+    actions: NDArray[np.generic]
     risk: Mean
     savings: Mean
 
     @classmethod
-    def of(cls, actions: NDArray[Any], costs: Floats, paid: Floats, design: Design) -> Self:
-        """Reduce (case, action) costs, given what was `paid` for each case."""
+    def of(
+        cls, actions: NDArray[np.generic], costs: Floats, realised: Floats, design: SamplingDesign
+    ) -> Self:
+        """Reduce (case, action) costs, given the `realised` cost of each case's decision."""
         with np.errstate(invalid="ignore"):
-            saved = costs - paid[:, None]
+            saved = costs - realised[:, None]
         return cls(actions, design.mean(costs), design.mean(saved))
 
-    def __add__(self, other: "Constants") -> "Constants":
-        return Constants(self.actions, self.risk + other.risk, self.savings + other.savings)
+    def __add__(self, other: "ListedBaseline") -> "ListedBaseline":
+        return ListedBaseline(self.actions, self.risk + other.risk, self.savings + other.savings)
 
-    def figures(self) -> dict[str, Any]:
+    def variables(self) -> dict[str, ArrayLike]:
         """Return the result's variables for the cheapest action."""
         best = self.risk.value.argmin()
         return {
@@ -58,11 +60,11 @@ class Constants:
 
 class _Part(NamedTuple):
     loss: LossFunction
-    y: NDArray[Any]
+    y: NDArray[np.generic]
     bounds: Floats  # (case, 2), or one row for all
     decided: Floats
-    paid: Floats
-    design: Design
+    realised: Floats
+    design: SamplingDesign
 
     def costs(self, amount: float) -> Floats:
         """Return the (case, 1) costs of an amount, held within each case's bounds."""
@@ -71,26 +73,27 @@ class _Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Amounts:
-    """Cases whose best common amount takes a search, so a few numbers of each are kept."""
+class AmountBaseline:
+    """The best constant amount. Finding it takes a search, so a few numbers are kept by case."""
 
     parts: tuple[_Part, ...]
 
-    def __add__(self, other: "Amounts") -> "Amounts":
-        return Amounts(self.parts + other.parts)
+    def __add__(self, other: "AmountBaseline") -> "AmountBaseline":
+        return AmountBaseline(self.parts + other.parts)
 
-    def figures(self) -> dict[str, Any]:
+    def variables(self) -> dict[str, ArrayLike]:
         """Return the result's variables for the best amount, or none if no amount suits all."""
         try:
             best = self._search().minimum()
         except ValueError:
             return {}
-        each = (Constants.of(best, x.costs(best[0]), x.paid, x.design) for x in self.parts)
-        return reduce(add, each).figures()
+        each = (ListedBaseline.of(best, x.costs(best[0]), x.realised, x.design) for x in self.parts)
+        return reduce(add, each).variables()
 
     def _search(self) -> ScalarSearch:
-        """Pose the mean cost as the problem of one case with a certain outcome."""
-        only, rule = np.arange(1), DrawnOutcomes(np.zeros((1, 1))).rule(np.arange(1))
+        """Reuse the search for a Bayes amount, with one case whose loss is the mean cost of all."""
+        only = np.arange(1)
+        rule = DrawnOutcomes(np.zeros((1, 1))).rule(only)
 
         def risk(amount: float) -> Floats:
             return reduce(add, (x.design.mean(x.costs(amount)) for x in self.parts)).value
@@ -105,39 +108,48 @@ class Amounts:
         return ScalarSearch(objective, *limits, typical[None], _TOLERANCE, labels, only)
 
 
-def baseline_of(task: Task, scored: xr.Dataset) -> Constants | Amounts | None:
+def baseline_of(task: Task, scored: xr.Dataset) -> ListedBaseline | AmountBaseline | None:
     """Return the baseline of scored cases, if their loss prices actions."""
-    if task.rule or not isinstance(task, DecisionTask):
+    if task.scoring_rule or not isinstance(task, DecisionTask):
         return None
-    pricing, paid = task.pricing, scored["loss"].values
+    pricing, realised = task.pricing, scored["loss"].values
     if isinstance(pricing, ListedPricing):
-        return _constants(task, pricing.actions.values, np.argsort(pricing.precedence), paid)
+        return _listed_baseline(
+            task, pricing.actions.values, np.argsort(pricing.precedence), realised
+        )
     assert isinstance(pricing, AmountPricing)
-    if (best := _best_in_training(task, pricing)) is not None:
-        return _constants(task, best, best, paid)
+    best = _best_in_training(task, pricing)
+    if best is not None:
+        return _listed_baseline(task, best, best, realised)
     predictive, bounds = task.predictive, pricing.bounds(slice(0, pricing.count))[..., 0]
     y = predictive.states[task.outcome] if isinstance(predictive, StatePredictive) else task.outcome
-    return Amounts((_Part(pricing.loss, y, bounds, scored["decision"].values, paid, task.design),))
+    return AmountBaseline(
+        (_Part(pricing.loss, y, bounds, scored["decision"].values, realised, task.design),)
+    )
 
 
 def _best_in_training(task: Task, pricing: AmountPricing) -> Floats | None:
     """Return the best amount for the training targets, if the policy can price those."""
     bounds = task.policy.bounds
-    if task.past is None or pricing.loss.columns or (bounds is not None and "obs" in bounds.dims):
+    if (
+        task.training_targets is None
+        or pricing.loss.columns
+        or (bounds is not None and "obs" in bounds.dims)
+    ):
         return None
     loss: Any = task.policy.loss
     limits = None if bounds is None else tuple(bounds.values)
     try:
-        return estimate(task.past, loss, bounds=limits).values[None]
+        return estimate(task.training_targets, loss, bounds=limits).values[None]
     except ValueError:  # the function holds a price for each of the scored cases
         return None
 
 
-def _constants(
-    task: DecisionTask, actions: NDArray[Any], choices: NDArray[Any], paid: Floats
-) -> Constants:
-    def part(rows: slice) -> Constants:
+def _listed_baseline(
+    task: DecisionTask, actions: NDArray[np.generic], choices: Floats | Indexes, realised: Floats
+) -> ListedBaseline:
+    def part(rows: slice) -> ListedBaseline:
         costs = task.pricing.charge(rows, choices[None], task.outcome[rows])
-        return Constants.of(actions, costs, paid[rows], task.design[rows])
+        return ListedBaseline.of(actions, costs, realised[rows], task.design[rows])
 
     return reduce(add, map(part, task.charging_blocks()))

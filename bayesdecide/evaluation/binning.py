@@ -1,24 +1,27 @@
-"""Cuts of a probability, and sums over the cases between them. A column of None counts them."""
+"""Thresholds and bins of a probability, and sums over the cases in each bin."""
 
+from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ..core.aliases import Floats
 from ..core.errors import listing
 from ..kernels.compiling import kernel
+
+type Summands = Sequence[Floats | NDArray[np.bool_] | None]  # a value by case; None means 1
 
 POINTS = 101
 RARE = 0.05  # hundredths are too coarse for a threshold below this
 _PER_DECADE = 24
 
 
-def threshold_grid(thresholds: Any, *, include_one: bool) -> Floats:
+def threshold_grid(thresholds: ArrayLike | None, *, include_one: bool) -> Floats:
     """Check the user's thresholds, or return every hundredth."""
     if thresholds is None:
-        return np.arange(POINTS - (not include_one)) / (POINTS - 1)
+        hundredths = np.arange(POINTS) / (POINTS - 1)
+        return hundredths if include_one else hundredths[:-1]
     grid = np.atleast_1d(np.asarray(thresholds, dtype=float))
     within = (grid >= 0) & (grid <= 1 if include_one else grid < 1)
     if grid.ndim > 1 or not grid.size or not within.all():
@@ -26,7 +29,7 @@ def threshold_grid(thresholds: Any, *, include_one: bool) -> Floats:
     return grid
 
 
-def inner_edges(bins: Any) -> Floats:
+def inner_edges(bins: int | Sequence[float]) -> Floats:
     """Return the cuts strictly between 0 and 1 of so many equal bins, or of the given edges."""
     if isinstance(bins, Integral) and int(bins) >= 1:
         return np.arange(1, int(bins)) / int(bins)
@@ -40,41 +43,48 @@ def inner_edges(bins: Any) -> Floats:
     return edges[(edges > 0) & (edges < 1)].astype(float)
 
 
-def refined(grid: Floats, crossing: float, shares: list[float]) -> Floats:
-    """Add thresholds in geometric steps towards an end that the crossing or a share is near."""
-    marks, added = np.array([crossing, *shares]), [grid]
+def refine_grid(grid: Floats, bayes_threshold: float, base_rates: list[float]) -> Floats:
+    """Add log-spaced thresholds near 0 or 1, if the Bayes threshold or a base rate is there."""
+    landmarks, added = np.array([bayes_threshold, *base_rates]), [grid]
     for end in (0, 1):
-        near = abs(marks - end)
-        if (least := near[near > 0].min(initial=1)) < RARE:
-            powers = np.arange(_PER_DECADE + 1, -_PER_DECADE * np.log10(max(least / 30, 1e-12)))
+        distances = abs(landmarks - end)
+        nearest = distances[distances > 0].min(initial=1)
+        if nearest < RARE:
+            decades = -np.log10(max(nearest / 30, 1e-12))
+            powers = np.arange(_PER_DECADE + 1, _PER_DECADE * decades)
             steps = np.array([float(f"{x:.2g}") for x in 10 ** (-powers / _PER_DECADE)])
-            added += [abs(end - steps), marks[:1][near[:1] < RARE]]
+            added.append(abs(end - steps))
+            if distances[0] < RARE:
+                added.append(landmarks[:1])
     return np.unique(np.concatenate(added).round(15))
 
 
-def slack(grid: Floats, precision: float) -> Floats:
+def tie_tolerance(grid: Floats, precision: float) -> Floats:
     """Return how far rounding may have moved a probability that equals each threshold."""
     return np.minimum(precision, 1e-3 * np.minimum(grid, 1 - grid))
 
 
-def sum_between(edges: Floats, chances: Floats, columns: list[Any]) -> Floats:
+def sum_between(edges: Floats, probs: Floats, columns: Summands) -> Floats:
     """Return sums over (column, bin). The edges rise, and each belongs to the bin below it."""
     padded = np.full(2 ** len(edges).bit_length(), np.inf)
     padded[: len(edges)] = edges
-    bins = _edges_below(padded, chances)
-    return np.array([np.bincount(bins, column, len(edges) + 1) for column in columns], dtype=float)
+    bins = _edges_below(padded, probs)
+    sums = np.empty((len(columns), len(edges) + 1))
+    for at, column in enumerate(columns):
+        sums[at] = np.bincount(bins, column, len(edges) + 1)
+    return sums
 
 
-def sum_either_side(cuts: Floats, chances: Floats, columns: list[Any]) -> tuple[Floats, Floats]:
+def sum_either_side(cuts: Floats, probs: Floats, columns: Summands) -> tuple[Floats, Floats]:
     """Return sums over (column, cut), of the cases up to each cut and of those beyond it."""
     edges, places = np.unique(cuts, return_inverse=True)
-    sums = sum_between(edges, chances, columns)
+    sums = sum_between(edges, probs, columns)
     return sums.cumsum(axis=1)[:, places], sums[:, ::-1].cumsum(axis=1)[:, ::-1][:, places + 1]
 
 
 @kernel
 def _edges_below(edges: Floats, values: Floats) -> NDArray[np.intp]:
-    """Bisect a power of two of edges without branches, which `searchsorted` would mispredict."""
+    """Do `searchsorted` on 2^k edges, without the branches that a processor would mispredict."""
     places = np.zeros(len(values), np.intp)
     step = len(edges) // 2
     while step:

@@ -8,48 +8,52 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import NDArray
 
 from ..core.aliases import Floats
 from ..core.errors import listing
 from ..core.labels import label_array, locate, match, positions
+from ..core.probabilities import Probabilities
 from ..core.tables import Table, as_table, require_columns
-from ..decision.policy import Do, Policy, on_obs
+from ..decision.policy import Bound, Do, Policy, on_obs
 from ..decision.pricing import ListedPricing
 from ..fit.fitted import Fit
 from ..predictive import QuantityPredictive, StatePredictive
 from .copies import shared_groups
 from .framing import (
-    frame_task,
+    BaseRates,
+    ScoredLoss,
+    fit_task,
     is_unlabelled,
-    outside_task,
+    probabilities_task,
     require_no_options,
     scorable_pair,
     scoring_policy,
     states_of,
 )
-from .loo import FOLDS, Validation, require_kept_columns
-from .moments import Design, Mean, bessel
+from .loo import FOLDS, CrossValidation, require_kept_columns
+from .moments import Mean, SamplingDesign, bessel
 from .tasks import StateTask, Task
 from .totals import MEASURES, Totals
-from .uncertainty import Cells, mean_bounds
+from .uncertainty import CellCosts, mean_bounds
 
 _SIMULATIONS = 20_000
-_FALSE_CALLS = 0.05  # the chance of telling any model from the best, if all are as good
+_FAMILYWISE_ERROR = 0.05  # the chance of telling any model from the best, if all are as good
 
 
 def compare(
-    fits: Mapping[Hashable, Any],
-    loss: Any = None,
+    fits: Mapping[Hashable, Fit | Probabilities],
+    loss: ScoredLoss = None,
     *,
     data: Table = None,
     folds: int | None = None,
-    actions: Iterable[Any] | None = None,
-    bounds: Any = None,
+    actions: Iterable[Hashable] | None = None,
+    bounds: tuple[Bound, Bound] | None = None,
     do: Do = None,
-    prior: Any = None,
+    prior: BaseRates = None,
     reject_unfamiliar: bool = False,
     target: Hashable | None = None,
-    states: Sequence[Any] | None = None,
+    states: Sequence[Hashable] | None = None,
 ) -> pd.DataFrame:
     """Rank models by their out-of-sample risk, best first.
 
@@ -97,60 +101,59 @@ def compare(
     own = {name: fit for name, fit in fits.items() if isinstance(fit, Fit)}
     if not own:
         require_no_options(prior, reject_unfamiliar)
-    options = {"actions": actions, "bounds": bounds, "do": do, "prior": prior}
+    options: dict[str, Any] = {"actions": actions, "bounds": bounds, "do": do, "prior": prior}
     options["reject_unfamiliar"] = reject_unfamiliar
     if data is None:
         _require_fits(fits, loss, bounds)
         policy = scoring_policy(loss, next(iter(own.values())).data, **options)
-        runs = {
-            name: Validation.of(fit, policy, groups)
-            for (name, fit), groups in zip(own.items(), shared_groups([*own.values()]), strict=True)
-        }
+        groups = dict(zip(own, shared_groups(list(own.values())), strict=True))
+        runs = {name: CrossValidation.of(fit, policy, groups[name]) for name, fit in own.items()}
         tasks = {name: run.task for name, run in runs.items()}
     else:
         tasks = _held_out_tasks(fits, data, scoring_policy(loss, data, **options), target, states)
-    _require_same_question(tasks)
-    alike = _same_footing(tasks)
+    _require_same_target(tasks)
+    comparable = _log_losses_comparable(tasks)
     _require_same_cases(tasks)
     tasks = _with_same_weights(tasks)
     if data is None:
         runs = {name: replace(run, task=tasks[name]) for name, run in runs.items()}
-    results = _validated(runs, folds) if data is None else list(map(_held_out, tasks.values()))
-    table = _ranked(
-        results, list(tasks.values()), pd.Index(list(fits), name="model", tupleize_cols=False)
-    )
-    return table if alike else table.drop(columns="log_loss")
+        results = _cross_validated(runs, folds)
+    else:
+        results = [_held_out(task) for task in tasks.values()]
+    names = pd.Index(list(fits), name="model", tupleize_cols=False)
+    table = _ranked(results, list(tasks.values()), names)
+    return table if comparable else table.drop(columns="log_loss")
 
 
 def _ranked(results: list[xr.Dataset], tasks: list[Task], names: pd.Index) -> pd.DataFrame:
+    """Return the table of `compare`, from each model's loss on each case."""
     first, sides = results[0], ("one fit", "another")
     losses = np.column_stack([match(result["loss"], first, names=sides) for result in results])
     shown = [x for x in ("risk", "se", "training_risk", "log_loss", "method") if x in first]
     table = pd.DataFrame([{x: result[x].item() for x in shown} for result in results], names)
     best = table["risk"].to_numpy().argmin()
     with np.errstate(invalid="ignore"):
-        gaps = np.where(losses == losses[:, [best]], 0, losses - losses[:, [best]])
+        differences = np.where(losses == losses[:, [best]], 0, losses - losses[:, [best]])
     design = tasks[0].design
-    mean = design.mean(gaps)
+    mean = design.mean(differences)
     table.insert(2, "difference", mean.value)
     table.insert(3, "difference_se", mean.se)
-    table.insert(4, "p_best", _chance_of_least(gaps, design, mean))
-    possible = [_possible(*pair, first) for pair in zip(tasks, results, strict=True)]
-    prob = 1 - _FALSE_CALLS / max(len(names) * (len(names) - 1) / 2, 1)
-    close = np.array(
-        [
-            at != best and not _lower_bound(gap, design, possible[at], possible[best], prob) > 0
-            for at, gap in enumerate(gaps.T)
-        ]
-    )
+    table.insert(4, "p_best", _probability_best(differences, design, mean))
+    costs = [_costs_by_state(*pair, first) for pair in zip(tasks, results, strict=True)]
+    pairs = max(len(names) * (len(names) - 1) / 2, 1)
+    prob = 1 - _FAMILYWISE_ERROR / pairs  # Bonferroni's correction
+    close = np.zeros(len(names), bool)
+    for at, difference in enumerate(differences.T):
+        if at != best:
+            close[at] = not _lower_bound(difference, design, costs[at], costs[best], prob) > 0
     close[best] = close.any()
     table.insert(5, "too_close", close)
     return table.sort_values("risk", kind="stable")
 
 
-def _possible(task: Task, result: xr.Dataset, first: xr.Dataset) -> xr.DataArray | None:
+def _costs_by_state(task: Task, result: xr.Dataset, first: xr.Dataset) -> xr.DataArray | None:
     """Return what each decision would cost in each state, on the labels of the first result."""
-    if task.rule or not isinstance(task, StateTask):
+    if task.scoring_rule or not isinstance(task, StateTask):
         return None
     choice, listed = result["decision"].values, "action" in result.dims
     if isinstance(task.pricing, ListedPricing):
@@ -161,19 +164,27 @@ def _possible(task: Task, result: xr.Dataset, first: xr.Dataset) -> xr.DataArray
 
 
 def _lower_bound(
-    gaps: Floats, design: Design, ours: xr.DataArray | None, best: xr.DataArray | None, prob: float
+    differences: Floats,
+    design: SamplingDesign,
+    ours: xr.DataArray | None,
+    best: xr.DataArray | None,
+    prob: float,
 ) -> float:
-    """Return the least plausible mean of a model's `gaps` from the best."""
+    """Return the lower confidence bound of a model's mean difference from the best."""
     cells = None
     if ours is not None and best is not None:
         own, other = ours["choice"].values, best["choice"].values
         pairs, distinct = pd.factorize(own * (other.max() + 1) + other)
         with np.errstate(invalid="ignore"):
-            cells = Cells.of(ours.values - best.values, pairs, len(distinct))
-    return mean_bounds(design.mean(gaps, skew=True), prob, cells)[0]
+            cells = CellCosts.of(ours.values - best.values, pairs, len(distinct))
+    return mean_bounds(design.mean(differences, skew=True), prob, cells)[0]
 
 
-def _require_fits(fits: Mapping[Hashable, Any], loss: Any, bounds: Any) -> None:
+def _require_fits(
+    fits: Mapping[Hashable, Fit | Probabilities],
+    loss: ScoredLoss,
+    bounds: tuple[Bound, Bound] | None,
+) -> None:
     for name, fit in fits.items():
         if not isinstance(fit, Fit):
             raise ValueError(
@@ -185,20 +196,20 @@ def _require_fits(fits: Mapping[Hashable, Any], loss: Any, bounds: Any) -> None:
 
 
 def _held_out_tasks(
-    models: Mapping[Hashable, Any],
+    models: Mapping[Hashable, Fit | Probabilities],
     data: Table,
     policy: Policy,
     target: Hashable | None,
-    states: Sequence[Any] | None,
+    states: Sequence[Hashable] | None,
 ) -> dict[Hashable, Task]:
     table = as_table(data).compute()
     fits = [fit for fit in models.values() if isinstance(fit, Fit)]
     target = fits[0].target if target is None and fits else target
     known = fits[0].states if fits else states_of(policy)
 
-    def task(model: Any) -> Task:
+    def task(model: Fit | Probabilities) -> Task:
         if isinstance(model, Fit):
-            return frame_task(model, table, policy)
+            return fit_task(model, table, policy)
         if target is None:
             raise ValueError("Say which column of data the probabilities predict, with target=.")
         require_columns(table, [target], "as the target")
@@ -213,12 +224,13 @@ def _held_out_tasks(
         y, probabilities = scorable_pair(table[target], given, known, labels)
         # A model's own cases come with their table, in their own order.
         columns = table if isinstance(probabilities, xr.DataArray) else None
-        return outside_task(y, probabilities, policy, columns)
+        return probabilities_task(y, probabilities, policy, columns)
 
     return {name: task(model) for name, model in models.items()}
 
 
-def _question(task: Task) -> tuple[str, Any]:
+def _predicted(task: Task) -> tuple[str, NDArray[np.generic]]:
+    """Return what a model predicts: words for a message, and the labels that must agree."""
     predictive = task.predictive
     if isinstance(predictive, StatePredictive) and predictive.kind == "states":
         return "predicts the states", predictive.states
@@ -227,8 +239,8 @@ def _question(task: Task) -> tuple[str, Any]:
     return "is a density of the columns", label_array(predictive.inputs or ())
 
 
-def _require_same_question(tasks: Mapping[Hashable, Task]) -> None:
-    (name, (kind, labels)), *others = ((name, _question(task)) for name, task in tasks.items())
+def _require_same_target(tasks: Mapping[Hashable, Task]) -> None:
+    (name, (kind, labels)), *others = ((name, _predicted(task)) for name, task in tasks.items())
     for other, (other_kind, theirs) in others:
         if kind != other_kind or len(labels) != len(theirs) or positions(labels, theirs).min() < 0:
             raise ValueError(
@@ -237,8 +249,8 @@ def _require_same_question(tasks: Mapping[Hashable, Task]) -> None:
             )
 
 
-def _footing(task: Task) -> str:
-    """Say against which measure a model's densities are taken."""
+def _base_measure(task: Task) -> str:
+    """Describe the measure with respect to which a model's densities are defined."""
     predictive = task.predictive
     if not isinstance(predictive, QuantityPredictive) or predictive.distribution.discrete:
         return "a probability for each outcome"
@@ -247,15 +259,16 @@ def _footing(task: Task) -> str:
     return "a density" + (f" with a mass at its {' and '.join(ends)} value" if ends else "")
 
 
-def _same_footing(tasks: Mapping[Hashable, Task]) -> bool:
+def _log_losses_comparable(tasks: Mapping[Hashable, Task]) -> bool:
     """Tell whether the log losses can be compared, and raise if not and they are the risk."""
     for (name, ours), (other, theirs) in pairwise(tasks.items()):
-        if _footing(ours) != _footing(theirs):
-            if not ours.rule:
+        if _base_measure(ours) != _base_measure(theirs):
+            if not ours.scoring_rule:
                 return False
             raise ValueError(
-                f"{name!r} gives {_footing(ours)}, but {other!r} gives {_footing(theirs)}, so "
-                "their log losses cannot be compared. Rank them by a loss, such as 'squared'."
+                f"{name!r} gives {_base_measure(ours)}, but {other!r} gives "
+                f"{_base_measure(theirs)}, so their log losses cannot be compared. Rank them by a "
+                "loss, such as 'squared'."
             )
     return True
 
@@ -299,7 +312,7 @@ def _with_same_weights(tasks: dict[Hashable, Task]) -> dict[Hashable, Task]:
     first = tasks[weighted[0]]
     given = _observed(first)["the target"].copy(data=first.design.weights)
 
-    def alike(name: Hashable, task: Task) -> Task:
+    def reweighted(name: Hashable, task: Task) -> Task:
         weights = match(given, _observed(task)["the target"], names=("one fit", "another")).values
         own = task.design.weights
         if own is not None and not np.allclose(own / own.mean(), weights / weights.mean()):
@@ -310,10 +323,12 @@ def _with_same_weights(tasks: dict[Hashable, Task]) -> dict[Hashable, Task]:
         strata = None if first.design.strata is None else task.outcome
         return replace(task, design=replace(task.design, weights=weights, strata=strata))
 
-    return {name: alike(name, task) for name, task in tasks.items()}
+    return {name: reweighted(name, task) for name, task in tasks.items()}
 
 
-def _validated(runs: Mapping[Hashable, Validation], folds: int | None) -> list[xr.Dataset]:
+def _cross_validated(
+    runs: Mapping[Hashable, CrossValidation], folds: int | None
+) -> list[xr.Dataset]:
     all_folded = folds is None and any(run.can_refit and run.needs_folds for run in runs.values())
     return [
         run.result(FOLDS if all_folded and run.can_refit else folds, True, None)
@@ -327,22 +342,28 @@ def _held_out(task: Task) -> xr.Dataset:
     return scored.drop_vars(MEASURES, errors="ignore").assign(result)
 
 
-def _chance_of_least(gaps: Floats, design: Design, mean: Mean) -> Floats:
-    """Return each column's chance of the least true mean. Equal columns share theirs."""
-    chances = np.zeros(gaps.shape[1])
+def _probability_best(differences: Floats, design: SamplingDesign, mean: Mean) -> Floats:
+    """Return each column's probability of having the least true mean. Equal columns split it.
+
+    The means are simulated as jointly normal. The R of the centred differences' QR decomposition
+    is a square root of their covariance, even if that is singular.
+    """
+    probs = np.zeros(differences.shape[1])
     if mean.summed("count") < 1.5:
-        return chances + np.nan
+        return probs + np.nan
     finite = np.isfinite(mean.se)
-    kinds, _ = pd.factorize(pd.Series([gap.tobytes() for gap in gaps.T[finite]], dtype=object))
-    distinct = np.flatnonzero(finite)[np.unique(kinds, return_index=True)[1]]
-    away = [
-        (gaps[rows][:, distinct] - mean.strata[stratum].mean[distinct])
+    duplicates, _ = pd.factorize(
+        pd.Series([difference.tobytes() for difference in differences.T[finite]], dtype=object)
+    )
+    distinct = np.flatnonzero(finite)[np.unique(duplicates, return_index=True)[1]]
+    centred = [
+        (differences[rows][:, distinct] - mean.strata[stratum].mean[distinct])
         * np.sqrt(bessel(count) * (1 if weights is None else weights[1][:, None]))
-        for stratum, rows, count, weights in design.parts(len(gaps))
+        for stratum, rows, count, weights in design.parts(len(differences))
     ]
-    factor = np.linalg.qr(np.concatenate(away), mode="r") / mean.summed("weight")
+    factor = np.linalg.qr(np.concatenate(centred), mode="r") / mean.summed("weight")
     noise = np.random.default_rng(0).standard_normal((_SIMULATIONS, len(factor))) @ factor
     means = mean.value[distinct] + noise
     wins = np.bincount(means.argmin(axis=1), minlength=len(distinct)) / _SIMULATIONS
-    chances[finite] = (wins / np.bincount(kinds))[kinds]
-    return chances
+    probs[finite] = (wins / np.bincount(duplicates))[duplicates]
+    return probs

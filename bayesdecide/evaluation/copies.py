@@ -1,4 +1,4 @@
-"""Training rows that are left out together, since a copy that stayed would give each away."""
+"""Duplicated training rows. They are left out together, or a copy would leak the outcome."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,10 +19,10 @@ from .tasks import Task
 
 @dataclass(frozen=True)
 class Copies:
-    """The groups of a task's cases.
+    """The groups of duplicates among a task's cases.
 
-    `counts` says over (group, case) how many of the group are the same as that case, which stands
-    for them all. `sizes` has the size of each case's group.
+    Identical cases have one representative, and `counts` (group, case) holds how many members of
+    the group it stands for. `sizes` holds the size of each case's group.
     """
 
     task: Task
@@ -30,10 +30,10 @@ class Copies:
     sizes: Indexes
 
     @classmethod
-    def of(cls, task: Task, groups: Indexes, alike: Indexes) -> Self:
-        """Cases with the same number in `alike` have the same features."""
-        kinds = np.column_stack([groups, alike, pd.factorize(task.outcome)[0]])
-        _, cases, counts = np.unique(kinds, axis=0, return_index=True, return_counts=True)
+    def of(cls, task: Task, groups: Indexes, same_features: Indexes) -> Self:
+        """Cases with the same number in `same_features` have the same features."""
+        keys = np.column_stack([groups, same_features, pd.factorize(task.outcome)[0]])
+        _, cases, counts = np.unique(keys, axis=0, return_index=True, return_counts=True)
         return cls(
             task, sparse.csr_array((counts, (groups[cases], cases))), np.bincount(groups)[groups]
         )

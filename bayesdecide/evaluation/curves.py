@@ -5,46 +5,51 @@ training cases, or ``(y, probabilities)`` as `losses.log` does, for predictions 
 A fit takes `prior` and `reject_unfamiliar` as it does in `evaluate` and `loo_risk`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial, reduce
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from ..core.aliases import Floats
 from ..core.errors import listing
 from ..core.labels import positions
+from ..core.probabilities import Probabilities
+from ..core.tables import Table
 from ..decision.loss_tables import Loss, abstaining, zero_one_table
 from ..decision.policy import Policy
 from ..fit.fitted import Fit
 from ..kernels.intervals import CI_BOUND, Interval
 from .binning import (
     POINTS,
+    Summands,
     inner_edges,
-    refined,
-    slack,
+    refine_grid,
     sum_between,
     sum_either_side,
     threshold_grid,
+    tie_tolerance,
 )
-from .moments import Mean, Moments
-from .predictions import Predictions, predictions
+from .framing import BaseRates
+from .moments import Mean, Moments, Powers
+from .predictions import Predictions, Source, predictions
 from .ranking import Ranking
 from .tasks import bayes_choices
-from .uncertainty import Cells, Sums, mean_interval, share_bounds
+from .uncertainty import CellCosts, StratumSums, mean_interval, proportion_bounds
 
 
 def calibration(
-    fit: Any,
-    data: Any = None,
+    fit: Source,
+    data: Table | Probabilities = None,
     *,
     bins: int | Sequence[float] = 10,
-    prior: Any = None,
+    prior: BaseRates = None,
     reject_unfamiliar: bool = False,
     ci_prob: float | None = None,
 ) -> xr.Dataset:
-    """Set each state's predicted probability against how often that state occurred.
+    """Return the reliability curve: each state's predicted probability and observed frequency.
 
     Parameters
     ----------
@@ -77,35 +82,35 @@ def calibration(
     cuts, banded = inner_edges(bins), bool(np.ndim(bins))
     given = predictions(fit, data, prior, reject_unfamiliar).familiar()
     prob, each = Interval.resolve(ci_prob).prob, []
-    for state, chances in enumerate(given.probability.values.T):
+    for state, probs in enumerate(given.probability.values.T):
         if banded:
-            edges = cuts + slack(cuts, given.precision)
+            edges = cuts + tie_tolerance(cuts, given.precision)
         else:
-            edges = np.quantile(chances, cuts, method="inverted_cdf")
+            edges = np.quantile(probs, cuts, method="inverted_cdf")
         in_bins = partial(sum_between, edges)
-        strata = given.sums(in_bins, chances, [None, given.truth == state, chances])
-        weight, _, total = _weighted(strata)
-        counts = weight if given.design.weights is None else in_bins(chances, [None])[0]
+        strata = given.sums(in_bins, probs, [None, given.truth == state, probs])
+        weight, _, total = _weighted_sums(strata)
+        counts = weight if given.design.weights is None else in_bins(probs, [None])[0]
         predicted = total / np.where(weight > 0, weight, np.nan)
-        each.append((*share_bounds(strata, prob), predicted, counts.astype(int)))
+        each.append((*proportion_bounds(strata, prob), predicted, counts.astype(int)))
     observed, bounds, predicted, counts = map(np.array, zip(*each, strict=True))
     coords = {"state": given.probability["state"].values, "bin": np.arange(len(cuts) + 1)}
-    curve = _share_curve("observed", observed, bounds, coords, prob).assign(
+    curve = _proportion_curve("observed", observed, bounds, coords, prob).assign(
         predicted=(tuple(coords), predicted), cases=(tuple(coords), counts)
     )
     bands = {"lower": ("bin", np.r_[0, cuts]), "upper": ("bin", np.r_[cuts, 1])}
-    return (curve.assign_coords(bands) if banded else curve).assign_attrs(subject(fit, given))
+    return (curve.assign_coords(bands) if banded else curve).assign_attrs(plot_attrs(fit, given))
 
 
 def reject_curve(
-    fit: Any,
-    data: Any = None,
+    fit: Source,
+    data: Table | Probabilities = None,
     *,
-    prior: Any = None,
+    prior: BaseRates = None,
     reject_unfamiliar: bool = False,
     ci_prob: float | None = None,
 ) -> xr.Dataset:
-    """Show how the error falls as the least certain cases are rejected.
+    """Return the error-reject curve (Chow 1970): the error as the least certain are rejected.
 
     The arguments are those of `calibration`. With `reject_unfamiliar` the unfamiliar cases are
     rejected first, so the curve starts at their share.
@@ -127,16 +132,17 @@ def reject_curve(
     given = everyone.familiar()
     zero_one = Policy.of(zero_one_table(given.states))
     wrong = bayes_choices(given.probability, zero_one, given.precision) != given.truth
-    doubt = 1 - reduce(np.maximum, given.probability.values.T)
-    ordered = np.sort(doubt)
-    # Cases that are equally doubtful, to within rounding, are kept or rejected together.
+    error_prob = 1 - reduce(np.maximum, given.probability.values.T)
+    ordered = np.sort(error_prob)
+    # Cases that are equally uncertain, to within rounding, are kept or rejected together.
     ends = np.flatnonzero(np.diff(ordered, append=np.inf) > max(given.precision, 1e-12)) + 1
-    kept = np.unique(ends[np.searchsorted(ends, np.linspace(0, len(doubt), POINTS)[1:])])[::-1]
+    kept = np.unique(ends[np.searchsorted(ends, np.linspace(0, len(error_prob), POINTS)[1:])])[::-1]
     cuts = ordered[kept - 1]
-    strata = given.sums(lambda *x: sum_either_side(cuts, *x)[0], doubt, [None, wrong, doubt])
-    (weight, _, expected), prob = _weighted(strata), Interval.resolve(ci_prob).prob
+    strata = given.sums(partial(_up_to, cuts), error_prob, [None, wrong, error_prob])
+    weight, _, expected = _weighted_sums(strata)
+    prob = Interval.resolve(ci_prob).prob
     coords = {"reject_rate": (1 - weight / everyone.weight).clip(0)}
-    return _share_curve("error", *share_bounds(strata, prob), coords, prob).assign(
+    return _proportion_curve("error", *proportion_bounds(strata, prob), coords, prob).assign(
         expected_error=("reject_rate", expected / weight),
         cases=("reject_rate", kept),
         reject_cost=("reject_rate", (cuts + np.append(ordered, 1)[kept]) / 2),
@@ -144,18 +150,19 @@ def reject_curve(
 
 
 def net_benefit(
-    fit: Any,
-    data: Any = None,
+    fit: Source,
+    data: Table | Probabilities = None,
     *,
-    state: Any = None,
-    thresholds: Any = None,
-    prior: Any = None,
+    state: Hashable = None,
+    thresholds: ArrayLike | None = None,
+    prior: BaseRates = None,
     reject_unfamiliar: bool = False,
     ci_prob: float | None = None,
 ) -> xr.Dataset:
     """Return the decision curve: (true positives - false positives t / (1 - t)) / cases.
 
-    A case is treated if its probability of `state` is at least the threshold t.
+    A case is treated if its probability of `state` is at least the threshold t (Vickers and Elkin
+    2006).
 
     Parameters
     ----------
@@ -183,28 +190,30 @@ def net_benefit(
     state = given.named if state is None else state
     binary = sorted(positions([0, 1], given.probability["state"].values)) == [0, 1]
     at = given.position(1 if state is None and binary else state)
-    chances, ill = given.probability.values[:, at], given.truth == at
-    cuts = np.nextafter(grid - slack(grid, given.precision), -1)  # so that a tie is beyond its cut
-    strata = given.sums(partial(_both_sides, cuts), chances, [None, ill])
+    probs, positive = given.probability.values[:, at], given.truth == at
+    cuts = np.nextafter(
+        grid - tie_tolerance(grid, given.precision), -1
+    )  # so that a tie is beyond its cut
+    strata = given.sums(partial(_both_sides, cuts), probs, [None, positive])
     treated = np.column_stack([-grid / (1 - grid), np.ones(len(grid))])
     curve = xr.Dataset()
     for name, below in [("net_benefit", 0 * treated), ("treat_all", treated)]:
         gains = np.stack([below, treated], axis=1)
-        cells = Cells.weighted(gains if at else gains[..., ::-1], 1)
+        cells = CellCosts.weighted(gains if at else gains[..., ::-1], 1)
         mean = _mean_of(strata, partial(_powers_of_table, gains))
         curve = curve.assign(_mean_curve(name, mean, cells, grid, ci_prob))
-    curve["treated"] = "threshold", _weighted(strata)[0, 1] / given.weight
-    return curve.assign_attrs(subject(fit, given), state=str(given.states[at]))
+    curve["treated"] = "threshold", _weighted_sums(strata)[0, 1] / given.weight
+    return curve.assign_attrs(plot_attrs(fit, given), state=str(given.states[at]))
 
 
 def cost_curve(
-    fit: Any,
-    data: Any,
+    fit: Source,
+    data: Table | Probabilities,
     loss: Loss,
     *,
-    state: Any = None,
-    thresholds: Any = None,
-    prior: Any = None,
+    state: Hashable = None,
+    thresholds: ArrayLike | None = None,
+    prior: BaseRates = None,
     reject_unfamiliar: bool = False,
     ci_prob: float | None = None,
 ) -> xr.Dataset:
@@ -241,27 +250,29 @@ def cost_curve(
     """
     grid = threshold_grid(thresholds, include_one=True)
     given = predictions(fit, data, prior, reject_unfamiliar, loss)
-    rule = _Rule.of(given, state)
+    rule = _ThresholdRule.of(given, state)
     if thresholds is None:
-        grid = refined(grid, rule.crossing, [rule.chances.mean(), np.mean(given.truth == rule.at)])
-    cuts = grid + slack(grid, given.precision)
+        grid = refine_grid(
+            grid, rule.bayes_threshold, [rule.probs.mean(), np.mean(given.truth == rule.at)]
+        )
+    cuts = grid + tie_tolerance(grid, given.precision)
     curve = _mean_curve(
-        "risk", *_cost_by_threshold(given, rule.chances, rule.either, cuts), grid, ci_prob
+        "risk", *_cost_by_threshold(given, rule.probs, rule.costs_by_side, cuts), grid, ci_prob
     )
     curve = curve.assign(
-        bayes_risk=given.design.mean(rule.paid).value, bayes_threshold=rule.crossing
+        bayes_risk=given.design.mean(rule.bayes_costs).value, bayes_threshold=rule.bayes_threshold
     )
     return curve.assign_attrs(
-        subject(fit, given), state=str(given.states[rule.at]), action=rule.actions[1]
+        plot_attrs(fit, given), state=str(given.states[rule.at]), action=rule.actions[1]
     )
 
 
 def roc_curve(
-    fit: Any,
-    data: Any = None,
+    fit: Source,
+    data: Table | Probabilities = None,
     *,
-    state: Any = None,
-    prior: Any = None,
+    state: Hashable = None,
+    prior: BaseRates = None,
     reject_unfamiliar: bool = False,
 ) -> xr.Dataset:
     """Return the receiver operating characteristic: whom each threshold flags, rightly or not.
@@ -289,7 +300,7 @@ def roc_curve(
     (array([1. , 1. , 0.5, 0.5, 0. ]), 0.75)
     """
     given = predictions(fit, data, prior, reject_unfamiliar).familiar()
-    about = subject(fit, given)
+    about = plot_attrs(fit, given)
     at = _event(fit, given, state)
     values, found = given.probability.values, given.truth == at
     if found.all() or not found.any():
@@ -297,23 +308,23 @@ def roc_curve(
             f"{'Every' if found.any() else 'No'} case is {given.states[at]!r}, so there is nothing "
             "to tell apart. Give cases of both kinds."
         )
-    chances = np.ascontiguousarray(values[:, at])
-    cuts = np.unique([-np.inf, *_quantiles(chances[found]), *_quantiles(chances[~found])])
-    flagged = _weighted(given.sums(partial(_both_sides, cuts), chances, [~found, found]))[:, 1]
+    probs = np.ascontiguousarray(values[:, at])
+    cuts = np.unique([-np.inf, *_quantiles(probs[found]), *_quantiles(probs[~found])])
+    flagged = _weighted_sums(given.sums(partial(_both_sides, cuts), probs, [~found, found]))[:, 1]
     rates = {"false_positive_rate": flagged[0], "true_positive_rate": flagged[1]}
-    pair = np.column_stack([np.delete(values, at, axis=1).sum(axis=1), chances])
+    pair = np.column_stack([np.delete(values, at, axis=1).sum(axis=1), probs])
     curve = xr.Dataset({k: ("threshold", x / x[0]) for k, x in rates.items()}, {"threshold": cuts})
-    curve = curve.assign(Ranking.of(pair, found, given.design.weights).figures())
+    curve = curve.assign(Ranking.of(pair, found, given.design.weights).variables())
     return curve.assign_attrs(about, state=str(given.states[at]))
 
 
 def approval_curve(
-    fit: Any,
-    data: Any = None,
+    fit: Source,
+    data: Table | Probabilities = None,
     loss: Loss | None = None,
     *,
-    state: Any = None,
-    prior: Any = None,
+    state: Hashable = None,
+    prior: BaseRates = None,
     reject_unfamiliar: bool = False,
     ci_prob: float | None = None,
 ) -> xr.Dataset:
@@ -347,33 +358,36 @@ def approval_curve(
     (array([0.  , 0.  , 0.33, 0.25]), array([ 0.25,  0.5 , -0.25,  0.  ]))
     """
     given = predictions(fit, data, prior, reject_unfamiliar, loss)
-    rule = None if loss is None else _Rule.of(given, state)
+    rule = None if loss is None else _ThresholdRule.of(given, state)
     at = _event(fit, given, state) if rule is None else rule.at
-    chances = given.probability.values[:, at].copy()
+    probs = given.probability.values[:, at].copy()
     cuts = np.unique(_quantiles(given.familiar().probability.values[:, at], POINTS - 1))
     if given.referred is not None:
-        chances[given.referred] = 2  # beyond every cut
+        probs[given.referred] = 2  # beyond every cut
     if rule is not None:
-        bayes = rule.crossing + slack(np.array(rule.crossing), given.precision)
-        cuts = np.union1d(cuts, np.sort(chances[chances <= bayes])[-1:])
-    strata = given.sums(
-        lambda *x: sum_either_side(cuts, *x)[0], chances, [None, given.truth == at, chances]
-    )
-    (weight, _, expected), prob = _weighted(strata), Interval.resolve(ci_prob).prob
+        bayes = rule.bayes_threshold + tie_tolerance(
+            np.array(rule.bayes_threshold), given.precision
+        )
+        cuts = np.union1d(cuts, np.sort(probs[probs <= bayes])[-1:])
+    strata = given.sums(partial(_up_to, cuts), probs, [None, given.truth == at, probs])
+    weight, _, expected = _weighted_sums(strata)
+    prob = Interval.resolve(ci_prob).prob
     coords = {"approval_rate": weight / given.weight}
-    curve = _share_curve("bad_rate", *share_bounds(strata, prob), coords, prob).assign(
+    curve = _proportion_curve("bad_rate", *proportion_bounds(strata, prob), coords, prob).assign(
         expected_bad_rate=("approval_rate", expected / weight), threshold=("approval_rate", cuts)
     )
     if rule is not None:
         with np.errstate(invalid="ignore"):
-            saved = np.where(rule.either == rule.declined, 0, rule.declined - rule.either)
-        profit = _mean_curve("profit", *_cost_by_threshold(given, chances, saved, cuts), cuts, prob)
+            saved = np.where(
+                rule.costs_by_side == rule.declined, 0, rule.declined - rule.costs_by_side
+            )
+        profit = _mean_curve("profit", *_cost_by_threshold(given, probs, saved, cuts), cuts, prob)
         curve = curve.assign(profit.drop_vars("threshold").rename_dims(threshold="approval_rate"))
         curve["bayes_approval_rate"] = coords["approval_rate"][cuts <= bayes].max(initial=0)
-    return curve.assign_attrs(subject(fit, given), state=str(given.states[at]))
+    return curve.assign_attrs(plot_attrs(fit, given), state=str(given.states[at]))
 
 
-def subject(fit: Any, given: Predictions) -> dict[str, Any]:
+def plot_attrs(fit: Source, given: Predictions) -> dict[str, object]:
     """Return the attrs that plots name and colour by: ``target``, ``states`` and the ``rarest``."""
     target = fit.target if isinstance(fit, Fit) else getattr(fit, "name", None)
     named = {} if target is None else {"target": str(target)}
@@ -381,7 +395,7 @@ def subject(fit: Any, given: Predictions) -> dict[str, Any]:
     return named | {"states": states, "rarest": states[_rarest(fit, given)]}
 
 
-def _rarest(fit: Any, given: Predictions) -> int:
+def _rarest(fit: Source, given: Predictions) -> int:
     """Find the rarest state, in training if there is a fit. A tie goes to the named or last."""
     if isinstance(fit, Fit):
         counts = fit.training.state_counts()
@@ -391,34 +405,36 @@ def _rarest(fit: Any, given: Predictions) -> int:
     return int(tied[-1 if given.named is None else 0])
 
 
-def _event(fit: Any, given: Predictions, state: Any) -> int:
+def _event(fit: Source, given: Predictions, state: Hashable) -> int:
     """Find `state`, or else the one whose probability was given alone, or else the rarest."""
     state = given.named if state is None else state
     return _rarest(fit, given) if state is None else given.position(state)
 
 
-def _quantiles(chances: Floats, count: int = 200) -> Floats:
+def _quantiles(probs: Floats, count: int = 200) -> Floats:
     """Return some of the values, evenly spaced by rank up to the greatest."""
-    return np.sort(chances)[-(-np.arange(1, count + 1) * len(chances) // count) - 1]
+    ranks = (np.arange(1, count + 1) * len(probs) + count - 1) // count  # rounded up
+    return np.sort(probs)[ranks - 1]
 
 
-class _Rule(NamedTuple):
-    """A threshold on the `chances` of the state `at`, with an action below it and one above.
+class _ThresholdRule(NamedTuple):
+    """A threshold on the `probs` of the state `at`, with an action below it and one above.
 
-    `either` holds their (case, side, state) costs, and `declined` those of the second alone, even
-    for a case that is referred. One case may stand for all. `paid` is what the Bayes actions cost.
+    `costs_by_side` holds their (case, side, state) costs, and `declined` those of the second alone,
+    even for a case that is referred. If costs do not vary by case, there is one row.
+    `bayes_costs` is what each case's Bayes action cost.
     """
 
     at: int
-    chances: Floats
+    probs: Floats
     actions: list[str]
-    either: Floats
+    costs_by_side: Floats
     declined: Floats
-    crossing: float
-    paid: Floats
+    bayes_threshold: float
+    bayes_costs: Floats
 
     @classmethod
-    def of(cls, given: Predictions, state: Any) -> Self:
+    def of(cls, given: Predictions, state: Hashable) -> Self:
         assert given.costs is not None
         states, actions = given.states, given.costs["action"].values
         pair = threshold_actions(given.costs)
@@ -430,21 +446,29 @@ class _Rule(NamedTuple):
             )
         sizes = {"obs": given.costs.sizes.get("obs", 1), "action": len(actions), "state": 2}
         costs = given.costs.astype(float, copy=False).variable.set_dims(sizes).values
-        paid = costs[np.arange(len(costs)), given.chosen, given.truth]
+        bayes_costs = costs[np.arange(len(costs)), given.chosen, given.truth]
         saved = _typical_saving(costs[:, pair], given.design.weights if len(costs) > 1 else None)
         state = given.named if state is None else state
         at = int(abs(saved).argmax()) if state is None else given.position(state)
         sides = pair if saved[at] > saved[1 - at] else pair[::-1]
         with np.errstate(invalid="ignore", divide="ignore"):
-            crossing = np.clip(1 / (1 - saved[at] / saved[1 - at]), 0, 1) + 0.0
-        either = costs[:, sides]
-        declined = either[:, 1:]
+            bayes_threshold = np.clip(1 / (1 - saved[at] / saved[1 - at]), 0, 1) + 0.0  # not -0.0
+        costs_by_side = costs[:, sides]
+        declined = costs_by_side[:, 1:]
         if given.referred is not None and given.referred.any():
-            either = np.where(
-                given.referred[:, None, None], costs[:, [abstaining(given.costs)]], either
+            costs_by_side = np.where(
+                given.referred[:, None, None], costs[:, [abstaining(given.costs)]], costs_by_side
             )
-        chances = np.ascontiguousarray(given.probability.values[:, at])
-        return cls(at, chances, [str(actions[x]) for x in sides], either, declined, crossing, paid)
+        probs = np.ascontiguousarray(given.probability.values[:, at])
+        return cls(
+            at,
+            probs,
+            [str(actions[x]) for x in sides],
+            costs_by_side,
+            declined,
+            bayes_threshold,
+            bayes_costs,
+        )
 
 
 def threshold_actions(loss: xr.DataArray) -> list[int]:
@@ -454,45 +478,57 @@ def threshold_actions(loss: xr.DataArray) -> list[int]:
 
 
 def _cost_by_threshold(
-    given: Predictions, chances: Floats, costs: Floats, cuts: Floats
-) -> tuple[Mean, Cells]:
+    given: Predictions, probs: Floats, costs: Floats, cuts: Floats
+) -> tuple[Mean, CellCosts]:
     """Return the mean of (case, side of the cut, state) costs. One case may stand for all."""
-    sides = np.column_stack([chances.min() <= cuts, chances.max() > cuts])[..., None]
-    # The cells of a few thousand cases stand for all: they only size a case that was not seen.
-    cells = Cells(Cells.weighted(costs[:: len(costs) // 4096 + 1], 1).sums.sum(1)[:, None] * sides)
+    sides = np.column_stack([probs.min() <= cuts, probs.max() > cuts])[..., None]
+    # A few thousand cases are enough here: they only size the intervals' pseudo-observation.
+    sample = CellCosts.weighted(costs[:: len(costs) // 4096 + 1], 1)
+    cells = CellCosts(sample.sums.sum(1)[:, None] * sides)
     if len(costs) == 1:
-        strata = given.sums(partial(_both_sides, cuts), chances, [None, given.truth == 1])
+        strata = given.sums(partial(_both_sides, cuts), probs, [None, given.truth == 1])
         return _mean_of(strata, partial(_powers_of_table, costs)), cells
     realised = np.where(given.truth == 1, costs[..., 1].T, costs[..., 0].T)
-    # Costs are taken from a typical one, so that their powers keep their digits.
+    # Centre the costs on a typical one, so that sums of their powers do not lose precision.
     first = realised[:, :1000][np.isfinite(realised[:, :1000])]
     origin = float(np.median(first)) if first.size else 0.0
     realised -= origin
     squares = realised * realised
     columns = [None, *realised, *squares, *(squares * realised)]
-    strata = given.sums(partial(_both_sides, cuts), chances, columns)
-    return _mean_of(strata, lambda x: [x[0, :, 0].sum(), *(x[1::2, 0] + x[2::2, 1])], origin), cells
+    strata = given.sums(partial(_both_sides, cuts), probs, columns)
+
+    def powers(sums: Floats) -> Powers:
+        # `sums` is (column, side, cut). Each power has a column for either side's action.
+        return [sums[0, :, 0].sum(), *(sums[1::2, 0] + sums[2::2, 1])]
+
+    return _mean_of(strata, powers, origin), cells
 
 
-def _both_sides(cuts: Floats, chances: Floats, columns: list[Any]) -> Floats:
-    return np.stack(sum_either_side(cuts, chances, columns), axis=1)
+def _up_to(cuts: Floats, probs: Floats, columns: Summands) -> Floats:
+    return sum_either_side(cuts, probs, columns)[0]
 
 
-def _powers_of_table(values: Floats, sums: Floats) -> list[Any]:
+def _both_sides(cuts: Floats, probs: Floats, columns: Summands) -> Floats:
+    return np.stack(sum_either_side(cuts, probs, columns), axis=1)
+
+
+def _powers_of_table(values: Floats, sums: Floats) -> Powers:
     """Sum the powers of (cut, side, state) values, given the sums of all cases and of state 1."""
     weights = np.transpose([np.maximum(sums[0] - sums[1], 0), sums[1]])
     values = np.where(weights > 0, values, 0)
     return [sums[0, :, 0].sum(), *((weights * values**k).sum(axis=(1, 2)) for k in (1, 2, 3))]
 
 
-def _mean_of(strata: list[Sums], powers: Callable[[Floats], Any], origin: float = 0.0) -> Mean:
+def _mean_of(
+    strata: list[StratumSums], powers: Callable[[Floats], Powers], origin: float = 0.0
+) -> Mean:
     with np.errstate(invalid="ignore", over="ignore"):
         return Mean(
             {x.stratum: Moments.of_sums(x.cases, [*map(powers, x.values)], origin) for x in strata}
         )
 
 
-def _weighted(strata: list[Sums]) -> Floats:
+def _weighted_sums(strata: list[StratumSums]) -> Floats:
     return np.sum([x.values[0] for x in strata], axis=0)
 
 
@@ -509,16 +545,16 @@ def _typical_saving(costs: Floats, weights: Floats | None) -> Floats:
 
 
 def _mean_curve(
-    name: str, mean: Mean, cells: Cells, grid: Floats, ci_prob: float | None
+    name: str, mean: Mean, cells: CellCosts, grid: Floats, ci_prob: float | None
 ) -> xr.Dataset:
     value = xr.DataArray(mean.value, {"threshold": grid})
     bounds = mean_interval(mean, value, ci_prob, cells)
     return xr.Dataset({name: value, f"{name}_se": ("threshold", mean.se), f"{name}_ci": bounds})
 
 
-def _share_curve(
-    name: str, share: Floats, bounds: Floats, coords: dict[str, Any], prob: float
+def _proportion_curve(
+    name: str, share: Floats, bounds: Floats, coords: Mapping[str, object], prob: float
 ) -> xr.Dataset:
     interval = (*coords, "ci_bound"), bounds, {"ci_prob": prob}
     variables = {name: (tuple(coords), share), f"{name}_ci": interval}
-    return xr.Dataset(variables, coords | {"ci_bound": CI_BOUND})
+    return xr.Dataset(variables, {**coords, "ci_bound": CI_BOUND})

@@ -15,7 +15,7 @@ from ..core.blocks import map_blocks, row_blocks
 from ..core.errors import listing
 from ..core.labels import label_array, locate, match, sorted_labels
 from ..losses.inputs import case_dims
-from .moments import Design
+from .moments import SamplingDesign
 from .uncertainty import mean_interval
 
 _BLOCK_VALUES = 2**18
@@ -68,13 +68,15 @@ def empirical_risk(
         raise ValueError(f"The loss is NaN or -inf at {bad}. Drop that case or score it.")
     weights = None if weights is None else _checked_weights(weights, losses, dim)
     if groups is None:
-        return _weighted(losses, weights, dim, ci_prob, "the cases")
+        return _mean_loss(losses, weights, dim, ci_prob, "the cases")
     groups = _for_each_case(groups, "the groups", losses, dim)
     return _by_group(losses, weights, groups, dim, ci_prob)
 
 
 def _case_dim(losses: xr.DataArray, dim: Hashable | None) -> Hashable:
-    found = [dim] if dim is not None else ["obs"] if "obs" in losses.dims else case_dims(losses)
+    if dim is None and "obs" in losses.dims:
+        dim = "obs"
+    found = case_dims(losses) if dim is None else [dim]
     if len(found) != 1 or not losses.sizes.get(found[0]):
         raise ValueError(
             f"Found no cases to average in losses of the shape {dict(losses.sizes)}. Give a loss "
@@ -97,19 +99,20 @@ def _for_each_case(
 
 def _checked_weights(weights: ArrayLike, losses: xr.DataArray, dim: Hashable) -> Floats:
     weights = require_numbers(_for_each_case(weights, "the weights", losses, dim), "the weights")
-    if (bad := ~((weights >= 0) & (weights < np.inf))).any():
+    bad = ~((weights >= 0) & (weights < np.inf))
+    if bad.any():
         raise ValueError(f"The weight of {locate(bad)} is not a finite number of 0 or more.")
     return weights.values.astype(float)
 
 
-def _weighted(
+def _mean_loss(
     losses: xr.DataArray, weights: Floats | None, dim: Hashable, ci_prob: float | None, what: str
 ) -> xr.Dataset:
     if weights is not None and not weights.any():
         raise ValueError(f"The weights of {what} are all 0. Give some a positive weight.")
     values = losses.transpose(dim, ...).values.astype(float, copy=False)
     # The weights' scale means nothing, and could take their squares out of range.
-    design = Design(None if weights is None else weights / weights.max())
+    design = SamplingDesign(None if weights is None else weights / weights.max())
     blocks = row_blocks(len(values), max(_BLOCK_VALUES // max(values[0].size, 1), _LEAST_ROWS))
     mean = reduce(add, map_blocks(lambda rows: design[rows].mean(values[rows], skew=True), blocks))
     like = losses.isel({dim: 0}, drop=True)
@@ -129,7 +132,8 @@ def _by_group(
     dim: Hashable,
     ci_prob: float | None,
 ) -> xr.Dataset:
-    if (missing := groups.isnull()).any():
+    missing = groups.isnull()
+    if missing.any():
         raise ValueError(f"The group of {locate(missing)} is missing. Give such cases a label too.")
     members = pd.Series(groups.values).groupby(groups.values, sort=False).indices
     labels = sorted_labels(label_array(members).tolist())
@@ -138,6 +142,6 @@ def _by_group(
     for label in labels:
         own = None if weights is None else weights[rows[label]]
         parts.append(
-            _weighted(losses[{dim: rows[label]}], own, dim, ci_prob, f"the group {label!r}")
+            _mean_loss(losses[{dim: rows[label]}], own, dim, ci_prob, f"the group {label!r}")
         )
     return xr.concat(parts, "group").assign_coords(group=label_array(labels))

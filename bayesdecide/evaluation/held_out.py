@@ -1,6 +1,6 @@
 """Evaluating a fit on cases that it has not seen, or any model's probabilities."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial, reduce
 from operator import add
 from typing import Any
@@ -9,14 +9,18 @@ import numpy as np
 import xarray as xr
 
 from ..core.partitions import Partitions, compute, is_chunked
+from ..core.probabilities import Probabilities
 from ..core.tables import Table, as_table
-from ..decision.policy import Do, Policy
+from ..decision.policy import Bound, Do, Policy
 from ..decision.probabilities import chunked_cases
 from ..fit.fitted import Fit
 from ..kernels.intervals import Interval
 from .framing import (
-    frame_task,
-    outside_task,
+    BaseRates,
+    Outcomes,
+    ScoredLoss,
+    fit_task,
+    probabilities_task,
     require_no_options,
     require_scorable,
     scorable_pair,
@@ -31,17 +35,17 @@ type Reduced = Totals | Segments
 
 
 def evaluate(
-    fit: Any,
-    data: Any,
-    loss: Any = None,
+    fit: Fit | Outcomes,
+    data: Table | Probabilities,
+    loss: ScoredLoss = None,
     *,
-    actions: Iterable[Any] | None = None,
-    bounds: Any = None,
+    actions: Iterable[Hashable] | None = None,
+    bounds: tuple[Bound, Bound] | None = None,
     do: Do = None,
-    prior: Any = None,
+    prior: BaseRates = None,
     reject_unfamiliar: bool = False,
-    by: Any = None,
-    states: Sequence[Any] | None = None,
+    by: object = None,
+    states: Sequence[Hashable] | None = None,
     ci_prob: float | None = None,
 ) -> xr.Dataset:
     """Decide each held-out case, and report what those decisions cost given what happened.
@@ -95,8 +99,8 @@ def evaluate(
         require_no_options(prior, reject_unfamiliar)
         cases = fit.to_dataset(name="y") if isinstance(fit, xr.DataArray) else None
         policy = scoring_policy(loss, getattr(data, "table", cases), **options)
-        return _outside_totals(fit, data, policy, states, by).finish(ci_prob)
-    require_scorable(fit)
+        return _probabilities_totals(fit, data, policy, states, by).finish(ci_prob)
+    fit = require_scorable(fit)
     if states is not None:
         raise ValueError("states= labels an array of probabilities. A fit has its own states.")
     policy = scoring_policy(loss, data, prior=prior, reject_unfamiliar=reject_unfamiliar, **options)
@@ -106,12 +110,12 @@ def evaluate(
         return totals(fit, table, policy, groups).finish(ci_prob)
     worker = fit.portable(with_target=fit.kind == "quantity" or prior is not None)
     rebuild, by_case = policy.split()
-    return _summed(Partitions(worker, table, by_case, groups), frame_task, rebuild).finish(ci_prob)
+    return _summed(Partitions(worker, table, by_case, groups), fit_task, rebuild).finish(ci_prob)
 
 
 def totals(fit: Fit, data: Table, policy: Policy, groups: xr.DataArray | None = None) -> Reduced:
     """Return the sufficient statistics of one table, which may be a part of a larger one."""
-    return _reduced(frame_task(fit, data, policy), groups)
+    return _reduced(fit_task(fit, data, policy), groups)
 
 
 def _reduced(task: Task, groups: xr.DataArray | None) -> Reduced:
@@ -124,30 +128,31 @@ def _is_outcomes(value: Any) -> bool:
     )
 
 
-def _outside_totals(
-    y: Any, given: Any, policy: Policy, states: Sequence[Any] | None, by: Any
+def _probabilities_totals(
+    y: Outcomes, given: Probabilities, policy: Policy, states: Sequence[Hashable] | None, by: object
 ) -> Reduced:
     y, probabilities = scorable_pair(y, given, states_of(policy), states)
     groups = None if by is None else group_labels(by, getattr(given, "table", None), y)
-    if not (chunked := chunked_cases(probabilities, None, None)):
-        return _reduced(outside_task(y, probabilities, policy), groups)
+    chunked = chunked_cases(probabilities, None, None)
+    if not chunked:
+        return _reduced(probabilities_task(y, probabilities, policy), groups)
     rebuild, by_case = policy.split()
     parts = Partitions(y, chunked[0], by_case, groups, rows=chunked[1])
-    return _summed(parts, outside_task, rebuild)
+    return _summed(parts, probabilities_task, rebuild)
 
 
 def _summed(
-    parts: Partitions, frame: Callable[..., Task], rebuild: Callable[..., Policy]
+    parts: Partitions, make_task: Callable[..., Task], rebuild: Callable[..., Policy]
 ) -> Reduced:
-    return reduce(add, compute(parts.map(partial(_partition_totals, frame, rebuild))))
+    return reduce(add, compute(parts.map(partial(_partition_totals, make_task, rebuild))))
 
 
 def _partition_totals(
-    frame: Callable[..., Task],
+    make_task: Callable[..., Task],
     rebuild: Callable[..., Policy],
-    first: Any,
-    second: Any,
-    by_case: Any,
+    fit_or_y: object,
+    cases: object,
+    by_case: xr.DataArray | None,
     groups: xr.DataArray | None,
 ) -> Reduced:
-    return _reduced(frame(first, second, rebuild(by_case)), groups)
+    return _reduced(make_task(fit_or_y, cases, rebuild(by_case)), groups)

@@ -1,4 +1,4 @@
-"""Means over a sample of cases, with the moments behind their errors. Those of parts add up."""
+"""Weighted means and the moments behind their errors, as sums that merge across partitions."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -42,14 +42,14 @@ class Moments:
         cubes: Powers
         if weights is None:
             total = values.sum(axis=0)
-            away = values - total / count
-            squares = count, 0.0, _dot(away, away)
-            cubes = (*squares, _dot(away, away, away)) if skew else ()
+            centred = values - total / count
+            squares = count, 0.0, _sum_product(centred, centred)
+            cubes = (*squares, _sum_product(centred, centred, centred)) if skew else ()
             return cls(count, count, total, squares, cubes)
-        weight, total = weights[0].sum(), _dot(weights[0], values)
-        away = values - total / weight
+        weight, total = weights[0].sum(), _sum_product(weights[0], values)
+        centred = values - total / weight
         squares, cubes = (
-            [_dot(weights[order - 1], *[away] * power) for power in range(order + 1)]
+            [_sum_product(weights[order - 1], *[centred] * power) for power in range(order + 1)]
             for order in (2, 3)
         )
         return cls(count, weight, total, squares, cubes)
@@ -58,15 +58,22 @@ class Moments:
     def of_sums(cls, count: float, sums: Sequence[Powers], origin: float = 0.0) -> Self:
         """Start from sums of the powers of x less `origin`, under w, w^2 and w^3."""
         weight, total = sums[0][:2]
-        squares, cubes = _about(sums[1][:3], total / weight), _about(sums[2], total / weight)
+        squares, cubes = (
+            _shift_powers(sums[1][:3], total / weight),
+            _shift_powers(sums[2], total / weight),
+        )
         return cls(count, weight, total + origin * weight, squares, cubes)
 
     def __add__(self, other: "Moments") -> "Moments":
         weight, total = self.weight + other.weight, self.total + other.total
         with np.errstate(invalid="ignore", over="ignore"):
+            # Centre both parts on the joint mean, and then their sums add.
             ours, theirs = total / weight - self.mean, total / weight - other.mean
             squares, cubes = (
-                [a + b for a, b in zip(_about(x, ours), _about(y, theirs), strict=True)]
+                [
+                    a + b
+                    for a, b in zip(_shift_powers(x, ours), _shift_powers(y, theirs), strict=True)
+                ]
                 for x, y in [(self.squares, other.squares), (self.cubes, other.cubes)]
             )
         return Moments(self.count + other.count, weight, total, squares, cubes)
@@ -76,7 +83,7 @@ class Moments:
         return self.total / self.weight
 
     @property
-    def scatter(self) -> Floats:
+    def total_variance(self) -> Floats:
         """The variance of `total`, taken as 0 for one case."""
         return np.maximum(self.squares[2], 0) * bessel(self.count)
 
@@ -106,14 +113,13 @@ class Mean:
     @property
     def se(self) -> Floats:
         """The standard error: infinite with the mean, and NaN for one case."""
-        se = np.sqrt(self.summed("scatter")) / self.summed("weight")
-        return np.where(
-            np.isfinite(self.value), se if self.summed("count") > 1.5 else np.nan, np.inf
-        )
+        se = np.sqrt(self.summed("total_variance")) / self.summed("weight")
+        several_cases = self.summed("count") > 1.5  # counts of copies carry rounding error
+        return np.where(np.isfinite(self.value), se if several_cases else np.nan, np.inf)
 
 
 @dataclass(frozen=True)
-class Design:
+class SamplingDesign:
     """How the cases were sampled. By default they are independent, and count the same.
 
     Attributes
@@ -123,25 +129,33 @@ class Design:
     strata : array, optional
         Each case's state, if the weights fix the states' shares.
     copies : array, optional
-        How many cases each is one of. Copies vary together, as one case of their joint weight.
+        The size of each case's group of duplicates. A group is a cluster: its cases vary together.
     """
 
     weights: Floats | None = None
     strata: NDArray[np.intp] | None = None
     copies: NDArray[np.intp] | None = None
 
-    def __getitem__(self, rows: Rows) -> "Design":
-        return Design(*(None if x is None else x[rows] for x in vars(self).values()))
+    def __getitem__(self, rows: Rows) -> "SamplingDesign":
+        return SamplingDesign(
+            None if self.weights is None else self.weights[rows],
+            None if self.strata is None else self.strata[rows],
+            None if self.copies is None else self.copies[rows],
+        )
 
     def parts(self, cases: int) -> Iterator[tuple[int | None, Rows, float, Powers | None]]:
-        """Yield each stratum, its rows of any weight, their count, and their w, w^2 and w^3."""
+        """Yield each stratum, its rows of positive weight, their count, and their w, w^2 and w^3.
+
+        A group of copies counts as one case, and the powers are those of its joint weight.
+        """
         if self.weights is None and self.copies is None:
             yield None, slice(None), cases, None
             return
         weights, copies = (np.ones(cases) if x is None else x for x in (self.weights, self.copies))
         counted = weights > 0
         for stratum in [None] if self.strata is None else np.unique(self.strata[counted]).tolist():
-            if (rows := counted if stratum is None else counted & (self.strata == stratum)).any():
+            rows = counted if stratum is None else counted & (self.strata == stratum)
+            if rows.any():
                 own, joint = weights[rows], weights[rows] * copies[rows]
                 yield stratum, rows, (1 / copies[rows]).sum(), (own, own * joint, own * joint**2)
 
@@ -161,11 +175,11 @@ def bessel(count: float) -> float:
     return count / (count - 1) if count > 1.5 else 0.0
 
 
-def _dot(*factors: Floats) -> Floats:
+def _sum_product(*factors: Floats) -> Floats:
     return np.einsum(",".join(["i..."] * len(factors)) + "->...", *factors)
 
 
-def _about(sums: Powers, step: Floats) -> Powers:
+def _shift_powers(sums: Powers, step: Floats) -> Powers:
     """Turn the sums of the powers of x into those of x less `step`."""
     return [
         sum(

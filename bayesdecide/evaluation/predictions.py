@@ -1,8 +1,8 @@
 """What a curve is drawn from: each case's true state and probabilities, from a fit or as given."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -10,27 +10,34 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from .. import losses
+from ..core.aliases import Floats
 from ..core.errors import listing, plain
 from ..core.labels import label_array, match, position
 from ..core.layouts import precision_of
+from ..core.probabilities import Probabilities
 from ..core.samples import find_sample_dims
+from ..core.tables import Table
 from ..decision.loss_tables import Loss, checked_loss
 from ..decision.policy import Policy
+from ..decision.pricing import ListedPricing
 from ..fit.fitted import Fit
 from ..losses.inputs import refuse
 from ..losses.of_probabilities import completed, state_codes
+from .binning import Summands
 from .framing import (
-    frame_task,
+    BaseRates,
+    Outcomes,
+    fit_task,
     other_state,
     paired_outcomes,
     policy_of_rows,
     require_no_options,
     states_of,
 )
-from .loo import Validation
-from .moments import Design
+from .loo import CrossValidation
+from .moments import SamplingDesign
 from .tasks import StateTask, at_mean_costs, bayes_choices
-from .uncertainty import Sums
+from .uncertainty import StratumSums
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,7 @@ class Predictions:
         Over (obs, state), with the rounding error `precision` as they were given.
     named : label, optional
         The state whose probability was given alone, if one was.
-    design : Design
+    design : SamplingDesign
         How much each case counts.
     referred : array, optional
         The cases that are rejected as unfamiliar, whatever their probabilities.
@@ -56,14 +63,14 @@ class Predictions:
     truth: NDArray[np.intp]
     probability: xr.DataArray
     precision: float
-    named: Any = None
-    design: Design = field(default_factory=Design)
+    named: Hashable = None
+    design: SamplingDesign = field(default_factory=SamplingDesign)
     referred: NDArray[np.bool_] | None = None
     costs: xr.DataArray | None = None
     chosen: NDArray[np.intp] | None = None
 
     @property
-    def states(self) -> list[Any]:
+    def states(self) -> list[Hashable]:
         return self.probability["state"].values.tolist()
 
     @property
@@ -71,7 +78,7 @@ class Predictions:
         """The sum of the weights."""
         return len(self.truth) if self.design.weights is None else self.design.weights.sum()
 
-    def position(self, state: Any) -> int:
+    def position(self, state: Hashable) -> int:
         """Find the state that a threshold applies to."""
         if state is None or (at := position(self.states, state)) < 0:
             raise ValueError(
@@ -88,7 +95,9 @@ class Predictions:
         cases = self.truth[kept], self.probability[kept]
         return type(self)(*cases, self.precision, self.named, self.design[kept])
 
-    def sums(self, add_up: Callable[..., Any], keys: Any, columns: list[Any]) -> list[Sums]:
+    def sums(
+        self, add_up: Callable[[Floats, Summands], Floats], keys: Floats, columns: Summands
+    ) -> list[StratumSums]:
         """Call ``add_up(keys, columns)`` in each stratum under each power of the weights.
 
         A column of None is one of ones.
@@ -96,15 +105,22 @@ class Predictions:
         strata = []
         for stratum, rows, count, weights in self.design.parts(len(keys)):
             if weights is None:
-                return [Sums(stratum, count, [count] * 3, [add_up(keys, columns)] * 3)]
+                return [StratumSums(stratum, count, [count] * 3, [add_up(keys, columns)] * 3)]
             own = [1 if x is None else x[rows] for x in columns]
             values = np.split(add_up(keys[rows], [x * w for w in weights for x in own]), 3)
-            strata.append(Sums(stratum, count, [w.sum() for w in weights], values))
+            strata.append(StratumSums(stratum, count, [w.sum() for w in weights], values))
         return strata
 
 
+type Source = Fit | Outcomes | Predictions  # the first argument of a curve
+
+
 def predictions(
-    fit: Any, data: Any, prior: Any, reject_unfamiliar: bool, loss: Loss | None = None
+    fit: Source,
+    data: Table | Probabilities,
+    prior: BaseRates,
+    reject_unfamiliar: bool,
+    loss: Loss | None = None,
 ) -> Predictions:
     """Read a fit and held-out cases, a fit and None for leave-one-out, or y and probabilities."""
     if isinstance(fit, Predictions):  # read once for several curves
@@ -112,19 +128,27 @@ def predictions(
     if not isinstance(fit, Fit):
         require_no_options(prior, reject_unfamiliar)
         cases = fit.to_dataset(name="y") if isinstance(fit, xr.DataArray) else None
-        return _given(fit, data, None if loss is None else Policy.of(checked_loss(loss), cases))
+        return _of_probabilities(
+            fit, data, None if loss is None else Policy.of(checked_loss(loss), cases)
+        )
     if fit.kind != "states":
         raise ValueError("This curve needs a classifier: a fit with a target that holds labels.")
     if loss is None:
-        return _of_fit(fit, data, Policy(losses.log, None, None, None, prior, reject_unfamiliar))
+        return _of_fit(
+            fit, data, Policy(losses.log, prior=prior, reject_unfamiliar=reject_unfamiliar)
+        )
     policy = fit.policy(data, checked_loss(loss), prior=prior, reject_unfamiliar=reject_unfamiliar)
     return _of_fit(fit, data, policy)
 
 
-def _of_fit(fit: Fit, data: Any, policy: Policy) -> Predictions:
-    run = Validation.of(fit, policy) if data is None else None
-    task = run.task if run else frame_task(fit, data, policy)
-    forecast = run.forecast(None, True)[1] if run else task.forecast()
+def _of_fit(fit: Fit, data: Table, policy: Policy) -> Predictions:
+    if data is None:
+        validation = CrossValidation.of(fit, policy)
+        task = validation.task
+        _, forecast = validation.forecast(folds=None, refit=True)
+    else:
+        task = fit_task(fit, data, policy)
+        forecast = task.forecast()
     assert isinstance(task, StateTask)
     coords = {dim: task.predictive.layout[dim].variable for dim in ("obs", "state")}
     probability = xr.DataArray(forecast["probability"], coords, ("obs", "state"))
@@ -133,12 +157,14 @@ def _of_fit(fit: Fit, data: Any, policy: Policy) -> Predictions:
     given = Predictions(task.outcome, probability, precision, None, task.design, referred)
     if policy.costs is None:
         return given
-    pricing: Any = task.pricing
-    chosen = pricing.precedence[forecast["choice"]]
+    assert isinstance(task.pricing, ListedPricing)
+    chosen = task.pricing.precedence[forecast["choice"]]
     return replace(given, costs=_mean_costs(task.policy, probability), chosen=chosen)
 
 
-def _given(y: Any, probabilities: Any, policy: Policy | None) -> Predictions:
+def _of_probabilities(
+    y: Outcomes, probabilities: Probabilities, policy: Policy | None
+) -> Predictions:
     known = states_of(policy) if policy else []
     y, array = paired_outcomes(y, probabilities, known)
     precision = precision_of(array)
@@ -150,7 +176,7 @@ def _given(y: Any, probabilities: Any, policy: Policy | None) -> Predictions:
     values = completed(array.transpose(..., "state").values, cases)
     named = plain(states[0]) if len(states) == 1 else None
     if named is not None:
-        candidates: Sequence[Any] = [y.values[truth.argmax()], *known, "other", "another"]
+        candidates: Sequence[Hashable] = [y.values[truth.argmax()], *known, "other", "another"]
         states = label_array([named, other_state(named, candidates)])
     coords = {"obs": y["obs"].variable} if "obs" in y.indexes else {}
     probability = xr.DataArray(values, coords | {"state": states}, ("obs", "state"))

@@ -1,6 +1,6 @@
 """Pareto smoothed importance sampling for a block of cases at once.
 
-The method is that of Vehtari, Simpson, Gelman, Yao and Gabry, as ArviZ implements it.
+The method is that of Vehtari, Simpson, Gelman, Yao and Gabry (2024), as ArviZ implements it.
 """
 
 from typing import NamedTuple
@@ -13,17 +13,17 @@ from ..kernels.compiling import kernel
 
 _LEAST_TAIL = 5
 _PRIOR_SHAPE, _PRIOR_WEIGHT = 0.5, 10
-# A case that is all but certain in every draw has weights of 1 plus a trifle. The trifle may have
-# a heavy tail, but unless some draw holds this share of all the weight, it moves no estimate.
+# A case that is almost certain in every draw has nearly equal weights. Their small differences may
+# have a heavy tail, but move no estimate unless some draw holds this share of all the weight.
 _HARMLESS_SHARE = 1 / 500
 
 
-class Weights(NamedTuple):
+class ImportanceWeights(NamedTuple):
     """Each case's weights (case, draw), its Pareto k, and whether the weights can be trusted."""
 
     weights: Floats
     k: Floats
-    sound: NDArray[np.bool_]
+    reliable: NDArray[np.bool_]
 
 
 def k_limit(draws: int) -> float:
@@ -31,7 +31,7 @@ def k_limit(draws: int) -> float:
     return min(1 - 1 / np.log10(max(draws, 2)), 0.7)
 
 
-def loo_weights(log_likelihood: Floats, efficiency: float = 1.0) -> Weights:
+def loo_weights(log_likelihood: Floats, efficiency: float = 1.0) -> ImportanceWeights:
     """Return the weights that leave each case out, from its log likelihood in each draw.
 
     `efficiency` is the effective share of the draws. A k of infinity says that the weights are
@@ -45,14 +45,16 @@ def loo_weights(log_likelihood: Floats, efficiency: float = 1.0) -> Weights:
         weights = least - log_likelihood
     weights[~possible] = 0
     np.exp(weights, out=weights)
-    even = weights.sum(axis=1) > 1 / _HARMLESS_SHARE  # the largest weight is 1
+    nearly_equal = weights.sum(axis=1) > 1 / _HARMLESS_SHARE  # the largest weight is 1
     shapes = np.full(len(weights), np.inf)
     if size >= _LEAST_TAIL:
         largest = np.partition(weights, draws - size - 1, axis=1)[:, draws - size - 1 :]
         _smooth(weights, np.sort(largest, axis=1), shapes)
     weights /= weights.sum(axis=1, keepdims=True)
     shapes[~possible] = np.inf
-    return Weights(weights, shapes, (shapes <= k_limit(draws)) | (even & possible))
+    return ImportanceWeights(
+        weights, shapes, (shapes <= k_limit(draws)) | (nearly_equal & possible)
+    )
 
 
 @kernel
@@ -68,7 +70,7 @@ def _smooth(weights: Floats, largest: Floats, shapes: Floats) -> None:
             continue
         shape, scale = _fit_pareto(tail - cutoff)
         if not (np.isfinite(shape) and scale > 0):
-            # Repeated values allow no fit. They are sound if many draws share the top weight.
+            # Repeated values allow no fit. They are reliable if many draws share the top weight.
             shapes[case] = -np.inf if tail[size // 2] > 0.5 else np.inf
             continue
         shapes[case] = shape
@@ -85,7 +87,7 @@ def _smooth(weights: Floats, largest: Floats, shapes: Floats) -> None:
 
 @kernel
 def _fit_pareto(excess: Floats) -> tuple[float, float]:
-    """Return the shape and scale of sorted excesses, by Zhang and Stephens's posterior mean."""
+    """Fit a generalised Pareto's shape and scale to sorted excesses (Zhang and Stephens 2009)."""
     size = len(excess)
     quartile = excess[int(size / 4 - 0.5)]
     if quartile <= excess[0]:
@@ -94,8 +96,8 @@ def _fit_pareto(excess: Floats) -> tuple[float, float]:
     rates = 1 / excess[-1] + (1 - np.sqrt(points / (np.arange(points) + 0.5))) / (3 * quartile)
     shapes = _mean_logs(rates, excess)
     profile = size * (np.log(-rates / shapes) - shapes - 1)
-    belief = np.exp(profile - profile.max())
-    rate = (belief * rates).sum() / belief.sum()
+    posterior = np.exp(profile - profile.max())
+    rate = (posterior * rates).sum() / posterior.sum()
     shape = np.log1p(-rate * excess).mean()
     return (size * shape + _PRIOR_WEIGHT * _PRIOR_SHAPE) / (size + _PRIOR_WEIGHT), -shape / rate
 

@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Indexes
 from ..kernels.compiling import kernel
-from .moments import Design
+from .moments import SamplingDesign
 
 _NEAR_ONE = 1e-9
 
@@ -21,7 +21,9 @@ class Ranking:
     parts: tuple[tuple[Floats, NDArray[np.bool_], Floats | None], ...]
 
     @classmethod
-    def of(cls, probability: Floats, outcome: NDArray[Any], weights: Floats | None) -> Self:
+    def of(
+        cls, probability: Floats, outcome: Indexes | NDArray[np.bool_], weights: Floats | None
+    ) -> Self:
         """Rank by the second of (case, state) probabilities."""
         first, scores = probability[:, 0], probability[:, 1].copy()
         # Where it rounds to 1, the first still tells the cases apart.
@@ -32,40 +34,47 @@ class Ranking:
     def __add__(self, other: "Ranking") -> "Ranking":
         return Ranking(self.parts + other.parts)
 
-    def figures(self) -> dict[str, float]:
+    def variables(self) -> dict[str, float]:
         """Return the result's variables, which are NaN unless both states occurred.
 
-        The AUC's variance is DeLong's: for each state, that of the mean share of the other
-        state's cases that a case outranks. That of KS is binomial, at the cut where it is reached.
+        The AUC is the mean placement value, and its variance is that of DeLong, DeLong and
+        Clarke-Pearson (1988). That of KS is binomial, at the cut where it is reached.
         """
         first, second = (self._cases(state) for state in (False, True))
         auc = auc_se = ks = ks_se = np.nan
         if len(first.scores) and len(second.scores):
-            (ours, gaps), (theirs, others) = second.against(first), first.against(second)
-            means = second.design.mean(ours), first.design.mean(theirs)
+            second_places, second_lead = second.placements(first)
+            first_places, first_lead = first.placements(second)
+            means = second.design.mean(second_places), first.design.mean(first_places)
             auc, auc_se = float(means[0].value), math.hypot(means[0].se, means[1].se)
-            ks, cut = max(gaps, others)
+            ks, cut = max(second_lead, first_lead)
             below = (x.design.mean((x.scores <= cut).astype(float)) for x in (first, second))
             ks_se = math.hypot(*(share.se for share in below))
-        figures = {"auc": auc, "auc_se": auc_se, "gini": 2 * auc - 1, "gini_se": 2 * auc_se}
-        return figures | {"ks": ks, "ks_se": ks_se}
+        return {
+            "auc": auc,
+            "auc_se": auc_se,
+            "gini": 2 * auc - 1,
+            "gini_se": 2 * auc_se,
+            "ks": ks,
+            "ks_se": ks_se,
+        }
 
-    def _cases(self, state: bool) -> "_Sorted":
+    def _cases(self, state: bool) -> "_SortedScores":
         scores = np.concatenate([x[second == state] for x, second, _ in self.parts])
         given = [x[second == state] for _, second, x in self.parts if x is not None]
         if not given:
-            return _Sorted(np.sort(scores), Design())
+            return _SortedScores(np.sort(scores), SamplingDesign())
         weights, order = np.concatenate(given), np.argsort(scores)
         order = order[weights[order] > 0]
-        return _Sorted(scores[order], Design(weights[order]))
+        return _SortedScores(scores[order], SamplingDesign(weights[order]))
 
 
 @dataclass(frozen=True)
-class _Sorted:
+class _SortedScores:
     """One state's cases, by rising score."""
 
     scores: Floats
-    design: Design
+    design: SamplingDesign
 
     def share(self, cuts: Floats, *, inclusive: bool) -> Floats:
         """Return the share of the cases below each rising cut, and if `inclusive` at it too."""
@@ -74,7 +83,7 @@ class _Sorted:
             return counts / len(self.scores)
         return np.r_[0, weights.cumsum()][counts] / weights.sum()
 
-    def against(self, other: Self) -> tuple[Floats, tuple[float, float]]:
+    def placements(self, other: Self) -> tuple[Floats, tuple[float, float]]:
         """Return the share of the others that each case outranks, where a tie counts half.
 
         Also return how far the distribution function rises above theirs, and at which score.

@@ -1,7 +1,8 @@
 """Evaluating each group of cases apart: segments, periods, protected groups."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ MAX_GROUPS = 1000
 MISSING = "missing"
 
 
-def group_labels(by: Any, table: xr.Dataset | None, cases: xr.DataArray) -> xr.DataArray:
+def group_labels(by: object, table: xr.Dataset | None, cases: xr.DataArray) -> xr.DataArray:
     """Return each case's group, from the name of a column or from labels that match the cases."""
     if np.isscalar(by):
         if table is None:
@@ -44,7 +45,7 @@ def group_labels(by: Any, table: xr.Dataset | None, cases: xr.DataArray) -> xr.D
 class Segments:
     """The `Totals` of each group. Those of the parts of a table add up."""
 
-    groups: dict[Any, Totals] = field(default_factory=dict)
+    groups: dict[Hashable, Totals] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         _require_few(list(self.groups))
@@ -55,7 +56,8 @@ class Segments:
         codes, names = factorize(labels)
         _require_few(names)
         if (codes < 0).any():
-            names += [] if MISSING in names else [MISSING]
+            if MISSING not in names:
+                names.append(MISSING)
             codes = np.where(codes < 0, position(names, MISSING), codes)
         unlabelled = np.bincount(codes[~task.known], minlength=len(names)).tolist()
         return cls(
@@ -77,7 +79,8 @@ class Segments:
         """Return the result of `evaluate` over ``group``. One with no outcome has no figures."""
         labels = sorted_labels(list(self.groups))
         each = [self.groups[label] for label in labels]
-        if not (scored := [at for at, totals in enumerate(each) if not totals.empty]):
+        scored = [at for at, totals in enumerate(each) if not totals.empty]
+        if not scored:
             raise ValueError(NO_CASES)
         results = [_with_shares(each[at], ci_prob) for at in scored]
         result = xr.concat(results, pd.Index(scored, name="group"), data_vars="all", join="exact")
@@ -113,7 +116,7 @@ def _with_shares(totals: Totals, ci_prob: float | None) -> xr.Dataset:
     return result if taken is None else result.assign(share=taken / taken.sum())
 
 
-def _require_few(groups: list[Any]) -> None:
+def _require_few(groups: list[Hashable]) -> None:
     if len(groups) > MAX_GROUPS:
         raise LimitError(
             f"by has {len(groups):,} different values, {listing(groups, most=3)}; the limit is "

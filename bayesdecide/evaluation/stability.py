@@ -1,5 +1,6 @@
-"""How far new cases have moved from those of training."""
+"""Drift: how far new cases have moved from those of training."""
 
+from collections.abc import Hashable
 from functools import partial, reduce
 from typing import Any
 
@@ -20,8 +21,9 @@ def drift(fit: Fit, data: Table) -> xr.Dataset:
     """Compare new cases with what the fit remembers of training. No outcome is needed.
 
     The population stability index is the sum over bins of (new - old) log(new / old), in shares
-    of the cases. A quantity's bins are training's deciles, with one for each very common value. A
-    category has one for each label and one for all unseen labels. Missing values have their own.
+    of the cases. A numeric column's bins are its training deciles, with one for each very common
+    value. A categorical column has one for each label and one for all unseen labels. Missing
+    values have their own.
     If the fit has sampling weights and the table has their column, each case counts by its weight.
 
     Returns
@@ -43,7 +45,8 @@ def drift(fit: Fit, data: Table) -> xr.Dataset:
     require_scorable(fit)
     table, names = as_table(data), [column.name for column in fit.family.inputs()]
     require_columns(table, names, "by the model")
-    if not (cases := table.sizes["obs"]):
+    cases = table.sizes["obs"]
+    if not cases:
         raise ValueError("The table has no rows to compare with training. Give some new cases.")
     features, scores = [fit.training.margins()[name] for name in names], fit.score_margins()
     count = partial(_counts, dict(zip(names, features, strict=True)), scores)
@@ -56,11 +59,15 @@ def drift(fit: Fit, data: Table) -> xr.Dataset:
     if not total:
         raise ValueError("Every row has the weight 0. Give some cases that count.")
     old = [margin.training_bins() for margin in [*features, *scores]]
-    psi = np.array([_psi(x, y * (total / squares)) for x, y in zip(old, new, strict=True)])
-    chance = 1 / fit.training.effective_cases() + squares / total**2
+    # Scale the new counts to their effective sample size (Kish 1965).
+    psi = np.array(
+        [_stability_index(x, y * (total / squares)) for x, y in zip(old, new, strict=True)]
+    )
+    # Without drift, the index is about chi-squared on (bins - 1) degrees of freedom, times this.
+    null_scale = 1 / fit.training.effective_cases() + squares / total**2
     columns = {
         "psi": psi,
-        "psi_null": [(np.count_nonzero(x) - 1) * chance for x in old],
+        "psi_null": [(np.count_nonzero(x) - 1) * null_scale for x in old],
         "missing": [x[-1] / total for x in new],
         "training_missing": [x[-1] / x.sum() for x in old],
     }
@@ -76,9 +83,9 @@ def drift(fit: Fit, data: Table) -> xr.Dataset:
 
 
 def _counts(
-    features: dict[Any, Margin], scores: list[Margin], fit: Fit, table: xr.Dataset
+    features: dict[Hashable, Margin], scores: list[Margin], fit: Fit, table: xr.Dataset
 ) -> list[Any]:
-    """Weigh the cases in each feature's and score's bins, and those unfamiliar; sum w and w^2."""
+    """Return the weight in each feature's and score's bins, unfamiliar weight, sum w, sum w^2."""
     weights = fit.training.weights_of(table)
     weights = np.ones(table.sizes["obs"]) if weights is None else weights
     predicted, unfamiliar = fit.rough_scores(table)
@@ -87,7 +94,7 @@ def _counts(
     return [*counts, weights[unfamiliar].sum(), weights.sum(), weights @ weights]
 
 
-def _psi(old: NDArray[np.intp], new: Floats) -> float:
+def _stability_index(old: NDArray[np.intp], new: Floats) -> float:
     """A bin that is empty on one side has half a case there, or the other side's share if less."""
     used = old + new > 0
     before, after = old[used] / old.sum(), new[used] / new.sum()

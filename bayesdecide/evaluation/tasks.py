@@ -1,4 +1,4 @@
-"""What is scored: a predictive, the known outcomes of its cases, and a policy.
+"""A scoring task: a predictive distribution, the known outcomes of its cases, and a policy.
 
 A task reads the draws in blocks, reduces them to a forecast under any weights on the draws, and
 scores forecasts. Held-out, leave-one-out and K-fold evaluation differ only in those weights and in
@@ -13,16 +13,16 @@ from typing import Any, cast
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .. import losses
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Indexes
 from ..core.blocks import BLOCK_VALUES, map_blocks, row_blocks
 from ..core.labels import match, positions
 from ..core.layouts import empty_layout
 from ..core.samples import find_sample_dims
 from ..decision.function_pricing import AmountPricing, QuantityPricing
-from ..decision.loss_functions import unwrapped
+from ..decision.loss_functions import Function, unwrapped
 from ..decision.loss_tables import abstaining, zero_one_table
 from ..decision.pairing import price
 from ..decision.policy import Policy
@@ -31,8 +31,8 @@ from ..decision.quadrature.quantities import mean_draws
 from ..decision.quadrature.rules import average
 from ..decision.state_pricing import StatePricing
 from ..predictive import Predictive, QuantityPredictive, StatePredictive
-from .moments import Design
-from .uncertainty import Cells
+from .moments import SamplingDesign
+from .uncertainty import CellCosts
 
 type Forecast = dict[str, NDArray[Any]]  # a row for each case
 
@@ -41,24 +41,27 @@ NO_CASES = (
     "0. Give known outcomes."
 )
 
-_RULES: dict[Any, str] = {losses.log: "log_loss", losses.brier: "brier"}
+_SCORING_RULES: dict[Function, str] = {losses.log: "log_loss", losses.brier: "brier"}
 _SMALLEST = 1e-290  # below this a probability may have been rounded or capped
 
 
-def function_of(policy: Policy) -> Any:
+def loss_function_of(policy: Policy) -> Function | None:
     """Return the function behind a policy's loss, or None for a table."""
     return None if isinstance(policy.loss, xr.DataArray) else unwrapped(policy.loss)[0]
 
 
-def rule_of(policy: Policy) -> str | None:
-    """Name the score of the whole distribution that is a policy's loss, if it is one."""
-    function = function_of(policy)
-    return next((name for rule, name in _RULES.items() if function is rule), None)
+def scoring_rule_of(policy: Policy) -> str | None:
+    """Return "log_loss" or "brier" if the policy's loss is that scoring rule, or else None."""
+    function = loss_function_of(policy)
+    return next((name for rule, name in _SCORING_RULES.items() if function is rule), None)
 
 
 def at_mean_costs(policy: Policy) -> Policy:
     """Average any draws of the costs."""
-    if policy.costs is None or not (dims := find_sample_dims(policy.costs)):
+    if policy.costs is None:
+        return policy
+    dims = find_sample_dims(policy.costs)
+    if not dims:
         return policy
     return replace(policy, loss=policy.costs.mean(dims, skipna=False))
 
@@ -82,28 +85,32 @@ def log_loss(logs: Floats, weights: Floats | None) -> Floats:
     peak[np.isinf(peak)] = 0
     ratios = logs - peak[:, None]
     with np.errstate(divide="ignore"):
-        return 0 - peak - np.log(average(np.exp(ratios, out=ratios), weights))
+        return 0 - peak - np.log(average(np.exp(ratios, out=ratios), weights))  # 0 - x avoids -0.0
 
 
-def _score_cells(rule: str, probability: Floats) -> Cells:
+def _score_cells(rule: str, probability: Floats) -> CellCosts:
     """Return the score of a case of each state, as the model expects such a case to be."""
     if rule == "log_loss":
         scores = -np.log(np.maximum(probability, _SMALLEST))
     else:
         squares = np.einsum("ij,ij->i", probability, probability)[:, None]
         scores = (squares - 2 * probability + 1) / (2 if probability.shape[1] == 2 else 1)
-    terms = [[probability, *[scores] * power] for power in range(3)]
-    return Cells(np.array([[np.einsum(",".join(["ij"] * len(x)) + "->j", *x)] for x in terms]))
+    sums = [
+        np.einsum("ij->j", probability),
+        np.einsum("ij,ij->j", probability, scores),
+        np.einsum("ij,ij,ij->j", probability, scores, scores),
+    ]
+    return CellCosts(np.array(sums)[:, None])
 
 
-def joined(parts: list[Forecast]) -> Forecast:
+def concatenate_forecasts(parts: list[Forecast]) -> Forecast:
     """Put the forecasts of successive cases end to end."""
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 @dataclass(frozen=True)
-class Block:
-    """Some cases under each draw.
+class CaseBlock:
+    """A block of cases, with their predictions under each posterior draw.
 
     `log_joint` gives the (case, draw) log likelihood of all that the model learned from the case.
     `forecast` takes (case, draw) weights, or None for equal ones, and includes ``log_loss``.
@@ -121,13 +128,13 @@ class Task(ABC):
     ----------
     predictive, policy
     outcome : array
-        Quantities, or positions among the states.
+        Numeric outcomes, or positions among the states.
     known : array
         Which rows of the user's table these are: those that have an outcome.
-    design : Design
+    design : SamplingDesign
         How much each case counts in a mean and in its error.
-    past : array, optional
-        The training targets of a quantity.
+    training_targets : array, optional
+        The outcomes of training, if they are numeric.
     select : callable, optional
         Gives the predictive of some of the cases, if it cannot predict them again itself.
     """
@@ -136,13 +143,13 @@ class Task(ABC):
     policy: Policy
     outcome: NDArray[Any]
     known: NDArray[np.bool_]
-    design: Design = field(default_factory=Design)
-    past: Floats | None = None
+    design: SamplingDesign = field(default_factory=SamplingDesign)
+    training_targets: Floats | None = None
     select: Callable[[NDArray[np.bool_]], Predictive] | None = None
 
     @property
-    def rule(self) -> str | None:
-        return rule_of(self.policy)
+    def scoring_rule(self) -> str | None:
+        return scoring_rule_of(self.policy)
 
     def blocks(self) -> list[slice]:
         """Split the cases, so that a block's draws take little memory."""
@@ -153,9 +160,9 @@ class Task(ABC):
         if not (blocks := self.blocks()):
             raise ValueError(NO_CASES)
         work = map_blocks(lambda rows: self.block(rows).forecast(None), blocks, label="Evaluating")
-        return joined(list(work))
+        return concatenate_forecasts(list(work))
 
-    def strata(self) -> NDArray[Any]:
+    def strata(self) -> Indexes:
         """Return the groups of cases that every fold should hold in the same shares."""
         return np.zeros(len(self.outcome), dtype=int)
 
@@ -167,16 +174,16 @@ class Task(ABC):
         """Count the cases over (action, state), if both are listed."""
         return None
 
-    def cells(self, scored: xr.Dataset) -> Cells | None:
+    def cells(self, scored: xr.Dataset) -> CellCosts | None:
         """Return what the cases could have cost, if their outcomes can be listed."""
         return None
 
-    def _on_cases(self, **columns: Any) -> xr.Dataset:
+    def _on_cases(self, **columns: ArrayLike) -> xr.Dataset:
         variables = {name: ("obs", values) for name, values in columns.items()}
         return xr.Dataset(variables, {"obs": self.predictive.layout["obs"].variable})
 
     @abstractmethod
-    def block(self, rows: slice) -> Block:
+    def block(self, rows: slice) -> CaseBlock:
         """Read some of the cases."""
 
     @abstractmethod
@@ -188,9 +195,9 @@ class Task(ABC):
 class DensityTask(Task):
     """Cases with no outcome, scored by -log p(x)."""
 
-    def block(self, rows: slice) -> Block:
+    def block(self, rows: slice) -> CaseBlock:
         logs = self.predictive.log_density(rows, self.outcome[rows])
-        return Block(lambda: logs, lambda weights: {"log_loss": log_loss(logs, weights)})
+        return CaseBlock(lambda: logs, lambda weights: {"log_loss": log_loss(logs, weights)})
 
     def score(self, forecast: Forecast) -> xr.Dataset:
         return self._on_cases(loss=forecast["log_loss"], log_loss=forecast["log_loss"])
@@ -202,11 +209,11 @@ class DecisionTask(Task):
 
     @cached_property
     def pricing(self) -> Pricing:
-        """Draws of costs go with the predictive's if they are of its dims, or else are averaged."""
-        policy = Policy.of(self._default_loss()) if self.rule else self.policy
+        """Draws of costs pair with the posterior's if their dims agree, or else are averaged."""
+        policy = Policy.of(self._default_loss()) if self.scoring_rule else self.policy
         if (costs := policy.costs) is not None:
-            own = self.predictive.sample_sizes
-            if any(costs.sizes[dim] != own.get(dim) for dim in find_sample_dims(costs)):
+            sizes = self.predictive.sample_sizes
+            if any(costs.sizes[dim] != sizes.get(dim) for dim in find_sample_dims(costs)):
                 policy = at_mean_costs(policy)
         return price(self.predictive, policy)
 
@@ -230,9 +237,9 @@ class DecisionTask(Task):
             scored = scored.assign_coords(action=pricing.actions.values)
             scored["decision"] = "obs", pricing.ordered[choice]
             abstained = pricing.precedence[choice] == abstaining(pricing.actions)
-            scored["reject_rate"] = "obs", 1.0 * abstained
-        if self.rule:
-            return scored.assign(loss=scored[self.rule])
+            scored["reject_rate"] = "obs", abstained.astype(float)
+        if self.scoring_rule:
+            return scored.assign(loss=scored[self.scoring_rule])
         costs = [
             pricing.charge(rows, choice[rows, None], self.outcome[rows])[:, 0]
             for rows in self.charging_blocks()
@@ -240,8 +247,8 @@ class DecisionTask(Task):
         return scored.assign(loss=("obs", np.concatenate(costs)))
 
     @abstractmethod
-    def _default_loss(self) -> Any:
-        """Return the loss that decides where the policy's is a score, which picks no action."""
+    def _default_loss(self) -> xr.DataArray | str:
+        """Return the loss to decide by if the policy's is a scoring rule, which picks no action."""
 
 
 @dataclass(frozen=True)
@@ -250,18 +257,19 @@ class StateTask(DecisionTask):
 
     predictive: StatePredictive
 
-    def strata(self) -> NDArray[Any]:
+    def strata(self) -> Indexes:
         return self.outcome
 
-    def block(self, rows: slice) -> Block:
+    def block(self, rows: slice) -> CaseBlock:
         pricing = cast(StatePricing | AmountPricing, self.pricing.block(rows))
         predictive = cast(StatePredictive, pricing.predictive)
         probabilities, outcome = predictive.probabilities(rows), self.outcome[rows]
-        own = np.arange(len(outcome)), outcome
+        observed = np.arange(len(outcome)), outcome
 
-        def log_own() -> Floats:
+        def log_likelihood() -> Floats:
             # The exact logarithms cost far more, so they are kept for where they matter.
-            if (likelihood := probabilities[own]).min() > _SMALLEST:
+            likelihood = probabilities[observed]
+            if likelihood.min() > _SMALLEST:
                 return np.log(likelihood, out=likelihood)
             return predictive.log_density(rows, outcome)
 
@@ -274,13 +282,14 @@ class StateTask(DecisionTask):
             found: Forecast = {"probability": mean, "choice": choice}
             if pricing.unfamiliar is not None:
                 found["unfamiliar"] = pricing.unfamiliar[rows]
-            if (chances := mean[own]).min() > _SMALLEST:
-                return found | {"log_loss": 0 - np.log(chances)}
-            return found | {"log_loss": log_loss(log_own(), weights)}
+            probs = mean[observed]
+            if probs.min() > _SMALLEST:
+                return found | {"log_loss": 0 - np.log(probs)}
+            return found | {"log_loss": log_loss(log_likelihood(), weights)}
 
         if evidence := predictive.log_evidence:
-            return Block(lambda: log_own() + evidence(rows), forecast)
-        return Block(log_own, forecast)
+            return CaseBlock(lambda: log_likelihood() + evidence(rows), forecast)
+        return CaseBlock(log_likelihood, forecast)
 
     def score(self, forecast: Forecast) -> xr.Dataset:
         states = self.predictive.states
@@ -289,12 +298,13 @@ class StateTask(DecisionTask):
         scored["probability"] = ("obs", "state"), forecast["probability"]
         zero_one = Policy.of(self._default_loss())
         likeliest = bayes_choices(scored["probability"], zero_one, self.predictive.precision)
-        scored["error"] = "obs", 1.0 * (likeliest != self.outcome)
+        scored["error"] = "obs", (likeliest != self.outcome).astype(float)
         scored["brier"] = losses.brier(scored["outcome"], scored["probability"])
         return self._decided(scored.assign(choice=("obs", forecast["choice"])), forecast["choice"])
 
     def confusion(self, scored: xr.Dataset) -> xr.DataArray | None:
-        if not isinstance(pricing := self.pricing, ListedPricing):
+        pricing = self.pricing
+        if not isinstance(pricing, ListedPricing):
             return None
         labels = {dim: scored[dim].values for dim in ("action", "state")}
         actions, states = map(len, labels.values())
@@ -303,33 +313,34 @@ class StateTask(DecisionTask):
             np.bincount(cells, minlength=actions * states).reshape(actions, -1), labels
         )
 
-    def cells(self, scored: xr.Dataset) -> Cells:
-        if self.rule:
-            return _score_cells(self.rule, scored["probability"].values)
+    def cells(self, scored: xr.Dataset) -> CellCosts:
+        if self.scoring_rule:
+            return _score_cells(self.scoring_rule, scored["probability"].values)
         pricing, choice, costs = self.pricing, scored["choice"].values, self.policy.costs
         if not isinstance(pricing, StatePricing):
-            return Cells.of(self.costs_by_state(choice), np.zeros(len(choice), np.intp), 1)
+            return CellCosts.of(self.costs_by_state(choice), np.zeros(len(choice), np.intp), 1)
         if costs is None or "obs" in costs.dims:
-            return Cells.of(self.costs_by_state(choice), choice, pricing.actions.size)
+            return CellCosts.of(self.costs_by_state(choice), choice, pricing.actions.size)
         taken = np.bincount(choice, minlength=pricing.actions.size)
-        return Cells.weighted(pricing.costs(slice(0, 1))[0].mean(axis=-1), taken[:, None])
+        return CellCosts.weighted(pricing.costs(slice(0, 1))[0].mean(axis=-1), taken[:, None])
 
     def costs_by_state(self, choice: NDArray[Any]) -> Floats:
         """Return what each case's choice would cost in each state."""
 
         def block(rows: slice) -> Floats:
-            pricing, own = self.pricing, choice[rows]
+            pricing, taken = self.pricing, choice[rows]
             if isinstance(pricing, AmountPricing):
-                return pricing.loss(self.predictive.states[None], own[:, None], rows)[:, 0]
+                return pricing.loss(self.predictive.states[None], taken[:, None], rows)[:, 0]
             costs = cast(StatePricing, pricing).costs(rows)
             flat = costs.reshape(-1, *costs.shape[2:])
-            chosen = flat.take(np.arange(len(costs)) * costs.shape[1] + own, axis=0)
+            chosen = flat.take(np.arange(len(costs)) * costs.shape[1] + taken, axis=0)
             return chosen[..., 0] if chosen.shape[-1] == 1 else chosen.mean(axis=-1)
 
         return np.concatenate([block(rows) for rows in self.charging_blocks()])
 
     def cost_draws(self, scored: xr.Dataset) -> Floats | None:
-        if (costs := self.policy.costs) is None or not find_sample_dims(costs):
+        costs = self.policy.costs
+        if costs is None or not find_sample_dims(costs):
             return None
         states = empty_layout({"state": costs.sizes["state"]}, {"state": self.predictive.states})
         costs = match(costs, states, names=("the loss table", "the probabilities"))
@@ -354,7 +365,7 @@ class QuantityTask(DecisionTask):
     predictive: QuantityPredictive
 
     def __post_init__(self) -> None:
-        if not self.rule and self.predictive.censored():
+        if not self.scoring_rule and self.predictive.censored():
             raise ValueError(
                 "Some outcomes are censored, so what an action cost in those cases is not known. "
                 "Score the whole distribution, with loss=bd.losses.log."
@@ -363,7 +374,7 @@ class QuantityTask(DecisionTask):
     def blocks(self) -> list[slice]:
         return self.predictive.blocks() if self._takes_mean else self.pricing.blocks()
 
-    def block(self, rows: slice) -> Block:
+    def block(self, rows: slice) -> CaseBlock:
         pricing = cast(QuantityPricing | AmountPricing, self.pricing.block(rows))
         predictive = cast(QuantityPredictive, pricing.predictive)
         logs = predictive.log_density(rows, self.outcome[rows])
@@ -374,7 +385,7 @@ class QuantityTask(DecisionTask):
             choice = mean if self._takes_mean else pricing.choose(rows, weights)
             return {"mean": mean, "choice": choice, "log_loss": log_loss(logs, weights)}
 
-        return Block(lambda: logs, forecast)
+        return CaseBlock(lambda: logs, forecast)
 
     def score(self, forecast: Forecast) -> xr.Dataset:
         mse = np.square(self.outcome - forecast["mean"])
@@ -392,7 +403,9 @@ class QuantityTask(DecisionTask):
     @cached_property
     def _takes_mean(self) -> bool:
         """Whether the decision is the predictive mean, which needs no quadrature."""
-        return self._predicts and (bool(self.rule) or function_of(self.policy) is losses.squared)
+        return self._predicts and (
+            bool(self.scoring_rule) or loss_function_of(self.policy) is losses.squared
+        )
 
     def _default_loss(self) -> str:
         return "squared"

@@ -19,7 +19,7 @@ MEASURES = ("log_loss", "brier", "error", "reject_rate", "mse")
 class Totals:
     """All that `evaluate` keeps of a table. Those of its parts add up to that of the whole.
 
-    `sums` holds by name whatever adds up: each `Mean`, counts, `Cells`, the baseline and
+    `sums` holds by name whatever adds up: each `Mean`, counts, `CellCosts`, the baseline and
     the `Ranking`.
     """
 
@@ -75,11 +75,12 @@ class Totals:
             spread = self.sums["cost_draws"].std() if np.isfinite(loss.value) else np.inf
             result["cost_sd"] = spread / loss.summed("weight")
         if "baseline" in self.sums:
-            result = result.assign(self.sums["baseline"].figures())
-        for name in (name for name in MEASURES if name in self.sums):
-            result[name], result[f"{name}_se"] = self.sums[name].value, self.sums[name].se
+            result = result.assign(self.sums["baseline"].variables())
+        for name in MEASURES:
+            if name in self.sums:
+                result[name], result[f"{name}_se"] = self.sums[name].value, self.sums[name].se
         if "ranking" in self.sums:
-            result = result.assign(self.sums["ranking"].figures())
+            result = result.assign(self.sums["ranking"].variables())
         if "confusion" in self.sums:
             result["confusion"] = self.sums["confusion"]
         return result.assign(cases=self.sums["cases"], unlabelled=self.unlabelled)

@@ -93,7 +93,7 @@ def save_evaluation_plots(
     )
 
     def add(name: str, plot: Callable[..., Plot], curve: xr.Dataset) -> None:
-        plots[name] = partial(plot, curve.assign_attrs(curves.subject(fit, given)))
+        plots[name] = partial(plot, curve.assign_attrs(curves.plot_attrs(fit, given)))
 
     if given.referred is None or not given.referred.all():
         add("calibration", plot_calibration, curves.calibration(given))

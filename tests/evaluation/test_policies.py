@@ -8,7 +8,7 @@ from scipy import special, stats
 from sklearn import metrics
 
 import bayesdecide as bd
-from bayesdecide.evaluation.moments import Design
+from bayesdecide.evaluation.moments import SamplingDesign
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesdecide.core.errors.UnfamiliarWarning")
 
@@ -100,7 +100,8 @@ def test_weighted_moments_add_up_over_parts():
     x, w = 1e6 + rng.normal(size=50), np.r_[np.zeros(5), rng.gamma(1, size=45)]
     x[0] = np.inf
     parts = [
-        Design(w[rows]).mean(x[rows], skew=True) for rows in np.split(np.arange(50), [5, 6, 30])
+        SamplingDesign(w[rows]).mean(x[rows], skew=True)
+        for rows in np.split(np.arange(50), [5, 6, 30])
     ]
     total, mean = sum(parts[1:], parts[0]), np.average(x[5:], weights=w[5:])
     assert total.value == pytest.approx(mean, rel=1e-14)

@@ -27,9 +27,9 @@ def test_degenerate_tails_are_told_apart():
     rows[3, 0] = -np.inf
     rows[4] = np.random.default_rng(0).normal(0, 1000, 4000)
     found = loo_weights(rows)
-    assert found.sound.tolist() == [True, True, False, False, False]
+    assert found.reliable.tolist() == [True, True, False, False, False]
     np.testing.assert_allclose(found.weights.sum(axis=1), 1)
-    assert not loo_weights(rows[:1, :20]).sound.any()
+    assert not loo_weights(rows[:1, :20]).reliable.any()
 
 
 def test_a_heavy_tail_of_trifles_is_sound():
@@ -37,6 +37,6 @@ def test_a_heavy_tail_of_trifles_is_sound():
     logit = np.random.default_rng(0).normal(16, 4, (1, 4000))
     found = loo_weights(-np.logaddexp(0, -logit))
     assert found.k > 0.7
-    assert found.sound
+    assert found.reliable
     left_out = (found.weights / (1 + np.exp(-logit))).sum()
     assert left_out == pytest.approx(1 / (1 + np.exp(8 - 16)), abs=1e-3)

@@ -6,8 +6,13 @@ from matplotlib import pyplot
 from scipy import special, stats
 
 import bayesdecide as bd
-from bayesdecide.evaluation.moments import Design
-from bayesdecide.evaluation.uncertainty import Cells, Sums, mean_bounds, share_bounds
+from bayesdecide.evaluation.moments import SamplingDesign
+from bayesdecide.evaluation.uncertainty import (
+    CellCosts,
+    StratumSums,
+    mean_bounds,
+    proportion_bounds,
+)
 
 DEAR = {"approve": {"good": 0, "bad": 100}, "decline": {"good": 1, "bad": 0}}
 
@@ -37,8 +42,8 @@ def test_rare_misses_are_covered(expected, by_case):
         amount = rng.lognormal(-0.32, 0.8, 300) if by_case else np.ones(300)
         declined, bad = rng.random(300) < 0.2, rng.random(300) < expected / 240
         costs = np.where(declined[:, None], [1, 0], np.outer(amount, [0, 100]))
-        mean = Design().mean(np.where(bad, costs[:, 1], costs[:, 0]), skew=True)
-        bounds.append(mean_bounds(mean, 0.89, Cells.of(costs, 1 * declined, 2)))
+        mean = SamplingDesign().mean(np.where(bad, costs[:, 1], costs[:, 0]), skew=True)
+        bounds.append(mean_bounds(mean, 0.89, CellCosts.of(costs, 1 * declined, 2)))
     assert 0.84 <= covered(bounds, 0.2 * (1 - expected / 240) + expected / 3) <= 0.975
 
 
@@ -96,10 +101,10 @@ def test_shares_under_fixed_strata_are_covered():
     rng, bounds = np.random.default_rng(0), []
     for kept in rng.binomial(300, [0.6, 0.5], (1000, 2)):
         strata = [
-            Sums(hit, 300, 300 * powers, np.outer(powers, [kept[hit], hit * kept[hit]]))
+            StratumSums(hit, 300, 300 * powers, np.outer(powers, [kept[hit], hit * kept[hit]]))
             for hit, powers in enumerate(np.array([[1.6], [0.4]]) ** [1, 2, 3])
         ]
-        bounds.append(share_bounds(strata, 0.89)[1])
+        bounds.append(proportion_bounds(strata, 0.89)[1])
     assert covered(bounds, 0.2 / 1.16) == pytest.approx(0.89, abs=0.03)
 
 

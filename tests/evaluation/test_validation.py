@@ -31,13 +31,13 @@ def test_auc_and_ks_equal_scikit_learn_and_scipy(useful):
 
 def test_the_errors_are_the_spread_over_samples():
     samples = (tied(1500, seed) for seed in range(300))
-    found = pd.DataFrame(Ranking.of(np.c_[1 - p, p], y, None).figures() for y, p in samples)
+    found = pd.DataFrame(Ranking.of(np.c_[1 - p, p], y, None).variables() for y, p in samples)
     assert_allclose(found[["auc_se", "ks_se"]].mean(), found[["auc", "ks"]].std(), rtol=0.15)
 
 
 def test_weighted_ranks():
     (bad, chances), times = tied(200, 2), np.arange(200) % 4
-    found = Ranking.of(np.c_[1 - chances, chances], bad, 1.0 * times).figures()
+    found = Ranking.of(np.c_[1 - chances, chances], bad, 1.0 * times).variables()
     assert found["auc"] == pytest.approx(roc_auc_score(bad, chances, sample_weight=times))
     bad, chances = bad.repeat(times), chances.repeat(times)
     assert found["ks"] == pytest.approx(stats.ks_2samp(chances[bad], chances[~bad]).statistic)
