@@ -8,7 +8,6 @@ pseudo-observations, as Fay and Feuer (1997) do for a weighted sum of rare event
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -109,15 +108,9 @@ def _margin(mean: Mean, prob: float, cells: CellCosts | None, side: int) -> Floa
     if cells is None:
         outward = _LONG_TAIL * outward
     else:
-        unseen = (
-            cells.farthest(x.mean, state, side)
-            * x.squares[0]
-            / x.weight
-            / weight
-            * _shrinkage(x.count)
-            for state, x in strata.items()
-        )
-        outward = reduce(np.maximum, unseen, outward)
+        for state, x in strata.items():
+            unseen = cells.farthest(x.mean, state, side) * x.squares[0] / x.weight / weight
+            outward = np.maximum(outward, unseen * _shrinkage(x.count))
     shift, prior_second, prior_third = (
         _OUTWARD * outward**k + _INWARD * inward**k for k in (1, 2, 3)
     )

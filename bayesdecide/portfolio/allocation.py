@@ -71,7 +71,7 @@ def allocate(
     parsed = read_limits(limits, weights, actions, cases)
     values = _with_referrals_kept(result, risk).reshape(-1, len(actions))
     ties = TieRule.of(tie_order(risk), precision_of(risk))
-    best = [best_actions(values, rule, ties) for rule in parsed]
+    best = [best_actions(values, limit, ties) for limit in parsed]
     if not np.isfinite(best[0].least_total):
         checked_loss(risk, ("action",))
         case = name_case(cases, dims, int(np.isinf(values).all(axis=1).argmax()))
@@ -94,7 +94,7 @@ def allocate(
         "shadow_price": ("limit", prices),
     }
     if rank:
-        variables["rank"] = over_limits([_ranks(side.benefit) for side in best])
+        variables["rank"] = over_limits([_ranks(each.benefit) for each in best])
     return xr.Dataset(variables, coords=risk.coords).assign_coords(limit=label_array(limits))
 
 
