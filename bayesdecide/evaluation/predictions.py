@@ -80,7 +80,8 @@ class Predictions:
 
     def position(self, state: Hashable) -> int:
         """Find the state that a threshold applies to."""
-        if state is None or (at := position(self.states, state)) < 0:
+        at = -1 if state is None else position(self.states, state)
+        if at < 0:
             raise ValueError(
                 f"state is {state!r}; say which of {listing(self.states)} the threshold applies to."
             )
@@ -90,7 +91,8 @@ class Predictions:
         """Leave out the cases that are referred, and any costs."""
         if self.referred is None:
             return self
-        if not (kept := ~self.referred).any():
+        kept = ~self.referred
+        if not kept.any():
             raise ValueError("Every case is unfamiliar, so rejecting those leaves none to draw.")
         cases = self.truth[kept], self.probability[kept]
         return type(self)(*cases, self.precision, self.named, self.design[kept])
@@ -171,7 +173,12 @@ def _of_probabilities(
     if dims := find_sample_dims(array):
         array = array.mean(dims, skipna=False, dtype=float)
     cases, states = y["obs"].values, array["state"].values
-    refuse(pd.isna(y.values), cases, "y has a gap", "Drop the cases whose outcome is unknown.")
+    refuse(
+        pd.isna(y.values),
+        cases,
+        "y has a missing value",
+        "Drop the cases whose outcome is unknown.",
+    )
     truth = state_codes(y.values, states)
     values = completed(array.transpose(..., "state").values, cases)
     named = plain(states[0]) if len(states) == 1 else None

@@ -3,7 +3,7 @@
 A book is one simulation of the whole portfolio: an outcome for each case, under one posterior draw.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
@@ -65,7 +65,7 @@ def portfolio(
     books: int | None = None,
     correlation: float = 0.0,
     seed: Seed = None,
-    states: Sequence[Any] | None = None,
+    states: Sequence[Hashable] | None = None,
     sample_dims: SampleDims = None,
     ci_prob: float | None = None,
     ci_kind: str | None = None,
@@ -149,7 +149,7 @@ def simulate_books(
     books: int | None = None,
     correlation: float = 0.0,
     seed: Seed = None,
-    states: Sequence[Any] | None = None,
+    states: Sequence[Hashable] | None = None,
     sample_dims: SampleDims = None,
     ci_prob: float | None = None,
     ci_kind: str | None = None,
