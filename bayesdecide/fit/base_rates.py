@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -12,19 +11,22 @@ from ..core.aliases import Floats
 from ..core.blocks import map_blocks
 from ..core.samples import keyed_rng
 from ..kernels.softmax import log_softmax, softmax
-from ..predictive import StatePredictive
-from .population import prior_rates
+from ..predictive import Predictive, StatePredictive
+from .population import PriorRates, prior_rates
 from .training import Training
 
 _MOST_ROWS = 4096  # enough to tell how the mean probability moves from draw to draw
 
 
-def log_shift(training: Training, prior: Any, base_rate: Callable[[], Floats]) -> Floats | None:
+def log_shift(
+    training: Training, prior: PriorRates | None, base_rate: Callable[[], Floats]
+) -> Floats | None:
     """Return what to add to each state's logit, over (state, draw), or None if nothing.
 
     Under a prior, P'(k|x) is proportional to P(k|x) P'(k) / P(k), where `base_rate` gives P(k).
     """
-    if (prior := training.prior if prior is None else prior) is None:
+    prior = training.prior if prior is None else prior
+    if prior is None:
         return None if training.divisors is None else np.log(training.divisors)[:, None]
     old = base_rate()
     with np.errstate(divide="ignore"):
@@ -49,13 +51,13 @@ def shifted(predictive: StatePredictive, shift: Floats) -> StatePredictive:
 
 
 def training_base_rate(
-    training: Training, predict: Callable[[xr.Dataset], Any], seed: int
+    training: Training, predict: Callable[[xr.Dataset], Predictive], seed: int
 ) -> Floats:
     """Return each state's rate in the training population, over (state, draw).
 
     It is the draw's mean probability over the training cases, so it moves with the intercept, and
-    dividing by it cancels the doubt about a base rate that is being replaced. The cases are only a
-    sample of their population, which adds the error of a mean.
+    dividing by it cancels the uncertainty of a base rate that is being replaced. The cases are only
+    a sample of their population, which adds the sampling error of a mean.
     """
     if training.target is None:
         raise ValueError("prior= swaps the base rate of a classifier, and this fit has none.")
@@ -65,7 +67,9 @@ def training_base_rate(
     return np.asarray(training.summary("base_rate", partial(_base_rate, training, predict, seed)))
 
 
-def _base_rate(training: Training, predict: Callable[[xr.Dataset], Any], seed: int) -> Floats:
+def _base_rate(
+    training: Training, predict: Callable[[xr.Dataset], Predictive], seed: int
+) -> Floats:
     rng, cases = keyed_rng(seed, "base rate"), training.table.sizes["obs"]
     if (weights := training.weights_in_state()) is None:
         counts = training.state_counts().astype(float)
@@ -75,6 +79,7 @@ def _base_rate(training: Training, predict: Callable[[xr.Dataset], Any], seed: i
         some = np.sort(rng.choice(cases, _MOST_ROWS, p=weights / weights.sum()))
     rows = counts.sum()
     predictive = predict(training.table.isel(obs=some))
+    assert isinstance(predictive, StatePredictive)
 
     def sums(block: slice) -> tuple[Floats, Floats]:
         probabilities = predictive.probabilities(block)
@@ -87,4 +92,5 @@ def _base_rate(training: Training, predict: Callable[[xr.Dataset], Any], seed: i
         np.zeros(len(counts)), np.cov(relative.T) / rows, rates.shape[1], check_valid="ignore"
     )
     rates *= np.exp(errors - errors.mean(axis=0)).T
+    # Over the draws, each rate averages to the state's observed share.
     return rates * (counts / rows / rates.mean(axis=1))[:, None]

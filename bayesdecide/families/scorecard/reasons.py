@@ -3,10 +3,9 @@
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
 from scipy import sparse
 
-from ...core.aliases import Floats
+from ...core.aliases import Floats, Indexes
 from ...core.blocks import BLOCK_VALUES, row_blocks, run_blocks
 from ...core.labels import label_array
 from ...fit.columns import Values
@@ -27,13 +26,15 @@ class Reasons:
             self._design(at, column.read(training.in_population(column.name))).mean(axis=0)
             for at, column in enumerate(predictor.columns)
         )
-        self.averages = [np.asarray(x) for x in training.summary("design_means", lambda: [*means])]
+        self.averages = [
+            np.asarray(x) for x in training.summary("design_means", lambda: list(means))
+        ]
 
     def of(self, table: xr.Dataset, interval: Interval) -> xr.Dataset:
         """Summarise each column's part of the log odds, for `Fit.explain`."""
         values, unfamiliar = self.predictor.read(table)
         unfamiliar.announce()
-        # With the cases on the last axis, every write below is of one long run.
+        # With the cases on the last axis, every write below is contiguous.
         summary = np.empty((len(values), len(self.states), 3, table.sizes["obs"]))
         baseline = self.predictor.coefficients[0].copy()
         for at, column in enumerate(values):
@@ -72,7 +73,7 @@ class Reasons:
     def _by_scaling(
         self, at: int, values: Values, own: Floats, interval: Interval, summary: Floats
     ) -> None:
-        """Write the (state, 3, case) means and bounds of one coefficient, as multiples of its."""
+        """Write the (state, 3, case) means and bounds of a lone coefficient, by scaling its own."""
         (term,), odds = self._terms(at), against_rest(own)[0]
         means, bounds = odds.mean(axis=-1), interval.bounds(odds)
 
@@ -116,7 +117,7 @@ class Reasons:
         return np.concatenate([first, second], axis=1)
 
 
-def _with_prior_effects(values: Values) -> NDArray[np.intp]:
+def _with_prior_effects(values: Values) -> Indexes:
     """Return the rows where a line is less certain: at an unseen value, or far beyond its range."""
     marked = np.zeros(len(values.data), bool) if values.excess is None else abs(values.excess) > 1
     if values.unseen:
