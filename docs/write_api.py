@@ -15,7 +15,7 @@ from bayesdecide.sklearn import BayesClassifier
 
 # The package's own layers call these; users have no need to.
 INTERNAL = {"as_sampled", "checked", "portable", "rough_scores", "score_margins", "scores"}
-INTERNAL |= {"adjusted", "of", "without_rows", "set_score_request"}
+INTERNAL |= {"adjusted", "cases_under", "of", "policy", "without_rows", "set_score_request"}
 
 
 def public(owner: Any, prefix: str) -> Iterator[tuple[str, Any]]:

@@ -20,7 +20,7 @@ class DataFrameLike(Protocol):
     def columns(self) -> Iterable[Hashable]: ...
 
 
-type Table = Any  # an xr.Dataset on one dim, a `DataFrameLike`, or a dict of one case
+type Table = xr.Dataset | DataFrameLike | Mapping[Any, object]  # a mapping is a single case
 
 CATEGORICAL = "categorical"  # the attr that marks a column whose numbers are only labels
 

@@ -45,7 +45,7 @@ def compare(
     fits: Mapping[Hashable, Fit | Probabilities],
     loss: ScoredLoss = None,
     *,
-    data: Table = None,
+    data: Table | None = None,
     folds: int | None = None,
     actions: Iterable[Hashable] | None = None,
     bounds: tuple[Bound, Bound] | None = None,

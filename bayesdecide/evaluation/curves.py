@@ -42,7 +42,7 @@ from .uncertainty import CellCosts, StratumSums, mean_interval, proportion_bound
 
 def calibration(
     fit: Source,
-    data: Table | Probabilities = None,
+    data: Table | Probabilities | None = None,
     *,
     bins: int | Sequence[float] = 10,
     prior: BaseRates = None,
@@ -104,7 +104,7 @@ def calibration(
 
 def reject_curve(
     fit: Source,
-    data: Table | Probabilities = None,
+    data: Table | Probabilities | None = None,
     *,
     prior: BaseRates = None,
     reject_unfamiliar: bool = False,
@@ -151,7 +151,7 @@ def reject_curve(
 
 def net_benefit(
     fit: Source,
-    data: Table | Probabilities = None,
+    data: Table | Probabilities | None = None,
     *,
     state: Hashable = None,
     thresholds: ArrayLike | None = None,
@@ -208,7 +208,7 @@ def net_benefit(
 
 def cost_curve(
     fit: Source,
-    data: Table | Probabilities,
+    data: Table | Probabilities | None,
     loss: Loss,
     *,
     state: Hashable = None,
@@ -269,7 +269,7 @@ def cost_curve(
 
 def roc_curve(
     fit: Source,
-    data: Table | Probabilities = None,
+    data: Table | Probabilities | None = None,
     *,
     state: Hashable = None,
     prior: BaseRates = None,
@@ -320,7 +320,7 @@ def roc_curve(
 
 def approval_curve(
     fit: Source,
-    data: Table | Probabilities = None,
+    data: Table | Probabilities | None = None,
     loss: Loss | None = None,
     *,
     state: Hashable = None,

@@ -34,7 +34,9 @@ type BaseRates = str | Mapping[Any, float] | None  # "uniform", or each state's 
 type Outcomes = ArrayLike | pd.Series | xr.DataArray
 
 
-def scoring_policy(loss: ScoredLoss, data: Table, *, do: Do = None, **options: Any) -> Policy:
+def scoring_policy(
+    loss: ScoredLoss, data: Table | None, *, do: Do = None, **options: Any
+) -> Policy:
     """Check the arguments of `Fit.decide` for scoring. Without a loss, it is the log loss."""
     if do is not None:
         raise ValueError(UNOBSERVED)
@@ -102,7 +104,7 @@ def fit_task(fit: Fit, data: Table, policy: Policy) -> Task:
 
 
 def probabilities_task(
-    y: xr.DataArray, probabilities: Any, policy: Policy, table: Table = None
+    y: xr.DataArray, probabilities: Any, policy: Policy, table: xr.Dataset | None = None
 ) -> Task:
     """Return the task of what `paired_outcomes` gave. A loss function may read the `table`."""
     known = ~pd.isna(y.values)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial, reduce
 from operator import add
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -103,6 +103,7 @@ def evaluate(
     fit = require_scorable(fit)
     if states is not None:
         raise ValueError("states= labels an array of probabilities. A fit has its own states.")
+    data = cast("Table", data)  # beside a fit it is the cases
     policy = scoring_policy(loss, data, prior=prior, reject_unfamiliar=reject_unfamiliar, **options)
     table = as_table(data)
     groups = None if by is None else group_labels(by, table, table["obs"])

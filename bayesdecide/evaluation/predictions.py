@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import pandas as pd
@@ -119,7 +119,7 @@ type Source = Fit | Outcomes | Predictions  # the first argument of a curve
 
 def predictions(
     fit: Source,
-    data: Table | Probabilities,
+    data: Table | Probabilities | None,
     prior: BaseRates,
     reject_unfamiliar: bool,
     loss: Loss | None = None,
@@ -130,11 +130,11 @@ def predictions(
     if not isinstance(fit, Fit):
         require_no_options(prior, reject_unfamiliar)
         cases = fit.to_dataset(name="y") if isinstance(fit, xr.DataArray) else None
-        return _of_probabilities(
-            fit, data, None if loss is None else Policy.of(checked_loss(loss), cases)
-        )
+        policy = None if loss is None else Policy.of(checked_loss(loss), cases)
+        return _of_probabilities(fit, cast("Probabilities", data), policy)
     if fit.kind != "states":
         raise ValueError("This curve needs a classifier: a fit with a target that holds labels.")
+    data = cast("Table | None", data)  # beside a fit it is the cases
     if loss is None:
         return _of_fit(
             fit, data, Policy(losses.log, prior=prior, reject_unfamiliar=reject_unfamiliar)
@@ -143,7 +143,7 @@ def predictions(
     return _of_fit(fit, data, policy)
 
 
-def _of_fit(fit: Fit, data: Table, policy: Policy) -> Predictions:
+def _of_fit(fit: Fit, data: Table | None, policy: Policy) -> Predictions:
     if data is None:
         validation = CrossValidation.of(fit, policy)
         task = validation.task

@@ -82,7 +82,7 @@ class Fit:
         idata: xr.DataTree,
         *,
         states: Sequence[Hashable] | None = None,
-        data: Table = None,
+        data: Table | None = None,
         target: Hashable | None = None,
     ) -> "Fit":
         """Wrap a model that is already sampled.
@@ -146,7 +146,7 @@ class Fit:
 
     def predict(
         self,
-        data: Table = None,
+        data: Table | None = None,
         *,
         prior: PriorRates | None = None,
         noise: bool = True,
@@ -186,7 +186,11 @@ class Fit:
         load = partial(Fit._predict_in_memory, prior=prior, noise=noise, seed=key)
         table = self._given(data)
         # A case's noise depends on how often its label came before, which a partition cannot know.
-        if not is_chunked(table) or not (self.states or table.get_index("obs").is_unique):
+        if (
+            table is None
+            or not is_chunked(table)
+            or not (self.states or table.get_index("obs").is_unique)
+        ):
             return load(self, table)
         rows = PART_VALUES // max(len(self.states), 1) // self.draws
         return Partitions(self.portable(prior is not None), table, rows=max(rows, 1)).lazily(load)
@@ -287,11 +291,11 @@ class Fit:
         )
         return simulate_books(rules, self.cases_under(rules, data), policy, **options)
 
-    def policy(self, data: Table, loss: Loss | Function, **options: Any) -> Policy:
+    def policy(self, data: Table | None, loss: Loss | Function, **options: Any) -> Policy:
         """Check the arguments of `decide`, and return them as one object."""
         return Policy.of(loss, self.data if data is None else data, **options)
 
-    def cases_under(self, policy: Policy, data: Table) -> Predictive | Deferred:
+    def cases_under(self, policy: Policy, data: Table | None) -> Predictive | Deferred:
         """Return the predictive that a policy prices, deferred if the table is chunked."""
         if policy.do is None:
             return self._cases(self._given(data), policy.prior)
@@ -300,7 +304,7 @@ class Fit:
         return self._cases(policy.prepared(self._table(data)), policy.prior, quiet=True)
 
     def cases(
-        self, data: Table = None, *, prior: PriorRates | None = None, log: bool = False
+        self, data: Table | None = None, *, prior: PriorRates | None = None, log: bool = False
     ) -> Any:
         """Return `predict` unevaluated, for functions that read it a block at a time.
 
@@ -313,7 +317,7 @@ class Fit:
             raise ValueError("log=True is for probabilities, and this fit predicts a quantity.")
         return Draws(predictive.layout, predictive.sample_dims, predictive.log_probabilities)
 
-    def scores(self, data: Table = None, *, prior: PriorRates | None = None) -> Predictive:
+    def scores(self, data: Table | None = None, *, prior: PriorRates | None = None) -> Predictive:
         """Return the predictive of some cases, held in memory."""
         return _announced(self.checked()._predictive(self._given(data), prior))
 
@@ -338,7 +342,7 @@ class Fit:
         return with_groups(self, *names)
 
     def explain(
-        self, data: Table = None, *, ci_prob: float | None = None, ci_kind: str | None = None
+        self, data: Table | None = None, *, ci_prob: float | None = None, ci_kind: str | None = None
     ) -> xr.Dataset:
         """Return what each feature adds to each case's log odds, against the average training case.
 
@@ -510,11 +514,11 @@ class Fit:
         posterior = self.posterior
         return labels | {dim: posterior[dim].variable for dim in SAMPLE_DIMS}
 
-    def _given(self, data: Table) -> Table:
+    def _given(self, data: Table | None) -> xr.Dataset | None:
         """Return the table of cases. None stays None, unless the training table is chunked."""
         return None if data is None and not is_chunked(self.data) else self._table(data)
 
-    def _table(self, data: Table) -> xr.Dataset:
+    def _table(self, data: Table | None) -> xr.Dataset:
         return self.data if data is None else as_table(data)
 
     def _layout(self, table: xr.Dataset) -> xr.DataArray:

@@ -8,6 +8,8 @@ from functools import partial
 from os import PathLike
 from typing import Any
 
+import xarray as xr
+
 from ..core.aliases import Indexes
 from ..core.errors import listing
 from ..core.samples import Seed, resolve_seed
@@ -120,7 +122,7 @@ def chosen_columns(
     return screened(training, identifiers=features is None, codes=False)
 
 
-def load(path: FilePath, *, model: object = None, data: Table | FilePath = None) -> Fit:
+def load(path: FilePath, *, model: object = None, data: Table | FilePath | None = None) -> Fit:
     """Open a fit that `Fit.save` wrote, and check its checksum. No code in the file is run.
 
     Parameters
@@ -137,7 +139,7 @@ def load(path: FilePath, *, model: object = None, data: Table | FilePath = None)
     return read_fit(path, model, lambda _: data)
 
 
-def read_training(path: FilePath, training: Training, **options: Any) -> Table:
+def read_training(path: FilePath, training: Training, **options: Any) -> xr.Dataset:
     """Read a fit's columns from a file, as they were first read, or from a copy in another form."""
     from ..io.tables import read_table
 

@@ -112,7 +112,7 @@ def _resolved_source(source: dict[str, Any] | None, folder: Path) -> dict[str, A
 
 
 def read_fit(
-    path: FilePath, model: object, find_rows: Callable[[Training], Table] | None = None
+    path: FilePath, model: object, find_rows: Callable[[Training], Table | None] | None = None
 ) -> Fit:
     """Read the file into memory, so that it can be overwritten afterwards.
 

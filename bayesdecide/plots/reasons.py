@@ -16,7 +16,7 @@ from .wording import value_text, with_interval, wrapped
 
 def plot_reasons(
     reasons: Fit | xr.Dataset,
-    case: Table = None,
+    case: Table | None = None,
     *,
     state: Hashable = None,
     top: int = 12,
@@ -66,7 +66,7 @@ def plot_reasons(
     return figure(data, {"reasons": draw}, plot_collection, backend, size=size)
 
 
-def _explanation(source: Fit | xr.Dataset, case: Table) -> xr.Dataset:
+def _explanation(source: Fit | xr.Dataset, case: Table | None) -> xr.Dataset:
     """Return one case's contributions over (feature, state), with its values as text."""
     row = None if case is None else as_table(case)
     if row is not None and row.sizes["obs"] != 1:

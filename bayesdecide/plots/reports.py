@@ -69,7 +69,7 @@ def save_decision_plots(
 
 def save_evaluation_plots(
     fit: Fit,
-    table: Table,
+    table: Table | None,
     loss: Loss | None,
     folder: FilePath,
     *,

@@ -5,7 +5,7 @@ import os
 from collections.abc import Hashable, Iterable, Mapping, Sized
 from operator import call
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -170,7 +170,7 @@ def encode(
     return encoded
 
 
-def is_table(data: object) -> bool:
+def is_table(data: object) -> TypeGuard[Table]:
     """Return whether `data` is a table, and not, say, the Dataset that `baskets` returns."""
     if isinstance(data, xr.Dataset):
         return "entry" not in data.dims or "start" not in data.coords

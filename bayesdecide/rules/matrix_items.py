@@ -1,6 +1,6 @@
 """Baskets from a column for each item: one-hot tables, and dense or sparse matrices."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,7 @@ def from_sparse(matrix: "csr_array", labels: object) -> CodedBaskets:
     return recode(rows.indptr, rows.indices, _column_labels(labels, rows.shape[1]))
 
 
-def is_sparse_frame(data: object) -> bool:
+def is_sparse_frame(data: object) -> TypeGuard[pd.DataFrame]:
     """Return whether `data` is a sparse pandas frame that stores only the items present."""
     if not isinstance(data, pd.DataFrame) or data.empty or not hasattr(data, "sparse"):
         return False

@@ -41,21 +41,23 @@ class GenerativeFit(Fit):
         layout = layout.transpose(*SAMPLE_DIMS, "state").rename("prior")
         return layout.copy(data=self._generative.draws.share.reshape(layout.shape).copy())
 
-    def likelihood(self, data: Table = None, *, log: bool = False) -> xr.DataArray:
+    def likelihood(self, data: Table | None = None, *, log: bool = False) -> xr.DataArray:
         """Return p(x | state), or its logarithm, over (chain, draw, obs, state)."""
         predictor, table = self._generative, self._table(data)
         joint, log_prior = predictor.log_joint(self._read(table)), np.log(predictor.draws.share.T)
         cases = Draws(self._layout(table), SAMPLE_DIMS, lambda rows: joint(rows) - log_prior)
         return _as_density(cases.load(), "likelihood", log)
 
-    def evidence(self, data: Table = None, *, log: bool = False) -> xr.DataArray:
+    def evidence(self, data: Table | None = None, *, log: bool = False) -> xr.DataArray:
         """Return p(x), the sum of prior times likelihood, or its log, over (chain, draw, obs)."""
         predictor, table = self._generative, self._table(data)
         layout = self._layout(table).isel(state=0, drop=True)
         cases = Draws(layout, SAMPLE_DIMS, predictor.log_evidence(self._read(table)))
         return _as_density(cases.load(), "evidence", log)
 
-    def outliers(self, data: Table = None, *, false_alarms: float = FALSE_ALARMS) -> xr.Dataset:
+    def outliers(
+        self, data: Table | None = None, *, false_alarms: float = FALSE_ALARMS
+    ) -> xr.Dataset:
         """Score how unlike the training cases each case is.
 
         Parameters
