@@ -12,9 +12,8 @@ from ..core.errors import listing, plain
 from ..core.partitions import Partitions
 from ..core.probabilities import Probabilities
 from ..core.samples import SampleDims, find_sample_dims
-from .bayes_action import decide
+from ..kernels.compiling import kernel
 from .loss_tables import Loss, checked_loss, zero_one_table
-from .mean_risks import cases_last
 from .pairing import price_states
 from .probabilities import as_predictive, chunked_cases
 from .state_pricing import StatePricing
@@ -62,16 +61,17 @@ def discriminant(
 def _of_actions(pricing: StatePricing) -> xr.DataArray:
     as_listed = np.argsort(pricing.precedence)
 
-    def negative_risks(rows: slice) -> Floats:
-        found = pricing.best_allowed(rows, *cases_last(rows, *pricing.means(rows)))
-        return 0 - found.risks[as_listed]  # unlike a minus sign, this gives no -0.0
+    def negative_risks(rows: slice) -> list[Floats]:
+        risks = pricing.best_allowed(rows, *pricing.means(rows)).risks
+        np.subtract(0, risks, out=risks)  # unlike a minus sign, this gives no -0.0
+        return [risks[at] for at in as_listed]
 
     result = _collected(pricing, pricing.actions, negative_risks)
     return result.assign_attrs(tie=plain(pricing.ordered[0])) if len(as_listed) == 2 else result
 
 
 def _collected(
-    pricing: StatePricing, choices: xr.DataArray, read: Callable[[slice], Floats]
+    pricing: StatePricing, choices: xr.DataArray, read: Callable[[slice], Floats | list[Floats]]
 ) -> xr.DataArray:
     """Label the (choice, case) values that `read` gives, or for two choices their difference."""
     cases, two = pricing.cases, choices.size == 2
@@ -152,29 +152,47 @@ def thresholds(loss: Loss, *, sample_dims: SampleDims = None) -> xr.Dataset:
             f"Thresholds need two states, but the loss has {listing(loss['state'].values)}. "
             "With more, use decide or discriminant."
         )
-    loss = loss.astype(float).mean(find_sample_dims(loss, named=sample_dims))
-    loss = loss.transpose(..., "action", "state").drop_attrs()
-    lower, upper = (loss.copy(data=ends) for ends in _bands(loss.values))
-    # An action wins if `decide` takes it in the middle of its own band. That settles ties, and
-    # actions that are beaten everywhere.
-    middle = ((lower + upper) / 2).reset_coords(drop=True).rename(action="candidate")
-    second = middle.values[..., 1]
-    probabilities = middle.copy(data=np.stack([1 - second, second], axis=-1))
-    wins = decide(probabilities, loss)["decision"].rename(candidate="action") == loss["action"]
-    return xr.Dataset({"lower": np.minimum(lower, upper), "upper": upper}).where(wins)
+    if draws := find_sample_dims(loss, named=sample_dims):
+        loss = loss.mean(draws, dtype=float)
+    loss = loss.astype(float, copy=False).transpose(..., "action", "state").drop_attrs()
+    even = xr.DataArray([0.5, 0.5], {"state": loss["state"].variable})
+    pricing = price_states(even, loss, None, [])
+    # With the cases on the last axis, the writes below are contiguous.
+    ends = np.empty((2, *loss.shape[-2:], pricing.count))
+
+    def fill(rows: slice) -> None:
+        costs = pricing.costs(rows)[..., 0]
+        for action, listed in enumerate(pricing.precedence):
+            band, middle = _band(costs, action)
+            # An action wins if `decide` takes it in the middle of its own band. That settles
+            # ties, and actions that are beaten everywhere.
+            band[..., pricing.best_allowed(rows, middle, costs).best != action] = np.nan
+            ends[:, listed, :, rows] = band
+
+    run_blocks(fill, pricing.blocks())
+    lower, upper = (loss.copy(False, x.reshape(loss.shape)) for x in np.moveaxis(ends, -1, 1))
+    return xr.Dataset({"lower": lower, "upper": upper})
 
 
-def _bands(costs: Floats) -> tuple[Floats, Floats]:
-    """Return the lower and upper ends over (..., action, state). An empty band's are reversed."""
-    forbidden = np.isinf(costs)
-    finite = np.where(forbidden.any(axis=-1, keepdims=True), np.nan, costs)
-    # What an action costs beyond each rival, over (..., action, rival, state).
-    in_state = finite[..., :, None, :] - finite[..., None, :, :]
-    in_other = in_state[..., ::-1]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        crossing = in_other / (in_other - in_state)
-    lower = np.where(in_state < in_other, crossing, 0).max(axis=-2).clip(0, 1)
-    upper = np.where(in_state > in_other, crossing, 1).min(axis=-2).clip(0, 1)
-    # An action that one state forbids is allowed only where the other state is certain.
-    lower, upper = np.where(forbidden[..., ::-1], 1, lower), np.where(forbidden, 0, upper)
-    return lower + 0.0, upper + 0.0  # which turns -0.0 into 0.0
+@kernel
+def _band(costs: Floats, action: int) -> tuple[Floats, Floats]:
+    """Return an action's (end, state, case) band, and the (case, state) probabilities midway."""
+    band, middle = np.empty((2, 2, len(costs))), np.empty((len(costs), 2))
+    for case in range(len(costs)):
+        for state in range(2):
+            lower, upper = 0.0, 1.0
+            for rival in range(costs.shape[1]):
+                in_state = costs[case, action, state] - costs[case, rival, state]
+                in_other = costs[case, action, 1 - state] - costs[case, rival, 1 - state]
+                if in_state != in_other and np.isfinite(in_other - in_state):
+                    crossing = min(max(in_other / (in_other - in_state), 0), 1) + 0.0  # not -0.0
+                    if in_state < in_other:
+                        lower = max(lower, crossing)
+                    else:
+                        upper = min(upper, crossing)
+            # An action that one state forbids is allowed only where the other state is certain.
+            lower = 1.0 if costs[case, action, 1 - state] == np.inf else lower
+            upper = 0.0 if costs[case, action, state] == np.inf else upper
+            band[0, state, case], band[1, state, case] = min(lower, upper), upper
+        middle[case, 0], middle[case, 1] = 1 - (lower + upper) / 2, (lower + upper) / 2
+    return band, middle

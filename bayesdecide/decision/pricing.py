@@ -16,7 +16,7 @@ from ..core.blocks import run_blocks
 from ..core.labels import name_case
 from ..kernels.intervals import CI_BOUND, Interval
 from .loss_tables import abstaining, tie_order
-from .mean_risks import BayesActions, bayes_actions, cases_last
+from .mean_risks import BayesActions, bayes_actions
 from .risk_kernel import summarise, summarise_one_draw, to_listed_order
 
 type ResultColumns = dict[str, tuple[Any, ...]]  # by name: (values with a row for each case, *dims)
@@ -209,7 +209,7 @@ class ListedPricing(Pricing):
 
     def best_allowed(self, rows: slice, probabilities: Floats, costs: Floats) -> BayesActions:
         """Return `bayes_actions` of these rows, or raise if a case has none that is allowed."""
-        found = bayes_actions(probabilities, costs, self.precision)
+        found = bayes_actions(rows.stop - rows.start, probabilities, costs, self.precision)
         if found.least.max(initial=0) == np.inf:
             self.require_some_action(np.isinf(found.risks.T), rows.start)
         return found
@@ -218,7 +218,7 @@ class ListedPricing(Pricing):
         self, rows: slice, probabilities: Floats, costs: Floats
     ) -> NDArray[np.int64]:
         """Choose from (case, state) mean probabilities and (case, action, state) mean costs."""
-        found = self.best_allowed(rows, *cases_last(rows, probabilities, costs))
+        found = self.best_allowed(rows, probabilities, costs)
         return self._abstain_if_unfamiliar(found.best, rows)
 
     def _abstain_if_unfamiliar(self, best: NDArray[np.int64], rows: slice) -> NDArray[np.int64]:

@@ -20,7 +20,7 @@ from ..core.samples import SampleDims, find_sample_dims
 from ..kernels.compiling import kernel
 from .discriminants import on_priced_cases
 from .loss_tables import Loss, checked_loss
-from .mean_risks import bayes_actions, cases_last
+from .mean_risks import bayes_actions
 from .state_pricing import StatePricing
 
 type Positions = NDArray[np.intp]
@@ -86,28 +86,27 @@ def _analyse(
 ) -> xr.Dataset:
     varied = _position(pricing.ordered, "action", action)
     in_states = slice(None) if state is None else _position(pricing.states, "state", state)
-    decision, alternative = np.empty((2, pricing.count), np.intp)
+    cases, labels = pricing.cases, pricing.ordered
+    best = np.empty(pricing.count, np.intp)
+    decision, alternative = np.empty((2, pricing.count), labels.dtype)
     lower, upper = np.empty((2, pricing.count))
 
     def fill(rows: slice) -> None:
-        probabilities, costs = cases_last(rows, *pricing.means(rows))
+        probabilities, costs = pricing.means(rows)
         found = pricing.best_allowed(rows, probabilities, costs)
-        decision[rows] = found.best
-        choose = partial(bayes_actions, probabilities, precision=pricing.precision)
+        best[rows], count = found.best, len(found.best)
+        choose = partial(bayes_actions, count, probabilities, precision=pricing.precision)
         rival = choose(_with_cost(costs, varied, slice(None), np.inf))
-        rest = choose(_with_cost(costs[[varied]], 0, in_states, 0.0)).least
-        slope = np.ones(len(rest)) if state is None else probabilities[in_states]
-        written = lower[rows], upper[rows], alternative[rows]
-        _ranges(varied, found.best, rival.best, rival.least, rest, slope, *written)
+        rest = choose(_with_cost(costs[:, [varied]], 0, in_states, 0.0)).least
+        slope = np.full(count, 1.0 if state is None else probabilities[:, in_states])
+        other = _ranges(
+            varied, found.best, rival.best, rival.least, rest, slope, lower[rows], upper[rows]
+        )
+        labels.take(found.best, out=decision[rows], mode="clip")  # the default mode makes a copy
+        labels.take(other, out=alternative[rows], mode="clip")
 
     run_blocks(fill, pricing.blocks(), label="Deciding")
-    cases, labels = pricing.cases, pricing.ordered
-    columns = {
-        "decision": labels.take(decision),
-        "lower": lower,
-        "upper": upper,
-        "alternative": labels.take(alternative),
-    }
+    columns = {"decision": decision, "lower": lower, "upper": upper, "alternative": alternative}
     variables = {name: (cases.dims, x.reshape(cases.shape)) for name, x in columns.items()}
     result = xr.Dataset(variables, cases.coords)
     if trials is None:
@@ -115,7 +114,7 @@ def _analyse(
     new = _decide_at(match(trials, cases, names=("at", "the cases")), pricing, varied, in_states)
     return result.assign(
         new_decision=new.copy(data=labels.take(new.values.ravel()).reshape(new.shape)),
-        flips=new != xr.Variable(cases.dims, decision.reshape(cases.shape)),
+        flips=new != xr.Variable(cases.dims, best.reshape(cases.shape)),
     )
 
 
@@ -128,7 +127,7 @@ def _decide_at(
     best = np.empty((pricing.count, math.prod(sizes.values())), np.intp)
 
     def fill(rows: slice) -> None:
-        probabilities, costs = cases_last(rows, *pricing.means(rows))
+        probabilities, costs = pricing.means(rows)
         for trial, cost in enumerate(read_trials(rows).reshape(-1, best.shape[1]).T):
             changed = _with_cost(costs, varied, in_states, cost)
             best[rows, trial] = pricing.best_allowed(rows, probabilities, changed).best
@@ -141,10 +140,10 @@ def _decide_at(
 
 
 def _with_cost(costs: Floats, action: int, states: int | slice, cost: float | Floats) -> Floats:
-    """Copy (action, state, case) costs, and put in one cost for all cases or one for each."""
-    changed = np.empty((*costs.shape[:2], max(costs.shape[2], np.size(cost))))
+    """Copy (case, action, state) costs, and put in one cost for all cases or one for each."""
+    changed = np.empty((max(len(costs), np.size(cost)), *costs.shape[1:]))
     changed[:] = costs
-    changed[action, states] = cost
+    changed[:, action].T[states] = cost
     return changed
 
 
@@ -156,10 +155,11 @@ def _ranges(
     rival_risk: Floats,
     rest: Floats,  # the varied action's risk is rest + slope * cost
     slope: Floats,
-    lower: Floats,  # this and the next two: written
+    lower: Floats,  # this and the next: written
     upper: Floats,
-    alternative: Positions,
-) -> None:
+) -> Positions:
+    """Write the ends of each range, and return the action that takes over beyond them."""
+    alternative = np.empty_like(decision)
     for case in range(len(decision)):
         can_change = (slope[case] > 0) & (rival_risk[case] < np.inf) & (rest[case] < np.inf)
         break_even = (rival_risk[case] - rest[case]) / slope[case]
@@ -168,6 +168,7 @@ def _ranges(
         upper[case] = break_even if can_change & taken else np.inf
         other = rival[case] if taken else varied
         alternative[case] = other if can_change else decision[case]
+    return alternative
 
 
 def _position(labels: NDArray[np.generic], dim: str, label: object) -> int:

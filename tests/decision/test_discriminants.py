@@ -38,6 +38,17 @@ def test_costs_may_vary_by_case_and_by_draw():
     assert_allclose(upper, [1 / 4, 1 / 10])
 
 
+def test_each_of_many_cases_has_its_own_bands():
+    amount = np.random.default_rng(1).uniform(0.1, 10, (300, 400))
+    costs = {"good": 0, "bad": xr.DataArray(amount, dims=("shop", "obs"))}
+    loss = bd.loss_table({"approve": costs, "decline": {"good": 1, "bad": 0}}, reject=0.6)
+    found = bd.thresholds(loss).sel(state="bad").transpose("action", "shop", "obs")
+    referred = amount > 1.5  # or else approving and declining cross below the cost of rejecting
+    assert_allclose(found.upper[0], np.where(referred, 0.6 / amount, 1 / (1 + amount)))
+    assert_allclose(found.lower[1], np.where(referred, 0.4, 1 / (1 + amount)))
+    assert_allclose(found.upper[2], np.where(referred, 0.4, np.nan))
+
+
 def test_thresholds_need_two_states():
     with pytest.raises(ValueError, match="two states"):
         bd.thresholds(bd.zero_one_table(["a", "b", "c"]))
