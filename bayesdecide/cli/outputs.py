@@ -4,6 +4,7 @@ import argparse
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -52,4 +53,5 @@ def as_text(values: Iterable[object]) -> "ExtensionArray":
 
     from ..core.labels import spelling
 
-    return pd.array([None if x is None else spelling(x) for x in values], "str")
+    spelt = lru_cache(None, typed=True)(lambda x: None if x is None else spelling(x))
+    return pd.array(list(map(spelt, values)), "str")

@@ -12,11 +12,14 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from ..core.aliases import Floats, Indexes
+from ..core.blocks import row_blocks, run_blocks
 from ..core.errors import listing
 from ..core.labels import position, whole
 from ..core.tables import Table, as_table
 from .columns import Column, as_floats, flag_unfamiliar, read_columns
-from .terms import Spikes
+from .terms import Spikes, edges_below
+
+_BLOCK_ROWS = 2**15  # a block's few arrays stay in the cache
 
 
 @dataclass(frozen=True)
@@ -92,13 +95,25 @@ class Characteristic:
 
     def score(self, column: xr.DataArray) -> Floats:
         """Return each case's points."""
-        rows = self.locate(column)
         if self.column.levels is not None:
-            return self.points[rows]
-        numbers, (knots, points) = as_floats(column, self.column.kind), self.rows_of("knot")
-        beyond = (numbers - numbers.clip(knots[0], knots[-1])) * self.slope
-        curve = np.interp(numbers, knots, points) + beyond
-        return np.where(rows < len(knots), curve, self.points[rows])
+            return self.points[self.locate(column)]
+        numbers, scores = as_floats(column, self.column.kind), np.empty(column.size)
+        (knots, heights), (exact, own) = self.rows_of("knot"), self.rows_of("exact")
+        # The straight pieces: one before the first knot, and one from each knot on.
+        starts, bases = np.r_[knots[0], knots], np.r_[heights[0], heights]
+        slopes = np.r_[self.slope, np.diff(heights) / np.diff(knots), self.slope]
+
+        def fill(rows: slice) -> None:
+            x, points = numbers[rows], scores[rows]
+            piece = edges_below(np.nextafter(knots, -np.inf), x)
+            points[:] = bases.take(piece) + slopes.take(piece) * (x - starts.take(piece))
+            if exact:
+                ((nearest, found),) = Spikes(exact).entries(x)
+                points[found] = own[nearest[found]]
+            points[np.isnan(x)] = self.points[-1]
+
+        run_blocks(fill, row_blocks(len(numbers), _BLOCK_ROWS))
+        return scores
 
     def scaled(self, factor: float, scaling: Scaling) -> Self:
         """Turn log odds into round points. A slope is multiplied, so it keeps more digits."""

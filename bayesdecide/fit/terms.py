@@ -3,19 +3,32 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ..core.aliases import Floats
+from ..core.aliases import Floats, Indexes
 from .columns import Column
+
+_FEW_EDGES = 255  # their count fits a byte
 
 # Pairs of a coefficient's position and its weight: each an array over the rows, or one for all.
 type Entries = list[tuple[Any, Any]]
 # The `Values.data` of the columns, by position.
 type ColumnData = Sequence[NDArray[Any]] | Mapping[int, NDArray[Any]]
+
+
+class Shape(Protocol):
+    """How a column enters the design: `count` coefficients, their names, and each row's weights."""
+
+    @property
+    def count(self) -> int: ...
+
+    def labels(self, column: Column) -> list[str]: ...
+
+    def entries(self, values: NDArray[Any], /) -> Entries: ...
 
 
 @dataclass(frozen=True)
@@ -48,7 +61,9 @@ class Line:
 
     def entries(self, values: Floats) -> Entries:
         values = without_codes(values, self.off)
-        return [(0, np.where(np.isnan(values), 0, (values - self.centre) / self.scale))]
+        standardised = (values - self.centre) / self.scale
+        standardised[np.isnan(values)] = 0
+        return [(0, standardised)]
 
 
 @dataclass(frozen=True)
@@ -112,12 +127,10 @@ class Spikes:
 
     def entries(self, values: Floats) -> Entries:
         spikes = np.asarray(self.values)
-        nearest = np.searchsorted((spikes[1:] + spikes[:-1]) / 2, values)
+        nearest = edges_below((spikes[1:] + spikes[:-1]) / 2, values)
         # A value that went through a file or a change of units may differ in its last digits.
-        return [(nearest, abs(values - spikes[nearest]) <= 1e-12 * abs(values))]
+        return [(nearest, abs(values - spikes.take(nearest)) <= 1e-12 * abs(values))]
 
-
-type Shape = Levels | Line | Gap | Curve | Spikes
 
 SHAPES = {shape.__name__: shape for shape in (Levels, Line, Gap, Curve, Spikes)}
 
@@ -136,6 +149,16 @@ class Term:
     def covariance(self) -> Floats:
         prior = np.asarray(self.prior)
         return prior if prior.ndim == 2 else prior * np.eye(self.shape.count)
+
+
+def edges_below(edges: Floats, values: Floats) -> Indexes:
+    """Count the rising edges below each value. For a few, comparing beats a binary search."""
+    if len(edges) > min(_FEW_EDGES, len(values) // 100):
+        return np.searchsorted(edges, values)
+    counts = np.full(len(values), len(edges), np.uint8)
+    for edge in edges:
+        counts -= (values <= edge).view(np.uint8)
+    return counts.astype(np.intp)
 
 
 def without_codes(values: Floats, codes: Sequence[float]) -> Floats:

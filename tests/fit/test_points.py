@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, logit
 
 import bayesdecide as bd
+from bayesdecide.fit.terms import edges_below
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesdecide.UnfamiliarWarning")
 
@@ -152,6 +153,22 @@ def test_the_table_alone_gives_the_score(fit, past):
         points[values.isna()] = rows["points"][rows["kind"] == "missing"].sum()
         total += points
     assert_allclose(card.score(past), total, atol=1e-4)
+
+
+def test_a_long_table_scores_and_gives_reasons_as_its_rows_do(fit, past):
+    rows = np.random.default_rng(1).integers(0, len(past), 70_000)
+    long, card = past.iloc[rows], fit.points("bad")
+    query = card.sql("applicants", dialect="duckdb")
+    assert_allclose(card.score(long), np.asarray(in_duckdb(query, past)["score"])[rows])
+    few = fit.reasons(past.iloc[rows[-50:]], "bad")
+    assert fit.reasons(long, "bad").tail(obs=50).equals(few)
+
+
+@pytest.mark.parametrize("count", [0, 1, 255, 256])
+def test_edges_are_counted_as_a_binary_search_counts_them(count):
+    edges = np.arange(count, dtype=float)
+    values = np.r_[np.random.default_rng(1).integers(-4, 520, 30_000) / 2, np.nan]
+    assert (edges_below(edges, values) == np.searchsorted(edges, values)).all()
 
 
 def test_counts_and_rates_are_those_of_training(fit, past):

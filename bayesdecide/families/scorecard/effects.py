@@ -59,21 +59,19 @@ class MeanEffects(Effects):
     def reasons(self, table: xr.Dataset, state: int, top: int) -> xr.Dataset:
         values, unfamiliar = self.predictor.read(table)
         unfamiliar.announce()
-        shortfalls = np.empty((table.sizes["obs"], len(values)))
+        shortfalls = np.empty((len(values), table.sizes["obs"]))
         for at, best in enumerate(self._best()):
-            shortfalls[:, at] = self._effect(at, values[at].data)[:, state] - best[state]
-        shortfalls[shortfalls < _NEGLIGIBLE] = 0
-        order = np.argsort(-shortfalls, axis=1, kind="stable")[:, :top]
-        contribution = np.take_along_axis(shortfalls, order, axis=1)
-        order[contribution == 0] = -1
-        own = np.full(order.shape, None, object)
+            shortfalls[at] = self._effect(at, values[at].data)[:, state] - best[state]
+        order, contribution = _largest(shortfalls, min(top, len(values)))
+        own = np.empty(order.shape, object)
         for at, column in enumerate(self.columns):
-            cases, ranks = np.nonzero(order == at)
-            own[cases, ranks] = _as_given(table[column.name].values[cases])
+            cells = np.flatnonzero(order == at)
+            own.put(cells, _as_given(table[column.name].values[cells // order.shape[1]]))
         names = np.append(label_array(c.name for c in self.columns).astype(object), [None])
-        variables = {"feature": names[order], "value": own, "contribution": contribution}
+        variables = {"feature": names.take(order), "value": own, "contribution": contribution}
         return xr.Dataset(
-            {name: (("obs", "rank"), x) for name, x in variables.items()},
+            # The fast path spares xarray a search for dates among the objects.
+            {name: xr.Variable(("obs", "rank"), x, fastpath=True) for name, x in variables.items()},
             {"obs": table["obs"].variable, "rank": 1 + np.arange(order.shape[1])},
         )
 
@@ -145,7 +143,7 @@ class MeanEffects(Effects):
     def _curve(self, at: int, numbers: list[float] | Floats) -> Floats:
         """Return the second state's log odds on the line or the curve, even where a code lies."""
         term = next(term for term in self.predictor.terms if term.column == at)
-        plain = replace(term, shape=replace(term.shape, off=()))  # type: ignore[arg-type]
+        plain = replace(term, shape=replace(term.shape, off=()))  # type: ignore[type-var]
         design = design_matrix(
             [plain], {at: np.array(numbers, float)}, len(numbers), intercept=False
         )
@@ -213,10 +211,21 @@ def _round_knots(knots: Floats, heights: Floats, which: Indexes, coarsest: float
     return rounded
 
 
+def _largest(shortfalls: Floats, top: int) -> tuple[Indexes, Floats]:
+    """Rank (feature, case) shortfalls, over (case, rank). A rank with none has the feature -1."""
+    cases = shortfalls.shape[1]
+    order = np.argsort(-shortfalls.T, axis=1, kind="stable")[:, :top]
+    sizes = shortfalls.take(order * cases + np.arange(cases)[:, None])
+    counted = sizes >= _NEGLIGIBLE
+    return (order + 1) * counted - 1, np.maximum(sizes, 0) * counted
+
+
 def _as_given(values: NDArray[np.generic]) -> NDArray[np.object_]:
     """Return a column's values as Python objects, with the word "missing" for those that are."""
     column = pd.Series(values, dtype=values.dtype)
     missing = column.isna()
     if values.dtype.kind not in "biufmM":
         missing |= column.isin([x for x in column.unique() if isinstance(x, str) and not x.strip()])
-    return np.where(missing, np.array("missing", object), column.astype(object))
+    given = column.to_numpy(object, copy=True)
+    given[missing] = "missing"
+    return given

@@ -12,6 +12,7 @@ from ...fit.columns import Values
 from ...fit.linear import LinearPredictor
 from ...fit.terms import Term, design_matrix
 from ...fit.training import Training
+from ...kernels.compiling import kernel
 from ...kernels.intervals import CI_BOUND, Interval
 
 _BLOCK_ROWS = 2**15  # a block's few arrays stay in the cache
@@ -79,12 +80,7 @@ class Reasons:
 
         def fill(rows: slice) -> None:
             ((_, weights),) = term.shape.entries(values.data[rows])
-            centred = weights - self.averages[at]
-            for state, (mean, lower, upper) in enumerate(summary[..., rows]):
-                np.multiply(centred, means[state], out=mean)
-                ends = centred * bounds[state, 0], centred * bounds[state, 1]
-                np.minimum(*ends, out=lower)
-                np.maximum(*ends, out=upper)
+            _scale(weights - self.averages[at], means, bounds, summary, rows.start)
 
         run_blocks(fill, row_blocks(len(values.data), _BLOCK_ROWS))
 
@@ -115,6 +111,24 @@ class Reasons:
         second = _summarise(design, effects, interval)
         first = -second[..., [0, 2, 1]]  # a change of sign swaps the bounds
         return np.concatenate([first, second], axis=1)
+
+
+@kernel
+def _scale(factors: Floats, means: Floats, bounds: Floats, summary: Floats, start: int) -> None:
+    """Write multiples of each state's mean and bounds, from the case `start` on."""
+    rows = slice(start, start + len(factors))
+    for state, mean in enumerate(means):
+        low, high = bounds[state]
+        scaled, lower, upper = (
+            summary[state, 0][rows],
+            summary[state, 1][rows],
+            summary[state, 2][rows],
+        )
+        for case in range(len(factors)):
+            factor = factors[case]
+            scaled[case] = factor * mean
+            lower[case] = factor * (high if factor < 0 else low)
+            upper[case] = factor * (low if factor < 0 else high)
 
 
 def _with_prior_effects(values: Values) -> Indexes:
