@@ -76,7 +76,10 @@ class StatePricing(ListedPricing):
 
     def charge(self, rows: slice, choices: Indexes, outcome: Indexes) -> Floats:
         costs = self.costs(rows).mean(axis=-1)
-        return costs[np.arange(len(costs))[:, None], choices, outcome[:, None]]
+        cases, actions, states = costs.shape
+        # Flat positions, built with the cases last, are far quicker than an index on each axis.
+        starts = np.arange(cases) * (actions * states) + outcome
+        return costs.take(choices.T * states + starts).T
 
     def simulate(
         self, rows: slice, choices: Indexes, seed: int, first_row: int

@@ -15,6 +15,7 @@ type Summands = Sequence[Floats | NDArray[np.bool_] | None]  # a value by case; 
 POINTS = 101
 RARE = 0.05  # hundredths are too coarse for a threshold below this
 _PER_DECADE = 24
+_TILE = 1024  # values that stay in the cache through a whole search
 
 
 def threshold_grid(thresholds: ArrayLike | None, *, include_one: bool) -> Floats:
@@ -68,10 +69,10 @@ def sum_between(edges: Floats, probs: Floats, columns: Summands) -> Floats:
     """Return sums over (column, bin). The edges rise, and each belongs to the bin below it."""
     padded = np.full(2 ** len(edges).bit_length(), np.inf)
     padded[: len(edges)] = edges
+    sums = np.zeros((len(columns), len(edges) + 1))
     bins = _edges_below(padded, probs)
-    sums = np.empty((len(columns), len(edges) + 1))
-    for at, column in enumerate(columns):
-        sums[at] = np.bincount(bins, column, len(edges) + 1)
+    for column, own in zip(columns, sums, strict=True):
+        _add_by_bin(bins, column, own)
     return sums
 
 
@@ -86,9 +87,20 @@ def sum_either_side(cuts: Floats, probs: Floats, columns: Summands) -> tuple[Flo
 def _edges_below(edges: Floats, values: Floats) -> NDArray[np.intp]:
     """Do `searchsorted` on 2^k edges, without the branches that a processor would mispredict."""
     places = np.zeros(len(values), np.intp)
-    step = len(edges) // 2
-    while step:
-        for at in range(len(values)):
-            places[at] += step * (edges[places[at] + step - 1] < values[at])
-        step //= 2
+    for start in range(0, len(values), _TILE):
+        some, own = values[start : start + _TILE], places[start : start + _TILE]
+        step = len(edges) // 2
+        while step:
+            for at in range(len(some)):
+                own[at] += step * (edges[np.uintp(own[at] + step - 1)] < some[at])
+            step //= 2
     return places
+
+
+@kernel
+def _add_by_bin(
+    bins: NDArray[np.intp], values: Floats | NDArray[np.bool_] | None, sums: Floats
+) -> None:
+    """Do `bincount`, without its passes to check the bins and to convert the values."""
+    for at in range(len(bins)):
+        sums[bins[at]] += 1 if values is None else values[at]

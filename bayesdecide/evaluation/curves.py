@@ -18,8 +18,7 @@ from ..core.errors import listing
 from ..core.labels import positions
 from ..core.probabilities import Probabilities
 from ..core.tables import Table
-from ..decision.loss_tables import Loss, abstaining, zero_one_table
-from ..decision.policy import Policy
+from ..decision.loss_tables import Loss, abstaining
 from ..fit.fitted import Fit
 from ..kernels.intervals import CI_BOUND, Interval
 from .binning import (
@@ -36,7 +35,7 @@ from .framing import BaseRates
 from .moments import Mean, Moments, Powers
 from .predictions import Predictions, Source, predictions
 from .ranking import Ranking
-from .tasks import bayes_choices
+from .tasks import likeliest
 from .uncertainty import CellCosts, StratumSums, mean_interval, proportion_bounds
 
 
@@ -130,8 +129,7 @@ def reject_curve(
     """
     everyone = predictions(fit, data, prior, reject_unfamiliar)
     given = everyone.familiar()
-    zero_one = Policy.of(zero_one_table(given.states))
-    wrong = bayes_choices(given.probability, zero_one, given.precision) != given.truth
+    wrong = likeliest(given.probability.values, given.precision) != given.truth
     error_prob = 1 - reduce(np.maximum, given.probability.values.T)
     ordered = np.sort(error_prob)
     # Cases that are equally uncertain, to within rounding, are kept or rejected together.
@@ -259,8 +257,9 @@ def cost_curve(
     curve = _mean_curve(
         "risk", *_cost_by_threshold(given, rule.probs, rule.costs_by_side, cuts), grid, ci_prob
     )
+    bayes_costs = rule.costs[np.arange(len(rule.costs)), given.chosen, given.truth]
     curve = curve.assign(
-        bayes_risk=given.design.mean(rule.bayes_costs).value, bayes_threshold=rule.bayes_threshold
+        bayes_risk=given.design.mean(bayes_costs).value, bayes_threshold=rule.bayes_threshold
     )
     return curve.assign_attrs(
         plot_attrs(fit, given), state=str(given.states[rule.at]), action=rule.actions[1]
@@ -309,7 +308,9 @@ def roc_curve(
             "to tell apart. Give cases of both kinds."
         )
     probs = np.ascontiguousarray(values[:, at])
-    cuts = np.unique([-np.inf, *_quantiles(probs[found]), *_quantiles(probs[~found])])
+    cuts = np.unique(
+        [-np.inf, *_quantiles(np.sort(probs[found])), *_quantiles(np.sort(probs[~found]))]
+    )
     flagged = _weighted_sums(given.sums(partial(_both_sides, cuts), probs, [~found, found]))[:, 1]
     rates = {"false_positive_rate": flagged[0], "true_positive_rate": flagged[1]}
     pair = np.column_stack([np.delete(values, at, axis=1).sum(axis=1), probs])
@@ -361,14 +362,15 @@ def approval_curve(
     rule = None if loss is None else _ThresholdRule.of(given, state)
     at = _event(fit, given, state) if rule is None else rule.at
     probs = given.probability.values[:, at].copy()
-    cuts = np.unique(_quantiles(given.familiar().probability.values[:, at], POINTS - 1))
+    ordered = np.sort(given.familiar().probability.values[:, at])
+    cuts = np.unique(_quantiles(ordered, POINTS - 1))
     if given.referred is not None:
         probs[given.referred] = 2  # beyond every cut
     if rule is not None:
         bayes = rule.bayes_threshold + tie_tolerance(
             np.array(rule.bayes_threshold), given.precision
         )
-        cuts = np.union1d(cuts, np.sort(probs[probs <= bayes])[-1:])
+        cuts = np.union1d(cuts, ordered[ordered <= bayes][-1:])
     strata = given.sums(partial(_up_to, cuts), probs, [None, given.truth == at, probs])
     weight, _, expected = _weighted_sums(strata)
     prob = Interval.resolve(ci_prob).prob
@@ -411,10 +413,10 @@ def _event(fit: Source, given: Predictions, state: Hashable) -> int:
     return _rarest(fit, given) if state is None else given.position(state)
 
 
-def _quantiles(probs: Floats, count: int = 200) -> Floats:
-    """Return some of the values, evenly spaced by rank up to the greatest."""
-    ranks = (np.arange(1, count + 1) * len(probs) + count - 1) // count  # rounded up
-    return np.sort(probs)[ranks - 1]
+def _quantiles(ordered: Floats, count: int = 200) -> Floats:
+    """Return some of the sorted values, evenly spaced by rank up to the greatest."""
+    ranks = (np.arange(1, count + 1) * len(ordered) + count - 1) // count  # rounded up
+    return ordered[ranks - 1]
 
 
 class _ThresholdRule(NamedTuple):
@@ -422,7 +424,7 @@ class _ThresholdRule(NamedTuple):
 
     `costs_by_side` holds their (case, side, state) costs, and `declined` those of the second alone,
     even for a case that is referred. If costs do not vary by case, there is one row.
-    `bayes_costs` is what each case's Bayes action cost.
+    `costs` is the whole table, over (case, action, state).
     """
 
     at: int
@@ -431,7 +433,7 @@ class _ThresholdRule(NamedTuple):
     costs_by_side: Floats
     declined: Floats
     bayes_threshold: float
-    bayes_costs: Floats
+    costs: Floats
 
     @classmethod
     def of(cls, given: Predictions, state: Hashable) -> Self:
@@ -446,7 +448,6 @@ class _ThresholdRule(NamedTuple):
             )
         sizes = {"obs": given.costs.sizes.get("obs", 1), "action": len(actions), "state": 2}
         costs = given.costs.astype(float, copy=False).variable.set_dims(sizes).values
-        bayes_costs = costs[np.arange(len(costs)), given.chosen, given.truth]
         saved = _typical_saving(costs[:, pair], given.design.weights if len(costs) > 1 else None)
         state = given.named if state is None else state
         at = int(abs(saved).argmax()) if state is None else given.position(state)
@@ -467,7 +468,7 @@ class _ThresholdRule(NamedTuple):
             costs_by_side,
             declined,
             bayes_threshold,
-            bayes_costs,
+            costs,
         )
 
 

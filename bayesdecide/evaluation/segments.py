@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 
 from ..core.arrays import as_array
 from ..core.errors import LimitError, listing
-from ..core.labels import label_array, match, position, positions, sorted_labels
+from ..core.labels import label_array, match, position, sorted_labels
 from ..core.tables import require_columns
+from ..decision.pricing import ListedPricing
 from ..fit.columns import factorize
 from .framing import policy_of_rows
-from .tasks import NO_CASES, Task
+from .tasks import NO_CASES, DecisionTask, Task
 from .totals import Totals
 
 MAX_GROUPS = 1000
@@ -60,9 +61,10 @@ class Segments:
                 names.append(MISSING)
             codes = np.where(codes < 0, position(names, MISSING), codes)
         unlabelled = np.bincount(codes[~task.known], minlength=len(names)).tolist()
+        codes = codes[task.known]
         return cls(
             {
-                name: Totals(unlabelled[at]) + _totals_of(task, codes[task.known] == at)
+                name: Totals(unlabelled[at]) + _totals_of(task, codes == at)
                 for at, name in enumerate(names)
             }
         )
@@ -101,11 +103,10 @@ def _totals_of(task: Task, rows: NDArray[np.bool_]) -> Totals:
         known=np.ones(rows.sum(), bool),
         design=task.design[rows],
     )
-    scored = part.score(part.forecast())
-    totals = Totals.of(part, scored)
-    if "action" in scored.dims:
-        actions = scored["action"].values
-        chosen = positions(actions, scored["decision"].values)
+    forecast = part.forecast()
+    totals = Totals.of(part, part.score(forecast))
+    if isinstance(part, DecisionTask) and isinstance(pricing := part.pricing, ListedPricing):
+        actions, chosen = pricing.actions.values, pricing.precedence.take(forecast["choice"])
         taken = np.bincount(chosen, part.design.weights, len(actions))
         totals.sums["taken"] = xr.DataArray(taken, {"action": actions})
     return totals

@@ -24,12 +24,14 @@ from ..core.samples import find_sample_dims
 from ..decision.function_pricing import AmountPricing, QuantityPricing
 from ..decision.loss_functions import Function, unwrapped
 from ..decision.loss_tables import abstaining, zero_one_table
+from ..decision.mean_risks import bayes_actions
 from ..decision.pairing import price
 from ..decision.policy import Policy
 from ..decision.pricing import ListedPricing, Pricing
 from ..decision.quadrature.quantities import mean_draws
 from ..decision.quadrature.rules import average
 from ..decision.state_pricing import StatePricing
+from ..losses.of_probabilities import brier_scores, require_valid
 from ..predictive import Predictive, QuantityPredictive, StatePredictive
 from .moments import SamplingDesign
 from .uncertainty import CellCosts
@@ -77,6 +79,17 @@ def bayes_choices(probability: xr.DataArray, policy: Policy, precision: float) -
     )
     pricing = cast(ListedPricing, price(predictive, policy))
     return pricing.precedence[np.concatenate([*map_blocks(pricing.choose, pricing.blocks())])]
+
+
+def likeliest(probability: Floats, precision: float) -> Indexes:
+    """Return the position of each case's likeliest state: its Bayes action under 0-1 loss."""
+    cases, states = probability.shape
+    costs = 1 - np.eye(states)[None]
+
+    def choose(rows: slice) -> Indexes:
+        return bayes_actions(rows.stop - rows.start, probability[rows], costs, precision).best
+
+    return np.concatenate([*map_blocks(choose, row_blocks(cases, BLOCK_VALUES // states**2))])
 
 
 def log_loss(logs: Floats, weights: Floats | None) -> Floats:
@@ -178,9 +191,10 @@ class Task(ABC):
         """Return what the cases could have cost, if their outcomes can be listed."""
         return None
 
-    def _on_cases(self, **columns: ArrayLike) -> xr.Dataset:
-        variables = {name: ("obs", values) for name, values in columns.items()}
-        return xr.Dataset(variables, {"obs": self.predictive.layout["obs"].variable})
+    def _on_cases(self, columns: Forecast, **labels: ArrayLike) -> xr.Dataset:
+        """Label columns over obs, or over (obs, state)."""
+        variables = {name: (("obs", "state")[: x.ndim], x) for name, x in columns.items()}
+        return xr.Dataset(variables, {"obs": self.predictive.layout["obs"].variable, **labels})
 
     @abstractmethod
     def block(self, rows: slice) -> CaseBlock:
@@ -200,7 +214,7 @@ class DensityTask(Task):
         return CaseBlock(lambda: logs, lambda weights: {"log_loss": log_loss(logs, weights)})
 
     def score(self, forecast: Forecast) -> xr.Dataset:
-        return self._on_cases(loss=forecast["log_loss"], log_loss=forecast["log_loss"])
+        return self._on_cases(dict.fromkeys(["loss", "log_loss"], forecast["log_loss"]))
 
 
 @dataclass(frozen=True)
@@ -229,22 +243,21 @@ class DecisionTask(Task):
             width *= len(pricing.states) * (pricing.cost_draws if by_case else 1)
         return row_blocks(pricing.count, BLOCK_VALUES // width)
 
-    def _decided(self, scored: xr.Dataset, choice: NDArray[Any]) -> xr.Dataset:
-        """Add the decisions and what they cost."""
-        pricing = self.pricing
-        scored["decision"] = "obs", choice
+    def _decided(self, columns: Forecast, choice: NDArray[Any], **labels: ArrayLike) -> xr.Dataset:
+        """Add the decisions and what they cost to some columns, and label them all."""
+        pricing, columns = self.pricing, columns | {"decision": choice}
         if isinstance(pricing, ListedPricing):
-            scored = scored.assign_coords(action=pricing.actions.values)
-            scored["decision"] = "obs", pricing.ordered[choice]
-            abstained = pricing.precedence[choice] == abstaining(pricing.actions)
-            scored["reject_rate"] = "obs", abstained.astype(float)
+            labels["action"] = pricing.actions.values
+            columns["decision"] = pricing.ordered.take(choice)
+            abstains = pricing.precedence == abstaining(pricing.actions)
+            columns["reject_rate"] = abstains.astype(float).take(choice)
         if self.scoring_rule:
-            return scored.assign(loss=scored[self.scoring_rule])
+            return self._on_cases(columns | {"loss": columns[self.scoring_rule]}, **labels)
         costs = [
             pricing.charge(rows, choice[rows, None], self.outcome[rows])[:, 0]
             for rows in self.charging_blocks()
         ]
-        return scored.assign(loss=("obs", np.concatenate(costs)))
+        return self._on_cases(columns | {"loss": np.concatenate(costs)}, **labels)
 
     @abstractmethod
     def _default_loss(self) -> xr.DataArray | str:
@@ -292,15 +305,18 @@ class StateTask(DecisionTask):
         return CaseBlock(log_likelihood, forecast)
 
     def score(self, forecast: Forecast) -> xr.Dataset:
-        states = self.predictive.states
-        scored = self._on_cases(log_loss=forecast["log_loss"], outcome=states[self.outcome])
-        scored = scored.assign_coords(state=states)
-        scored["probability"] = ("obs", "state"), forecast["probability"]
-        zero_one = Policy.of(self._default_loss())
-        likeliest = bayes_choices(scored["probability"], zero_one, self.predictive.precision)
-        scored["error"] = "obs", (likeliest != self.outcome).astype(float)
-        scored["brier"] = losses.brier(scored["outcome"], scored["probability"])
-        return self._decided(scored.assign(choice=("obs", forecast["choice"])), forecast["choice"])
+        states, probability = self.predictive.states, forecast["probability"]
+        require_valid(probability, self.predictive.layout["obs"])
+        wrong = likeliest(probability, self.predictive.precision) != self.outcome
+        columns = {
+            "log_loss": forecast["log_loss"],
+            "outcome": states.take(self.outcome),
+            "probability": probability,
+            "error": wrong.astype(float),
+            "brier": brier_scores(self.outcome, probability),
+            "choice": forecast["choice"],
+        }
+        return self._decided(columns, forecast["choice"], state=states)
 
     def confusion(self, scored: xr.Dataset) -> xr.DataArray | None:
         pricing = self.pricing
@@ -389,10 +405,10 @@ class QuantityTask(DecisionTask):
 
     def score(self, forecast: Forecast) -> xr.Dataset:
         mse = np.square(self.outcome - forecast["mean"])
-        scored = self._on_cases(log_loss=forecast["log_loss"], mse=mse, outcome=self.outcome)
+        columns = {"log_loss": forecast["log_loss"], "mse": mse, "outcome": self.outcome}
         if self.predictive.censored():
-            scored = scored.drop_vars("mse")
-        scored = self._decided(scored, forecast["choice"])
+            del columns["mse"]
+        scored = self._decided(columns, forecast["choice"])
         return scored.assign(prediction=scored["decision"]) if self._predicts else scored
 
     @property

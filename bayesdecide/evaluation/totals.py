@@ -69,18 +69,18 @@ class Totals:
         if self.empty:
             raise ValueError(NO_CASES)
         loss = self.sums["loss"]
-        result = xr.Dataset({"risk": loss.value, "se": loss.se})
-        result["risk_ci"] = mean_interval(loss, result["risk"], ci_prob, self.sums.get("cells"))
+        result: dict[str, Any] = {"risk": loss.value, "se": loss.se}
+        result["risk_ci"] = mean_interval(loss, xr.DataArray(), ci_prob, self.sums.get("cells"))
         if "cost_draws" in self.sums:
             spread = self.sums["cost_draws"].std() if np.isfinite(loss.value) else np.inf
             result["cost_sd"] = spread / loss.summed("weight")
         if "baseline" in self.sums:
-            result = result.assign(self.sums["baseline"].variables())
+            result |= self.sums["baseline"].variables()
         for name in MEASURES:
             if name in self.sums:
                 result[name], result[f"{name}_se"] = self.sums[name].value, self.sums[name].se
         if "ranking" in self.sums:
-            result = result.assign(self.sums["ranking"].variables())
+            result |= self.sums["ranking"].variables()
         if "confusion" in self.sums:
             result["confusion"] = self.sums["confusion"]
-        return result.assign(cases=self.sums["cases"], unlabelled=self.unlabelled)
+        return xr.Dataset(result | {"cases": self.sums["cases"], "unlabelled": self.unlabelled})

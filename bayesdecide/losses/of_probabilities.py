@@ -75,15 +75,16 @@ def brier(
     >>> brier(["rain", "sun"], {"rain": [0.5, 0.25]}).values
     array([0.25  , 0.0625])
     """
+    return _scored(brier_scores, y, probabilities, states, logits=False)
 
-    def rule(codes: NDArray[np.intp], values: Floats) -> Floats:
-        count = values.shape[-1]
-        total = np.square(values[..., 0] - (codes == 0))
-        for state in range(1, count):
-            total += np.square(values[..., state] - (codes == state))
-        return total / 2 if count == 2 else total
 
-    return _scored(rule, y, probabilities, states, logits=False)
+def brier_scores(codes: NDArray[np.intp], values: Floats) -> Floats:
+    """Do `brier` on the states' positions, and checked probabilities with the states last."""
+    count = values.shape[-1]
+    total = np.square(values[..., 0] - (codes == 0))
+    for state in range(1, count):
+        total += np.square(values[..., state] - (codes == state))
+    return total / 2 if count == 2 else total
 
 
 def state_codes(truth: Labels, states: Labels) -> NDArray[np.intp]:
@@ -103,9 +104,15 @@ def completed(values: Floats, cases: ArrayLike, logits: bool = False) -> Floats:
         values = np.concatenate([values, np.zeros_like(values) if logits else 1 - values], axis=-1)
     if logits:
         refuse(~np.isfinite(values.max(axis=-1)), cases, "A logit is not finite", "Give numbers.")
-    elif (bad := invalid_probabilities(np.moveaxis(values, -1, 0))) is not None:
-        refuse(bad, cases, "The probabilities are not valid", PROBABILITY_RULE)
+    else:
+        require_valid(values, cases)
     return values
+
+
+def require_valid(values: Floats, cases: ArrayLike) -> None:
+    """Raise unless the last axis holds probabilities."""
+    if (bad := invalid_probabilities(np.moveaxis(values, -1, 0))) is not None:
+        refuse(bad, cases, "The probabilities are not valid", PROBABILITY_RULE)
 
 
 def _scored(
