@@ -6,7 +6,7 @@ width of the bounds and the scale of the loss do not matter.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -29,6 +29,8 @@ class Problem:
     margins: Callable[[Floats], Floats]
     low: Floats
     high: Floats
+    # By the amounts' bytes. Ranking, rescaling and differencing come back to the same amounts.
+    _risks: dict[bytes, float] = field(default_factory=dict, init=False)
 
     @property
     def is_simple(self) -> bool:
@@ -36,9 +38,11 @@ class Problem:
         return len(self.low) == 1 and not len(self.margins(self.low))
 
     def risk(self, amounts: Floats) -> float:
-        with np.errstate(all="ignore"):
-            risk = self.losses(amounts).mean()
-        return np.inf if np.isnan(risk) else float(risk)
+        if (key := amounts.tobytes()) not in self._risks:
+            with np.errstate(all="ignore"):
+                risk = self.losses(amounts).mean()
+            self._risks[key] = np.inf if np.isnan(risk) else float(risk)
+        return self._risks[key]
 
     def sizes(self, amounts: Floats) -> Floats:
         """Return the scale of each amount: its magnitude, with a floor for those near 0."""

@@ -78,16 +78,16 @@ def minimize(
         draws = draws.children.get("posterior", draws).to_dataset()
     names, low, high = _checked_bounds(bounds)
     listed = constraints if isinstance(constraints, list | tuple) else [constraints]
-    labelled = partial(_losses, _by_name(loss, names, "The loss", draws), sample_dims)
+    evaluated = partial(_losses, _by_name(loss, names, "The loss", draws), sample_dims)
     margins = [_by_name(constraint, names, "A constraint") for constraint in listed]
     problem = Problem(
-        lambda amounts: labelled(amounts).values.astype(float).ravel(),
+        lambda amounts: np.array(evaluated(amounts), float).ravel(),
         lambda amounts: np.concatenate([[], *(_margin(margin(amounts)) for margin in margins)]),
         low,
         high,
     )
     best = _best(problem)
-    losses = _checked(labelled(best))
+    losses = _checked(evaluated(best))
     if (broken := problem.relative_margins(best) < -FEASIBILITY).any():
         raise ValueError(
             "Found no amounts within the bounds that meet the constraints; the nearest, "
@@ -183,10 +183,10 @@ def _by_name(
 
 def _losses(
     loss: Callable[[Floats], ArrayLike], named: SampleDims, amounts: Floats
-) -> xr.DataArray:
+) -> xr.DataArray | Floats:
     values = as_draws(loss(amounts), "losses")
     if not isinstance(values, xr.DataArray) and np.ndim(values) == 1:
-        return xr.DataArray(np.asarray(values), dims="sample")
+        return np.asarray(values)  # labelling it would cost more than many a loss
     dims = find_sample_dims(values, named=named) if isinstance(values, xr.DataArray) else []
     if not isinstance(values, xr.DataArray) or not dims or len(dims) < values.ndim:
         shape = dict(values.sizes) if isinstance(values, xr.DataArray) else np.shape(values)
@@ -197,7 +197,8 @@ def _losses(
     return values if list(values.dims) == dims else values.transpose(*dims)
 
 
-def _checked(losses: xr.DataArray) -> Floats:
+def _checked(losses: xr.DataArray | Floats) -> Floats:
+    losses = losses if isinstance(losses, xr.DataArray) else xr.DataArray(losses, dims="sample")
     if not np.isfinite(losses).all():
         raise ValueError(
             "The loss is infinite or NaN in some draw, for all the amounts that were tried. Check "
