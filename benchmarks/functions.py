@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import lending_jobs  # noqa: F401  (adds its jobs)
+import model_jobs  # noqa: F401
 from harness import QUICK, chosen, race, report, timed
 from jobs import JOBS, Job
 

@@ -370,9 +370,7 @@ def register_loss(name: str, peer: Callable[..., Any], **options: float) -> None
         said = both if name in ("log", "brier") else p.round() if name == "zero_one" else p
         loss = getattr(bd.losses, name)
         plain = p.round() if name == "zero_one" else p
-        return Sides(
-            lambda: bd.empirical_risk(loss(y, said, **options))["risk"], lambda: peer(y, plain)
-        )
+        return Sides(lambda: loss(y, said, **options).values.mean(), lambda: peer(y, plain))
 
     by = "NumPy" if name == "linex" else "scikit-learn"
     JOBS[f"{name}_loss"] = Job(sides, 2_000_000, by)
@@ -385,6 +383,19 @@ register_loss("pinball", partial(metrics.mean_pinball_loss, alpha=0.2), quantile
 register_loss("linex", lambda y, p: np.mean(np.expm1(p - y) - (p - y)), a=1)
 register_loss("log", metrics.log_loss)
 register_loss("brier", metrics.brier_score_loss)
+
+
+@job(2_000_000)
+def empirical_risk(size: int) -> Sides:
+    """Our interval needs the third moment too, which NumPy is spared."""
+    losses = chances(size)[1]
+
+    def plain() -> Any:
+        mean = losses.mean()
+        centred = losses - mean
+        return {"risk": mean, "se": np.sqrt(centred @ centred / (size - 1) / size)}
+
+    return Sides(lambda: bd.empirical_risk(losses), plain, assert_same_variables)
 
 
 @job(50_000)

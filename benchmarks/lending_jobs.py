@@ -218,6 +218,38 @@ def points_and_score(size: int) -> Sides:
     return Sides(lambda: fit.points("bad").score(cases), plain)
 
 
+@job(1_000_000, "plain SQL")
+def sql(size: int) -> Sides:
+    """Each side writes a query, and DuckDB runs it. The plain one allows for no bad value."""
+    import duckdb
+
+    card, database = fitted(model="additive").points("bad"), duckdb.connect()
+    database.from_df(applicants(size)[NUMBERS].to_pandas()).create("applicants")
+
+    def curve(name: str, rows: pd.DataFrame) -> str:
+        exact, knots = (
+            rows[rows["kind"] == kind][["value", "points"]] for kind in ("exact", "knot")
+        )
+        x, y = knots.to_numpy(float).T
+        whens = [
+            f"WHEN {name} = {value:.16e} THEN {points:.16e}" for value, points in exact.to_numpy()
+        ]
+        whens.append(f"WHEN {name} < {x[0]:.16e} THEN {y[0]:.16e}")
+        for low, high, start, slope in zip(x, x[1:], y, np.diff(y) / np.diff(x), strict=False):
+            line = f"{start:.16e} + {slope:.16e} * ({name} - {low:.16e})"
+            whens.append(f"WHEN {name} < {high:.16e} THEN {line}")
+        return f"CASE {' '.join(whens)} ELSE {y[-1]:.16e} END"
+
+    def plain() -> str:
+        curves = " + ".join(curve(name, rows) for name, rows in card.table.groupby("feature"))
+        return f"SELECT {card.table['points'][0]:.16e} + {curves} AS score FROM applicants"
+
+    return Sides(
+        lambda: database.sql(card.sql("applicants", keep=[])).fetchnumpy()["score"],
+        lambda: database.sql(plain()).fetchnumpy()["score"],
+    )
+
+
 @job(500_000)
 def reasons(size: int) -> Sides:
     fit, cases, past = fitted(), applicants(size), columns(loans(TRAINING_ROWS))
