@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import bayesdecide as bd
 from bayesdecide.cli import decide, evaluate, inputs, main
+from bayesdecide.cli.outputs import as_text
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesdecide.UnfamiliarWarning")
 
@@ -145,3 +146,7 @@ def test_the_fit_command_takes_the_whole_policy(tmp_path, monkeypatch, capsys):
         assert pd.read_csv("figures.csv")["log_loss"].item() == pytest.approx(
             result.log_loss.item()
         )
+
+
+def test_values_that_python_finds_equal_keep_their_own_spelling():
+    assert as_text([1, True, 1.0, "1", 2.5]).tolist() == ["1", "True", "1", "1", "2.5"]
