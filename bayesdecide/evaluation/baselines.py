@@ -18,12 +18,14 @@ from ..decision.function_pricing import AmountPricing
 from ..decision.loss_functions import LossFunction
 from ..decision.pricing import ListedPricing
 from ..decision.quadrature.rules import DrawnOutcomes, Losses
+from ..decision.risk_kernel import first_least
 from ..decision.search import ScalarSearch
 from ..predictive import StatePredictive
 from .moments import Mean, SamplingDesign
 from .tasks import DecisionTask, Task
 
 _TOLERANCE = 1e-8
+_ROUNDING = 1e-12  # of a mean, as a share of its size and its standard error
 _QUANTILES = np.linspace(0, 1, 65)  # of the decisions; bounds by case can make many shallow dips
 
 
@@ -48,8 +50,9 @@ class ListedBaseline:
         return ListedBaseline(self.actions, self.risk + other.risk, self.savings + other.savings)
 
     def variables(self) -> dict[str, ArrayLike]:
-        """Return the result's variables for the cheapest action."""
-        best = self.risk.value.argmin()
+        """Return the result's variables for the cheapest action; on a tie, the first listed."""
+        sizes = np.nan_to_num([abs(self.risk.value), self.risk.se], posinf=0).sum(axis=0)
+        best = first_least(self.risk.value, _ROUNDING * sizes, -1)
         return {
             "baseline_action": self.actions[best],
             "baseline_risk": self.risk.value[best],

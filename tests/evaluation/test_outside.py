@@ -92,3 +92,12 @@ def test_bad_input_names_its_cause(fit, peer, applicants, loss):
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.parametrize("actions", [["flat", "bet"], ["bet", "flat"]])
+def test_of_baselines_that_tie_the_first_listed_wins_in_any_order_of_the_cases(actions):
+    costs = {"flat": 0.3, "bet": {"x": 0.1, "y": 0.7}}  # both cost 0.3 where a third are y
+    loss, rng = {action: costs[action] for action in actions}, np.random.default_rng(1)
+    for _ in range(10):
+        y = rng.permutation(["x", "x", "y"] * 50)
+        assert bd.evaluate(y, {"x": rng.random(150)}, loss).baseline_action == actions[0]
