@@ -3,15 +3,11 @@
 Each tensor is either a plain array, if no parameter reaches it, or an `Affine`. If every operation
 keeps its result affine, the outputs hold the model's sparse design matrix. Where a scale multiplies
 an effect, the product is one more column of that matrix: see `Monomials`.
-
-Operations are recognised by the names of their classes, which are internal to PyTensor and PyMC and
-so are never imported. If one is renamed, the models that use it go to NUTS.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial, reduce
+from functools import partial, reduce
 from itertools import accumulate
 from typing import Any
 
@@ -22,6 +18,7 @@ from pytensor.graph.traversal import toposort
 from scipy import sparse
 
 from ..core.aliases import Floats
+from .nodes import ASSIGNMENTS, NotLinear, is_a, is_float, perform, require
 
 # Operations that only move the elements of their first input, and those that move all inputs'.
 MOVES = (
@@ -34,36 +31,6 @@ _MOST_ENTRIES = 2 * 10**8
 
 
 type Value = np.ndarray | Affine
-
-
-class NotLinear(Exception):
-    """The model does not have the form that a fast sampler needs."""
-
-
-def require(condition: object, reason: str = "") -> None:
-    """Raise `NotLinear` unless the condition holds. The `reason` shows in the DEBUG log."""
-    if not condition:
-        raise NotLinear(reason)
-
-
-@contextmanager
-def reading(variable: Variable) -> Iterator[None]:
-    """Name this variable of the model in any `NotLinear` that is raised."""
-    try:
-        yield
-    except NotLinear as error:
-        error.add_note(f"In the variable {variable.name!r}.")
-        raise
-
-
-def is_a(thing: object, *names: str) -> bool:
-    """Return whether the class of `thing`, or one of its bases, has one of these names."""
-    return not _class_names(type(thing)).isdisjoint(names)  # type: ignore[arg-type]
-
-
-@cache
-def _class_names(kind: type) -> frozenset[str]:
-    return frozenset(base.__name__ for base in kind.__mro__)
 
 
 def operation(variable: Variable) -> Any:
@@ -268,7 +235,7 @@ def _run(
                 error.add_note(f"The operation {node.op} is not known to be linear in the effects.")
                 raise
         else:
-            results = _perform(node, inputs)
+            results = perform(node, inputs)
         values.update(zip(node.outputs, results, strict=True))
     return [value_of(output) for output in outputs]
 
@@ -297,36 +264,17 @@ def holds_generator(variable: Variable) -> bool:
     )
 
 
-def _perform(node: Apply, inputs: list[Any]) -> list[Any]:
-    """Run a node on arrays, in the dtypes that compiled code would use."""
-    if is_a(node.op, "Elemwise") and _is_float(node.outputs[0]):
-        # NumPy would take the logarithm of an int8 in half precision, and add booleans by "or".
-        inputs = [np.asarray(x, np.result_type(x, node.outputs[0].dtype)) for x in inputs]
-    elif is_a(node.op, "Blockwise") and not hasattr(node.tag, "gufunc"):
-        node.op.prepare_node(node, None, None, "py")  # or it would compile its core as C
-    storage: list[list[Any]] = [[None] for _ in node.outputs]
-    try:
-        node.op.perform(node, inputs, storage)
-    except NotImplementedError as error:
-        raise NotLinear(f"{node.op} runs only when compiled") from error
-    return [cell[0] for cell in storage]
-
-
-def _is_float(variable: Variable) -> bool:
-    return getattr(variable.type, "dtype", "") in ("float32", "float64")
-
-
 def _apply(node: Apply, inputs: list[Any], monomials: Monomials | None) -> Value:
     """Run a node of which some input is an `Affine`."""
     op = getattr(node.op, "core_op", node.op)
     width = next(value.matrix.shape[1] for value in inputs if isinstance(value, Affine))
     monomials = monomials or Monomials(width, 0)
     if is_a(node.op, "Shape", "Shape_i"):
-        return _perform(node, [inputs[0].offset])[0]
-    require(len(node.outputs) == 1 and _is_float(node.outputs[0]))
+        return perform(node, [inputs[0].offset])[0]
+    require(len(node.outputs) == 1 and is_float(node.outputs[0]))
     if is_a(node.op, *MOVES, *_JOINS):
         return _move(node, inputs, width)
-    if is_a(node.op, "IncSubtensor", "AdvancedIncSubtensor"):
+    if is_a(node.op, *ASSIGNMENTS):
         return _assign(node, inputs, width)
     if is_a(node.op, "Elemwise"):
         return _elementwise(op.scalar_op, inputs, width, monomials)
@@ -357,7 +305,7 @@ def _move(node: Apply, inputs: list[Value], width: int, moved: int = 1) -> Affin
         sparse.vstack([part.matrix for part in parts], "csr") if parts[1:] else parts[0].matrix,
         np.concatenate([part.offset.ravel() for part in parts]),
     )
-    return whole.take(np.asarray(_perform(node, numbered + inputs[moved:])[0]).astype(np.intp))
+    return whole.take(np.asarray(perform(node, numbered + inputs[moved:])[0]).astype(np.intp))
 
 
 def _assign(node: Apply, inputs: list[Value], width: int) -> Affine:

@@ -14,7 +14,7 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from ..core.aliases import Floats
 from .cholesky import Factor, UpdatedFactor
-from .design import Matrix
+from .design import Matrix, fastest_form
 from .elimination import Indices, SparsityPattern
 from .laplace import MAX_PARAMETERS
 from .latent import Columns, LatentModel, SamplerFailed
@@ -59,7 +59,7 @@ class GaussianTerms:
         columns = Columns.of([rows], block)
         rows = columns.narrowed(rows)
         gram = sparse.csr_array(rows.T @ rows)
-        return cls(columns, rows, _packed(gram), gram.diagonal())
+        return cls(columns, rows, fastest_form(gram), gram.diagonal())
 
     def at(self, scales: Floats, step: Floats) -> tuple[Floats, Floats]:
         """Return the log density and its gradient."""
@@ -142,7 +142,7 @@ def _expansion(
     else:
         dense = size <= (_DENSE_UP_TO if model.hyper_count else MAX_PARAMETERS)
         gradient, curvature = likelihood.derivatives(values, scales, dense=dense)
-        curvature = _packed(curvature)
+        curvature = fastest_form(curvature)
     centre = values.mean(axis=1, keepdims=True)
     return Quadratic(model.columns, centre, gradient[:, None], curvature), root
 
@@ -165,14 +165,6 @@ def _is_wide(model: LatentModel) -> bool:
     rows = sum(part.offset.size for part in parts)
     has_prior = np.bincount(model.residuals.indices, minlength=model.size)[: model.size].all()
     return max(2 * rows, _DENSE_UP_TO) < model.size and rows * model.size < 5e7 and bool(has_prior)
-
-
-def _packed(matrix: Matrix) -> Matrix:
-    """Return a matrix in the form that multiplies faster."""
-    count = matrix.nnz if sparse.issparse(matrix) else np.count_nonzero(matrix)  # type: ignore[union-attr]
-    if matrix.shape[0] ** 2 > 6 * count + 3000:
-        return sparse.csr_array(matrix)
-    return matrix.toarray() if isinstance(matrix, sparse.csr_array) else matrix
 
 
 def _entries(columns: Columns, matrix: Matrix, monomials: int) -> tuple[Floats, ...]:

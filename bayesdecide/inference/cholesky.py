@@ -14,6 +14,7 @@ from ..core.aliases import Floats
 from ..core.blocks import row_blocks
 from .elimination import SparsityPattern
 
+_TOGETHER_UP_TO = 12  # a larger matrix is worth a call of LAPACK to itself
 _INVERTED_UP_TO = 256  # a larger factor is not worth inverting for a few solutions
 
 
@@ -42,7 +43,7 @@ class Factor:
         size, packed = pattern.dense_size, _transposed(values[pattern.sparse_slots :])
         values = values[: pattern.sparse_slots].copy()
         if size <= _INVERTED_UP_TO:
-            inverses = np.stack([_inverse_factor(size, one) for one in packed])
+            inverses = _inverse_factors(size, packed)
             return cls(pattern, values, inverses, logs - _log_diagonal(inverses))
         factors = [_large_factor(size, one) for one in packed]
         return cls(pattern, values, factors, logs + np.array(list(map(_log_diagonal, factors))))
@@ -149,8 +150,18 @@ def _factor(size: int, packed: Floats) -> Floats:
     return factor * np.nan if failed else factor
 
 
-def _inverse_factor(size: int, packed: Floats) -> Floats:
-    return lapack.dtrtri(_factor(size, packed), lower=1, overwrite_c=1)[0]
+def _inverse_factors(size: int, packed: Floats) -> Floats:
+    """Return inv(L) over (matrix, row, column)."""
+    if size > _TOGETHER_UP_TO or size > len(packed):
+        return np.stack(
+            [lapack.dtrtri(_factor(size, one), lower=1, overwrite_c=1)[0] for one in packed]
+        )
+    rows = np.zeros((size, 2 * size, len(packed)))  # elimination turns [A, I] into [L', inv(L)]
+    rows[np.triu_indices(size)], rows[:, size:] = packed.T, np.eye(size)[..., None]
+    for pivot, row in enumerate(rows):
+        row /= np.sqrt(row[pivot])
+        rows[pivot + 1 :] -= row[pivot + 1 : size, None] * row
+    return np.ascontiguousarray(rows[:, size:].transpose(2, 0, 1))
 
 
 def _large_factor(size: int, packed: Floats) -> Floats:

@@ -5,8 +5,9 @@ import pymc as pm
 from scipy import sparse
 
 from ..core.aliases import Floats
-from .affine import Affine, is_a, require, run_graph
+from .affine import Affine, run_graph
 from .linear_form import shapes_of
+from .nodes import is_a, require
 from .terms import distribution_parameters, transform_name
 
 

@@ -13,12 +13,13 @@ from pytensor.graph import Variable
 from scipy import special
 
 from ..core.aliases import Floats
-from .affine import GraphFunction, reading, require
+from .affine import GraphFunction
 from .cones import Cone
 from .distributions import NegativeBinomial
 from .likelihood import Cases
 from .linear_form import LinearForm
 from .modes import Start
+from .nodes import reading, require
 from .terms import log_density, with_observations
 
 _SEED = 0  # so that a model takes the same path under every seed of the user's

@@ -24,6 +24,7 @@ _DENSE_FROM = 0.15  # the share of a column's entries above which BLAS is the fa
 _COMPILED_FROM = 10**7  # products of two entries; with fewer, SciPy ends before a kernel loads
 _LONG_ROW = 100  # entries, from which it pays to set the dense columns apart for BLAS
 _MANY_PAIRS = 10  # of states, from which it pays to take them together
+_SMALL_MATRIX = 3000  # entries, which BLAS multiplies in the time that SciPy takes to start
 _TILE_VALUES = 2**18
 
 
@@ -93,6 +94,8 @@ class SplitDesign:
             rest.resize(matrix.shape)
             columns = np.arange(matrix.first.shape[1], width)
             return cls(columns, np.asarray(matrix.basis, dtype), rest, rest.T)
+        if isinstance(matrix, sparse.csr_array) and rows * width <= _SMALL_MATRIX:
+            matrix = matrix.toarray()
         if isinstance(matrix, np.ndarray):
             rest = sparse.csr_array(matrix.shape, dtype=dtype)
             return cls(np.arange(width), np.asarray(matrix, dtype), rest, rest.T)
@@ -110,6 +113,8 @@ class SplitDesign:
 
     def times(self, coefficients: Floats) -> Floats:
         """Return ``X @ coefficients``."""
+        if len(self.dense_columns) == len(coefficients):
+            return self.dense @ coefficients
         product = self.dense @ coefficients[self.dense_columns]
         if self.rest.nnz:
             product += self.rest @ coefficients
@@ -117,6 +122,8 @@ class SplitDesign:
 
     def transposed_times(self, values: Floats) -> Floats:
         """Return ``X' @ values``."""
+        if len(self.dense_columns) == self.rest.shape[1]:
+            return self.dense.T @ values
         product = self.rest_transposed @ values
         product[self.dense_columns] = self.dense.T @ values
         return product
@@ -132,6 +139,14 @@ class SplitDesign:
             columns * states,
             values.copy(),
         )
+
+
+def fastest_form(matrix: Matrix) -> Matrix:
+    """Return a matrix dense or sparse, whichever multiplies faster."""
+    count = np.count_nonzero(matrix) if isinstance(matrix, np.ndarray) else matrix.nnz
+    if matrix.shape[0] * matrix.shape[1] > 6 * count + _SMALL_MATRIX:
+        return sparse.csr_array(matrix)
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def for_each_state(matrix: Matrix | WithBasis, states: int) -> sparse.csr_array:

@@ -15,8 +15,9 @@ from pytensor.graph import Apply, Variable, graph_replace, rewrite_graph, vector
 from pytensor.graph.traversal import ancestors
 
 from ..core.blocks import BLOCK_VALUES, row_blocks
-from .affine import MOVES, NotLinear, dependents, is_a, require, run_graph
+from .affine import MOVES, dependents, run_graph
 from .graphs import OverDraws, free_ancestors
+from .nodes import NotLinear, is_a, require
 from .terms import with_observations
 
 _MOST_VALUES = 2 * 10**7

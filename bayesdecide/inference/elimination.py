@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from ..core.blocks import row_blocks
+from .design import Matrix, fastest_form
 
 type Indices = NDArray[np.intp]
 
@@ -25,7 +26,7 @@ class _Update(NamedTuple):
 
     left: Indices
     right: Indices
-    sums: sparse.csr_array
+    sums: Matrix
     targets: Indices
 
 
@@ -37,8 +38,8 @@ class _EliminationRound(NamedTuple):
     entries: slice
     rows: Indices
     columns: Indices  # counted from the first pivot
-    by_row: sparse.csr_array  # sums the entries of each later row
-    by_column: sparse.csr_array
+    by_row: Matrix  # sums the entries of each later row
+    by_column: Matrix
     updates: list[_Update]
 
 
@@ -75,7 +76,7 @@ class SparsityPattern:
     @property
     def batch(self) -> int:
         """How many matrices to factor at once: enough to amortise Python, few enough to cache."""
-        return int(np.clip(2**18 // self.slots // 16, 1, 8)) * 16 if self.slots < 2**21 else 4
+        return int(np.clip(2**18 // self.slots // 16, 1, 32)) * 16 if self.slots < 2**21 else 4
 
     @property
     def cost(self) -> float:
@@ -141,11 +142,11 @@ class SparsityPattern:
         return updates
 
 
-def summing(targets: Indices, count: int) -> sparse.csr_array:
+def summing(targets: Indices, count: int) -> Matrix:
     """Return the matrix that adds each row of an array to one of `count` targets."""
     starts = np.r_[0, np.cumsum(np.bincount(targets, minlength=count))]
     arrays = np.ones(len(targets)), np.argsort(targets, kind="stable"), starts
-    return sparse.csr_array(arrays, shape=(count, len(targets)))
+    return fastest_form(sparse.csr_array(arrays, shape=(count, len(targets))))
 
 
 def _eliminate(

@@ -18,7 +18,8 @@ from scipy import linalg, sparse
 
 from ..core.aliases import Floats
 from ..core.blocks import row_blocks
-from .affine import Affine, GraphFunction, Monomials, Value, is_a, require, run_graph
+from .affine import Affine, GraphFunction, Monomials, Value, run_graph
+from .nodes import is_a, require
 
 MAX_HYPERPARAMETERS = 24
 _ROUNDING = 1e-9

@@ -20,6 +20,7 @@ import numpy as np
 from scipy import sparse
 
 from ..core.aliases import Floats
+from .design import Matrix
 from .elimination import Indices, summing
 from .likelihood import Likelihood
 
@@ -63,7 +64,7 @@ class Columns:
         return (self._summing @ (gradient * scales.take(self.monomials, axis=0)))[:-1]
 
     @cached_property
-    def _summing(self) -> sparse.csr_array:
+    def _summing(self) -> Matrix:
         return summing(self.effects, self.count + 1)
 
 

@@ -34,6 +34,7 @@ _PRODUCTS_PER_BLOCK = 2**18
 _BASIS_SPEED = 4  # dense products in the time of a sparse one
 _COMPILED_FROM = 2**19  # products; with fewer, NumPy is done before a kernel has loaded
 _DENSE_IN_KERNEL = 0.3  # the share of a column's entries above which it is faster whole
+_MOST_DISTINCT = 0.8  # the share of the cases below which merging the copies pays
 _MOST_HESSIANS = 16  # that Dask holds at once
 
 
@@ -64,6 +65,29 @@ class Cases:
             offset=self.offset[cases],
             observed=self.observed[cases],
             weights=self.weights[cases],
+        )
+
+    def merged(self) -> Self:
+        """Return the distinct cases, each with the weight of all its copies, if they are far fewer.
+
+        A survey, or any table of categories alone, repeats most of its rows.
+        """
+        count, rng = len(self.offset), np.random.default_rng(0)
+        if isinstance(self.design, WithBasis) or self.design.shape[0] != count:
+            return self
+        others = np.column_stack([self.offset, self.observed])
+        keys = self.design @ rng.random(self.design.shape[1]) + others @ rng.random(len(others.T))
+        if len(np.unique(keys)) > _MOST_DISTINCT * count:
+            return self
+        _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
+        if any((x[firsts[which]] != x).sum() for x in (self.design, others)):  # keys that collide
+            return self
+        return replace(
+            self,
+            design=self.design[firsts],
+            offset=self.offset[firsts],
+            observed=self.observed[firsts],
+            weights=np.bincount(which, self.weights),
         )
 
     def full_design(self) -> sparse.csr_array:
@@ -108,6 +132,8 @@ class Cases:
         self, centre: Floats, dtype: DTypeLike
     ) -> "_CentredLikelihood | _CompiledLikelihood":
         """Prepare to evaluate steps from `centre`: small numbers, which single precision holds."""
+        if (merged := self.merged()) is not self:
+            return merged.around(centre, dtype)
         count, rows = self.offset.shape
         work = self._products + _PRODUCTS_PER_ROW * count * rows
         labels = isinstance(self.distribution, Bernoulli | Categorical)

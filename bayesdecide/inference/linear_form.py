@@ -15,21 +15,12 @@ from scipy import sparse
 
 from ..core.aliases import Floats
 from . import distributions
-from .affine import (
-    Affine,
-    Monomials,
-    Value,
-    dependents,
-    is_a,
-    operation,
-    reading,
-    require,
-    run_graph,
-)
+from .affine import Affine, Monomials, Value, dependents, operation, run_graph
 from .elimination import Indices
 from .hyperparameters import Hyperparameters
 from .latent import Columns, LatentModel, SamplerFailed
 from .likelihood import NO_SCALES, Cases, Likelihood
+from .nodes import is_a, reading, require
 from .terms import DensityTerm, Effect, as_effect, as_likelihood, log_density
 
 MAX_EFFECTS = 200_000

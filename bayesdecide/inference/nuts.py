@@ -17,9 +17,10 @@ import xarray as xr
 from pytensor.graph.traversal import ancestors
 
 from ..core.blocks import core_count
-from .affine import holds_generator, is_a
+from .affine import holds_generator
 from .convergence import diagnose
 from .graphs import NUMPY_MODE
+from .nodes import is_a
 from .nuts_plan import PILOT, Attempt, Failure, first_attempt, next_attempt
 from .settings import Sampling
 from .trace import to_datatree

@@ -14,7 +14,6 @@ from ..core.blocks import one_blas_thread
 from ..core.diagnostics import ConvergenceError
 from ..core.errors import quiet_arviz
 from ..core.samples import Seed, resolve_seed
-from .affine import NotLinear
 from .conjugate import beta_posterior
 from .convergence import diagnose
 from .density import ModelDensity, check_beta, check_linear_form, probes
@@ -22,6 +21,7 @@ from .latent import SamplerFailed
 from .likelihood import Likelihood
 from .linear_form import linear_form
 from .modes import find_start
+from .nodes import NotLinear
 from .nuts import nuts_attempts
 from .runs import split_hmc_runs
 from .settings import CHAINS, DRAWS, Sampled, Sampling, exact, stamped

@@ -39,6 +39,7 @@ class Walkers:
     frame: Frame
     point: Point
     rng: np.random.Generator
+    _proposed_by: tuple[Proposal, Floats] | None = None  # with its log density at `frame`
 
     def hmc_move(self, mean_steps: float) -> Transition:
         """Move the effects along one trajectory, of this many integration steps on average."""
@@ -85,19 +86,27 @@ class Walkers:
         frame = self.space.frame(hyper, *self.space.approximation.model.hyper(hyper))
         point = self.space.at(frame, self.space.whiten(frame, self.point.theta))
         log_jacobian = frame.factor.log_determinant - self.frame.factor.log_determinant
-        self._accept_or_reject(proposal, frame, proposal.log_density(hyper) - log_jacobian, point)
+        self._accept_or_reject(proposal, frame, proposal.log_density(hyper), point, log_jacobian)
 
     def _accept_or_reject(
-        self, proposal: Proposal, frame: Frame, log_proposal: Floats, point: Point | None = None
+        self,
+        proposal: Proposal,
+        frame: Frame,
+        log_proposal: Floats,
+        point: Point | None = None,
+        log_jacobian: Floats | float = 0.0,
     ) -> float:
         """Test the hyperparameters of `frame`, and return the mean acceptance."""
+        if self._proposed_by is None or self._proposed_by[0] is not proposal:
+            self._proposed_by = proposal, proposal.log_density(self.frame.hyper)
+        _, log_present = self._proposed_by
         point = point or self.space.at(frame, self.point.whitened)
-        gain = point.log_density - self.point.log_density
-        log_ratio = gain + proposal.log_density(self.frame.hyper) - log_proposal
-        acceptance, accepted = self._metropolis_test(log_ratio)
+        gain = point.log_density - self.point.log_density + log_jacobian
+        acceptance, accepted = self._metropolis_test(gain + log_present - log_proposal)
         self.frame = frame.where(accepted, self.frame)
         self.point = point.where(accepted, self.point)
-        return float(acceptance.mean())
+        self._proposed_by = proposal, np.where(accepted, log_proposal, log_present)
+        return float(acceptance.sum()) / len(acceptance)
 
     def _proposed(self, proposal: Proposal, moves: int) -> Iterator[tuple[Frame, Floats]]:
         """The proposals depend on no walker, so many can be drawn and factored at once."""

@@ -16,9 +16,10 @@ from pytensor.graph.traversal import ancestors
 from scipy import sparse
 
 from ..core.aliases import Floats
-from .affine import MOVES, NotLinear, is_a, operation, require, run_graph
+from .affine import MOVES, operation, run_graph
 from .cones import Cone
 from .elimination import Indices
+from .nodes import NotLinear, is_a, require
 from .weighted import weighted_distribution
 
 

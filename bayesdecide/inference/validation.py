@@ -11,8 +11,9 @@ from pytensor.graph.traversal import ancestors, toposort
 
 from ..core.aliases import Floats
 from ..core.errors import listing
-from .affine import NotLinear, is_a, run_graph
+from .affine import run_graph
 from .graphs import NUMPY_MODE
+from .nodes import NotLinear, is_a
 from .trace import SAMPLE_DIMS
 
 _ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply}

@@ -14,7 +14,8 @@ import pytensor.tensor as pt
 from pytensor.graph import Op, Variable
 from pytensor.graph.traversal import ancestors
 
-from .affine import NotLinear, holds_generator, is_a, operation, require
+from .affine import holds_generator, operation
+from .nodes import NotLinear, is_a, require
 
 type _Path = tuple[tuple[type, int], ...]  # each operation's class, and the input to take
 

@@ -9,7 +9,7 @@ from bayesdecide.families.scorecard.curvature import Curvature, Gaussian
 from bayesdecide.families.scorecard.family import Additive
 from bayesdecide.fit.terms import Curve, state_covariance
 from bayesdecide.fit.training import Training
-from bayesdecide.inference.affine import NotLinear
+from bayesdecide.inference.nodes import NotLinear
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])

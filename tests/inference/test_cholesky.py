@@ -74,3 +74,16 @@ def test_the_proposal_draws_from_its_density_and_local_moves_keep_it():
         shares = np.interp(points[np.isfinite(points)], grid, cdf)
         assert stats.kstest(shares, "uniform").pvalue > 0.01
         assert np.mean(abs(shares - 0.5) > 0.495) == pytest.approx(0.01, abs=0.003)
+
+
+def test_many_small_factors_of_which_one_is_not_positive_definite():
+    roots = np.random.default_rng(0).normal(size=(20, 5, 9))
+    matrices = roots @ roots.mT
+    matrices[7, 2, 2] = -1
+    with np.errstate(invalid="ignore"):
+        factor = factored(matrices)
+    sound = np.arange(20) != 7
+    solved = factor.solve_transposed(factor.solve(np.ones((5, 20))))
+    assert_allclose(solved.T[sound], np.linalg.solve(matrices[sound], np.ones(5)))
+    assert_allclose(2 * factor.log_determinant[sound], np.linalg.slogdet(matrices[sound])[1])
+    assert np.isnan(factor.log_determinant[7])

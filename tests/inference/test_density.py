@@ -14,10 +14,10 @@ from scipy import sparse, special, stats
 
 import bayesdecide as bd
 from bayesdecide.inference import affine, conjugate, linear_form, sampling, terms
-from bayesdecide.inference.affine import NotLinear
 from bayesdecide.inference.density import ModelDensity, check_beta, check_linear_form, probes
 from bayesdecide.inference.graphs import NUMPY_MODE
 from bayesdecide.inference.modes import find_start
+from bayesdecide.inference.nodes import NotLinear
 from bayesdecide.inference.settings import Sampling
 
 transforms = pm.distributions.transforms

@@ -81,3 +81,24 @@ def test_many_blocks_give_the_same_sums_on_one_core():
     for ours, serial in zip(sums(), serially(sums), strict=True):
         np.testing.assert_array_equal(ours, serial)
     np.testing.assert_allclose(sums()[0], likelihood.value(steps), rtol=1e-6)
+
+
+@pytest.mark.parametrize("form", ["array", "shared", "full"])
+@pytest.mark.parametrize("states", [2, 3])
+def test_copies_of_a_case_count_as_often_as_they_stand(states, form):
+    distinct, design = simulated(states, form, count=40)
+    rng = np.random.default_rng(0)
+    rows, each = rng.integers(40, size=500), distinct.design.shape[0] // 40
+    cases = Cases(
+        distinct.distribution,
+        distinct.design[(rows[:, None] * each + np.arange(each)).ravel()],
+        distinct.offset[rows] + (rng.random((500, 1)) < 0.1),  # alike but for the offset
+        np.where(rng.random(500) < 0.1, 0, distinct.observed[rows]),  # or the outcome
+        rng.choice([0, 1, 2.5], 500),
+    )
+    centre, step = rng.normal(size=(2, design.shape[2]))
+    value, gradient = Likelihood.of(cases).around(centre, float)(step[:, None], NO_SCALES)
+    expected = by_scipy(cases, design[rows], centre + step)
+    assert each > 1 or len(cases.merged().offset) < 160
+    assert value[0] == pytest.approx(expected[0], rel=1e-12)
+    np.testing.assert_allclose(gradient[:, 0], expected[1], atol=1e-10)

@@ -11,12 +11,13 @@ from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime
 
 import bayesdecide as bd
-from bayesdecide.inference.affine import NotLinear, run_graph
+from bayesdecide.inference.affine import run_graph
 from bayesdecide.inference.density import ModelDensity, check_linear_form, probes
 from bayesdecide.inference.graphs import NUMPY_MODE
 from bayesdecide.inference.hyperparameters import packed_cholesky
 from bayesdecide.inference.linear_form import linear_form
 from bayesdecide.inference.modes import find_start
+from bayesdecide.inference.nodes import NotLinear
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(70, 3))

@@ -13,9 +13,10 @@ from scipy import linalg, sparse
 from ...core.aliases import Floats
 from ...fit.terms import Term, state_covariance
 from ...fit.training import Training
-from ...inference.affine import GraphFunction, require
+from ...inference.affine import GraphFunction
 from ...inference.cones import Cone
 from ...inference.likelihood import Likelihood
+from ...inference.nodes import require
 from ...inference.terms import log_density
 from .monotone import constraints
 
