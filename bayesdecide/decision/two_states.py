@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..core.aliases import Floats
 from ..kernels.compiling import SUMS, kernel
 from ..kernels.monte_carlo import spread_and_error
-from ..kernels.selection import row_quantiles
+from ..kernels.selection import _normal_score, _order_statistics
 from ..kernels.simd import DOUBLE_WIDTH
 from ..kernels.words import popcount
 from .risk_kernel import equalise_ties, exact_mean, expected_cost, first_least, rounding
@@ -58,11 +58,30 @@ def summarise_two_states(
         equalise_ties(risk[case], tolerance)
         spread, error = _in_single_precision(p, mean, work)
         margin_mcse[case] = abs(line[second, 1] - line[first, 1]) * error if second >= 0 else 0.0
-        row_quantiles(p, tail, mean, spread, scratch, ends)
+        _probability_quantiles(p, tail, mean, spread, scratch, ends)
         for action in range(actions):
             low = line[action, 0] + line[action, 1] * ends[0]
             high = line[action, 0] + line[action, 1] * ends[1]
             risk_ci[case, action, 0], risk_ci[case, action, 1] = min(low, high), max(low, high)
+
+
+@kernel
+def _probability_quantiles(
+    p: Floats, tail: float, mean: float, sd: float, scratch: Floats, bounds: Floats
+) -> None:
+    """Write what `row_quantiles` would, but start each search from a logit-normal's quantile.
+
+    A small probability is so skewed that a search from a Normal's takes several times as long.
+    """
+    place, mean = tail * (len(p) - 1), min(max(mean, 1e-300), 1 - 1e-15)
+    rank, variance = int(place), np.log1p((sd / mean) ** 2)
+    centre, spread = np.log(mean / (1 - mean)) - variance / 2, np.sqrt(variance) / (1 - mean)
+    z = _normal_score((rank + 1) / len(p))
+    for end, sign in enumerate((1.0, -1.0)):
+        guess = 1 / (1 + np.exp(sign * z * spread - centre))
+        slope = guess * (1 - guess) * spread
+        outer, inner = _order_statistics(p, sign, rank, sign * guess + z * slope, slope, scratch)
+        bounds[end] = sign * (outer + (inner - outer) * (place - rank))
 
 
 @kernel

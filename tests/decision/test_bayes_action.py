@@ -369,3 +369,14 @@ def test_a_label_is_the_same_however_it_is_typed(ours):
     loss = {"go": {1: 5, 0: 0}, "stop": {0: 1, 1: 0}}
     for chances in ({ours[1]: 0.3}, {ours[0]: 0.7, ours[1]: 0.3}):
         assert bd.decide(chances, loss).risk.values == pytest.approx([1.5, 0.7])
+
+
+@pytest.mark.parametrize("centre", [-700, -40, -6, 0, 6, 40])
+def test_two_states_interval_is_numpys_however_skewed_the_draws(centre):
+    spreads = np.array([0, 1e-9, 0.1, 1, 3, 30])
+    odds = centre + np.random.default_rng(0).normal(size=(1001, 1)) * spreads
+    both = np.exp(-np.logaddexp(0, odds[..., None] * [1, -1]))
+    draws = xr.DataArray(both[None], {"state": [0, 1]}, ("chain", "draw", "obs", "state"))
+    found = bd.decide(draws, {"stay": {0: 0, 1: 1}, "go": {0: 3, 1: 0}}).risk_ci.sel(action="stay")
+    expected = np.quantile(both[..., 1], [0.055, 0.945], axis=0).T
+    np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-15)
