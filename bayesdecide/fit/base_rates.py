@@ -34,7 +34,7 @@ def log_shift(
 
 
 def shifted(predictive: StatePredictive, shift: Floats) -> StatePredictive:
-    """Add a `log_shift` to every case."""
+    """Add a `log_shift` to every case. It works in place, since each read gives a new block."""
     unshifted = predictive.logits or predictive.log_probabilities
 
     def logits(rows: slice) -> Floats:

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
@@ -90,3 +91,30 @@ def test_unfamiliar_cases_are_rejected_on_request(fit):
 def test_other_models_count_the_rows_with_no_label(model):
     with pytest.raises(ValueError, match="7 rows have no label"):
         bd.fit(LOANS.assign(status=LOANS.status.where(LOANS.obs >= 7)), "status", model=model)
+
+
+def own_model(data):
+    with pm.Model() as model:
+        log_odds = pm.Normal("a") + pm.Normal("b") * pm.Data("u", data["u"].values)
+        pm.Bernoulli("y", logit_p=log_odds, observed=data["y"].values)
+    return model
+
+
+@pytest.mark.parametrize(
+    "model", ["flexible", "additive", "logistic", "naive", "lda", "qda", own_model]
+)
+def test_a_shift_in_place_alters_nothing_that_is_kept(model):
+    rng = np.random.default_rng(0)
+    past = pd.DataFrame(rng.normal(size=(300, 2)), columns=["u", "v"])
+    past["y"] = 1 * (rng.logistic(size=300) < 4 * past.u * past.v)
+    fit, new = bd.fit(past, "y", model=model, draws=500, seed=1), past[:5].copy()
+    assert model != "flexible" or fit.has_interactions
+    posterior, plain = fit.posterior.copy(deep=True), fit.cases(new)
+    for rows in (slice(0, 5), slice(2, 3)):
+        before = plain.log_probabilities(rows).copy()
+        for _ in range(2):
+            after = shifted(plain, np.array([[0.0], [1.0]])).log_probabilities(rows)
+            assert_allclose(np.diff(after, axis=1), np.diff(before, axis=1) + 1, atol=1e-9)
+        np.testing.assert_array_equal(plain.log_probabilities(rows), before)
+    xr.testing.assert_identical(fit.posterior, posterior)
+    pd.testing.assert_frame_equal(new, past[:5])
