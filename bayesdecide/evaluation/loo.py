@@ -2,10 +2,11 @@
 
 import warnings
 from collections.abc import Hashable, Iterable
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from .. import losses
-from ..core.aliases import Indexes
+from ..core.aliases import Floats, Indexes
 from ..core.blocks import map_blocks, progress
 from ..core.errors import UnfamiliarWarning, listing, warn
 from ..decision.loss_functions import required_columns
@@ -21,7 +22,10 @@ from ..decision.policy import Bound, Do, Policy
 from ..fit import fitting as fitters
 from ..fit.columns import factorize
 from ..fit.copies import first_equal
+from ..fit.family import Family
 from ..fit.fitted import Fit
+from ..fit.training import Training
+from ..inference.settings import Sampling
 from ..kernels.intervals import Interval
 from ..predictive import Unfamiliar
 from .copies import Copies
@@ -40,6 +44,9 @@ from .totals import MEASURES, Totals
 
 FOLDS = 10
 _MOST_EXACT_REFITS = 100  # where nothing is sampled, a refit costs little
+_BATCH_SHARE, _MOST_BATCHED = 0.01, 50  # of all the cases, and how many, that one refit may lack
+_MOST_EXPLAINED = 0.01  # of the variance of one's log likelihood, by those of the others
+_OPTIMISM = 4.0  # in total log loss, for each weight of a kernel: the most seen on simulated truths
 
 
 def loo_risk(
@@ -60,7 +67,10 @@ def loo_risk(
     Pareto smoothed importance sampling (PSIS; Vehtari, Gelman and Gabry 2017) reweights the draws
     by 1 / p(case | draw), which gives the posterior without that case. That fails where Pareto k
     is above 0.7 and the weights are uneven, and then the model is fitted again without the case.
-    With over 10 such cases (100 if the draws are exact), 10-fold cross-validation runs instead.
+    Such cases share a refit if they say next to nothing about each other. Where that takes over
+    10 refits (100 if the draws are exact), 10-fold cross-validation runs instead.
+    Reweighting cannot take a case out of the flexible model's kernel. Unless the cases are so many
+    that this hardly matters, two more fits each learn the kernel without a third of them.
     Rows that are copies of one another are left out together, and count as one case in the errors.
 
     Parameters
@@ -136,6 +146,47 @@ def _has_unique_level(fit: Fit, groups: Indexes) -> NDArray[np.bool_]:
     return alone
 
 
+@runtime_checkable
+class Tuned(Protocol):
+    """A family whose prior has so many fitted weights that it remembers single cases."""
+
+    @property
+    def tuned_count(self) -> int: ...
+
+    def tuned_without(self, training: Training, rows: Indexes) -> Family: ...
+
+
+def _tuned_without(fit: Fit, rows: Indexes) -> Fit:
+    """Learn the prior without some training rows, and sample the posterior of all of them."""
+    assert isinstance(fit.family, Tuned)
+    family, sizes = fit.family.tuned_without(fit.training, rows), fit.posterior.sizes
+    sampling = Sampling(sizes["draw"], sizes["chain"], fit.seed)
+    _, idata, diagnostics = family.fit(fit.training, sampling)
+    return replace(fit, family=family, idata=idata, diagnostics=diagnostics).checked()
+
+
+def _unrelated_batches(log_likelihood: Floats, size: int) -> list[list[int]]:
+    """Deal cases into batches of at most `size`, in which the others hardly bear on any one.
+
+    To first order, leaving out one case moves another's log density by minus the covariance of
+    their log likelihoods over the draws. Ranks stand in for those, which have heavy tails.
+    """
+    ranks = pd.DataFrame(log_likelihood).rank(axis=1).to_numpy()
+    with np.errstate(invalid="ignore"):
+        explained = np.corrcoef(ranks) ** 2 - 1 / ranks.shape[1]  # less what chance gives
+    np.fill_diagonal(explained, 0)
+    batches: list[list[int]] = []
+    for case in range(len(ranks)):
+        for batch in batches:
+            among = explained[np.ix_([*batch, case], [*batch, case])]
+            if len(batch) < size and (among.sum(axis=1) < _MOST_EXPLAINED).all():
+                batch.append(case)
+                break
+        else:
+            batches.append([case])
+    return batches
+
+
 class _Reweighted(NamedTuple):
     training: Forecast  # from the draws as they are
     left_out: Forecast  # from the draws reweighted to leave each case out
@@ -146,13 +197,15 @@ class _Reweighted(NamedTuple):
 class CrossValidation:
     """A fit and the task of its own labelled cases, which lie at `rows` of the training table.
 
-    Training rows with the same number in `groups` are left out together.
+    Training rows with the same number in `groups` are left out together. Given the `plain`
+    forecasts of a `Tuned` family, it corrects them with priors that are learned again.
     """
 
     fit: Fit
     task: Task
     rows: Indexes
     groups: Indexes
+    plain: _Reweighted | None = None
 
     @classmethod
     def of(cls, fit: Fit, policy: Policy, groups: Indexes | None = None) -> "CrossValidation":
@@ -179,16 +232,14 @@ class CrossValidation:
 
     @property
     def needs_folds(self) -> bool:
-        """Whether there are too many bad cases to refit each."""
-        exact = self.fit.diagnostics.sampler == "exact"
-        return len(np.unique(self._group[self._bad])) > (_MOST_EXACT_REFITS if exact else FOLDS)
+        """Whether the bad cases call for too many refits."""
+        return self._run(None, True)._refits is None
 
     def forecast(self, folds: int | None, refit: bool) -> tuple[str, Forecast]:
         """Return the method's name, and each case's forecast without that case."""
-        method, groups = self._plan(folds, refit)
-        forecast = {
-            name: values.copy() for name, values in self._importance_sampled.left_out.items()
-        }
+        run = self._run(folds, refit)
+        method, groups = run._plan(folds, refit)
+        forecast = {name: x.copy() for name, x in run._importance_sampled.left_out.items()}
         forecast["refitted"] = np.zeros(len(self.rows), dtype=bool)
         with progress("Refitting", len(groups)) as bar:
             for cases in groups:
@@ -201,13 +252,14 @@ class CrossValidation:
     def result(self, folds: int | None, refit: bool, ci_prob: float | None) -> xr.Dataset:
         """Return the result of `loo_risk`."""
         method, forecast = self.forecast(folds, refit)
-        training, _, diagnosis = self._importance_sampled
+        run = self._run(folds, refit)
+        training, _, diagnosis = run._importance_sampled
         scored, fitted = self.task.score(forecast), self.task.score(training)
         result = Totals.of(self.task, scored, ranked=False).finish(ci_prob)
         for name, each in [("training_risk", "loss"), ("training_log_loss", "log_loss")]:
             result[name] = self.task.design.mean(fitted[each].values).value
         refitted = forecast["refitted"]
-        result = result.assign(method=method, reliable=refitted[self._bad].all())
+        result = result.assign(method=method, reliable=refitted[run._bad].all())
         scored = scored.drop_vars([*MEASURES, "choice"], errors="ignore")
         if self.task.design.weights is not None:
             scored["weight"] = "obs", self.task.design.weights
@@ -221,9 +273,41 @@ class CrossValidation:
         assert self.task.predictive.table is not None
         return self.task.predictive.table
 
+    def _run(self, folds: int | None, refit: bool) -> "CrossValidation":
+        """Return the validation whose reweighted draws are to be used."""
+        return (self._corrected or self) if refit and folds is None else self
+
+    @cached_property
+    def _corrected(self) -> "CrossValidation | None":
+        """A validation without the prior's optimism, if that may pass the log loss's error."""
+        family = self.fit.family
+        if not isinstance(family, Tuned) or not family.tuned_count:
+            return None
+        log_loss = self.task.score(self._importance_sampled.left_out)["log_loss"].values
+        cases = len(np.unique(self._group))
+        matters = _OPTIMISM * family.tuned_count > log_loss.std() * cases**0.5
+        return replace(self, plain=self._importance_sampled) if matters else None
+
     @cached_property
     def _importance_sampled(self) -> _Reweighted:
         """Forecast each case from the plain and the reweighted draws, and judge the weights."""
+        if self.plain is None:
+            return self._reweighted()
+        # A kernel that has seen a case flatters it, and one from two thirds of the cases is worse
+        # than the fit's own by about half as much. With one third left as it is, the two cancel.
+        result, folds = deepcopy(self.plain), self._folds(3)[:2]
+        with progress("Refitting", len(folds)) as bar, warnings.catch_warnings():
+            warnings.simplefilter("ignore", UnfamiliarWarning)
+            for cases in folds:
+                tuned = _tuned_without(self.fit, self.rows[cases])
+                other = self.of(tuned, self.task.policy, self.groups)._reweighted()
+                for ours, theirs in zip(result[1:], other[1:], strict=True):
+                    for name, values in ours.items():
+                        values[cases] = theirs[name][cases]
+                bar.update()
+        return result
+
+    def _reweighted(self) -> _Reweighted:
         efficiency = min(self.fit.diagnostics.ess_bulk / self.fit.draws, 1.0)
         # Importance ratios need the likelihood as it was fitted, before any change of base rates.
         fitted, counts = None, self.fit.training.likelihood_weights()
@@ -263,7 +347,7 @@ class CrossValidation:
         if folds is not None:
             return "kfold", self._folds(folds)
         if not len(self._bad):
-            return "psis", []
+            return "psis+refit" if self.plain else "psis", []
         if not refit:
             warn(f"{self._describe_bad()} The risk is not reliable, and probably too low.")
             return "psis", []
@@ -273,11 +357,30 @@ class CrossValidation:
                 "Write it as a function build(data) and call fit(data, target, model=build), or "
                 "evaluate on held-out data. loo_risk(..., refit=False) shows the unreliable figure."
             )
-        if self.needs_folds:
+        if self._refits is None:
             return "kfold", self._folds(FOLDS)
-        return "psis+refit", [
-            np.flatnonzero(self._group == group) for group in np.unique(self._group[self._bad])
-        ]
+        return "psis+refit", self._refits
+
+    @cached_property
+    def _refits(self) -> list[Indexes] | None:
+        """The cases that each refit leaves out, or None if too many refits are needed."""
+        groups, firsts = np.unique(self._group[self._bad], return_index=True)
+        exact = self.fit.diagnostics.sampler == "exact"
+        most = _MOST_EXACT_REFITS if exact else FOLDS
+        size = 1 if exact else int(np.clip(_BATCH_SHARE * len(self.rows), 1, _MOST_BATCHED))
+        if len(groups) > most * size:
+            return None
+        batches = [[at] for at in range(len(groups))]
+        if size > 1 and len(groups) > 1:
+            batches = _unrelated_batches(self._log_likelihood(self._bad[firsts]), size)
+        if len(batches) > most:
+            return None
+        return [np.flatnonzero(np.isin(self._group, groups[batch])) for batch in batches]
+
+    def _log_likelihood(self, cases: Indexes) -> Floats:
+        """Return the log likelihood of some of the task's cases, over (case, draw)."""
+        task = fit_task(self.fit.as_sampled, self.table.isel(obs=cases), Policy(losses.log))
+        return np.concatenate([task.block(rows).log_joint() for rows in task.blocks()])
 
     def _describe_bad(self) -> str:
         cases = self.table["obs"].values[self._bad]

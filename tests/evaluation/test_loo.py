@@ -7,6 +7,8 @@ import xarray as xr
 from scipy import special
 
 import bayesdecide as bd
+from bayesdecide.evaluation.loo import _unrelated_batches
+from bayesdecide.fit import fitting
 
 SAMPLES = ("chain", "draw")
 
@@ -158,3 +160,33 @@ def test_row_labels_may_repeat_or_be_tuples(loans, index, model):
 def test_bad_folds_are_refused(fit):
     with pytest.raises(ValueError, match="from 2 to 400"):
         bd.loo_risk(fit, folds=1)
+
+
+def test_bad_cases_share_a_refit_unless_they_bear_on_each_other(monkeypatch):
+    # Twelve cases have a level to themselves, and the next two share one.
+    shops = [*map(str, range(12)), "pair", "pair", *["common", "usual"] * 743]
+    table = pd.DataFrame({"shop": shops, "y": np.resize([1, 1, 0, 0], len(shops))})
+    fit = bd.fit(table, "y", model="logistic", prior_scale=6, intercept_scale=0.1, seed=1)
+    lacking, refit = [], fitting.refit
+
+    def recording(fit, rows):
+        lacking.append(set(table.index) - set(rows))
+        return refit(fit, rows)
+
+    monkeypatch.setattr(fitting, "refit", recording)
+    result = bd.loo_risk(fit)
+    assert result.method == "psis+refit"
+    assert result.refitted[:14].sum() > 10
+    assert len(lacking) < 5
+    assert not any({12, 13} <= rows for rows in lacking)
+    # Without its only case, a level is as likely to go either way.
+    alone = result.probability.sel(state=1)[:12]
+    np.testing.assert_allclose(alone[result.refitted[:12]], 0.5, atol=0.04)
+
+
+def test_cases_that_are_each_a_little_related_are_not_all_left_out_at_once():
+    rng = np.random.default_rng(0)
+    logs = rng.normal(size=(20, 4000))
+    assert _unrelated_batches(logs, 10) == [list(range(10)), list(range(10, 20))]
+    # Each pair then has a correlation of 0.06, and four others explain 1.4% of a case.
+    assert max(map(len, _unrelated_batches(logs + 0.25 * rng.normal(size=4000), 10))) <= 5

@@ -1,5 +1,7 @@
 """The flexible model as a user meets it, on simulated truths."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -80,6 +82,33 @@ def test_loo_is_near_the_loss_on_new_cases(fit):
     loo, new = bd.loo_risk(fit), simulate(8000, 5)
     held_out = excess(bd.evaluate(fit, new).log_loss, new)
     assert excess(loo.log_loss, PAST) == pytest.approx(held_out, abs=loo.log_loss_se.item())
+
+
+def test_a_kernel_learned_without_some_rows_knows_nothing_of_their_outcomes(fit):
+    rows = np.arange(0, len(PAST), 3)
+    flipped = fit.data.assign(y=fit.data.y ^ np.isin(PAST.index, rows))
+    one, other = (
+        fit.family.tuned_without(training, rows).process
+        for training in (fit.training, replace(fit.training, table=flipped))
+    )
+    assert one.settings() == other.settings()
+
+
+def test_loo_allows_for_a_kernel_that_has_seen_every_case():
+    def rules(cases):
+        x, rng = cases[["a", "b", "c", "noise"]].fillna(0).values, np.random.default_rng(0)
+        passed = (x[:, rng.integers(4, size=(20, 3))] > rng.normal(0, 0.6, (20, 3))).all(axis=-1)
+        return pd.Series(passed @ rng.normal(0, 2, 20) + cases.a * cases.b)
+
+    def excess(log_loss, cases):
+        return log_loss.item() - np.logaddexp(0, rules(cases) * (1 - 2 * cases.y)).mean()
+
+    past, new = simulate(1000, 0, rules), simulate(8000, 1, rules)
+    fit = bd.fit(past, "y", draws=500, seed=1)
+    loo = bd.loo_risk(fit)
+    held_out = excess(bd.evaluate(fit, new).log_loss, new)
+    assert loo.method == "psis+refit"
+    assert excess(loo.log_loss, past) == pytest.approx(held_out, abs=loo.log_loss_se.item())
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
+from ...core.aliases import Floats, Indexes
 from ...fit.columns import read_columns
 from ...fit.family import Effects, Explainer
 from ...fit.terms import Levels, Term, coefficient_labels
@@ -36,13 +37,28 @@ class Flexible(Additive):
     @classmethod
     @wraps(vars(Scorecard)["learn"].__func__)  # whose signature names the options
     def learn(cls, training: Training, **options: Any) -> tuple[Self, Training]:
+        card, training = super().learn(training, **options)
+        return card._with_process(training, training.likelihood_weights()), training
+
+    def _with_process(self, training: Training, weights: Floats | None) -> Self:
+        """Learn the interactions' prior, from cases that each count `weights` times."""
         from .learning import learn_process
 
-        card, training = super().learn(training, **options)
         # An interaction would undo what the user declared of a column.
-        declared = [at for at, column in enumerate(card.columns) if column.declared]
-        process = learn_process(card, training, declared, training.likelihood_weights())
-        return replace(card, process=process), training
+        declared = [at for at, column in enumerate(self.columns) if column.declared]
+        return replace(self, process=learn_process(self, training, declared, weights))
+
+    @property
+    def tuned_count(self) -> int:
+        """How many of the kernel's weights were fitted to the outcomes."""
+        return len(self.process.inputs) if self.process else 0
+
+    def tuned_without(self, training: Training, rows: Indexes) -> Self:
+        """Learn the interactions' prior again, without some of the training rows."""
+        weights = training.likelihood_weights()
+        weights = np.ones(training.cases) if weights is None else weights.copy()
+        weights[rows] = 0
+        return self._with_process(training, weights)
 
     def build(self, training: Training) -> "pm.Model":
         if self.process is None:
