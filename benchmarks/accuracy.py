@@ -50,7 +50,19 @@ TRUTHS = {
     "mixed": lambda x: np.sin(2 * x.a) * x.b + 1.5 * (x.shop == "u") * x.c + x.d / 2,
     "product of three": lambda x: x.a * x.b * x.c,
     "exclusive or": lambda x: 1.5 * np.sign(x.a * x.b),
+    "25 rules": lambda x: threshold_rules(x.iloc[:, :8], 25),
 }
+
+
+def threshold_rules(x: pd.DataFrame, count: int) -> pd.Series:
+    """Return a sum of effects, each for the cases that pass two or three thresholds."""
+    rng, total = np.random.default_rng(0), pd.Series(0.0, x.index)
+    for _ in range(count):
+        size = rng.integers(2, 4)
+        some, effect = x.iloc[:, rng.choice(x.shape[1], size, replace=False)], 1.5 * rng.normal()
+        passed = (some - 0.6 * rng.normal(size=size)) * rng.choice([-1, 1], size) > 0
+        total += effect * passed.all(axis=1)
+    return total
 
 
 def splits() -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame]]:
@@ -119,13 +131,14 @@ def beside_sklearn() -> None:
 
 def by_lightgbm(x: pd.DataFrame, y: pd.Series, new: pd.DataFrame) -> np.ndarray:
     """Return the mean probabilities of five models, each stopped early on one fold."""
-    each = []
+    each, codes = [], pd.factorize(y, sort=True)[0]  # LightGBM does not encode eval_y
     for train, stop in StratifiedKFold(5, shuffle=True, random_state=0).split(x, y):
         model = lightgbm.LGBMClassifier(n_estimators=3000, learning_rate=0.03, verbose=-1)
         model.fit(
             x.iloc[train],
-            y.iloc[train],
-            eval_set=(x.iloc[stop], y.iloc[stop]),
+            codes[train],
+            eval_X=x.iloc[stop],
+            eval_y=codes[stop],
             callbacks=[lightgbm.early_stopping(50, verbose=False)],
         )
         each.append(model.predict_proba(new))
@@ -189,14 +202,18 @@ def coverage(fit: bd.Fit, new: pd.DataFrame, chances: np.ndarray) -> float:
 
 
 def simulated_run(truth: str, seed: int) -> dict[str, float]:
-    fit = bd.fit(simulated(truth, 3000, seed)[0], "y", seed=1)
+    past, past_chances = simulated(truth, 3000, seed)
     new, chances = simulated(truth, 10_000, 1000 + seed)
-    loo = bd.loo_risk(fit)
+    fit = bd.fit(past, "y", seed=1)
+    loo, held_out = bd.loo_risk(fit), bd.evaluate(fit, new)["log_loss"].item()
+    # The truth's own loss on each sample takes out most of the sampling noise.
+    luck = log_loss(past["y"], past_chances) - log_loss(new["y"], chances)
     return {
         "interactions on": fit.has_interactions,
         "89% covers": coverage(fit, new[:1000], chances[:1000]),
-        "held out": bd.evaluate(fit, new)["log_loss"].item(),
+        "held out": held_out,
         "leave-one-out": loo["log_loss"].item(),
+        "its bias": loo["log_loss"].item() - luck - held_out,
         "its error": loo["log_loss_se"].item(),
     }
 
