@@ -26,7 +26,7 @@ from .kernel import (
 )
 
 _ADDITIVE_DIRECTIONS = 80
-_MOST_IN_TRIPLES = 30
+_TRIPLE_WORK = 1.5e10  # the most cases times the cube of the columns
 _BLOCK = 1024
 _LEAST_POINTS, _POINTS_PER_DF = 128, 4
 
@@ -121,17 +121,23 @@ class Contrast:
         return np.where(columns[:, None] == columns, 0, scores).max(axis=1)
 
     def triple_scores(self, columns: Indexes) -> Floats:
-        """Likewise test products of three columns' first inputs, which no pair may reveal."""
-        curvature = self.curvature.astype(np.float32)
-        residual = self.residual.astype(np.float32)
-        firsts = np.unique(columns, return_index=True)[1][:_MOST_IN_TRIPLES]
-        lines = self.cases[:, firsts] - curvature @ self.cases[:, firsts] / curvature.sum()
+        """Likewise test products of three columns' first inputs, which no pair may reveal.
+
+        Every triple is tested: among very many columns, on a sample of the cases.
+        """
+        firsts = np.unique(columns, return_index=True)[1]
+        rows = np.random.default_rng(0).permutation(len(self.rows))
+        rows = rows[: int(_TRIPLE_WORK / len(firsts) ** 3)]
+        curvature = self.curvature[rows].astype(np.float32)
+        residual = self.residual[rows].astype(np.float32)
+        lines = self.cases.T[np.ix_(firsts, rows)]
+        lines -= (lines @ curvature / curvature.sum())[:, None]
         squares, best = lines**2, np.zeros(len(columns))
-        for at, first in enumerate(firsts):
-            variances = (squares.T * (curvature * squares[:, at])) @ squares + 0.001
-            scores = ((lines.T * (residual * lines[:, at])) @ lines) ** 2 / variances
-            scores[at] = scores[:, at] = 0
-            best[first] = np.triu(scores, 1).max()
+        for at in range(1, len(firsts) - 1):  # with one column before it and one after
+            variances = (squares[:at] * (curvature * squares[at])) @ squares[at + 1 :].T + 0.001
+            scores = ((lines[:at] * (residual * lines[at])) @ lines[at + 1 :].T) ** 2 / variances
+            own = np.r_[scores.max(axis=1), scores.max(), scores.max(axis=0)]
+            best[firsts] = np.maximum(best[firsts], own)
         return best
 
     def points(self, weights: Matrix, most: int, rng: np.random.Generator) -> Matrix:

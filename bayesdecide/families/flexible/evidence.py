@@ -39,7 +39,7 @@ _PENALTY_PER_INPUT = 1.5  # in log marginal likelihood, as are the gains
 _DROPPED_LOG_WEIGHT = -15.0
 _FIRST_ROUNDING, _ROUNDING_PRECISION = 0.01, 0.2  # the prior of its log
 _LEAST_GAIN = 10.0  # in log marginal likelihood
-_GAIN_BY_CHANCE = 0.25  # for each weight that is tuned
+_GAIN_BY_CHANCE = 0.25  # for each weight that is tuned, unless a score test is significant
 _FALSE_ALARMS = 0.001
 _LEAST_SHARE = 0.002  # of the additive model's log loss
 
@@ -60,14 +60,21 @@ def learn_kernel(
     cases = positions(inputs, fit.data).astype(np.float32)
     columns = np.array([each.column for each in inputs])
     counts = fit.observed.sum(axis=0)
-    states = [1] if len(counts) == 2 else np.argsort(-counts, kind="stable")[:_MOST_CONTRASTS]
+    states = [1] if len(counts) == 2 else np.argsort(-counts, kind="stable")
     most = max(_CASES // len(states), _LEAST_CASES)
     contrasts = [Contrast.of(fit, cases, state, most, rng) for state in states]
+    by_state = np.array(
+        [np.maximum(x.pair_scores(columns), x.triple_scores(columns)) for x in contrasts]
+    )
+    # A Bonferroni correction, for the pairs of inputs and for the choice among states.
+    tests = 2 * len(inputs) ** 2 * max(len(states) / _MOST_CONTRASTS, 1)
+    significant = by_state > chdtri(1, _FALSE_ALARMS / tests)
+    chosen = _chosen_states(by_state * significant)
+    contrasts, scores = [contrasts[at] for at in chosen], by_state[chosen].max(axis=0)
     share = 1.0 if len(states) == 1 else 1 - 1 / len(counts)  # contrasts repeat one another
     loss = -fit.weights @ np.log(fit.probabilities[fit.observed].clip(1e-9))
-    tests = (Contrast.pair_scores, Contrast.triple_scores)
-    scores = np.stack([test(x, columns) for x in contrasts for test in tests]).max(0)
-    needed = max(_needed_gain(scores), _LEAST_SHARE * float(loss))
+    by_chance = 0 if significant.any() else _GAIN_BY_CHANCE * len(inputs)
+    needed = max(_LEAST_GAIN + by_chance, _LEAST_SHARE * float(loss))
     start = np.maximum(scores - 6, 0) + 1
     logs = np.log(np.r_[np.sqrt(start / start.sum()), 2.0, _FIRST_ROUNDING])
     ascent = _Ascent(fit, inputs, contrasts, share, logs)
@@ -189,14 +196,18 @@ class _Ascent:
         self.logs = self.logs + step
 
 
-def _needed_gain(scores: Floats) -> float:
-    """Return the gain in log evidence that switches interactions on.
+def _chosen_states(scores: Floats) -> list[int]:
+    """Choose the states that shape the kernel, given their significant (state, input) scores.
 
-    Tuning many weights gains some by chance, so more is needed unless a score test is significant
-    after a Bonferroni correction.
+    Each next is the one that adds most to the inputs' best scores so far. Of equals it is the one
+    with the highest score, and then the first.
     """
-    significant = scores.max() > chdtri(1, _FALSE_ALARMS / (2 * len(scores) ** 2))
-    return _LEAST_GAIN + (0 if significant else _GAIN_BY_CHANCE * len(scores))
+    left, best = list(range(len(scores))), np.zeros(scores.shape[1])
+    for _ in range(min(len(scores), _MOST_CONTRASTS)):
+        added = np.maximum(scores - best, 0).sum(axis=1)
+        state = left.pop(np.lexsort((-scores[left].max(axis=1), -added[left]))[0])
+        best = np.maximum(best, scores[state])
+    return sorted(set(range(len(scores))) - set(left))
 
 
 def _log_prior(logs: Floats, stage: Stage) -> tuple[float, Floats]:
