@@ -26,6 +26,7 @@ from ...inference.settings import Sampling
 from ...predictive import Distribution
 from .checks import require_own_draws, require_reproduced, require_shapes, some_draws
 from .graph import UserGraph, column_name, read_graph
+from .indexes import rebuilt_column
 from .inputs import InputEncoder, columns_of, group_data, learn_inputs
 from .likelihood import OutcomeDistribution
 from .outcomes import (
@@ -311,18 +312,20 @@ def _own_table(graph: UserGraph) -> xr.Dataset:
         last_dim = graph.model.named_vars_to_dims.get(data.name, [None])[-1]
         if data.ndim == 1 or graph.model.coords.get(last_dim):
             held[data] = values
-    columns: dict[Hashable, tuple[str, np.ndarray]] = {}
+    columns: dict[Hashable, xr.Variable] = {}
     for data, values in held.items():
-        if (groups := graph.group_labels(data)) is not None and values.min() >= 0:
-            values = label_array(groups)[values.astype(int)]
-        names = columns_of(graph, data)
-        for name, column in zip(names, values.reshape(len(values), -1).T, strict=True):
-            if name in columns and not np.array_equal(columns[name][1], column):
+        if graph.group_dim(data) is not None and values.min() >= 0:
+            own = [rebuilt_column(graph, data, values)]
+        else:
+            parts = (xr.Variable("obs", x) for x in values.reshape(len(values), -1).T)
+            own = list(zip(columns_of(graph, data), parts, strict=True))
+        for name, column in own:
+            if name in columns and not np.array_equal(columns[name], column):
                 raise ValueError(
                     f"Two of the model's pm.Data hold different values for {name!r}. Pass the "
                     "training table as data=, to show what the column itself held."
                 )
-            columns[name] = ("obs", column)
+            columns[name] = column
     dim = graph.model.named_vars_to_dims.get(graph.outcome.name, [None])[0]
     labels = graph.model.coords.get(dim)
     rows = np.arange(len(graph.observed)) if labels is None else label_array(labels)

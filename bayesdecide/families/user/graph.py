@@ -117,13 +117,18 @@ class UserGraph:
 
     def group_labels(self, index: Variable) -> list[Hashable] | None:
         """Return the coords of the dim that `index` picks along, if the model names them."""
+        dim = self.group_dim(index)
+        return None if dim is None else list(self.model.coords[dim])
+
+    def group_dim(self, index: Variable) -> str | None:
+        """Return the dim that `index` picks along, if it has coords."""
         if index in self.groupings:
             trace = self.groupings[index].trace
             for variable in (v for v in trace.axes if v in trace.aligned):
                 dims = self.model.named_vars_to_dims.get(variable.name)
                 labels = self.model.coords.get(dims[trace.axes[variable]]) if dims else None
                 if labels is not None and len(labels) > self.value(index).max():
-                    return list(labels)
+                    return dims[trace.axes[variable]]
         return None
 
     def constants(self) -> dict[Variable, Array]:

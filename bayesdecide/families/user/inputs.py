@@ -20,6 +20,7 @@ from ...fit.columns import (
 from ...fit.training import Training
 from ...predictive import Unfamiliar
 from .graph import CENSORING, ROWS_APART, UserGraph, column_name
+from .indexes import GroupCoding, as_groups, label_column
 from .operations import Array
 from .transforms import InputTransform, LabelCoding, LinearTransform, as_coding, as_linear
 
@@ -96,10 +97,12 @@ class DataInputs:
         unseen: dict[Variable, UnseenLabels] = {}
         changed: dict[Variable, Array] = {}
         read: list[tuple[Hashable, Values]] = []
-        require_columns(
-            table, [f.name for d in self.graph.rows for f in self.transforms[d]], "by the model"
-        )
-        for data, transforms in self.transforms.items():
+        chosen = {
+            data: [x.for_table(table) if isinstance(x, GroupCoding) else x for x in own]
+            for data, own in self.transforms.items()
+        }
+        require_columns(table, [x.name for d in self.graph.rows for x in chosen[d]], "by the model")
+        for data, transforms in chosen.items():
             index, names = (
                 self.group_predictors.get(data),
                 [transform.name for transform in transforms],
@@ -163,14 +166,12 @@ def learn_inputs(graph: UserGraph, training: Training) -> DataInputs:
     """Find the rule that turned the training columns into each ``pm.Data``."""
     inputs = DataInputs(graph, {})
     for data in graph.rows:
-        _require_features(graph, data, training)
-        inputs.transforms[data] = _learn_transforms(graph, data, graph.value(data), training.table)
+        inputs.transforms[data] = _learn_transforms(graph, data, graph.value(data), training)
     if any(leaf.owner is None for leaf in graph.uniform):
         _require_varying_columns(inputs, training)
     for index, data, passed in group_data(graph, training.features):
         try:
-            _require_features(graph, data, training)
-            inputs.transforms[data] = _learn_transforms(graph, data, passed, training.table)
+            inputs.transforms[data] = _learn_transforms(graph, data, passed, training)
             inputs.group_predictors[data] = index
         except ValueError:
             inputs.obstacles[index] = (
@@ -285,22 +286,37 @@ def target_as_input(data: Variable) -> ValueError:
     )
 
 
-def _require_features(graph: UserGraph, data: Variable, training: Training) -> None:
+def _features(
+    graph: UserGraph, data: Variable, passed: Array, training: Training
+) -> list[Hashable]:
+    """Name the features that fill a ``pm.Data``."""
     names = columns_of(graph, data, training.features)
     if training.target in names:
         raise target_as_input(data)
     if absent := [name for name in names if name not in training.features]:
+        remedy = "Name each pm.Data after its column, so that new rows can fill it."
+        if data in graph.groupings:
+            found = label_column(graph, data, training.table[training.features], passed)
+            if found is not None:
+                return [found]
+            remedy = (
+                "Give the variable that it indexes a dim whose coords are one column's labels, in "
+                "the order of their codes. Or name the pm.Data after that column, and the dim "
+                "otherwise, as PyMC requires."
+            )
         raise ValueError(
             f"pm.Data({data.name!r}) has a value for each row, but {listing(absent)} is "
-            f"not among the features {listing(training.features, most=30)}. Name each "
-            "pm.Data after its column, so that new rows can fill it."
+            f"not among the features {listing(training.features, most=30)}. {remedy}"
         )
+    return names
 
 
 def _learn_transforms(
-    graph: UserGraph, data: Variable, passed: Array, table: xr.Dataset
+    graph: UserGraph, data: Variable, passed: Array, training: Training
 ) -> list[InputTransform]:
-    names, transforms = columns_of(graph, data, list(table.data_vars)), []
+    names, table, transforms = _features(graph, data, passed, training), training.table, []
+    if data in graph.groupings:
+        return [as_groups(graph, data, table, passed, names[0])]
     for name, values in zip(names, passed.reshape(len(passed), -1).T, strict=True):
         transform = None if data in graph.indexes else as_linear(table[name], values)
         transforms.append(transform or as_coding(graph, data, table[name], values))

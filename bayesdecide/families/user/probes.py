@@ -216,7 +216,7 @@ class _Prober:
                 names = columns_of(graph, model[data.name], list(table.data_vars))
                 columns = rows[data].reshape(table.sizes["obs"], len(names)).T
                 for at, transform in enumerate(transforms):
-                    passed[data, at] = columns[names.index(transform.name)]
+                    passed[data, at] = columns[names.index(transform.name) if data.ndim > 1 else 0]
         except Exception:  # the user's code may reject a table in any way
             return None
         return passed

@@ -129,12 +129,6 @@ def as_coding(graph: UserGraph, data: Variable, column: xr.DataArray, passed: Ar
             f"pm.Data({column.name!r}) codes {labels[codes.argmin()]!r} as {codes.min()}, which "
             "would index another group from the end. Give it a group of its own."
         )
-    if (groups := graph.group_labels(data)) is not None:
-        # Groups that the model declares are known even if no training row was in them.
-        positions: list[Hashable] = list(range(len(groups)))
-        for spelt in (groups, positions):
-            if [spelt[int(code)] for code in codes] == labels:
-                return LabelCoding(column.name, spelt, np.arange(len(groups)))
     return LabelCoding(column.name, labels, codes)
 
 
