@@ -110,7 +110,7 @@ class GroupCoding(LabelCoding):
     ) -> Self:
         """Let a column of this name stand in."""
         codes = np.arange(len(groups))
-        alias = GroupCoding(name, groups, codes, holds, codes.tolist(), self)
+        alias = GroupCoding(name, groups, codes, holds, [*codes.tolist()], self)
         return replace(self, alias=alias)
 
 
@@ -118,29 +118,26 @@ def as_groups(
     graph: UserGraph, index: Variable, table: xr.Dataset, passed: Array, name: Hashable
 ) -> LabelCoding:
     """Learn how the column `name` picks the groups of an index."""
-    coding = as_coding(graph, index, table[name], passed)
-    labels, codes = coding.labels, coding.codes
-    groups = graph.group_labels(index)
-    places = np.arange(len(groups or []))
-    if groups is None or groups == places.tolist():
-        if labels == codes.tolist():
-            known = codes if groups is None else places
-            return GroupCoding(name, known.tolist(), known, "codes")
+    seen, groups = as_coding(graph, index, table[name], passed), graph.group_labels(index)
+    holds_codes = seen.labels == seen.codes.tolist()
+    if groups is None or not (holds_codes or _holds(table[name], groups, passed)):
+        if len(np.unique(seen.codes)) < len(seen.codes):
+            return seen
+        if holds_codes:
+            return GroupCoding(name, seen.labels, seen.codes, "codes")
+        return GroupCoding(name, seen.labels, seen.codes, "labels", [*seen.codes.tolist()])
     # Groups that the model declares are known even if no training row was in them.
+    codes = np.arange(len(groups))
+    numbers: list[Hashable] = [*range(len(groups))]
+    if groups == numbers:
+        coding = GroupCoding(name, numbers, codes, "codes")
+    elif table[name].attrs.get(FROM_COORDS):
+        coding = GroupCoding(name, groups, codes, "either", numbers)
     elif _holds(table[name], groups, passed):
-        holds: Literal["labels", "either"] = (
-            "either" if table[name].attrs.get(FROM_COORDS) else "labels"
-        )
-        return _aliased(
-            GroupCoding(name, groups, places, holds, places.tolist()), graph, index, table, passed
-        )
-    elif labels == codes.tolist():
-        return _aliased(
-            GroupCoding(name, places.tolist(), places, "codes", groups), graph, index, table, passed
-        )
-    if len(np.unique(codes)) < len(codes):
-        return coding
-    return GroupCoding(name, labels, codes, "labels", codes.tolist())
+        coding = GroupCoding(name, groups, codes, "labels", numbers)
+    else:
+        coding = GroupCoding(name, numbers, codes, "codes", groups)
+    return _aliased(coding, graph, index, table, passed)
 
 
 def _aliased(
