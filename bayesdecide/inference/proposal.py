@@ -16,6 +16,7 @@ from ..core.aliases import Floats
 _FREEDOM, _WIDTH = 3, 1.5  # of the wide Student t
 _GRID = np.sinh(np.linspace(-7, 7, 281))  # normal scores, between which a margin is linear
 _SPACING = np.diff(_GRID)
+_TAIL_FROM, _TAIL_CURVATURE = 1.5, 0.35  # in normal scores
 
 
 def _increasing_basis(scores: Floats) -> Floats:
@@ -29,6 +30,16 @@ def _increasing_basis(scores: Floats) -> Floats:
         capped = np.minimum(ramp, 5)  # beyond all draws, the curve goes on as a line
         curves += [side * ramp, side * capped * (2 * ramp - capped), side * np.arcsinh(ramp)]
     return np.stack(curves, axis=1)
+
+
+def _longer_tails(scores: Floats) -> Floats:
+    """Stretch the scores of each tail, which few draws show.
+
+    A walker sticks where the proposal is too light, while too heavy a tail costs a few rejections.
+    """
+    beyond = np.maximum(abs(scores) - _TAIL_FROM, 0)
+    capped = np.minimum(beyond, 4)
+    return scores + np.sign(scores) * _TAIL_CURVATURE * capped * (2 * beyond - capped)
 
 
 @dataclass(frozen=True)
@@ -50,14 +61,18 @@ class Proposal:
         """Fit the margins to the quantiles of (hyperparameter, draw), and then the copula."""
         count = draws.shape[1]
         curves = _increasing_basis(special.ndtri((np.arange(count) + 0.5) / count))
-        centre, margins = curves.mean(axis=0), []
-        for values in np.sort(draws, axis=1):
-            weights = optimize.nnls(curves - centre, values - values.mean(), maxiter=200)[0]
-            weights[0] = max(weights[0], values.std() / 10)  # so that no tail is cut off
-            margins.append(values.mean() + (_increasing_basis(_GRID) - centre) @ weights)
-        scores = [np.interp(*pair, _GRID) for pair in zip(draws, margins, strict=True)]
-        covariance = np.atleast_2d(np.cov(scores)) + 0.02 * np.diag(np.var(scores, axis=1))
-        return cls(np.array(margins), np.linalg.cholesky(1.05 * covariance), 0.06)
+        centre, means = curves.mean(axis=0), draws.mean(axis=1, keepdims=True)
+        ordered = np.sort(draws, axis=1) - means
+        weights = np.array([optimize.nnls(curves - centre, own, maxiter=200)[0] for own in ordered])
+        weights[:, 0] = np.maximum(weights[:, 0], draws.std(axis=1) / 10)  # so that no tail is cut
+        fitted, margins = (
+            means + weights @ (_increasing_basis(scores) - centre).T
+            for scores in (_GRID, _longer_tails(_GRID))
+        )
+        scores = [np.interp(*pair, _GRID) for pair in zip(draws, fitted, strict=True)]
+        # Scales that trade off in the bulk part ways in a tail, so the correlations are weakened.
+        covariance = np.atleast_2d(np.cov(scores)) + 0.07 * np.diag(np.var(scores, axis=1))
+        return cls(margins, np.linalg.cholesky(1.05 * covariance), 0.06)
 
     def draw(self, count: int, rng: np.random.Generator) -> Floats:
         """Return (hyperparameter, draw) proposals. Any beyond the grid is NaN, and so rejected."""
