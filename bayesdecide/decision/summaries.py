@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from ..core.aliases import Floats
 from ..core.errors import plain
@@ -47,6 +47,24 @@ def criterion_of(result: xr.Dataset) -> str:
     return "shortfall" if "mean_loss" in result else "loss"
 
 
+def at_grid_end(result: xr.Dataset) -> NDArray[np.bool_]:
+    """Mark the cases that got an end of a grid of numbers, towards which the risk still falls.
+
+    Two numbers are no grid, and nor are numbers that label the states.
+    """
+    actions, decision = result["action"].values, result["decision"]
+    found = np.zeros(decision.size, bool)
+    if actions.dtype.kind not in "iuf" or len(actions) < 3:
+        return found
+    if "state" in result.coords and (positions(result["state"].values.ravel(), actions) >= 0).all():
+        return found
+    risk = result["risk"].transpose(*decision.dims, "action").values.reshape(-1, len(actions))
+    order = np.argsort(actions)
+    for end, inner in (order[:2], order[:-3:-1]):
+        found |= (decision.values.ravel() == actions[end]) & (risk[:, end] < risk[:, inner])
+    return found
+
+
 @dataclass(frozen=True, repr=False)
 class ResultSummary:
     """A headline and a table. Summaries of partitions add up, and this class is their zero."""
@@ -74,6 +92,7 @@ class _ActionSummary(ResultSummary):
 
     totals: pd.DataFrame
     unfamiliar: int
+    at_bound: int
     criterion: str
 
     def __add__(self, other: "_ActionSummary") -> ResultSummary:
@@ -81,8 +100,8 @@ class _ActionSummary(ResultSummary):
             return self
         if not self.totals["cases"].any():
             return other
-        unfamiliar = self.unfamiliar + other.unfamiliar
-        return _ActionSummary(self.totals + other.totals, unfamiliar, self.criterion)
+        marked = self.unfamiliar + other.unfamiliar, self.at_bound + other.at_bound
+        return _ActionSummary(self.totals + other.totals, *marked, self.criterion)
 
     @property
     def _measure(self) -> Measure:
@@ -90,8 +109,8 @@ class _ActionSummary(ResultSummary):
 
     def _headline(self) -> str:
         cases, risk = self.totals["cases"], self.totals["risk"].sum()
-
-        line = _headline(cases.sum(), risk, {"unfamiliar": self.unfamiliar}, self._measure)
+        marked = {"unfamiliar": self.unfamiliar, "at a bound": self.at_bound}
+        line = _headline(cases.sum(), risk, marked, self._measure)
         if len(cases) > _MOST_ROWS:
             line += f"; {(cases > 0).sum():,} of {len(cases):,} actions taken"
         return line
@@ -120,6 +139,8 @@ class _SingleCaseSummary(_ActionSummary):
         if self.unfamiliar:
             abstained = self.case.attrs.get("reject_unfamiliar")
             line += ", as the case is unfamiliar" if abstained else ", unfamiliar"
+        if self.at_bound:
+            line += ", at a bound"
         line += f"; {self._measure.stated(self.totals['risk'].sum())}"
         if len(self.totals) > _MOST_ROWS:
             line += f"; best {_MOST_RIVALS} of {len(self.totals):,} actions"
@@ -316,7 +337,8 @@ def _of_actions(result: xr.Dataset, unfamiliar: int) -> ResultSummary:
         values = result[name].transpose(*result["decision"].dims, "action").values
         picked = values.reshape(-1, len(actions))[np.arange(len(chosen)), chosen]
         totals[name] = np.bincount(chosen, picked, len(actions))
-    shared = pd.DataFrame(totals, actions), unfamiliar, criterion_of(result)
+    at_bound = int(at_grid_end(result).sum())
+    shared = pd.DataFrame(totals, actions), unfamiliar, at_bound, criterion_of(result)
     if "shadow_price" in result:
         return _PlanSummary(*shared, result)
     if len(chosen) == 1:

@@ -148,3 +148,15 @@ def test_a_single_case_may_be_a_dict():
         xr.testing.assert_identical(ask(case), ask(frame))
     with pytest.raises(ValueError, match="one value for each column"):
         fit.predict(case | {"income": [1, 2]})
+
+
+def test_the_end_of_a_grid_is_a_bound_if_the_risk_still_falls_there():
+    grid = xr.DataArray([30, 0, 20, 10], {"action": [30, 0, 20, 10]})
+    best = xr.DataArray([38.0, 12, -4, 21, 5], dims="obs")  # the last ties 0 with 10
+    result = bd.choose(((grid - best) ** 2).expand_dims(chain=1, draw=1))
+    assert str(bd.summary(result)).startswith("5 cases, 2 at a bound;")
+    assert str(bd.summary(result.chunk(obs=2))).startswith("5 cases, 2 at a bound;")
+    assert str(bd.summary(result.isel(obs=0))).startswith("decision: 30, at a bound;")
+    assert str(bd.summary(result.isel(obs=1))).startswith("decision: 10;")
+    classes = bd.decide({0: 0.8, 1: 0.15, 2: 0.05}, bd.zero_one_table([0, 1, 2]))
+    assert str(bd.summary(classes)).startswith("decision: 0;")
