@@ -1,8 +1,9 @@
 """Loss files: a row for each action, a column for each state, and costs that may scale by case."""
 
+import math
 import re
 from collections.abc import Collection, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -29,16 +30,20 @@ _MINUS_AFTER_NUMBER = re.compile(r"((?:^|[\s*])\W{0,2}\d[\d.,]*)-(?=.)")
 _ACTIONS = re.compile(r"(?i)(action|decision)s?( ?[\\/].*)?")
 _NOTES = re.compile(r"(?i)(note|comment|remark|description|reason|source|explanation|memo)s?|")
 
-type Term = tuple[str, str | None]  # the text of a number, and the column that it multiplies
+type Term = tuple[str, list[str]]  # the text of a number, and the columns that it multiplies
 
 
 @dataclass(frozen=True)
 class Cost:
-    """A number, or that number times a column of the cases; `plus` holds any further terms."""
+    """A number, or that number times a column of the cases.
+
+    `times` names any further columns of the product, and `plus` holds any further terms.
+    """
 
     factor: float
     column: str | None = None
     plus: tuple["Cost", ...] = ()
+    times: tuple[str, ...] = ()
 
     @property
     def terms(self) -> tuple["Cost", ...]:
@@ -56,7 +61,7 @@ class LossFile:
     def columns(self) -> list[str]:
         """The columns of the cases that the costs need."""
         costs = (cost for row in self.cells.values() for cost in row.values())
-        used = (term.column for cost in costs for term in cost.terms)
+        used = (x for cost in costs for term in cost.terms for x in (term.column, *term.times))
         return [name for name in dict.fromkeys(used) if name is not None]
 
     def costs(
@@ -104,7 +109,7 @@ def read_loss_file(
     r"""Read a loss table from a CSV file or a workbook.
 
     It has a column ``action`` and a column for each state. A cell is a number (``inf`` forbids the
-    action), a multiple of a column of the cases, or a sum such as ``150 - 0.085 * amount``. It is
+    action), a product with columns of the cases, or a sum such as ``150 - rate * amount``. It is
     matched against these forms and never evaluated. The name ``reject`` may be in any case.
 
     Parameters
@@ -135,15 +140,19 @@ def read_loss_file(
         if wrong := [(a, s) for (a, s), terms in split.items() if not terms]:
             faults = (f"The cost of {a!r} under {s!r} is {texts[a][s][:60]!r}." for a, s in wrong)
             raise ValueError(
-                f"{' '.join(faults)} Write a number such as 0, 2.5 or inf, a number times a column "
-                "of the cases, such as 0.4 * amount, or a sum such as 150 - 0.085 * amount."
+                f"{' '.join(faults)} Write a number such as 0, 2.5 or inf, a number times columns "
+                "of the cases, such as 0.01 * rate * amount, or a sum such as 150 - 0.085 * amount."
+                " For any other formula, add its values to the cases as a column, and name that."
             )
         numbers = [number for terms in split.values() for number, _ in terms]
         factors = iter(_factors(numbers, source.sep, options))
         cells: dict[str, dict[str, Cost]] = {action: {} for action in texts}
         for (action, state), terms in split.items():
-            first, *others = (Cost(next(factors), column) for _, column in terms)
-            cells[action][state] = Cost(first.factor, first.column, tuple(others))
+            first, *others = (
+                Cost(next(factors), next(iter(names), None), times=tuple(names[1:]))
+                for _, names in terms
+            )
+            cells[action][state] = replace(first, plus=tuple(others))
         return LossFile(cells)
 
 
@@ -186,7 +195,7 @@ def _by_action(
 def _is_notes(name: str, texts: list[str], states: Collection[Hashable], columns: int) -> bool:
     """Return whether a column holds remarks. A lone word may name a column, and so be a cost."""
     costs = [_terms(text) for text in texts]
-    has_number = any(column is None for terms in costs for _, column in terms)
+    has_number = any(not names for terms in costs for _, names in terms)
     if len(states):
         is_state = KnownLabels(states, case=None).find(name, None) is not None
         return not is_state and not (has_number and all(costs))
@@ -203,12 +212,12 @@ def _terms(text: str) -> list[Term]:
         text = _MINUS_AFTER_NUMBER.sub(r"\1 - ", text)
     terms = [_term(part) for part in ([text] if _is_number(text) else _SIGN.split(text))]
     found = [term for term in terms if term]
-    is_range = sum(column is None for _, column in found) > 1  # 5 - 10
+    is_range = sum(not names for _, names in found) > 1  # 5 - 10
     return [] if is_range or len(found) < len(terms) else found
 
 
 def _term(text: str) -> Term | None:
-    """Parse a product of at most one number and one column's name, or return None."""
+    """Parse a product of at most one number and any columns' names, or return None."""
     negative = False
     numbers: list[str] = []
     names: list[str] = []
@@ -217,14 +226,14 @@ def _term(text: str) -> Term | None:
         negative ^= part.startswith("-")
         part = re.sub(r"^[+-] ?", "", part)
         (numbers if _is_number(part) else names).append(part)
-    number, name = (numbers or ["1"])[0], next(iter(names), None)
-    if len(numbers) > 1 or len(names) > 1 or (name is None and number.endswith("%")):
+    number = (numbers or ["1"])[0]
+    if len(numbers) > 1 or (not names and number.endswith("%")):
         return None
-    if name is not None and (not _COLUMN_NAME.fullmatch(name) or cell_forms([name]) < Form.BOOLEAN):
+    if any(not _COLUMN_NAME.fullmatch(x) or cell_forms([x]) < Form.BOOLEAN for x in names):
         return None
     if negative and re.search(r"^[(+-]|[(+-] ?\d|-$", re.sub(r"[eE][+-]", "", number)):
         return None
-    return f"-{number}" if negative else number, name
+    return f"-{number}" if negative else number, names
 
 
 def _is_number(text: str) -> bool:
@@ -262,6 +271,6 @@ def _amounts(column: xr.DataArray) -> xr.DataArray:
 def _value(cost: Cost, amounts: dict[str, xr.DataArray]) -> float | xr.DataArray:
     if cost.column is None:
         return cost.factor
-    amount = amounts[cost.column]
+    amount = math.prod((amounts[name] for name in cost.times), start=amounts[cost.column])
     # Where the amount is 0 so is the cost, even under an infinite factor.
     return (cost.factor * amount.where(amount != 0)).fillna(0.0)

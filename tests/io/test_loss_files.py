@@ -60,7 +60,7 @@ def test_the_forms_of_a_cell(read, text, cost):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "NaN", "2 * 3", "a * b", "2 ** a", "2 a", "5-10", "=2*a", "2 * a +", "5%", "2 *"],
+    ["", "NaN", "2 * 3", "2 * a * 3", "2 ** a", "2 a", "5-10", "=2*a", "2 * a +", "5%", "2 *"],
 )
 def test_any_other_cell_is_named(read, text):
     with pytest.raises(ValueError, match="The cost of 'approve' under 'bad'"):
@@ -188,3 +188,11 @@ def test_the_states_tell_notes_from_costs(read):
     unknown = read("action,good,bad,late\nx,0,5,2\ny,1,0,1\n", states=["good", "bad"])
     with pytest.raises(ValueError, match="late"):
         unknown.costs(["good", "bad"])
+
+
+def test_columns_may_be_multiplied(read):
+    loss = read("action,a\nx,-0.01 * rate * amount + fee\ny,-rate * amount\n")
+    assert loss.columns == ["rate", "amount", "fee"]
+    costs = loss.costs(["a"], pd.DataFrame({"rate": [5, 10], "amount": [200, 30], "fee": [1, 2]}))
+    assert costs["x"]["a"].values == pytest.approx([-9, -1])
+    assert costs["y"]["a"].values.tolist() == [-1000, -300]
