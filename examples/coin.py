@@ -41,6 +41,6 @@ print("\nPartial pooling pulls coins with few tosses toward the rest:")
 print(pd.DataFrame({"tosses": tosses, "ml": heads / tosses, "pooled": means}).round(2))
 
 az.style.use("arviz-variat")
-az.plot_trace_dist(coin.idata).savefig(output / "coin_trace.png")
-az.plot_forest(pooled, var_names=["p"], combined=True).savefig(output / "coin_pooled.png")
+az.plot_trace_dist(coin.idata).savefig(output / "coin_trace.png", dpi=200)
+az.plot_forest(pooled, var_names=["p"], combined=True).savefig(output / "coin_pooled.png", dpi=200)
 print(f"\nPlots are in {output}")

@@ -74,6 +74,15 @@ shown = {
     "coords": {"feature": strength.to_series().nlargest(6).index},
 }
 az.style.use("arviz-variat")
-az.plot_rank(fit.idata, **shown).savefig(arguments.output / "credit_rank.png")
-az.plot_forest(fit.idata, **shown).savefig(arguments.output / "credit_forest.png")
+pictures = {
+    "case": bd.plots.plot_case(result.sel(obs=worst)),
+    "rank": az.plot_rank(fit.idata, **shown),
+    "forest": az.plot_forest(fit.idata, **shown),
+}
+if len(fit.states) == 2:
+    pictures["risk"] = bd.plots.plot_risk(loss, fit=fit)
+if not arguments.file:
+    pictures["regions"] = bd.plots.plot_regions(fit, "income", "amount", loss)
+for name, picture in pictures.items():
+    picture.savefig(arguments.output / f"credit_{name}.png", dpi=200)
 print(f"\nPlots are in {arguments.output}")

@@ -19,6 +19,7 @@ def test_all_examples_give_the_same_numbers_twice(tmp_path):
     assert first == run(tmp_path, "run_all.py")
     plots = {path.name for path in (tmp_path / "output").iterdir()}
     assert {"coin_trace.png", "coin_pooled.png", "credit_rank.png", "credit_forest.png"} <= plots
+    assert {"credit_case.png", "credit_risk.png", "credit_regions.png"} <= plots
 
 
 def test_credit_scoring_on_a_file(public_data, tmp_path):

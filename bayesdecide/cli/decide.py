@@ -79,7 +79,7 @@ def run(arguments: argparse.Namespace) -> None:
             chunk = waiting.popleft()
             frame = to_frame(result).rename_axis(arguments.index or "obs")
             if not first:
-                first.extend([chunk.reset_coords(drop=True), result])
+                first.extend([chunk, result])
             frame = frame.assign(**extra_columns(chunk))
             identifiers = [name for name in chunk.coords if name != "obs"]
             for at, name in enumerate(identifiers):
@@ -101,13 +101,29 @@ def run(arguments: argparse.Namespace) -> None:
         write_tables(frames(results), arguments.output)
         print(overview, *notes, f"Saved to {arguments.output}", sep="\n")
         if arguments.plots:
-            from ..plots.reports import save_decision_plots
+            _save_plots(arguments, fit, policy, *first)
 
-            cases, result = first
-            loss = _loss(fit, policy, cases)
-            show_saved(
-                save_decision_plots(fit, cases, loss, result, arguments.plots, **policy.options)
-            )
+
+def _save_plots(
+    arguments: argparse.Namespace,
+    fit: "Fit",
+    policy: PolicyArguments,
+    chunk: "xr.Dataset",
+    result: "xr.Dataset",
+) -> None:
+    from ..plots.reports import save_decision_plots
+
+    identifiers = (chunk[name] for name in chunk.coords if name != "obs")
+    names = next(identifiers, chunk["obs"].rename(arguments.index or "case"))
+    cases = chunk.reset_coords(drop=True)
+    loss = _loss(fit, policy, cases)
+    show_saved(
+        save_decision_plots(
+            fit, cases, loss, result, arguments.plots, names=names, **policy.options
+        )
+    )
+    if "obs" in loss.dims:
+        print("risk.png and regions.png need the same costs for every case, and are left out.")
 
 
 def _decide(fit: "Fit", policy: PolicyArguments, cases: "xr.Dataset") -> "xr.Dataset":

@@ -20,12 +20,16 @@ _MEASURE_LABELS = {
     "savings": "savings",
     "log_loss": "log loss",
     "brier": "Brier score",
-    "error": "error",
+    "error": "wrong forecasts",
     "auc": "AUC",
     "gini": "Gini",
     "ks": "KS",
-    "reject_rate": "reject rate",
+    "reject_rate": "referred",
     "mse": "squared error",
+}
+_MEANINGS = {
+    "error": "the share whose likeliest state was wrong, whatever was decided",
+    "reject_rate": "the share left to a person",
 }
 
 
@@ -114,7 +118,8 @@ def _save_plots(arguments: argparse.Namespace, fit: "Fit", policy: PolicyArgumen
 def _report(result: "xr.Dataset") -> str:
     def line(label: str, name: str, se: str | None = None) -> str:
         error = f"  (standard error {result[se].item():.2g})" if se else ""
-        return f"{label:<18}{result[name].item():.4g}{error}"
+        meaning = f"  {_MEANINGS[name]}" if name in _MEANINGS else ""
+        return f"{label:<18}{result[name].item():.4g}{error}{meaning}"
 
     how = f"training cases ({result['method'].item()})" if "method" in result else "held-out cases"
     unlabelled = result["unlabelled"].item()
@@ -124,9 +129,8 @@ def _report(result: "xr.Dataset") -> str:
     if priced:
         always = f"always {result['baseline_action'].item()} "
         lines += [line("cost a case", "risk", "se"), line(always, "baseline_risk")]
-    lines += [
-        line(label, name, f"{name}_se") for name, label in _MEASURE_LABELS.items() if name in result
-    ]
+    shown = [x for x in _MEASURE_LABELS if x in result and (x != "reject_rate" or result[x])]
+    lines += [line(_MEASURE_LABELS[name], name, f"{name}_se") for name in shown]
     if "training_risk" in result:
         lines.append(line(f"training {'cost' if priced else 'log loss'}", "training_risk"))
     if "confusion" in result:

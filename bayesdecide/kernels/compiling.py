@@ -89,9 +89,9 @@ def _read(module: Path) -> tuple[bytes, list[Path]]:
 @cache
 def _announce() -> None:
     cached = isinstance(kernel(lambda: None)._cache, _Cache)
-    once = "once for this installation..."
+    once = "that this task is the first to use; later runs reuse them..."
     always = "on every run until NUMBA_CACHE_DIR names a folder that can be written..."
-    print(f"bayesdecide: compiling kernels, {once if cached else always}", file=sys.stderr)
+    print(f"bayesdecide: compiling kernels {once if cached else always}", file=sys.stderr)
 
 
 class _CompileNotice(event.Listener):

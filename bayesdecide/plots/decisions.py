@@ -1,6 +1,6 @@
 """Risk against probability, and the risks of one case."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from functools import partial
 
 import numpy as np
@@ -22,6 +22,7 @@ from .styles import CHOSEN, INK, MAX_ACTIONS, Style, Target, loss_styles
 from .wording import percent, value_text, with_interval, wrapped
 
 _RARE = 0.03  # a band of probability that a linear axis would hide
+_NEAR = 0.2  # if all thresholds are so near one end, only that part of the axis is shown
 
 
 def plot_risk(
@@ -67,13 +68,17 @@ def plot_risk(
     at = target.position(state)
     bands = thresholds(costs).isel(state=at)
     cuts = np.unique(bands["upper"].values[(bands["upper"] > 0) & (bands["upper"] < 1)])
-    scale, grid = PERCENT, np.linspace(0, 1, 1001)
+    scale, grid, window = PERCENT, np.linspace(0, 1, 1001), np.array([0.0, 1.0])
     # The axis is stretched at 0 or at 1 if thresholds lie close to that end alone.
     rare = (cuts < _RARE).any(), (cuts > 1 - _RARE).any()
     if rare[0] != rare[1] and costs.sizes["action"] <= MAX_ACTIONS:
         end = float(rare[1])
         scale = Scale(end, abs(cuts - end).min() / 3, percent=True)
         grid = np.r_[0, scale.between(0, 1, grid[1:-1]), 1]
+    elif len(cuts) and cuts.max() < _NEAR:
+        window[1] = np.ceil(25 * cuts.max()) / 10
+    elif len(cuts) and cuts.min() > 1 - _NEAR:
+        window[0] = 1 - np.ceil(25 * (1 - cuts.min())) / 10
     probability = xr.DataArray(grid, {"probability": grid})
     # A forbidden state that is impossible costs nothing; inf * 0 is NaN.
     cost_if_state, cost_otherwise = (
@@ -90,9 +95,9 @@ def plot_risk(
             panel.line(grid, data["risk"].min("action"))
             title = f"The least expected loss of {costs.sizes['action']:,} actions"
         else:
-            _draw_lines(panel, data, loss_styles(costs, target))
-            _tick_cuts(panel, scale, cuts)
-        panel.limits("x", 0, 1)
+            _draw_lines(panel, data, loss_styles(costs, target), window)
+            _tick_cuts(panel, scale, cuts, window)
+        panel.limits("x", *window)
         if (costs < 0).any():
             risk += " (a gain is negative)"
         panel.describe(x=f"probability of {target.text(at)}", y=risk, title=title)
@@ -100,37 +105,49 @@ def plot_risk(
     return figure(data, {"risk": draw}, plot_collection, backend, legend="action")
 
 
-def _draw_lines(panel: Panel, data: xr.Dataset, styles: dict[Hashable, Style]) -> None:
-    risk = finite(data["risk"])
+def _draw_lines(
+    panel: Panel, data: xr.Dataset, styles: dict[Hashable, Style], window: Floats
+) -> None:
+    shown = data["risk"].sel(probability=slice(*window))
+    risk = finite(shown)
     low, high = np.nanmin(risk), np.nanmax(risk)
     # One costly mistake would flatten the crossings, which are what matters.
-    high = min(high, low + 3 * (np.nanmax(finite(data["risk"].min("action"))) - low) or high)
+    high = min(high, low + 3 * (np.nanmax(finite(shown.min("action"))) - low) or high)
     span, scale = high - low or 1, panel.scale("x", PERCENT)
     low, strip, top = low - 0.03 * span, high + 0.03 * span, high + 0.16 * span
     for at, (action, style) in enumerate(styles.items()):
         one = data.isel(action=at)
-        lower, upper = one["lower"].item(), one["upper"].item()
+        lower, upper = np.clip([one["lower"].item(), one["upper"].item()], *window)
         if upper > lower:
             panel.band([lower, upper], low, top, style, alpha=0.1)
             panel.band([lower, upper], strip, top, style, alpha=0.25)
         name = wrapped(action, 20)
-        room = np.ptp(scale.transform([lower, upper])) / np.ptp(scale.transform([0, 1]))
+        room = np.ptp(scale.transform([lower, upper])) / np.ptp(scale.transform(window))
         if room > 0.017 * max(map(len, name.split("\n"))):
             panel.text(scale.between(lower, upper, 0.5), (strip + top) / 2, name)
         panel.line(one["probability"], one["risk"].where(one["risk"] <= high), style, label=action)
     panel.limits("y", low, top)
 
 
-def _tick_cuts(panel: Panel, scale: Scale, cuts: Floats) -> None:
+def _tick_cuts(panel: Panel, scale: Scale, cuts: Floats, window: Floats) -> None:
     """Tick the probabilities at which the decision changes, and round ones where there is room."""
-    ticks: list[float] = []
-    width = np.ptp(scale.transform([0, 1]))
-    for tick in [*cuts, *(np.linspace(0, 1, 6) if scale.is_linear else scale.ticks([0, 1]))]:
-        if (abs(scale.transform(ticks) - scale.transform(tick)) > 0.085 * width).all():
-            ticks.append(tick)
-    ticks.sort()
+    room = 0.11 * np.ptp(scale.transform(window))
+
+    def spaced(values: Iterable[float]) -> list[float]:
+        kept: list[float] = []
+        for value in values:
+            if (abs(scale.transform(kept) - scale.transform(value)) > room).all():
+                kept.append(value)
+        return kept
+
+    upper = spaced(
+        [*cuts, *(np.linspace(window[0], window[1], 6) if scale.is_linear else scale.ticks(window))]
+    )
+    lower = spaced(cut for cut in cuts if cut not in upper)  # on a second line
+    ticks = sorted(upper + lower)
     # Three digits would round a threshold near 1 up to it.
     texts = [f"{100 - float(f'{100 - 100 * x:.2g}'):g}%" if x > 0.99 else percent(x) for x in ticks]
+    texts = [f"\n{text}" if x in lower else text for x, text in zip(ticks, texts, strict=True)]
     panel.ticks("x", ticks, texts)
 
 

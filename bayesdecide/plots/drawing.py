@@ -149,13 +149,24 @@ class Panel:
         return self.axes["x"].transform(x), self.axes["y"].transform(y)
 
     def describe(
-        self, *, x: Hashable = None, y: Hashable = None, title: Hashable = None, width: int = 60
+        self,
+        *,
+        x: Hashable = None,
+        y: Hashable = None,
+        title: Hashable = None,
+        note: str | None = None,
+        width: int = 60,
     ) -> None:
-        """Label the axes and the panel. The title wraps at `width` characters."""
+        """Label the axes and the panel. The title wraps at `width` characters.
+
+        A `note` goes under the label of x.
+        """
         for axis, text, letters in (("x", x, width + 8), ("y", y, min(width, 42))):
             if text is not None:
-                text = (self.axes[axis].scale or LINEAR).annotate(text)
-                self.draw(f"{axis}label", self.backend.escape(wrapped(text, letters, 3)), size=11)
+                text = wrapped((self.axes[axis].scale or LINEAR).annotate(text), letters, 3)
+                if note and axis == "x":
+                    text += f"\n\n{wrapped(note, letters, 3)}"
+                self.draw(f"{axis}label", self.backend.escape(text), size=11)
         if title is not None:
             self.draw("title", self.backend.escape(wrapped(title, width)), size=13)
 

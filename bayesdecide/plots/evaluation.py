@@ -191,9 +191,9 @@ def plot_reject_curve(
     def draw(panel: Panel) -> None:
         panel.scale("y", panel.scale("x", PERCENT))
         _observed_and_expected(panel, curve["reject_rate"], curve, "error", panel.series(), label)
-        error = with_interval("error rate of the rest", curve["error_ci"])
-        title = "Errors as the least certain cases are rejected"
-        panel.describe(x="share of the cases rejected", y=error, title=title)
+        error = with_interval("the likeliest state is wrong, in the rest", curve["error_ci"])
+        title = "Errors as the least certain cases are referred"
+        panel.describe(x="share of the cases referred to a person", y=error, title=title)
 
     return figure(curve, {"error": draw}, plot_collection, backend, inside=True)
 
@@ -240,6 +240,8 @@ def plot_cost_curve(
         panel.points(crossing, curve["bayes_risk"], CHOSEN, size=70, label="Bayes decisions")
         if np.isfinite(crossing):
             panel.guide(x=crossing)
+        if scale.is_linear:
+            panel.limits("x", *_changing(x, finite(curve["risk"]), crossing))
         has_gains = np.nanmin(finite(curve["risk"])) < 0
         cost = "mean cost (a gain is negative)" if has_gains else "mean cost"
         panel.describe(
@@ -249,6 +251,17 @@ def plot_cost_curve(
         )
 
     return figure(curve, {"cost": draw}, plot_collection, backend, inside=True)
+
+
+def _changing(x: Floats, y: Floats, marked: float) -> Floats:
+    """Return the range of `x` that holds the `marked` value, less most of any flat end of `y`."""
+    slack = 0.02 * (np.nanmax(y) - np.nanmin(y))
+    left, right = (x[~(abs(y - end) <= slack)] for end in y[[0, -1]])
+    if not len(left) or not len(right):
+        return np.array([x.min(), x.max()])
+    low, high = np.nanquantile([left.min(), right.max(), marked], [0, 1])
+    margin = max(0.3 * (high - low), 0.05)
+    return np.clip([low - margin, high + margin], x.min() - 0.01, x.max() + 0.01)
 
 
 def plot_net_benefit(
@@ -276,8 +289,9 @@ def plot_net_benefit(
     def draw(panel: Panel) -> None:
         x, name = curve["threshold"].values, "model" if label is None else label
         panel.scale("x", PERCENT)
-        panel.line(x, curve["treat_all"], Style("B2", "C1"), width=1.5, label="treat all")
-        panel.line(x, 0 * x, INK, width=1, label="treat none")
+        everyone, no_one = (f"treat {who} as {_state(curve)}" for who in ("all", "none"))
+        panel.line(x, curve["treat_all"], Style("B2", "C1"), width=1.5, label=everyone)
+        panel.line(x, 0 * x, INK, width=1, label=no_one)
         style = panel.series(_state_style(curve))
         panel.curve(x, curve["net_benefit"], curve["net_benefit_ci"], style, label=name)
         # Treating all falls without bound, and is of no interest once it is below treating none.

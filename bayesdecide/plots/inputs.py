@@ -54,7 +54,11 @@ def one_case(result: xr.Dataset, inner: Iterable[Hashable]) -> xr.Dataset:
 
 
 def case_name(case: xr.Dataset) -> str:
-    return f"Case {plain(case['obs'].values[()])}" if "obs" in case.coords else "This case"
+    """Call a case by its row label, which needs the word "case" only if it is a number."""
+    if "obs" not in case.coords:
+        return "This case"
+    label = plain(case["obs"].values[()])
+    return label if isinstance(label, str) and not label.isdecimal() else f"Case {label}"
 
 
 def sample_rows(rows: int, most: int) -> NDArray[np.intp]:

@@ -149,9 +149,13 @@ def plot_convergence(
         panel.rows([wrapped(name, 34) for name in worst["parameter"].values], size=9)
         panel.describe(x="effective sample size", title="The least sure")
 
-    return figure(
-        data, {"worst": draw_worst, "all": draw_all}, plot_collection, backend, size=(1080, 400)
-    )
+    panels, note = {"worst": draw_worst, "all": draw_all}, None
+    if isinstance(fit, Fit) and idata["posterior"].attrs.get("walkers", 1) > 1:
+        note = (
+            "R-hat here compares whole chains, as in ArviZ.\nThe fit's own, "
+            f"{fit.diagnostics.r_hat:.3f}, compares the shorter runs that make them up."
+        )
+    return figure(data, panels, plot_collection, backend, size=(1080, 440), title=note)
 
 
 def _convergence(posterior: xr.Dataset) -> xr.Dataset:

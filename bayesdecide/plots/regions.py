@@ -1,6 +1,7 @@
 """Decision regions over two features."""
 
 from collections.abc import Hashable, Mapping
+from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -23,8 +24,8 @@ from .feature_grids import few_values, grid
 from .figures import Plot, figure
 from .inputs import find, require_fit, sample_rows
 from .scales import Scale
-from .styles import GUIDE, MAX_ACTIONS, Style, Target, loss_styles
-from .wording import wrapped
+from .styles import MAX_ACTIONS, Style, Target, loss_styles
+from .wording import value_text, wrapped
 
 _STEPS, _MAX_POINTS, _SURE = 70, 400, 0.9
 
@@ -105,8 +106,8 @@ def plot_regions(
         raise ValueError("These costs differ by case. Take one case's, as in loss.isel(obs=0).")
     sides = [_GridAxis.of(margins[name], columns[name]) for name in (x, y)]
     across, up = np.meshgrid(*(side.values for side in sides), indexing="ij")
-    fixed = {name: margins[name].typed([margins[name].typical])[0] for name in others}
-    fixed.update(at or {})
+    fixed = dict(at or {})
+    fixed |= {x: margins[x].typed([margins[x].typical])[0] for x in others if x not in fixed}
     cases = as_table(pd.DataFrame({x: across.ravel(), y: up.ravel(), **fixed}))
     loss = loss.drop_vars("obs", errors="ignore")
     data = fit.decide(cases, loss, prior=prior, reject_unfamiliar=reject_unfamiliar)
@@ -117,7 +118,7 @@ def plot_regions(
     def draw(panel: Panel) -> None:
         _draw(panel, fit, data, sides, [(f"{prefix}{x}", style) for x, style in styles.items()])
 
-    size = 820 + 7 * min(len(str(fit.target)), 30), 520
+    size = 820 + 7 * min(len(str(fit.target)), 30), 560
     return figure(data, {"regions": draw}, plot_collection, backend, size=size)
 
 
@@ -160,20 +161,30 @@ def _draw(
     if len(taken) <= MAX_ACTIONS:  # these bands are only for the legend
         for _, action, style in taken:
             panel.band(x[:2], y[0], y[0], style, alpha=0.35, label=action)
-        panel.band(x[:2], y[0], y[0], GUIDE, alpha=0, label=f"pale: under {_SURE:.0%} sure")
+        pale = f"pale shades: under {_SURE:.0%} sure"
+        panel.band(x[:2], y[0], y[0], taken[0][2], alpha=0.12, label=pale)
     free = np.ones(decided.shape, bool)
     if fit.training.has_rows:
         across, up = _draw_cases(panel, fit, data, sides)
         free[np.searchsorted(x[:-1], across), np.searchsorted(y[:-1], up)] = False
     for at, action, _ in taken:
         # The name goes where its region has the most room, if that is enough.
-        room = np.pad((decided == at) & free, 1)
+        room, name = np.pad((decided == at) & free, 1), wrapped(action, 14, 3)
         depth = ndimage.distance_transform_edt(room, (0.45 / len(x), 1 / len(y)))[1:-1, 1:-1]
-        if depth.max() > 0.035:
+        if depth.max() > np.clip(0.0028 * len(name), 0.015, 0.035):
             column, row = np.unravel_index(depth.argmax(), depth.shape)
-            panel.text(x[column], y[row], wrapped(action, 14, 3), size=12, color="B1")
-    held = ", other features fixed" if data.attrs["at"] else ""
-    panel.describe(x=data.attrs["x"], y=data.attrs["y"], title=f"The best decision{held}")
+            size = 12 if depth.max() > 0.035 else 10
+            panel.text(x[column], y[row], name, size=size, color="B1")
+    note = _fixed_values(data.attrs["at"])
+    panel.describe(x=data.attrs["x"], y=data.attrs["y"], title="The best decision", note=note)
+
+
+def _fixed_values(fixed: Mapping[Hashable, object]) -> str | None:
+    """Say where the features that are on neither axis stand."""
+    texts = [f"{name} = {value_text(value)}" for name, value in fixed.items()]
+    fits = max(sum(length < 100 for length in accumulate(len(text) + 2 for text in texts)), 1)
+    more = f" and {len(texts) - fits:,} more" if len(texts) > fits else ""
+    return f"Held fixed: {', '.join(texts[:fits])}{more}" if texts else None
 
 
 def _fill(

@@ -8,7 +8,7 @@ from typing import Any
 
 import xarray as xr
 
-from ..core.errors import UnfamiliarWarning
+from ..core.errors import UnfamiliarWarning, plain
 from ..core.tables import Table, as_table
 from ..decision.loss_tables import Loss, checked_loss
 from ..evaluation import curves
@@ -34,6 +34,8 @@ from .styles import Target
 
 type Plots = dict[str, Callable[..., Plot]]
 
+_DPI = 200  # enough for a slide
+
 
 def save_fit_plots(fit: Fit, folder: FilePath) -> list[Path]:
     """Write ``convergence.png``, and a scorecard's ``shapes.png`` or a coin's ``coin.png``."""
@@ -46,11 +48,18 @@ def save_fit_plots(fit: Fit, folder: FilePath) -> list[Path]:
 
 
 def save_decision_plots(
-    fit: Fit, cases: Table, loss: Loss, result: xr.Dataset, folder: FilePath, **options: Any
+    fit: Fit,
+    cases: Table,
+    loss: Loss,
+    result: xr.Dataset,
+    folder: FilePath,
+    *,
+    names: xr.DataArray | None = None,
+    **options: Any,
 ) -> list[Path]:
     """Write ``risk.png`` and ``regions.png``, and the closest call's ``case.png``, ``reasons.png``.
 
-    `result` is ``fit.decide(cases, loss, **options)``.
+    `result` is ``fit.decide(cases, loss, **options)``. `names` is the column that names the cases.
     """
     loss = checked_loss(loss)
     plots: Plots = {}
@@ -61,9 +70,12 @@ def save_decision_plots(
         plots["regions"] = partial(plot_regions, fit, axes[0], axes[1], loss, **options)
     if result.sizes.get("obs"):
         closest = result["p_best"].max("action").values.argmin()
-        plots["case"] = partial(plot_case, result.isel(obs=closest))
+        names = result["obs"].rename("case") if names is None else names
+        label = {"obs": [f"The closest call ({names.name} {plain(names.values[closest])})"]}
+        plots["case"] = partial(plot_case, result.isel(obs=[closest]).assign_coords(label))
         if "reasons" in fit.family.plots:
-            plots["reasons"] = partial(_quiet_reasons, fit, as_table(cases).isel(obs=[closest]))
+            case = as_table(cases).isel(obs=[closest]).assign_coords(label)
+            plots["reasons"] = partial(_quiet_reasons, fit, case)
     return _save(plots, folder)
 
 
@@ -142,6 +154,6 @@ def _save(plots: Mapping[str, Callable[..., Plot]], folder: FilePath) -> list[Pa
     for path, plot in zip(paths, plots.values(), strict=True):
         with pyplot.ioff(), replacing(path) as scratch:
             collection = plot(backend="matplotlib")
-            collection.savefig(scratch)
+            collection.savefig(scratch, dpi=_DPI)
             pyplot.close(collection.get_viz("figure"))
     return paths

@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from ..core.aliases import Floats
 from ..core.errors import UnfamiliarWarning
@@ -24,7 +25,7 @@ from .scales import LINEAR, Scale
 from .styles import GUIDE, Style, Target
 from .wording import labelled, value_text, with_interval, wrapped
 
-_MAX_PANELS, _POINTS_PER_BAR = 12, 4
+_MAX_PANELS, _MAX_SPIKES, _POINTS_PER_BAR = 12, 4, 4
 _RARE = 0.01
 _STRIP = 0.22  # the height of the bars of cases, against that of the effects
 
@@ -191,14 +192,15 @@ def draw_shape(
     room = 0.1 * np.ptp(coordinates) if smooth.any() else 0.5 * min(np.diff(coordinates), default=1)
     for at, (effect, wanted, label) in enumerate(lines):
         style, y, ci = panel.series(wanted), effect["contribution"], effect["contribution_ci"]
-        apart = scale.inverse(coordinates[~smooth] + room * ((at + 0.5) / len(lines) - 0.5))
+        marked = _marked(kinds, coordinates, y.values)
+        apart = scale.inverse(coordinates[marked] + room * ((at + 0.5) / len(lines) - 0.5))
         if smooth.any():
             panel.curve(x[smooth], y[smooth], ci[smooth], style, label=label)
         elif ordered.sum() > 2:
             panel.line(apart[ordered], y[ordered], style, width=1)
         if len(apart):
-            panel.segments((apart, apart), bounds(ci[~smooth]), style, width=1.5)
-            panel.points(apart, y[~smooth], style, size=28, label=label)
+            panel.segments((apart, apart), bounds(ci[marked]), style, width=1.5)
+            panel.points(apart, y[marked], style, size=28, label=label)
     if is_number and kinds[-1] == "missing":
         highest = max(float(line.effect["contribution_ci"][-1].max()) for line in lines)
         panel.text(x[-1], highest, "missing", size=9, vertical_align="bottom")
@@ -206,6 +208,16 @@ def draw_shape(
     ticks = LINEAR.ticks(span, most=6)
     panel.ticks("y", ticks, LINEAR.texts(ticks))
     panel.guide(y=0)
+
+
+def _marked(kinds: NDArray[np.str_], x: Floats, y: Floats) -> NDArray[np.bool_]:
+    """Choose the points to mark: all that are on no curve, but only the few spikes farthest off."""
+    smooth, marked = kinds == "curve", kinds != "curve"
+    if smooth.any():
+        spikes = np.flatnonzero(kinds == "value")
+        distance = abs(y[spikes] - np.interp(x[spikes], x[smooth], y[smooth]))
+        marked[spikes[np.argsort(-distance)[_MAX_SPIKES:]]] = False
+    return marked
 
 
 def _level_axis(panel: Panel, grid: FeatureGrid, narrow: bool) -> tuple[Floats, Scale]:

@@ -10,23 +10,23 @@ import numpy as np
 import xarray as xr
 
 from ..core.aliases import Floats
-from ..core.errors import UnfamiliarWarning, listing, plain
+from ..core.errors import UnfamiliarWarning, listing
 from ..core.labels import position, positions
 from ..core.probabilities import Probabilities
-from ..core.tables import Table, as_table
+from ..core.tables import Table, as_table, is_numeric
 from ..decision.bayes_action import decide
 from ..decision.choices import choose
 from ..decision.loss_functions import Function, unwrapped
 from ..decision.loss_tables import Loss, checked_loss
-from ..decision.summaries import Measure
+from ..decision.summaries import Measure, at_grid_end
 from ..fit.fitted import Fit
 from ..losses.of_points import SHAPES
 from .drawing import Panel, bounds, finite
 from .figures import Plot, figure
-from .inputs import find, require_fit
+from .inputs import case_name, find, require_fit
 from .scales import PERCENT
 from .styles import CHOSEN, INK, MAX_ACTIONS, Style, Target, action_styles, loss_styles, nth_style
-from .wording import labelled, number, with_interval
+from .wording import labelled, number, value_text, with_interval
 
 _STEPS, _MAX_CASES, _MAX_LINES = 101, 6, 6
 
@@ -81,13 +81,15 @@ def plot_risk_curve(
         least = best["risk"].values
     data = curves[["risk", "risk_ci"]].assign(decision=best["decision"], least_risk=("obs", least))
     measure, name = Measure.of(least.sum()), _action_name(loss, do)
+    names = _case_names(table)
+    at_bound = at_grid_end(best) if bounds is None else best["at_bound"].values
 
     def draw(panel: Panel) -> None:
-        for at, case in enumerate(data["obs"].values):
+        for at, case in enumerate(names):
             curve, style = data.isel(obs=at), panel.series(nth_style(at))
             risk, ci, top = (measure.sign * curve[x] for x in ("risk", "risk_ci", "least_risk"))
-            amount = number(curve["decision"].item())
-            text = labelled(label, None if len(least) == 1 else f"case {plain(case)}")
+            amount = number(curve["decision"].item()) + (" (a bound)" if at_bound[at] else "")
+            text = labelled(label, None if len(least) == 1 else case)
             if text:
                 text = f"{text}, best at {amount}"
             panel.curve(data["action"], risk, ci, style, label=text)
@@ -98,6 +100,17 @@ def plot_risk_curve(
         panel.describe(x=name, y=with_interval(measure.name, curves), title=title)
 
     return figure(data, {"risk": draw}, plot_collection, backend, inside=True)
+
+
+def _case_names(table: xr.Dataset) -> list[str]:
+    """Name cases by their row labels, or if those only count the rows, by a column that differs."""
+    rows = range(table.sizes["obs"])
+    if table["obs"].values.tolist() == list(rows):
+        for name in sorted(table.data_vars, key=lambda name: is_numeric(table[name])):
+            texts = [f"{name} = {value_text(value)}" for value in table[name].values]
+            if len(set(texts)) == len(texts):
+                return texts
+    return [case_name(table.isel(obs=at)) for at in rows]
 
 
 def _amounts(bounds: Any, actions: Any) -> Floats:

@@ -1,5 +1,10 @@
+import re
+from pathlib import Path
+
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
+from matplotlib.image import imread
 
 import bayesdecide as bd
 from bayesdecide.cli import main
@@ -98,3 +103,30 @@ def test_a_quantity_is_scored_without_a_loss_file(cases, capsys):
     assert f"{bd.evaluate(line, cases).mse.item():.4g}" in capsys.readouterr().out
     assert main(["decide", "line.nc", "cases.csv", "--loss", "loss.csv", "-o", "out.csv"]) == 1
     assert "predicts a quantity" in capsys.readouterr().err
+
+
+def test_errors_and_referrals_are_not_taken_for_wrong_decisions_and_declines(cases, capsys):
+    assert main(["evaluate", "fit.nc", "cases.csv", "--loss", "loss.csv"]) == 0
+    printed = capsys.readouterr().out
+    assert re.search(r"^wrong forecasts .* whatever was decided$", printed, re.MULTILINE)
+    assert re.search(r"^referred .* left to a person$", printed, re.MULTILINE)
+    Path("loss.csv").write_text("action,good,bad\napprove,0,5\ndecline,1,0\n")
+    assert main(["evaluate", "fit.nc", "cases.csv", "--loss", "loss.csv"]) == 0
+    assert "referred" not in capsys.readouterr().out
+
+
+def test_plots_name_the_closest_call_and_say_what_is_left_out(fit, cases, capsys, monkeypatch):
+    titles, save = [], Figure.savefig
+
+    def saved(figure, *arguments, **options):
+        titles.append(" ".join(figure.axes[0].get_title().split()))
+        save(figure, *arguments, **options)
+
+    monkeypatch.setattr(Figure, "savefig", saved)
+    cases.assign(loan_id=[f"L{at}" for at in range(200)]).to_csv("cases.csv", index=False)
+    flags = "--loss loss.csv -o out.csv --plots plots"
+    assert main(f"decide fit.nc cases.csv {flags}".split()) == 0
+    assert "risk.png and regions.png need the same costs" in capsys.readouterr().out
+    closest = pd.read_csv("out.csv").filter(like="p_best").max(axis=1).argmin()
+    assert [x.startswith(f"The closest call (loan_id L{closest})") for x in titles] == [True] * 2
+    assert imread("plots/case.png").shape[1] > 1600

@@ -84,3 +84,14 @@ def test_identifiers_stay_with_their_rows_in_every_piece(tmp_path):
     assert len(pieces) == 9
     for piece in pieces:
         assert piece["id"].values.tolist() == [f"{x:04}" for x in piece["x"].values]
+
+
+@pytest.mark.filterwarnings("always")
+def test_the_command_advises_its_own_flags(tmp_path, capsys):
+    loans = bd.simulate_loans(ROWS, seed=2).to_dataframe()[["income", "status"]]
+    loans.assign(**{"my index= id": IDS["kunde"]}).to_csv(tmp_path / "past.csv", index=False)
+    flags = ["--target", "status", "--model", "naive", "-o", str(tmp_path / "fit.nc")]
+    assert main(["fit", str(tmp_path / "past.csv"), *flags]) == 0
+    printed = capsys.readouterr().err
+    assert "Left out ['my index= id']" in printed
+    assert "list it in --features. --exclude leaves it out" in printed

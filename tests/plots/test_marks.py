@@ -139,7 +139,7 @@ def test_the_curves_are_drawn_as_they_are(marks):
     assert np.allclose([line["x"], line["y"]], [[0, 0.5], [1 / 3, 1 / 3]])
     plot = plots.plot_net_benefit(bd.net_benefit(Y, CHANCES, thresholds=[0, 0.5]))
     assert np.allclose(marks(plot, "line", label="model")[0]["y"], [0.5, 1 / 6])
-    assert np.allclose(marks(plot, "line", label="treat all")[0]["y"], [0.5, 0])
+    assert np.allclose(marks(plot, "line", label="treat all as outcome = 1")[0]["y"], [0.5, 0])
     costs = {"wait": {0: 0, 1: 3}, "act": {0: 1, 1: 0}}
     plot = plots.plot_cost_curve(bd.cost_curve(Y, CHANCES, costs, thresholds=[0, 0.5, 1]))
     assert np.allclose(marks(plot, "line")[0]["y"], [0.5, 4 / 6, 1.5])
@@ -439,3 +439,41 @@ def test_what_cannot_be_composed_or_swept_gets_a_remedy(fit, loans, loss):
 
 def test_of_states_that_are_equally_common_the_named_one_is_drawn():
     assert plots.plot_calibration(bd.calibration(Y, CHANCES)).data["state"] == 1
+
+
+@pytest.mark.parametrize(("state", "window"), [("bad", (0, 0.3)), ("good", (0.7, 1))])
+def test_thresholds_near_one_end_fill_the_axis(state, window):
+    costs = {"approve": {"good": -6, "bad": 60}, "decline": 0, "refer": {"good": -4.5, "bad": 40}}
+    (axes,) = (
+        plots.plot_risk(bd.loss_table(costs), state=state, backend="matplotlib").viz["plot"].values
+    )
+    assert axes.get_xlim() == pytest.approx(window)
+    assert {text.get_text() for text in axes.texts} == set(costs)
+    for cut in (1.5 / 21.5, 4.5 / 44.5):
+        assert np.isclose(axes.get_xticks(), cut if state == "bad" else 1 - cut).any()
+
+
+def test_regions_say_what_is_held_fixed(fit, loss):
+    plot = plots.plot_regions(
+        fit, "income", "amount", loss, at={"housing": "own"}, backend="matplotlib"
+    )
+    assert "Held fixed: housing = own, years_employed = " in plot.viz["plot"].item().get_xlabel()
+
+
+def test_risk_curves_are_named_by_what_differs_and_flag_a_bound(fit):
+    cases = pd.DataFrame(
+        {"income": 3e4, "amount": 8e3, "years_employed": 3, "housing": ["own", "rent"]}
+    )
+    plot = plots.plot_risk_curve(
+        fit, cases, lambda y, fee: (y == "bad") - fee, actions=range(4), backend="matplotlib"
+    )
+    names = [x.get_text().replace("\n", " ") for x in plot.viz["plot"].item().get_legend().texts]
+    assert names == [f"housing = {x}, best at 3 (a bound)" for x in ("own", "rent")]
+
+
+def test_the_flat_end_of_a_cost_curve_is_cut():
+    chance = np.linspace(0.01, 0.2, 200)
+    costs = {"approve": {0: 0, 1: 9}, "decline": {0: 1, 1: 0}}
+    curve = bd.cost_curve(np.arange(200) % 10 // 9, {1: chance}, bd.loss_table(costs))
+    plot = plots.plot_cost_curve(curve, backend="matplotlib")
+    assert 0.2 < plot.viz["plot"].item().get_xlim()[1] < 0.3
