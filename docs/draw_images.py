@@ -1,6 +1,9 @@
 """Redraw the pictures in docs/images from simulated data: python docs/draw_images.py."""
 
+import re
+from contextlib import chdir
 from pathlib import Path
+from typing import Any
 
 import arviz as az
 import numpy as np
@@ -9,7 +12,7 @@ import xarray as xr
 import bayesdecide as bd
 from bayesdecide import plots
 
-FOLDER = Path(__file__).parent / "images"
+FOLDER = Path(__file__).resolve().parent / "images"
 
 
 def simulated_rules() -> xr.Dataset:
@@ -22,14 +25,21 @@ def simulated_rules() -> xr.Dataset:
     return bd.credible(bd.apriori(bd.baskets(held, item=items), min_count=10, min_confidence=0.3))
 
 
-def main() -> None:
-    az.style.use("arviz-variat")
-    loans, applicants = bd.simulate_loans(3000, seed=1), bd.simulate_loans(1000, seed=2)
-    fit = bd.fit(loans, "status", seed=1)
-    costs = {"approve": {"good": 0, "bad": 2.5}, "decline": {"good": 1, "bad": 0}}
-    loss = bd.loss_table(costs, reject=0.52)
+def run_readme() -> dict[str, Any]:
+    """Run the README's first example, which saves its own picture, and return its variables."""
+    page = (FOLDER.parents[1] / "README.md").read_text(encoding="utf-8")
+    names: dict[str, Any] = {}
+    with chdir(FOLDER):
+        exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], names)
+    return names
 
-    decisions = plots.layout(["risk", "regions"], size=(1240, 400))
+
+def main() -> None:
+    names = run_readme()
+    fit, applicants, loss = names["fit"], names["applicants"], names["loss"]
+    az.style.use("arviz-variat")
+
+    decisions = plots.layout(["risk", "regions"], size=(1500, 520))
     decisions.coords = {"panel": "risk"}
     plots.plot_risk(loss, fit=fit, plot_collection=decisions)
     decisions.coords = {"panel": "regions"}
