@@ -17,9 +17,9 @@ from .program import BatchedFunction, batched, is_generator
 
 ROWS_APART = (
     "In this model a row's result depends on the other rows, so it cannot predict new ones: {}. "
-    "Pass every column through a pm.Data named after it; take a mean over rows, or a scale, from "
-    "the table (data['x'].values.mean()), not from the pm.Data; and give no parameter a dim of "
-    "rows."
+    "Pass every column through a pm.Data named after it, with a suffix such as _idx if a dim has "
+    "that name; take a mean over rows, or a scale, from the table (data['x'].values.mean()), not "
+    "from the pm.Data; and give no parameter a dim of rows."
 )
 CENSORING = (
     "A censoring limit must be known before the outcome is: pass the length of follow-up, a "
