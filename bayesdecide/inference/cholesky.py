@@ -36,10 +36,8 @@ class Factor:
             entries = values[step.entries]
             entries /= root.take(step.columns, axis=0)
             logs += np.log(root).sum(axis=0)
-            for left, right, sums, targets in step.updates:
-                products = entries.take(left, axis=0)
-                products *= entries.take(right, axis=0)
-                values[targets] -= sums @ products
+            for update in step.updates:
+                values[update.targets] -= update.amounts(entries)
         size, packed = pattern.dense_size, _transposed(values[pattern.sparse_slots :])
         values = values[: pattern.sparse_slots].copy()
         if size <= _INVERTED_UP_TO:

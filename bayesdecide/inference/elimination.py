@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from ..core.aliases import Floats
 from ..core.blocks import row_blocks
 from .design import Matrix, fastest_form
 
@@ -18,6 +19,7 @@ type Indices = NDArray[np.intp]
 
 _LEAST_PIVOTS = 12  # with fewer, a round costs more in Python than it saves
 _PAIRS_A_BLOCK = 2**11
+_DENSE_SPEED = 30  # products by BLAS in the time of one pair
 _MOST_PAIRS = 2 * 10**7
 
 
@@ -28,6 +30,35 @@ class _Update(NamedTuple):
     right: Indices
     sums: Matrix
     targets: Indices
+
+    @property
+    def cost(self) -> float:
+        return len(self.left)
+
+    def amounts(self, entries: Floats) -> Floats:
+        """Return what to subtract at the targets, from (entry, matrix)."""
+        products = entries.take(self.left, axis=0)
+        products *= entries.take(self.right, axis=0)
+        return self.sums @ products
+
+
+class _DenseUpdate(NamedTuple):
+    """The same by one matrix product, where most pivots have most neighbours: crossed groups."""
+
+    shape: tuple[int, int]  # neighbours and pivots
+    places: Indices  # of the entries in that shape
+    products: Indices  # the places in its square that belong to the targets
+    targets: Indices
+
+    @property
+    def cost(self) -> float:
+        return _dense_cost(*self.shape)
+
+    def amounts(self, entries: Floats) -> Floats:
+        """Return what to subtract at the targets, from (entry, matrix)."""
+        block = np.zeros((entries.shape[1], *self.shape))
+        block.reshape(len(block), -1)[:, self.places] = entries.T
+        return (block @ block.mT).reshape(len(block), -1).T[self.products]
 
 
 class _EliminationRound(NamedTuple):
@@ -40,7 +71,7 @@ class _EliminationRound(NamedTuple):
     columns: Indices  # counted from the first pivot
     by_row: Matrix  # sums the entries of each later row
     by_column: Matrix
-    updates: list[_Update]
+    updates: Sequence[_Update | _DenseUpdate]
 
 
 class SparsityPattern:
@@ -81,7 +112,7 @@ class SparsityPattern:
     @property
     def cost(self) -> float:
         """Roughly the nanoseconds that one factor takes."""
-        pairs = sum(len(update.left) for step in self.rounds for update in step.updates)
+        pairs = sum(update.cost for step in self.rounds for update in step.updates)
         return 2 * pairs + 6 * self.slots + self.dense_size**3 / 150
 
     def _key(self, rows: Indices, columns: Indices) -> Indices:
@@ -125,10 +156,19 @@ class SparsityPattern:
             start, first = start + len(some), stop
         return rounds
 
-    def _updates(self, rows: Indices, columns: Indices) -> list[_Update]:
+    def _updates(self, rows: Indices, columns: Indices) -> Sequence[_Update | _DenseUpdate]:
         """Pair each entry with itself and those above it in its column."""
         firsts = np.searchsorted(columns, columns)
         counts = np.arange(len(rows)) - firsts + 1
+        neighbours, which = np.unique(rows, return_inverse=True)
+        shape = len(neighbours), int(columns.max(initial=0)) + 1
+        if _dense_cost(*shape) < counts.sum():
+            lower, upper = np.tril_indices(shape[0])
+            slots = self._slot(neighbours[lower], neighbours[upper])
+            products, stored = lower * shape[0] + upper, slots >= 0
+            return [
+                _DenseUpdate(shape, which * shape[1] + columns, products[stored], slots[stored])
+            ]
         left = np.repeat(np.arange(len(rows)), counts)
         right = np.arange(len(left)) - np.repeat(np.cumsum(counts) - counts - firsts, counts)
         slots = self._slot(rows[left], rows[right])
@@ -140,6 +180,11 @@ class SparsityPattern:
                 _Update(left[pairs], right[pairs], summing(which, len(targets)), targets)
             )
         return updates
+
+
+def _dense_cost(neighbours: int, pivots: int) -> float:
+    """Return the time of a `_DenseUpdate`, counted in the pairs of an `_Update`."""
+    return neighbours * pivots * (2 + neighbours / _DENSE_SPEED) + neighbours**2
 
 
 def summing(targets: Indices, count: int) -> Matrix:

@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, TextIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -167,7 +168,8 @@ def _contains(table: pa.Table, *marks: bytes) -> bool:
     """Return whether a table's text has any of these byte strings, by searching its buffers."""
     chunks = (getattr(x, "dictionary", x) for column in table.columns for x in column.chunks)
     buffers = (chunk.buffers()[2] for chunk in chunks if chunk.type == pa.string())
-    texts = map(bytes, filter(None, buffers))  # one byte is found far sooner than two
+    highest = max(map(max, marks))  # digits and letters are all above a quote, and need no copy
+    texts = (bytes(x) for x in filter(None, buffers) if np.frombuffer(x, np.uint8).min() <= highest)
     return any(mark[-1] in text and mark in text for text in texts for mark in marks)
 
 

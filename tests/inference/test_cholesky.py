@@ -22,6 +22,7 @@ def design(kind, rng):
         "nested": [indicators(ROWS // 30), indicators(ROWS // 600)],
         "slopes": [groups * rng.normal(size=(len(ROWS), 1)) for _ in range(2)],
         "crossed": [indicators(ROWS % 37)],
+        "nearly all crossed": [indicators(ROWS % 7)],
         "large dense rest": [rng.normal(size=(len(ROWS), 270))],
     }[kind]
     return sparse.hstack([sparse.csr_array(x) for x in (groups, *others, ones)], "csr")
@@ -38,7 +39,9 @@ def factored(matrices):
 
 
 @pytest.mark.parametrize("count", [1, 3])
-@pytest.mark.parametrize("kind", ["nested", "slopes", "crossed", "large dense rest"])
+@pytest.mark.parametrize(
+    "kind", ["nested", "slopes", "crossed", "nearly all crossed", "large dense rest"]
+)
 def test_factors_solve_and_whiten(kind, count):
     rng = np.random.default_rng(0)
     x = design(kind, rng).toarray()
