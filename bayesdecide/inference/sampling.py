@@ -20,7 +20,7 @@ from .density import ModelDensity, check_beta, check_linear_form, probes
 from .latent import SamplerFailed
 from .likelihood import Likelihood
 from .linear_form import linear_form
-from .modes import find_start
+from .modes import SeparateModes, find_start
 from .nodes import NotLinear
 from .nuts import nuts_attempts
 from .runs import split_hmc_runs
@@ -172,5 +172,7 @@ def _fall_back_on_error(sampler: str) -> Iterator[None]:
     """Give up a fast sampler on any error: the general one will sample the model, or explain."""
     try:
         yield
+    except SeparateModes:
+        raise
     except Exception:
         _log.debug("%s does not serve this model.", sampler, exc_info=True)

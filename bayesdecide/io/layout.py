@@ -1,5 +1,6 @@
 """Finding the top of the table in a text file or a sheet: titles, header and names."""
 
+import re
 from collections import Counter
 from collections.abc import Collection
 from itertools import compress, takewhile
@@ -116,7 +117,7 @@ def _has_header(first: Row, body: list[Row], options: Options) -> bool:
     if for_header == for_data == 0:
         if (verdict := _header_among_words(first, body, given)) is not None:
             return verdict
-    elif not for_header and not _counts_up(first, named=bool(given)):
+    elif not (for_header or _counts_up(first, named=bool(given)) or _stands_apart(first, body)):
         return False
     raise ValueError(
         f"The first row, {listing(first)}, may be column names or data. "
@@ -150,6 +151,20 @@ def _counts_up(first: Row, *, named: bool) -> bool:
     if set(np.diff(numbers)) not in ({1}, {-1}):
         return False
     return not named or numbers[0] >= 1900 or numbers[:3] == [0, 1, 2]
+
+
+def _stands_apart(first: Row, body: list[Row]) -> bool:
+    """Return whether a row's numbers are unlike all below them, as a wide table's years are."""
+    columns = list(compress(zip(first, *body, strict=True), are_values(first)))
+
+    def only_on_top(pattern: str) -> bool:
+        return all(
+            re.fullmatch(pattern, top) and not any(re.fullmatch(pattern, cell) for cell in below)
+            for top, *below in columns
+        )
+
+    whole_numbers = len(columns) > 1 and only_on_top(r"-?\d+")
+    return len(body) > 1 and (whole_numbers or only_on_top(r"19[5-9]\d|20[0-5]\d"))
 
 
 def _names(first: Row, body: list[Row], header: bool, options: Options) -> list[str]:

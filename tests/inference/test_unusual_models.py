@@ -7,7 +7,7 @@ import pytensor.sparse
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse, special
+from scipy import sparse, special, stats
 
 import bayesdecide as bd
 
@@ -96,3 +96,21 @@ def test_a_model_with_named_axes():
     posterior = bd.sample(model, seed=1).posterior
     assert posterior["b"].mean() == pytest.approx(X @ X / (X @ X + 1), abs=0.01)
     assert_allclose(posterior["mean"], posterior["b"].values[..., None] * X)
+
+
+def far_from_its_prior(observed):
+    with pm.Model() as model:
+        pm.Normal("y", pm.StudentT("mean", 3), 100, observed=observed)
+    return model
+
+
+def test_the_data_outweigh_the_mode_of_a_student_t_prior():
+    grid = np.arange(-100, 1500, 0.05)
+    weights = special.softmax(stats.t(3).logpdf(grid) + stats.norm(grid, 100).logpdf(800))
+    draws = bd.sample(far_from_its_prior(800), seed=1).posterior["mean"]
+    assert float(draws.mean()) == pytest.approx(weights @ grid, abs=10)
+
+
+def test_separate_modes_of_like_weight_are_refused():
+    with pytest.raises(ValueError, match="separate modes"):
+        bd.sample(far_from_its_prior(610), seed=1)

@@ -149,6 +149,7 @@ AB = {"names": ["a", "b"]}
     ("text", "options", "expected"),
     [
         ("x,1.5\ny,2\n", {}, {"column_1": ["x", "y"], "column_2": [1.5, 2]}),
+        ("x,2020\ny,5\nz,2004\n", {}, {"column_1": [*"xyz"], "column_2": [2020, 5, 2004]}),
         ("x,7\n", {}, {"column_1": ["x"], "column_2": [7]}),
         ("x,u\ny,u\nx,v\n", {}, {"column_1": ["x", "y", "x"], "column_2": ["u", "u", "v"]}),
         ("x,u\ny,v\n", {"header": False}, {"column_1": ["x", "y"], "column_2": ["u", "v"]}),
@@ -211,6 +212,9 @@ def test_layouts(saved, text, options, expected):
         ('a,b\n1,x\n2,"y\n3,z\n', {}, "Line 3 opens a quote"),
         ('a,b\n1,"x\n2,y\n3,"z\n4,w\n', {}, "Line 2 opens a quote"),
         ("town,2020,2021\nx,3,4\n", {}, "--no-header"),
+        ("town,2019,2021\nx,3,4\ny,5,6\n", {}, "--no-header"),
+        ("town,2020\nx,3\ny,5\n", {}, "--no-header"),
+        ("town,30,60\nx,0.1,0.2\ny,0.3,0.4\n", {}, "--no-header"),
         ("unknown,5\n1,6\n2,7\n", {}, "--no-header"),
         ("p,q\nx,y\nx,z\n", AB, "--no-header"),
         ("b,a\n1,2\n", AB, "another order"),
