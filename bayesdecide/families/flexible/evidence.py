@@ -16,6 +16,7 @@ from ...core.aliases import Floats
 from .contrast import Contrast
 from .inputs import AdditiveFit, Input, positions, step_inputs
 from .kernel import Kernel
+from .levels import level_inputs
 
 
 class Stage(NamedTuple):
@@ -57,6 +58,7 @@ def learn_kernel(
     fit: AdditiveFit, inputs: list[Input], rng: np.random.Generator
 ) -> LearnedKernel | None:
     """Learn the inputs' weights, and add any steps. Return None if nothing interacts."""
+    inputs = inputs + level_inputs(fit, inputs)
     cases = positions(inputs, fit.data).astype(np.float32)
     columns = np.array([each.column for each in inputs])
     counts = fit.observed.sum(axis=0)

@@ -1,8 +1,8 @@
 """The inputs of the Gaussian process: a few bounded functions of each column.
 
 A numeric column gives its rank, its clipped value, its additive effect, the steps in that, and
-whether it is missing. A category gives indicators of its commonest levels, and its effect. The
-weight of each is learned in `evidence`.
+whether it is missing. A category gives indicators of its commonest levels, and its effect; `levels`
+adds to those. The weight of each is learned in `evidence`.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -19,8 +19,8 @@ from ...core.aliases import Floats
 from ...fit.terms import ColumnData, Curve, Gap, Levels, Term, design_matrix
 
 MOST_INPUTS = 300
-_MOST_LEVELS = 16
-_LEAST_CASES = 10  # of a level, or on each side of a step
+MOST_LEVELS = 16  # that have an indicator without a test
+LEAST_CASES = 10  # of a level, or on each side of a step
 _MOST_STEPS, _MOST_CUTS = 4, 1024
 _STEP_SCORE = 9.0  # the chi-square at which a step is worth offering
 _LEAST_INFORMATION = 20.0  # the chi-square of an effect that may be an input
@@ -33,13 +33,15 @@ class Input:
     """A function of the column at a position, given by its `values` at `knots` or for each level.
 
     It is flat beyond the knots, and `otherwise` for a missing number. It is NaN for an unseen
-    level, and for a missing number if there is no `otherwise`.
+    level, and for a missing number if there is no `otherwise`. Values that are estimates for each
+    level may have standard `errors`.
     """
 
     column: int
     knots: Sequence[float] | None
     values: Sequence[float]
     otherwise: float | None = None
+    errors: Sequence[float] | None = None
 
     def __call__(self, data: NDArray[Any]) -> Floats:
         if self.knots is None:
@@ -56,7 +58,8 @@ class Input:
         """Return the input less `origin`, times `factor`."""
         values = (np.asarray(self.values) - origin) * factor
         otherwise = None if self.otherwise is None else (self.otherwise - origin) * factor
-        return replace(self, values=values.tolist(), otherwise=otherwise)
+        errors = self.errors and [error * factor for error in self.errors]
+        return replace(self, values=values.tolist(), otherwise=otherwise, errors=errors)
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,11 @@ def positions(inputs: Sequence[Input], data: ColumnData) -> Floats:
     return np.stack([each(data[each.column]) for each in inputs], axis=1)
 
 
+def indicator(column: int, level: int | np.integer, levels: int) -> Input:
+    """Return the input that is 1 at one of a category's levels, and 0 at the others."""
+    return Input(column, None, (np.arange(levels) == level).tolist())
+
+
 def candidate_inputs(additive: AdditiveFit, excluded: Collection[int]) -> list[Input]:
     """Return inputs of mean 0 and range 1. A very wide table keeps its strongest columns."""
     columns = [at for at in range(len(additive.data)) if at not in excluded]
@@ -142,7 +150,7 @@ def candidate_inputs(additive: AdditiveFit, excluded: Collection[int]) -> list[I
     for at in sorted(columns, key=lambda at: -additive.effect(at).std()):
         if len(inputs) >= MOST_INPUTS:
             break
-        inputs += _standardised(_column_inputs(at, additive), additive.data[at])
+        inputs += standardised(_column_inputs(at, additive), additive.data[at])
     return sorted(inputs, key=lambda each: each.column)
 
 
@@ -156,10 +164,10 @@ def step_inputs(
     for cut in cuts:
         share_above = float(np.mean(numbers[known] > cut))
         steps.append(Input(at, [cut, float(np.nextafter(cut, np.inf))], [0, 1], share_above))
-    return _standardised(steps, numbers)
+    return standardised(steps, numbers)
 
 
-def _standardised(inputs: Iterable[Input], data: NDArray[Any]) -> list[Input]:
+def standardised(inputs: Iterable[Input], data: NDArray[Any]) -> list[Input]:
     """Scale inputs to mean 0 and range 1 over the data, and drop any that is constant."""
     has_missing, scaled = np.isnan(data).any(), []
     for given in inputs:
@@ -184,10 +192,10 @@ def _category_inputs(term: Term, additive: AdditiveFit) -> Iterator[Input]:
     at, levels = term.column, term.shape.count
     codes = additive.data[at]
     counts = np.bincount(codes, minlength=levels)
-    most = 1 if levels == 2 else _MOST_LEVELS  # of two levels, one indicator says all
+    most = 1 if levels == 2 else MOST_LEVELS  # of two levels, one indicator says all
     for level in np.argsort(-counts, kind="stable")[:most]:
-        if counts[level] >= _LEAST_CASES:
-            yield Input(at, None, (np.arange(levels) == level).tolist())
+        if counts[level] >= LEAST_CASES:
+            yield indicator(at, level, levels)
     if levels > 3 and (scores := additive.scores(term)) is not None:
         yield Input(at, None, scores.tolist())
 
@@ -196,7 +204,7 @@ def _number_inputs(term: Term, knots: Sequence[float], additive: AdditiveFit) ->
     at = term.column
     known = ~np.isnan(additive.data[at])
     numbers = additive.data[at][known]
-    if len(numbers) < _LEAST_CASES:
+    if len(numbers) < LEAST_CASES:
         return
 
     def through(points: Sequence[float], values: Sequence[float] | Floats) -> Input:
@@ -219,7 +227,7 @@ def _number_inputs(term: Term, knots: Sequence[float], additive: AdditiveFit) ->
 def _clipping(ordered: Floats) -> list[float]:
     """Return the 1% and 99% quantiles, moved out to take in nearly all of a light tail."""
     low, high = np.quantile(ordered, [0.01, 0.99])
-    share, reach = min(_LEAST_CASES / len(ordered), 0.01), high / 5 - low / 5
+    share, reach = min(LEAST_CASES / len(ordered), 0.01), high / 5 - low / 5
     return np.quantile(ordered, [share, 1 - share]).clip(low - reach, high + reach).tolist()
 
 
@@ -234,7 +242,7 @@ def _steps(
     weights, response = (
         np.stack([np.bincount(bins[places], state) for state in x.T]) for x in (weights, response)
     )
-    allowed = np.minimum(below[last], len(numbers) - below[last]) >= _LEAST_CASES
+    allowed = np.minimum(below[last], len(numbers) - below[last]) >= LEAST_CASES
     basis, states = np.vander(below[last] / len(numbers), 2), len(weights)
     cuts: list[float] = []
     while len(cuts) < _MOST_STEPS:

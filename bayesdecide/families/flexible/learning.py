@@ -27,6 +27,7 @@ from .kernel import (
     squared_distances,
     whitening,
 )
+from .levels import level_errors
 from .process import Process
 
 _SEED = 0  # so that the model is the same under every seed of the user's
@@ -119,6 +120,7 @@ def _process(
     """Place many inducing points, and keep the basis functions that the cases determine."""
     weighed = zip(found.inputs, found.kernel.weights.tolist(), strict=True)
     inputs = [each.scaled(weight) for each, weight in weighed if weight]
+    inputs += level_errors(additive, inputs, most // 3)  # a level takes two functions or more
     exact = positions(inputs, additive.data)
     all_cases, used = exact.astype(np.float32), found.curvature > 0
     cases, curvature = all_cases[used], found.curvature[used]
