@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..core.aliases import Floats
 from ..kernels.compiling import SUMS, kernel
 from ..kernels.monte_carlo import spread_and_error
-from ..kernels.selection import _normal_score, _order_statistics
+from ..kernels.selection import normal_score, order_statistics
 from ..kernels.simd import DOUBLE_WIDTH
 from ..kernels.words import popcount
 from .risk_kernel import equalise_ties, exact_mean, expected_cost, first_least, rounding
@@ -76,11 +76,11 @@ def _probability_quantiles(
     place, mean = tail * (len(p) - 1), min(max(mean, 1e-300), 1 - 1e-15)
     rank, variance = int(place), np.log1p((sd / mean) ** 2)
     centre, spread = np.log(mean / (1 - mean)) - variance / 2, np.sqrt(variance) / (1 - mean)
-    z = _normal_score((rank + 1) / len(p))
+    z = normal_score((rank + 1) / len(p))
     for end, sign in enumerate((1.0, -1.0)):
         guess = 1 / (1 + np.exp(sign * z * spread - centre))
         slope = guess * (1 - guess) * spread
-        outer, inner = _order_statistics(p, sign, rank, sign * guess + z * slope, slope, scratch)
+        outer, inner = order_statistics(p, sign, rank, sign * guess + z * slope, slope, scratch)
         bounds[end] = sign * (outer + (inner - outer) * (place - rank))
 
 

@@ -33,7 +33,7 @@ def row_quantiles(
     place = tail * (len(values) - 1)
     rank = int(place)
     for end, sign in enumerate((1.0, -1.0)):
-        outer, inner = _order_statistics(values, sign, rank, sign * mean, sd, scratch)
+        outer, inner = order_statistics(values, sign, rank, sign * mean, sd, scratch)
         between = outer + (inner - outer) * (place - rank)
         bounds[end] = sign * (outer if np.isnan(between) else between)
 
@@ -47,7 +47,7 @@ def _moments(values: Floats) -> tuple[float, float]:
 
 
 @kernel
-def _order_statistics(
+def order_statistics(
     values: Floats, sign: float, rank: int, mean: float, sd: float, scratch: Floats
 ) -> tuple[float, float]:
     """Return the elements of ``sign * values`` at `rank` and the next, in rising order."""
@@ -56,7 +56,7 @@ def _order_statistics(
         return sign * values[0], sign * values[0]
     # The wanted values lie in [low, high). `under` values are below low, and `upto` below high.
     low, high, under, upto = -np.inf, np.inf, 0, size
-    guess, scale = mean - _normal_score((rank + 1) / size) * sd, sd
+    guess, scale = mean - normal_score((rank + 1) / size) * sd, sd
     last_guess, last_z = mean, 0.0
     for _ in range(_MOST_COUNTS if 0 < sd < np.inf else 0):
         count = _count_below(values, sign, guess)
@@ -67,12 +67,12 @@ def _order_statistics(
         if upto - under <= _FEW_VALUES:
             break
         # A secant step, aimed a little past the rank on the side whose bound is further off.
-        z = _normal_score(count / size)
+        z = normal_score(count / size)
         secant = (last_guess - guess) / (z - last_z)
         scale = secant if 0 < secant < np.inf else 2 * scale
         aim = rank + 1 + (_FEW_VALUES // 3 if upto - rank > rank - under else -_FEW_VALUES // 3)
         last_guess, last_z = guess, z
-        guess += scale * (z - _normal_score(aim / size))
+        guess += scale * (z - normal_score(aim / size))
         if not low < guess < high:
             if np.isfinite(high - low):
                 guess = (low + high) / 2
@@ -99,7 +99,7 @@ def _order_statistics(
 
 
 @kernel
-def _normal_score(share: float) -> float:
+def normal_score(share: float) -> float:
     """Approximate the standard normal quantile at 1 - `share`."""
     share = min(max(share, 1e-4), 1 - 1e-4)
     odds = np.log((1 - share) / share)

@@ -331,16 +331,3 @@ def test_a_duration_is_not_taken_for_a_date():
     fit = bd.fit(table, "y", model="logistic", seed=1)
     with pytest.raises(ValueError, match="should hold dates"):
         fit.predict(table.assign(when=days))
-
-
-@pytest.mark.parametrize("states", [2, 3])
-def test_a_curve_follows_a_jump_and_a_steep_slope_gets_none(states):
-    rng = np.random.default_rng(0)
-    past = pd.DataFrame(rng.normal(size=(4000, 2)), columns=["x", "steep"])
-    scores = rng.gumbel(size=(4000, states))
-    scores[:, 1] += 1.5 - 3 * (past.x > 0.3) + np.tanh(3 * past.steep)
-    fit = bd.fit(past.assign(y=scores.argmax(axis=1)), "y", model="additive", draws=250, seed=1)
-    logs = np.log(fit.predict(pd.DataFrame({"x": [0.26, 0.34], "steep": 0.0})))
-    odds = (logs.sel(state=1) - logs.sel(state=0)).mean(("chain", "draw"))
-    assert_allclose(odds, [1.5, -1.5], atol=0.45)
-    assert np.diff(fit.family.terms[1].shape.knots).min() > 0.05

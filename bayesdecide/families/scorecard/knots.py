@@ -18,9 +18,6 @@ _FEW_KNOTS = 5
 _MOST_KNOTS = 32
 _MOST_SPIKES = 128
 _LEAST_REPEATS = 5
-_SHARP = 4.0  # standard deviations, for a step that gets knots of its own
-MOST_JUMPS, _JUMP_BUDGET = 4, 100  # in a column, and in all columns and states together
-_WINDOWS, _LEAST_WINDOW = 40, 100  # in a column, and rows in each
 
 
 def numeric_shapes(
@@ -107,41 +104,6 @@ def _spikes(distinct: Floats, counts: Indexes, allowance: int) -> list[Floats]:
     standing_out &= counts[repeated] >= counts.sum() / 1000
     groups = distinct[repeated[standing_out]], distinct[repeated[~standing_out]]
     return [group for group in groups if len(group)]
-
-
-def jump_allowance(columns: Sequence[Column], states: int) -> int:
-    """Return how many jumps each numeric column has room for. Each takes two knots."""
-    numeric = sum(column.levels is None for column in columns)
-    return min(_JUMP_BUDGET // max(numeric * (states - 1), 1), MOST_JUMPS)
-
-
-def jumps(
-    values: Floats, in_states: Sequence[NDArray[np.bool_]], most: int, *, upward: bool
-) -> Floats:
-    """Return the pairs of neighbouring values between which some state's rate jumps.
-
-    The rate is taken in two windows of rows on either side. A smooth change would differ as much
-    between the windows of one side as across the middle.
-    """
-    known = ~np.isnan(values)
-    distinct, places, counts = np.unique(values[known], return_inverse=True, return_counts=True)
-    rows = np.r_[0, counts.cumsum()]
-    width, cuts = max(rows[-1] / _WINDOWS, _LEAST_WINDOW), rows[1:-1]
-    # A window that would pass an end stops there. On the arcsine scale its variance is 1 / width.
-    starts = (cuts + width * np.arange(-2, 2)[:, None]).clip(0, max(rows[-1] - width, 0))
-    z_scores = np.zeros(len(cuts))
-    for in_state in in_states:
-        hits = np.r_[0, np.bincount(places, in_state[known]).cumsum()]
-        rates = (np.interp(starts + width, rows, hits) - np.interp(starts, rows, hits)) / width
-        changes = np.diff(2 * np.arcsin(np.sqrt(rates.clip(0, 1))), axis=0) * (width / 2) ** 0.5
-        before, across, after = changes if upward else changes * np.sign(changes[1])
-        sharp = across >= np.maximum(2 * np.maximum(before, after), _SHARP)
-        z_scores = np.maximum(z_scores, across * sharp)
-    found: list[int] = []
-    while len(found) < most and z_scores.any():
-        found.append(int(z_scores.argmax()))
-        z_scores[abs(cuts - cuts[found[-1]]) < width] = 0
-    return distinct[np.array(found, int)[:, None] + [0, 1]]
 
 
 def curve_components(curve: Curve, values: Floats) -> dict[str, Floats]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg, sparse
 
 from ...core.aliases import Floats
@@ -16,6 +17,8 @@ from ...fit.terms import Curve, Levels, Line, Term
 from .knots import knot_shares
 
 _CLEAR = 1.0  # standard deviations above 0, for a step that stands alone
+_SHARP, _MOST_JUMPS = 4.0, 4  # standard deviations, for a step that gets knots of its own
+_WINDOWS, _LEAST_WINDOW = 40, 100  # in a column, and rows in each
 
 
 def constraints(
@@ -36,6 +39,30 @@ def constraints(
         for term, state in zip(terms, rises, strict=True)
     ]
     return sparse.block_diag(blocks, "csr")
+
+
+def jumps(values: Floats, in_state: NDArray[np.bool_]) -> Floats:
+    """Return the pairs of neighbouring values between which a state's rate jumps upward.
+
+    The rate is taken in two windows of rows on either side. A smooth rise would differ as much
+    between the windows of one side as across the middle.
+    """
+    known = ~np.isnan(values)
+    distinct, places, counts = np.unique(values[known], return_inverse=True, return_counts=True)
+    rows, hits = (np.r_[0, x.cumsum()] for x in (counts, np.bincount(places, in_state[known])))
+    width, cuts = max(rows[-1] / _WINDOWS, _LEAST_WINDOW), rows[1:-1]
+    edges = cuts[:, None] + width * np.arange(-2, 3)
+    # A window that would pass an end stops there. On the arcsine scale its variance is 1 / width.
+    starts = edges[:, :-1].clip(0, max(rows[-1] - width, 0))
+    rates = (np.interp(starts + width, rows, hits) - np.interp(starts, rows, hits)) / width
+    stabilised = 2 * np.arcsin(np.sqrt(rates.clip(0, 1)))
+    before, z_scores, after = np.diff(stabilised).T * (width / 2) ** 0.5
+    z_scores[(z_scores < _SHARP) | (z_scores < 2 * np.maximum(before, after))] = 0
+    found: list[int] = []
+    while len(found) < _MOST_JUMPS and z_scores.any():
+        found.append(int(z_scores.argmax()))
+        z_scores[abs(cuts - cuts[found[-1]]) < width] = 0
+    return distinct[np.array(found, int)[:, None] + [0, 1]]
 
 
 def with_flat_stretches(

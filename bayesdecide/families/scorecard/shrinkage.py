@@ -7,12 +7,11 @@ pools components of one kind, by the fixed-point iteration of MacKay (1992).
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, compress, pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import chdtri
 
 from ...core.aliases import Floats
 from ...fit.columns import Column
@@ -21,8 +20,8 @@ from ...inference.laplace import newton
 from ...inference.likelihood import Likelihood
 from .curvature import Curvature, Gaussian, diagonal_blocks
 from .declarations import declared_shape
-from .knots import MOST_JUMPS, curve_components, jump_allowance, jumps, knot_shares, numeric_shapes
-from .monotone import with_flat_stretches
+from .knots import curve_components, knot_shares, numeric_shapes
+from .monotone import jumps, with_flat_stretches
 from .tails import level_variances
 
 # The standard deviation, in log odds, that each kind of component has until data say otherwise.
@@ -40,8 +39,6 @@ _POOLING = 3.0  # the prior weight of a kind's pooled variance, in observed effe
 _JITTER = 1e-4  # variance that keeps a curve's covariance invertible
 _ROUNDS = (3, 12)  # the most, for the largest models and for ordinary ones
 _MOST_WORK = 12 * 1200**3  # rounds times the cube of the coefficients that are tied together
-_MOST_JUMPING = 4  # states whose rates are searched for jumps
-_CHANCE_JUMP = 1e-5  # the p-value that keeps one: small, since its place was searched for
 _LARGE_CATEGORY = 100  # coefficients
 
 
@@ -74,7 +71,6 @@ class _TermPrior:
     shape: Shape
     components: list[_VarianceComponent]
     variances: Floats | None = None  # of each level, once the exceptional ones are known
-    jumps: tuple[Curve, Floats] | None = None  # the curve without them, and the knots of each
 
     def term(self) -> Term:
         if self.variances is not None:
@@ -106,11 +102,10 @@ def additive_terms(
 ) -> tuple[list[Term], list[float]]:
     """Return the terms, and for each column the prior scale of a value that training lacked."""
     shapes = numeric_shapes(columns, cases.data, cases.outcome, cases.states)
-    room = jump_allowance(columns, cases.states)
     priors = [
         prior
         for at, column in enumerate(columns)
-        for prior in _column_priors(at, column, shapes.get(at, []), room, cases, fixed_scales[at])
+        for prior in _column_priors(at, column, shapes.get(at, []), cases, fixed_scales[at])
     ]
     search = _VarianceSearch(priors, cases, intercept_scale)
     mode, mean, gaussian = search.run()
@@ -130,8 +125,6 @@ def additive_terms(
         if rises is not None and isinstance(prior.shape, Curve):
             posterior = mean[span], gaussian.covariance(span)
             term = with_flat_stretches(term, cases.data(prior.column), rises, *posterior)
-        elif prior.jumps:
-            term = _with_clear_jumps(prior, mean[span], gaussian.covariance(span), cases).term()
         kept.append(term)
     unseen = [scale or search.pooled["level"] ** 0.5 for scale in fixed_scales]
     for prior in priors:
@@ -141,81 +134,38 @@ def additive_terms(
 
 
 def _column_priors(
-    at: int,
-    column: Column,
-    shapes: list[Shape],
-    room: int,
-    cases: ShrinkageData,
-    scale: float | None,
+    at: int, column: Column, shapes: list[Shape], cases: ShrinkageData, scale: float | None
 ) -> list[_TermPrior]:
-    """Return a column's priors. The `shapes` of a numeric one are a curve and any spikes.
-
-    The curve has `room` for so many jumps.
-    """
+    """Return a column's priors. The `shapes` of a numeric one are a curve and any spikes."""
     if column.levels is not None:
         return [_term_prior(at, Levels(len(column.levels)), cases, scale)]
     curve, *spikes = shapes
     if column.special or column.rises is not None:
         curve = declared_shape(curve, column, cases.data(at))
-    others: list[Shape] = [Gap()] if column.has_gaps else []
-    others += spikes if column.rises is None else []
-    priors = [_curve_prior(at, curve, column.rises, room, cases, scale)]
-    priors += [_term_prior(at, shape, cases, scale) for shape in others]
+    others = [Gap()] if column.has_gaps else []
+    if column.rises is None:
+        priors = [_term_prior(at, shape, cases, scale) for shape in [curve, *others, *spikes]]
+    else:
+        priors = [_term_prior(at, shape, cases, scale) for shape in others]
+        priors.insert(0, _monotone_prior(at, curve, cases.outcome == column.rises, cases, scale))
     if column.special:
         codes = _VarianceComponent("level", 1.0, (scale or _CODE_SCALE) ** 2, learned=False)
         priors.append(_TermPrior(at, Spikes(column.special), [codes]))
     return priors
 
 
-def _curve_prior(
-    at: int, shape: Shape, rises: int | None, room: int, cases: ShrinkageData, scale: float | None
+def _monotone_prior(
+    at: int, shape: Shape, in_state: NDArray[np.bool_], cases: ShrinkageData, scale: float | None
 ) -> _TermPrior:
-    """Give a curve a step wherever a common state's rate jumps, or that of the one that `rises`.
-
-    A ramp between two knots would be wrong on both sides of the jump, with narrow intervals.
-    """
-    if not isinstance(shape, Curve):
+    """Give a monotone curve, which has no spikes, a step wherever the state's rate jumps."""
+    values = cases.data(at)
+    if not isinstance(shape, Curve) or not len(pairs := jumps(values, in_state)):
         return _term_prior(at, shape, cases, scale)
-    values, pairs = cases.data(at), np.empty((0, 2))
-    if rises is not None:
-        pairs = jumps(values, [cases.outcome == rises], MOST_JUMPS, upward=True)
-    elif room and not (np.isin(values, shape.knots) | np.isnan(values)).all():
-        commonest = np.argsort(-np.bincount(cases.outcome), kind="stable")
-        states = commonest[: min(cases.states - 1, _MOST_JUMPING)]
-        pairs = jumps(values, [cases.outcome == state for state in states], room, upward=False)
-    return _with_jumps(at, shape, pairs, cases, scale)
-
-
-def _with_jumps(
-    at: int, smooth: Curve, pairs: Floats, cases: ShrinkageData, scale: float | None
-) -> _TermPrior:
-    if not len(pairs):
-        return _term_prior(at, smooth, cases, scale)
-    curve = replace(smooth, knots=np.union1d(smooth.knots, pairs).tolist())
+    curve = replace(shape, knots=np.union1d(shape.knots, pairs).tolist())
     prior, steps = _term_prior(at, curve, cases, scale), 1.0 * (curve.knots > pairs[:, :1])
-    steps -= (steps @ knot_shares(curve, cases.data(at)))[:, None]
+    steps -= (steps @ knot_shares(curve, values))[:, None]
     prior.components += [_VarianceComponent("jump", np.outer(step, step), 1.0) for step in steps]
-    return replace(prior, jumps=(smooth, pairs))
-
-
-def _with_clear_jumps(
-    prior: _TermPrior, mean: Floats, covariance: Floats, cases: ShrinkageData
-) -> _TermPrior:
-    """Drop the jumps that the other terms, or a steep stretch of the curve, explain as well."""
-    assert isinstance(prior.shape, Curve)
-    assert prior.jumps
-    (smooth, pairs), logits, clear = prior.jumps, cases.states - 1, []
-    for pair in pairs:
-        across = np.kron([-1, 1] @ (pair[:, None] == prior.shape.knots), np.eye(logits))
-        size = across @ mean
-        score = size @ np.linalg.solve(across @ covariance @ across.T, size)
-        clear.append(score > chdtri(logits, _CHANCE_JUMP))
-    fewer = _with_jumps(prior.column, smooth, pairs[clear], cases, None)
-    learned = {each.kind: each.variance for each in prior.components}
-    steps = compress(prior.components[-len(clear) :], clear)
-    for each in fewer.components:
-        each.variance = next(steps).variance if each.kind == "jump" else learned[each.kind]
-    return fewer
+    return prior
 
 
 def _term_prior(at: int, shape: Shape, cases: ShrinkageData, scale: float | None) -> _TermPrior:
