@@ -14,6 +14,7 @@ from .. import losses
 from ..core.aliases import Floats, Indexes
 from ..decision.policy import Policy
 from ..fit.fitted import Fit
+from ..fit.near_copies import joined
 from .tasks import Task
 
 
@@ -59,9 +60,8 @@ def shared_groups(fits: Sequence[Fit]) -> list[Indexes]:
     if any(len(at) != count or at.min() < 0 for at in places):
         return own  # these are different rows, which `compare` goes on to refuse
     links = np.hstack([[at, at[groups]] for at, groups in zip(places, own, strict=True)])
-    graph = sparse.coo_array((np.ones(links.shape[1]), tuple(links)), shape=(count, count))
-    joined = sparse.csgraph.connected_components(graph, directed=False)[1].astype(np.intp)
-    return [joined[at] for at in places]
+    groups = np.unique(joined(links, count), return_inverse=True)[1]
+    return [groups[at] for at in places]
 
 
 def _places(known: pd.Index, labels: pd.Index) -> Indexes:

@@ -1,7 +1,7 @@
 """Detecting duplicate rows, as after oversampling or where a customer comes twice.
 
-Three tests run in turn: for equal rows that chance cannot explain, for an oversampled state, and
-for one customer's rows that differ in some columns.
+The tests run in turn: for equal rows that chance cannot explain, for an oversampled state, for one
+customer's rows that share a number, and then those of `near_copies`.
 """
 
 from collections.abc import Hashable, Sequence
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ..core.aliases import Floats, Indexes
 from .columns import column_of, factorize, kind_of
+from .near_copies import interpolated, near_copies
 
 _UNLIKELY = 0.01  # a row can count as copied only if chance would give it fewer duplicates
 _LEAST_CUSTOMERS, _LEAST_PATTERNS = 50, 10
@@ -30,10 +31,13 @@ def copy_groups(
     if outcome is None:
         return groups
     groups = _with_oversampled(table, features, first, outcome, groups)
-    kept, places = np.unique(groups, return_inverse=True)
-    if len(kept) < len(groups):
-        table = table.isel(obs=kept)
-    return kept[_customers(table, features, outcome[kept])][places]
+    for test in (_customers, interpolated, near_copies):
+        kept, places = np.unique(groups, return_inverse=True)
+        rest = table.isel(obs=kept) if len(kept) < len(groups) else table
+        found = test(rest, features, outcome[kept])
+        small = _small(np.bincount(found), len(kept))[found]
+        groups = np.where(small, kept[found], kept)[places]
+    return groups
 
 
 def _exact_copies(

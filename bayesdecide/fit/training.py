@@ -257,6 +257,11 @@ class Training:
         """Return a column's values in the `population_rows`."""
         return column_of(self.table, name, load=True)[self.population_rows]
 
+    def population_sample(self, most: int) -> xr.Dataset:
+        """Return at most so many of the `population_rows`, in memory."""
+        rows = np.random.default_rng(0).permutation(np.arange(self.cases)[self.population_rows])
+        return self.table.isel(obs=np.sort(rows[:most])).compute()
+
     @property
     def reweighted(self) -> bool:
         """Whether the cases are not a simple random sample of their population."""
@@ -271,6 +276,10 @@ class Training:
 
         Rows that are equal by chance, as in a table of a few categories, are not copies.
         """
+        return self._copies
+
+    @cached_property
+    def _copies(self) -> Indexes:
         return copy_groups(self.table, self.features, self.target)
 
     def observed(self, outcome: NDArray[np.number]) -> xr.Dataset:
