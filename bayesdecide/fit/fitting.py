@@ -175,6 +175,8 @@ def train(
         )
     if not kind.partitioned:
         training = replace(training, table=training.table.compute())
+    if prior is not None:  # as given, until the family has found the states
+        training = replace(training, prior=prior)  # type: ignore[arg-type]
     family, training = kind.learn(training, **options)
     if prior is not None:
         training = replace(training, prior=population_rates(prior, training.states))

@@ -288,3 +288,24 @@ def test_shapes_are_the_main_effects(fit):
     shape = data.sel(feature="b")
     inner = abs(shape["value"].values.astype(float)) < 1.5
     assert abs(shape.contribution.isel(point=inner)).max() < 0.5  # a * b has none
+
+
+@pytest.mark.parametrize("declared", ["prior", "weights"])
+def test_effects_are_measured_from_the_population(declared):
+    def truth(x):
+        return 2 * x.a * x.b + x.c + 1.5 * x.a - 2.5
+
+    everyone = simulate(12_000, 9, truth)[["a", "b", "c", "y"]]
+    chances = np.where(everyone.y, 0.25, 0.04)
+    sample = everyone.assign(w=1 / chances)[np.random.default_rng(1).random(12_000) < chances]
+    given = {"weights": "w"} if declared == "weights" else {"prior": {True: everyone.y.mean()}}
+    fit = bd.fit(sample, "y", features=[*"abc"], draws=250, seed=1, **given)
+    reasons = fit.explain(everyone[:1500]).sel(state=True)
+    assert reasons.baseline.item() == pytest.approx(-2.5, abs=0.35)
+    # The sample has some 400 of the common state, so each mean has a standard error of about 0.08.
+    assert abs(reasons.contribution.mean("obs")).max() < 0.25
+    own = fit.explain(sample).contribution.sel(state=True).values
+    assert_allclose(np.average(own, axis=0, weights=sample.w), 0, atol=0.06)
+    # Averaged over the population, where a has a mean of 0, b has no effect.
+    effect = fit.main_effects(everyone[:300]).contribution.sel(state=True, feature="b")
+    assert abs(np.polyfit(everyone.b[:300], effect, 1)[0]) < 0.3

@@ -77,8 +77,3 @@ def test_a_step_is_found_where_it_is_and_none_in_a_line():
     assert inputs._steps(x, weights, line) == []
     stepped = line + np.outer(x > 0.37, [-1, 1])
     assert inputs._steps(x, weights, stepped) == [pytest.approx(0.37, abs=0.003)]
-
-
-def test_a_point_on_a_lone_case_moves_to_the_mean_of_five():
-    cases = np.array([[0.0], [1], [2], [3], [4], [100]])
-    assert kernel.anonymised(cases[[0, 5]], cases).ravel().tolist() == [2, 22]

@@ -15,7 +15,6 @@ from ...core.blocks import BLOCK_VALUES, map_blocks, row_blocks
 
 type Matrix = NDArray[Any]  # in single or double precision
 
-LEAST_AVERAGED = 5  # cases behind any point that a fit keeps
 _JITTER = 1e-4
 
 
@@ -76,17 +75,6 @@ def inducing_points(
         totals = members.sum(axis=1)
         points = ((members @ cases)[totals > 0] / totals[totals > 0, None]).astype(cases.dtype)
     return points
-
-
-def anonymised(points: Matrix, cases: Matrix) -> Floats:
-    """Replace each point by the mean of the cases nearest to it, so that it reveals no one case."""
-
-    def averaged(some: slice) -> Floats:
-        squares = squared_distances(points[some], cases)
-        nearest = np.argpartition(squares, LEAST_AVERAGED, axis=1)[:, :LEAST_AVERAGED]
-        return cases[nearest].mean(axis=1, dtype=float)
-
-    return np.vstack(list(map_blocks(averaged, row_blocks(len(points), 32))))
 
 
 def _nearest(cases: Matrix, points: Matrix) -> Indexes:

@@ -9,19 +9,19 @@ from scipy.special import softmax
 from ...core.aliases import Floats, Indexes
 from ...core.blocks import BLOCK_VALUES, map_blocks, one_blas_thread, row_blocks
 from ...fit.columns import read_columns
-from ...fit.terms import design_matrix, state_covariance
+from ...fit.terms import ColumnData, design_matrix, state_covariance
 from ...fit.training import Training
 from ...inference.distributions import of_states
 from ...inference.laplace import MAX_PARAMETERS, Posterior, find_mode
 from ...inference.likelihood import Cases, Likelihood
 from ..scorecard.family import Scorecard
+from .anonymity import anonymised
 from .contrast import importance
 from .evidence import LearnedKernel, learn_kernel
 from .inputs import AdditiveFit, candidate_inputs, positions
 from .kernel import (
     Kernel,
     Matrix,
-    anonymised,
     correlation,
     inducing_points,
     squared_distances,
@@ -33,6 +33,7 @@ from .process import Process
 _SEED = 0  # so that the model is the same under every seed of the user's
 _LEAST_CASES, _MOST_CASES = 50, 60_000
 _MOST_POINTS, _BACKGROUND = 1200, 128
+_MOST_USUAL = 10_000  # cases of the population, from which the background is drawn
 _LEAST_FUNCTIONS = 16
 _CHEAP_COEFFICIENTS = 320  # kept in any case, over all states: weak ones still widen intervals
 _MOST_COEFFICIENTS = 1500  # of the basis, for all states together
@@ -74,7 +75,9 @@ def learn_process(
     tied = logits * sum(sorted(term.shape.count for term in card.terms)[:-1])
     coefficients = min(_MOST_COEFFICIENTS, _MOST_TIED - tied)
     most = min(room, affordable, max(coefficients // logits, _LEAST_FUNCTIONS))
-    return _process(additive, found, most, weights.sum() / weights[rows].sum(), rng)
+    usual = read_columns(card.columns, training.population_sample(_MOST_USUAL))
+    rows_per_case = weights.sum() / weights[rows].sum()
+    return _process(additive, found, most, rows_per_case, [x.data for x in usual], rng)
 
 
 def _chosen_rows(training: Training, weights: Floats, rng: np.random.Generator) -> Indexes:
@@ -115,6 +118,7 @@ def _process(
     found: LearnedKernel,
     most: int,
     rows_per_case: float,
+    usual: ColumnData,
     rng: np.random.Generator,
 ) -> Process:
     """Place many inducing points, and keep the basis functions that the cases determine."""
@@ -122,23 +126,26 @@ def _process(
     inputs = [each.scaled(weight) for each, weight in weighed if weight]
     inputs += level_errors(additive, inputs, most // 3)  # a level takes two functions or more
     exact = positions(inputs, additive.data)
-    all_cases, used = exact.astype(np.float32), found.curvature > 0
-    cases, curvature = all_cases[used], found.curvature[used]
+    used = found.curvature > 0
+    cases, curvature = exact[used].astype(np.float32), found.curvature[used]
     count = min(_MOST_POINTS, 4 * most, len(cases) // 3)
     points = inducing_points(cases, np.ones(1, np.float32), importance(curvature), count, rng)
-    points = np.unique(anonymised(points, cases), axis=0)
+    points = np.r_[points, _background(positions(inputs, usual), rng)]
+    points, background = np.split(anonymised(points, inputs, additive.data, rng), [-_BACKGROUND])
+    points = np.unique(points.astype(np.float32), axis=0).astype(float)
     weights = importance(curvature) * rows_per_case
     least = _CHEAP_COEFFICIENTS // additive.observed.shape[1]
     projection = _informed_projection(cases, weights, points, found.kernel, least)[:, :most]
-    kept = [np.asarray(x, np.float32) for x in (points, projection, _background(all_cases, rng))]
+    kept = [np.asarray(x, np.float32) for x in (points, projection, background)]
     return Process(inputs, kept[0], kept[1], kept[2], found.kernel.rounding).covering(exact)
 
 
-def _background(cases: Matrix, rng: np.random.Generator) -> Floats:
-    """Return points near a few of the cases: of many samples, the one whose mean is nearest 0."""
+def _background(cases: Floats, rng: np.random.Generator) -> Floats:
+    """Return a few of the cases: of many samples, the one whose mean is nearest to theirs."""
+    cases = np.nan_to_num(cases)  # a rare missing value may be in no case that gave the inputs
     samples = rng.integers(len(cases), size=(200, _BACKGROUND))
-    errors = np.sum(cases[samples].mean(axis=1) ** 2, axis=1)
-    return anonymised(cases[samples[errors.argmin()]], cases)
+    errors = np.sum((cases[samples].mean(axis=1) - cases.mean(axis=0)) ** 2, axis=1)
+    return cases[samples[errors.argmin()]]
 
 
 def _informed_projection(

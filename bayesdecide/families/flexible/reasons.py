@@ -24,7 +24,7 @@ from .process import Process
 
 _NODES = 8  # of Gauss-Legendre quadrature along the line
 _PAIRINGS = 16  # of each background point with others, for the mean of a partial dependence
-_MOST_AVERAGED = 2000  # training cases
+_MOST_AVERAGED = 2000  # cases of the population
 
 # From positions to each group's basis functions and residual_sd.
 type Parts = Callable[[Floats], Iterator[tuple[Singles, Floats]]]
@@ -118,9 +118,7 @@ class FlexibleReasons:
         return self.process.positions([x.data for x in read_columns(self.predictor.columns, table)])
 
     def _mean_shares(self, training: Training) -> Floats:
-        count = training.table.sizes["obs"]
-        rows = np.sort(np.random.default_rng(0).permutation(count)[:_MOST_AVERAGED])
-        cases = self._positions(training.table.isel(obs=rows).compute())
+        cases = self._positions(training.population_sample(_MOST_AVERAGED))
 
         def sums(some: slice) -> Floats:
             return np.array(
