@@ -82,3 +82,10 @@ def test_shops_that_only_shift_the_odds_do_not_interact(intercept):
     cases, codes = shops(rng, 2000, 60)
     truth = expit(intercept + rng.normal(size=60)[codes] + cases.x0 + np.sin(2 * cases.x1))
     assert not fitted(cases, truth, rng).has_interactions
+
+
+def test_very_large_additive_effects_do_not_pass_for_interactions():
+    rng = np.random.default_rng(1)
+    cases, codes = shops(rng, 3000, 60)
+    truth = expit(4 * (rng.normal(size=60)[codes] + np.sin(2 * cases.x0) + cases.x1**2 / 2))
+    assert not fitted(cases, truth, rng).has_interactions

@@ -27,6 +27,7 @@ from .kernel import (
 
 _ADDITIVE_DIRECTIONS = 80
 _TRIPLE_WORK = 1.5e10  # the most cases times the cube of the columns
+_WIDE_PRIOR = 8.0  # the standard deviation of an input's slope, in log odds over its range
 _BLOCK = 1024
 _LEAST_POINTS, _POINTS_PER_DF = 128, 4
 
@@ -139,6 +140,18 @@ class Contrast:
             own = np.r_[scores.max(axis=1), scores.max(), scores.max(axis=0)]
             best[firsts] = np.maximum(best[firsts], own)
         return best
+
+    def additive_gain(self) -> float:
+        """Return the gain in log evidence from steeper effects of single inputs, or 0.
+
+        Where the additive model shrinks large effects too far, the process gains as much with no
+        interaction. Indicators are left alone: they are many, and each wide prior has a cost.
+        """
+        graded = np.any((self.cases > self.cases.min(0)) & (self.cases < self.cases.max(0)), axis=0)
+        design, trial = self.additive.copy(), replace(self)
+        design[:, -len(graded) :][:, graded] *= _WIDE_PRIOR
+        trial.advance(design)
+        return max(trial.advance(design).log_evidence - self.null_evidence, 0)
 
     def points(self, weights: Matrix, most: int, rng: np.random.Generator) -> Matrix:
         """Place inducing points: with too few, the evidence would favour too smooth a process."""

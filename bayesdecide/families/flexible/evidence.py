@@ -75,8 +75,10 @@ def learn_kernel(
     contrasts, scores = [contrasts[at] for at in chosen], by_state[chosen].max(axis=0)
     share = 1.0 if len(states) == 1 else 1 - 1 / len(counts)  # contrasts repeat one another
     loss = -fit.weights @ np.log(fit.probabilities[fit.observed].clip(1e-9))
-    by_chance = 0 if significant.any() else _GAIN_BY_CHANCE * len(inputs)
-    needed = max(_LEAST_GAIN + by_chance, _LEAST_SHARE * float(loss))
+    needed = _LEAST_GAIN
+    if not significant.any():
+        needed += _GAIN_BY_CHANCE * len(inputs) + share * sum(x.additive_gain() for x in contrasts)
+    needed = max(needed, _LEAST_SHARE * float(loss))
     start = np.maximum(scores - 6, 0) + 1
     logs = np.log(np.r_[np.sqrt(start / start.sum()), 2.0, _FIRST_ROUNDING])
     ascent = _Ascent(fit, inputs, contrasts, share, logs)
