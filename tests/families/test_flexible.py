@@ -103,12 +103,14 @@ def test_loo_allows_for_a_kernel_that_has_seen_every_case():
     def excess(log_loss, cases):
         return log_loss.item() - np.logaddexp(0, rules(cases) * (1 - 2 * cases.y)).mean()
 
-    past, new = simulate(1000, 0, rules), simulate(8000, 1, rules)
-    fit = bd.fit(past, "y", draws=500, seed=1)
-    loo = bd.loo_risk(fit)
-    held_out = excess(bd.evaluate(fit, new).log_loss, new)
-    assert loo.method == "psis+refit"
-    assert excess(loo.log_loss, past) == pytest.approx(held_out, abs=loo.log_loss_se.item())
+    new, errors = simulate(8000, 1, rules), []
+    for seed in (0, *range(2, 9)):
+        past = simulate(1000, seed, rules)
+        fit = bd.fit(past, "y", draws=500, seed=1)
+        loo, held_out = bd.loo_risk(fit), excess(bd.evaluate(fit, new).log_loss, new)
+        assert loo.method == "psis+refit"
+        errors.append((excess(loo.log_loss, past) - held_out) / loo.log_loss_se.item())
+    assert abs(np.mean(errors)) < 0.5  # in standard errors; one table alone is off by about 1
 
 
 @pytest.mark.parametrize(

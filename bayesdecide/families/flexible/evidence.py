@@ -6,6 +6,7 @@ against the rest, on the most informative cases.
 """
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +42,8 @@ _DROPPED_LOG_WEIGHT = -15.0
 _FIRST_ROUNDING, _ROUNDING_PRECISION = 0.01, 0.2  # the prior of its log
 _LEAST_GAIN = 10.0  # in log marginal likelihood
 _GAIN_BY_CHANCE = 0.25  # for each weight that is tuned, unless a score test is significant
+_WIDENING = 1.25  # of the scale at the maximum
+_LEAST_VALUE_SHARE = 0.3  # of the squared weights of a number's rank and value
 _FALSE_ALARMS = 0.001
 _LEAST_SHARE = 0.002  # of the additive model's log loss
 
@@ -92,8 +95,22 @@ def learn_kernel(
     ascent.run(_POLISHING, rng)
     curvature = np.sum([np.bincount(x.rows, x.curvature, len(cases)) for x in contrasts], axis=0)
     kernel = Kernel.from_logs(ascent.logs)
-    kernel = kernel._replace(weights=kernel.weights * kept)
+    kernel = _hedged(kernel._replace(weights=kernel.weights * kept), ascent.inputs)
     return LearnedKernel(ascent.inputs, kernel, curvature / min(len(contrasts), 2))
+
+
+def _hedged(kernel: Kernel, inputs: list[Input]) -> Kernel:
+    """Allow for the doubt that a maximum ignores, which would leave intervals too narrow.
+
+    The scale's likelihood falls slowly above its maximum. And the evidence chooses between a
+    number's rank and its value by the bulk of the cases, though only the value carries a trend on.
+    """
+    squares = kernel.weights**2
+    for at, (rank, value) in enumerate(pairwise(inputs)):
+        if rank.column == value.column and value.is_ramp and len(value.knots or ()) == 2:
+            moved = max(_LEAST_VALUE_SHARE * squares[at : at + 2].sum() - squares[at + 1], 0)
+            squares[at : at + 2] += [-moved, moved]
+    return Kernel(np.sqrt(squares), _WIDENING * kernel.scale, kernel.rounding)
 
 
 class _Ascent:
