@@ -43,12 +43,15 @@ def near_copies(table: xr.Dataset, features: Sequence[Hashable], outcome: Indexe
     probes = np.argpartition(turns, count)[:count]
     # The smaller scores tolerate more noise.
     trials = (_fixed_columns(scores / np.float32(unit), probes, rng) for unit in (1, 4))
-    found = ((*_jump(x, probes, outcome), x) for x in trials if len(x) >= 2)
-    size, radius, fixed = max(found, key=lambda x: x[0], default=(0, 0, scores))
+    found = ((*_jump(x, probes, outcome), x) for x in trials)
+    size, radius, fixed = max(found, key=lambda x: x[0])
     if not size:
         return own
     groups = _within(fixed, radius, rng)
-    groups = np.where(np.bincount(groups)[groups] <= 2 * _NEIGHBOURS, groups, own)
+    # Where customers lie close, they chain together. What will not come apart is a common value.
+    for share in (0.8, 0.6, 0):
+        if len(rows := np.flatnonzero(np.bincount(groups)[groups] > _NEIGHBOURS)):
+            groups[rows] = rows[_within(fixed[:, rows], share * radius, rng)] if share else rows
     return own if _tie_by_chance(fixed, groups) else groups
 
 
@@ -126,7 +129,8 @@ def _fixed_columns(scores: Singles, probes: Indexes, rng: np.random.Generator) -
         if usual := unrelated[at, closer].mean():
             ratios[at] = near[at, each, nearest][closer].mean() / usual
     # Few columns say little of one another, so there a fixed one shows only faintly.
-    return scores[ratios < (0.6 if np.sum(ratios < 0.6) >= 3 else 0.85)]
+    kept = ratios < (0.6 if np.sum(ratios < 0.6) >= 3 else 0.85)
+    return scores[kept if kept.sum() >= 2 else np.argsort(ratios, kind="stable")[:3]]
 
 
 def _jump(scores: Singles, probes: Indexes, outcome: Indexes) -> tuple[float, float]:
@@ -140,7 +144,7 @@ def _jump(scores: Singles, probes: Indexes, outcome: Indexes) -> tuple[float, fl
     inside = np.sum(copied * unlike.cumsum(axis=1)[each, last - 1] / last, axis=1)
     beyond = np.sum(copied * unlike[each, last], axis=1)
     abrupt = (beyond - 3 * inside > 4 * np.sqrt(beyond)) & (copied.mean(axis=1) >= 1 / 4)
-    gains = abrupt * (beyond - inside)
+    gains = abrupt.any() * (beyond - inside)
     return float(gains.max()), float(np.median(_RADII[gains >= 0.9 * gains.max()]))
 
 

@@ -50,6 +50,10 @@ def few_columns(rng, table):
     return statements(rng, table.drop(columns=["x3", "x4"]))
 
 
+def noisy(rng, table):
+    return jittered(rng, table, times=5, noise=0.1)
+
+
 def smote(rng, table):
     rare = table[table.y].to_numpy(float)[:, :-1]
     starts = rng.integers(len(rare), size=len(table) - 2 * len(rare))
@@ -92,7 +96,14 @@ def test_sharp_rules_and_dependent_columns_make_no_copies(rng):
         assert copies(pd.DataFrame(np.transpose(columns)).assign(y=y)).tolist() == list(range(1500))
 
 
-@pytest.mark.parametrize("repeated", [jittered, statements, few_columns, smote])
+@pytest.mark.parametrize("repeated", [jittered, noisy, statements, few_columns, smote])
 def test_the_default_model_does_not_memorise_them(rng, repeated):
     table = customers(rng, 1000, shift=-2) if repeated is smote else customers(rng)
     assert not bd.fit(repeated(rng, table), "y", draws=250, seed=1).has_interactions
+
+
+@pytest.mark.parametrize("odd", [0.0, np.nan, np.inf, 1e308])
+def test_odd_values_hide_no_copies(rng, odd):
+    table = jittered(rng, customers(rng))
+    table = table.assign(same=odd, some=np.where(table.index // 4 % 3, table.x0, -odd))
+    assert adjusted_rand_score(np.arange(300).repeat(4), copies(table)) > 0.97
