@@ -23,6 +23,7 @@ from .wording import wrapped
 
 MAX_COINS = 12
 _STEPS, _WORST = 200, 8
+_SHARED_AXIS = 8  # widths of the narrowest curve, within which coins are drawn on one axis
 
 
 def plot_coin(
@@ -35,6 +36,7 @@ def plot_coin(
     """Show the prior, the likelihood and the posterior of each coin's chance of heads.
 
     The likelihood is scaled to an area of 1. After many tosses the axis closes in on the posterior.
+    Coins that lie close together share it.
 
     Parameters
     ----------
@@ -77,6 +79,8 @@ def _densities(counts: xr.Dataset, alpha: float, beta: float) -> xr.Dataset:
     }
     ends = np.hstack([curves[name].ppf([1e-4, 1 - 1e-4]) for name in ("likelihood", "posterior")])
     low, high = ends.min(axis=1, keepdims=True), ends.max(axis=1, keepdims=True)
+    if high.max() - low.min() < _SHARED_AXIS * (high - low).min():
+        low, high = np.full_like(low, low.min()), np.full_like(high, high.max())
     low, high = np.where(high - low > 0.3, 0, low), np.where(high - low > 0.3, 1, high)
     steps = (np.arange(_STEPS) + 0.5) / _STEPS
     # Each curve's own quantiles resolve it, however narrow it is beside the others.

@@ -192,8 +192,10 @@ def draw_shape(
     room = 0.1 * np.ptp(coordinates) if smooth.any() else 0.5 * min(np.diff(coordinates), default=1)
     for at, (effect, wanted, label) in enumerate(lines):
         style, y, ci = panel.series(wanted), effect["contribution"], effect["contribution_ci"]
-        marked = _marked(kinds, coordinates, y.values)
-        apart = scale.inverse(coordinates[marked] + room * ((at + 0.5) / len(lines) - 0.5))
+        marked = _marked(kinds, coordinates, y.values, _MAX_SPIKES // len(lines))
+        # A spike keeps its place on the curve: moved aside, it could cross a step.
+        shifts = room * ((at + 0.5) / len(lines) - 0.5) * ~(ordered & smooth.any())
+        apart = scale.inverse((coordinates + shifts)[marked])
         if smooth.any():
             panel.curve(x[smooth], y[smooth], ci[smooth], style, label=label)
         elif ordered.sum() > 2:
@@ -210,13 +212,13 @@ def draw_shape(
     panel.guide(y=0)
 
 
-def _marked(kinds: NDArray[np.str_], x: Floats, y: Floats) -> NDArray[np.bool_]:
+def _marked(kinds: NDArray[np.str_], x: Floats, y: Floats, most: int) -> NDArray[np.bool_]:
     """Choose the points to mark: all that are on no curve, but only the few spikes farthest off."""
     smooth, marked = kinds == "curve", kinds != "curve"
     if smooth.any():
         spikes = np.flatnonzero(kinds == "value")
         distance = abs(y[spikes] - np.interp(x[spikes], x[smooth], y[smooth]))
-        marked[spikes[np.argsort(-distance)[_MAX_SPIKES:]]] = False
+        marked[spikes[np.argsort(-distance)[most:]]] = False
     return marked
 
 

@@ -122,6 +122,11 @@ def test_a_coins_curves_are_beta_densities(marks):
     assert 0.505 < many["p"].min() < 0.51 < many["p"].max() < 0.515
 
 
+def test_coins_that_lie_close_together_share_an_axis():
+    p = plots.plot_coin(bd.fit_coin({"a": 8500, "b": 8200}, 45_000, seed=1)).data["p"]
+    assert np.array_equal(p.sel(coin="a")[[0, -1]], p.sel(coin="b")[[0, -1]])
+
+
 def test_convergence_finds_one_stuck_parameter_among_hundreds(marks):
     draws = np.random.default_rng(1).normal(size=(4, 1000, 600))
     draws[0, :, 17] += 3
