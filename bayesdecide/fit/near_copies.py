@@ -21,10 +21,13 @@ _MOST_COLUMNS, _LEAST_COLUMNS, _MOST_VALUES = 40, 8, 4 * 10**7
 _NEIGHBOURS = 48
 _PROBES, _LEAST_PROBES, _PROBED_PAIRS = 400, 100, 2 * 10**7
 _CAP = np.float32(0.3)  # standard deviations: values further apart are simply different
+_FAR = 2.0  # standard deviations, at which the full distance along a column ends
+_GAP = 2.0  # the least ratio of the next row's distance to that of the copies
 _RADII = np.r_[0, np.geomspace(0.001, 0.6, 40)]
 _SORTS, _WINDOW = 8, 6
 _BLOCK = 4096  # rows, among which the ends of an interpolation are looked for
 _MOST_STATES = 20
+_LEAST_GROUPS = 50
 
 
 def near_copies(table: xr.Dataset, features: Sequence[Hashable], outcome: Indexes) -> Indexes:
@@ -52,6 +55,8 @@ def near_copies(table: xr.Dataset, features: Sequence[Hashable], outcome: Indexe
     for share in (0.8, 0.6, 0):
         if len(rows := np.flatnonzero(np.bincount(groups)[groups] > _NEIGHBOURS)):
             groups[rows] = rows[_within(fixed[:, rows], share * radius, rng)] if share else rows
+    if np.sum(np.bincount(groups) > 1) < max(_LEAST_GROUPS, 3 * len(np.unique(outcome))):
+        return own  # a few clusters, such as the states themselves
     return own if _tie_by_chance(fixed, groups) else groups
 
 
@@ -142,8 +147,14 @@ def _jump(scores: Singles, probes: Indexes, outcome: Indexes) -> tuple[float, fl
     counts = np.sum(distances <= _RADII[:, None, None], axis=2)
     copied, last = (counts > 0) & (counts < _NEIGHBOURS), counts.clip(1, _NEIGHBOURS - 1)
     inside = np.sum(copied * unlike.cumsum(axis=1)[each, last - 1] / last, axis=1)
-    beyond = np.sum(copied * unlike[each, last], axis=1)
+    # The next row is the nearest in full distance, since a capped column may hide a long way.
+    full = np.minimum(np.abs(scores[:, rows] - scores[:, probes, None]), _FAR).mean(axis=0)
+    is_inside = np.arange(_NEIGHBOURS) < last[..., None]
+    outside = np.where(is_inside, np.inf, full).argmin(axis=2)
+    apart = full[each, outside] > _GAP * np.sum(is_inside * full, axis=2) / last
+    beyond = np.sum(copied * unlike[each, outside], axis=1)
     abrupt = (beyond - 3 * inside > 4 * np.sqrt(beyond)) & (copied.mean(axis=1) >= 1 / 4)
+    abrupt &= 2 * np.sum(copied & apart, axis=1) > copied.sum(axis=1)
     gains = abrupt.any() * (beyond - inside)
     return float(gains.max()), float(np.median(_RADII[gains >= 0.9 * gains.max()]))
 
@@ -240,10 +251,18 @@ def _between(scores: Singles, rows: Indexes) -> NDArray[np.bool_]:
     lengths = np.linalg.norm(steps, axis=2, keepdims=True)
     # Every row lies between two outliers on opposite sides.
     steps *= (lengths < 3 * np.sqrt(scores.shape[1])) / lengths.clip(1e-12)
-    # Chance puts about one pair in a million within this angle.
-    angle = min(1e-6 ** (1 / (scores.shape[1] - 1)), 0.02)
-    in_line = np.sum(np.min(steps @ steps.mT, axis=2) < -np.cos(angle), axis=1)
+    cosines, dimensions = np.min(steps @ steps.mT, axis=2), np.count_nonzero(steps, axis=2)
+    # Rows that share a 0, a gap or an equation lie in fewer dimensions, where more are in line.
+    if len(found := steps[_are_opposite(cosines, dimensions)]) > 2 * scores.shape[1]:
+        dimensions = np.minimum(dimensions, np.linalg.matrix_rank(found, rtol=0.15))
+    in_line = _are_opposite(cosines, dimensions).sum(axis=1)
     return (in_line > 0) & (in_line < _NEIGHBOURS)
+
+
+def _are_opposite(cosines: Floats, dimensions: Indexes) -> NDArray[np.bool_]:
+    """Chance puts about one pair of directions in a million this near to opposite."""
+    angles = np.minimum(1e-6 ** (1 / np.maximum(dimensions - 1, 1)), 0.02)
+    return (dimensions > 1) & (cosines < -np.cos(angles))
 
 
 def _squares(left: Singles, right: Singles) -> Floats:

@@ -1,6 +1,5 @@
 """Where to start: the effects' mode, and the mode of the hyperparameters' Laplace approximation."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +7,8 @@ import numpy as np
 from ..core.aliases import Floats
 from ..core.blocks import row_blocks
 from .approximation import Approximation
-from .distributions import StudentT
-from .laplace import newton
+from .effects_mode import effects_mode, heaviest_mode
 from .latent import LatentModel, SamplerFailed
-from .likelihood import Likelihood
 from .whitening import Whitened
 
 _STARTS = np.array([0.0, -2.0, 3.0])
@@ -20,12 +17,6 @@ _LONGEST_STEP = 2.0
 _DIFFERENCE = 1e-3
 _MOST_ROUNDS = 50
 _SCAN = np.array([0, 0.5, 1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10, 12])  # from the mode, along each axis
-_WEAKENING = 1e-6  # the inverse of the factor by which a prior is widened
-_PATH = np.r_[0, np.geomspace(1e-3, 1, 15)]  # from one mode to another; the prior's is the narrower
-
-
-class SeparateModes(ValueError):
-    """The posterior has modes that no sampler here would weigh rightly."""
 
 
 class Start(NamedTuple):
@@ -39,7 +30,7 @@ class Start(NamedTuple):
 def find_start(model: LatentModel) -> Start:
     """Alternate Newton's method on the effects and on the hyperparameters, from a few starts."""
     points = np.tile(_STARTS, (model.hyper_count, 1))
-    approximation = _heavier_mode(model, points[:, :1], 0.01 if not len(points) else 1)
+    approximation = heaviest_mode(model, points[:, :1], None, final=not model.hyper_count)
     if not model.hyper_count:
         return Start(approximation, points[:, :1], np.zeros((0, 0)))
     for _ in range(_MOST_ROUNDS):
@@ -51,83 +42,14 @@ def find_start(model: LatentModel) -> Start:
         points = tried[:, np.arange(len(log_marginals)), log_marginals.argmax(axis=1)]
         kept = _distinct(points, log_marginals.max(axis=1), gains, curvatures)
         points, gains, curvatures = points[:, kept], gains[kept], curvatures[kept]
-        approximation = _effects_mode(model, points[:, :1], approximation, 0.3)
+        approximation = effects_mode(model, points[:, :1], approximation, 0.3)
         if (gains < 0.1).all():
             if len(kept) > 1 and _has_valley(space, points):
                 raise SamplerFailed("the hyperparameters have several modes")
             _require_falling(space, points[:, 0])
+            approximation = heaviest_mode(model, points[:, :1], approximation, final=True)
             return Start(approximation, points[:, :1], np.linalg.inv(curvatures[0]))
     raise SamplerFailed("no mode of the hyperparameters was found")
-
-
-def _heavier_mode(model: LatentModel, hyper: Floats, slack: float) -> Approximation:
-    """Find the effects' mode from zero and, under Student t priors, from the data's side too.
-
-    Such a prior keeps a mode of its own, however far the data pull.
-    """
-    near, parts = _effects_mode(model, hyper, None, slack), model.likelihood.parts
-    priors = [isinstance(getattr(part, "distribution", None), StudentT) for part in parts]
-    if not any(priors):
-        return near
-    weak = [
-        replace(part, design=part.design * _WEAKENING, offset=part.offset * _WEAKENING)
-        if is_prior
-        else part
-        for part, is_prior in zip(parts, priors, strict=True)
-    ]
-    try:
-        free = _effects_mode(replace(model, likelihood=Likelihood(weak)), hyper, near, 1)
-        far = _effects_mode(model, hyper, near, slack, free.theta)
-    except (SamplerFailed, np.linalg.LinAlgError):  # the data alone have no mode
-        return near
-    scales = model.hyper(hyper)[1]
-    path = model.log_effects(scales, near.theta + (far.theta - near.theta) * _PATH)
-    masses = path[[0, -1]] - [mode.at(scales)[0].log_determinant[0] for mode in (near, far)]
-    if not model.hyper_count and np.ptp(masses) < 5 and path.min() < path[[0, -1]].min() - 6:
-        raise SeparateModes(
-            "The posterior has separate modes, one near the centre of a Student t prior and one "
-            "where the data point, and no chain would cross between them. Widen that prior to the "
-            "scale of the data, or use pm.sample_smc."
-        )
-    return far if masses[1] > masses[0] + 1 else near
-
-
-def _effects_mode(
-    model: LatentModel,
-    hyper: Floats,
-    last: Approximation | None,
-    slack: float,
-    start: Floats | None = None,
-) -> Approximation:
-    scales = model.hyper(hyper)[1]
-
-    def step_of(approximation: Approximation) -> tuple[Floats, float, Approximation]:
-        factor, mean = approximation.at(scales)
-        gain = np.sum(mean**2) / 2
-        if not np.isfinite(gain):
-            raise SamplerFailed("the posterior is flat in some direction")
-        if model.constraints is not None:
-            # Project the Newton step onto the constraints.
-            walls, unconstrained = Whitened(approximation, None).walls, mean
-            assert walls is not None
-            mean = mean + walls.nearest(np.zeros(mean.shape))
-            gain = np.sum(mean * (unconstrained - mean / 2))
-        return factor.solve_transposed(mean), float(gain), approximation
-
-    def direction(theta: Floats) -> tuple[Floats, float, Approximation]:
-        nonlocal last
-        if last is None or not np.array_equal(theta, last.theta) or model.likelihood.parts:
-            last = Approximation(model, scales, theta, last.pattern if last else None)
-        return step_of(last)
-
-    theta = np.zeros((model.size, 1)) if start is None else start
-    if last is not None and start is None:
-        step, gain, _ = step_of(last)
-        # Gaussian terms are exact wherever their origin is, so long as it is not very far.
-        if not model.likelihood.parts and gain < 1e6:
-            return last
-        theta = last.theta + step
-    return newton(lambda at: model.log_effects(scales, at)[0], direction, theta, slack)
 
 
 def _log_marginals(space: Whitened, points: Floats) -> Floats:

@@ -17,10 +17,11 @@ from ..core.samples import Seed, resolve_seed
 from .conjugate import beta_posterior
 from .convergence import diagnose
 from .density import ModelDensity, check_beta, check_linear_form, probes
+from .effects_mode import SeparateModes
 from .latent import SamplerFailed
 from .likelihood import Likelihood
 from .linear_form import linear_form
-from .modes import SeparateModes, find_start
+from .modes import find_start
 from .nodes import NotLinear
 from .nuts import nuts_attempts
 from .runs import split_hmc_runs

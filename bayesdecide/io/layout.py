@@ -3,10 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Collection
-from itertools import compress, takewhile
+from itertools import compress, starmap, takewhile
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ..core.errors import listing
 from .cells import VALUES, WORDS, Form, are_values, cell_forms, tidy_list
@@ -163,8 +164,14 @@ def _stands_apart(first: Row, body: list[Row]) -> bool:
             for top, *below in columns
         )
 
-    whole_numbers = len(columns) > 1 and only_on_top(r"-?\d+")
-    return len(body) > 1 and (whole_numbers or only_on_top(r"19[5-9]\d|20[0-5]\d"))
+    def is_beyond(top: str, *below: str) -> bool:
+        numbers = pd.to_numeric(pd.Series(below), errors="coerce")
+        return bool(int(top) > 2 * numbers.max())
+
+    if len(body) < 2 or are_values(first[:1])[0]:  # a wide table's first column holds labels
+        return False
+    whole_numbers = len(columns) > 1 and only_on_top(r"\d+") and all(starmap(is_beyond, columns))
+    return whole_numbers or only_on_top(r"19[5-9]\d|20[0-5]\d")
 
 
 def _names(first: Row, body: list[Row], header: bool, options: Options) -> list[str]:

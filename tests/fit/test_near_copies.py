@@ -107,3 +107,19 @@ def test_odd_values_hide_no_copies(rng, odd):
     table = jittered(rng, customers(rng))
     table = table.assign(same=odd, some=np.where(table.index // 4 % 3, table.x0, -odd))
     assert adjusted_rand_score(np.arange(300).repeat(4), copies(table)) > 0.97
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_independent_rows_of_a_predictable_outcome_are_no_copies(seed):
+    rng = np.random.default_rng(seed)
+    x, states = rng.normal(size=(1000, 3)), rng.integers(60, size=1000)
+    y = x.sum(axis=1) > 0
+    some = y & (rng.random(1000) < 0.4)
+    for columns, outcome in [
+        (x, y),
+        (rng.normal(size=(60, 3))[states] + 0.05 * x, states),
+        (np.exp(x[:, :2]) * np.c_[~some, np.ones(1000)], y),
+        (np.c_[np.where(some, np.nan, x[:, 0]), x[:, 1:]], y),
+        (np.c_[np.where(some, x[:, 1], x[:, 0]), x[:, 1:]], y),
+    ]:
+        assert copies(pd.DataFrame(columns).assign(y=outcome)).tolist() == list(range(1000))

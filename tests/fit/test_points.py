@@ -196,7 +196,8 @@ def test_duckdb_gives_the_scores(fit, new):
     found = in_duckdb(card.sql("applicants", dialect="duckdb"), new)
     assert list(found) == ["score", *new]
     assert_allclose(found["score"], card.score(new), rtol=0, atol=1e-6)
-    # Arrow hands NaN over as it is, and not as NULL.
+    # Arrow hands NaN over as it is, and not as NULL. DuckDB 1.4 cannot scan a null in seconds.
+    new = new.assign(waited=new["waited"].dt.as_unit("us"))
     arrow = pa.table({k: pa.array(x, from_pandas=x.dtype != float) for k, x in new.items()})
     found = in_duckdb(card.sql('a"; b', keep=[NAME]), arrow, 'a"; b')
     assert list(found) == ["score", NAME]

@@ -114,3 +114,19 @@ def test_the_data_outweigh_the_mode_of_a_student_t_prior():
 def test_separate_modes_of_like_weight_are_refused():
     with pytest.raises(ValueError, match="separate modes"):
         bd.sample(far_from_its_prior(610), seed=1)
+
+
+def test_each_coefficient_gets_its_own_mode():
+    with pm.Model() as model:
+        pm.Normal("y", pm.StudentT("b", 7, shape=2), np.array([50, 130]), observed=[1000, 1000])
+    grid = np.arange(-100, 1500, 0.05)[:, None]
+    logs = stats.t(7).logpdf(grid) + stats.norm(grid, [50, 130]).logpdf(1000)
+    draws = bd.sample(model, seed=1).posterior["b"]
+    assert_allclose(draws.mean(["chain", "draw"]), grid[:, 0] @ special.softmax(logs, 0), atol=4)
+
+
+def test_separate_modes_are_refused_beside_a_scale():
+    with far_from_its_prior(610):
+        pm.Normal("other", 0, pm.HalfNormal("scale"), observed=[0.3, -1, 2])
+        with pytest.raises(ValueError, match="separate modes"):
+            bd.sample(seed=1)

@@ -51,6 +51,7 @@ class GroupCoding(LabelCoding):
             read_labels(column, self.codes.tolist()).data if self.alias.holds == "either" else first
         )
         differs = (np.maximum(first, second) >= 0) & ((own < 0) | (first != own) & (second != own))
+        differs |= (own >= 0) & (np.maximum(first, second) < 0) & column.notnull().values
         if differs.any():
             raise ValueError(
                 f"The columns {self.name!r} and {column.name!r} name different groups at obs "

@@ -56,6 +56,8 @@ def test_labels_and_codes_give_the_same_group(way, tmp_path):
     assert_allclose(fit.predict(noise=False), fit.posterior["level"].values[..., CODES])
     with pytest.raises(ValueError, match=r"different groups at obs \[0, 1\]"):
         fit.predict(pd.DataFrame({"shop": ["south", "pier"], "shop_idx": [0, 1]}))
+    with pytest.raises(ValueError, match="different groups"):
+        fit.predict({"shop": "mall", "shop_idx": 0})
     with pytest.raises(ValueError, match="code of the group 'south'"):
         fit.predict({"shop": 1})
     with pytest.warns(bd.UnfamiliarWarning, match=r"\['mall'\] in 'shop'"):
