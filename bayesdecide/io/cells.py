@@ -229,6 +229,11 @@ class TextCells:
     ) -> None:
         self.texts, self.start, self.missing_codes = texts, start, missing_codes
 
+    @property
+    def text_bytes(self) -> int:
+        """The size of the text that is left to parse."""
+        return 0 if pa.types.is_floating(self.texts.type) else self.texts.get_total_buffer_size()
+
     @cached_property
     def cast_values(self) -> tuple[Form, NDArray[Any]] | None:
         """The form and the values, if Arrow can cast all the cells to one type; otherwise None."""

@@ -110,10 +110,13 @@ class DelimitedFile:
     ) -> pa.Table | None:
         """Return None where the csv module must decide: at a doubtful quote, note or empty row."""
         named = {str(at): kind for at, kind in enumerate(types)}
+        # Each block is one thread's job, and then a chunk that Python has to visit.
+        size = source.size() if isinstance(source, pa.OSFile) else 0
+        block = int(np.clip(size / (8 * pa.cpu_count()), 1 << 20, 1 << 22))
         try:
             table = pyarrow.csv.read_csv(
                 source,
-                pyarrow.csv.ReadOptions(column_names=list(named), skip_rows=skip),
+                pyarrow.csv.ReadOptions(column_names=list(named), skip_rows=skip, block_size=block),
                 pyarrow.csv.ParseOptions(delimiter=self.sep, newlines_in_values=breaks),
                 pyarrow.csv.ConvertOptions(column_types=named, null_values=["", *MISSING_CODES]),
             )

@@ -155,7 +155,10 @@ class Reader:
     def infer_columns(self, blocks: Iterator[RowBlock]) -> RowBlock:
         """Infer the kind and format of each column of text, and return the last block."""
         for block in blocks:
-            _call_in_threads("observe", self.text_columns, block.columns.__getitem__)
+            # The threads end together if the longest texts go first.
+            names = sorted(self.text_columns, key=lambda name: -block.columns[name].text_bytes)
+            columns = {name: self.columns[name] for name in names}
+            _call_in_threads("observe", columns, block.columns.__getitem__)
             if not self.text_columns:
                 break
         infer_formats(self.text_columns.values(), getattr(self.source, "sep", ","))
