@@ -70,7 +70,7 @@ def warm_up(
     hyper = start.hyper.repeat(count if proposal else 1, axis=1)
     whitened = rng.standard_normal((model.size, count))
     space = _in_enough_precision(start.approximation, hyper, whitened)
-    walkers = _start_walkers(space, hyper, whitened, rng)
+    walkers = start_walkers(space, hyper, whitened, rng)
     schedule = MoveSchedule(steps=4.0 if model.likelihood.parts else 1.0)
     visited = []
     for number in range(_MOST_WINDOWS):
@@ -135,10 +135,10 @@ def _refitted(walkers: Walkers, window: _WarmupWindow, *, relinearise: bool) -> 
         stretch, shift = widening
         space = space.stretched(stretch, shift)
         whitened = stretch.inverse().times(whitened - shift)
-    return _start_walkers(space, hyper, whitened, walkers.rng)
+    return start_walkers(space, hyper, whitened, walkers.rng)
 
 
-def _start_walkers(
+def start_walkers(
     space: Whitened, hyper: Floats, whitened: Floats, rng: np.random.Generator
 ) -> Walkers:
     """Start walkers. One at so low a density that it would never move is pulled to the centre."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.aliases import Floats
 from ..core.blocks import progress
-from .adaptation import Tuned, warm_up
+from .adaptation import Tuned, start_walkers, warm_up
 from .modes import Start
 from .proposal import Proposal
 from .settings import Sampling
@@ -17,6 +17,8 @@ _WALKERS = 16
 _LEAST_LENGTH = 250  # R-hat of shorter chains exceeds 1.01 by chance
 _SLOW_FACTOR = 3e6  # nanoseconds
 _MOST_THINNING = 16
+_FEW_EFFECTS, _FEW_ROWS = 64, 256
+_PARTING = 3  # iterations, after which a walker and its copy are as good as independent
 
 
 class Run(NamedTuple):
@@ -45,6 +47,8 @@ def split_hmc_runs(start: Start, sampling: Sampling) -> Iterator[Run]:
             independence_moves=moves.independence_moves / 3, local_moves=moves.local_moves / 3
         )
         tuned = tuned._replace(schedule=fewer)
+    if _is_small_and_easy(tuned) and sampling.draws % (2 * per_chain) == 0 and per_chain > 1:
+        tuned, per_chain = _doubled(tuned), 2 * per_chain
     if sampling != sampling.enough():
         yield _run(tuned, sampling.draws // per_chain, 1, per_chain)
     length, thin = math.ceil(sampling.enough().draws / per_chain), 1
@@ -54,6 +58,27 @@ def split_hmc_runs(start: Start, sampling: Sampling) -> Iterator[Run]:
         tuned = _more_careful(tuned, run)
         run, thin = _joined(run, _run(tuned, length, thin, per_chain), length), 2 * thin
         yield run
+
+
+def _is_small_and_easy(tuned: Tuned) -> bool:
+    """Return whether a move costs little but Python's overhead, and is nearly always accepted."""
+    model, moves = tuned.walkers.space.approximation.model, tuned.schedule
+    if not tuned.proposal or model.size > _FEW_EFFECTS:
+        return False
+    rows = sum(part.offset.size for part in model.likelihood.parts)
+    is_easy = moves.steps <= 2 and moves.independence_moves <= 1 and not moves.interweaves
+    return rows <= _FEW_ROWS and is_easy
+
+
+def _doubled(tuned: Tuned) -> Tuned:
+    """Copy each walker, to run half as long. Surer moves keep R-hat of such short runs low."""
+    walkers, proposal, schedule = tuned
+    states = (np.tile(x, 2) for x in (walkers.frame.hyper, walkers.point.whitened))
+    moves = min(len(walkers.frame.hyper), 2)
+    schedule = schedule._replace(steps=math.ceil(schedule.steps), independence_moves=moves)
+    tuned = Tuned(start_walkers(walkers.space, *states, walkers.rng), proposal, schedule)
+    _run(tuned, _PARTING, 1, 1)
+    return tuned
 
 
 def _more_careful(tuned: Tuned, run: Run) -> Tuned:
