@@ -73,10 +73,10 @@ def _is_small_and_easy(tuned: Tuned) -> bool:
 def _doubled(tuned: Tuned) -> Tuned:
     """Copy each walker, to run half as long. Surer moves keep R-hat of such short runs low."""
     walkers, proposal, schedule = tuned
-    states = (np.tile(x, 2) for x in (walkers.frame.hyper, walkers.point.whitened))
+    hyper, whitened = np.tile(walkers.frame.hyper, 2), np.tile(walkers.point.whitened, 2)
     moves = min(len(walkers.frame.hyper), 2)
     schedule = schedule._replace(steps=math.ceil(schedule.steps), independence_moves=moves)
-    tuned = Tuned(start_walkers(walkers.space, *states, walkers.rng), proposal, schedule)
+    tuned = Tuned(start_walkers(walkers.space, hyper, whitened, walkers.rng), proposal, schedule)
     _run(tuned, _PARTING, 1, 1)
     return tuned
 
