@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.parquet
 import xarray as xr
 from agreement import (
     assert_centred_on,
@@ -569,6 +570,24 @@ def write_and_read_table(size: int) -> Sides:
         return pyarrow.csv.read_csv(path).to_pandas()
 
     return Sides(ours, plain, assert_same_table)
+
+
+@job(1_000_000, "pyarrow")
+def write_tables(size: int) -> Sides:
+    frame = loans(size).to_dataframe().reset_index(drop=True)
+    parts = [frame[start : start + size // 10] for start in range(0, size, size // 10)]
+    ours, theirs = (Path(FOLDER.name, f"{name}.parquet") for name in ("ours", "theirs"))
+
+    def plain() -> None:
+        with pyarrow.parquet.ParquetWriter(theirs, pa.Schema.from_pandas(frame)) as writer:
+            for part in parts:
+                writer.write_table(pa.Table.from_pandas(part))
+
+    return Sides(
+        lambda: bd.write_tables(parts, ours),
+        plain,
+        lambda *_: assert_same_table(pd.read_parquet(ours), pd.read_parquet(theirs)),
+    )
 
 
 @job(500_000, "PyFIM")

@@ -22,6 +22,7 @@ from jobs import (
 )
 from lending_jobs import columns, draws_of, explanation
 from scipy.spatial.distance import cdist
+from scipy.stats import multivariate_normal
 
 import bayesdecide as bd
 from bayesdecide.fit.terms import design_matrix
@@ -146,6 +147,29 @@ def likelihood_and_evidence(size: int) -> Sides:
             assert_close(found[0, ::10], expected[: found.sizes["draw"] : 10], atol=1e-300)
 
     return Sides(lambda: (fit.likelihood(cases), fit.evidence(cases)), plain, check)
+
+
+@job(500_000, "SciPy, one point")
+def outliers_and_profiles(size: int) -> Sides:
+    """SciPy ranks each case's density among the training cases', under one Gaussian a class."""
+    past, cases = normal_table(5000, seed=1), normal_table(size, seed=2).drop(columns="y")
+    fit = bd.fit(past, "y", model="qda", seed=1)
+
+    def plain() -> Any:
+        classes = [rows[cases.columns] for _, rows in past.groupby("y")]
+        normals = [(len(x), multivariate_normal(x.mean(), x.cov())) for x in classes]
+        known, new = (
+            sum(count * normal.pdf(rows) for count, normal in normals)
+            for rows in (past[cases.columns], cases)
+        )
+        return np.searchsorted(np.sort(known), new) / len(past), [x.mean() for x in classes]
+
+    def check(ours: tuple[xr.Dataset, ...], theirs: tuple[Any, ...]) -> None:
+        error = 0.5 / len(past) ** 0.5  # the standard error of a rank, at its largest
+        assert_close(ours[0]["p_value"], theirs[0], atol=5 * error)
+        assert_close(ours[1]["centre"], theirs[1], atol=error)
+
+    return Sides(lambda: (fit.outliers(cases), fit.profiles()), plain, check)
 
 
 @job(20_000)

@@ -14,8 +14,9 @@ from bayesdecide.families.generative.fitted import GenerativeFit
 from bayesdecide.sklearn import BayesClassifier
 
 # The package's own layers call these; users have no need to.
-INTERNAL = {"as_sampled", "checked", "portable", "rough_scores", "score_margins", "scores"}
-INTERNAL |= {"adjusted", "cases_under", "of", "policy", "without_rows", "set_score_request"}
+INTERNAL = {"adjusted", "as_sampled", "cases_under", "checked", "joint_effect", "of", "policy"}
+INTERNAL |= {"portable", "rough_scores", "score_margins", "scores", "set_score_request"}
+INTERNAL |= {"without_rows"}
 
 
 def public(owner: Any, prefix: str) -> Iterator[tuple[str, Any]]:
