@@ -130,3 +130,29 @@ def test_separate_modes_are_refused_beside_a_scale():
         pm.Normal("other", 0, pm.HalfNormal("scale"), observed=[0.3, -1, 2])
         with pytest.raises(ValueError, match="separate modes"):
             bd.sample(seed=1)
+
+
+def two_that_stand_for_each_other(size, correlation):
+    """Return a model in which either coefficient could explain the data, and b[0]'s density."""
+    covariance = (size / 2) ** 2 * np.array([[1, -correlation], [-correlation, 1]])
+    root, estimate = np.linalg.cholesky(np.linalg.inv(covariance)).T, np.array([size, size])
+    with pm.Model() as model:
+        pm.Normal("y", root @ pm.StudentT("b", 3, shape=2), observed=root @ estimate)
+    axis = np.linspace(-2 * size, 4 * size, 1000)
+    grid = np.dstack(np.meshgrid(axis, axis, indexing="ij"))
+    density = stats.t(3).pdf(grid).prod(-1) * stats.multivariate_normal(estimate, covariance).pdf(
+        grid
+    )
+    return model, axis, density.sum(axis=1) / density.sum()
+
+
+def test_modes_that_swap_two_coefficients_are_refused():
+    with pytest.raises(ValueError, match="separate modes"):
+        bd.sample(two_that_stand_for_each_other(100, 0.99)[0], seed=1)
+
+
+def test_modes_with_a_shallow_valley_between_them_are_both_sampled():
+    model, axis, chances = two_that_stand_for_each_other(6, 0.99)
+    draws = bd.sample(model, seed=1).posterior["b"].values[..., 0]
+    for cut in (1, 6, 11):
+        assert np.mean(draws > cut) == pytest.approx(chances[axis > cut].sum(), abs=0.06)
