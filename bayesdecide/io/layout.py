@@ -3,11 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Collection
-from itertools import compress, starmap, takewhile
+from itertools import compress, takewhile
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from ..core.errors import listing
 from .cells import VALUES, WORDS, Form, are_values, cell_forms, tidy_list
@@ -15,6 +14,7 @@ from .notes import Row, TableBody, count_filled, is_comment
 from .options import Options, option
 
 HEAD_ROWS = 200
+_WHOLE, _YEAR = re.compile(r"-?\d+"), re.compile(r"19\d\d|20[0-5]\d")
 
 
 class Layout(NamedTuple):
@@ -155,23 +155,21 @@ def _counts_up(first: Row, *, named: bool) -> bool:
 
 
 def _stands_apart(first: Row, body: list[Row]) -> bool:
-    """Return whether a row's numbers are unlike all below them, as a wide table's years are."""
-    columns = list(compress(zip(first, *body, strict=True), are_values(first)))
-
-    def only_on_top(pattern: str) -> bool:
-        return all(
-            re.fullmatch(pattern, top) and not any(re.fullmatch(pattern, cell) for cell in below)
-            for top, *below in columns
-        )
-
-    def is_beyond(top: str, *below: str) -> bool:
-        numbers = pd.to_numeric(pd.Series(below), errors="coerce")
-        return bool(int(top) > 2 * numbers.max())
-
-    if len(body) < 2 or are_values(first[:1])[0]:  # a wide table's first column holds labels
+    """Return whether a row's numbers are unlike those below, as a wide table's years are."""
+    is_value = are_values(first)
+    tops, rows = [*compress(first, is_value)], [[*compress(row, is_value)] for row in body]
+    below = [cell for row in rows for cell in row if cell]
+    if len(body) < 2 or not below or not all(map(_WHOLE.fullmatch, tops)):
         return False
-    whole_numbers = len(columns) > 1 and only_on_top(r"\d+") and all(starmap(is_beyond, columns))
-    return whole_numbers or only_on_top(r"19[5-9]\d|20[0-5]\d")
+    numbers, labelled = np.array(tops, float), not is_value[0]
+    rising = len(tops) > 1 and bool((np.diff(numbers) > 0).all())
+    if all(map(_YEAR.fullmatch, tops)):
+        years = np.mean([bool(_YEAR.fullmatch(cell)) for cell in below])
+        return bool(years < 1 / 2 if rising else labelled and not years)
+    if any(map(_WHOLE.fullmatch, below)):
+        return False
+    largest = max((abs(float(found[0])) for x in below if (found := _WHOLE.search(x))), default=0)
+    return (rising and len(tops) > 2) or (labelled and len(tops) > 1 and min(numbers) > 2 * largest)
 
 
 def _names(first: Row, body: list[Row], header: bool, options: Options) -> list[str]:

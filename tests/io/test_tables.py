@@ -437,3 +437,22 @@ def test_several_sheets_that_could_be_meant_are_named(tmp_path):
     with pytest.raises(ValueError, match=r"\['Jan', 'Feb'\].*--sheet"):
         read_table(path)
     assert lists(read_table(path, columns=["x", "z"])) == {"x": [3], "z": [4]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "bank;12;24\nA;3,5;3,9\nB;3,2;3,6\n",
+        "item,100,500\nA,$3.50,$3.10\nB,$1.20,$1.10\n",
+        "subject,0,30,60\nA,0.5,0.9,0.1\nB,0.2,0.6,0.4\n",
+        "sensor,-20,-10,25\nA,0.5,0.9,0.1\nB,0.2,0.6,0.4\n",
+        "400,450,500\n0.1,0.2,0.3\n0.4,0.2,0.1\n",
+        "2010,2015,country\n1.5,2.5,FR\n1.2,2.2,DE\n",
+        "country,2000,2010\nA,1500,1999\nB,12,15\n",
+    ],
+)
+def test_numbers_that_may_be_names_are_not_taken_for_a_case(saved, text):
+    path = saved(text)
+    with pytest.raises(ValueError, match="may be column names or data"):
+        read_table(path)
+    assert read_table(path, header=True).sizes["obs"] == 2
