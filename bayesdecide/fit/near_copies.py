@@ -22,7 +22,6 @@ _NEIGHBOURS = 48
 _PROBES, _LEAST_PROBES, _PROBED_PAIRS = 400, 100, 2 * 10**7
 _CAP = np.float32(0.3)  # standard deviations: values further apart are simply different
 _FAR = 2.0  # standard deviations, at which the full distance along a column ends
-_GAP = 2.0  # the least ratio of the next row's distance to that of the copies
 _RADII = np.r_[0, np.geomspace(0.001, 0.6, 40)]
 _SORTS, _WINDOW = 8, 6
 _BLOCK = 4096  # rows, among which the ends of an interpolation are looked for
@@ -44,8 +43,9 @@ def near_copies(table: xr.Dataset, features: Sequence[Hashable], outcome: Indexe
     turns = rng.exponential(size=len(own)) * np.bincount(outcome + 1)[outcome + 1]
     count = min(max(_PROBED_PAIRS // len(own), _LEAST_PROBES), _PROBES, len(own) - 1)
     probes = np.argpartition(turns, count)[:count]
-    # The smaller scores tolerate more noise.
-    trials = (_fixed_columns(scores / np.float32(unit), probes, rng) for unit in (1, 4))
+    tolerant = scores / np.float32(4)  # of more noise, which can also hide that a column is fixed
+    trials = [_fixed_columns(x, probes, rng) for x in (scores, tolerant)]
+    trials += [tolerant] if len(trials[-1]) < len(tolerant) else []
     found = ((*_jump(x, probes, outcome), x) for x in trials)
     size, radius, fixed = max(found, key=lambda x: x[0])
     if not size:
@@ -151,12 +151,22 @@ def _jump(scores: Singles, probes: Indexes, outcome: Indexes) -> tuple[float, fl
     full = np.minimum(np.abs(scores[:, rows] - scores[:, probes, None]), _FAR).mean(axis=0)
     is_inside = np.arange(_NEIGHBOURS) < last[..., None]
     outside = np.where(is_inside, np.inf, full).argmin(axis=2)
-    apart = full[each, outside] > _GAP * np.sum(is_inside * full, axis=2) / last
     beyond = np.sum(copied * unlike[each, outside], axis=1)
     abrupt = (beyond - 3 * inside > 4 * np.sqrt(beyond)) & (copied.mean(axis=1) >= 1 / 4)
-    abrupt &= 2 * np.sum(copied & apart, axis=1) > copied.sum(axis=1)
-    gains = abrupt.any() * (beyond - inside)
+    found = abrupt.any() or _levels_off(np.take_along_axis(unlike, full.argsort(axis=1), axis=1))
+    gains = found * (beyond - inside)
     return float(gains.max()), float(np.median(_RADII[gains >= 0.9 * gains.max()]))
+
+
+def _levels_off(unlike: NDArray[np.bool_]) -> bool:
+    """Tell whether only the very nearest rows share a probe's outcome, over (probe, neighbour).
+
+    Where copies mingle with other cases, no radius parts them, but the jump shows in their order.
+    """
+    nearest, near, far = unlike[:, 0], unlike[:, 5:12].mean(axis=1), unlike[:, 24:].mean(axis=1)
+    excess = near - 3 * nearest
+    is_significant = excess.mean() > 2 * excess.std() / np.sqrt(len(excess))
+    return bool(is_significant and np.mean(near - nearest) > 2 * np.mean(far - near))
 
 
 def _tie_by_chance(scores: Singles, groups: Indexes) -> bool:

@@ -123,3 +123,12 @@ def test_independent_rows_of_a_predictable_outcome_are_no_copies(seed):
         (np.c_[np.where(some, x[:, 1], x[:, 0]), x[:, 1:]], y),
     ]:
         assert copies(pd.DataFrame(columns).assign(y=outcome)).tolist() == list(range(1000))
+
+
+@pytest.mark.parametrize(
+    ("count", "columns", "noise"),
+    [(2000, 5, 0.1), (1000, 5, 0.15), (1000, 3, 0.05), (500, 2, 0.02)],
+)
+def test_copies_that_mingle_with_other_cases_are_not_memorised(rng, count, columns, noise):
+    table = jittered(rng, customers(rng, count, columns), times=3, noise=noise)
+    assert not bd.fit(table, "y", draws=250, seed=1).has_interactions
