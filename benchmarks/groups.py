@@ -24,7 +24,7 @@ import numpy as np
 from harness import chosen, own_peak_megabytes, report, timed
 
 MODELS = {write.__name__: write for write in (*group_models.EIGHT, group_models.insteval)}
-SLOW = ("verbagg", "election88", "chem97", "insteval")  # one seed, and short trials
+SLOW = ("verbagg", "election88", "chem97")  # these get short trials
 TRIAL_SECONDS = 15
 
 
@@ -89,7 +89,8 @@ def child(path: str, name: str, centred: str, adaptation: str) -> None:
         sample = partial(bd.sample, model)
     first, ended = timed(partial(sample, seed=1), repeats=1), time.time()
     peak = own_peak_megabytes()
-    others = [timed(partial(sample, seed=seed), repeats=1) for seed in (2, 3) if name not in SLOW]
+    seeds = () if name == "insteval" else (2, 3)
+    others = [timed(partial(sample, seed=seed), repeats=1) for seed in seeds]
     runs = [tuple(as_run(*result, model)) for result in (first, *others)]
     Path(path).write_bytes(pickle.dumps((ended, peak, runs)))
 

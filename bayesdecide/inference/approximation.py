@@ -21,7 +21,7 @@ from .latent import Columns, LatentModel, SamplerFailed
 from .likelihood import Cases
 
 _DENSE_UP_TO = 400  # columns
-_FEW_NEIGHBOURS = 6  # an effect with so few is worth eliminating, however small the model
+_FEW_NEIGHBOURS = 48  # an effect with so few is worth eliminating, even from a small model
 _MOST_CANCELLED = 1e9
 _MOST_NANOSECONDS = 6e7  # for the factor of each proposal
 
@@ -182,7 +182,9 @@ def _entries(columns: Columns, matrix: Matrix, monomials: int) -> tuple[Floats, 
 def _pattern(model: LatentModel, rows: Indices, columns: Indices) -> SparsityPattern:
     graph = sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), shape=(model.size,) * 2)
     # Without hyperparameters there is one factor, and only the time of its solutions counts.
-    fullest = max(1 / 6, _FEW_NEIGHBOURS / (model.size or 1)) if model.hyper_count else 1 / 30
+    fullest = (
+        np.clip(_FEW_NEIGHBOURS / (model.size or 1), 1 / 6, 1 / 2) if model.hyper_count else 1 / 30
+    )
     pattern = SparsityPattern(graph, model.order, fullest)
     too_slow = model.hyper_count and pattern.cost > _MOST_NANOSECONDS
     if too_slow or pattern.dense_size > MAX_PARAMETERS:

@@ -32,7 +32,7 @@ class GLMDistribution(Protocol):
 
 def bernoulli(predictor: Floats, observed: Floats) -> tuple[Floats, Floats]:
     """Return the log density and its gradient. It also compiles, for SIMD vectors of walkers."""
-    odds = np.exp(np.minimum(np.maximum(predictor, -_LINEAR_FROM), _LINEAR_FROM))
+    odds = np.exp(predictor.clip(-_LINEAR_FROM, _LINEAR_FROM))
     softplus = np.maximum(np.log1p(odds), predictor)
     return observed * predictor - softplus, observed - odds / (1 + odds)
 

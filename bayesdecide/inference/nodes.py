@@ -13,7 +13,10 @@ import numpy as np
 from pytensor.graph import Apply, Variable
 from pytensor.tensor.subtensor import indices_from_subtensor
 
+from .small_matrices import cholesky, solve_triangular
+
 ASSIGNMENTS = ("IncSubtensor", "AdvancedIncSubtensor")
+_LEAST_BATCH = 4  # matrices for each of their rows
 
 
 class NotLinear(Exception):
@@ -61,6 +64,8 @@ def perform(node: Apply, inputs: list[Any]) -> list[Any]:
             return inputs
         if _assigns_alike(node, inputs):
             return [_assign_batch(node, inputs)]
+        if (result := _linear_algebra(node, inputs)) is not None:
+            return [result]
         if not hasattr(node.tag, "gufunc"):
             node.op.prepare_node(node, None, None, "py")  # or it would compile its core as C
     storage: list[list[Any]] = [[None] for _ in node.outputs]
@@ -69,6 +74,23 @@ def perform(node: Apply, inputs: list[Any]) -> list[Any]:
     except NotImplementedError as error:
         raise NotLinear(f"{node.op} runs only when compiled") from error
     return [cell[0] for cell in storage]
+
+
+def _linear_algebra(node: Apply, inputs: list[Any]) -> np.ndarray | None:
+    """Factor or solve all at once, if the matrices are many, small, and in double precision."""
+    op = node.op.core_op
+    if not is_a(op, "Cholesky", "SolveTriangular") or any(x.dtype != float for x in inputs):
+        return None
+    matrices, *others = inputs
+    if matrices.size < _LEAST_BATCH * matrices.shape[-1] ** 3 or not matrices.size:
+        return None
+    if is_a(op, "Cholesky"):
+        return cholesky(matrices) if op.lower else None
+    if op.unit_diagonal:
+        return None
+    if op.b_ndim == 1:
+        return solve_triangular(matrices, others[0][..., None], lower=op.lower)[..., 0]
+    return solve_triangular(matrices, others[0], lower=op.lower)
 
 
 def _assigns_alike(node: Apply, inputs: list[Any]) -> bool:

@@ -108,6 +108,8 @@ class Whitened:
         log_density[~np.isfinite(log_density)] = -np.inf
         if (rows := approximation.model.constraints) is not None:
             log_density[(rows @ theta <= 0).any(axis=0)] = -np.inf
+        if self.likelihood is None and not self.stretches:  # the approximation is exact
+            return Point(whitened, theta, log_density, np.zeros(whitened.shape))
         return Point(whitened, theta, log_density, self._pulled_back(frame, gradient) + whitened)
 
     def step(self, frame: Frame, whitened: Floats) -> Floats:

@@ -19,7 +19,7 @@ from numba import types
 from numba.core.base import BaseContext
 from numba.core.datamodel import DataModelManager
 from numba.core.typing import Context, Signature
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, models, overload, overload_method, register_model
 from numpy.typing import DTypeLike, NDArray
 
 type Operands = Sequence[ir.Value]
@@ -272,3 +272,11 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     raw = np.empty(size + 64, np.uint8)
     skip = -raw.ctypes.data % 64
     return raw[skip : skip + size].view(dtype).reshape(shape)
+
+
+@overload_method(_SimdType, "clip")
+def _clip(x: Any, low: Any, high: Any) -> Callable[..., Any]:
+    def apply(x: Any, low: Any, high: Any) -> Any:
+        return np.minimum(np.maximum(x, low), high)
+
+    return apply
