@@ -96,7 +96,8 @@ COMMANDS = {
     ),
 }
 SETUP = """
-import numpy as np, pandas as pd, pymc as pm, runpy, sys, bayesdecide as bd
+import numpy as np, pandas as pd, pymc as pm, runpy, signal, sys, bayesdecide as bd
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
 loans, rng = bd.simulate_loans(1_000_000, seed=1), np.random.default_rng(1)
 fit = bd.fit(loans.head(obs=100_000), "status", model="logistic", seed=1)
 loss = bd.zero_one_table(fit.states)
@@ -172,7 +173,10 @@ def interrupt_row(name: str, after: float) -> dict[str, object]:
         time.sleep(after)
         start = time.perf_counter()
         process.send_signal(signal.SIGINT)
-        errors = process.communicate(timeout=120)[1]
+        try:
+            errors = process.communicate(timeout=120)[1]
+        finally:
+            process.kill()
     assert b"KeyboardInterrupt" in errors, errors
     return {"call": name, "after s": after, "stops in s": time.perf_counter() - start}
 
